@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Sets up, builds into build/ and runs every test: on the GPU too, if there is one.
+#
+# Usage: test.sh [CMAKE_ARGUMENT...]
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")"
+source scripts/setup.sh
+
+need_packages cmake g++ libgtest-dev libhdf5-dev make pkg-config
+need_python requirements.txt
+
+cmake -S . -B build "$@"
+cmake --build build --parallel "$(nproc)"
+(cd build && ctest --output-on-failure --no-tests=error)
+ONECU_BIN=$PWD/build/onecu python -m pytest
