@@ -1,0 +1,59 @@
+// Runs a host-and-device functor once for each index, on either back end. An element-wise op needs
+// nothing more. With CUDA on, a file that includes this one must be compiled by nvcc.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "core/cuda_check.h"
+#include "core/scalar.h"
+#include "core/stream.h"
+#include "core/thread_pool.h"
+
+namespace onecu {
+
+#if ONECU_WITH_CUDA
+namespace cuda {
+
+template <class Functor>
+__global__ void for_each_kernel(int64_t count, Functor functor) {
+  const int64_t index = static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (index < count) functor(index);
+}
+
+template <class Functor>
+void for_each(int64_t count, const Functor& functor) {
+  constexpr int kThreads = 256;
+  const auto blocks = static_cast<unsigned>(ceil_div(count, kThreads));
+  for_each_kernel<<<blocks, kThreads, 0, current_stream()>>>(count, functor);
+  check_launch("for_each");
+}
+
+}  // namespace cuda
+#endif
+
+namespace cpu {
+
+template <class Functor>
+void for_each(int64_t count, const Functor& functor) {
+  constexpr int64_t kTaskSize = 16384;
+  parallel_for(ceil_div(count, kTaskSize), [&](int64_t task) {
+    const Functor local = functor;  // The compiler then knows that no store changes it.
+    const int64_t end = std::min(count, (task + 1) * kTaskSize);
+    for (int64_t index = task * kTaskSize; index < end; ++index) local(index);
+  });
+}
+
+}  // namespace cpu
+
+template <class Functor>
+void for_each(Device device, int64_t count, const Functor& functor) {
+  if (count == 0) return;
+  if (device == Device::kCpu) {
+    cpu::for_each(count, functor);
+  } else {
+    ONECU_CUDA_ONLY(cuda::for_each(count, functor));
+  }
+}
+
+}  // namespace onecu

@@ -1,0 +1,68 @@
+// Runs a PointNet over any number of clouds of any size, in bounded memory.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "core/clouds.h"
+#include "core/error.h"
+#include "models/cloud_uploader.h"
+#include "models/network.h"
+
+namespace onecu {
+
+// A fault of one cloud. what() calls it by its index; a caller that knows its name uses the parts.
+class CloudError : public Error {
+ public:
+  CloudError(int64_t cloud, const std::string& cause)
+      : Error(concat("cloud ", cloud, " ", cause)), cloud_(cloud), cause_(cause) {}
+
+  int64_t cloud() const { return cloud_; }
+  const std::string& cause() const { return cause_; }  // Such as "has no points".
+
+ private:
+  int64_t cloud_;
+  std::string cause_;
+};
+
+// Throws a CloudError for the first cloud with a NaN or infinite coordinate.
+void require_finite_points(const Clouds& clouds);
+
+// Use an object from one thread at a time; several may share a network.
+class Classifier {
+ public:
+  // Told how many of the call's clouds are done, or on the GPU queued.
+  using Progress = std::function<void(int64_t)>;
+
+  // `max_batch` limits the clouds in a batch; 0 leaves that to the memory budget. It changes no
+  // result.
+  explicit Classifier(std::shared_ptr<const Network> network, int64_t max_batch = 0);
+
+  // Loads the kernels and fills the memory pool for predict(clouds), by a run on synthetic points.
+  // It reads the clouds' sizes, and none of their points.
+  void warm_up(const Clouds& clouds);
+
+  // Returns log-probabilities [clouds, classes] on the host, ready to read. The clouds may lie on
+  // the network's device or on the host, best in pinned memory. A cloud that is empty, not finite,
+  // or too large for the precision raises a CloudError.
+  Tensor predict(const Clouds& clouds, const Progress& progress = nullptr);
+
+ private:
+  enum class Points { kReal, kSynthetic };
+
+  void check_sizes(const Clouds& clouds) const;
+  Tensor run_batches(const Clouds& clouds, Points points, const Progress& progress);
+  void check_results(const Clouds& clouds, const Tensor& logp) const;
+
+  std::shared_ptr<const Network> network_;
+  int64_t max_batch_;
+  std::unique_ptr<CloudUploader> uploader_;  // Made on first use.
+};
+
+// The first class with the highest of a row's `classes` log-probabilities.
+inline int predicted_class(const float* logp, int64_t classes) {
+  return static_cast<int>(std::max_element(logp, logp + classes) - logp);
+}
+
+}  // namespace onecu

@@ -1,0 +1,37 @@
+// The choice among the fused point kernels, made at run time from the build, the card and the
+// model's widths.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "backends/point_mlp_args.h"
+#include "core/device.h"
+
+namespace onecu {
+
+enum class PointKernel { kAuto, kWgmma, kWmma, kFma, kCpu };
+
+// Of the operands. Sums are always fp32.
+enum class Precision { kFp16, kFp32 };
+
+const char* to_string(PointKernel kernel);
+const char* to_string(Precision precision);
+
+Precision precision_of(PointKernel kernel);
+
+// Fastest first.
+std::vector<PointKernel> available_kernels(Device device);
+
+// A point MLP's input channels, then the outputs of each layer.
+using PointMlpWidths = std::vector<int64_t>;
+
+// For kAuto, the fastest kernel that runs all of `mlps` in at least `precision`. Any other request
+// is returned, or refused with the reason.
+PointKernel choose_kernel(PointKernel request, Device device, Precision precision,
+                          const std::vector<PointMlpWidths>& mlps);
+
+// How `kernel` wants the weight of layer `layer`.
+PackLayout pack_layout(PointKernel kernel, const PointMlpWidths& widths, int layer);
+
+}  // namespace onecu
