@@ -1,0 +1,1 @@
+"""The parts of beat.py, which compares a program's layers with PyTorch's."""

@@ -1,0 +1,26 @@
+"""Find the onecu program, and build it when it is out of date."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from reference.command import InputError
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def find_program(root: Path = ROOT) -> Path:
+    """ONECU_BIN if it is set; else `root`/onecu, built first if it is older than src/."""
+    if named := os.environ.get("ONECU_BIN"):
+        if not Path(named).is_file():
+            raise InputError(f"{named}: ONECU_BIN names no file")
+        return Path(named).resolve()
+    program = root / "onecu"
+    newest = max(file.stat().st_mtime for file in (root / "src").rglob("*"))
+    if not program.exists() or program.stat().st_mtime < newest:
+        for script in (["merge.sh", "main"], ["compile.sh"]):
+            print("building: bash", *script, file=sys.stderr, flush=True)
+            if subprocess.run(["bash", *script], cwd=root, check=False).returncode:
+                raise InputError(f"{root / script[0]}: the build failed")
+    return program

@@ -1,0 +1,50 @@
+"""Run a PyTorch model on ragged clouds, and record its layers as `onecu dump` lays them out."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from reference.pointnet import AddIdentity, PointNet
+
+
+def as_batch(cloud: np.ndarray, model: nn.Module) -> Tensor:
+    """[points, channels] -> [1, channels, points], of the model's type and on its device."""
+    return torch.tensor(np.ascontiguousarray(cloud.T))[None].to(next(model.parameters()))
+
+
+@torch.no_grad()
+def log_probabilities(model: PointNet, clouds: Iterable[np.ndarray]) -> np.ndarray:
+    """[clouds, classes]. Each cloud runs alone, so nothing is cropped or padded."""
+    return torch.cat([model(as_batch(cloud, model))[0] for cloud in clouds]).cpu().numpy()
+
+
+@torch.no_grad()
+def trace(
+    model: nn.Module, clouds: Iterable[np.ndarray], prefix: str = ""
+) -> dict[str, np.ndarray]:
+    """Every layer's output, in the order of execution, under `prefix` and its module's name.
+
+    Per-point tensors are [points of all clouds, channels]; the others have a row per cloud.
+    """
+    parts: dict[str, list[Tensor]] = defaultdict(list)
+
+    def record(name: str, module: nn.Module, _inputs: object, output: Tensor) -> None:
+        per_point = output.ndim == 3 and not isinstance(module, AddIdentity)
+        parts[name].append(output[0].T if per_point else output)
+
+    hooks = [
+        module.register_forward_hook(partial(record, name))
+        for name, module in model.named_modules(prefix=prefix)
+        if not list(module.children()) and not isinstance(module, nn.Dropout)
+    ]
+    try:
+        for cloud in clouds:
+            model(as_batch(cloud, model))
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return {name: torch.cat(rows).contiguous().cpu().numpy() for name, rows in parts.items()}
