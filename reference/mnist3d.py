@@ -1,6 +1,7 @@
 """Turn MNIST IDX files into a 3D MNIST file, point for point as the course has it."""
 
 import argparse
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,39 +13,39 @@ from reference.idx import read_digits
 DEPTH = 6.0  # An inked pixel becomes a 1 x 1 x DEPTH box.
 # The data set was turned by a quarter in floating point, where this cosine is 6e-17, not 0.
 COS_QUARTER_TURN = np.cos(np.pi / 2)
+# The outward direction of each face of a box, as (row, column, depth), in the data set's order.
+FACES = np.array([(0, 0, 1), (0, 0, -1), (-1, 0, 0), (1, 0, 0), (0, -1, 0), (0, 1, 0)])
 
 
-def _box_surface() -> tuple[np.ndarray, np.ndarray]:
-    """A box's samples as [(row, column, depth), 650], and their outward directions."""
-    across, along = np.linspace(-0.5, 0.5, 5), np.linspace(-DEPTH / 2, DEPTH / 2, 30)
-    samples, directions = [], []
-    for axis, sign in ((2, 1), (2, -1), (0, -1), (0, 1), (1, -1), (1, 1)):
-        ticks = [across, across, along]
-        ticks[axis] = ticks[axis][[-1 if sign > 0 else 0]]
-        depth, row, column = np.meshgrid(ticks[2], ticks[0], ticks[1], indexing="ij")
-        samples.append(np.stack([row.ravel(), column.ravel(), depth.ravel()]))
-        directions.append(np.zeros((3, row.size), int))
-        directions[-1][axis] = sign
-    return np.hstack(samples), np.hstack(directions)
+def _face_samples(direction: np.ndarray) -> np.ndarray:
+    """[(row, column, depth), samples]: a grid with 5 ticks across a box and 30 along it."""
+    rows, columns, depths = (
+        [side * size / 2] if side else np.linspace(-size / 2, size / 2, ticks)
+        for side, size, ticks in zip(direction, (1, 1, DEPTH), (5, 5, 30), strict=True)
+    )
+    return np.array([(r, c, d) for d, r, c in itertools.product(depths, rows, columns)]).T
 
 
-BOX_SAMPLES, BOX_DIRECTIONS = _box_surface()
-BOX_NORMALS = np.column_stack([BOX_DIRECTIONS[2], BOX_DIRECTIONS[1], -BOX_DIRECTIONS[0]]) * 1.0
+BOX_SAMPLES = np.hstack([_face_samples(face) for face in FACES])
+FACE_SIZES = [_face_samples(face).shape[1] for face in FACES]
+BOX_NORMALS = (FACES[:, ::-1] * (1, 1, -1)).repeat(FACE_SIZES, axis=0).astype(float)
 
 
 def _visible_samples(image: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The inked pixels' rows and columns, and which samples of each box no neighbour covers."""
     ink = np.pad(image != 0, 1)
     rows, columns = np.nonzero(ink)
-    covered = ink[rows[:, None] + BOX_DIRECTIONS[0], columns[:, None] + BOX_DIRECTIONS[1]]
-    return rows, columns, ~covered | (BOX_DIRECTIONS[2] != 0)
+    covered = ink[rows[:, None] + FACES[:, 0], columns[:, None] + FACES[:, 1]]
+    return rows, columns, (~covered | (FACES[:, 2] != 0)).repeat(FACE_SIZES, axis=1)
 
 
 def digit_points(image: np.ndarray) -> np.ndarray:
     """float64 [points, 3]: the surface of the extruded digit, centred, its longest side 1."""
     rows, columns, visible = _visible_samples(image)
-    centres = np.stack([rows, columns, np.zeros_like(rows)])
-    axes = [(centres[i, :, None] + BOX_SAMPLES[i])[visible] for i in range(3)]
+    counts = np.count_nonzero(visible, axis=1)
+    axes = [np.broadcast_to(offsets, visible.shape)[visible] for offsets in BOX_SAMPLES]
+    axes[0] += rows.repeat(counts)
+    axes[1] += columns.repeat(counts)
     longest = max(axes, key=np.ptp)
     low, size = longest.min(), np.ptp(longest)
     scaled = [(axis - low) / size for axis in axes]
