@@ -1,0 +1,69 @@
+#include "io/output_file.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+#include <cstring>
+
+#include "core/error.h"
+
+namespace onecu {
+namespace {
+
+void check_write(bool succeeded, const std::string& path) {
+  if (!succeeded) fail(path, ": cannot write: ", std::strerror(errno));
+}
+
+bool is_device_or_pipe(const std::string& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode);
+}
+
+// A rename would replace a symbolic link, not the file that it points to.
+std::string without_links(const std::string& path) {
+  char resolved[PATH_MAX];
+  return realpath(path.c_str(), resolved) != nullptr ? resolved : path;
+}
+
+}  // namespace
+
+OutputFile::OutputFile(const std::string& path) : path_(path) {
+  if (!is_device_or_pipe(path)) {
+    require(access((path + "/.").c_str(), F_OK) != 0, path, ": cannot write: it is a folder");
+    path_ = without_links(path);
+    temporary_ = concat(path_, ".tmp", getpid());
+  }
+  file_ = std::fopen((temporary_.empty() ? path_ : temporary_).c_str(), "wb");
+  check_write(file_ != nullptr, path);
+}
+
+OutputFile::~OutputFile() {
+  if (file_ != nullptr) std::fclose(file_);
+  if (!temporary_.empty()) std::remove(temporary_.c_str());
+}
+
+void OutputFile::write(const void* bytes, size_t count) {
+  check_write(count == 0 || std::fwrite(bytes, 1, count, file_) == count, path_);
+}
+
+void OutputFile::commit() {
+  const int status = std::fclose(file_);
+  file_ = nullptr;
+  check_write(status == 0, path_);
+  check_write(temporary_.empty() || std::rename(temporary_.c_str(), path_.c_str()) == 0, path_);
+  temporary_.clear();
+}
+
+void require_writable(const std::string& path) {
+  if (is_device_or_pipe(path)) return;  // Closing a pipe would end its reader.
+  const OutputFile discarded(path);
+}
+
+bool is_same_file(const std::string& first, const std::string& second) {
+  return without_links(first) == without_links(second);
+}
+
+}  // namespace onecu

@@ -1,0 +1,25 @@
+// The course's weights: a folder with one NAME.txt of numbers for each tensor, and no shapes.
+#pragma once
+
+#include <string>
+
+#include "core/weights.h"
+
+namespace onecu {
+
+// Any white space separates numbers, and `#` starts a comment, as numpy.loadtxt has it.
+class TxtWeights : public Weights {
+ public:
+  explicit TxtWeights(std::string folder);
+
+  bool contains(const std::string& name) const override;
+  StoredTensor read(const std::string& name) const override;
+  std::string origin() const override { return folder_; }
+
+ private:
+  std::string path_of(const std::string& name) const { return folder_ + "/" + name + ".txt"; }
+
+  std::string folder_;
+};
+
+}  // namespace onecu

@@ -1,0 +1,45 @@
+#include "programs/cli/evaluation.h"
+
+#include "core/trace.h"
+#include "programs/cli/console.h"
+
+namespace onecu {
+
+void require_channels(const CloudFile& file, int64_t model_channels) {
+  // More columns than this are likelier to be points stored as [3, N] than attributes.
+  constexpr int64_t kMaxColumns = 16;
+  if (file.channels() == model_channels) return;
+  require(model_channels == 3 && file.channels() <= kMaxColumns, file.path(), ": model needs ",
+          model_channels, " channels, data has ", file.channels());
+  print_note(concat(file.path(), ": using xyz, the first 3 of its ", file.channels(), " channels"));
+}
+
+void require_fit(const CloudFile& file, const NetworkInfo& model) {
+  for (int64_t cloud = 0; cloud < file.count(); ++cloud) {
+    const CloudEntry& entry = file.entries()[cloud];
+    if (entry.has_label && (entry.label < 0 || entry.label >= model.classes)) {
+      file.refuse(cloud, concat("has label ", entry.label, ", outside the model's classes 0 to ",
+                                model.classes - 1));
+    }
+  }
+  require_channels(file, model.channels);
+}
+
+GradedRun run_graded(Classifier& classifier, Device device, const Clouds& clouds,
+                     const std::vector<CloudEntry>& entries) {
+  synchronize_all(device);
+  const TraceRange range("graded region");
+  const Stopwatch clock;
+  const Tensor logp = classifier.predict(clouds);
+  const int64_t classes = logp.size(1);
+  int64_t correct = 0;
+  const float* row = logp.data();
+  for (const CloudEntry& entry : entries) {
+    if (entry.has_label && predicted_class(row, classes) == entry.label) ++correct;
+    row += classes;
+  }
+  synchronize_all(device);
+  return {clock.seconds(), correct};
+}
+
+}  // namespace onecu

@@ -1,0 +1,47 @@
+#include "programs/cli/grader.h"
+
+#include <cstdio>
+#include <memory>
+
+#include "io/input_file.h"
+#include "io/txt_weights.h"
+#include "models/fused_pointnet.h"
+#include "programs/cli/default_device.h"
+#include "programs/cli/evaluation.h"
+
+namespace onecu {
+namespace {
+
+std::string find_test_set(const std::string& weights_folder) {
+  std::string here = "./data/test_point_clouds.h5";
+  if (path_exists(here)) return here;
+  std::string beside_weights = weights_folder + here.substr(1);
+  require(path_exists(beside_weights), "there is neither ", here, " nor ", beside_weights,
+          "; expected an HDF5 file with a group for each cloud");
+  return beside_weights;
+}
+
+}  // namespace
+
+void run_grader(const std::string& weights_folder) {
+  const TxtWeights weights(weights_folder);
+  const CloudFile file(find_test_set(weights_folder));
+  for (int64_t cloud = 0; cloud < file.count(); ++cloud) {
+    if (!file.entries()[cloud].has_label) file.refuse(cloud, "has no label; use onecu infer");
+  }
+  const Device device = default_device();
+  const auto network = std::make_shared<FusedPointNet>(PointNet(weights, device));
+  require_fit(file, network->info());
+  note_if_no_gpu();
+
+  // Before the clock, the points are only read into host memory. The warm-up makes up its own.
+  const Clouds clouds = file.read_all(network->info().channels, staging_for(device));
+  Classifier classifier(network);
+  classifier.warm_up(clouds);
+
+  const GradedRun run = naming_clouds(
+      file, 0, [&] { return run_graded(classifier, device, clouds, file.entries()); });
+  std::printf("%.4f:%.4f\n", run.seconds, static_cast<double>(run.correct) / file.count());
+}
+
+}  // namespace onecu

@@ -1,0 +1,11 @@
+// The course's inference program. docs/course.md has its contract.
+#pragma once
+
+#include <string>
+
+namespace onecu {
+
+// Prints "seconds:accuracy" on stdout, and nothing else.
+void run_grader(const std::string& weights_folder);
+
+}  // namespace onecu

@@ -1,0 +1,53 @@
+// onecu: the grader's inference program, and the commands around it.
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "core/config.h"
+#include "io/input_file.h"
+#include "programs/cli/bench.h"
+#include "programs/cli/console.h"
+#include "programs/cli/dump.h"
+#include "programs/cli/grader.h"
+#include "programs/cli/infer.h"
+#include "programs/cli/info.h"
+
+namespace onecu {
+namespace {
+
+void print_overview(const std::vector<Command>& commands) {
+  std::printf(
+      "usage: onecu WEIGHTS_DIR\n"
+      "       onecu COMMAND [FLAG...]\n"
+      "       onecu --help | --version\n\n"
+      "The first form is the course's inference program: it classifies\n"
+      "./data/test_point_clouds.h5 and prints seconds:accuracy.\n\n"
+      "commands, each with its own --help:\n");
+  for (const Command& command : commands) std::printf("  %-7s%s\n", command.name, command.summary);
+}
+
+void dispatch(const std::vector<std::string>& words) {
+  require(!words.empty(), "needs a folder of weights or a command; see onecu --help");
+  const std::string& first = words[0];
+  const std::vector<Command> commands{infer_command(), bench_command(), dump_command(),
+                                      info_command()};
+  for (const Command& command : commands) {
+    if (first == command.name) return run_command(command, {words.begin() + 1, words.end()});
+  }
+  const bool wants_help = is_help_flag(first);
+  require(wants_help || first == "--version" || is_folder(first), first,
+          ": is neither a command nor a folder of weights; see onecu --help");
+  require(words.size() == 1, first, " takes no further arguments; see onecu --help");
+  if (wants_help) {
+    print_overview(commands);
+  } else if (first == "--version") {
+    std::printf("onecu %s\n", kVersion);
+  } else {
+    run_grader(first);
+  }
+}
+
+}  // namespace
+}  // namespace onecu
+
+int main(int argc, char** argv) { return onecu::run_main(argc, argv, onecu::dispatch); }

@@ -1,0 +1,14 @@
+// The grader's inference program alone, for submitting.
+#include <string>
+#include <vector>
+
+#include "core/error.h"
+#include "programs/cli/console.h"
+#include "programs/cli/grader.h"
+
+int main(int argc, char** argv) {
+  return onecu::run_main(argc, argv, [](const std::vector<std::string>& words) {
+    onecu::require(words.size() == 1, "needs one argument, the folder of weights");
+    onecu::run_grader(words[0]);
+  });
+}
