@@ -1,9 +1,11 @@
 // Runs a PointNet over any number of clouds of any size, in bounded memory.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "core/clouds.h"
 #include "core/error.h"
@@ -49,10 +51,8 @@ class Classifier {
   Tensor predict(const Clouds& clouds, const Progress& progress = nullptr);
 
  private:
-  enum class Points { kReal, kSynthetic };
-
   void check_sizes(const Clouds& clouds) const;
-  Tensor run_batches(const Clouds& clouds, Points points, const Progress& progress);
+  Tensor run_batches(const Clouds& clouds, const Progress& progress);
   void check_results(const Clouds& clouds, const Tensor& logp) const;
 
   std::shared_ptr<const Network> network_;

@@ -35,7 +35,8 @@ class Stn {
 // Sees all input channels, and gives a transform for xyz.
 class Stn3d : public Stn {
  public:
-  Stn3d(const Weights& weights, const std::string& prefix, Device device);
+  Stn3d(const Weights& weights, const std::string& prefix, Device device,
+        int64_t channels = kAnyWidth);
 };
 
 // Gives a transform for all of its input channels.

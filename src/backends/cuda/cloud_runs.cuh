@@ -1,0 +1,80 @@
+// How the fused point kernels share a ragged batch among blocks and merge their maxima.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/point_mlp_args.h"
+#include "core/scalar.h"
+
+namespace onecu {
+namespace cuda {
+
+// Rows `begin` up to `end` of one cloud.
+struct CloudRun {
+  int cloud;
+  int begin;
+  int end;
+};
+
+// Gives each block of the grid's x dimension an equal, contiguous share of the tiles, with no table
+// to build. A tile's position is its first row plus a tile's worth for each earlier cloud, so that
+// a thousand one-point clouds spread over the blocks too. Positions must fit an int.
+template <int kTileRows>
+class CloudRuns {
+ public:
+  __device__ explicit CloudRuns(const Segments& segments) {
+    const int64_t positions = segments.rows + int64_t{kTileRows} * segments.count;
+    low_ = static_cast<int>(positions * blockIdx.x / gridDim.x);
+    high_ = static_cast<int>(positions * (blockIdx.x + 1) / gridDim.x);
+    cloud_ = segments.find(low_, kTileRows);
+  }
+
+  // Moves to this block's part of its next cloud; false when there is none.
+  __device__ bool next(const Segments& segments, CloudRun& run) {
+    while (cloud_ < segments.count) {
+      const int begin = static_cast<int>(segments.begin(cloud_));
+      const int end = static_cast<int>(segments.end(cloud_));
+      const int position = begin + cloud_ * kTileRows;
+      if (position >= high_) break;
+      run = {cloud_++, begin + whole_tiles(low_ - position),
+             min(end, begin + whole_tiles(high_ - position))};
+      if (run.begin < run.end) return true;
+    }
+    return false;
+  }
+
+  // More blocks than this would find no tile.
+  static int useful_blocks(const Segments& segments, int64_t resident_blocks) {
+    return static_cast<int>(
+        std::min(resident_blocks, ceil_div(segments.rows, kTileRows) + segments.count));
+  }
+
+ private:
+  __device__ static int whole_tiles(int rows) {
+    return (max(rows, 0) + kTileRows - 1) / kTileRows * kTileRows;
+  }
+
+  int low_;
+  int high_;
+  int cloud_;
+};
+
+// A maximum does not depend on the order, so results repeat bit for bit. Floats order as signed
+// integers when positive, and in reverse as unsigned ones when negative.
+__device__ __forceinline__ void merge_maximum(const PointMlpArgs& args, int cloud, int channel,
+                                              float value) {
+  if (channel >= args.width) return;
+  float* target = args.maxima + static_cast<int64_t>(cloud) * args.width + channel;
+  if (__float_as_int(value) >= 0) {
+    atomicMax(reinterpret_cast<int*>(target), __float_as_int(value));
+  } else {
+    atomicMin(reinterpret_cast<unsigned*>(target), __float_as_uint(value));
+  }
+}
+
+__device__ __forceinline__ void report_not_finite(const PointMlpArgs& args, int cloud) {
+  merge_maximum(args, cloud, 0, INFINITY);
+}
+
+}  // namespace cuda
+}  // namespace onecu

@@ -1,0 +1,47 @@
+// Hopper's ways of filling shared memory. Addresses are offsets into it.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+namespace onecu {
+namespace ptx {
+
+__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Starts a copy of 16 bytes that passes through no register.
+__device__ __forceinline__ void copy_async(uint32_t to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+
+__device__ __forceinline__ void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Makes this thread's writes to shared memory visible to wgmma, once a barrier has followed.
+__device__ __forceinline__ void publish_to_wgmma() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Stores a warp's 16 x 16 halves from an A operand's four registers. Lane l gives the address of
+// row l % 16, column 8 * (l / 16).
+__device__ __forceinline__ void store_matrix(uint32_t to, const uint32_t* a) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(to), "r"(a[0]),
+               "r"(a[1]), "r"(a[2]), "r"(a[3])
+               : "memory");
+}
+
+// ReLU and rounding to a pair of halves, in one instruction. A NaN stays one.
+__device__ __forceinline__ uint32_t relu_to_halves(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+__device__ __forceinline__ void prefetch(const void* global) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif

@@ -1,0 +1,113 @@
+#include "models/classifier.h"
+
+#include <utility>
+
+#include "core/scalar.h"
+#include "core/thread_pool.h"
+#include "core/trace.h"
+#include "ops/fill.h"
+
+namespace onecu {
+namespace {
+
+constexpr int64_t kBatchBudgetBytes = int64_t{128} << 20;
+constexpr int64_t kCpuBatchRows = int64_t{1} << 18;  // Small, so that progress shows.
+
+// Nothing hides the first copy to the GPU, so the first batch is small. A copy takes about a third
+// of the time of the work on it, so each batch hides the copy of one three times its size.
+constexpr int64_t kFirstUploadRows = int64_t{1} << 18;
+constexpr int64_t kUploadGrowth = 3;
+
+// At least one, however large.
+int64_t clouds_that_fit(const Clouds& clouds, int64_t first, int64_t max_clouds, int64_t max_rows) {
+  const int64_t limit = clouds.begin(first) + max_rows;
+  const int64_t end = limit >= clouds.rows() ? clouds.count() : clouds.owner_of_row(limit);
+  return std::max<int64_t>(1, std::min(end - first, max_clouds));
+}
+
+bool all_finite(const Tensor& on_host) {
+  return std::all_of(on_host.data(), on_host.data() + on_host.elements(),
+                     [](float value) { return is_finite(value); });
+}
+
+void require_finite_cloud(const Clouds& clouds, int64_t cloud) {
+  if (!all_finite(clouds.slice(cloud, 1).points().to(Device::kCpu))) {
+    throw CloudError(cloud, "has a NaN or infinite coordinate");
+  }
+}
+
+}  // namespace
+
+void require_finite_points(const Clouds& clouds) {
+  const Clouds on_host = clouds.to(Device::kCpu);
+  parallel_for(clouds.count(), [&](int64_t cloud) { require_finite_cloud(on_host, cloud); });
+}
+
+Classifier::Classifier(std::shared_ptr<const Network> network, int64_t max_batch)
+    : network_(std::move(network)),
+      max_batch_(std::min(kBatchBudgetBytes / network_->info().bytes_per_cloud,
+                          int64_t{CloudUploader::kMaxClouds})) {
+  if (max_batch > 0) max_batch_ = std::min(max_batch_, max_batch);
+}
+
+void Classifier::warm_up(const Clouds& clouds) {
+  const TraceRange range("warm_up");
+  check_sizes(clouds);
+  if (network_->info().device == Device::kCpu) return;
+  const Tensor synthetic(clouds.points().shape(), memory_on(clouds.device()));
+  fill(synthetic, 0.5F);
+  run_batches(clouds.with_points(synthetic), nullptr);
+}
+
+Tensor Classifier::predict(const Clouds& clouds, const Progress& progress) {
+  const TraceRange range("predict");
+  check_sizes(clouds);
+  Tensor logp = run_batches(clouds, progress);
+  check_results(clouds, logp);
+  return logp;
+}
+
+void Classifier::check_sizes(const Clouds& clouds) const {
+  const int64_t channels = network_->info().channels;
+  require(clouds.channels() == channels, "model needs ", channels, " channels, data has ",
+          clouds.channels());
+  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
+    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
+  }
+}
+
+Tensor Classifier::run_batches(const Clouds& clouds, const Progress& progress) {
+  const NetworkInfo& info = network_->info();
+  const bool uploading = info.device == Device::kCuda && clouds.device() == Device::kCpu;
+  if (uploading && !uploader_) uploader_ = std::make_unique<CloudUploader>();
+  const int64_t slot_rows = CloudUploader::kMaxValues / info.channels;
+  int64_t max_rows = info.device == Device::kCpu ? kCpuBatchRows : clouds.rows();
+  if (uploading) max_rows = std::min(kFirstUploadRows, slot_rows);
+
+  Tensor logp({clouds.count(), info.classes}, staging_for(info.device));
+  for (int64_t first = 0; first < clouds.count();) {
+    Clouds batch = clouds.slice(first, clouds_that_fit(clouds, first, max_batch_, max_rows));
+    // One cloud too large for a slot stays on the host, and each pass uploads it in pieces.
+    if (uploading && batch.rows() <= slot_rows) batch = uploader_->upload(batch);
+    if (uploading) max_rows = std::min(max_rows * kUploadGrowth, slot_rows);
+    logp.slice(first, batch.count()).copy_from_async(network_->forward(batch));
+    first += batch.count();
+    if (progress) progress(first);
+  }
+  synchronize(info.device);
+  return logp;
+}
+
+// The kernels turn a fault into NaNs, so points are searched only once there is something to find.
+void Classifier::check_results(const Clouds& clouds, const Tensor& logp) const {
+  if (all_finite(logp)) return;
+  int64_t cloud = 0;
+  while (all_finite(logp.slice(cloud, 1))) ++cloud;
+  require_finite_cloud(clouds, cloud);
+  throw CloudError(cloud, network_->info().precision == Precision::kFp16
+                              ? "overflows fp16; use --precision fp32, or scale it as the "
+                                "training data was (--normalize)"
+                              : "overflows fp32; scale it as the training data was (--normalize)");
+}
+
+}  // namespace onecu

@@ -1,0 +1,86 @@
+#include "models/fused_pointnet.h"
+
+#include "core/trace.h"
+#include "ops/transform.h"
+
+namespace onecu {
+namespace {
+
+template <class Model>
+std::vector<Affine> fold_point_layers(const Model& model, std::vector<Affine> front = {}) {
+  front.insert(front.end(), {model.conv1.folded(), model.conv2.folded(), model.conv3.folded()});
+  return front;
+}
+
+template <class Model>
+std::vector<Affine> fold_head(const Model& model) {
+  return {model.fc1.folded(), model.fc2.folded(), {model.fc3.weight, model.fc3.bias}};
+}
+
+// In fp32: heads are a hundredth of the work.
+Tensor run_head(const std::vector<Affine>& head, Tensor x) {
+  const TraceRange range("head");
+  for (const Affine& layer : head) {
+    x = linear(x, layer, &layer == &head.back() ? Activation::kNone : Activation::kRelu);
+  }
+  return x;
+}
+
+FusedOptions with_common_kernel(const Encoder& encoder, FusedOptions options) {
+  std::vector<PointMlpWidths> passes{widths_of(fold_point_layers(encoder)),
+                                     widths_of(fold_point_layers(encoder.stn))};
+  if (encoder.fstn) {
+    passes.push_back(widths_of(fold_point_layers(*encoder.fstn, {encoder.conv1.folded()})));
+  }
+  options.kernel =
+      choose_kernel(options.kernel, encoder.conv1.layer.weight.device(), options.precision, passes);
+  return options;
+}
+
+}  // namespace
+
+FusedStn::FusedStn(const Stn& stn, FusedOptions options, const std::vector<Affine>& front)
+    : name_(stn.name),
+      k_(stn.k),
+      points_(fold_point_layers(stn, front), Activation::kRelu, options.kernel, options.precision),
+      head_(fold_head(stn)) {}
+
+Tensor FusedStn::forward(const Clouds& clouds, const Recorder& record,
+                         const Tensor& input_transforms) const {
+  const TraceRange range(name_.c_str());
+  const Tensor pooled = record(name_, "pool", points_.max_over(clouds, {{0, input_transforms}}));
+  return record(name_, "transform", to_transforms(run_head(head_, pooled), k_));
+}
+
+FusedEncoder::FusedEncoder(const Encoder& encoder, FusedOptions options)
+    : name_(encoder.name),
+      options_(with_common_kernel(encoder, options)),
+      stn_(encoder.stn, options_),
+      points_(fold_point_layers(encoder), Activation::kNone, options_.kernel, options_.precision) {
+  if (encoder.fstn) {
+    fstn_ = std::make_unique<FusedStn>(*encoder.fstn, options_,
+                                       std::vector<Affine>{encoder.conv1.folded()});
+  }
+}
+
+Tensor FusedEncoder::forward(const Clouds& clouds, const Recorder& record) const {
+  const Tensor input_transforms = stn_.forward(clouds, record);
+  const Tensor feature_transforms =
+      fstn_ ? fstn_->forward(clouds, record, input_transforms) : Tensor();
+  const TraceRange range(name_.c_str());
+  return record(name_, "pool",
+                points_.max_over(clouds, {{0, input_transforms}, {1, feature_transforms}}));
+}
+
+FusedPointNet::FusedPointNet(const PointNet& model, FusedOptions options)
+    : feat_(model.feat, options), head_(fold_head(model)), info_(model.info()) {
+  info_.precision = precision_of(feat_.kernel());
+  info_.kernel = to_string(feat_.kernel());
+}
+
+Tensor FusedPointNet::forward(const Clouds& clouds, const Recorder& record) const {
+  const Tensor scores = run_head(head_, feat_.forward(clouds, record));
+  return record("", "logp", softmax(scores, SoftmaxOutput::kLog));
+}
+
+}  // namespace onecu

@@ -1,0 +1,94 @@
+#include "ops/binary.h"
+
+#include "backends/for_each.h"
+#include "ops/strided_index.h"
+
+namespace onecu {
+namespace {
+
+struct WeightedSum {
+  float a_weight, b_weight;
+  ONECU_HOST_DEVICE float operator()(float a, float b) const { return a_weight * a + b_weight * b; }
+};
+
+struct Product {
+  ONECU_HOST_DEVICE float operator()(float a, float b) const { return a * b; }
+};
+
+struct Quotient {
+  ONECU_HOST_DEVICE float operator()(float a, float b) const { return a / b; }
+};
+
+struct FillWhere {
+  float value;
+  ONECU_HOST_DEVICE float operator()(float x, float where) const { return where != 0 ? value : x; }
+};
+
+struct KeepWhere {
+  ONECU_HOST_DEVICE float operator()(float x, float keep) const { return keep != 0 ? x : 0.0F; }
+};
+
+template <class Function>
+struct ZipElement {
+  const float *a, *b;
+  float* result;
+  StridedIndex a_index, b_index;
+  Function function;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    result[i] = function(a[a_index(i)], b[b_index(i)]);
+  }
+};
+
+Shape broadcast_shape(const char* op, const Tensor& a, const Tensor& b) {
+  require_same_device(op, a, b);
+  Shape result;
+  for (int back = 1; back <= std::max(a.rank(), b.rank()); ++back) {
+    const int64_t a_size = back <= a.rank() ? a.size(-back) : 1;
+    const int64_t b_size = back <= b.rank() ? b.size(-back) : 1;
+    require(a_size == b_size || a_size == 1 || b_size == 1, op, ": shapes ", a.shape(), " and ",
+            b.shape(), " do not broadcast");
+    result = result.inserted(0, a_size == 1 ? b_size : a_size);
+  }
+  return result;
+}
+
+template <class Function>
+void zip_into(const Tensor& result, const Tensor& a, const Tensor& b, Function function) {
+  for_each(result.device(), result.elements(),
+           ZipElement<Function>{a.data(), b.data(), result.data(),
+                                StridedIndex::broadcast(a.shape(), result.shape()),
+                                StridedIndex::broadcast(b.shape(), result.shape()), function});
+}
+
+template <class Function>
+Tensor zipped(const char* op, const Tensor& a, const Tensor& b, Function function) {
+  Tensor result(broadcast_shape(op, a, b), a.device());
+  zip_into(result, a, b, function);
+  return result;
+}
+
+template <class Function>
+void zip_in_place(const char* op, const Tensor& a, const Tensor& b, Function function) {
+  require(broadcast_shape(op, a, b) == a.shape(), op, ": ", b.shape(), " does not fit into ",
+          a.shape());
+  zip_into(a, a, b, function);
+}
+
+}  // namespace
+
+Tensor add(const Tensor& a, const Tensor& b) { return zipped("add", a, b, WeightedSum{1, 1}); }
+Tensor sub(const Tensor& a, const Tensor& b) { return zipped("sub", a, b, WeightedSum{1, -1}); }
+Tensor mul(const Tensor& a, const Tensor& b) { return zipped("mul", a, b, Product{}); }
+Tensor div(const Tensor& a, const Tensor& b) { return zipped("div", a, b, Quotient{}); }
+Tensor mask(const Tensor& x, const Tensor& keep) { return zipped("mask", x, keep, KeepWhere{}); }
+
+void add_(const Tensor& a, const Tensor& b, float a_weight, float b_weight) {
+  zip_in_place("add_", a, b, WeightedSum{a_weight, b_weight});
+}
+
+void mask_fill_(const Tensor& x, const Tensor& where, float value) {
+  zip_in_place("mask_fill_", x, where, FillWhere{value});
+}
+
+}  // namespace onecu

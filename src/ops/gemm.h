@@ -1,0 +1,20 @@
+// The dispatch that the matrix-product ops share.
+#pragma once
+
+#include "backends/cpu/gemm.h"
+#include "backends/cuda/gemm.h"
+#include "core/cuda_check.h"
+#include "core/device.h"
+
+namespace onecu {
+
+inline void gemm(Device device, const GemmArgs& args) {
+  if (args.batches * args.m * args.n == 0) return;
+  if (device == Device::kCpu) {
+    cpu::gemm(args);
+  } else {
+    ONECU_CUDA_ONLY(cuda::gemm(args));
+  }
+}
+
+}  // namespace onecu

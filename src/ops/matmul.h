@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/tensor.h"
+
+namespace onecu {
+
+// [m, k] by [k, n]. Either may have a leading batch dimension; one without, or with a batch of 1,
+// is shared by the whole batch.
+Tensor matmul(const Tensor& a, const Tensor& b);
+
+// [batch, m, k] by [batch, k, n].
+Tensor bmm(const Tensor& a, const Tensor& b);
+
+}  // namespace onecu

@@ -1,0 +1,53 @@
+// The fused op: a chain of pointwise layers, with a ReLU between them, and the maximum over each
+// cloud. No activation of the last layer is ever stored. Its plain twin is linear, relu and
+// raise_to_cloud_max.
+#pragma once
+
+#include <initializer_list>
+#include <vector>
+
+#include "core/clouds.h"
+#include "core/scalar.h"
+#include "ops/affine.h"
+#include "ops/pack.h"
+#include "ops/point_kernel.h"
+
+namespace onecu {
+
+// Each cloud's transform of one layer's input; see ops/transform.h. An undefined one is ignored.
+struct LayerTransform {
+  int layer;
+  Tensor transforms;
+};
+
+PointMlpWidths widths_of(const std::vector<Affine>& layers);
+
+class PointMlp {
+ public:
+  // Packs the layers for the kernel that choose_kernel gives. `last_activation` is applied before
+  // the max.
+  PointMlp(std::vector<Affine> layers, Activation last_activation, PointKernel kernel,
+           Precision precision);
+
+  PointKernel kernel() const { return kernel_; }
+
+  // [clouds, width]. Clouds on the host are uploaded in pieces. A row holds a NaN if its cloud is
+  // empty, has a value that is not finite, or overflows the kernel's precision.
+  Tensor max_over(const Clouds& clouds, std::initializer_list<LayerTransform> folds = {}) const;
+
+ private:
+  struct Packed {
+    PackLayout layout;
+    PackedTensor weight;
+    Tensor bias;
+  };
+
+  void launch(const PointMlpArgs& args) const;
+
+  std::vector<Affine> layers_;
+  Activation last_activation_;
+  PointKernel kernel_;
+  std::vector<Packed> packed_;
+};
+
+}  // namespace onecu
