@@ -41,7 +41,7 @@ class TrainingSet:
         count = len(self.labels)
         while True:
             order = torch.randperm(count, device=self.labels.device)
-            yield from order[: count - count % size].split(size)
+            yield from order[: count - count % size].view(-1, size)
 
     def sample(self, batch: Tensor, count: int) -> Tensor:
         """[batch, channels, count]: a random point from each of `count` equal runs of a cloud."""

@@ -14,6 +14,7 @@ from reference.command import InputError, reading, run
 FORMAT, VERSION = "onecu-weights", 1
 HDF5_SUFFIXES = (".h5", ".hdf5")
 PYTORCH_SUFFIXES = (".pt", ".pth")
+FOREIGN_SUFFIXES = (*PYTORCH_SUFFIXES, ".safetensors")  # Read here, but not by onecu.
 TENSOR_KINDS = (".weight", ".bias", ".running_mean", ".running_var", ".num_batches_tracked")
 
 
@@ -43,7 +44,7 @@ def read_pointnet(path: Path | str) -> dict[str, np.ndarray]:
 def write_weights(path: Path | str, tensors: Tensors, dtype: str = "float32") -> None:
     """Write onecu's HDF5 format if `path` ends in .h5 or .hdf5, else a txt folder."""
     path = Path(path)
-    if path.suffix.lower() in (*PYTORCH_SUFFIXES, ".safetensors"):
+    if path.suffix.lower() in FOREIGN_SUFFIXES:
         raise InputError(f"{path}: weights are written as a .h5 file or a txt folder")
     rounded = {name: _round(name, np.asarray(value), dtype) for name, value in tensors.items()}
     if path.suffix.lower() in HDF5_SUFFIXES:

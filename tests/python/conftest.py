@@ -82,8 +82,8 @@ def onecu(onecu_bin):
 @pytest.fixture(scope="session")
 def python():
     """python("-m", "reference.weights", ...) runs this interpreter with the checkout importable."""
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    return lambda *arguments: run_captured([sys.executable, *arguments], env=environment)
+    path = {"PYTHONPATH": str(ROOT)}
+    return lambda *arguments: run_captured([sys.executable, *arguments], env=os.environ | path)
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,117 @@
+"""The inputs: one folder per case, with input.npy and, for a model, offsets.npy."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from harness.settings import MAX_POINTS
+from harness.subject import Subject
+from reference.command import InputError, reading
+
+# Sizes on and beside the edges of warps and tiles. Later cases draw theirs at random.
+CLOUD_SIZES = (
+    (128,),
+    (1,),
+    (10, 11),
+    (129,),
+    (32, 32, 32),
+    (127, 1, 65),
+    (257,),
+    (63, 64, 2),
+    (3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8, 9, 7, 9, 3, 2),
+    (513, 31),
+)
+LENGTHS = (128, 1, 33, 129, 32, 127, 257, 2, 65, 1025)
+LEADING_SHAPES = ((4,), (1,), (3, 17), (2, 3, 5), (33,), (2, 64), (1, 1, 1), (129,), (5, 1), (7,))
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path
+    input: np.ndarray
+    offsets: np.ndarray  # [clouds + 1]
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def clouds(self) -> list[np.ndarray]:
+        return np.split(self.input, self.offsets[1:-1])
+
+
+def write_cases(folder: Path, subject: Subject, count: int, seed: int, points: int | None) -> None:
+    for index in range(count):
+        generator = np.random.default_rng([seed, index])
+        case = folder / str(index)
+        case.mkdir()
+        if subject.target == "model":
+            sizes = _cloud_sizes(index, points, generator)
+            values = np.concatenate([_cloud(subject, size, generator) for size in sizes])
+            np.save(case / "offsets.npy", np.cumsum([0, *sizes], dtype=np.int64))
+        else:
+            values = _tensor(subject, index, points, generator)
+        np.save(case / "input.npy", values.astype(np.float32))
+
+
+def case_folders(folder: Path) -> list[Path]:
+    """In the order of their numbers."""
+    found = [file.parent for file in folder.glob("*/input.npy")]
+    return sorted(found, key=lambda case: (len(case.name), case.name))
+
+
+def read_case(folder: Path, subject: Subject) -> Case:
+    file = folder / "input.npy"
+    with reading(file, "a NumPy array"):
+        values = np.load(file)
+    dimensions = {"op": (2, 3, 4), "conv1d": (3,), "batchnorm1d": (2, 3)}
+    allowed = dimensions.get(subject.target) or dimensions.get(subject.name, (2,))
+    if (
+        values.dtype != np.float32
+        or values.ndim not in allowed
+        or not values.size
+        or subject.channels not in (0, values.shape[1])
+    ):
+        raise InputError(
+            f"{file}: {values.dtype} {list(values.shape)} is no input for {subject}; "
+            "use --mode regenerate"
+        )
+    offsets, file = np.array([0, len(values)]), folder / "offsets.npy"
+    if file.exists():
+        with reading(file, "offsets"):
+            offsets = np.load(file).astype(np.int64, casting="safe")
+            rising = offsets.ndim == 1 and np.all(np.diff(offsets) > 0)
+            if not rising or offsets[0] != 0 or offsets[-1] != len(values):
+                raise InputError(f"{file}: offsets must rise from 0 to {len(values)}")
+    return Case(folder, values, offsets)
+
+
+def _cloud_sizes(index: int, points: int | None, generator: np.random.Generator) -> list[int]:
+    if points:
+        return [points] * min(1 + index % 3, MAX_POINTS // points)
+    if index < len(CLOUD_SIZES):
+        return list(CLOUD_SIZES[index])
+    return [int(size) for size in generator.integers(1, 200, 1 + index % 3)]
+
+
+def _cloud(subject: Subject, size: int, generator: np.random.Generator) -> np.ndarray:
+    """Points in a box that is off centre, so that padding with zeros changes the maxima."""
+    shape = (size, subject.channels)
+    if subject.name == "stnkd":  # Its input comes out of a ReLU.
+        return generator.normal(size=shape).clip(min=0)
+    sides = generator.uniform(0.2, 1.0, subject.channels)
+    return (generator.random(shape) - generator.random(subject.channels)) * sides
+
+
+def _tensor(
+    subject: Subject, index: int, points: int | None, generator: np.random.Generator
+) -> np.ndarray:
+    length = points or (LENGTHS[index] if index < len(LENGTHS) else int(generator.integers(1, 300)))
+    if subject.target == "op":
+        values = generator.normal(size=(*LEADING_SHAPES[index % len(LEADING_SHAPES)], length))
+        # In turn: any values, tied maxima, and negative maxima.
+        return (values, values.round(), -1 - np.abs(values))[index % 3]
+    if subject.name == "linear" or (subject.name == "batchnorm1d" and index % 2):
+        return generator.normal(size=(length, subject.channels))
+    return generator.normal(size=(1 + index % 3, subject.channels, length))

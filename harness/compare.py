@@ -1,0 +1,106 @@
+"""Judge each layer of a folder of dumps against PyTorch's."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from harness.cases import Case
+from harness.dumps import DumpFault, Dumps, is_per_point
+from harness.expected import read_expected
+
+# The bound on a tensor's relative L2 error, in each case.
+RELATIVE_L2 = {"fp32": 1e-5, "fp16": 1e-3}
+# No element may be off by more than this many times that bound, times the largest magnitude.
+WORST_FACTOR = 4
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One tensor of one case. The errors are NaN where there was nothing to measure."""
+
+    case: str
+    worst: float
+    relative: float
+    fault: str | None
+
+
+def compare(
+    target: str, dumps: Dumps, expected_folder: Path, cases: list[Case]
+) -> dict[str, list[Verdict]]:
+    """Each layer's verdicts, in the order of execution."""
+    bound = 0.0 if target == "op" else RELATIVE_L2[dumps.precision]  # Ops only choose values.
+    verdicts: dict[str, list[Verdict]] = {}
+    for layer in dumps.layers:
+        source = "logp" if layer == "argmax" else layer
+        # A tensor of a few values can cancel to nearly nothing in one case. Its rounding errors
+        # do not, so they are measured against at least the layer's usual magnitude.
+        usual = float(np.median([_rms(read_expected(expected_folder, c, source)) for c in cases]))
+        verdicts[layer] = []
+        for case in cases:
+            expected = read_expected(expected_folder, case, source)
+            worst_bound = WORST_FACTOR * bound * max(np.abs(expected).max(), usual)
+            try:
+                if layer == "argmax":
+                    got = dumps.read(case, layer, expected.shape[:1])
+                    verdict = _judge_classes(case, got, expected, margin=2 * worst_bound)
+                else:
+                    got = dumps.read(case, layer, expected.shape)
+                    verdict = _judge_values(case, layer, got, expected, usual, bound, worst_bound)
+            except DumpFault as fault:
+                verdict = Verdict(case.name, np.nan, np.nan, str(fault))
+            verdicts[layer].append(verdict)
+    return verdicts
+
+
+def _rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
+def _judge_values(
+    case: Case,
+    layer: str,
+    got: np.ndarray,
+    expected: np.ndarray,
+    usual: float,
+    bound: float,
+    worst_bound: float,
+) -> Verdict:
+    with np.errstate(all="ignore"):
+        error = np.abs(got - expected)
+        worst = float(error.max())
+        relative = _rms(error) / max(_rms(expected), usual, float(np.finfo(float).tiny))
+    if np.isfinite(worst) and worst <= worst_bound and relative <= bound:
+        return Verdict(case.name, worst, relative, None)
+
+    index = tuple(int(i) for i in np.unravel_index(error.argmax(), error.shape))  # NaN comes first.
+    if not np.isfinite(worst):
+        cause = f"{np.count_nonzero(~np.isfinite(error))} of {error.size} values are not finite"
+    elif worst > worst_bound:
+        count = np.count_nonzero(error > worst_bound)
+        cause = f"{count} of {error.size} values are off by more than {worst_bound:.1e}"
+    else:
+        cause = f"the relative L2 error is {relative:.1e}, over {bound:.0e}"
+    values = f"got {got[index]:.8g}, expected {expected[index]:.8g}"
+    return Verdict(case.name, worst, relative, f"{cause}; at {_place(case, layer, index)} {values}")
+
+
+def _judge_classes(case: Case, got: np.ndarray, logp: np.ndarray, margin: float) -> Verdict:
+    """Any class within `margin` of the best is right: rounding can put either on top."""
+    acceptable = logp >= logp.max(axis=1, keepdims=True) - margin
+    wrong = np.flatnonzero(~(acceptable & (got[:, None] == np.arange(logp.shape[1]))).any(axis=1))
+    fault = None
+    if wrong.size:
+        cloud = wrong[0]
+        fault = f"cloud {cloud} got class {got[cloud]:g}, expected {logp[cloud].argmax()}"
+    return Verdict(case.name, float(wrong.size), wrong.size / len(got), fault)
+
+
+def _place(case: Case, layer: str, index: tuple[int, ...]) -> str:
+    if layer == "output":
+        return str(list(index))
+    if not is_per_point(layer):
+        return f"{list(index)} (cloud {index[0]})"
+    cloud = int(np.searchsorted(case.offsets, index[0], side="right")) - 1
+    point = index[0] - case.offsets[cloud]
+    return f"{list(index)} (cloud {cloud}, point {point}, channel {index[1]})"

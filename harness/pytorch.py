@@ -1,0 +1,57 @@
+"""The expected outputs of a case, from PyTorch in float64."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from harness.cases import Case
+from harness.subject import Subject
+from reference.architecture import Architecture, Widths, outputs
+from reference.pointnet import Encoder, PointNet, STN3d, STNkd, load
+from reference.trace import trace
+
+OPS: dict[str, Callable[[Tensor], Tensor]] = {
+    "max": lambda x: x.amax(dim=-1),
+    "argmax": lambda x: x.argmax(dim=-1),
+    "transpose": lambda x: x.mT.contiguous(),
+}
+
+
+class Twin:
+    """The subject as a PyTorch module."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        if subject.target != "op":
+            prefix = f"{subject.prefix}." if subject.prefix else ""
+            self.module = load(_build(subject), subject.tensors, prefix)
+
+    def __call__(self, case: Case) -> dict[str, np.ndarray]:
+        """Each tensor that a full dump holds, in order."""
+        if self.subject.target != "model":
+            function = OPS.get(self.subject.name) or self.module
+            return {"output": function(torch.tensor(case.input, dtype=torch.float64)).numpy()}
+        tensors = trace(self.module, case.clouds, self.subject.prefix)
+        if "logp" in tensors:
+            tensors["argmax"] = tensors["logp"].argmax(axis=1)
+        return tensors
+
+
+def _build(subject: Subject) -> nn.Module:
+    name, prefix, channels, tensors = (
+        subject.name,
+        subject.prefix,
+        subject.channels,
+        subject.tensors,
+    )
+    if name in ("pointnet", "encoder"):
+        return (PointNet if name == "pointnet" else Encoder)(Architecture.of(tensors))
+    if name in ("stn3d", "stnkd"):
+        widths = Widths.of(tensors, f"{prefix}.conv", f"{prefix}.fc")
+        return (STN3d if name == "stn3d" else STNkd)(channels, widths)
+    if name == "batchnorm1d":
+        return nn.BatchNorm1d(channels)
+    width = outputs(tensors, prefix)
+    return nn.Linear(channels, width) if name == "linear" else nn.Conv1d(channels, width, 1)

@@ -1,0 +1,30 @@
+"""What beat.py prints."""
+
+import numpy as np
+
+from harness.compare import Verdict
+from harness.dumps import Dumps
+
+
+def print_table(dumps: Dumps, verdicts: dict[str, list[Verdict]]) -> None:
+    """Each layer's largest errors over all cases, then the first layer that is wrong."""
+    print(f"\n{dumps.folder}: {dumps.description}")
+    if dumps.unknown:
+        print(f"not compared, since no layer has these names: {', '.join(dumps.unknown)}")
+    print(f"{'layer':<24}{'worst error':>12}{'relative L2':>13}")
+    faults = []
+    for layer, row in verdicts.items():
+        wrong = [verdict for verdict in row if verdict.fault]
+        faults += [f"{layer}, case {verdict.case}: {verdict.fault}" for verdict in wrong]
+        worst, relative = np.max([(verdict.worst, verdict.relative) for verdict in row], axis=0)
+        status = f"WRONG in {len(wrong)} of {len(row)}" if wrong else "ok"
+        print(f"{layer:<24}{worst:>12.1e}{relative:>13.1e}  {status}")
+    if faults:
+        print(f"first wrong layer: {faults[0]}")
+
+
+def print_result(failed: int, total: int) -> None:
+    if failed:
+        print(f"\n[WA] {failed} of {total} tests failed.")
+    else:
+        print(f"\n[AC] All {total} tests passed successfully!")

@@ -1,0 +1,155 @@
+"""config.yaml, and the flags that override it."""
+
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from harness.program import ROOT
+from reference.command import InputError, positive, reading
+
+NAMES = {
+    "model": ("pointnet", "encoder", "stn3d", "stnkd"),
+    "layer": ("linear", "conv1d", "batchnorm1d"),
+    "op": ("max", "argmax", "transpose"),
+}
+TARGET_OF = {name: target for target, names in NAMES.items() for name in names}
+MODES = ("regenerate", "test", "beat")
+PATHS = ("layers", "fused")
+MAX_POINTS = 65_536  # Per case: the limit of `onecu dump`.
+MAX_COUNT = 16_384  # For data_num and for a layer's sizes.
+DEMO_WEIGHTS = ROOT / "data/demo/weights.h5"
+DEFAULTS: dict[str, Any] = {
+    "target": "model",
+    "name": "pointnet",
+    "param_path": str(DEMO_WEIGHTS),
+    "data_dir": "data",
+    "data_num": 10,
+    "mode": "regenerate",
+    "linear": {"in_features": 100, "out_features": 129},
+    "conv1d": {"in_channels": 64, "out_channels": 128},
+    "batchnorm1d": {"in_channels": 100},
+    "pointnet": {"argmax": True},
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: str
+    name: str
+    param_path: str
+    param_base: Path  # Where a relative param_path starts.
+    data_dir: Path
+    data_num: int
+    mode: str
+    sizes: tuple[int, ...]  # A layer's input width, then its output width if it has one.
+    argmax: bool
+    dumps: Path | None
+    points: int | None
+    seed: int | None
+    paths: tuple[str, ...]
+    device: str | None
+    precision: str | None
+    kernel: str | None
+
+
+def read_settings(description: str | None = None, argv: list[str] | None = None) -> Settings:
+    args = _parser(description).parse_args(argv)
+    with reading(args.config, "YAML"):
+        written = yaml.safe_load(args.config.read_bytes())
+    config = _merge(DEFAULTS, written, f"{args.config}: ")
+
+    name = args.name or config["name"].lower()
+    target = args.target or TARGET_OF.get(args.name) or config["target"].lower()
+    # New inputs would make the user's dumps stale, so only the flag can ask for both.
+    mode = args.mode or config["mode"].lower()
+    if args.dumps and not args.mode and mode == "regenerate":
+        mode = "test"
+    for key, value, choices in (
+        ("target", target, tuple(NAMES)),
+        (f"with target {target}, name", name, NAMES.get(target, ())),
+        ("mode", mode, MODES),
+    ):
+        if value not in choices:
+            raise InputError(f"{args.config}: {key} is one of {', '.join(choices)}; not {value}")
+
+    sizes = config[name] if target == "layer" else {}
+    counts = {"data_num": config["data_num"]} | sizes
+    counts = {key: getattr(args, key) or value for key, value in counts.items()}
+    for key, count in counts.items():
+        if not 1 <= count <= MAX_COUNT:
+            raise InputError(f"{args.config}: {key} is between 1 and {MAX_COUNT}; not {count}")
+    if args.points and args.points > MAX_POINTS:
+        raise InputError(f"--points is at most {MAX_POINTS}; not {args.points}")
+    if args.seed and args.seed < 0:
+        raise InputError(f"--seed is at least 0; not {args.seed}")
+    return Settings(
+        target=target,
+        name=name,
+        param_path=args.param_path or config["param_path"],
+        param_base=Path() if args.param_path else args.config.parent,
+        data_dir=args.data_dir or args.config.parent / Path(config["data_dir"]).expanduser(),
+        data_num=counts["data_num"],
+        mode=mode,
+        sizes=tuple(counts[key] for key in sizes),
+        argmax=config["pointnet"]["argmax"] if args.argmax is None else args.argmax,
+        dumps=args.dumps,
+        points=args.points,
+        seed=args.seed,
+        paths=(args.path,) if args.path else PATHS,
+        device=args.device,
+        precision=args.precision,
+        kernel=args.kernel,
+    )
+
+
+def _merge(defaults: dict[str, Any], written: object, where: str) -> dict[str, Any]:
+    """`defaults` with the written values in their place. Each must have its default's type."""
+    if written is not None and not isinstance(written, dict):
+        raise InputError(f"{where}expected lines of `key: value`")
+    merged = dict(defaults)
+    for key, value in (written or {}).items():
+        if key not in defaults:
+            raise InputError(f"{where}unknown key {key!r}; the keys are {', '.join(defaults)}")
+        if isinstance(defaults[key], dict):
+            merged[key] = _merge(defaults[key], value, f"{where}{key}: ")
+        elif type(value) is type(defaults[key]):
+            merged[key] = value
+        elif value is not None:
+            raise InputError(f"{where}{key} takes a value like {defaults[key]}; not {value!r}")
+    return merged
+
+
+def _parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, epilog="See docs/beat.md.")
+    parser.add_argument("--config", type=Path, default=ROOT / "config.yaml", metavar="FILE")
+
+    add = parser.add_argument_group("overrides of config.yaml").add_argument
+    add("--target", choices=tuple(NAMES), help="follows from --name")
+    add("--name", choices=tuple(TARGET_OF))
+    add("--mode", choices=MODES, help="new inputs; the same inputs; or compare only")
+    for key, kind, text in (
+        ("param_path", str, "a model's weights, or a layer's tensor-name prefix"),
+        ("data_dir", Path, "holds beat/ (inputs), pyout/ and cuout/"),
+        ("data_num", positive, "the number of cases"),
+        ("in_features", positive, "linear"),
+        ("out_features", positive, "linear"),
+        ("in_channels", positive, "conv1d, batchnorm1d"),
+        ("out_channels", positive, "conv1d"),
+    ):
+        add("--" + key.replace("_", "-"), type=kind, help=text)
+    add("--argmax", action=argparse.BooleanOptionalAction, help="compare the predicted classes")
+
+    add = parser.add_argument_group("inputs").add_argument
+    add("--seed", type=int, help="default: one more than last time, starting at 0")
+    add("--points", type=positive, help="give every cloud this many points (default: ragged)")
+
+    add = parser.add_argument_group("what to check").add_argument
+    add("--dumps", type=Path, metavar="DIR", help="your own program's dumps, in place of onecu")
+    add("--path", choices=PATHS, help="default: both")
+    add("--device", choices=("cpu", "cuda"), help="default: the GPU if there is one")
+    add("--precision", choices=("fp16", "fp32"), help="of the fused path, or of your dumps")
+    add("--kernel", choices=("auto", "wgmma", "wmma", "fma"), help="of the fused path")
+    return parser

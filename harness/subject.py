@@ -1,0 +1,89 @@
+"""The model, layer or op under test, with its weights."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.settings import DEMO_WEIGHTS, Settings
+from reference.architecture import (
+    Architecture,
+    Shapes,
+    Tensors,
+    Widths,
+    affine_shapes,
+    batch_norm_shapes,
+    inputs,
+    outputs,
+    select,
+)
+from reference.command import InputError
+from reference.weights import read_weights
+
+MODEL_PREFIXES = {"pointnet": "", "encoder": "feat", "stn3d": "feat.stn", "stnkd": "feat.fstn"}
+
+
+@dataclass(frozen=True)
+class Subject:
+    target: str
+    name: str
+    weights: Path | None = None
+    prefix: str = ""
+    channels: int = 0  # The width of its input. Ops take any.
+    tensors: Tensors = field(default_factory=dict)  # In PyTorch's shapes.
+
+    def __str__(self) -> str:
+        weights = f", weights {self.weights}" if self.weights else ""
+        return f"{self.target} {self.name}{weights}" + (f" ({self.prefix})" if self.prefix else "")
+
+
+def layer_shapes(name: str, prefix: str, sizes: tuple[int, ...]) -> Shapes:
+    if name == "batchnorm1d":
+        return batch_norm_shapes(prefix, sizes[0])
+    return affine_shapes(prefix, sizes[1], sizes[0], *([1] if name == "conv1d" else []))
+
+
+def named_layer(settings: Settings) -> tuple[Path, str] | None:
+    """The weights and the prefix in a layer's param_path, unless it names a whole model."""
+    path = _param_path(settings)
+    if path.exists():
+        return None
+    return path.parent if "/" in settings.param_path else DEMO_WEIGHTS, path.name.rstrip(".")
+
+
+def load_subject(settings: Settings, random_weights: Path) -> Subject:
+    """`random_weights` is the folder for a layer that param_path does not name."""
+    target, name = settings.target, settings.name
+    if target == "op":
+        return Subject(target, name)
+    if target == "model":
+        weights, prefix = _param_path(settings), MODEL_PREFIXES[name]
+    elif layer := named_layer(settings):
+        weights, prefix = layer
+    else:
+        weights, prefix = random_weights, name
+        if not (weights / f"{name}.bias.txt").exists():
+            raise InputError(f"{weights}: has no weights for {name}; use --mode regenerate")
+    tensors = read_weights(weights)
+    try:
+        channels, shapes = _shapes(name, prefix, tensors)
+        return Subject(target, name, weights, prefix, channels, select(tensors, shapes))
+    except InputError as error:
+        raise InputError(f"{weights}: {error}") from error
+
+
+def _param_path(settings: Settings) -> Path:
+    return settings.param_base / Path(settings.param_path).expanduser()
+
+
+def _shapes(name: str, prefix: str, tensors: Tensors) -> tuple[int, Shapes]:
+    """The input's width, and the shapes of the tensors that `name` reads."""
+    if name in ("pointnet", "encoder"):
+        architecture = Architecture.of(tensors)
+        return architecture.channels, architecture.shapes()
+    if name in ("stn3d", "stnkd"):
+        channels = inputs(tensors, f"{prefix}.conv1")
+        widths = Widths.of(tensors, f"{prefix}.conv", f"{prefix}.fc")
+        k = 3 if name == "stn3d" else channels
+        return channels, widths.tnet_shapes(f"{prefix}.", channels, k)
+    width = outputs(tensors, prefix)
+    channels = width if name == "batchnorm1d" else inputs(tensors, prefix)
+    return channels, layer_shapes(name, prefix, (channels, width))
