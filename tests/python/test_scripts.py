@@ -1,0 +1,85 @@
+"""compile.sh and its choice of GPU targets, with stand-ins for nvcc and nvidia-smi."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+CUDA_12_1 = "50 52 60 70 75 80 86 89 90"
+CUDA_13 = "75 80 86 89 90 100 120"
+
+
+def run(command, cwd, **variables):
+    inherited = {key: value for key, value in os.environ.items() if key != "ONECU_ARCHS"}
+    words = ["bash", *map(str, command)]
+    return subprocess.run(
+        words, cwd=cwd, env=inherited | variables, capture_output=True, text=True, check=False
+    )
+
+
+@pytest.fixture
+def gencode(root, tmp_path):
+    def choose(supported, cards, **variables):
+        tools = {
+            "nvcc": f"printf 'compute_%s\\n' {supported}",
+            "nvidia-smi": f"printf '%s\\n' {cards}" if cards else "echo no driver; exit 9",
+        }
+        for name, body in tools.items():
+            (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+            (tmp_path / name).chmod(0o755)
+        path = f"{tmp_path}:{os.environ['PATH']}"
+        return run([root / "scripts/gencode_flags.sh", "nvcc"], tmp_path, PATH=path, **variables)
+
+    return choose
+
+
+@pytest.mark.parametrize(
+    ("supported", "cards", "override", "targets"),
+    [
+        (CUDA_13, "9.0", "", "sm_90a"),
+        (CUDA_12_1, "7.0", "", "sm_70"),
+        (CUDA_13, "8.6 12.0 8.6", "", "sm_86 sm_120"),
+        (CUDA_12_1, "12.0", "", "compute_90"),
+        (CUDA_13, "", "", "compute_75 sm_90a"),
+        (CUDA_12_1, "", "", "compute_50 compute_70 sm_90a"),
+        (CUDA_12_1, "9.0", "compute_70", "compute_70"),
+        (CUDA_13, "", "sm_80;sm_90", "sm_80 sm_90a"),
+    ],
+)
+def test_targets(gencode, supported, cards, override, targets):
+    expected = [f"-gencode=arch=compute_{t.split('_')[1]},code={t}" for t in targets.split()]
+    assert gencode(supported, cards, ONECU_ARCHS=override).stdout.split() == expected
+
+
+@pytest.mark.parametrize(
+    ("cards", "override", "message"), [("7.0", "", "too new"), ("", "hopper", "ONECU_ARCHS")]
+)
+def test_impossible_targets(gencode, cards, override, message):
+    result = gencode(CUDA_13, cards, ONECU_ARCHS=override)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert message in result.stderr
+
+
+@pytest.fixture
+def project(root, tmp_path):
+    folder = tmp_path / "my project"
+    folder.mkdir()
+    shutil.copy(root / "compile.sh", folder)
+    (folder / "merged.cu").write_text("#include <hdf5.h>\nint main() { return H5open() + 7; }\n")
+    return folder
+
+
+def test_builds_for_the_cpu_from_another_folder(project, tmp_path):
+    result = run([project / "compile.sh"], tmp_path, NVCC="none")
+    assert "CPU only" in result.stderr
+    assert subprocess.run([tmp_path / "onecu"], check=False).returncode == 7
+
+
+def test_a_failed_build_leaves_the_old_program(project):
+    (project / "merged.cu").write_text("not C++")
+    (project / "old").write_text("old")
+    for output in ("old", "merged.cu"):
+        assert run(["compile.sh", output], project, NVCC="none").returncode != 0
+    assert {path.name for path in project.iterdir()} == {"compile.sh", "merged.cu", "old"}
+    assert (project / "old").read_text() == "old"
