@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/setup.sh
 
-need_packages shellcheck
+need_packages clang-tidy shellcheck
 need_python requirements-lint.txt
 
 # Usage: check PATTERN... -- COMMAND...

@@ -12,11 +12,13 @@ namespace onecu {
 
 class Stopwatch {
  public:
+  Stopwatch() : start_(Clock::now()) {}
+
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
  private:
   using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
+  Clock::time_point start_;
 };
 
 // An xyz model also takes data with a few more columns, such as normals, and says so.
