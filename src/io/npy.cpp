@@ -42,7 +42,7 @@ Shape npy_shape(const std::string& header, const std::string& path) {
     require(size > 0, path, ": holds no values");
     elements *= size;
     require(elements <= kMaxNpyBytes, path, ": has a shape past the limit of 4 GiB");
-    shape = shape.inserted(shape.rank(), size);
+    shape = shape.inserted(-1, size);
   }
   return shape;
 }
