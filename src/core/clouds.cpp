@@ -57,12 +57,11 @@ Clouds Clouds::to(Device target) const {
   return result;
 }
 
-Clouds Clouds::copy_async_into(const Tensor& point_space, const Offsets& offset_space) const {
+Clouds Clouds::laid_out_in(const Tensor& point_space, const Offsets& offset_space) const {
   Clouds result = *this;
   result.points_ = point_space.slice(0, points_.elements()).reshape(points_.shape());
   result.offsets_ = offset_space.slice(0, count() + 1);
   result.offsets_.copy_from_async(offsets_);
-  result.points_.copy_from_async(points_);
   return result;
 }
 

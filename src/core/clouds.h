@@ -67,8 +67,9 @@ class Clouds {
   Clouds with_points(Tensor points) const;
 
   Clouds to(Device target) const;
-  // Queues a copy into the front of the given flat tensors, and returns it.
-  Clouds copy_async_into(const Tensor& point_space, const Offsets& offset_space) const;
+  // Clouds of the same sizes in the front of two flat tensors. It queues the copy of the offsets,
+  // and leaves the points to the caller.
+  Clouds laid_out_in(const Tensor& point_space, const Offsets& offset_space) const;
 
  private:
   Segments segments_at(const Offsets& offsets) const {

@@ -18,6 +18,6 @@
 
 namespace onecu {
 
-constexpr const char* kVersion = "0.1.0";
+constexpr char kVersion[] = "0.1.0";
 
 }  // namespace onecu

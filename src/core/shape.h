@@ -52,8 +52,9 @@ class Shape {
     Shape result = *this;
     ++result.rank_;
     const int place = result.resolve(dim);
-    for (int i = place; i < rank_; ++i) result.sizes_[i + 1] = sizes_[i];
-    result.sizes_[place] = size;
+    for (int i = 0; i < kMaxRank; ++i) {
+      if (i >= place) result.sizes_[i] = i == place ? size : sizes_[std::max(i - 1, 0)];
+    }
     return result;
   }
 

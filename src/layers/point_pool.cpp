@@ -1,5 +1,7 @@
 #include "layers/point_pool.h"
 
+#include <cmath>
+
 #include "ops/cloud_max.h"
 #include "ops/fill.h"
 

@@ -54,15 +54,15 @@ void Classifier::warm_up(const Clouds& clouds) {
   const TraceRange range("warm_up");
   check_sizes(clouds);
   if (network_->info().device == Device::kCpu) return;
-  const Tensor synthetic(clouds.points().shape(), memory_on(clouds.device()));
-  fill(synthetic, 0.5F);
-  run_batches(clouds.with_points(synthetic), nullptr);
+  const bool resident = clouds.device() == Device::kCuda;
+  run_batches(resident ? clouds.with_points(zeros(clouds.points().shape(), Device::kCuda)) : clouds,
+              CloudUploader::Copy::kSizes, nullptr);
 }
 
 Tensor Classifier::predict(const Clouds& clouds, const Progress& progress) {
   const TraceRange range("predict");
   check_sizes(clouds);
-  Tensor logp = run_batches(clouds, progress);
+  Tensor logp = run_batches(clouds, CloudUploader::Copy::kAll, progress);
   check_results(clouds, logp);
   return logp;
 }
@@ -76,7 +76,7 @@ void Classifier::check_sizes(const Clouds& clouds) const {
   }
 }
 
-Tensor Classifier::run_batches(const Clouds& clouds, const Progress& progress) {
+Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy, const Progress& progress) {
   const NetworkInfo& info = network_->info();
   const bool uploading = info.device == Device::kCuda && clouds.device() == Device::kCpu;
   if (uploading && !uploader_) uploader_ = std::make_unique<CloudUploader>();
@@ -88,9 +88,11 @@ Tensor Classifier::run_batches(const Clouds& clouds, const Progress& progress) {
   for (int64_t first = 0; first < clouds.count();) {
     Clouds batch = clouds.slice(first, clouds_that_fit(clouds, first, max_batch_, max_rows));
     // One cloud too large for a slot stays on the host, and each pass uploads it in pieces.
-    if (uploading && batch.rows() <= slot_rows) batch = uploader_->upload(batch);
+    if (uploading && batch.rows() <= slot_rows) batch = uploader_->upload(batch, copy);
     if (uploading) max_rows = std::min(max_rows * kUploadGrowth, slot_rows);
-    logp.slice(first, batch.count()).copy_from_async(network_->forward(batch));
+    if (batch.device() == info.device || copy == CloudUploader::Copy::kAll) {
+      logp.slice(first, batch.count()).copy_from_async(network_->forward(batch));
+    }
     first += batch.count();
     if (progress) progress(first);
   }

@@ -52,7 +52,7 @@ class Classifier {
 
  private:
   void check_sizes(const Clouds& clouds) const;
-  Tensor run_batches(const Clouds& clouds, const Progress& progress);
+  Tensor run_batches(const Clouds& clouds, CloudUploader::Copy copy, const Progress& progress);
   void check_results(const Clouds& clouds, const Tensor& logp) const;
 
   std::shared_ptr<const Network> network_;

@@ -15,11 +15,14 @@ class CloudUploader {
   static constexpr int64_t kMaxValues = int64_t{24} << 20;
   static constexpr int64_t kMaxClouds = 4096;
 
+  // kSizes leaves the points unread; the batch gets whatever points the slot holds.
+  enum class Copy { kAll, kSizes };
+
   CloudUploader();
 
   // Returns the batch on the GPU, for work on the current stream that is queued before the next
   // call. `batch` must stay alive until that stream has been synchronised.
-  Clouds upload(const Clouds& batch);
+  Clouds upload(const Clouds& batch, Copy copy);
 
  private:
   struct Slot {

@@ -1,6 +1,7 @@
 #include "backends/cpu/panel_product.h"
 
-#include <cstring>
+// Code so marked is compiled anew in each caller, for that caller's instructions.
+#define ONECU_INLINE inline __attribute__((always_inline))
 
 namespace onecu {
 namespace cpu {
@@ -12,52 +13,78 @@ using Floats4 = float __attribute__((vector_size(16)));
 using Floats8 = float __attribute__((vector_size(32)));
 using Floats16 = float __attribute__((vector_size(64)));
 
-// Keeps kRows x 3 vectors of sums in registers: 24 of AVX-512's 32, or 12 of 16 elsewhere. It is
-// inlined into each caller below, and so compiled for that caller's instructions.
+// A vector at any address. gcc 7 would turn a memcpy into 16-byte moves through the stack.
+template <class Vector>
+struct __attribute__((packed, may_alias)) InMemory {
+  Vector value;
+};
+
+// One row of a block: three vectors of sums. The rows are a recursive type rather than an array,
+// because gcc 7 keeps an array of vectors in memory.
 template <class Vector, int kRows>
-inline __attribute__((always_inline)) void multiply_block(const PanelProduct& product, int64_t row,
-                                                          int64_t column) {
-  constexpr int64_t kLanes = sizeof(Vector) / sizeof(float);
+struct Sums {
+  Vector s0 = {}, s1 = {}, s2 = {};
+  Sums<Vector, kRows - 1> below;
+
+  ONECU_INLINE void add(const float* a, const Vector& b0, const Vector& b1, const Vector& b2) {
+    s0 += *a * b0;
+    s1 += *a * b1;
+    s2 += *a * b2;
+    below.add(a + 1, b0, b1, b2);
+  }
+
+  ONECU_INLINE void store(const PanelProduct& product, int64_t row, int64_t column) {
+    if (product.result == PanelResult::kMaxima) {
+      auto* out = reinterpret_cast<InMemory<Vector>*>(product.out + row * kMaximumLanes);
+      const Vector before = out->value;
+      s0 = s1 > s0 ? s1 : s0;
+      s2 = before > s2 ? before : s2;
+      out->value = s2 > s0 ? s2 : s0;
+    } else {
+      if (product.result == PanelResult::kRectified) {
+        rectify_lanes(s0, product.bias[row]);
+        rectify_lanes(s1, product.bias[row]);
+        rectify_lanes(s2, product.bias[row]);
+      }
+      auto* out = reinterpret_cast<InMemory<Vector>*>(product.out + row * kPanelColumns + column);
+      out[0].value = s0;
+      out[1].value = s1;
+      out[2].value = s2;
+    }
+    below.store(product, row + 1, column);
+  }
+
+  ONECU_INLINE static void rectify_lanes(Vector& sums, float bias) {
+    const Vector zero = {};
+    sums += bias;
+    sums = sums < zero ? zero : sums;
+  }
+};
+
+template <class Vector>
+struct Sums<Vector, 0> {
+  template <class... Ignored>
+  ONECU_INLINE void add(const Ignored&... /*unused*/) {}
+  template <class... Ignored>
+  ONECU_INLINE void store(const Ignored&... /*unused*/) {}
+};
+
+// Keeps kRows x 3 vectors of sums in registers: 24 of AVX-512's 32, or 12 of 16 elsewhere.
+template <class Vector, int kRows>
+ONECU_INLINE void multiply_block(const PanelProduct& product, int64_t row, int64_t column) {
   const float* a = product.groups + (row - row % kGroupRows) * product.depth + row % kGroupRows;
   const float* b = product.panel + column;
-  const Vector zero = {};
-  Vector sums[kRows][3] = {};
+  Sums<Vector, kRows> sums;
   for (int64_t k = 0; k < product.depth; ++k, a += kGroupRows, b += kPanelColumns) {
-    Vector b0, b1, b2;
-    std::memcpy(&b0, b, sizeof b0);
-    std::memcpy(&b1, b + kLanes, sizeof b1);
-    std::memcpy(&b2, b + 2 * kLanes, sizeof b2);
-    for (int i = 0; i < kRows; ++i) {
-      sums[i][0] += a[i] * b0;
-      sums[i][1] += a[i] * b1;
-      sums[i][2] += a[i] * b2;
-    }
+    const auto* lanes = reinterpret_cast<const InMemory<Vector>*>(b);
+    const Vector b0 = lanes[0].value, b1 = lanes[1].value, b2 = lanes[2].value;
+    sums.add(a, b0, b1, b2);
   }
-  if (product.result == PanelResult::kMaxima) {
-    float* out = product.out + row * kMaximumLanes;
-    for (int i = 0; i < kRows; ++i, out += kMaximumLanes) {
-      Vector greatest;
-      std::memcpy(&greatest, out, sizeof greatest);
-      for (int j = 0; j < 3; ++j) greatest = sums[i][j] > greatest ? sums[i][j] : greatest;
-      std::memcpy(out, &greatest, sizeof greatest);
-    }
-    return;
-  }
-  for (int i = 0; i < kRows; ++i) {
-    for (int j = 0; j < 3; ++j) {
-      Vector value = sums[i][j];
-      if (product.result == PanelResult::kRectified) {
-        value += product.bias[row + i];
-        value = value < zero ? zero : value;
-      }
-      std::memcpy(product.out + (row + i) * kPanelColumns + column + j * kLanes, &value,
-                  sizeof value);
-    }
-  }
+  sums.store(product, row, column);
 }
 
 template <class Vector, int kRows>
-inline __attribute__((always_inline)) void multiply_blocks(const PanelProduct product) {
+ONECU_INLINE void multiply_blocks(const PanelProduct product) {
   constexpr int64_t kColumns = 3 * sizeof(Vector) / sizeof(float);
   for (int64_t row = 0; row < product.rows; row += kRows) {
     for (int64_t column = 0; column < kPanelColumns; column += kColumns) {

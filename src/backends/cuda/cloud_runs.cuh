@@ -9,6 +9,9 @@
 namespace onecu {
 namespace cuda {
 
+// CUDA's own, which the Tensor op of the same name would hide in a merged file.
+using ::max;
+
 // Rows `begin` up to `end` of one cloud.
 struct CloudRun {
   int cloud;

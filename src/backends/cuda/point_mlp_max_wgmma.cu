@@ -1,12 +1,17 @@
 // The fused point kernel for Hopper: fp16 operands, fp32 sums, one persistent block to each SM.
 //
 // A block holds 1,024 channels of the last layer, 256 KB, for the whole launch: half in registers
-// and half in shared memory, since neither could hold it alone. It has three warpgroups.
-//   - The producer runs the small layers on 128 points, passing each result to the next layer in
-//     registers, and leaves a [128 points, 128] tile in one of two shared buffers.
-//   - Two consumers multiply the tile by 512 channels each, 64 at a time. Channels are the rows of
-//     the product, so a thread needs one running maximum for each 64. They take turns: one finds
-//     its maxima while the other's products run.
+// and half in shared memory, since neither could hold it alone. Its two warpgroups take turns on
+// the tensor cores, so that one's products run while the other does its scalar work. For each tile
+// of 128 points, a warpgroup
+//   - multiplies the tile's [128, 128] activations by its 512 channels, in eight slots of 64.
+//     Channels are the rows of the product, so a thread keeps one running maximum a slot;
+//   - between those turns, runs the small layers on its 64 points of the next tile. Each result
+//     passes to the next layer in registers, and the last goes to the other of two tile buffers.
+//
+// The turns are the only barriers. What a warpgroup does before it passes a turn is visible to the
+// other from its next turn on. A third warpgroup for the small layers would not fit: ptxas keeps
+// wgmma operands out of a thread's first 24 registers.
 #include "backends/cuda/cloud_runs.cuh"
 #include "backends/cuda/point_mlp_max_wgmma.h"
 #include "backends/cuda/ptx/barrier.cuh"
@@ -17,9 +22,11 @@
 namespace onecu {
 namespace cuda {
 namespace wgmma_tier {
+#ifndef EARLY
+#define EARLY 0
+#endif
 
-constexpr int kGroupThreads = 128;
-constexpr int kThreads = 3 * kGroupThreads;
+constexpr int kThreads = 256;
 constexpr int kTileRows = 128;
 constexpr int kBlockChannels = 1024;
 
@@ -29,153 +36,141 @@ struct alignas(1024) Shared {
   char last_weight[8][2 * kSlabBytes];
   char tiles[2][2][2 * kSlabBytes];  // [buffer][64 columns][128 rows]
   char hidden_weights[kWgmmaMaxNarrowLayers + 2][kSlabBytes];
-  int tile_cloud[2];  // -1 after the last tile.
 };
 static_assert(sizeof(Shared) <= 227 * 1024, "a block has 227 KB of shared memory");
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 using ptx::MatrixDescriptor;
 
-// A slot is 64 channels. The block's slots go to the two consumers alternately.
-constexpr int kSlots = 8;
-constexpr int kRegisterSlots = 4;
-constexpr int kSteps = kWideWidth / 16;
-static_assert(2 * kSlots * 64 == kBlockChannels && 2 * 64 == kWgmmaWidthStep, "");
-
-constexpr int kConsumerRegisters = 216;  // 128 of weights, 64 of sums, 8 of maxima.
-constexpr int kProducerRegisters = 72;
-static_assert(2 * kConsumerRegisters + kProducerRegisters == 3 * 168, "the launch gives 168 each");
-
-enum Barrier {
-  kTileFull = 1,  // + 2 * buffer + consumer
-  kTileFree = 5,  // + buffer
-  kTurn = 7,      // + consumer
-  kProducerOnly = 9,
-};
-
-// Of 16 columns within rows that are stored as two halves, `half_bytes` apart.
-__device__ constexpr int step_offset(int step, int half_bytes) {
-  return step / 4 * half_bytes + step % 4 * 32;
-}
-
-__device__ __forceinline__ void copy_slabs(uint32_t to, const void* from, int slabs) {
-  for (int byte = threadIdx.x % kGroupThreads * 16; byte < slabs * kSlabBytes;
-       byte += kGroupThreads * 16) {
-    ptx::copy_async(to + byte, static_cast<const char*>(from) + byte);
-  }
-}
-
-class Producer {
+// The tensor cores go to the two warpgroups alternately, warpgroup 0 first.
+class Turns {
  public:
-  __device__ Producer(const PointMlpArgs& args, Shared& shared) : args_(args), shared_(shared) {}
+  __device__ explicit Turns(int group) : group_(group) {
+    if (group_ == 1) pass();
+  }
+  __device__ ~Turns() {
+    if (group_ == 0) take();
+  }
 
-  __device__ __forceinline__ void run() {
-    CloudRuns<kTileRows> runs(args_.segments);
-    CloudRun run;
-    int tiles = 0;
-    while (runs.next(args_.segments, run)) {
-      load_hidden_weights(run.cloud, tiles == 0);
-      for (int row = run.begin; row < run.end; row += kTileRows, ++tiles) {
-        const int ahead = min(row + kTileRows + static_cast<int>(threadIdx.x % kTileRows),
-                              static_cast<int>(args_.segments.rows) - 1);
-        ptx::prefetch(args_.points + static_cast<int64_t>(ahead) * args_.channels);
-#pragma unroll 1
-        for (int half = 0; half < 2; ++half) {
-          run_narrow_layers(run, row + 64 * half);
-          if (half == 0) acquire(tiles);
-          run_wide_layer(tiles % 2, half);
-        }
-        publish(tiles % 2, run.cloud);
-      }
-      // After ReLU, a half is infinite or NaN exactly when its bits reach 0x7c00.
-      if (__vcmpgeu2(largest_, 0x7c007c00) != 0) report_not_finite(args_, run.cloud);
-      largest_ = 0;
+  __device__ void take() const { ptx::barrier_wait(1 + group_, kThreads); }
+  __device__ void pass() const { ptx::barrier_arrive(2 - group_, kThreads); }
+
+  // Runs product(0) .. product(kSteps - 1) in one turn, and waits for their result.
+  template <int kSteps, class Product>
+  __device__ __forceinline__ void multiply(float (&sums)[64], const Product& product) const {
+    take();
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      if (step == max(kSteps - EARLY, 0)) pass();
+      product(step);
     }
-    acquire(tiles);
-    publish(tiles % 2, -1);
-    acquire(tiles + 1);  // Leaves no barrier half complete.
+    ptx::wgmma_commit();
+    if (EARLY == 0) pass();
+    ptx::wgmma_wait(sums);
   }
 
  private:
-  __device__ __forceinline__ void load_hidden_weights(int cloud, bool first) {
-    ptx::barrier_wait(kProducerOnly, kGroupThreads);
+  const int group_;
+};
+
+// The upper of this thread's two rows of a product.
+__device__ __forceinline__ int own_row() { return threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4; }
+
+// All threads of the block together.
+__device__ __forceinline__ void copy_slabs(const char* to, const void* from, int slabs) {
+#pragma unroll 2
+  for (int byte = threadIdx.x * 16; byte < slabs * kSlabBytes; byte += kThreads * 16) {
+    ptx::copy_async(ptx::shared_address(to) + byte, static_cast<const char*>(from) + byte);
+  }
+}
+
+// One warpgroup's share of every layer but the last.
+class SmallLayers {
+ public:
+  __device__ SmallLayers(const PointMlpArgs& args, Shared& shared, int group)
+      : args_(args), shared_(shared), group_(group) {}
+
+  __device__ __forceinline__ void start_loading_weights(int cloud, bool also_shared_ones) const {
     for (int layer = 1; layer < args_.depth - 1; ++layer) {
       const PackedLayer& packed = args_.layers[layer];
-      if (!first && packed.cloud_stride == 0) continue;
-      copy_slabs(ptx::shared_address(shared_.hidden_weights[layer - 1]),
-                 packed.weight_for<uint16_t>(cloud), packed.out / 64);
+      if (packed.cloud_stride == 0 && !also_shared_ones) continue;
+      copy_slabs(shared_.hidden_weights[layer - 1], packed.weight_for<uint16_t>(cloud),
+                 packed.out / 64);
     }
-    ptx::wait_for_copies();
-    ptx::publish_to_wgmma();
-    ptx::barrier_wait(kProducerOnly, kGroupThreads);
   }
 
-  __device__ __forceinline__ void acquire(int tile) {
-    if (tile >= 2) ptx::barrier_wait(kTileFree + tile % 2, kThreads);
-  }
-
-  __device__ __forceinline__ void publish(int buffer, int cloud) {
-    if (threadIdx.x % kGroupThreads == 0) shared_.tile_cloud[buffer] = cloud;
-    ptx::publish_to_wgmma();
-    ptx::barrier_arrive(kTileFull + 2 * buffer, 2 * kGroupThreads);
-    ptx::barrier_arrive(kTileFull + 2 * buffer + 1, 2 * kGroupThreads);
-  }
-
-  // Leaves the input of the 64 to 128 layer, for 64 points, in operand_.
-  __device__ __forceinline__ void run_narrow_layers(const CloudRun& run, int first_row) {
-    const int row = first_row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
-    const float* upper = args_.points + static_cast<int64_t>(min(row, run.end - 1)) * args_.channels;
-    const float* lower =
-        args_.points + static_cast<int64_t>(min(row + 8, run.end - 1)) * args_.channels;
-    const float* weight = args_.layers[0].weight_for<float>(run.cloud);
-    start_from_bias(args_.layers[0].bias);
-#pragma unroll 1
-    for (int channel = 0; channel < args_.channels; ++channel) {
-      const float x[2] = {__ldg(upper + channel), __ldg(lower + channel)};
-      if (!is_finite(x[0]) || !is_finite(x[1])) largest_ = ~0U;
+  // The tile is the first 128 rows of `run`.
+  __device__ __forceinline__ void locate_points(const CloudRun& run) {
 #pragma unroll
-      for (int j = 0; j < 8; ++j) {
+    for (int i = 0; i < 2; ++i) {
+      const int64_t row = min(run.begin + 64 * group_ + own_row() + 8 * i, run.end - 1);
+      points_[i] = args_.points + row * args_.channels;
+      ptx::prefetch(points_[i] + (threadIdx.x % 2 == 0 ? 0 : args_.channels - 1));
+    }
+  }
+
+  // 16 of the first layer's 64 channels.
+  __device__ __forceinline__ void run_first_layer(int cloud, int quarter) {
+    const float* weight = args_.layers[0].weight_for<float>(cloud) + 16 * quarter;
+    float sums[8];
+    start_from_bias<8>(sums, args_.layers[0].bias + 16 * quarter);
+    const auto add_channel = [&](int channel) {
+      const float x[2] = {__ldg(points_[0] + channel), __ldg(points_[1] + channel)};
+      if (quarter == 0 && !(is_finite(x[0]) && is_finite(x[1]))) largest_ = ~0U;
+#pragma unroll
+      for (int j = 0; j < 2; ++j) {
         const float2 w = own_columns(weight + channel * kNarrowWidth, j);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) sums_[4 * j + i] += x[i / 2] * (i % 2 == 0 ? w.x : w.y);
+        for (int i = 0; i < 4; ++i) sums[4 * j + i] += x[i / 2] * (i % 2 == 0 ? w.x : w.y);
       }
+    };
+    int channel = 0;
+#pragma unroll 1
+    for (; channel + 3 <= args_.channels; channel += 3) {  // Three sets of loads in flight.
+      add_channel(channel), add_channel(channel + 1), add_channel(channel + 2);
     }
-    rectify_into<16>(operand_, sums_);
+#pragma unroll 1
+    for (; channel < args_.channels; ++channel) add_channel(channel);
+    rectify_into<4>(operand_ + 4 * quarter, sums);
+  }
+
+  __device__ __forceinline__ void run_hidden_layers(const Turns& turns, int cloud, int buffer) {
 #pragma unroll 1
     for (int layer = 1; layer < args_.depth - 2; ++layer) {
-      multiply(layer - 1, args_.layers[layer].bias);
-      rectify_into<16>(operand_, sums_);
+      // Half of these columns come from the next layer's weights, and are dropped. A shorter turn
+      // would not cover the other warpgroup's scalar work, and ptxas would give its sums 32
+      // registers of their own.
+      float sums[64] = {};
+      start_from_bias<32>(sums, args_.layers[layer].bias);
+      multiply(turns, layer, sums);
+      rectify_into<16>(operand_, sums);
     }
-  }
-
-  __device__ __forceinline__ void run_wide_layer(int buffer, int half) {
-    const int layer = args_.depth - 2;
+    float sums[64];
+    start_from_bias<64>(sums, args_.layers[args_.depth - 2].bias);
+    multiply(turns, args_.depth - 2, sums);
     const int lane = threadIdx.x % 32;
-    const int row = 64 * half + threadIdx.x / 32 % 4 * 16 + lane % 16;
+    const int row = threadIdx.x / 32 * 16 + lane % 16;
 #pragma unroll
-    for (int part = 0; part < 2; ++part) {
-      multiply(layer - 1 + part, args_.layers[layer].bias + 64 * part);
-      const uint32_t row_address = ptx::shared_address(shared_.tiles[buffer][part]) + row * 128;
-#pragma unroll
-      for (int step = 0; step < 4; ++step) {
-        uint32_t pairs[4];
-        rectify_into<4>(pairs, sums_ + 8 * step);
-        ptx::store_matrix(row_address + ((2 * step + lane / 16) ^ lane % 8) * 16, pairs);
-      }
+    for (int step = 0; step < 8; ++step) {
+      uint32_t pairs[4];
+      rectify_into<4>(pairs, sums + 8 * step);
+      const int piece = (2 * (step % 4) + lane / 16) ^ lane % 8;
+      ptx::store_matrix(
+          ptx::shared_address(shared_.tiles[buffer][step / 4]) + row * 128 + piece * 16, pairs);
     }
+    ptx::publish_to_wgmma();
+    // After ReLU, a half is infinite or NaN exactly when its bits reach 0x7c00.
+    if (max(largest_ >> 16, largest_ & 0xffff) >= 0x7c00) report_not_finite(args_, cloud);
+    largest_ = 0;
   }
 
-  __device__ __forceinline__ void multiply(int slab, const float* bias) {
-    const auto weight = MatrixDescriptor::at(ptx::shared_address(shared_.hidden_weights[slab]));
-    start_from_bias(bias);
-    ptx::pin_registers(sums_);
-    ptx::wgmma_fence();
-#pragma unroll
-    for (int step = 0; step < 4; ++step) {
-      ptx::wgmma(sums_, operand_ + 4 * step, weight + 32 * step, true);
-    }
-    ptx::wgmma_commit();
-    ptx::wgmma_wait(sums_);
+ private:
+  __device__ __forceinline__ void multiply(const Turns& turns, int layer, float (&sums)[64]) {
+    const auto weight = MatrixDescriptor::at(ptx::shared_address(shared_.hidden_weights[layer - 1]));
+    ptx::pin_registers(sums);
+    turns.multiply<4>(
+        sums, [&](int step) { ptx::wgmma(sums, operand_ + 4 * step, weight + 32 * step, true); });
   }
 
   // This thread's two of the eight columns from 8 * j.
@@ -183,12 +178,13 @@ class Producer {
     return __ldg(reinterpret_cast<const float2*>(row) + threadIdx.x % 4 + 4 * j);
   }
 
-  __device__ __forceinline__ void start_from_bias(const float* bias) {
+  template <int kCount>
+  __device__ __forceinline__ static void start_from_bias(float* sums, const float* bias) {
 #pragma unroll
-    for (int j = 0; j < 8; ++j) {
+    for (int j = 0; j < kCount / 4; ++j) {
       const float2 b = own_columns(bias, j);
-      sums_[4 * j] = sums_[4 * j + 2] = b.x;
-      sums_[4 * j + 1] = sums_[4 * j + 3] = b.y;
+      sums[4 * j] = sums[4 * j + 2] = b.x;
+      sums[4 * j + 1] = sums[4 * j + 3] = b.y;
     }
   }
 
@@ -202,97 +198,60 @@ class Producer {
 
   const PointMlpArgs& args_;
   Shared& shared_;
-  float sums_[32];
-  uint32_t operand_[16];
-  uint32_t largest_ = 0;  // The greatest bits of any activation of this run, as a pair of halves.
+  const int group_;
+  const float* points_[2] = {};
+  uint32_t operand_[16] = {};  // The input of the next layer.
+  uint32_t largest_ = 0;       // The greatest bits of the tile's activations, as a pair of halves.
 };
 
-class Consumer {
+// One warpgroup's share of the last layer. The block's slots go to the warpgroups alternately.
+class LastLayer {
  public:
-  __device__ Consumer(const PointMlpArgs& args, Shared& shared, int index)
-      : args_(args),
-        shared_(shared),
-        index_(index),
-        slots_(min(args.layers[args.depth - 1].out - static_cast<int>(blockIdx.y) * kBlockChannels,
-                   kBlockChannels) /
-               kWgmmaWidthStep) {}
+  static constexpr int kSlots = 8;
+  static constexpr int kRegisterSlots = 4;
+  static constexpr int kSteps = kWideWidth / 16;
+  static_assert(2 * kSlots * 64 == kBlockChannels && 2 * 64 == kWgmmaWidthStep, "");
 
-  __device__ __forceinline__ void run() {
-    load_weights();
-    if (index_ == 1) ptx::barrier_arrive(kTurn, 2 * kGroupThreads);
-    int cloud = -1;
-    for (int buffer = 0;; buffer ^= 1) {
-      ptx::barrier_wait(kTileFull + 2 * buffer + index_, 2 * kGroupThreads);
-      const int tile_cloud = __shfl_sync(~0U, shared_.tile_cloud[buffer], 0);
-      if (tile_cloud != cloud) flush(cloud);
-      cloud = tile_cloud;
-      if (cloud < 0) break;
-      const auto tile = MatrixDescriptor::at(ptx::shared_address(shared_.tiles[buffer]));
-#pragma unroll
-      for (int slot = 0; slot < kSlots; ++slot) {
-        if (slot < slots_) run_slot(slot, tile);
-      }
-      ptx::barrier_arrive(kTileFree + buffer, kThreads);
-    }
-    if (index_ == 0) ptx::barrier_wait(kTurn, 2 * kGroupThreads);
-  }
-
- private:
-  __device__ int first_channel(int slot) const {
-    return blockIdx.y * kBlockChannels + (2 * slot + index_) * 64;
-  }
-
-  // The upper of this thread's two rows of a product.
-  __device__ static int own_row() { return threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4; }
-
-  __device__ uint32_t shared_slot(int slot) const {
-    return ptx::shared_address(shared_.last_weight[2 * (slot - kRegisterSlots) + index_]);
-  }
-
-  __device__ __forceinline__ void load_weights() {
+  __device__ __forceinline__ LastLayer(const PointMlpArgs& args, Shared& shared, int group)
+      : args_(args), shared_(shared), group_(group) {
+    const auto* weight = args.layers[args.depth - 1].weight_for<uint16_t>(0);
+    const int first_shared = blockIdx.y * kBlockChannels + 2 * kRegisterSlots * 64;
+    copy_slabs(shared.last_weight[0], weight + first_shared * kWideWidth,
+               4 * (slots() - kRegisterSlots));
     const PackLayout layout{PackOrder::kSwizzled, kWideWidth, 64, 0};
-    const auto* weight = static_cast<const uint16_t*>(args_.layers[args_.depth - 1].weight);
-    for (int slot = kRegisterSlots; slot < slots_; ++slot) {
-      copy_slabs(shared_slot(slot), weight + first_channel(slot) * kWideWidth, 2);
-    }
 #pragma unroll
-    for (int slot = 0; slot < kRegisterSlots; ++slot) {
-      const uint16_t* rows = weight + first_channel(min(slot, slots_ - 1)) * kWideWidth;
+    for (int piece = 0; piece < 8; ++piece) {  // Of 8 columns, in each slab.
+      const auto* pairs = reinterpret_cast<const uint32_t*>(
+          weight + layout.index(first_channel(0) + own_row(), 8 * piece + threadIdx.x % 4 * 2));
 #pragma unroll
-      for (int i = 0; i < 4 * kSteps; ++i) {
-        const int index = layout.index(own_row() + i % 2 * 8, i / 2 * 8 + threadIdx.x % 4 * 2);
-        weights_[slot][i] = __ldg(reinterpret_cast<const uint32_t*>(rows + index));
+      for (int i = 0; i < 4 * kRegisterSlots; ++i) {
+        const int slot = i / 4, slab = i / 2 % 2, lower = i % 2;
+        const int offset = layout.index(2 * 64 * slot, 64 * slab) + lower * 8 * 64;
+        weights_[slot][16 * slab + 2 * piece + lower] = slot < slots() ? __ldg(pairs + offset / 2) : 0;
       }
     }
-    ptx::wait_for_copies();
-    ptx::publish_to_wgmma();
+#pragma unroll
+    for (float& maximum : maxima_) maximum = -INFINITY;
   }
 
-  __device__ __forceinline__ void run_slot(int slot, MatrixDescriptor tile) {
-    float sums[64];
-#ifndef NO_TURNS
-    ptx::barrier_wait(kTurn + index_, 2 * kGroupThreads);
-#endif
-    ptx::wgmma_fence();
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const MatrixDescriptor points = tile + step_offset(step, 2 * kSlabBytes);
+  __device__ int slots() const {
+    const int left = args_.layers[args_.depth - 1].out - static_cast<int>(blockIdx.y) * kBlockChannels;
+    return min(left, kBlockChannels) / kWgmmaWidthStep;
+  }
+
+  __device__ __forceinline__ void run_slot(const Turns& turns, int slot, int buffer) {
+    const auto tile = MatrixDescriptor::at(ptx::shared_address(shared_.tiles[buffer]));
+    float sums[64] = {};  // Never read, but undefined ones would hold their registers throughout.
+    turns.multiply<kSteps>(sums, [&](int step) {
+      const MatrixDescriptor points = tile + (step / 4 * 2 * kSlabBytes + step % 4 * 32);
       if (slot < kRegisterSlots) {
         ptx::wgmma(sums, weights_[slot % kRegisterSlots] + 4 * step, points, step > 0);
       } else {
-        const auto weight = MatrixDescriptor::at(shared_slot(slot));
-        ptx::wgmma(sums, weight + step_offset(step, kSlabBytes), points, step > 0);
+        const auto weight = MatrixDescriptor::at(
+            ptx::shared_address(shared_.last_weight[2 * (slot - kRegisterSlots) + group_]));
+        ptx::wgmma(sums, weight + (step / 4 * kSlabBytes + step % 4 * 32), points, step > 0);
       }
-#ifdef TURN_STEP
-      if (step == TURN_STEP) ptx::barrier_arrive(kTurn + 1 - index_, 2 * kGroupThreads);
-#endif
-    }
-    ptx::wgmma_commit();
-#if !defined(NO_TURNS) && !defined(TURN_STEP)
-    ptx::barrier_arrive(kTurn + 1 - index_, 2 * kGroupThreads);
-#endif
-    ptx::wgmma_wait(sums);
-
+    });
 #pragma unroll
     for (int i = 4; i < 64; ++i) sums[i % 4] = fmaxf(sums[i % 4], sums[i]);
     const float upper = fmaxf(sums[0], sums[1]);
@@ -303,38 +262,73 @@ class Consumer {
     maxima_[slot] = fmaxf(fmaxf(maxima_[slot], odd ? lower : upper), neighbours);
   }
 
-  // Hands over the maxima of `cloud`, if there is one, and starts afresh.
+  // Hands over the maxima of `cloud`, and starts afresh.
   __device__ __forceinline__ void flush(int cloud) {
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
       const float maximum = fmaxf(maxima_[slot], __shfl_xor_sync(~0U, maxima_[slot], 2));
-      if (cloud >= 0 && threadIdx.x % 4 < 2) {
+      if (threadIdx.x % 4 < 2) {
         merge_maximum(args_, cloud, first_channel(slot) + own_row() + threadIdx.x % 2 * 8, maximum);
       }
       maxima_[slot] = -INFINITY;
     }
   }
 
+ private:
+  __device__ int first_channel(int slot) const {
+    return blockIdx.y * kBlockChannels + (2 * slot + group_) * 64;
+  }
+
   const PointMlpArgs& args_;
   Shared& shared_;
-  const int index_;
-  const int slots_;
+  const int group_;
   uint32_t weights_[kRegisterSlots][4 * kSteps];
-  float maxima_[kSlots] = {};
+  float maxima_[kSlots];
 };
 #endif
 
 __global__ void __launch_bounds__(kThreads, 1) point_mlp_max_wgmma(const PointMlpArgs args) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ Shared wgmma_shared[];
+  CloudRuns<kTileRows> runs(args.segments);
+  CloudRun next;  // Its first tile is the one being prepared.
+  if (!runs.next(args.segments, next)) return;
   // The shuffle tells the compiler that a warp agrees on this, so descriptors stay uniform.
-  const int group = __shfl_sync(~0U, threadIdx.x / kGroupThreads, 0);
-  if (group == 2) {
-    ptx::lower_register_limit<kProducerRegisters>();
-    Producer(args, wgmma_shared[0]).run();
-  } else {
-    ptx::raise_register_limit<kConsumerRegisters>();
-    Consumer(args, wgmma_shared[0], group).run();
+  const int group = __shfl_sync(~0U, threadIdx.x / 128, 0);
+  SmallLayers small(args, wgmma_shared[0], group);
+  LastLayer last(args, wgmma_shared[0], group);
+  const Turns turns(group);
+
+  int cloud = -1;  // Of the tile being multiplied. In the first round there is none.
+  for (int buffer = 0; cloud >= 0 || next.cloud >= 0; buffer ^= 1) {
+    const bool preparing = next.cloud >= 0;
+    const bool loading = preparing && next.cloud != cloud;
+    const int slots = cloud >= 0 ? last.slots() : 0;
+    // The turns of slots 0, 6 and 7 are taken even with nothing to multiply. After the first, the
+    // other warpgroup is done with the hidden weights. After the second, it is done with the other
+    // buffer and its part of the new weights is in. After the third, its half of the tile is in.
+#pragma unroll
+    for (int slot = 0; slot < LastLayer::kSlots; ++slot) {
+      if (slot < slots) {
+        last.run_slot(turns, slot, buffer);
+      } else if (slot == 0 || slot >= 6) {
+        turns.take();
+        turns.pass();
+      }
+      if (!preparing) continue;
+      if (slot == 0) small.locate_points(next);
+      if (slot == 0 && loading) small.start_loading_weights(next.cloud, cloud < 0);
+      if (slot >= 2 && slot < 6) small.run_first_layer(next.cloud, slot - 2);
+      if (slot == 5 && loading) {
+        ptx::wait_for_copies();
+        ptx::publish_to_wgmma();
+      }
+      if (slot == 6) small.run_hidden_layers(turns, next.cloud, buffer ^ 1);
+    }
+    if (cloud >= 0 && cloud != next.cloud) last.flush(cloud);
+    cloud = next.cloud;
+    next.begin += kTileRows;
+    if (next.begin >= next.end && !runs.next(args.segments, next)) next.cloud = -1;
   }
 #elif defined(__CUDA_ARCH__)
   __trap();
