@@ -89,7 +89,8 @@ ThreadPool& thread_pool() {
 int thread_count() {
   static const int count = [] {
     const char* setting = std::getenv("ONECU_THREADS");
-    if (setting == nullptr) return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+    if (setting == nullptr)
+      return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
     char* end = nullptr;
     const long value = std::strtol(setting, &end, 10);
     require(*end == '\0' && value >= 1 && value <= kMaxThreads,

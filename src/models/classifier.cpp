@@ -76,7 +76,8 @@ void Classifier::check_sizes(const Clouds& clouds) const {
   }
 }
 
-Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy, const Progress& progress) {
+Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy,
+                               const Progress& progress) {
   const NetworkInfo& info = network_->info();
   const bool uploading = info.device == Device::kCuda && clouds.device() == Device::kCpu;
   if (uploading && !uploader_) uploader_ = std::make_unique<CloudUploader>();

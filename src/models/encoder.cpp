@@ -63,7 +63,8 @@ Tensor Encoder::forward(const Clouds& clouds, const Recorder& record) const {
     x = conv2.forward(x, record);
     return conv3.forward(x, record);
   };
-  const int64_t widest = std::max({channels(), conv1.out_features(), conv2.out_features(), width()});
+  const int64_t widest =
+      std::max({channels(), conv1.out_features(), conv2.out_features(), width()});
   return record(name, "pool",
                 pool_points(clouds, lift, {width(), widest}, input_transforms.device(), record));
 }

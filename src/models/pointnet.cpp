@@ -29,8 +29,8 @@ NetworkInfo describe(const PointNet& model, Device device) {
     weights += point_weight_count(*feat.fstn);
     floats += feat.fstn->fc1.in_features() + feat.fstn->fc3.out_features();
   }
-  return {device,   feat.channels(), model.fc3.out_features(), Precision::kFp32,
-          "layers", 2 * weights,     4 * floats};
+  return {device,      feat.channels(), model.fc3.out_features(), Precision::kFp32, "layers",
+          2 * weights, 4 * floats};
 }
 
 }  // namespace

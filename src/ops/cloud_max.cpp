@@ -41,8 +41,9 @@ struct MarkNotFinite {
 
 void raise_to_cloud_max(const Tensor& maxima, const Clouds& features) {
   require_same_device("cloud_max", maxima, features);
-  require(maxima.shape() == Shape{features.count(), features.channels()}, "cloud_max: ",
-          maxima.shape(), " is not [", features.count(), " clouds, ", features.channels(), "]");
+  require(maxima.shape() == Shape{features.count(), features.channels()},
+          "cloud_max: ", maxima.shape(), " is not [", features.count(), " clouds, ",
+          features.channels(), "]");
   reduce(maxima.device(), features.count(), features.channels(),
          CloudMaxReducer{features.segments(), features.points().data(), maxima.data(),
                          features.channels()});

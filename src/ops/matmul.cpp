@@ -21,8 +21,9 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
               a.size(-1) == b.size(-2) && (batch_count(b) == 1 || batch_count(b) == batches),
           "matmul: cannot multiply ", a.shape(), " by ", b.shape());
   const Tensor c({batches, a.size(-2), b.size(-1)}, a.device());
-  gemm(a.device(), {batches, a.size(-2), b.size(-1), a.size(-1), as_matrices<const float>(a),
-                    as_matrices<const float>(b), as_matrices<float>(c), nullptr, Activation::kNone});
+  gemm(a.device(),
+       {batches, a.size(-2), b.size(-1), a.size(-1), as_matrices<const float>(a),
+        as_matrices<const float>(b), as_matrices<float>(c), nullptr, Activation::kNone});
   return a.rank() == 2 && b.rank() == 2 ? c.squeeze(0) : c;
 }
 

@@ -31,10 +31,10 @@ template <class T>
 PackedTensor pack_as(const Tensor& weight, const PackLayout& layout) {
   const int64_t count = weight.shape().product(0, weight.rank() - 2) * layout.elements();
   PackedTensor packed({count, sizeof(T)}, weight.device());
-  for_each(weight.device(), count,
-           PackElement<T>{weight.data(), reinterpret_cast<T*>(packed.data()),
-                          static_cast<int>(weight.size(-2)), static_cast<int>(weight.size(-1)),
-                          layout});
+  for_each(
+      weight.device(), count,
+      PackElement<T>{weight.data(), reinterpret_cast<T*>(packed.data()),
+                     static_cast<int>(weight.size(-2)), static_cast<int>(weight.size(-1)), layout});
   return packed;
 }
 

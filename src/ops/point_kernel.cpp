@@ -94,7 +94,8 @@ PackLayout pack_layout(PointKernel kernel, const PointMlpWidths& widths, int lay
   const bool wgmma = kernel == PointKernel::kWgmma;
   const PackOrder order = wgmma ? PackOrder::kSwizzled : PackOrder::kBlocks16;
   const int layers_after = static_cast<int>(widths.size()) - 2 - layer;
-  if (layers_after > 0) return {order, kNarrowWidth, layers_after > 1 ? kNarrowWidth : kWideWidth, 0};
+  if (layers_after > 0)
+    return {order, kNarrowWidth, layers_after > 1 ? kNarrowWidth : kWideWidth, 0};
   return {order, kWideWidth, padded(out, wgmma ? cuda::kWgmmaWidthStep : cuda::kWmmaWidthStep), 0};
 }
 

@@ -84,7 +84,8 @@ Tensor PointMlp::max_over(const Clouds& clouds, std::initializer_list<LayerTrans
                       static_cast<int>(last.out())};
     for (int i = 0; i < depth; ++i) {
       const Packed& layer = packed_[i];
-      args.layers[i] = {layer.weight.data(), layer.bias.data(), layer.layout.in, layer.layout.out, 0};
+      args.layers[i] = {layer.weight.data(), layer.bias.data(), layer.layout.in, layer.layout.out,
+                        0};
       if (!folded[i].defined()) continue;
       args.layers[i].weight = folded[i].data() + first_cloud * layer.weight.bytes();
       args.layers[i].cloud_stride = layer.layout.elements();

@@ -55,7 +55,8 @@ TEST_P(Classify, EachCloudEqualsItsResultAlone) {
     const Clouds clouds = random_clouds(sizes, 3, turn);
     const Tensor together = classifier.predict(clouds);
     for (int64_t c = 0; c < clouds.count(); ++c) {
-      EXPECT_EQ(together.slice(c, 1).to_vector(), classifier.predict(clouds.slice(c, 1)).to_vector());
+      EXPECT_EQ(together.slice(c, 1).to_vector(),
+                classifier.predict(clouds.slice(c, 1)).to_vector());
     }
   }
 }
@@ -90,7 +91,8 @@ TEST_P(Classify, HugeCloudsRunInBoundedMemory) {
     const Clouds huge = cycled(seed, rows, 1);
     const Clouds same = cycled(seed, std::min<int64_t>(rows, 2049), 1);
     huge.points().data()[3 * rows - 1] = same.points().data()[3 * same.rows() - 1] = 3;
-    if (rows > 2048) std::copy_n(huge.points().data() + 3 * rows - 3, 2, same.points().data() + 6144);
+    if (rows > 2048)
+      std::copy_n(huge.points().data() + 3 * rows - 3, 2, same.points().data() + 6144);
     EXPECT_EQ(classifier.predict(huge).to_vector(), classifier.predict(same).to_vector());
   }
   EXPECT_LE(memory_stats(Memory::kCuda).peak_reserved_bytes, size_t{1} << 30);
@@ -152,7 +154,8 @@ TEST(LoadWeights, BlamesTheTensorThatIsMissingOrCutShort) {
     if (name == "fc3.bias") {
       EXPECT_TRUE(fails_with("the 2 values of fc3.bias", load));
     } else {
-      EXPECT_TRUE(fails_with(concat(name, " has ", count * 2 / 3, " values, expected ", count), load));
+      EXPECT_TRUE(
+          fails_with(concat(name, " has ", count * 2 / 3, " values, expected ", count), load));
     }
     weights.tensors.erase(name);
     EXPECT_TRUE(fails_with(name + " is missing", load));

@@ -105,7 +105,8 @@ testing::AssertionResult fails_with(const std::string& part, const Action& actio
   try {
     action();
   } catch (const Error& error) {
-    if (std::string(error.what()).find(part) != std::string::npos) return testing::AssertionSuccess();
+    if (std::string(error.what()).find(part) != std::string::npos)
+      return testing::AssertionSuccess();
     return testing::AssertionFailure() << "the message is: " << error.what();
   }
   return testing::AssertionFailure() << "nothing was thrown";

@@ -21,7 +21,8 @@ using TensorOps = DeviceTest;
 TEST_P(TensorOps, Fills) {
   EXPECT_EQ(zeros({2}, device()).to_vector(), (Floats{0, 0}));
   EXPECT_EQ(ones({2}, device()).to_vector(), (Floats{1, 1}));
-  EXPECT_EQ(identity({2, 2, 3}, device()).to_vector(), (Floats{1, 0, 0, 0, 1, 0, 1, 0, 0, 0, 1, 0}));
+  EXPECT_EQ(identity({2, 2, 3}, device()).to_vector(),
+            (Floats{1, 0, 0, 0, 1, 0, 1, 0, 0, 0, 1, 0}));
   EXPECT_EQ(one_hot(IndexTensor::from_vector({2, 0}, {2}, device()), 3).to_vector(),
             (Floats{0, 0, 1, 1, 0, 0}));
 }
@@ -152,7 +153,8 @@ TEST_P(TensorOps, SamplesAreDistinctSpreadAndIndependentOfTheBatch) {
   const Clouds sample = sample_points(clouds, 1000, 7);
   EXPECT_EQ(sample.slice(0, 1).points().to_vector(), (Floats{0, 1, 2, 3, 4}));
   Floats picks = sample.slice(1, 1).points().to_vector();
-  EXPECT_EQ(picks, sample_points(clouds.slice(1, 1).to(Device::kCpu), 1000, 7).points().to_vector());
+  EXPECT_EQ(picks,
+            sample_points(clouds.slice(1, 1).to(Device::kCpu), 1000, 7).points().to_vector());
   EXPECT_NE(picks, sample_points(clouds.slice(1, 1), 1000, 8).points().to_vector());
   std::sort(picks.begin(), picks.end());
   EXPECT_EQ(std::unique(picks.begin(), picks.end()) - picks.begin(), 1000);

@@ -19,68 +19,49 @@ struct __attribute__((packed, may_alias)) InMemory {
   Vector value;
 };
 
-// One row of a block: three vectors of sums. The rows are a recursive type rather than an array,
-// because gcc 7 keeps an array of vectors in memory.
-template <class Vector, int kRows>
-struct Sums {
-  Vector s0 = {}, s1 = {}, s2 = {};
-  Sums<Vector, kRows - 1> below;
-
-  ONECU_INLINE void add(const float* a, const Vector& b0, const Vector& b1, const Vector& b2) {
-    s0 += *a * b0;
-    s1 += *a * b1;
-    s2 += *a * b2;
-    below.add(a + 1, b0, b1, b2);
-  }
-
-  ONECU_INLINE void store(const PanelProduct& product, int64_t row, int64_t column) {
-    if (product.result == PanelResult::kMaxima) {
-      auto* out = reinterpret_cast<InMemory<Vector>*>(product.out + row * kMaximumLanes);
-      const Vector before = out->value;
-      s0 = s1 > s0 ? s1 : s0;
-      s2 = before > s2 ? before : s2;
-      out->value = s2 > s0 ? s2 : s0;
-    } else {
-      if (product.result == PanelResult::kRectified) {
-        rectify_lanes(s0, product.bias[row]);
-        rectify_lanes(s1, product.bias[row]);
-        rectify_lanes(s2, product.bias[row]);
-      }
-      auto* out = reinterpret_cast<InMemory<Vector>*>(product.out + row * kPanelColumns + column);
-      out[0].value = s0;
-      out[1].value = s1;
-      out[2].value = s2;
-    }
-    below.store(product, row + 1, column);
-  }
-
-  ONECU_INLINE static void rectify_lanes(Vector& sums, float bias) {
-    const Vector zero = {};
-    sums += bias;
-    sums = sums < zero ? zero : sums;
-  }
-};
-
 template <class Vector>
-struct Sums<Vector, 0> {
-  template <class... Ignored>
-  ONECU_INLINE void add(const Ignored&... /*unused*/) {}
-  template <class... Ignored>
-  ONECU_INLINE void store(const Ignored&... /*unused*/) {}
-};
+ONECU_INLINE void store_sums(const Vector& sums, const PanelProduct& product, int64_t row,
+                             int64_t column) {
+  const bool maxima = product.result == PanelResult::kMaxima;
+  auto* out = reinterpret_cast<InMemory<Vector>*>(
+      product.out + (maxima ? row * kMaximumLanes : row * kPanelColumns + column));
+  if (maxima) {
+    const Vector before = out->value;
+    out->value = sums > before ? sums : before;
+  } else if (product.result == PanelResult::kRectified) {
+    const Vector zero = {};
+    const Vector shifted = sums + product.bias[row];
+    out->value = shifted < zero ? zero : shifted;
+  } else {
+    out->value = sums;
+  }
+}
+
+// Each row's sums are variables of their own: gcc 7 would keep an array or a struct in memory.
+#define ONECU_FOR_ROWS(STEP) STEP(0) STEP(1) STEP(2) STEP(3) STEP(4) STEP(5) STEP(6) STEP(7)
+#define ONECU_DECLARE_ROW(i) Vector left##i = {}, middle##i = {}, right##i = {};
+#define ONECU_ADD_TO_ROW(i) \
+  if (kRows > (i)) left##i += a[i] * b0, middle##i += a[i] * b1, right##i += a[i] * b2;
+#define ONECU_STORE_ROW(i)                                         \
+  if (kRows > (i)) {                                               \
+    store_sums(left##i, product, row + (i), column);               \
+    store_sums(middle##i, product, row + (i), column + kLanes);    \
+    store_sums(right##i, product, row + (i), column + 2 * kLanes); \
+  }
 
 // Keeps kRows x 3 vectors of sums in registers: 24 of AVX-512's 32, or 12 of 16 elsewhere.
 template <class Vector, int kRows>
 ONECU_INLINE void multiply_block(const PanelProduct& product, int64_t row, int64_t column) {
+  constexpr int64_t kLanes = sizeof(Vector) / sizeof(float);
   const float* a = product.groups + (row - row % kGroupRows) * product.depth + row % kGroupRows;
   const float* b = product.panel + column;
-  Sums<Vector, kRows> sums;
+  ONECU_FOR_ROWS(ONECU_DECLARE_ROW)
   for (int64_t k = 0; k < product.depth; ++k, a += kGroupRows, b += kPanelColumns) {
     const auto* lanes = reinterpret_cast<const InMemory<Vector>*>(b);
     const Vector b0 = lanes[0].value, b1 = lanes[1].value, b2 = lanes[2].value;
-    sums.add(a, b0, b1, b2);
+    ONECU_FOR_ROWS(ONECU_ADD_TO_ROW)
   }
-  sums.store(product, row, column);
+  ONECU_FOR_ROWS(ONECU_STORE_ROW)
 }
 
 template <class Vector, int kRows>

@@ -25,7 +25,9 @@ struct Stage {
 };
 
 // A thread's eight channels, and likewise its points, are two runs of four, 64 apart.
-__device__ __forceinline__ int own_channel(int i) { return i / 4 * 64 + threadIdx.x / 16 * 4 + i % 4; }
+__device__ __forceinline__ int own_channel(int i) {
+  return i / 4 * 64 + threadIdx.x / 16 * 4 + i % 4;
+}
 
 __device__ __forceinline__ void multiply(const float* weights, const float* points, int inputs,
                                          Stage (&stages)[2], float (&sums)[8][8]) {

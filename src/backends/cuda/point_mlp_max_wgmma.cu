@@ -22,9 +22,6 @@
 namespace onecu {
 namespace cuda {
 namespace wgmma_tier {
-#ifndef EARLY
-#define EARLY 0
-#endif
 
 constexpr int kThreads = 256;
 constexpr int kTileRows = 128;
@@ -61,12 +58,9 @@ class Turns {
     take();
     ptx::wgmma_fence();
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      if (step == max(kSteps - EARLY, 0)) pass();
-      product(step);
-    }
+    for (int step = 0; step < kSteps; ++step) product(step);
     ptx::wgmma_commit();
-    if (EARLY == 0) pass();
+    pass();
     ptx::wgmma_wait(sums);
   }
 
@@ -75,7 +69,9 @@ class Turns {
 };
 
 // The upper of this thread's two rows of a product.
-__device__ __forceinline__ int own_row() { return threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4; }
+__device__ __forceinline__ int own_row() {
+  return threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
+}
 
 // All threads of the block together.
 __device__ __forceinline__ void copy_slabs(const char* to, const void* from, int slabs) {
@@ -167,7 +163,8 @@ class SmallLayers {
 
  private:
   __device__ __forceinline__ void multiply(const Turns& turns, int layer, float (&sums)[64]) {
-    const auto weight = MatrixDescriptor::at(ptx::shared_address(shared_.hidden_weights[layer - 1]));
+    const auto weight =
+        MatrixDescriptor::at(ptx::shared_address(shared_.hidden_weights[layer - 1]));
     ptx::pin_registers(sums);
     turns.multiply<4>(
         sums, [&](int step) { ptx::wgmma(sums, operand_ + 4 * step, weight + 32 * step, true); });
@@ -227,7 +224,8 @@ class LastLayer {
       for (int i = 0; i < 4 * kRegisterSlots; ++i) {
         const int slot = i / 4, slab = i / 2 % 2, lower = i % 2;
         const int offset = layout.index(2 * 64 * slot, 64 * slab) + lower * 8 * 64;
-        weights_[slot][16 * slab + 2 * piece + lower] = slot < slots() ? __ldg(pairs + offset / 2) : 0;
+        weights_[slot][16 * slab + 2 * piece + lower] =
+            slot < slots() ? __ldg(pairs + offset / 2) : 0;
       }
     }
 #pragma unroll
@@ -235,7 +233,8 @@ class LastLayer {
   }
 
   __device__ int slots() const {
-    const int left = args_.layers[args_.depth - 1].out - static_cast<int>(blockIdx.y) * kBlockChannels;
+    const int left =
+        args_.layers[args_.depth - 1].out - static_cast<int>(blockIdx.y) * kBlockChannels;
     return min(left, kBlockChannels) / kWgmmaWidthStep;
   }
 

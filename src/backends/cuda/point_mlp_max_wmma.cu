@@ -208,7 +208,8 @@ __global__ void __launch_bounds__(32 * kWarps) point_mlp_max_wmma(const PointMlp
     for (int row = run.begin; row < run.end; row += kThreads) {
       const int rows = min(run.end - row, kThreads);
       if (warp_start < rows) {
-        finite &= run_first_layer(args, run.cloud, row + min(thread, rows - 1), shared.tile[thread]);
+        finite &=
+            run_first_layer(args, run.cloud, row + min(thread, rows - 1), shared.tile[thread]);
         __syncwarp();
         for (int layer = 1; layer < args.depth - 1; ++layer) {
           finite &= run_hidden_layer(args.layers[layer], run.cloud, shared.tile[warp_start], patch);
@@ -255,7 +256,7 @@ void point_mlp_max_wmma(const PointMlpArgs& args) {
   // The larger tile halves the weights' traffic. Turing has no room for it, and small clouds
   // would leave half of its warps idle.
   const bool fits = gpu_info().shared_bytes_per_block >= sizeof(wmma_tier::Shared<8>);
-  if (fits && args.segments.rows > int64_t{128} * args.segments.count && !getenv("W4")) {
+  if (fits && args.segments.rows > int64_t{128} * args.segments.count) {
     wmma_tier::launch<8>(args);
   } else {
     wmma_tier::launch<4>(args);
