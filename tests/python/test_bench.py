@@ -1,0 +1,83 @@
+"""The benchmark's peers compute PointNet, and its checks can fail. No time is asserted."""
+
+import numpy as np
+import pytest
+import torch
+from workspace import Workspace, random_clouds, relative_error
+
+from bench.folded import FoldedPointNet
+from bench.pytorch_peers import Batches, run_folded, run_modules
+from bench.table import Row
+from reference.architecture import Architecture, Widths
+from reference.pointnet import PointNet
+from reference.random_weights import random_pointnet
+from reference.trace import log_probabilities
+
+WIDTHS = Widths((64, 128, 512), (32, 16))
+ARCHITECTURES = {
+    "feature-transform": Architecture(3, 10, WIDTHS, WIDTHS, WIDTHS),
+    "six-channels": Architecture(6, 4, WIDTHS, WIDTHS, None),
+}
+
+
+@pytest.fixture(params=ARCHITECTURES.values(), ids=ARCHITECTURES)
+def case(request):
+    tensors = random_pointnet(request.param)
+    clouds = random_clouds([1, 530, 129], request.param.channels)
+    expected = log_probabilities(PointNet.from_tensors(tensors), clouds)
+    return PointNet.from_tensors(tensors, torch.float32), clouds, expected
+
+
+def test_the_pytorch_peers_match_float64(case):
+    model, clouds, expected = case
+    batches = Batches(clouds, "cpu")
+    assert relative_error(run_modules(model, batches).numpy(), expected) <= 1e-5
+    folded = run_folded(FoldedPointNet(model), batches, torch.float32)
+    assert relative_error(folded.numpy(), expected) <= 1e-5
+
+
+def test_the_triton_peer_matches_float64(case, monkeypatch):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    monkeypatch.setenv("TRITON_INTERPRET", str(int(device == "cpu")))
+    pytest.importorskip("triton")
+    from bench import triton_peer
+
+    model, clouds, expected = case
+    folded = FoldedPointNet(model.to(device))
+    assert triton_peer.supports(folded)
+    logp = folded.log_probabilities(triton_peer.TritonPool(clouds, device))
+    assert relative_error(logp.cpu().numpy(), expected) <= 1e-3
+
+
+def test_each_broken_promise_is_a_fault():
+    expected = np.tile([-0.6931, -0.6932], (1000, 1))
+
+    def faults(logp, precision="fp16", peak_bytes=1 << 30):
+        return " ".join(Row("ours", precision, logp, 1, 1, peak_bytes).faults(expected))
+
+    def swapped(count):
+        return np.vstack([expected[:count, ::-1], expected[count:]])
+
+    assert faults(swapped(1)) == faults(expected * 1.0001) == ""
+    assert "2 of 1000 classes differ" in faults(swapped(2))
+    assert "over 1e-05" in faults(expected * 1.0001, "fp32")
+    assert "over 0.001" in faults(expected * np.nan)
+    assert "GPU memory" in faults(expected, peak_bytes=(1 << 30) + 1)
+
+
+def test_the_command_checks_the_program_against_the_named_rows(onecu, onecu_bin, python, tmp_path):
+    workspace = Workspace(onecu, tmp_path)
+    workspace.set_clouds(random_clouds(range(1, 13)), names=[str(i) for i in range(12)])
+    files = ("--weights", workspace.weights, "--data", workspace.data, "--program", onecu_bin)
+    command = ("-m", "bench.inference", *files, "--device", "cpu", "--repeats", 1)
+    expected = workspace.expected()
+    expected[2] += 0.1  # The file's order is 0, 1, 10, 11, 2.
+    np.save(tmp_path / "logp.npy", expected)
+
+    passed = python(*command, "--expected", tmp_path / "logp.npy", "--count", 4)
+    assert passed.returncode == 0, passed.stderr
+    assert "4 clouds, 26 points" in passed.stdout
+    assert "| onecu, fused " in passed.stdout and "| PyTorch, defaults " in passed.stdout
+    failed = python(*command, "--expected", tmp_path / "logp.npy")
+    assert failed.returncode == 1
+    assert "FAILED onecu, fused: the relative L2 error" in failed.stderr
