@@ -23,6 +23,8 @@ class Weights {
   virtual bool contains(const std::string& name) const = 0;
   // Throws, naming the tensor, if it is missing or unreadable.
   virtual StoredTensor read(const std::string& name) const = 0;
+  // In string order.
+  virtual std::vector<std::string> names() const = 0;
   // The folder or file, for messages.
   virtual std::string origin() const = 0;
 };
@@ -33,6 +35,12 @@ class MemoryWeights : public Weights {
   StoredTensor read(const std::string& name) const override {
     require(contains(name), origin(), ": tensor ", name, " is missing");
     return tensors.at(name);
+  }
+  std::vector<std::string> names() const override {
+    std::vector<std::string> found;
+    found.reserve(tensors.size());
+    for (const auto& tensor : tensors) found.push_back(tensor.first);
+    return found;
   }
   std::string origin() const override { return "weights in memory"; }
 

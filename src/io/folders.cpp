@@ -13,16 +13,22 @@
 
 namespace onecu {
 
-std::vector<std::string> list_folders(const std::string& path) {
+std::vector<std::string> list_names(const std::string& path) {
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
   if (!folder) fail(path, ": ", std::strerror(errno));
   std::vector<std::string> names;
   while (const dirent* entry = readdir(folder.get())) {
-    if (entry->d_name[0] != '.' && is_folder(path + "/" + entry->d_name)) {
-      names.emplace_back(entry->d_name);
-    }
+    if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
   }
   std::sort(names.begin(), names.end());
+  return names;
+}
+
+std::vector<std::string> list_folders(const std::string& path) {
+  std::vector<std::string> names;
+  for (const std::string& name : list_names(path)) {
+    if (is_folder(concat(path, "/", name))) names.push_back(name);
+  }
   return names;
 }
 

@@ -5,7 +5,8 @@
 
 namespace onecu {
 
-// The names of the folders in `path`, in string order, without hidden ones.
+// The names in `path`, in string order, without hidden ones: all of them, or only the folders.
+std::vector<std::string> list_names(const std::string& path);
 std::vector<std::string> list_folders(const std::string& path);
 
 // Makes `path` and its parents, where they are missing.

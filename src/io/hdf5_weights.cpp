@@ -34,6 +34,12 @@ bool Hdf5Weights::contains(const std::string& name) const {
   return H5Lexists(file_.id(), name.c_str(), H5P_DEFAULT) > 0;
 }
 
+std::vector<std::string> Hdf5Weights::names() const {
+  std::vector<std::string> found;
+  require(file_.list(found), path_, ": is damaged");
+  return found;
+}
+
 StoredTensor Hdf5Weights::read(const std::string& name) const {
   const TraceRange range("read weights");
   const std::string subject = concat(path_, ": tensor ", name);

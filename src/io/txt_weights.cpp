@@ -9,6 +9,7 @@
 
 #include "core/thread_pool.h"
 #include "core/trace.h"
+#include "io/folders.h"
 #include "io/input_file.h"
 
 namespace onecu {
@@ -98,6 +99,16 @@ TxtWeights::TxtWeights(std::string folder) : folder_(std::move(folder)) {
 }
 
 bool TxtWeights::contains(const std::string& name) const { return path_exists(path_of(name)); }
+
+std::vector<std::string> TxtWeights::names() const {
+  std::vector<std::string> found;
+  for (const std::string& file : list_names(folder_)) {
+    const size_t dot = file.rfind('.');
+    if (dot != std::string::npos && file.substr(dot) == ".txt")
+      found.push_back(file.substr(0, dot));
+  }
+  return found;
+}
 
 StoredTensor TxtWeights::read(const std::string& name) const {
   const TraceRange range("read weights");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "core/weights.h"
 
@@ -14,6 +15,7 @@ class TxtWeights : public Weights {
 
   bool contains(const std::string& name) const override;
   StoredTensor read(const std::string& name) const override;
+  std::vector<std::string> names() const override;
   std::string origin() const override { return folder_; }
 
  private:

@@ -6,15 +6,27 @@
 namespace onecu {
 namespace {
 
-template <class Model>
-std::vector<Affine> fold_point_layers(const Model& model, std::vector<Affine> front = {}) {
-  front.insert(front.end(), {model.conv1.folded(), model.conv2.folded(), model.conv3.folded()});
+std::vector<Affine> fold_point_layers(const Stn& stn, std::vector<Affine> front = {}) {
+  front.insert(front.end(), {stn.conv1.folded(), stn.conv2.folded(), stn.conv3.folded()});
   return front;
 }
 
-template <class Model>
-std::vector<Affine> fold_head(const Model& model) {
-  return {model.fc1.folded(), model.fc2.folded(), {model.fc3.weight, model.fc3.bias}};
+std::vector<Affine> fold_point_layers(const Encoder& encoder) {
+  std::vector<Affine> layers{encoder.conv1.folded()};
+  for (const Block<Conv1d>& block : encoder.blocks) layers.push_back(block.folded());
+  return layers;
+}
+
+std::vector<Affine> fold_head(const Stn& stn) {
+  return {stn.fc1.folded(), stn.fc2.folded(), {stn.fc3.weight, stn.fc3.bias}};
+}
+
+std::vector<Affine> fold_head(const PointNet& model) {
+  std::vector<Affine> layers;
+  layers.reserve(model.hidden.size() + 1);
+  for (const Block<Linear>& block : model.hidden) layers.push_back(block.folded());
+  layers.push_back({model.output.weight, model.output.bias});
+  return layers;
 }
 
 // In fp32: heads are a hundredth of the work.
@@ -27,13 +39,12 @@ Tensor run_head(const std::vector<Affine>& head, Tensor x) {
 }
 
 FusedOptions with_common_kernel(const Encoder& encoder, FusedOptions options) {
-  std::vector<PointMlpWidths> passes{widths_of(fold_point_layers(encoder)),
-                                     widths_of(fold_point_layers(encoder.stn))};
+  std::vector<PointMlpWidths> passes{widths_of(fold_point_layers(encoder))};
+  if (encoder.stn) passes.push_back(widths_of(fold_point_layers(*encoder.stn)));
   if (encoder.fstn) {
     passes.push_back(widths_of(fold_point_layers(*encoder.fstn, {encoder.conv1.folded()})));
   }
-  options.kernel =
-      choose_kernel(options.kernel, encoder.conv1.layer.weight.device(), options.precision, passes);
+  options.kernel = choose_kernel(options.kernel, encoder.device(), options.precision, passes);
   return options;
 }
 
@@ -55,8 +66,10 @@ Tensor FusedStn::forward(const Clouds& clouds, const Recorder& record,
 FusedEncoder::FusedEncoder(const Encoder& encoder, FusedOptions options)
     : name_(encoder.name),
       options_(with_common_kernel(encoder, options)),
-      stn_(encoder.stn, options_),
-      points_(fold_point_layers(encoder), Activation::kNone, options_.kernel, options_.precision) {
+      points_(fold_point_layers(encoder),
+              encoder.relu_before_max ? Activation::kRelu : Activation::kNone, options_.kernel,
+              options_.precision) {
+  if (encoder.stn) stn_ = std::make_unique<FusedStn>(*encoder.stn, options_);
   if (encoder.fstn) {
     fstn_ = std::make_unique<FusedStn>(*encoder.fstn, options_,
                                        std::vector<Affine>{encoder.conv1.folded()});
@@ -64,7 +77,7 @@ FusedEncoder::FusedEncoder(const Encoder& encoder, FusedOptions options)
 }
 
 Tensor FusedEncoder::forward(const Clouds& clouds, const Recorder& record) const {
-  const Tensor input_transforms = stn_.forward(clouds, record);
+  const Tensor input_transforms = stn_ ? stn_->forward(clouds, record) : Tensor();
   const Tensor feature_transforms =
       fstn_ ? fstn_->forward(clouds, record, input_transforms) : Tensor();
   const TraceRange range(name_.c_str());

@@ -1,6 +1,6 @@
 // The fused path. BatchNorm is folded into the weights before it, and each cloud's transforms into
-// the weights after them. That leaves three passes of "point MLP, then max", each one kernel that
-// starts again from the coordinates, and a small head after each.
+// the weights after them. That leaves up to three passes of "point MLP, then max", each one kernel
+// that starts again from the coordinates, and a small head after each.
 #pragma once
 
 #include <memory>
@@ -45,7 +45,7 @@ class FusedEncoder {
  private:
   std::string name_;
   FusedOptions options_;  // With one kernel chosen for all passes.
-  FusedStn stn_;
+  std::unique_ptr<FusedStn> stn_;
   std::unique_ptr<FusedStn> fstn_;
   PointMlp points_;
 };

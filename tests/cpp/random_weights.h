@@ -32,7 +32,9 @@ class RandomWeights : public MemoryWeights {
     add_head("feat.fstn", 4, sizes.points[0] * sizes.points[0], 0.03F);
   }
 
- private:
+ protected:
+  RandomWeights() = default;
+
   std::vector<float>& add(const std::string& name, int64_t count, float centre, float bound) {
     std::vector<float>& values = tensors[name].values;
     values = uniform({count}, bound, RandomKey(tensors.size()), Device::kCpu).to_vector();

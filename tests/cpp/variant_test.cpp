@@ -1,0 +1,80 @@
+// Other people's PointNets on every engine. tests/python compares them with PyTorch.
+#include "models/variant.h"
+
+#include "models/fused_pointnet.h"
+#include "random_weights.h"
+#include "support.h"
+
+namespace onecu {
+namespace {
+
+class PlainWeights : public RandomWeights {
+ public:
+  explicit PlainWeights(bool dgcnn) {
+    const std::string owner = dgcnn ? "module." : "feature_model.";
+    const int64_t widths[] = {3, 64, 64, 64, 128, 256};
+    for (int i = 1; i <= 5; ++i) {
+      add_linear(concat(owner, "conv", i), widths[i - 1], widths[i], 1);
+      add_norm(concat(owner, "bn", i), widths[i]);
+      if (dgcnn) tensors.erase(concat(owner, "conv", i, ".bias"));
+    }
+    if (dgcnn) {
+      add_linear("module.linear1", 256, 32, 1);
+      tensors.erase("module.linear1.bias");
+      add_norm("module.bn6", 32);
+      add_linear("module.linear2", 32, 5, 1);
+      return;
+    }
+    for (int i = 1; i <= 2; ++i) {
+      add_linear(concat("linear", i), i == 1 ? 256 : 32, 32, 1);
+      add_norm(concat("bn", i), 32);
+    }
+    add_linear("linear3", 32, 5, 1);
+  }
+};
+
+class Variants : public EngineTest {};
+
+TEST_P(Variants, RunAsOnThePlainPath) {
+  const Clouds clouds = random_clouds({1, 129, 300}, 3, 1);
+  for (const bool dgcnn : {true, false}) {
+    const PlainWeights weights(dgcnn);
+    const PointNet model(weights, engine().device);
+    EXPECT_EQ(model.feat.blocks.size(), 4U);
+    EXPECT_EQ(model.hidden.size(), dgcnn ? 1U : 2U);
+    const Tensor logp =
+        engine().fused() ? FusedPointNet(model, {Precision::kFp16, engine().kernel}).forward(clouds)
+                         : model.forward(clouds);
+    EXPECT_TRUE(close_to(logp, PointNet(weights, Device::kCpu).forward(clouds).to_vector(),
+                         engine().tolerance()));
+  }
+}
+
+ON_ENGINES(Variants, all_engines());
+
+TEST(VariantNames, AMissingTensorIsNamedAndNeverMakesAShallowerModel) {
+  for (const bool dgcnn : {true, false}) {
+    const PlainWeights whole(dgcnn);
+    for (const std::string& name : whole.names()) {
+      MemoryWeights weights = whole;
+      weights.tensors.erase(name);
+      EXPECT_TRUE(fails_with(name + " is missing", [&] { PointNet(weights, Device::kCpu); }));
+    }
+  }
+}
+
+TEST(VariantNames, UnknownLayersAreRefusedByName) {
+  MemoryWeights deeper = PlainWeights(false);
+  deeper.tensors["feature_model.conv6.weight"] = {{1}, {}};
+  EXPECT_TRUE(fails_with("did not match: feature_model.conv6.weight",
+                         [&] { PointNet(deeper, Device::kCpu); }));
+}
+
+TEST(VariantNames, TheCoursesModelMayHaveSpareTensors) {
+  MemoryWeights weights = RandomWeights(tiny_sizes());
+  weights.tensors["fc4.weight"] = {{1}, {}};
+  EXPECT_EQ(VariantWeights(weights).unused_names(), std::vector<std::string>{"fc4.weight"});
+}
+
+}  // namespace
+}  // namespace onecu
