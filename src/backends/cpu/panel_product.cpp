@@ -37,31 +37,22 @@ ONECU_INLINE void store_sums(const Vector& sums, const PanelProduct& product, in
   }
 }
 
-// Each row's sums are variables of their own: gcc 7 would keep an array or a struct in memory.
-#define ONECU_FOR_ROWS(STEP) STEP(0) STEP(1) STEP(2) STEP(3) STEP(4) STEP(5) STEP(6) STEP(7)
-#define ONECU_DECLARE_ROW(i) Vector left##i = {}, middle##i = {}, right##i = {};
-#define ONECU_ADD_TO_ROW(i) \
-  if (kRows > (i)) left##i += a[i] * b0, middle##i += a[i] * b1, right##i += a[i] * b2;
-#define ONECU_STORE_ROW(i)                                         \
-  if (kRows > (i)) {                                               \
-    store_sums(left##i, product, row + (i), column);               \
-    store_sums(middle##i, product, row + (i), column + kLanes);    \
-    store_sums(right##i, product, row + (i), column + 2 * kLanes); \
-  }
-
 // Keeps kRows x 3 vectors of sums in registers: 24 of AVX-512's 32, or 12 of 16 elsewhere.
 template <class Vector, int kRows>
 ONECU_INLINE void multiply_block(const PanelProduct& product, int64_t row, int64_t column) {
   constexpr int64_t kLanes = sizeof(Vector) / sizeof(float);
   const float* a = product.groups + (row - row % kGroupRows) * product.depth + row % kGroupRows;
   const float* b = product.panel + column;
-  ONECU_FOR_ROWS(ONECU_DECLARE_ROW)
+  Vector sums[kRows][3] = {};
   for (int64_t k = 0; k < product.depth; ++k, a += kGroupRows, b += kPanelColumns) {
     const auto* lanes = reinterpret_cast<const InMemory<Vector>*>(b);
-    const Vector b0 = lanes[0].value, b1 = lanes[1].value, b2 = lanes[2].value;
-    ONECU_FOR_ROWS(ONECU_ADD_TO_ROW)
+    for (int i = 0; i < kRows; ++i) {
+      for (int j = 0; j < 3; ++j) sums[i][j] += a[i] * lanes[j].value;
+    }
   }
-  ONECU_FOR_ROWS(ONECU_STORE_ROW)
+  for (int i = 0; i < kRows; ++i) {
+    for (int j = 0; j < 3; ++j) store_sums(sums[i][j], product, row + i, column + j * kLanes);
+  }
 }
 
 template <class Vector, int kRows>
