@@ -29,18 +29,39 @@ void for_each(int64_t count, const Functor& functor) {
   check_launch("for_each");
 }
 
+template <class Functor>
+struct CellOfIndex {
+  Functor functor;
+  int64_t columns;
+
+  __device__ void operator()(int64_t index) const { functor(index / columns, index % columns); }
+};
+
 }  // namespace cuda
 #endif
 
 namespace cpu {
 
+constexpr int64_t kElementsPerTask = 16384;
+
 template <class Functor>
 void for_each(int64_t count, const Functor& functor) {
-  constexpr int64_t kTaskSize = 16384;
-  parallel_for(ceil_div(count, kTaskSize), [&](int64_t task) {
+  parallel_for(ceil_div(count, kElementsPerTask), [&](int64_t task) {
     const Functor local = functor;  // The compiler then knows that no store changes it.
-    const int64_t end = std::min(count, (task + 1) * kTaskSize);
-    for (int64_t index = task * kTaskSize; index < end; ++index) local(index);
+    const int64_t end = std::min(count, (task + 1) * kElementsPerTask);
+    for (int64_t index = task * kElementsPerTask; index < end; ++index) local(index);
+  });
+}
+
+template <class Functor>
+void for_each_cell(int64_t rows, int64_t columns, const Functor& functor) {
+  const int64_t task_rows = ceil_div(kElementsPerTask, columns);
+  parallel_for(ceil_div(rows, task_rows), [&](int64_t task) {
+    const Functor local = functor;
+    const int64_t end = std::min(rows, (task + 1) * task_rows);
+    for (int64_t row = task * task_rows; row < end; ++row) {
+      for (int64_t column = 0; column < columns; ++column) local(row, column);
+    }
   });
 }
 
@@ -53,6 +74,17 @@ void for_each(Device device, int64_t count, const Functor& functor) {
     cpu::for_each(count, functor);
   } else {
     ONECU_CUDA_ONLY(cuda::for_each(count, functor));
+  }
+}
+
+// functor(row, column). On the CPU this spares each element a division, and lets rows vectorise.
+template <class Functor>
+void for_each_cell(Device device, int64_t rows, int64_t columns, const Functor& functor) {
+  if (rows * columns == 0) return;
+  if (device == Device::kCpu) {
+    cpu::for_each_cell(rows, columns, functor);
+  } else {
+    ONECU_CUDA_ONLY(cuda::for_each(rows * columns, cuda::CellOfIndex<Functor>{functor, columns}));
   }
 }
 

@@ -10,9 +10,6 @@ struct Normalizer {
   float eps;
 
   ONECU_HOST_DEVICE float scale(int64_t c) const { return weight[c] / sqrtf(variance[c] + eps); }
-  ONECU_HOST_DEVICE float apply(float x, int64_t c) const {
-    return (x - mean[c]) * scale(c) + bias[c];
-  }
 };
 
 Normalizer normalizer_for(const BatchNormParameters& norm, int64_t channels, Device device) {
@@ -26,14 +23,24 @@ Normalizer normalizer_for(const BatchNormParameters& norm, int64_t channels, Dev
           norm.eps};
 }
 
+struct ChannelScale {
+  Normalizer norm;
+  float* scales;
+
+  ONECU_HOST_DEVICE void operator()(int64_t c) const { scales[c] = norm.scale(c); }
+};
+
 struct NormalizeElement {
   Normalizer norm;
+  const float* scales;
   const float* x;
   float* y;
   int64_t channels, inner;
 
-  ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    y[i] = norm.apply(x[i], (inner == 1 ? i : i / inner) % channels);
+  ONECU_HOST_DEVICE void operator()(int64_t sample, int64_t column) const {
+    const int64_t i = sample * channels * inner + column;
+    const int64_t c = inner == 1 ? column : column / inner;
+    y[i] = (x[i] - norm.mean[c]) * scales[c] + norm.bias[c];
   }
 };
 
@@ -49,11 +56,14 @@ struct ScaleWeightRow {
 }  // namespace
 
 Tensor batch_norm(const Tensor& x, const BatchNormParameters& norm) {
-  const Normalizer normalizer = normalizer_for(norm, x.size(1), x.device());
+  const int64_t channels = x.size(1);
+  const int64_t inner = x.shape().product(2, x.rank());
+  const Normalizer normalizer = normalizer_for(norm, channels, x.device());
+  const Tensor scales({channels}, x.device());
+  for_each(x.device(), channels, ChannelScale{normalizer, scales.data()});
   Tensor y(x.shape(), x.device());
-  for_each(
-      x.device(), x.elements(),
-      NormalizeElement{normalizer, x.data(), y.data(), x.size(1), x.shape().product(2, x.rank())});
+  for_each_cell(x.device(), x.size(0), channels * inner,
+                NormalizeElement{normalizer, scales.data(), x.data(), y.data(), channels, inner});
   return y;
 }
 
