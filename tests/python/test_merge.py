@@ -1,5 +1,6 @@
 """merge.sh on small trees: the merged file must mean what the tree means."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -223,3 +224,13 @@ def test_failure_leaves_the_old_file(tmp_path, arguments, main, message):
     assert len(result.stderr.splitlines()) == 1
     assert (tmp_path / "merged.cu").read_text() == "old"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["merge.sh", "merged.cu", "src"]
+
+
+def test_the_submission_holds_none_of_the_other_commands(tmp_path):
+    assert merge(ROOT, "test", tmp_path / "test.cu").returncode == 0
+    parts = set(
+        re.findall(r"^// ===== src/(\S+)\.\w+ =====", (tmp_path / "test.cu").read_text(), re.M)
+    )
+    assert {"programs/cli/grader", "models/fused_pointnet", "io/txt_weights"} <= parts
+    commands = {f"programs/cli/{name}" for name in ("bench", "command", "dump", "infer", "info")}
+    assert not parts & (commands | {"io/csv_writer", "io/hdf5_weights", "io/npy", "ops/sample"})
