@@ -88,8 +88,8 @@ def _read_hdf5(path: Path) -> dict[str, np.ndarray]:
     with h5py.File(path) as file:
         if file.attrs.get("format") not in (FORMAT, FORMAT.encode()):
             raise InputError(f'{path}: the root attribute "format" is not "{FORMAT}"')
-        if (version := file.attrs.get("version")) != VERSION:
-            raise InputError(f"{path}: weights of version {version}; only {VERSION} is known")
+        if (version := file.attrs.get("version")) not in (VERSION, 2):
+            raise InputError(f"{path}: weights of version {version}; only 1 and 2 are known")
         return {name: np.asarray(dataset) for name, dataset in file.items()}
 
 

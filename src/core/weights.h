@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/model_metadata.h"
 
 namespace onecu {
 
@@ -25,6 +26,7 @@ class Weights {
   virtual StoredTensor read(const std::string& name) const = 0;
   // In string order.
   virtual std::vector<std::string> names() const = 0;
+  virtual ModelMetadata metadata() const = 0;
   // The folder or file, for messages.
   virtual std::string origin() const = 0;
 };
@@ -42,9 +44,11 @@ class MemoryWeights : public Weights {
     for (const auto& tensor : tensors) found.push_back(tensor.first);
     return found;
   }
+  ModelMetadata metadata() const override { return remembered; }
   std::string origin() const override { return "weights in memory"; }
 
   std::map<std::string, StoredTensor> tensors;
+  ModelMetadata remembered;
 };
 
 }  // namespace onecu

@@ -10,7 +10,7 @@ namespace onecu {
 namespace {
 
 constexpr const char* kWeightsFormat = "onecu-weights";
-constexpr int kWeightsVersion = 1;
+constexpr int kWeightsVersion = 2;
 constexpr const char* kWeightsLayouts =
     "a folder of NAME.txt files, or an HDF5 file with the attribute format=\"onecu-weights\" "
     "(python -m reference.weights converts others)";
@@ -25,8 +25,8 @@ Hdf5Weights::Hdf5Weights(std::string path)
   require(is_ours, path_, ": is in another layout; expected ", kWeightsLayouts);
   double version = 0;
   require(file_.attribute("version").read_number(version), path_, ": has no version number");
-  require(version == kWeightsVersion, path_, ": has weights of version ", version,
-          ", and this onecu reads version ", kWeightsVersion,
+  require(version == 1 || version == kWeightsVersion, path_, ": has weights of version ", version,
+          ", and this onecu reads versions 1 and ", kWeightsVersion,
           version > kWeightsVersion ? "; use a newer onecu" : "");
 }
 
@@ -38,6 +38,14 @@ std::vector<std::string> Hdf5Weights::names() const {
   std::vector<std::string> found;
   require(file_.list(found), path_, ": is damaged");
   return found;
+}
+
+ModelMetadata Hdf5Weights::metadata() const {
+  const Hdf5Object stored = file_.attribute("metadata");
+  if (!stored) return {};
+  std::string text;
+  require(stored.read_text(text), path_, ": the attribute \"metadata\" is not a string");
+  return ModelMetadata::from_text(text, path_);
 }
 
 StoredTensor Hdf5Weights::read(const std::string& name) const {

@@ -9,6 +9,8 @@
 
 namespace onecu {
 
+// Version 2 adds the root attribute "metadata", ModelMetadata's text. Only a model that has some is
+// written so, since a reader of version 1 would silently ignore it.
 class Hdf5Weights : public Weights {
  public:
   explicit Hdf5Weights(std::string path);
@@ -16,6 +18,7 @@ class Hdf5Weights : public Weights {
   bool contains(const std::string& name) const override;
   StoredTensor read(const std::string& name) const override;
   std::vector<std::string> names() const override;
+  ModelMetadata metadata() const override;
   std::string origin() const override { return path_; }
 
  private:

@@ -1,34 +1,14 @@
 #include "io/slab_reader.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/trace.h"
+#include "core/unit_sphere.h"
 
 namespace onecu {
 namespace {
 
 constexpr int64_t kSlabValues = int64_t{24} << 20;
-
-// A NaN or an infinity stays one, for the model to report.
-void fit_unit_sphere(std::vector<double>& values, size_t channels) {
-  const auto points = static_cast<double>(values.size()) / static_cast<double>(channels);
-  for (size_t axis = 0; axis < 3; ++axis) {
-    // Relative to the first point, the mean of identical points is exact.
-    const double origin = values[axis];
-    double total = 0;
-    for (size_t i = axis; i < values.size(); i += channels) total += values[i] -= origin;
-    for (size_t i = axis; i < values.size(); i += channels) values[i] -= total / points;
-  }
-  double radius = 0;
-  for (size_t i = 0; i < values.size(); i += channels) {
-    radius = std::max(radius, std::hypot(std::hypot(values[i], values[i + 1]), values[i + 2]));
-  }
-  if (radius == 0) return;
-  for (size_t i = 0; i < values.size(); i += channels) {
-    for (size_t axis = 0; axis < 3; ++axis) values[i + axis] /= radius;
-  }
-}
 
 }  // namespace
 

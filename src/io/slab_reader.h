@@ -10,9 +10,7 @@ namespace onecu {
 
 enum class Coordinates {
   kAsStored,
-  // xyz centred on its mean and scaled to a largest norm of 1, in float64 so that survey
-  // coordinates survive. Identical points become zeros.
-  kUnitSphere,
+  kUnitSphere,  // See core/unit_sphere.h.
 };
 
 class SlabReader {

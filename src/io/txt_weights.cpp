@@ -110,6 +110,13 @@ std::vector<std::string> TxtWeights::names() const {
   return found;
 }
 
+ModelMetadata TxtWeights::metadata() const {
+  constexpr int64_t kMaxMetadataBytes = int64_t{16} << 20;
+  const std::string path = concat(folder_, "/", kMetadataFile);
+  if (!path_exists(path)) return {};
+  return ModelMetadata::from_text(read_file(path, kMaxMetadataBytes), path);
+}
+
 StoredTensor TxtWeights::read(const std::string& name) const {
   const TraceRange range("read weights");
   require(contains(name), folder_, ": tensor ", name, " is missing: there is no ", name, ".txt");

@@ -8,6 +8,9 @@
 
 namespace onecu {
 
+// In the folder of a model that has metadata. A writer of any other model removes it.
+constexpr const char* kMetadataFile = "onecu_metadata.txt";
+
 // Any white space separates numbers, and `#` starts a comment, as numpy.loadtxt has it.
 class TxtWeights : public Weights {
  public:
@@ -16,6 +19,7 @@ class TxtWeights : public Weights {
   bool contains(const std::string& name) const override;
   StoredTensor read(const std::string& name) const override;
   std::vector<std::string> names() const override;
+  ModelMetadata metadata() const override;
   std::string origin() const override { return folder_; }
 
  private:

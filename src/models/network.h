@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/clouds.h"
+#include "core/model_metadata.h"
 #include "layers/recorder.h"
 #include "ops/point_kernel.h"
 
@@ -17,6 +18,7 @@ struct NetworkInfo {
   const char* kernel;       // The fused kernel's name, or "layers".
   int64_t flops_per_point;  // Of the point layers, as the fused path counts them.
   int64_t bytes_per_cloud;  // An upper estimate of the working memory that a cloud adds to a batch.
+  ModelMetadata metadata;   // Whoever reads the clouds obeys it; forward takes them as they come.
 };
 
 class Network {

@@ -19,7 +19,11 @@ int64_t floats_per_cloud(const Stn& stn, const Block<Conv1d>& folded_into) {
          stn.fc3.out_features() + 2 * padded;
 }
 
-NetworkInfo describe(const PointNet& model, Device device) {
+NetworkInfo describe(const PointNet& model, const Weights& stored, Device device) {
+  const ModelMetadata metadata = stored.metadata();
+  const auto named = static_cast<int64_t>(metadata.class_names.size());
+  require(named == 0 || named == model.output.out_features(), stored.origin(), ": has ", named,
+          " class names for ", model.output.out_features(), " classes");
   const Encoder& feat = model.feat;
   int64_t weights = feat.conv1.layer.weight.elements();
   for (const Block<Conv1d>& block : feat.blocks) weights += block.layer.weight.elements();
@@ -33,8 +37,9 @@ NetworkInfo describe(const PointNet& model, Device device) {
     weights += point_weight_count(*feat.fstn);
     floats += floats_per_cloud(*feat.fstn, feat.blocks[0]);
   }
-  return {device,      feat.channels(), model.output.out_features(), Precision::kFp32, "layers",
-          2 * weights, 4 * floats};
+  return {device,           feat.channels(), model.output.out_features(),
+          Precision::kFp32, "layers",        2 * weights,
+          4 * floats,       metadata};
 }
 
 std::vector<Block<Linear>> load_hidden(const VariantWeights& weights, int64_t in, Device device) {
@@ -55,7 +60,7 @@ PointNet::PointNet(const VariantWeights& weights, Device device)
       hidden(load_hidden(weights, feat.width(), device)),
       output_name(concat("fc", hidden.size() + 1)),
       output(weights, output_name, device, hidden.back().out_features()),
-      info_(describe(*this, device)) {}
+      info_(describe(*this, weights, device)) {}
 
 Tensor PointNet::forward(const Clouds& clouds, const Recorder& record) const {
   Tensor x = feat.forward(clouds, record);

@@ -35,6 +35,7 @@ class VariantWeights : public Weights {
   bool contains(const std::string& name) const override;
   StoredTensor read(const std::string& name) const override;
   std::vector<std::string> names() const override;
+  ModelMetadata metadata() const override { return stored_.metadata(); }
   std::string origin() const override { return stored_.origin(); }
 
  private:

@@ -103,10 +103,10 @@ void run_bench(const Arguments& arguments) {
   BenchResult result{};
   if (arguments.has("--data")) {
     arguments.forbid({"--clouds", "--cloud-points"}, "--data");
-    const CloudFile file(arguments.text("--data"));
+    const CloudFile file(arguments.texts("--data"));
     require_fit(file, model);
     options.note_fallback();
-    const Clouds clouds = file.read_all(model.channels, staging_for(model.device));
+    const Clouds clouds = read_for_model(file, model);
     result = naming_clouds(
         file, 0, [&] { return measure_network(network, clouds, file.entries(), repeats); });
   } else {
@@ -128,7 +128,7 @@ Command bench_command() {
           " --weights W (--data F.h5 | --clouds B --cloud-points N) [FLAG...]",
           with_run_flags({
               {"--weights", "W", "a folder of txt weights, or an HDF5 file of them"},
-              {"--data", "F.h5", "time these clouds"},
+              {"--data", "F.h5...", "time these clouds"},
               {"--clouds", "B", "or time B random clouds"},
               {"--cloud-points", "N", "of N points each"},
               {"--repeats", "R", "timed runs (default: 10)"},

@@ -27,19 +27,26 @@ Arguments::Arguments(const std::vector<Flag>& flags, const std::vector<std::stri
         std::find_if(flags.begin(), flags.end(), [&](const Flag& f) { return name == f.name; });
     require(flag != flags.end(), "unknown flag \"", name, "\"; see --help");
     require(!has(flag->name), name, " is given twice");
-    std::string& value = values_[name];
+    std::vector<std::string>& values = values_[name];
     if (*flag->value == '\0') {
       require(equals == std::string::npos, name, " takes no value");
+      values.emplace_back();
       continue;
     }
-    const bool next_is_value = i + 1 < words.size() && words[i + 1].compare(0, 2, "--") != 0;
-    require(equals != std::string::npos || next_is_value, name, " needs a value: ", flag->value);
-    value = equals != std::string::npos ? words[i].substr(equals + 1) : words[++i];
-    require_allowed_value(*flag, value);
+    const auto next_is_value = [&] {
+      return i + 1 < words.size() && words[i + 1].compare(0, 2, "--") != 0;
+    };
+    require(equals != std::string::npos || next_is_value(), name, " needs a value: ", flag->value);
+    values.push_back(equals != std::string::npos ? words[i].substr(equals + 1) : words[++i]);
+    require_allowed_value(*flag, values[0]);
+    const bool takes_several = std::string(flag->value).find("...") != std::string::npos;
+    while (takes_several && next_is_value()) values.push_back(words[++i]);
   }
 }
 
-const std::string& Arguments::text(const char* name) const {
+const std::string& Arguments::text(const char* name) const { return texts(name)[0]; }
+
+const std::vector<std::string>& Arguments::texts(const char* name) const {
   require(has(name), name, " is required; see --help");
   return values_.at(name);
 }

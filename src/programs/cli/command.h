@@ -11,7 +11,8 @@ namespace onecu {
 
 struct Flag {
   const char* name;
-  // What --help calls the value; "" for a switch. A list such as "cpu|cuda" is enforced.
+  // What --help calls the value; "" for a switch. A list such as "cpu|cuda" is enforced, and
+  // one that ends in "..." takes several words.
   const char* value;
   const char* help;
 };
@@ -25,6 +26,7 @@ class Arguments {
 
   // Throws if the flag is absent.
   const std::string& text(const char* name) const;
+  const std::vector<std::string>& texts(const char* name) const;
   std::string text_or(const char* name, const char* fallback) const {
     return has(name) ? text(name) : fallback;
   }
@@ -39,7 +41,7 @@ class Arguments {
   void forbid(std::initializer_list<const char*> names, const std::string& context) const;
 
  private:
-  std::map<std::string, std::string> values_;
+  std::map<std::string, std::vector<std::string>> values_;
 };
 
 struct Command {

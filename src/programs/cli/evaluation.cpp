@@ -1,6 +1,7 @@
 #include "programs/cli/evaluation.h"
 
 #include "core/trace.h"
+#include "io/slab_reader.h"
 #include "programs/cli/console.h"
 
 namespace onecu {
@@ -8,7 +9,7 @@ namespace onecu {
 void require_channels(const CloudFile& file, int64_t model_channels) {
   // More columns than this are likelier to be points stored as [3, N] than attributes.
   constexpr int64_t kMaxColumns = 16;
-  if (file.channels() == model_channels) return;
+  if (file.channels() == model_channels || (model_channels == 6 && file.has_normals())) return;
   require(model_channels == 3 && file.channels() <= kMaxColumns, file.path(), ": model needs ",
           model_channels, " channels, data has ", file.channels());
   print_note(concat(file.path(), ": using xyz, the first 3 of its ", file.channels(), " channels"));
@@ -23,6 +24,20 @@ void require_fit(const CloudFile& file, const NetworkInfo& model) {
     }
   }
   require_channels(file, model.channels);
+}
+
+Clouds read_for_model(const CloudFile& file, const NetworkInfo& model) {
+  const Memory memory = staging_for(model.device);
+  if (!model.metadata.normalize) return file.read_all(model.channels, memory);
+  const std::vector<int64_t> offsets = file.offsets(0, file.count());
+  const Tensor points({offsets.back(), model.channels}, memory);
+  SlabReader reader(file, model.channels, Coordinates::kUnitSphere, Memory::kHost);
+  while (!reader.done()) {
+    const int64_t first_row = offsets[reader.position()];
+    const Clouds slab = reader.next();
+    points.slice(first_row, slab.rows()).copy_from(slab.points());
+  }
+  return {points, offsets};
 }
 
 GradedRun run_graded(Classifier& classifier, Device device, const Clouds& clouds,

@@ -27,6 +27,9 @@ void require_channels(const CloudFile& file, int64_t model_channels);
 // Checks the channels and the labels, which takes no pass over the points.
 void require_fit(const CloudFile& file, const NetworkInfo& model);
 
+// Every cloud, normalised if the model remembers that it needs so.
+Clouds read_for_model(const CloudFile& file, const NetworkInfo& model);
+
 // Runs `work` on the clouds from `first` on, and gives the cloud in any CloudError its name.
 template <class Work>
 auto naming_clouds(const CloudFile& file, int64_t first, const Work& work) -> decltype(work()) {

@@ -35,7 +35,7 @@ void run_grader(const std::string& weights_folder) {
   note_if_no_gpu();
 
   // Before the clock, the points are only read into host memory. The warm-up makes up its own.
-  const Clouds clouds = file.read_all(network->info().channels, staging_for(device));
+  const Clouds clouds = read_for_model(file, network->info());
   Classifier classifier(network);
   classifier.warm_up(clouds);
 

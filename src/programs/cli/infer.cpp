@@ -40,7 +40,9 @@ Inference classify_file(const CloudFile& file, const std::shared_ptr<const Netwo
                         const InferSettings& settings) {
   const NetworkInfo& model = network->info();
   Classifier classifier(network, settings.max_batch);
-  SlabReader reader(file, model.channels, settings.coordinates, staging_for(model.device));
+  const Coordinates coordinates =
+      model.metadata.normalize ? Coordinates::kUnitSphere : settings.coordinates;
+  SlabReader reader(file, model.channels, coordinates, staging_for(model.device));
   ProgressLine progress(file.count(), "clouds");
   Inference result;
   result.logp = Tensor({file.count(), model.classes}, Memory::kHost);
@@ -67,11 +69,14 @@ void run_infer(const Arguments& arguments) {
   const Stopwatch whole_run;
   const InferSettings settings(arguments);
   const std::string& weights_path = arguments.text("--weights");
-  const CloudFile file(arguments.text("--data"));
+  const CloudFile file(arguments.texts("--data"));
   if (arguments.has("--out")) {
     const std::string& out = arguments.text("--out");
-    require(!is_same_file(out, file.path()) && !is_same_file(out, weights_path), out,
-            ": --out would overwrite an input");
+    for (const char* flag : {"--data", "--weights"}) {
+      for (const std::string& input : arguments.texts(flag)) {
+        require(!is_same_file(out, input), out, ": --out would overwrite an input");
+      }
+    }
     require_writable(out);
   }
   const RunOptions options(arguments);
@@ -82,22 +87,23 @@ void run_infer(const Arguments& arguments) {
 
   const Inference result = classify_file(file, network, settings);
   if (arguments.has("--out"))
-    write_predictions(arguments.text("--out"), file.entries(), result.logp);
+    write_predictions(arguments.text("--out"), file.entries(), result.logp,
+                      model.metadata.class_names);
   std::printf("clouds: %" PRId64 "\npoints: %" PRId64 "\n", file.count(), result.points);
   std::printf("device: %s\nkernel: %s\nprecision: %s\n", to_string(model.device), model.kernel,
               to_string(model.precision));
   std::printf("time: %.4f s (%.2f s with start-up and files)\n", result.seconds,
               whole_run.seconds());
-  print_scores(file.entries(), result.logp);
+  print_scores(file.entries(), result.logp, model.metadata.class_names);
 }
 
 }  // namespace
 
 Command infer_command() {
-  return {"infer", "Classify the clouds of an HDF5 file.", " --weights W --data F.h5 [FLAG...]",
+  return {"infer", "Classify the clouds of HDF5 files.", " --weights W --data F.h5... [FLAG...]",
           with_run_flags({
               {"--weights", "W", "a folder of txt weights, or an HDF5 file of them"},
-              {"--data", "F.h5", "the clouds; labels are optional"},
+              {"--data", "F.h5...", "the clouds, in one file or several; labels are optional"},
               {"--out", "F.csv", "write each cloud's class and log-probabilities"},
               {"--normalize", "", "centre each cloud and scale it to the unit sphere"},
               {"--points", "N", "use N random points of each cloud (default: all)"},

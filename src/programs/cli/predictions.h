@@ -9,13 +9,14 @@
 
 namespace onecu {
 
-// `logp` is on the host, with a row for each entry.
+// `logp` is on the host, with a row for each entry. `class_names` may be empty.
 
 // The accuracy over the labelled clouds and their confusion matrix; with no labels, the number of
 // clouds predicted for each class.
-void print_scores(const std::vector<CloudEntry>& entries, const Tensor& logp);
+void print_scores(const std::vector<CloudEntry>& entries, const Tensor& logp,
+                  const std::vector<std::string>& class_names);
 
 void write_predictions(const std::string& path, const std::vector<CloudEntry>& entries,
-                       const Tensor& logp);
+                       const Tensor& logp, const std::vector<std::string>& class_names);
 
 }  // namespace onecu
