@@ -137,8 +137,8 @@ def test_a_bad_hdf5_tensor(hdf5, value, message):
 
 def test_hdf5_of_a_newer_version(hdf5):
     with h5py.File(hdf5.weights, "a") as file:
-        file.attrs["version"] = 2
-    assert_refused(hdf5.run(), hdf5.weights, "version 2", "newer onecu")
+        file.attrs["version"] = 3
+    assert_refused(hdf5.run(), hdf5.weights, "version 3", "newer onecu")
 
 
 def test_files_that_are_not_weights(hdf5):

@@ -68,8 +68,8 @@ def test_a_bad_weight_file_is_named(tmp_path, text, message):
 def test_a_newer_weights_version_is_refused(tmp_path):
     write_weights(tmp_path / "w.h5", WEIGHTS)
     with h5py.File(tmp_path / "w.h5", "a") as file:
-        file.attrs["version"] = 2
-    with pytest.raises(InputError, match="version 2"):
+        file.attrs["version"] = 3
+    with pytest.raises(InputError, match="version 3"):
         read_pointnet(tmp_path / "w.h5")
 
 
