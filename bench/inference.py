@@ -44,7 +44,7 @@ def parse_arguments() -> argparse.Namespace:
         type=Path,
         nargs="+",
         action="extend",
-        help="builds of onecu: every tier of the first is measured, and the default of the others "
+        help="builds of onecu: every kernel of the first is measured, and the default of the others "
         "(default: ONECU_BIN or ./onecu)",
     )
     add("--device", choices=("cuda", "cpu"), default="cuda", help="default: cuda")
@@ -70,7 +70,6 @@ def tiers(programs: list[Program], device: str) -> Iterator[tuple[Program, str, 
     if device == "cuda":
         for kernel in first.info()["kernels"].split():
             yield first, f"onecu, {kernel}", ["--kernel", kernel]
-        yield first, "onecu, layers", ["--path", "layers"]
     else:
         yield first, "onecu, fused", []
     for program in others:
