@@ -44,7 +44,7 @@ def parse_arguments() -> argparse.Namespace:
         type=Path,
         nargs="+",
         action="extend",
-        help="builds of onecu: every kernel of the first is measured, and the default of the others "
+        help="builds of onecu: every kernel of the first is timed, and the default of the others "
         "(default: ONECU_BIN or ./onecu)",
     )
     add("--device", choices=("cuda", "cpu"), default="cuda", help="default: cuda")

@@ -24,7 +24,10 @@ class Program:
         return result.stdout
 
     def info(self) -> dict[str, str]:
-        return dict(line.split(": ", 1) for line in self.run("info").splitlines())
+        info = dict(line.partition(": ")[::2] for line in self.run("info").splitlines())
+        if "kernels" not in info:
+            raise InputError(f"{self.path}: is not a build of onecu")
+        return info
 
     def measure(self, name: str, flags: list[str], repeats: int, scratch: Path) -> Row:
         """`flags` name the weights, the data and the tier. The clouds' names must be 0, 1, ..."""
