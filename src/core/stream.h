@@ -35,7 +35,7 @@ class StreamScope {
 class Stream {
  public:
   Stream();
-  ~Stream();
+  ~Stream();  // NOLINT(performance-trivially-destructible): only without CUDA.
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
 
@@ -49,7 +49,7 @@ class Stream {
 class Event {
  public:
   Event();
-  ~Event();
+  ~Event();  // NOLINT(performance-trivially-destructible): only without CUDA.
   Event(const Event&) = delete;
   Event& operator=(const Event&) = delete;
 

@@ -40,7 +40,8 @@ MemoryWeights ParameterSet::snapshot(int64_t batches) const {
   for (const Entry& entry : entries_) {
     StoredTensor& stored = weights.tensors[entry.name];
     stored.values = entry.value.to_vector();
-    for (int dim = 0; dim < entry.value.rank(); ++dim) stored.shape.push_back(entry.value.size(dim));
+    for (int dim = 0; dim < entry.value.rank(); ++dim)
+      stored.shape.push_back(entry.value.size(dim));
     const size_t place = entry.name.rfind(marker);
     if (place == std::string::npos) continue;
     weights.tensors[entry.name.substr(0, place) + "num_batches_tracked"].values = {
