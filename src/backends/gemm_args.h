@@ -20,8 +20,11 @@ struct MatrixView {
   }
 };
 
-// c[m, n] = activation(a[m, k] b[k, n] + bias[n]), for each of `batches` matrices. An element's
-// sum is taken in an order that does not depend on m, so a row's result is the same in any batch.
+// With kFixed, a row's result is the same in any batch. With kFastest, the order of a sum may
+// depend on the sizes; it is still the same in every run.
+enum class SumOrder { kFixed, kFastest };
+
+// c[m, n] = activation(a[m, k] b[k, n] + bias[n]), for each of `batches` matrices.
 struct GemmArgs {
   int64_t batches, m, n, k;
   MatrixView<const float> a, b;

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "core/cuda_check.h"
@@ -76,6 +77,16 @@ class MemoryPool {
     idle_.push_back(block);
   }
 
+  void hold(StreamHandle stream) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    held_.insert(stream);
+  }
+
+  void release(StreamHandle stream) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    held_.erase(stream);
+  }
+
   MemoryStats stats() {
     const std::lock_guard<std::mutex> lock(mutex_);
     return stats_;
@@ -99,10 +110,11 @@ class MemoryPool {
   // The pool holds at most twice what was ever in use at once, however the sizes vary.
   MemoryBlock* allocate(size_t bytes, Memory memory, StreamHandle stream) {
     const size_t limit = 2 * std::max(peak_used_bytes_, used_bytes_ + bytes) + kAlwaysPooledBytes;
-    free_idle_blocks_above(limit - bytes);
+    const bool recording = held_.count(stream) != 0;  // cudaFree would spoil the recording.
+    if (!recording) free_idle_blocks_above(limit - bytes);
     auto block = std::make_unique<MemoryBlock>();
     block->data = system_allocate(bytes, memory);
-    if (block->data == nullptr) {
+    if (block->data == nullptr && !recording) {
       free_idle_blocks_above(0);
       block->data = system_allocate(bytes, memory);
     }
@@ -119,9 +131,13 @@ class MemoryPool {
 
   // Longest idle first.
   void free_idle_blocks_above(size_t reserved_bytes) {
-    while (stats_.reserved_bytes > reserved_bytes && !idle_.empty()) {
-      const std::unique_ptr<MemoryBlock> block(idle_.front());
-      idle_.erase(idle_.begin());
+    for (auto it = idle_.begin(); it != idle_.end() && stats_.reserved_bytes > reserved_bytes;) {
+      if (held_.count((*it)->stream) != 0) {
+        ++it;
+        continue;
+      }
+      const std::unique_ptr<MemoryBlock> block(*it);
+      it = idle_.erase(it);
       stats_.reserved_bytes -= block->bytes;
       system_free(*block);
     }
@@ -129,6 +145,7 @@ class MemoryPool {
 
   std::mutex mutex_;
   std::vector<MemoryBlock*> idle_;
+  std::set<StreamHandle> held_;
   size_t used_bytes_ = 0;
   size_t peak_used_bytes_ = 0;
   MemoryStats stats_;
@@ -143,6 +160,10 @@ MemoryPool& pool_for(Memory memory) {
 }  // namespace
 
 MemoryStats memory_stats(Memory memory) { return pool_for(memory).stats(); }
+
+void hold_stream_memory(StreamHandle stream) { pool_for(Memory::kCuda).hold(stream); }
+
+void release_stream_memory(StreamHandle stream) { pool_for(Memory::kCuda).release(stream); }
 
 Buffer::Buffer(size_t bytes, Memory memory) : block_(pool_for(memory).take(bytes, memory)) {}
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/device.h"
+#include "core/stream.h"
 
 namespace onecu {
 
@@ -30,6 +31,11 @@ struct MemoryStats {
 };
 
 MemoryStats memory_stats(Memory memory);
+
+// While a stream is held, the GPU blocks taken on it are never returned to the system, because a
+// recorded graph has their addresses.
+void hold_stream_memory(StreamHandle stream);
+void release_stream_memory(StreamHandle stream);
 
 struct MemoryBlock;
 

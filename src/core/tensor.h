@@ -105,4 +105,10 @@ void require_same_device(const char* op, const A& a, const B& b) {
           " and another on ", to_string(b.device()));
 }
 
+inline void require_gradient_of(const char* op, const Tensor& value, const Tensor& gradient) {
+  require_same_device(op, value, gradient);
+  require(value.shape() == gradient.shape(), op, ": gradient ", gradient.shape(),
+          " does not match ", value.shape());
+}
+
 }  // namespace onecu

@@ -47,6 +47,17 @@ class Block {
   // The layer and its BatchNorm as one map.
   Affine folded() const { return fold_batch_norm({layer.weight, layer.bias}, norm.parameters); }
 
+  void list_parameters(ParameterList& list) {
+    layer.list_parameters(list, child_name(prefix_, names_.layer));
+    norm.list_parameters(list, child_name(prefix_, names_.norm));
+  }
+
+  const std::string& prefix() const { return prefix_; }
+  const BlockNames& names() const { return names_; }
+  Activation activation() const {
+    return names_.relu != nullptr ? Activation::kRelu : Activation::kNone;
+  }
+
   BatchNorm1d norm;  // First, since its four tensors vote on the width.
   Layer layer;
 

@@ -13,6 +13,7 @@ class Dropout {
   static Tensor forward(const Tensor& x) { return x; }
   // In training.
   Tensor forward(const Tensor& x, RandomKey key) const { return dropout(x, probability_, key); }
+  Tensor backward(const Tensor& dy, RandomKey key) const { return forward(dy, key); }
 
  private:
   float probability_;

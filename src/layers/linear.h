@@ -2,8 +2,10 @@
 
 #include <string>
 
+#include "layers/parameter_set.h"
 #include "layers/parameters.h"
 #include "ops/linear.h"
+#include "ops/sum.h"
 
 namespace onecu {
 
@@ -20,8 +22,22 @@ class Linear {
   // [..., in] to [..., out].
   Tensor forward(const Tensor& x) const { return linear(x, {weight, bias}); }
 
+  // Writes the parameters' gradients, and returns that of `x`, the forward pass's input.
+  Tensor backward(const Tensor& x, const Tensor& dy) const {
+    linear_backward_weight(x, dy, weight_gradient);
+    sum_into(bias_gradient, dy.reshape({dy.elements() / out_features(), out_features()}), 0);
+    return linear_backward_input(dy, weight);
+  }
+
+  void list_parameters(ParameterList& list, const std::string& name) {
+    list.add(name + ".weight", weight, weight_gradient);
+    list.add(name + ".bias", bias, bias_gradient);
+  }
+
   Tensor weight;
   Tensor bias;
+  Tensor weight_gradient;  // Both come from a ParameterSet.
+  Tensor bias_gradient;
 };
 
 }  // namespace onecu

@@ -31,6 +31,12 @@ class Recorder {
     return value;
   }
 
+  // Records the loss's gradient at the tensor `name`, as NAME.grad.
+  Tensor gradient(const std::string& prefix, const char* name, Tensor value) const {
+    if (sink_) sink_(child_name(prefix, name) + ".grad", value);
+    return value;
+  }
+
  private:
   Sink sink_;
 };

@@ -11,6 +11,9 @@ class Relu {
     relu_(x);
     return x;
   }
+
+  // `y` is the forward pass's result.
+  static Tensor backward(const Tensor& y, const Tensor& dy) { return relu_backward(y, dy); }
 };
 
 }  // namespace onecu

@@ -10,6 +10,10 @@ class Softmax {
   explicit Softmax(SoftmaxOutput output) : output_(output) {}
 
   Tensor forward(const Tensor& x) const { return softmax(x, output_); }
+  // `y` is the forward pass's result.
+  Tensor backward(const Tensor& y, const Tensor& dy) const {
+    return softmax_backward(y, dy, output_);
+  }
 
  private:
   SoftmaxOutput output_;

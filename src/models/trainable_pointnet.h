@@ -50,6 +50,7 @@ class TrainablePointNet {
                                RandomKey dropout_key, const Recorder& record = {});
 
  private:
+  void check_batch(const Clouds& batch) const;
   StepResult run(const Clouds& batch, const IndexTensor& labels, const Tensor& dropout_mask,
                  const Recorder& record) const;
 
@@ -57,7 +58,7 @@ class TrainablePointNet {
   ParameterSet parameters_;
   GradientOptions options_;
   Precision precision_;
-  Tensor dropout_mask_;
+  Tensor dropout_masks_;  // Kept, so that a graph finds each step's mask at one address.
   Replay replay_;
   StepResult replayed_;
 };

@@ -13,12 +13,7 @@ struct Normalizer {
 };
 
 Normalizer normalizer_for(const BatchNormParameters& norm, int64_t channels, Device device) {
-  for (const Tensor* part : {&norm.weight, &norm.bias, &norm.running_mean, &norm.running_var}) {
-    require(part->shape() == Shape{channels}, "batch_norm: input has ", channels,
-            " channels, parameters are ", part->shape());
-    require(part->device() == device, "batch_norm: input is on ", to_string(device),
-            " and the parameters are not");
-  }
+  norm.require_input(channels, device);
   return {norm.weight.data(), norm.bias.data(), norm.running_mean.data(), norm.running_var.data(),
           norm.eps};
 }
@@ -54,6 +49,15 @@ struct ScaleWeightRow {
 };
 
 }  // namespace
+
+void BatchNormParameters::require_input(int64_t channels, Device device) const {
+  for (const Tensor* part : {&weight, &bias, &running_mean, &running_var}) {
+    require(part->shape() == Shape{channels}, "batch_norm: input has ", channels,
+            " channels, parameters are ", part->shape());
+    require(part->device() == device, "batch_norm: input is on ", to_string(device),
+            " and the parameters are not");
+  }
+}
 
 Tensor batch_norm(const Tensor& x, const BatchNormParameters& norm) {
   const int64_t channels = x.size(1);

@@ -12,6 +12,10 @@ struct BatchNormParameters {
   Tensor running_mean;
   Tensor running_var;
   float eps = 1e-5F;
+  float momentum = 0.1F;
+
+  // Throws unless these suit such an input.
+  void require_input(int64_t channels, Device device) const;
 };
 
 // Dimension 1 of `x` is the channel.

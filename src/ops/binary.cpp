@@ -1,7 +1,9 @@
 #include "ops/binary.h"
 
 #include "backends/for_each.h"
+#include "ops/fill.h"
 #include "ops/strided_index.h"
+#include "ops/sum.h"
 
 namespace onecu {
 namespace {
@@ -82,6 +84,30 @@ Tensor sub(const Tensor& a, const Tensor& b) { return zipped("sub", a, b, Weight
 Tensor mul(const Tensor& a, const Tensor& b) { return zipped("mul", a, b, Product{}); }
 Tensor div(const Tensor& a, const Tensor& b) { return zipped("div", a, b, Quotient{}); }
 Tensor mask(const Tensor& x, const Tensor& keep) { return zipped("mask", x, keep, KeepWhere{}); }
+
+OperandGradients add_backward(const Tensor& a, const Tensor& b, const Tensor& dy) {
+  return {sum_to(dy, a.shape()), sum_to(dy, b.shape())};
+}
+
+OperandGradients sub_backward(const Tensor& a, const Tensor& b, const Tensor& dy) {
+  return {sum_to(dy, a.shape()), broadcast_to(sum_to(dy, b.shape()), b.shape(), -1)};
+}
+
+OperandGradients mul_backward(const Tensor& a, const Tensor& b, const Tensor& dy) {
+  return {sum_to(mul(dy, b), a.shape()), sum_to(mul(dy, a), b.shape())};
+}
+
+OperandGradients div_backward(const Tensor& a, const Tensor& b, const Tensor& dy) {
+  const Tensor share = div(dy, b);
+  return {sum_to(share, a.shape()),
+          broadcast_to(sum_to(mul(share, div(a, b)), b.shape()), b.shape(), -1)};
+}
+
+Tensor broadcast_to(const Tensor& x, const Shape& shape, float factor) {
+  Tensor result = zeros(shape, x.device());
+  add_(result, x, 1, factor);
+  return result;
+}
 
 void add_(const Tensor& a, const Tensor& b, float a_weight, float b_weight) {
   zip_in_place("add_", a, b, WeightedSum{a_weight, b_weight});

@@ -11,6 +11,20 @@ Tensor sub(const Tensor& a, const Tensor& b);
 Tensor mul(const Tensor& a, const Tensor& b);
 Tensor div(const Tensor& a, const Tensor& b);
 
+struct OperandGradients {
+  Tensor a;
+  Tensor b;
+};
+
+// The gradients at both operands, in their own shapes.
+OperandGradients add_backward(const Tensor& a, const Tensor& b, const Tensor& dy);
+OperandGradients sub_backward(const Tensor& a, const Tensor& b, const Tensor& dy);
+OperandGradients mul_backward(const Tensor& a, const Tensor& b, const Tensor& dy);
+OperandGradients div_backward(const Tensor& a, const Tensor& b, const Tensor& dy);
+
+// A copy of `x`, stretched to `shape` and multiplied by `factor`.
+Tensor broadcast_to(const Tensor& x, const Shape& shape, float factor = 1);
+
 // a = a_weight * a + b_weight * b, and the same with a minus.
 void add_(const Tensor& a, const Tensor& b, float a_weight = 1, float b_weight = 1);
 inline void sub_(const Tensor& a, const Tensor& b, float a_weight = 1, float b_weight = 1) {
@@ -20,7 +34,7 @@ inline void sub_(const Tensor& a, const Tensor& b, float a_weight = 1, float b_w
 // Writes `value` wherever `where` is not zero.
 void mask_fill_(const Tensor& x, const Tensor& where, float value);
 
-// `x` where `keep` is not zero, and zero elsewhere.
+// `x` where `keep` is not zero, and zero elsewhere. It is its own backward pass.
 Tensor mask(const Tensor& x, const Tensor& keep);
 
 }  // namespace onecu

@@ -3,15 +3,18 @@
 
 #include "backends/cpu/gemm.h"
 #include "backends/cuda/gemm.h"
+#include "backends/cuda/gemm_split_k.h"
 #include "core/cuda_check.h"
 #include "core/device.h"
 
 namespace onecu {
 
-inline void gemm(Device device, const GemmArgs& args) {
+inline void gemm(Device device, const GemmArgs& args, SumOrder order = SumOrder::kFixed) {
   if (args.batches * args.m * args.n == 0) return;
   if (device == Device::kCpu) {
     cpu::gemm(args);
+  } else if (order == SumOrder::kFastest && cuda::gains_from_split_k(args)) {
+    ONECU_CUDA_ONLY(cuda::gemm_split_k(args));
   } else {
     ONECU_CUDA_ONLY(cuda::gemm(args));
   }

@@ -1,6 +1,8 @@
 #include "ops/matmul.h"
 
 #include "ops/gemm.h"
+#include "ops/sum.h"
+#include "ops/transpose.h"
 
 namespace onecu {
 namespace {
@@ -31,6 +33,10 @@ Tensor bmm(const Tensor& a, const Tensor& b) {
   require(a.rank() == 3 && b.rank() == 3 && a.size(0) == b.size(0), "bmm: ", a.shape(), " and ",
           b.shape(), " are not two batches of the same size");
   return matmul(a, b);
+}
+
+OperandGradients matmul_backward(const Tensor& a, const Tensor& b, const Tensor& dy) {
+  return {sum_to(matmul(dy, transpose(b)), a.shape()), sum_to(matmul(transpose(a), dy), b.shape())};
 }
 
 }  // namespace onecu

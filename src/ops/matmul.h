@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/tensor.h"
+#include "ops/binary.h"
 
 namespace onecu {
 
@@ -10,5 +10,8 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 
 // [batch, m, k] by [batch, k, n].
 Tensor bmm(const Tensor& a, const Tensor& b);
+
+// For either.
+OperandGradients matmul_backward(const Tensor& a, const Tensor& b, const Tensor& dy);
 
 }  // namespace onecu

@@ -1,0 +1,33 @@
+// Per-point values in fp16, as the training kernels store them.
+#pragma once
+
+#include <cstdint>
+
+#include "core/config.h"
+
+namespace onecu {
+namespace cuda {
+
+constexpr int kMaxHalfWidth = 128;
+constexpr int kMaxSplitWidth = 8;
+
+// [rows, stride], with zeros past `width`. A stored value is the true one times *scale.
+struct HalfRows {
+  uint16_t* data;
+  int width;
+  int stride;          // 16, 32, 64 or 128.
+  bool split;          // Column j + 8 holds what rounding took from column j.
+  const float* scale;  // A power of two; null for 1.
+
+  ONECU_HOST_DEVICE float scaled_by() const { return scale != nullptr ? *scale : 1.0F; }
+  // The true column that a stored one contributes to.
+  ONECU_HOST_DEVICE int true_column(int stored) const {
+    return split ? stored % kMaxSplitWidth : stored;
+  }
+};
+
+// Fills `result` from fp32 `values` [rows, result.width].
+void round_to_half_rows(const float* values, int64_t rows, const HalfRows& result);
+
+}  // namespace cuda
+}  // namespace onecu

@@ -1,0 +1,70 @@
+#include "core/replay.h"
+
+#include "core/cuda_check.h"
+#include "core/memory.h"
+#include "core/stream.h"
+
+namespace onecu {
+
+#if ONECU_WITH_CUDA
+// Recording uses a stream of its own, so the pool gives the graph's blocks to nobody else.
+class Replay::Graph {
+ public:
+  Graph() { hold_stream_memory(stream_.handle()); }
+  ~Graph() {
+    if (executable_ != nullptr) cudaGraphExecDestroy(executable_);
+    release_stream_memory(stream_.handle());
+  }
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  void record(const std::function<void()>& work) {
+    const StreamScope scope(stream_.handle());
+    cudaGraph_t graph = nullptr;
+    // Relaxed, because the pool may call cudaMalloc.
+    ONECU_CUDA_CALL(cudaStreamBeginCapture(stream_.handle(), cudaStreamCaptureModeRelaxed));
+    try {
+      work();
+    } catch (...) {
+      if (cudaStreamEndCapture(stream_.handle(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
+      throw;
+    }
+    ONECU_CUDA_CALL(cudaStreamEndCapture(stream_.handle(), &graph));
+    const cudaError_t status = cudaGraphInstantiateWithFlags(&executable_, graph, 0);
+    cudaGraphDestroy(graph);
+    check_cuda(status, "preparing a graph");
+  }
+
+  void launch() const { ONECU_CUDA_CALL(cudaGraphLaunch(executable_, current_stream())); }
+
+ private:
+  Stream stream_;
+  cudaGraphExec_t executable_ = nullptr;
+};
+#else
+class Replay::Graph {
+ public:
+  static void record(const std::function<void()>& /*work*/) { require_usable(Device::kCuda); }
+  static void launch() {}
+};
+#endif
+
+Replay::Replay() = default;
+Replay::~Replay() = default;
+
+bool Replay::run(const Signature& signature, const std::function<void()>& work) {
+  const bool repeated = signature == previous_;
+  previous_ = signature;
+  if (!graph_ || signature != recorded_) {
+    if (!repeated) return false;
+    graph_.reset();
+    auto graph = std::make_unique<Graph>();
+    graph->record(work);
+    graph_ = std::move(graph);
+    recorded_ = signature;
+  }
+  graph_->launch();
+  return true;
+}
+
+}  // namespace onecu

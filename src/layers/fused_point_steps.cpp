@@ -1,0 +1,78 @@
+#include "layers/fused_point_steps.h"
+
+#include <utility>
+
+#include "ops/point_linear.h"
+#include "ops/transform_backward.h"
+
+namespace onecu {
+namespace {
+
+FoldedBatch fold_for_batch(const Block<Conv1d>& block, const PointMatrix& x) {
+  return fold_batch_statistics({block.layer.weight, block.layer.bias}, block.norm.parameters,
+                               point_moments(x), x.rows());
+}
+
+InputCorrection write_gradients(const Block<Conv1d>& block, const FoldedBatch& folded,
+                                const Moments& dy, InputGradient input) {
+  return moment_norm_backward(folded, dy, block.layer.weight, block.norm.parameters,
+                              block.layer.weight_gradient, block.norm.gradients, input);
+}
+
+}  // namespace
+
+FusedPointSteps::Lift::Lift(const Block<Conv1d>& block, const Points& x, const Recorder& /*record*/)
+    : block_(block),
+      x_(x),
+      folded_(fold_for_batch(block, x)),
+      y_(point_linear({&x, folded_.weight, WeightOrder::kOutByIn, folded_.input.mean},
+                      block.norm.parameters.bias, block.activation())) {}
+
+PointMatrix FusedPointSteps::Lift::backward(const Points& dy, InputGradient input) const {
+  const Tensor& mean = folded_.input.mean;
+  const InputCorrection correction =
+      write_gradients(block_, folded_, point_moments(dy, x_, mean), input);
+  if (input == InputGradient::kUnused) return {};
+  return point_gradient(x_,
+                        {{&dy, folded_.weight, WeightOrder::kInByOut, {}},
+                         {&x_, correction.matrix, WeightOrder::kOutByIn, mean}},
+                        correction.constant, nullptr, dy.scale);
+}
+
+FusedPointSteps::Pool::Pool(const Block<Conv1d>& block, const Points& x, const Recorder& /*record*/)
+    : block_(block),
+      folded_(fold_for_batch(block, x)),
+      winners_(point_winners(x, folded_.weight, folded_.input.mean, block.norm.parameters.bias,
+                             block.activation())) {}
+
+PointMatrix FusedPointSteps::Pool::backward(const Tensor& dy) const {
+  const Tensor gated = block_.activation() == Activation::kRelu ? Relu::backward(output(), dy) : dy;
+  const WinnerGradient gradient = winner_gradient(winners_, gated);
+  const InputCorrection correction =
+      write_gradients(block_, folded_, gradient.moments, InputGradient::kNeeded);
+  const PointMatrix& x = winners_.x;
+  PointMatrix dx =
+      point_gradient(x, {{&x, correction.matrix, WeightOrder::kOutByIn, folded_.input.mean}},
+                     correction.constant, nullptr, gradient.scale);
+  add_to_winners(winners_, gated, dx);
+  return dx;
+}
+
+FusedPointSteps::Align::Align(Points x, const Tensor& transforms, const std::string& /*name*/,
+                              const Recorder& /*record*/)
+    : x_(std::move(x)),
+      k_(transforms.size(1)),
+      transforms_(resize_transforms(transforms, x_.width)) {}
+
+PointMatrix FusedPointSteps::Align::output() const { return point_transform(x_, transforms_); }
+
+Tensor FusedPointSteps::Align::backward_to_transforms(const Points& dy) const {
+  return resize_transforms(cloud_products(x_, dy), k_);
+}
+
+PointMatrix FusedPointSteps::Align::backward_to_points(const Points& dy,
+                                                       const Points& addend) const {
+  return point_gradient(x_, {{&dy, transforms_, WeightOrder::kOutByIn, {}}}, {}, &addend, dy.scale);
+}
+
+}  // namespace onecu

@@ -1,0 +1,18 @@
+// The backward pass of transform_points. `transforms` is [clouds, k, k].
+#pragma once
+
+#include "core/clouds.h"
+
+namespace onecu {
+
+// The gradient at the points, from `dy`, the clouds with the gradient at the result as their
+// points.
+Tensor transform_backward_points(const Clouds& dy, const Tensor& transforms);
+
+// The gradient at the transforms: the first k rows and columns of each cloud's x' dy.
+Tensor transform_backward_transforms(const Clouds& x, const Tensor& dy, int64_t k);
+
+// Each square matrix cut down to `size`, or extended to it with the identity.
+Tensor resize_transforms(const Tensor& transforms, int64_t size);
+
+}  // namespace onecu
