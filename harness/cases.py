@@ -23,6 +23,7 @@ CLOUD_SIZES = (
     (513, 31),
 )
 LENGTHS = (128, 1, 33, 129, 32, 127, 257, 2, 65, 1025)
+TRAINING_CLOUDS = 15
 LEADING_SHAPES = ((4,), (1,), (3, 17), (2, 3, 5), (33,), (2, 64), (1, 1, 1), (129,), (5, 1), (7,))
 
 
@@ -53,6 +54,21 @@ def write_cases(folder: Path, subject: Subject, count: int, seed: int, points: i
         else:
             values = _tensor(subject, index, points, generator)
         np.save(case / "input.npy", values.astype(np.float32))
+
+
+def training_batch(
+    subject: Subject, index: int, points: int | None, generator: np.random.Generator
+) -> list[np.ndarray]:
+    """Enough clouds for a steady variance. Unless `points` is given, one has repeated points."""
+    count = TRAINING_CLOUDS + index % 3
+    if points:
+        sizes = [points] * count
+    else:
+        sizes = [*generator.integers(2, 16, count - 2).tolist(), 1, LENGTHS[index % 6] + 2]
+    clouds = [_cloud(subject, size, generator).astype(np.float32) for size in sizes]
+    if not points:
+        clouds[0] = np.concatenate([clouds[0], clouds[0][::2]])
+    return clouds
 
 
 def case_folders(folder: Path) -> list[Path]:

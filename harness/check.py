@@ -21,6 +21,10 @@ from reference.weights import FOREIGN_SUFFIXES, write_weights
 
 def check(settings: Settings) -> int:
     """The exit status: 0 only if every case passed in every folder of dumps."""
+    if settings.gradients:
+        from harness.gradients import check_gradients  # It imports PyTorch, which takes seconds.
+
+        return check_gradients(settings)
     inputs, pyout, cuout = (settings.data_dir / name for name in ("beat", "pyout", "cuout"))
     if settings.mode == "regenerate":
         _regenerate(settings, inputs)

@@ -46,6 +46,7 @@ class Settings:
     mode: str
     sizes: tuple[int, ...]  # A layer's input width, then its output width if it has one.
     argmax: bool
+    gradients: bool
     dumps: Path | None
     points: int | None
     seed: int | None
@@ -61,6 +62,10 @@ def read_settings(description: str | None = None, argv: list[str] | None = None)
         written = yaml.safe_load(args.config.read_bytes())
     config = _merge(DEFAULTS, written, f"{args.config}: ")
 
+    if args.gradients:
+        if args.dumps or args.mode or args.kernel or args.name not in (None, "pointnet"):
+            raise InputError("--gradients takes no --dumps, --mode, --kernel or other --name")
+        args.name = "pointnet"
     name = args.name or config["name"].lower()
     target = args.target or TARGET_OF.get(args.name) or config["target"].lower()
     # New inputs would make the user's dumps stale, so only the flag can ask for both.
@@ -95,6 +100,7 @@ def read_settings(description: str | None = None, argv: list[str] | None = None)
         mode=mode,
         sizes=tuple(counts[key] for key in sizes),
         argmax=config["pointnet"]["argmax"] if args.argmax is None else args.argmax,
+        gradients=args.gradients,
         dumps=args.dumps,
         points=args.points,
         seed=args.seed,
@@ -147,6 +153,7 @@ def _parser(description: str | None) -> argparse.ArgumentParser:
     add("--points", type=positive, help="give every cloud this many points (default: ragged)")
 
     add = parser.add_argument_group("what to check").add_argument
+    add("--gradients", action="store_true", help="PointNet's training steps, in place of inference")
     add("--dumps", type=Path, metavar="DIR", help="your own program's dumps, in place of onecu")
     add("--path", choices=PATHS, help="default: both")
     add("--device", choices=("cpu", "cuda"), help="default: the GPU if there is one")

@@ -132,6 +132,13 @@ class PointNet(nn.Module):
         return self.logp(self.fc3(x)), transform
 
 
+def regulariser(transform: Tensor) -> Tensor:
+    """The loss's term that keeps the feature transforms near orthogonal."""
+    identity = torch.eye(transform.shape[1], dtype=transform.dtype, device=transform.device)
+    norms: Tensor = torch.linalg.matrix_norm(transform @ transform.mT - identity)
+    return 1e-3 * norms.mean()
+
+
 def load(
     module: ModuleT, tensors: Tensors, prefix: str = "", dtype: torch.dtype = torch.float64
 ) -> ModuleT:

@@ -16,7 +16,7 @@ from reference.clouds import read_clouds
 from reference.command import InputError, positive, run
 from reference.idx import read_digits
 from reference.mnist3d import digit_points
-from reference.pointnet import PointNet, TNet, tensors_of
+from reference.pointnet import PointNet, TNet, regulariser, tensors_of
 from reference.weights import add_dtype_flag, write_weights
 
 WARM_UP = 0.1  # The share of the run over which the learning rate rises.
@@ -62,9 +62,7 @@ def distort(x: Tensor) -> Tensor:
 def loss_of(logp: Tensor, transform: Tensor | None, labels: Tensor) -> Tensor:
     loss = nn.functional.nll_loss(logp.float(), labels)
     if transform is not None:
-        gram = transform.float() @ transform.float().mT
-        skew = gram - torch.eye(gram.shape[1], device=gram.device)
-        loss = loss + 1e-3 * torch.linalg.matrix_norm(skew).mean()
+        loss = loss + regulariser(transform.float())
     return loss
 
 

@@ -5,7 +5,8 @@
 
 namespace onecu {
 
-Clouds::Clouds(Tensor points, const std::vector<int64_t>& offsets) : points_(std::move(points)) {
+Clouds::Clouds(Tensor points, const std::vector<int64_t>& offsets, const Offsets& offset_space)
+    : points_(std::move(points)) {
   require(points_.rank() == 2, "clouds: points must be [rows, channels], not ", points_.shape());
   require(!offsets.empty() && offsets.front() == 0 && offsets.back() == rows() &&
               std::is_sorted(offsets.begin(), offsets.end()),
@@ -15,7 +16,12 @@ Clouds::Clouds(Tensor points, const std::vector<int64_t>& offsets) : points_(std
   const Memory memory = points_.memory() == Memory::kPinned ? Memory::kPinned : Memory::kHost;
   host_offsets_ = Offsets({static_cast<int64_t>(offsets.size())}, memory);
   std::copy(offsets.begin(), offsets.end(), host_offsets_.data());
-  offsets_ = host_offsets_.to(device());
+  if (offset_space.defined()) {
+    offsets_ = offset_space.slice(0, count() + 1);
+    offsets_.copy_from_async(host_offsets_);
+  } else {
+    offsets_ = host_offsets_.to(device());
+  }
 }
 
 Clouds Clouds::part(int64_t first_cloud, int64_t clouds, int64_t first_row,

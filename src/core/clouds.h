@@ -47,7 +47,9 @@ class Clouds {
   Clouds() = default;
   // `points` is [rows, channels], on either device. Cloud c owns the rows from offsets[c] up to
   // offsets[c + 1]; the offsets rise from 0 to rows.
-  Clouds(Tensor points, const std::vector<int64_t>& offsets);
+  // With an `offset_space` beside the points, the copy of the offsets is queued into its front, and
+  // nothing waits for the device.
+  Clouds(Tensor points, const std::vector<int64_t>& offsets, const Offsets& offset_space = {});
 
   const Tensor& points() const { return points_; }
   Device device() const { return points_.device(); }

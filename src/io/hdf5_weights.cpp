@@ -18,6 +18,23 @@ constexpr int64_t kMaxWeightValues = int64_t{1} << 28;
 
 }  // namespace
 
+StoredTensor read_hdf5_tensor(const Hdf5Object& file, const std::string& name,
+                              const std::string& subject) {
+  const Hdf5Object dataset = file.dataset(name);
+  StoredTensor tensor;
+  require(dataset.numeric_shape(tensor.shape), subject, " is not an array of numbers");
+  double count = 1;  // Cannot overflow.
+  for (const int64_t size : tensor.shape) count *= size;
+  require(count <= kMaxWeightValues, subject, " has more than ", kMaxWeightValues, " values");
+  if (count == 0) return tensor;
+
+  std::vector<float>& values = tensor.values;
+  values.resize(static_cast<size_t>(count));
+  require(H5Dread(dataset.id(), H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, &values[0]) >= 0,
+          subject, " is damaged, or compressed with a filter other than gzip");
+  return tensor;
+}
+
 Hdf5Weights::Hdf5Weights(std::string path)
     : path_(std::move(path)), file_(Hdf5Object::open_file(path_, kWeightsLayouts)) {
   std::string format;
@@ -52,18 +69,8 @@ StoredTensor Hdf5Weights::read(const std::string& name) const {
   const TraceRange range("read weights");
   const std::string subject = concat(path_, ": tensor ", name);
   require(contains(name), subject, " is missing");
-  const Hdf5Object dataset = file_.dataset(name);
-  StoredTensor tensor;
-  require(dataset.numeric_shape(tensor.shape), subject, " is not an array of numbers");
-  double count = 1;  // Cannot overflow.
-  for (const int64_t size : tensor.shape) count *= size;
-  require(count <= kMaxWeightValues, subject, " has more than ", kMaxWeightValues, " values");
-  if (count == 0) return tensor;
-
-  std::vector<float>& values = tensor.values;
-  values.resize(static_cast<size_t>(count));
-  require(H5Dread(dataset.id(), H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, &values[0]) >= 0,
-          subject, " is damaged, or compressed with a filter other than gzip");
+  StoredTensor tensor = read_hdf5_tensor(file_, name, subject);
+  const std::vector<float>& values = tensor.values;
   const auto bad =
       std::find_if(values.begin(), values.end(), [](float x) { return !std::isfinite(x); });
   require(bad == values.end(), subject, ": value ", bad - values.begin(),

@@ -49,6 +49,10 @@ void OutputFile::write(const void* bytes, size_t count) {
   check_write(count == 0 || std::fwrite(bytes, 1, count, file_) == count, path_);
 }
 
+void OutputFile::flush_to_disk() {
+  check_write(std::fflush(file_) == 0 && (temporary_.empty() || fsync(fileno(file_)) == 0), path_);
+}
+
 void OutputFile::commit() {
   const int status = std::fclose(file_);
   file_ = nullptr;

@@ -18,6 +18,8 @@ class OutputFile {
 
   void write(const void* bytes, size_t count);
   void write(const std::string& text) { write(text.data(), text.size()); }
+  // Before commit(), it makes the file outlast a power cut too.
+  void flush_to_disk();
   void commit();
 
  private:

@@ -11,6 +11,7 @@
 #include "programs/cli/grader.h"
 #include "programs/cli/infer.h"
 #include "programs/cli/info.h"
+#include "programs/cli/train.h"
 
 namespace onecu {
 namespace {
@@ -29,8 +30,8 @@ void print_overview(const std::vector<Command>& commands) {
 void dispatch(const std::vector<std::string>& words) {
   require(!words.empty(), "needs a folder of weights or a command; see onecu --help");
   const std::string& first = words[0];
-  const std::vector<Command> commands{infer_command(), bench_command(), dump_command(),
-                                      info_command()};
+  const std::vector<Command> commands{infer_command(), train_command(), bench_command(),
+                                      dump_command(), info_command()};
   for (const Command& command : commands) {
     if (first == command.name) return run_command(command, {words.begin() + 1, words.end()});
   }

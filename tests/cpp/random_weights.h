@@ -1,6 +1,7 @@
 // Seeded PointNet weights of any widths, with BatchNorm scales that are negative and zero too.
 #pragma once
 
+#include <cmath>
 #include <string>
 #include <vector>
 

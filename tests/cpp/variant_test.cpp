@@ -4,6 +4,7 @@
 #include "models/fused_pointnet.h"
 #include "random_weights.h"
 #include "support.h"
+#include "training/trainer.h"
 
 namespace onecu {
 namespace {
@@ -51,6 +52,23 @@ TEST_P(Variants, RunAsOnThePlainPath) {
 }
 
 ON_ENGINES(Variants, all_engines());
+
+TEST(VariantNames, SurviveTrainingOnOtherClasses) {
+  for (const bool dgcnn : {true, false}) {
+    const PlainWeights start(dgcnn);
+    Recipe recipe;
+    recipe.epochs = 2;
+    Trainer trainer({random_clouds({5, 9, 7}, 3, 1), {0, 1, 2}}, recipe, {}, &start);
+    trainer.run();
+    const MemoryWeights trained = trainer.weights();
+    EXPECT_EQ(PointNet(trained, Device::kCpu).info().classes, 3);
+    std::vector<std::string> names;
+    for (const std::string& name : trained.names()) {
+      if (name.find("num_batches_tracked") == std::string::npos) names.push_back(name);
+    }
+    EXPECT_EQ(names, start.names());
+  }
+}
 
 TEST(VariantNames, AMissingTensorIsNamedAndNeverMakesAShallowerModel) {
   for (const bool dgcnn : {true, false}) {

@@ -12,7 +12,8 @@ MAY_INCLUDE = {
     "ops": {"core", "backends", "ops"},
     "layers": {"core", "ops", "layers"},
     "models": {"core", "ops", "layers", "models"},
-    "programs": {"core", "io", "ops", "layers", "models", "programs"},
+    "training": {"core", "ops", "layers", "models", "training"},
+    "programs": {"core", "io", "ops", "layers", "models", "training", "programs"},
 }
 
 

@@ -9,6 +9,7 @@
 #include "core/random.h"
 #include "io/json_object.h"
 #include "io/open_weights.h"
+#include "programs/cli/bench_training.h"
 #include "programs/cli/evaluation.h"
 #include "programs/cli/run_options.h"
 
@@ -94,6 +95,7 @@ void print_bench_text(const BenchResult& result, const NetworkInfo& model) {
 
 void run_bench(const Arguments& arguments) {
   const int64_t repeats = arguments.integer_or("--repeats", 10, 1, 1000000);
+  if (arguments.has("--train")) return bench_training(arguments, RunOptions(arguments), repeats);
   require(arguments.has("--data") || arguments.has("--clouds"),
           "--data, or --clouds with --cloud-points, is required; see --help");
   const RunOptions options(arguments);
@@ -131,6 +133,7 @@ Command bench_command() {
               {"--data", "F.h5...", "time these clouds"},
               {"--clouds", "B", "or time B random clouds"},
               {"--cloud-points", "N", "of N points each"},
+              {"--train", "", "time a training step on those; --weights is then optional"},
               {"--repeats", "R", "timed runs (default: 10)"},
               {"--json", "", "print JSON"},
           }),

@@ -71,6 +71,9 @@ void dump_folders(const DumpJob& job, const std::string& root) {
     } else if (input.values.rank() > 0) {
       input.offsets = {0, input.values.size(0)};
     }
+    if (job.arguments.text("--target") == "training") {
+      input.labels = read_npy<int64_t>(folder + "/labels.npy").to_vector();
+    }
     dump_case(job, name, input, folder);
   }
 }
@@ -111,9 +114,10 @@ Command dump_command() {
       "dump", "Write every layer's output as .npy files, for beat.py.",
       " --target T --name NAME (--input IN | --data F.h5) --out OUT [FLAG...]",
       with_run_flags({
-          {"--target", "model|layer|op", "the kind of thing to run"},
+          {"--target", "model|layer|op|training", "the kind of thing to run"},
           {"--name", "NAME",
-           "pointnet, encoder, stn3d, stnkd; linear, conv1d, batchnorm1d; max, argmax, transpose"},
+           "pointnet, encoder, stn3d, stnkd; linear, conv1d, batchnorm1d; max, argmax, transpose; "
+           "sgd, adam, adamw"},
           {"--weights", "W", "for a model or a layer"},
           {"--prefix", "P", "the start of its tensors' names, such as feat.conv1"},
           {"--input", "IN", "a folder of cases, each a folder with an input.npy"},

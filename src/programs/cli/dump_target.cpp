@@ -8,24 +8,12 @@
 #include "models/classifier.h"
 #include "ops/reductions.h"
 #include "ops/transpose.h"
+#include "programs/cli/dump_training.h"
 
 namespace onecu {
 namespace {
 
 constexpr int64_t kMaxDumpPoints = 65536;
-
-Clouds checked_clouds(const DumpInput& input, int64_t channels) {
-  Clouds clouds(input.values, input.offsets);
-  require(clouds.channels() == channels, "model needs ", channels, " channels, data has ",
-          clouds.channels());
-  require(clouds.rows() <= kMaxDumpPoints, "has ", clouds.rows(), " points; a dump takes at most ",
-          kMaxDumpPoints);
-  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
-    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
-  }
-  require_finite_points(clouds);
-  return clouds;
-}
 
 DumpTarget classifier_target(const Weights& weights, const RunOptions& options) {
   const auto network = options.load_network(weights);
@@ -116,11 +104,28 @@ DumpTarget op_target(const std::string& name, Device device) {
 
 }  // namespace
 
+Clouds checked_clouds(const DumpInput& input, int64_t channels) {
+  Clouds clouds(input.values, input.offsets);
+  require(clouds.channels() == channels, "model needs ", channels, " channels, data has ",
+          clouds.channels());
+  require(clouds.rows() <= kMaxDumpPoints, "has ", clouds.rows(), " points; a dump takes at most ",
+          kMaxDumpPoints);
+  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
+    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
+  }
+  require_finite_points(clouds);
+  return clouds;
+}
+
 DumpTarget load_dump_target(const Arguments& arguments, const RunOptions& options) {
   const std::string& kind = arguments.text("--target");
   const std::string& name = arguments.text("--name");
   if (kind == "model") return model_target(name, arguments, options);
   arguments.forbid({"--data"}, "--target " + kind);
+  if (kind == "training") {
+    arguments.forbid({"--prefix", "--kernel"}, "--target training");
+    return training_target(name, *open_weights(arguments.text("--weights")), options);
+  }
   if (kind == "op") return op_target(name, options.device());
   if (name == "linear") return layer_target<Linear>(arguments, options.device());
   if (name == "conv1d") return layer_target<Conv1d>(arguments, options.device());

@@ -13,9 +13,13 @@
 namespace onecu {
 
 struct DumpInput {
-  Tensor values;                 // On the host.
-  std::vector<int64_t> offsets;  // For a model.
+  Tensor values;                     // On the host.
+  std::vector<int64_t> offsets;      // For a model.
+  std::vector<int64_t> labels = {};  // For training.
 };
+
+// Throws unless the input is finite clouds of `channels` columns, none empty, and small enough.
+Clouds checked_clouds(const DumpInput& input, int64_t channels);
 
 struct DumpOutput {
   Recorder record;

@@ -3,29 +3,17 @@
 #include <cstdio>
 #include <memory>
 
-#include "io/input_file.h"
 #include "io/txt_weights.h"
 #include "models/fused_pointnet.h"
+#include "programs/cli/course_data.h"
 #include "programs/cli/default_device.h"
 #include "programs/cli/evaluation.h"
 
 namespace onecu {
-namespace {
-
-std::string find_test_set(const std::string& weights_folder) {
-  std::string here = "./data/test_point_clouds.h5";
-  if (path_exists(here)) return here;
-  std::string beside_weights = weights_folder + here.substr(1);
-  require(path_exists(beside_weights), "there is neither ", here, " nor ", beside_weights,
-          "; expected an HDF5 file with a group for each cloud");
-  return beside_weights;
-}
-
-}  // namespace
 
 void run_grader(const std::string& weights_folder) {
   const TxtWeights weights(weights_folder);
-  const CloudFile file(find_test_set(weights_folder));
+  const CloudFile file(find_course_data("test_point_clouds.h5", weights_folder));
   for (int64_t cloud = 0; cloud < file.count(); ++cloud) {
     if (!file.entries()[cloud].has_label) file.refuse(cloud, "has no label; use onecu infer");
   }

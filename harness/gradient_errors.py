@@ -1,0 +1,122 @@
+"""How far one dumped training step lies from autograd's. docs/beat.md gives the reasons."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from harness.autograd import Choices, Kink, Pass, RaggedTwin
+from harness.compare import WORST_FACTOR
+from reference.architecture import Tensors
+
+BOUND = 1e-4
+CANCELLED = 1e-9  # A float64 sum this far below its terms is zero in exact arithmetic.
+MAX_KINKS_TRIED = 200
+FIRST_LOSS_SCALE = 65536.0  # As in torch.amp.GradScaler, which halves it until nothing overflows.
+
+Errors = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Step:
+    weights: Tensors  # Before it.
+    clouds: list[np.ndarray]
+    labels: np.ndarray
+    mask: np.ndarray
+    dumped: Tensors
+
+
+def norm(values: np.ndarray) -> float:
+    return float(np.linalg.norm(values))
+
+
+def relative_error(got: np.ndarray, expected: np.ndarray, scale: np.ndarray) -> float:
+    """The L2 error as a share of `scale`, or more if one element stands out. NaN is infinite."""
+    error = got - expected
+    if not error.any():
+        return 0.0
+    if not np.isfinite(error).all() or not scale.any():
+        return np.inf
+    worst = np.abs(error).max() / (WORST_FACTOR * np.abs(scale).max())
+    return max(norm(error) / norm(scale), float(worst))
+
+
+def errors_of(got: Tensors, exact: Pass) -> Errors:
+    errors = {}
+    for name, expected in exact.tensors.items():
+        scale = expected
+        if name.endswith(".bias.grad"):
+            # It is a sum of its layer's gradients. If they cancel, what is left is their rounding.
+            terms = exact.tensors[name.removesuffix(".bias.grad") + ".grad"]
+            if norm(expected) < CANCELLED * norm(terms):
+                scale = terms
+        if name in got:
+            errors[name] = relative_error(got[name], expected, scale)
+    return errors
+
+
+def fp32_errors(step: Step) -> Errors:
+    """Against the exact gradient that decides the kinks as the program did."""
+    twin = RaggedTwin(step.weights, torch.float64)
+
+    def attempt(flipped: frozenset[Kink]) -> tuple[Errors, list[Kink]]:
+        exact = twin.run(step.clouds, step.labels, step.mask, Choices(step.dumped, flipped))
+        return errors_of(step.dumped, exact), exact.kinks
+
+    flipped: frozenset[Kink] = frozenset()
+    best, kinks = attempt(flipped)
+    # The fused path dumps no points, so its decisions are found by trial, the closest call first.
+    for kink in kinks[:MAX_KINKS_TRIED]:
+        if max(best.values()) <= BOUND:
+            break
+        errors, _ = attempt(flipped | {kink})
+        if norm(np.array([*errors.values()])) < norm(np.array([*best.values()])):
+            best, flipped = errors, flipped | {kink}
+    return best
+
+
+def fp16_errors(step: Step) -> tuple[Errors, Errors]:
+    """The program's and autocast's. For each, float64 follows its ReLUs in the dumped layers."""
+
+    def against_float64(tensors: Tensors) -> Errors:
+        choices = Choices({name: tensors[name] for name in tensors.keys() & step.dumped.keys()})
+        exact = RaggedTwin(step.weights, torch.float64)
+        return errors_of(tensors, exact.run(step.clouds, step.labels, step.mask, choices))
+
+    twin = RaggedTwin(step.weights, torch.float32, "cuda" if torch.cuda.is_available() else "cpu")
+    scale = FIRST_LOSS_SCALE
+    while True:
+        theirs = twin.run(step.clouds, step.labels, step.mask, loss_scale=scale).tensors
+        if scale < 1 or all(np.isfinite(value).all() for value in theirs.values()):
+            return against_float64(step.dumped), against_float64(theirs)
+        scale /= 2
+
+
+class OptimizerTwin:
+    """torch.optim in float64, with the settings of `onecu dump --target training`."""
+
+    def __init__(self, name: str, parameters: Tensors, steps: int) -> None:
+        self.values = {n: torch.tensor(v, dtype=torch.float64) for n, v in parameters.items()}
+        values = self.values.values()
+        self.optimizer: torch.optim.Optimizer
+        if name == "sgd":
+            self.optimizer = torch.optim.SGD(values, momentum=0.9, weight_decay=0.125)
+        else:
+            kind = torch.optim.Adam if name == "adam" else torch.optim.AdamW
+            self.optimizer = kind(values, weight_decay=0.125)
+        self.schedule = torch.optim.lr_scheduler.CosineAnnealingLR(self.optimizer, steps)
+
+    def errors(self, step: Step) -> Errors:
+        """Of the weights after the step, as a share of their change, given its gradients."""
+        for name, value in self.values.items():
+            value.copy_(torch.tensor(step.weights[name]))
+            value.grad = torch.tensor(step.dumped[f"{name}.grad"], dtype=torch.float64)
+        self.optimizer.step()
+        self.schedule.step()
+        errors = {}
+        for name, value in self.values.items():
+            expected, got = value.numpy(), step.dumped[name]
+            storage = np.spacing(np.abs(got)) / 2  # No float32 lies nearer.
+            nearest = np.clip(expected, got - storage.astype(float), got + storage.astype(float))
+            errors[name] = relative_error(nearest, expected, expected - step.weights[name])
+        return errors

@@ -1,0 +1,55 @@
+#include "training/optimizer.h"
+
+#include "ops/descent.h"
+#include "ops/fill.h"
+
+namespace onecu {
+
+const char* to_string(OptimizerKind kind) {
+  if (kind == OptimizerKind::kSgd) return "sgd";
+  return kind == OptimizerKind::kAdam ? "adam" : "adamw";
+}
+
+OptimizerKind optimizer_named(const std::string& name) {
+  for (const auto kind : {OptimizerKind::kSgd, OptimizerKind::kAdam, OptimizerKind::kAdamW}) {
+    if (name == to_string(kind)) return kind;
+  }
+  fail("the optimizers are sgd, adam and adamw, not \"", name, "\"");
+}
+
+Optimizer::Optimizer(const ParameterSet& parameters, const OptimizerOptions& options)
+    : parameters_(parameters), options_(options) {
+  const Tensor& values = parameters.values();
+  first_ = zeros(values.shape(), values.device());
+  if (options.kind != OptimizerKind::kSgd) second_ = zeros(values.shape(), values.device());
+}
+
+void Optimizer::step(double rate_factor) {
+  const double rate = options_.rate * rate_factor;
+  ++steps_;
+  if (options_.kind == OptimizerKind::kSgd) {
+    sgd_step(parameters_.values(), parameters_.gradients(), first_,
+             {rate, options_.momentum, options_.weight_decay});
+  } else {
+    adam_step(parameters_.values(), parameters_.gradients(), first_, second_,
+              {rate, options_.beta1, options_.beta2, options_.epsilon, options_.weight_decay,
+               options_.kind == OptimizerKind::kAdamW, steps_});
+  }
+}
+
+std::vector<std::pair<std::string, Tensor>> Optimizer::state() const {
+  std::vector<std::pair<std::string, Tensor>> views;
+  for (const ParameterSet::Entry& entry : parameters_.entries()) {
+    if (!entry.gradient.defined()) continue;
+    const auto add = [&](const char* suffix, const Tensor& flat) {
+      const int64_t first = entry.value.data() - parameters_.values().data();
+      views.emplace_back(entry.name + suffix,
+                         flat.slice(first, entry.value.elements()).reshape(entry.value.shape()));
+    };
+    add(second_.defined() ? ".exp_avg" : ".momentum_buffer", first_);
+    if (second_.defined()) add(".exp_avg_sq", second_);
+  }
+  return views;
+}
+
+}  // namespace onecu
