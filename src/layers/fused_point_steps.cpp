@@ -35,7 +35,7 @@ PointMatrix FusedPointSteps::Lift::backward(const Points& dy, InputGradient inpu
   if (input == InputGradient::kUnused) return {};
   return point_gradient(x_,
                         {{&dy, folded_.weight, WeightOrder::kInByOut, {}},
-                         {&x_, correction.matrix, WeightOrder::kOutByIn, mean}},
+                         {&x_, correction.matrix, WeightOrder::kInByOut, mean}},
                         correction.constant, nullptr, dy.scale);
 }
 
@@ -52,7 +52,7 @@ PointMatrix FusedPointSteps::Pool::backward(const Tensor& dy) const {
       write_gradients(block_, folded_, gradient.moments, InputGradient::kNeeded);
   const PointMatrix& x = winners_.x;
   PointMatrix dx =
-      point_gradient(x, {{&x, correction.matrix, WeightOrder::kOutByIn, folded_.input.mean}},
+      point_gradient(x, {{&x, correction.matrix, WeightOrder::kInByOut, folded_.input.mean}},
                      correction.constant, nullptr, gradient.scale);
   add_to_winners(winners_, gated, dx);
   return dx;

@@ -6,11 +6,7 @@
 namespace onecu {
 namespace {
 
-int half_stride(int64_t width) {
-  int stride = 16;
-  while (stride < width) stride *= 2;
-  return stride;
-}
+int half_stride(int64_t width) { return width <= 16 ? 16 : (width <= 64 ? 64 : 128); }
 
 }  // namespace
 

@@ -16,35 +16,57 @@ constexpr int kDepth = 256;
 constexpr int kLoads = kEdge * kDepth / kThreads;
 constexpr int kStride = kEdge + 4;
 
-// 16 rows of a, or columns of b, on their way from memory to shared memory.
-struct Strip {
-  const float* corner;
-  int64_t edge_stride, k_stride;
-  int edge_left;
-  float fetched[kLoads];
+// 16 rows of a, or columns of b, on their way from memory to shared memory. Neighbouring threads
+// follow whichever direction is contiguous in memory, and each holds eight values.
+template <bool kAlongK>
+class Strip {
+ public:
+  __device__ Strip(const float* corner, int64_t edge_stride, int64_t k_stride, int64_t edge_left)
+      : source_(corner + edge() * edge_stride + k() * k_stride),
+        load_stride_(static_cast<int>(kAlongK ? edge_stride : kStepK * k_stride)),
+        slice_stride_(kDepth * k_stride),
+        edge_left_(static_cast<int>(edge_left) - edge()) {}
 
-  // Neighbouring threads follow whichever direction is contiguous in memory.
-  __device__ int edge(int i) const {
-    return k_stride == 1 ? (threadIdx.x + i * kThreads) / kDepth : threadIdx.x % kEdge;
-  }
-  __device__ int k(int i) const {
-    return k_stride == 1 ? threadIdx.x % kDepth : (threadIdx.x + i * kThreads) / kEdge;
-  }
-
-  __device__ __forceinline__ void fetch(int first_k, int end_k) {
+  __device__ __forceinline__ void fetch(int k_left) {
+    const int by_edge = edge_left_ > 0 ? (kAlongK ? edge_left_ : kLoads) : 0;
+    const int by_k = k_left > k() ? (kAlongK ? kLoads : (k_left - k() - 1) / kStepK + 1) : 0;
+    const int count = min(by_edge, by_k);
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      const bool inside = edge(i) < edge_left && first_k + k(i) < end_k;
-      fetched[i] = inside ? __ldg(corner + edge(i) * edge_stride + (first_k + k(i)) * k_stride) : 0;
-    }
+    for (int i = 0; i < kLoads; ++i)
+      fetched_[i] = i < count ? __ldg(source_ + i * load_stride_) : 0.0F;
+    source_ += slice_stride_;
   }
 
   __device__ __forceinline__ void stage(float* shared) const {
+    float* own = shared + k() * kStride + edge();
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) shared[k(i) * kStride + edge(i)] = fetched[i];
+    for (int i = 0; i < kLoads; i += kAlongK ? 4 : 1) {
+      if (kAlongK) {
+        *reinterpret_cast<float4*>(own + i) = {fetched_[i], fetched_[(i + 1) % kLoads],
+                                               fetched_[(i + 2) % kLoads],
+                                               fetched_[(i + 3) % kLoads]};
+      } else {
+        own[i * kStepK * kStride] = fetched_[i];
+      }
+    }
   }
+
+ private:
+  static constexpr int kStepK = kThreads / kEdge;
+
+  __device__ static int edge() {
+    return kAlongK ? threadIdx.x / kDepth * kLoads : threadIdx.x % kEdge;
+  }
+  __device__ static int k() { return kAlongK ? threadIdx.x % kDepth : threadIdx.x / kEdge; }
+
+  const float* source_;
+  int load_stride_;
+  int64_t slice_stride_;
+  int edge_left_;
+  float fetched_[kLoads];
 };
 
+template <bool kAAlongK, bool kBAlongK>
 __global__ void __launch_bounds__(kThreads) gemm_split_k(const GemmArgs args) {
   __shared__ __align__(16) float shared[2 * kDepth * kStride];
   static_assert(kTeams * kEdge * kEdge <= 2 * kDepth * kStride, "it also holds the teams' sums");
@@ -54,26 +76,20 @@ __global__ void __launch_bounds__(kThreads) gemm_split_k(const GemmArgs args) {
   const int team = threadIdx.x / 16;
   const int row = threadIdx.x % 16 / 4 * 4;
   const int column = threadIdx.x % 4 * 4;
-  Strip a{&args.a.at(blockIdx.z, top, 0),
-          args.a.row_stride,
-          args.a.column_stride,
-          static_cast<int>(args.m) - top,
-          {}};
-  Strip b{&args.b.at(blockIdx.z, 0, left),
-          args.b.column_stride,
-          args.b.row_stride,
-          static_cast<int>(args.n) - left,
-          {}};
+  Strip<kAAlongK> a(&args.a.at(blockIdx.z, top, 0), args.a.row_stride, args.a.column_stride,
+                    args.m - top);
+  Strip<kBAlongK> b(&args.b.at(blockIdx.z, 0, left), args.b.column_stride, args.b.row_stride,
+                    args.n - left);
 
   float sums[16] = {};
-  a.fetch(0, depth);
-  b.fetch(0, depth);
+  a.fetch(depth);
+  b.fetch(depth);
   for (int first = 0; first < depth; first += kDepth) {
     a.stage(shared);
     b.stage(shared + kDepth * kStride);
     __syncthreads();
-    a.fetch(first + kDepth, depth);
-    b.fetch(first + kDepth, depth);
+    a.fetch(depth - first - kDepth);
+    b.fetch(depth - first - kDepth);
 #pragma unroll
     for (int step = 0; step < kDepth / kTeams; ++step) {
       const float* at_k = shared + (step * kTeams + team) * kStride;
@@ -106,7 +122,12 @@ __global__ void __launch_bounds__(kThreads) gemm_split_k(const GemmArgs args) {
 void gemm_split_k(const GemmArgs& args) {
   const dim3 blocks(ceil_div(args.n, split_k::kEdge), ceil_div(args.m, split_k::kEdge),
                     args.batches);
-  split_k::gemm_split_k<<<blocks, split_k::kThreads, 0, current_stream()>>>(args);
+  using split_k::gemm_split_k;
+  const bool b_along_k = args.b.row_stride == 1;
+  const auto kernel = args.a.column_stride == 1
+                          ? (b_along_k ? gemm_split_k<true, true> : gemm_split_k<true, false>)
+                          : gemm_split_k<false, false>;
+  kernel<<<blocks, split_k::kThreads, 0, current_stream()>>>(args);
   check_launch("gemm_split_k");
 }
 

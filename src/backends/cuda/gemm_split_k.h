@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "backends/gemm_args.h"
 
 namespace onecu {
@@ -7,7 +9,10 @@ namespace cuda {
 
 // Long sums, and too few results to keep a card busy with a thread for each.
 inline bool gains_from_split_k(const GemmArgs& args) {
-  return args.k >= 64 && args.batches * args.m * args.n < 65536;
+  const int64_t longest_stride =
+      std::max({args.a.row_stride, args.a.column_stride, args.b.row_stride, args.b.column_stride});
+  const bool fits_the_indices = args.batches < 65536 && longest_stride < (1 << 22);
+  return args.k >= 64 && args.batches * args.m * args.n <= 131072 && fits_the_indices;
 }
 
 void gemm_split_k(const GemmArgs& args);

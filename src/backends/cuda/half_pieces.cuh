@@ -4,6 +4,7 @@
 #include <cuda_fp16.h>
 
 #include "backends/cuda/half_rows.h"
+#include "backends/cuda/ptx/prefetch.cuh"
 
 namespace onecu {
 namespace cuda {
@@ -36,6 +37,26 @@ __device__ __forceinline__ uint4 pack(const float (&values)[8]) {
   return {pairs[0], pairs[1], pairs[2], pairs[3]};
 }
 
+// From an address that is a multiple of 16 bytes.
+__device__ __forceinline__ void read_eight(const float* from, float (&to)[8]) {
+#pragma unroll
+  for (int i = 0; i < 8; i += 4) {
+    const float4 four = *reinterpret_cast<const float4*>(from + i);
+    to[i] = four.x, to[i + 1] = four.y, to[i + 2] = four.z, to[i + 3] = four.w;
+  }
+}
+
+// The first `count` of eight floats that lie `stride` apart, then zeros.
+__device__ __forceinline__ void load_eight(const float* from, int stride, int count,
+                                           float (&to)[8]) {
+  if (stride == 1 && count >= 8 && reinterpret_cast<uintptr_t>(from) % 16 == 0) {
+    read_eight(from, to);
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 8; ++i) to[i] = i < count ? __ldg(from + i * stride) : 0.0F;
+}
+
 // The piece at `column` of a row of `rows`, from its true values.
 __device__ __forceinline__ uint4 pack_for(const HalfRows& rows, int column, float (&values)[8]) {
   if (rows.split && column > 0) {
@@ -50,37 +71,46 @@ __device__ __forceinline__ uint4 pack_for(const HalfRows& rows, int column, floa
   return pack(values);
 }
 
-// kPieces pieces for each of kThreads threads, on their way from memory to shared memory. Together
-// they hold a run of rows, of any stride up to 128.
-template <int kThreads, int kPieces>
+// kRows rows of stride kStride, on their way from memory to shared memory through the registers of
+// kThreads threads. In shared memory, rows are padded by a piece.
+template <int kThreads, int kRows, int kStride>
 class RowFetch {
  public:
-  static constexpr int kRows = kThreads * kPieces * 8 / kMaxHalfWidth;
+  static constexpr int kStaged = kStride + 8;
 
   // Rows from `end` on are zeros.
-  __device__ __forceinline__ void fetch(const HalfRows& rows, int64_t first, int64_t end) {
-    const uint4* source = piece_at(rows, first, 0) + threadIdx.x % kThreads;
-    const int count =
-        static_cast<int>(end - first < kRows ? end - first : kRows) * (rows.stride / 8);
+  __device__ __forceinline__ void fetch(const uint16_t* data, int first, int end) {
+    const auto* source =
+        reinterpret_cast<const uint4*>(data + static_cast<int64_t>(first) * kStride) + thread();
+    const int count = (end - first) * kRowPieces - thread();
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
-      pieces_[i] = index(i) < count ? __ldg(source + i * kThreads) : uint4{};
+      pieces_[i] = i * kThreads < count ? __ldg(source + i * kThreads) : uint4{};
     }
   }
 
-  __device__ __forceinline__ void stage(int stride, __half* shared) const {
-    const int shift = log2_of(stride / 8);
+  __device__ __forceinline__ void stage(__half* shared) const {
+    __half* own = shared + thread() / kRowPieces * kStaged + thread() % kRowPieces * 8;
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
-      const int row = index(i) >> shift;
-      const int column = (index(i) - (row << shift)) * 8;
-      if (row < kRows)
-        *reinterpret_cast<uint4*>(shared + row * kStagedStride + column) = pieces_[i];
+      *reinterpret_cast<uint4*>(own + i * (kThreads / kRowPieces) * kStaged) = pieces_[i];
+    }
+  }
+
+  // Asks the L2 cache for rows that will be fetched later.
+  __device__ __forceinline__ static void prefetch(const uint16_t* data, int first, int end) {
+    const int offset = thread() * 64;
+    if (offset < min(end - first, kRows) * kStride) {
+      ptx::prefetch_to_l2(data + static_cast<int64_t>(first) * kStride + offset);
     }
   }
 
  private:
-  __device__ static int index(int i) { return threadIdx.x % kThreads + i * kThreads; }
+  static constexpr int kRowPieces = kStride / 8;
+  static constexpr int kPieces = kRows * kRowPieces / kThreads;
+  static_assert(kPieces * kThreads == kRows * kRowPieces && kPieces <= 8, "");
+
+  __device__ static int thread() { return threadIdx.x % kThreads; }
 
   uint4 pieces_[kPieces];
 };

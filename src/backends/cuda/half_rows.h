@@ -15,7 +15,7 @@ constexpr int kMaxSplitWidth = 8;
 struct HalfRows {
   uint16_t* data;
   int width;
-  int stride;          // 16, 32, 64 or 128.
+  int stride;          // 16, 64 or 128.
   bool split;          // Column j + 8 holds what rounding took from column j.
   const float* scale;  // A power of two; null for 1.
 

@@ -6,22 +6,17 @@
 namespace onecu {
 namespace cuda {
 
-// Sums over points of a' [b, 1], as they are stored, so still scaled and split. Each of `groups`,
-// which is 1 for the whole batch or else the number of clouds, is cut into `parts` runs of rows.
+// With a null `a_mean`, products = the sum of a' b over the rows of each of `groups`, which is 1
+// for the whole batch or else the number of clouds. Otherwise, for one group, a's mean is written,
+// and products = the mean of a' (b - b_mean). A null b_mean says that b is a.
 struct PointProductsArgs {
   Segments segments;
   HalfRows a, b;
-  int groups, parts;
-  float* partial;  // [groups][parts][a.stride][row_floats()]; column b.stride holds a's sum.
-
-  ONECU_HOST_DEVICE int row_floats() const { return b.stride + 16; }
-  ONECU_HOST_DEVICE float* matrix(int64_t group, int64_t part) const {
-    return partial + (group * parts + part) * a.stride * row_floats();
-  }
+  int groups;
+  const float* b_mean;
+  float* a_mean;
+  float* products;  // [groups, a.width, b.width]
 };
-
-// How many parts keep the card busy without flooding it with partial sums.
-int point_product_parts(int64_t rows, int groups);
 
 // For sm_70 and up.
 void point_products_wmma(const PointProductsArgs& args);

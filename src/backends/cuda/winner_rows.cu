@@ -17,12 +17,16 @@ __global__ void evaluate_winners(const WinnerRows winners, const uint64_t* keys,
   const int item = min(wanted, count - 1);
   const int channel = item % winners.width;
   const int row = winning_row(keys[item]);
-  const auto* x = reinterpret_cast<const __half*>(piece_at(winners.x, row, 0));
-  const float* weight = winners.weight + channel * winners.x.width;
   float sum = 0;
 #pragma unroll
-  for (int j = threadIdx.x % 8, i = 0; i < kMaxHalfWidth / 8; ++i, j += 8) {
-    if (j < winners.x.width) sum += weight[j] * (__half2float(x[j]) - winners.centre[j]);
+  for (int column = threadIdx.x % 8 * 8, i = 0; i < kMaxHalfWidth / 64; ++i, column += 64) {
+    const int count = winners.x.width - column;
+    float x[8], weight[8], centre[8];
+    unpack(count > 0 ? *piece_at(winners.x, row, column) : uint4{}, x);
+    load_eight(winners.weight + channel * winners.x.width + column, 1, count, weight);
+    load_eight(winners.centre + column, 1, count, centre);
+#pragma unroll
+    for (int j = 0; j < 8; ++j) sum += weight[j] * (x[j] - centre[j]);
   }
 #pragma unroll
   for (int distance = 1; distance < 8; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
@@ -68,10 +72,7 @@ __global__ void add_to_winners(const WinnerRows winners, const float* dy, const 
       const int slot = winners.owners[rows[c]] - first;
       const float gradient = factor * dy[blockIdx.y * winners.width + c];
       float weights[8];
-#pragma unroll
-      for (int j = 0; j < 8; ++j) {
-        weights[j] = column + j < dx.width ? winners.weight[c * dx.width + column + j] : 0.0F;
-      }
+      load_eight(winners.weight + c * dx.width + column, 1, dx.width - column, weights);
       if (slot < 0 || slot >= kSlots || gradient == 0) continue;
 #pragma unroll
       for (int j = 0; j < 8; ++j) atomicAdd(&sums[j][slot], __float2int_rn(gradient * weights[j]));
