@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 #include <utility>
 
+#include "core/thread_pool.h"
 #include "core/trace.h"
+#include "io/gzip_table.h"
 
 namespace onecu {
 namespace {
@@ -178,13 +181,32 @@ void CloudFile::read_points(int64_t cloud, int64_t channels, double* values) con
   read_as(H5T_NATIVE_DOUBLE, cloud, channels, values);
 }
 
+void CloudFile::read_many(int64_t first, int64_t count, int64_t channels, float* values) const {
+  const std::vector<int64_t> rows = offsets(first, count);
+  std::vector<char> inflated(count);
+  std::mutex hdf5_mutex;
+  parallel_for(count, [&](int64_t i) {
+    if (source_of(first + i).stacked || channels > channels_) return;
+    GzipTable table;
+    {
+      const std::lock_guard<std::mutex> lock(hdf5_mutex);
+      H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // Each thread may have its own setting.
+      const bool taken = table.read(open(first + i, false).points);
+      H5Eclear2(H5E_DEFAULT);
+      if (!taken) return;
+    }
+    inflated[i] = table.inflate(channels, values + rows[i] * channels) ? 1 : 0;
+  });
+  for (int64_t i = 0; i < count; ++i) {
+    if (inflated[i] == 0) read_points(first + i, channels, values + rows[i] * channels);
+  }
+}
+
 Clouds CloudFile::read_all(int64_t channels, Memory memory) const {
   const TraceRange range("read clouds");
   const std::vector<int64_t> rows = offsets(0, count());
   const Tensor points({rows.back(), channels}, memory);
-  for (int64_t cloud = 0; cloud < count(); ++cloud) {
-    read_points(cloud, channels, points.data() + rows[cloud] * channels);
-  }
+  read_many(0, count(), channels, points.data());
   return {points, rows};
 }
 

@@ -41,6 +41,9 @@ class CloudFile {
   void read_points(int64_t cloud, int64_t channels, float* values) const;
   void read_points(int64_t cloud, int64_t channels, double* values) const;
 
+  // The same for `count` clouds from `first`, one after another. It inflates on all threads.
+  void read_many(int64_t first, int64_t count, int64_t channels, float* values) const;
+
   // Every cloud, in one tensor.
   Clouds read_all(int64_t channels, Memory memory) const;
 

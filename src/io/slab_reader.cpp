@@ -23,17 +23,18 @@ SlabReader::SlabReader(const CloudFile& file, int64_t channels, Coordinates coor
 Clouds SlabReader::next() {
   const TraceRange range("read clouds");
   const int64_t first = position_;
+  const bool as_stored = coordinates_ == Coordinates::kAsStored;
   int64_t rows = 0;
   while (!done() && rows + file_.entries()[position_].points <= space_.size(0)) {
-    read_cloud(position_, space_.data() + rows * space_.size(1));
+    if (!as_stored) read_normalized(position_, space_.data() + rows * space_.size(1));
     rows += file_.entries()[position_++].points;
   }
+  if (as_stored) file_.read_many(first, position_ - first, space_.size(1), space_.data());
   return {space_.slice(0, rows), file_.offsets(first, position_ - first)};
 }
 
-void SlabReader::read_cloud(int64_t cloud, float* values) {
+void SlabReader::read_normalized(int64_t cloud, float* values) {
   const int64_t channels = space_.size(1);
-  if (coordinates_ == Coordinates::kAsStored) return file_.read_points(cloud, channels, values);
   precise_.resize(file_.entries()[cloud].points * channels);
   file_.read_points(cloud, channels, precise_.data());
   fit_unit_sphere(precise_, channels);

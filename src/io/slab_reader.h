@@ -26,7 +26,7 @@ class SlabReader {
   Clouds next();
 
  private:
-  void read_cloud(int64_t cloud, float* values);
+  void read_normalized(int64_t cloud, float* values);
 
   const CloudFile& file_;
   Coordinates coordinates_;

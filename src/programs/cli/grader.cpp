@@ -1,6 +1,7 @@
 #include "programs/cli/grader.h"
 
 #include <cstdio>
+#include <future>
 #include <memory>
 
 #include "io/txt_weights.h"
@@ -12,12 +13,14 @@
 namespace onecu {
 
 void run_grader(const std::string& weights_folder) {
+  // The CUDA context takes long to make, so that starts first.
+  auto starting = std::async(std::launch::async, default_device);
   const TxtWeights weights(weights_folder);
   const CloudFile file(find_course_data("test_point_clouds.h5", weights_folder));
   for (int64_t cloud = 0; cloud < file.count(); ++cloud) {
     if (!file.entries()[cloud].has_label) file.refuse(cloud, "has no label; use onecu infer");
   }
-  const Device device = default_device();
+  const Device device = starting.get();
   const auto network = std::make_shared<FusedPointNet>(PointNet(weights, device));
   require_fit(file, network->info());
   note_if_no_gpu();
