@@ -70,6 +70,8 @@ def tiers(programs: list[Program], device: str) -> Iterator[tuple[Program, str, 
     if device == "cuda":
         for kernel in first.info()["kernels"].split():
             yield first, f"onecu, {kernel}", ["--kernel", kernel]
+            if kernel in ("wgmma", "mma"):
+                yield first, f"onecu, {kernel}, dense", ["--kernel", kernel, "--dense"]
     else:
         yield first, "onecu, fused", []
     for program in others:

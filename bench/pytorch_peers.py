@@ -40,10 +40,10 @@ def run_modules(model: PointNet, batches: Batches) -> Tensor:
 
 def run_folded(model: FoldedPointNet, batches: Batches, dtype: torch.dtype) -> Tensor:
     """Point layers in `dtype`, heads in float32."""
-    return batches.map(lambda batch: model.log_probabilities(partial(_pool, batch.to(dtype))))
+    return batches.map(lambda batch: model.log_probabilities(partial(pool_batch, batch.to(dtype))))
 
 
-def _pool(x: Tensor, hidden: list[Affine], last: Tensor) -> Tensor:
+def pool_batch(x: Tensor, hidden: list[Affine], last: Tensor) -> Tensor:
     for layer in hidden:
         weight, bias = layer.weight.to(x.dtype), layer.bias.to(x.dtype)
         x = Affine(weight, bias)(x) if weight.dim() == 2 else (x @ weight.mT).add_(bias)

@@ -158,5 +158,5 @@ def _parser(description: str | None) -> argparse.ArgumentParser:
     add("--path", choices=PATHS, help="default: both")
     add("--device", choices=("cpu", "cuda"), help="default: the GPU if there is one")
     add("--precision", choices=("fp16", "fp32"), help="of the fused path, or of your dumps")
-    add("--kernel", choices=("auto", "wgmma", "wmma", "fma"), help="of the fused path")
+    add("--kernel", choices=("auto", "wgmma", "mma", "wmma", "fma"), help="of the fused path")
     return parser

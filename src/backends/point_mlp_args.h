@@ -14,6 +14,7 @@ enum class PackOrder {
   kGroups,    // fp32 [out / group][in][group].
   kBlocks16,  // fp16 [out / 16][in / 16][16][16]: a WMMA fragment is contiguous.
   kSwizzled,  // fp16 [out / 64][in / 64][64][64], in wgmma's 128-byte swizzle.
+  kLanes,     // fp16 [out][in]: what a lane of mma.sync needs of 32 columns is contiguous.
 };
 
 // A weight matrix, padded with zeros to [out, in].
@@ -30,6 +31,11 @@ struct PackLayout {
     if (order == PackOrder::kGroups) return (row / group * in + column) * group + row % group;
     if (order == PackOrder::kBlocks16) {
       return row / 16 * 16 * in + column / 16 * 256 + row % 16 * 16 + column % 16;
+    }
+    if (order == PackOrder::kLanes) {
+      // Odd rows swap their 64-byte pieces in pairs, so that two rows fall in different banks.
+      return row * in + (column / 32 ^ row % 2) * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 +
+             column % 2;
     }
     return row / 64 * 64 * in + column / 64 * 4096 + row % 64 * 64 + (column % 64 ^ row % 8 * 8);
   }

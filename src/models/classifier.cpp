@@ -13,10 +13,13 @@ namespace {
 constexpr int64_t kBatchBudgetBytes = int64_t{128} << 20;
 constexpr int64_t kCpuBatchRows = int64_t{1} << 18;  // Small, so that progress shows.
 
-// Nothing hides the first copy to the GPU, so the first batch is small. A copy takes about a third
-// of the time of the work on it, so each batch hides the copy of one three times its size.
-constexpr int64_t kFirstUploadRows = int64_t{1} << 18;
-constexpr int64_t kUploadGrowth = 3;
+// Enough for the sort to give every SM a cloud or so. Skipping takes memory for each row.
+constexpr int64_t kGpuBatchRows = int64_t{5} << 19;
+
+// Nothing hides the first copy to the GPU, so the first batch is small. A copy takes about half the
+// time of the work on it, so each batch hides the copy of one twice its size.
+constexpr int64_t kFirstUploadRows = int64_t{5} << 16;
+constexpr int64_t kUploadGrowth = 2;
 
 // At least one, however large.
 int64_t clouds_that_fit(const Clouds& clouds, int64_t first, int64_t max_clouds, int64_t max_rows) {
@@ -82,20 +85,34 @@ Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy,
   const bool uploading = info.device == Device::kCuda && clouds.device() == Device::kCpu;
   if (uploading && !uploader_) uploader_ = std::make_unique<CloudUploader>();
   const int64_t slot_rows = CloudUploader::kMaxValues / info.channels;
-  int64_t max_rows = info.device == Device::kCpu ? kCpuBatchRows : clouds.rows();
-  if (uploading) max_rows = std::min(kFirstUploadRows, slot_rows);
+  const int64_t most_rows = info.device == Device::kCpu ? kCpuBatchRows : kGpuBatchRows;
+  int64_t max_rows = uploading ? std::min(kFirstUploadRows, slot_rows) : most_rows;
+  const bool alternating = info.precision == Precision::kFp16 && clouds.rows() > max_rows;
+  if (alternating && !side_) side_ = std::make_unique<SideStream>();
+  if (alternating) side_->meeting.record();
 
   Tensor logp({clouds.count(), info.classes}, staging_for(info.device));
-  for (int64_t first = 0; first < clouds.count();) {
+  for (int64_t first = 0, turn = 0; first < clouds.count(); ++turn) {
     Clouds batch = clouds.slice(first, clouds_that_fit(clouds, first, max_batch_, max_rows));
     // One cloud too large for a slot stays on the host, and each pass uploads it in pieces.
-    if (uploading && batch.rows() <= slot_rows) batch = uploader_->upload(batch, copy);
-    if (uploading) max_rows = std::min(max_rows * kUploadGrowth, slot_rows);
-    if (batch.device() == info.device || copy == CloudUploader::Copy::kAll) {
-      logp.slice(first, batch.count()).copy_from_async(network_->forward(batch));
+    const bool in_slot = uploading && batch.rows() <= slot_rows;
+    const bool aside = alternating && turn % 2 == 1 && batch.rows() <= most_rows;
+    {
+      const StreamScope scope(aside ? side_->stream.handle() : current_stream());
+      if (aside) side_->meeting.await();
+      if (in_slot) batch = uploader_->upload(batch, copy);
+      if (batch.device() == info.device || copy == CloudUploader::Copy::kAll) {
+        logp.slice(first, batch.count()).copy_from_async(network_->forward(batch));
+      }
+      if (in_slot) uploader_->release();
     }
+    if (uploading) max_rows = std::min({max_rows * kUploadGrowth, most_rows, slot_rows});
     first += batch.count();
     if (progress) progress(first);
+  }
+  if (alternating) {
+    const StreamScope scope(side_->stream.handle());
+    synchronize(info.device);
   }
   synchronize(info.device);
   return logp;

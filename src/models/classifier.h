@@ -51,13 +51,20 @@ class Classifier {
   Tensor predict(const Clouds& clouds, const Progress& progress = nullptr);
 
  private:
+  // Takes every second batch, so that one batch's small kernels run beside another's large ones.
+  struct SideStream {
+    Stream stream;
+    Event meeting;
+  };
+
   void check_sizes(const Clouds& clouds) const;
   Tensor run_batches(const Clouds& clouds, CloudUploader::Copy copy, const Progress& progress);
   void check_results(const Clouds& clouds, const Tensor& logp) const;
 
   std::shared_ptr<const Network> network_;
   int64_t max_batch_;
-  std::unique_ptr<CloudUploader> uploader_;  // Made on first use.
+  std::unique_ptr<CloudUploader> uploader_;  // Made on first use, as is the next.
+  std::unique_ptr<SideStream> side_;
 };
 
 // The first class with the highest of a row's `classes` log-probabilities.

@@ -15,9 +15,8 @@ CloudUploader::CloudUploader() {
 
 Clouds CloudUploader::upload(const Clouds& batch, Copy copy) {
   const TraceRange range("upload");
-  Slot& slot = slots_[next_];
-  next_ = 1 - next_;
-  slots_[next_].free.record();  // All work on the previous batch has been queued by now.
+  latest_ = (latest_ + 1) % slots_.size();
+  Slot& slot = slots_[latest_];
   Clouds uploaded;
   {
     const StreamScope scope(copy_stream_.handle());
@@ -29,5 +28,7 @@ Clouds CloudUploader::upload(const Clouds& batch, Copy copy) {
   copied_.await();
   return uploaded;
 }
+
+void CloudUploader::release() { slots_[latest_].free.record(); }
 
 }  // namespace onecu

@@ -2,6 +2,7 @@
 // the work on the batch before it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "core/clouds.h"
@@ -12,7 +13,7 @@ namespace onecu {
 class CloudUploader {
  public:
   // The largest batch, in coordinates and in clouds.
-  static constexpr int64_t kMaxValues = int64_t{24} << 20;
+  static constexpr int64_t kMaxValues = int64_t{12} << 20;
   static constexpr int64_t kMaxClouds = 4096;
 
   // kSizes leaves the points unread; the batch gets whatever points the slot holds.
@@ -20,9 +21,11 @@ class CloudUploader {
 
   CloudUploader();
 
-  // Returns the batch on the GPU, for work on the current stream that is queued before the next
-  // call. `batch` must stay alive until that stream has been synchronised.
+  // Returns the batch on the GPU, for work on the current stream. `batch` must stay alive until
+  // that stream has been synchronised.
   Clouds upload(const Clouds& batch, Copy copy);
+  // To be called on the same stream, once all work on the latest batch has been queued.
+  void release();
 
  private:
   struct Slot {
@@ -33,8 +36,8 @@ class CloudUploader {
 
   Stream copy_stream_;
   Event copied_;
-  Slot slots_[2];
-  int next_ = 0;
+  std::array<Slot, 3> slots_;  // Two batches are at work while a third is copied.
+  size_t latest_ = 0;
 };
 
 }  // namespace onecu

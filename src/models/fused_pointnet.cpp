@@ -1,7 +1,9 @@
 #include "models/fused_pointnet.h"
 
 #include "core/trace.h"
-#include "ops/transform.h"
+#include "ops/binary.h"
+#include "ops/fill.h"
+#include "ops/head_linear.h"
 
 namespace onecu {
 namespace {
@@ -17,8 +19,10 @@ std::vector<Affine> fold_point_layers(const Encoder& encoder) {
   return layers;
 }
 
+// The identity that a transformer adds goes into its last bias.
 std::vector<Affine> fold_head(const Stn& stn) {
-  return {stn.fc1.folded(), stn.fc2.folded(), {stn.fc3.weight, stn.fc3.bias}};
+  const Tensor bias = add(stn.fc3.bias, identity({stn.k, stn.k}, stn.fc3.bias.device()).flatten());
+  return {stn.fc1.folded(), stn.fc2.folded(), {stn.fc3.weight, bias}};
 }
 
 std::vector<Affine> fold_head(const PointNet& model) {
@@ -30,10 +34,11 @@ std::vector<Affine> fold_head(const PointNet& model) {
 }
 
 // In fp32: heads are a hundredth of the work.
-Tensor run_head(const std::vector<Affine>& head, Tensor x) {
+Tensor run_head(const std::vector<Affine>& head, Tensor x, PointKernel kernel) {
   const TraceRange range("head");
   for (const Affine& layer : head) {
-    x = linear(x, layer, &layer == &head.back() ? Activation::kNone : Activation::kRelu);
+    x = head_linear(x, layer, &layer == &head.back() ? Activation::kNone : Activation::kRelu,
+                    kernel);
   }
   return x;
 }
@@ -45,6 +50,7 @@ FusedOptions with_common_kernel(const Encoder& encoder, FusedOptions options) {
     passes.push_back(widths_of(fold_point_layers(*encoder.fstn, {encoder.conv1.folded()})));
   }
   options.kernel = choose_kernel(options.kernel, encoder.device(), options.precision, passes);
+  if (!has_mma(options.kernel)) options.skipping = Skipping::kNever;
   return options;
 }
 
@@ -56,11 +62,12 @@ FusedStn::FusedStn(const Stn& stn, FusedOptions options, const std::vector<Affin
       points_(fold_point_layers(stn, front), Activation::kRelu, options.kernel, options.precision),
       head_(fold_head(stn)) {}
 
-Tensor FusedStn::forward(const Clouds& clouds, const Recorder& record,
+Tensor FusedStn::forward(const PointBatch& batch, const Recorder& record,
                          const Tensor& input_transforms) const {
   const TraceRange range(name_.c_str());
-  const Tensor pooled = record(name_, "pool", points_.max_over(clouds, {{0, input_transforms}}));
-  return record(name_, "transform", to_transforms(run_head(head_, pooled), k_));
+  const Tensor pooled = record(name_, "pool", points_.max_over(batch, {{0, input_transforms}}));
+  return record(name_, "transform",
+                run_head(head_, pooled, kernel()).reshape({pooled.size(0), k_, k_}));
 }
 
 FusedEncoder::FusedEncoder(const Encoder& encoder, FusedOptions options)
@@ -77,12 +84,13 @@ FusedEncoder::FusedEncoder(const Encoder& encoder, FusedOptions options)
 }
 
 Tensor FusedEncoder::forward(const Clouds& clouds, const Recorder& record) const {
-  const Tensor input_transforms = stn_ ? stn_->forward(clouds, record) : Tensor();
+  const PointBatch batch(clouds, options_.skipping);
+  const Tensor input_transforms = stn_ ? stn_->forward(batch, record) : Tensor();
   const Tensor feature_transforms =
-      fstn_ ? fstn_->forward(clouds, record, input_transforms) : Tensor();
+      fstn_ ? fstn_->forward(batch, record, input_transforms) : Tensor();
   const TraceRange range(name_.c_str());
   return record(name_, "pool",
-                points_.max_over(clouds, {{0, input_transforms}, {1, feature_transforms}}));
+                points_.max_over(batch, {{0, input_transforms}, {1, feature_transforms}}));
 }
 
 FusedPointNet::FusedPointNet(const PointNet& model, FusedOptions options)
@@ -92,7 +100,7 @@ FusedPointNet::FusedPointNet(const PointNet& model, FusedOptions options)
 }
 
 Tensor FusedPointNet::forward(const Clouds& clouds, const Recorder& record) const {
-  const Tensor scores = run_head(head_, feat_.forward(clouds, record));
+  const Tensor scores = run_head(head_, feat_.forward(clouds, record), feat_.kernel());
   return record("", "logp", softmax(scores, SoftmaxOutput::kLog));
 }
 

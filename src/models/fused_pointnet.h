@@ -16,6 +16,7 @@ namespace onecu {
 struct FusedOptions {
   Precision precision = Precision::kFp16;  // The least that is accepted.
   PointKernel kernel = PointKernel::kAuto;
+  Skipping skipping = Skipping::kWhereItPays;
 };
 
 class FusedStn {
@@ -25,7 +26,7 @@ class FusedStn {
 
   PointKernel kernel() const { return points_.kernel(); }
   // `input_transforms`, if defined, are applied to the points first.
-  Tensor forward(const Clouds& clouds, const Recorder& record = {},
+  Tensor forward(const PointBatch& batch, const Recorder& record = {},
                  const Tensor& input_transforms = {}) const;
 
  private:

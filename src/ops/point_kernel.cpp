@@ -5,6 +5,7 @@
 
 #include "backends/cpu/panel_product.h"
 #include "backends/cuda/point_mlp_max_fma.h"
+#include "backends/cuda/point_mlp_max_mma.h"
 #include "backends/cuda/point_mlp_max_wgmma.h"
 #include "backends/cuda/point_mlp_max_wmma.h"
 #include "core/scalar.h"
@@ -37,7 +38,7 @@ int padded(int64_t width, int step) { return static_cast<int>(round_up(width, st
 }  // namespace
 
 const char* to_string(PointKernel kernel) {
-  const char* const names[] = {"auto", "wgmma", "wmma", "fma", "cpu"};
+  const char* const names[] = {"auto", "wgmma", "mma", "wmma", "fma", "cpu"};
   return names[static_cast<int>(kernel)];
 }
 
@@ -45,8 +46,12 @@ const char* to_string(Precision precision) {
   return precision == Precision::kFp16 ? "fp16" : "fp32";
 }
 
+bool has_mma(PointKernel kernel) {
+  return kernel == PointKernel::kWgmma || kernel == PointKernel::kMma;
+}
+
 Precision precision_of(PointKernel kernel) {
-  const bool tensor_cores = kernel == PointKernel::kWgmma || kernel == PointKernel::kWmma;
+  const bool tensor_cores = has_mma(kernel) || kernel == PointKernel::kWmma;
   return tensor_cores ? Precision::kFp16 : Precision::kFp32;
 }
 
@@ -55,6 +60,7 @@ std::vector<PointKernel> available_kernels(Device device) {
   const GpuInfo& gpu = gpu_info();
   std::vector<PointKernel> kernels;
   if (gpu.code_has_wgmma) kernels.push_back(PointKernel::kWgmma);
+  if (gpu.code_capability >= 80) kernels.push_back(PointKernel::kMma);
   if (gpu.code_capability >= 70) kernels.push_back(PointKernel::kWmma);
   if (gpu.usable) kernels.push_back(PointKernel::kFma);
   return kernels;
@@ -91,12 +97,14 @@ PackLayout pack_layout(PointKernel kernel, const PointMlpWidths& widths, int lay
             cuda::kFmaGroup};
   }
   if (layer == 0) return {PackOrder::kGroups, padded(in, 1), kNarrowWidth, kNarrowWidth};
-  const bool wgmma = kernel == PointKernel::kWgmma;
-  const PackOrder order = wgmma ? PackOrder::kSwizzled : PackOrder::kBlocks16;
+  PackOrder order = PackOrder::kBlocks16;
+  int step = cuda::kWmmaWidthStep;
+  if (kernel == PointKernel::kWgmma) order = PackOrder::kSwizzled, step = cuda::kWgmmaWidthStep;
+  if (kernel == PointKernel::kMma) order = PackOrder::kLanes, step = cuda::kMmaWidthStep;
   const int layers_after = static_cast<int>(widths.size()) - 2 - layer;
   if (layers_after > 0)
     return {order, kNarrowWidth, layers_after > 1 ? kNarrowWidth : kWideWidth, 0};
-  return {order, kWideWidth, padded(out, wgmma ? cuda::kWgmmaWidthStep : cuda::kWmmaWidthStep), 0};
+  return {order, kWideWidth, padded(out, step), 0};
 }
 
 }  // namespace onecu

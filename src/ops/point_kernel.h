@@ -10,7 +10,7 @@
 
 namespace onecu {
 
-enum class PointKernel { kAuto, kWgmma, kWmma, kFma, kCpu };
+enum class PointKernel { kAuto, kWgmma, kMma, kWmma, kFma, kCpu };
 
 // Of the operands. Sums are always fp32.
 enum class Precision { kFp16, kFp32 };
@@ -19,6 +19,9 @@ const char* to_string(PointKernel kernel);
 const char* to_string(Precision precision);
 
 Precision precision_of(PointKernel kernel);
+
+// Whether it comes with the other mma.sync kernels, among them those that skip.
+bool has_mma(PointKernel kernel);
 
 // Fastest first.
 std::vector<PointKernel> available_kernels(Device device);

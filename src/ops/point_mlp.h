@@ -10,6 +10,7 @@
 #include "core/scalar.h"
 #include "ops/affine.h"
 #include "ops/pack.h"
+#include "ops/point_batch.h"
 #include "ops/point_kernel.h"
 
 namespace onecu {
@@ -33,7 +34,7 @@ class PointMlp {
 
   // [clouds, width]. Clouds on the host are uploaded in pieces. A row holds a NaN if its cloud is
   // empty, has a value that is not finite, or overflows the kernel's precision.
-  Tensor max_over(const Clouds& clouds, std::initializer_list<LayerTransform> folds = {}) const;
+  Tensor max_over(const PointBatch& batch, std::initializer_list<LayerTransform> folds = {}) const;
 
  private:
   struct Packed {
@@ -42,12 +43,15 @@ class PointMlp {
     Tensor bias;
   };
 
-  void launch(const PointMlpArgs& args) const;
+  std::vector<Packed> pack_for(PointKernel kernel) const;
 
   std::vector<Affine> layers_;
   Activation last_activation_;
   PointKernel kernel_;
   std::vector<Packed> packed_;
+  // The wgmma tier leaves skipping and tiny batches to mma.sync, which gives the same bits.
+  std::vector<Packed> packed_for_mma_;
+  Tensor inverse_norms_;
 };
 
 }  // namespace onecu

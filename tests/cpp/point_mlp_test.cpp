@@ -15,13 +15,7 @@ namespace {
 class FusedKernel : public EngineTest {
  protected:
   static std::vector<Affine> random_layers(const PointMlpWidths& widths, uint64_t seed) {
-    std::vector<Affine> layers;
-    for (size_t i = 1; i < widths.size(); ++i) {
-      const RandomKey key = RandomKey(seed).fork(i);
-      layers.push_back({kaiming_uniform({widths[i], widths[i - 1]}, key, engine().device),
-                        uniform({widths[i]}, 0.5F, key.fork(0), engine().device)});
-    }
-    return layers;
+    return random_affines(widths, seed, engine().device);
   }
 
   static PointMlp fuse(const std::vector<Affine>& layers, Activation last = Activation::kNone) {

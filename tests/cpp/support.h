@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/clouds.h"
+#include "ops/affine.h"
 #include "ops/point_kernel.h"
 #include "ops/random.h"
 
@@ -49,6 +50,7 @@ struct Engine {
 inline std::vector<Engine> fused_engines() {
   return {{"cpu", Device::kCpu, PointKernel::kCpu},
           {"wgmma", Device::kCuda, PointKernel::kWgmma},
+          {"mma", Device::kCuda, PointKernel::kMma},
           {"wmma", Device::kCuda, PointKernel::kWmma},
           {"fma", Device::kCuda, PointKernel::kFma}};
 }
@@ -110,6 +112,18 @@ testing::AssertionResult fails_with(const std::string& part, const Action& actio
     return testing::AssertionFailure() << "the message is: " << error.what();
   }
   return testing::AssertionFailure() << "nothing was thrown";
+}
+
+// A chain of layers from widths[0] channels to widths.back().
+inline std::vector<Affine> random_affines(const PointMlpWidths& widths, uint64_t seed,
+                                          Device device) {
+  std::vector<Affine> layers;
+  for (size_t i = 1; i < widths.size(); ++i) {
+    const RandomKey key = RandomKey(seed).fork(i);
+    layers.push_back({kaiming_uniform({widths[i], widths[i - 1]}, key, device),
+                      uniform({widths[i]}, 0.5F, key.fork(0), device)});
+  }
+  return layers;
 }
 
 // On the host, inside [-1, 1].

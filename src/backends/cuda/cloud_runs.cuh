@@ -79,5 +79,15 @@ __device__ __forceinline__ void report_not_finite(const PointMlpArgs& args, int 
   merge_maximum(args, cloud, 0, INFINITY);
 }
 
+// The sum of `value` over the warp's lanes up to this one.
+__device__ __forceinline__ int sum_through_lane(int value) {
+#pragma unroll
+  for (unsigned distance = 1; distance < 32; distance *= 2) {
+    const int lower = __shfl_up_sync(~0U, value, distance);
+    if (threadIdx.x % 32 >= distance) value += lower;
+  }
+  return value;
+}
+
 }  // namespace cuda
 }  // namespace onecu

@@ -17,7 +17,8 @@ std::vector<Flag> with_run_flags(std::vector<Flag> flags) {
                {{"--device", "cpu|cuda", "default: the GPU if it is usable"},
                 {"--path", "fused|layers", "fused kernels (default), or layer by layer"},
                 {"--precision", "fp16|fp32", "default: fp16 where tensor cores run, else fp32"},
-                {"--kernel", "auto|wgmma|wmma|fma", "force a fused GPU kernel; see onecu info"}});
+                {"--kernel", "auto|wgmma|mma|wmma|fma", "force a fused GPU kernel; see onecu info"},
+                {"--dense", "", "skip no work, not even what cannot change the result"}});
   return flags;
 }
 
@@ -29,9 +30,11 @@ RunOptions::RunOptions(const Arguments& arguments)
   if (arguments.text_or("--precision", "fp16") == "fp32")
     fused_options_.precision = Precision::kFp32;
   const std::string name = arguments.text_or("--kernel", "auto");
-  for (const PointKernel kernel : {PointKernel::kWgmma, PointKernel::kWmma, PointKernel::kFma}) {
+  for (const PointKernel kernel :
+       {PointKernel::kWgmma, PointKernel::kMma, PointKernel::kWmma, PointKernel::kFma}) {
     if (name == to_string(kernel)) fused_options_.kernel = kernel;
   }
+  if (arguments.has("--dense")) fused_options_.skipping = Skipping::kNever;
   require(fused_ || name == "auto", "--kernel ", name, " does not go with --path layers");
 }
 

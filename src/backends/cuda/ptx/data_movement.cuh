@@ -1,11 +1,30 @@
-// Hopper's ways of filling shared memory. Addresses are offsets into it.
+// Conversions, prefetches and ways of filling shared memory, whose addresses are offsets into it.
+// All need sm_80, and the last two sm_90a.
 #pragma once
 
 #include <cstdint>
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 namespace onecu {
 namespace ptx {
+
+// ReLU and rounding to a pair of halves, in one instruction. A NaN stays one.
+__device__ __forceinline__ uint32_t relu_to_halves(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+__device__ __forceinline__ void prefetch(const void* global) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
+}
+
+// Hides from the compiler how `pointer` was made, or it would make each nearby address anew.
+template <class T>
+__device__ __forceinline__ T* opaque(T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
 
 __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
@@ -20,6 +39,7 @@ __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 // Makes this thread's writes to shared memory visible to wgmma, once a barrier has followed.
 __device__ __forceinline__ void publish_to_wgmma() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -32,17 +52,7 @@ __device__ __forceinline__ void store_matrix(uint32_t to, const uint32_t* a) {
                "r"(a[1]), "r"(a[2]), "r"(a[3])
                : "memory");
 }
-
-// ReLU and rounding to a pair of halves, in one instruction. A NaN stays one.
-__device__ __forceinline__ uint32_t relu_to_halves(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-__device__ __forceinline__ void prefetch(const void* global) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
-}
+#endif
 
 }  // namespace ptx
 }  // namespace onecu

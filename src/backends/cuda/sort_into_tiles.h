@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backends/tile_args.h"
+
+namespace onecu {
+namespace cuda {
+
+// Fills `tiles` from `points`, which is [segments.rows, 3]. From sm_80 on.
+void sort_into_tiles(const float* points, const Segments& segments, const Tiles& tiles);
+
+}  // namespace cuda
+}  // namespace onecu
