@@ -2,18 +2,23 @@
 
 #include "core/cuda_check.h"
 #include "core/memory.h"
+#include "core/side_work.h"
 #include "core/stream.h"
 
 namespace onecu {
 
 #if ONECU_WITH_CUDA
-// Recording uses a stream of its own, so the pool gives the graph's blocks to nobody else.
+// Recording uses streams of its own, so the pool gives the graph's blocks to nobody else.
 class Replay::Graph {
  public:
-  Graph() { hold_stream_memory(stream_.handle()); }
+  Graph() {
+    hold_stream_memory(stream_.handle());
+    hold_stream_memory(side_stream_.handle());
+  }
   ~Graph() {
     if (executable_ != nullptr) cudaGraphExecDestroy(executable_);
     release_stream_memory(stream_.handle());
+    release_stream_memory(side_stream_.handle());
   }
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
@@ -24,7 +29,9 @@ class Replay::Graph {
     // Relaxed, because the pool may call cudaMalloc.
     ONECU_CUDA_CALL(cudaStreamBeginCapture(stream_.handle(), cudaStreamCaptureModeRelaxed));
     try {
+      SideBranch branch(side_stream_.handle());
       work();
+      branch.join();
     } catch (...) {
       if (cudaStreamEndCapture(stream_.handle(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
       throw;
@@ -39,6 +46,7 @@ class Replay::Graph {
 
  private:
   Stream stream_;
+  Stream side_stream_;
   cudaGraphExec_t executable_ = nullptr;
 };
 #else

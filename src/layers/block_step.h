@@ -2,6 +2,7 @@
 // keeps what the backward pass needs.
 #pragma once
 
+#include "core/side_work.h"
 #include "layers/block.h"
 #include "ops/binary.h"
 
@@ -36,9 +37,11 @@ class BlockStep {
     dy = block_.norm.backward(normalized_, record_.gradient(block_.prefix(), names.norm, dy));
     if (mask_.defined()) dy = mul(dy, mask_);
     record_.gradient(block_.prefix(), names.layer, dy);
-    if (mask_.defined()) return block_.layer.backward(x_, dy);
-    // The BatchNorm takes the bias away again, so its gradient stays an exact zero.
-    linear_backward_weight(x_, dy, block_.layer.weight_gradient);
+    run_aside({x_, dy}, [&] {
+      linear_backward_weight(x_, dy, block_.layer.weight_gradient);
+      // With no dropout between, the BatchNorm takes the bias away, and its gradient stays zero.
+      if (mask_.defined()) sum_into(block_.layer.bias_gradient, dy, 0);
+    });
     return linear_backward_input(dy, block_.layer.weight);
   }
 

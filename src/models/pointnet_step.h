@@ -49,7 +49,12 @@ class HeadStep {
 
   Tensor backward(Tensor dy) const {
     record_.gradient("", layers_.output_name.c_str(), dy);
-    dy = layers_.output->backward(steps_.back().output(), dy);
+    const Tensor& x = steps_.back().output();
+    run_aside({x, dy}, [&] {
+      linear_backward_weight(x, dy, layers_.output->weight_gradient);
+      sum_into(layers_.output->bias_gradient, dy, 0);
+    });
+    dy = linear_backward_input(dy, layers_.output->weight);
     for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) dy = step->backward(dy);
     return dy;
   }
@@ -115,11 +120,14 @@ class AlignmentStep {
   const Tensor& transforms() const { return transforms_; }
   Points output() const { return align_.output(); }
 
-  // `from_loss`, if defined, is a further gradient at the transforms.
+  // `from_loss`, if defined, is a further gradient at the transforms; it may be side work.
   Points backward(const Points& dy, const Tensor& from_loss, InputGradient input) {
     const TraceRange range(stn_.name.c_str());
     const Tensor at_transforms = align_.backward_to_transforms(dy);
-    if (from_loss.defined()) add_(at_transforms, from_loss);
+    if (from_loss.defined()) {
+      join_side_work();
+      add_(at_transforms, from_loss);
+    }
     record_.gradient(stn_.name, "transform", at_transforms);
     const Points through_stn =
         pooling_.backward(head_.backward(at_transforms.reshape(head_.output().shape())), input);

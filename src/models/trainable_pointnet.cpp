@@ -63,8 +63,11 @@ StepResult run_step(const PointNet& model, const GradientOptions& options,
   const Loss loss = nll_loss(logp, labels, options.label_smoothing);
   Loss regulariser;
   if (model.feat.fstn && options.regulariser != 0) {
-    regulariser = orthogonality_loss(encoder.feature_transforms(), options.regulariser);
-    add_(loss.value, regulariser.value);
+    const Tensor transforms = encoder.feature_transforms();
+    run_aside({transforms, loss.value}, [&] {
+      regulariser = orthogonality_loss(transforms, options.regulariser);
+      add_(loss.value, regulariser.value);
+    });
   }
   forward_range.reset();
 

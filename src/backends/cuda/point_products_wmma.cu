@@ -5,6 +5,7 @@
 
 #include "backends/cuda/half_pieces.cuh"
 #include "backends/cuda/point_products_wmma.h"
+#include "backends/for_each.h"
 #include "core/cuda_check.h"
 #include "core/scalar.h"
 
@@ -124,8 +125,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 #endif
 }
 
-// A block joins one row of the result. Its threads are [lane][32 runs of four columns], and each
-// lane takes every kJoinLanes-th part.
+// A block joins and centres one row of the result. Its threads are [lane][32 runs of four columns],
+// and each lane takes every kJoinLanes-th part.
 constexpr int kJoinLanes = 16;
 
 __global__ void __launch_bounds__(32 * kJoinLanes)
@@ -134,16 +135,16 @@ __global__ void __launch_bounds__(32 * kJoinLanes)
   __shared__ double totals[2][kMaxHalfWidth];
   const int row = blockIdx.x;
   const int sums_start = args.a.stride * args.b.stride;
-  const bool own_centre = args.a_mean != nullptr && args.b_mean == nullptr;
+  const bool own_centre = args.b_mean == nullptr;
   const int column = 4 * threadIdx.x;
 
   // A split row is two stored ones. `a_sum` is the row's own sum, and `b_sums` those of the
   // columns.
   double products[4] = {}, b_sums[4] = {}, a_sum = 0;
   for (int stored = row; stored < (args.a.split ? 16 : row + 1); stored += kMaxSplitWidth) {
-#pragma unroll 4
+#pragma unroll 8
     for (int i = threadIdx.y; i < (column < args.b.stride ? parts.count : 0); i += kJoinLanes) {
-      const float* part = parts.at(blockIdx.y, i);
+      const float* part = parts.at(0, i);
       const auto p = __ldg(reinterpret_cast<const float4*>(part + stored * args.b.stride + column));
       const auto s = own_centre && stored == row
                          ? __ldg(reinterpret_cast<const float4*>(part + sums_start + column))
@@ -174,16 +175,36 @@ __global__ void __launch_bounds__(32 * kJoinLanes)
     return args.b.split ? stored[j] + stored[j + kMaxSplitWidth] : stored[j];
   };
   const double a_unit = 1 / args.a.scaled_by();
-  double product = joined(totals[0]) * a_unit * (1 / args.b.scaled_by());
-  if (args.a_mean != nullptr) {
-    const double share = 1 / static_cast<double>(args.segments.rows);
-    const double a_mean = total_of(2 * kMaxHalfWidth) * share * a_unit;
-    product = product * share - a_mean * (own_centre ? joined(totals[1]) * share : args.b_mean[j]);
-    if (j == 0) args.a_mean[row] = static_cast<float>(a_mean);
-  }
-  args.products[(static_cast<int64_t>(blockIdx.y) * args.a.width + row) * args.b.width + j] =
-      static_cast<float>(product);
+  const double share = a_unit / static_cast<double>(args.segments.rows);
+  const double a_mean = total_of(2 * kMaxHalfWidth) * share;
+  const double b_mean = own_centre ? joined(totals[1]) * share : args.b_mean[j];
+  const double product = joined(totals[0]) * share * (1 / args.b.scaled_by());
+  args.products[row * args.b.width + j] = static_cast<float>(product - a_mean * b_mean);
+  if (j == 0) args.a_mean[row] = static_cast<float>(a_mean);
 }
+
+// Each cloud has only a few parts, so a thread joins an element alone.
+struct JoinCloudElement {
+  PointProductsArgs args;
+  Parts parts;
+
+  __device__ void operator()(int64_t element) const {
+    const int size = args.a.width * args.b.width;
+    const int within = static_cast<int>(element) % size;
+    double total = 0;
+    for (int i = within / args.b.width; i < args.a.stride;
+         i += args.a.split ? kMaxSplitWidth : args.a.stride) {
+      for (int j = within % args.b.width; j < args.b.stride;
+           j += args.b.split ? kMaxSplitWidth : args.b.stride) {
+#pragma unroll 4
+        for (int part = 0; part < parts.count; ++part) {
+          total += parts.at(static_cast<int>(element) / size, part)[i * args.b.stride + j];
+        }
+      }
+    }
+    args.products[element] = static_cast<float>(total) / args.a.scaled_by() / args.b.scaled_by();
+  }
+};
 
 using Kernel = void (*)(PointProductsArgs, Parts);
 
@@ -208,8 +229,11 @@ void launch(const PointProductsArgs& args) {
                                               : kernel_for<128>(args);
   kernel<<<dim3(parts.count, args.groups), kThreads, 0, current_stream()>>>(args, parts);
   check_launch("point_products_wmma");
-  join_parts<<<dim3(args.a.width, args.groups), dim3(32, kJoinLanes), 0, current_stream()>>>(args,
-                                                                                             parts);
+  if (args.a_mean == nullptr) {
+    return for_each(int64_t{args.groups} * args.a.width * args.b.width,
+                    JoinCloudElement{args, parts});
+  }
+  join_parts<<<args.a.width, dim3(32, kJoinLanes), 0, current_stream()>>>(args, parts);
   check_launch("join_parts");
 }
 

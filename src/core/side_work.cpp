@@ -1,0 +1,43 @@
+#include "core/side_work.h"
+
+namespace onecu {
+namespace {
+
+thread_local SideBranch* thread_branch = nullptr;
+
+}  // namespace
+
+void run_aside(std::initializer_list<Tensor> inputs, const std::function<void()>& work) {
+  if (thread_branch == nullptr) return work();
+  thread_branch->run(inputs, work);
+}
+
+void join_side_work() {
+  if (thread_branch != nullptr) thread_branch->join();
+}
+
+SideBranch::SideBranch(StreamHandle stream) : stream_(stream) { thread_branch = this; }
+
+SideBranch::~SideBranch() { thread_branch = nullptr; }
+
+void SideBranch::run(std::initializer_list<Tensor> inputs, const std::function<void()>& work) {
+  kept_.insert(kept_.end(), inputs);
+  event_.record();
+  const StreamScope scope(stream_);
+  event_.await();
+  open_ = true;
+  work();
+}
+
+void SideBranch::join() {
+  if (!open_) return;
+  {
+    const StreamScope scope(stream_);
+    event_.record();
+  }
+  event_.await();
+  kept_.clear();
+  open_ = false;
+}
+
+}  // namespace onecu
