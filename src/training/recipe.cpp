@@ -1,6 +1,7 @@
 #include "training/recipe.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iomanip>
 
 namespace onecu {
@@ -38,6 +39,12 @@ void for_each_number(const Recipe& recipe, const Visit& visit) {
 
 std::string points_text(int64_t points) { return points == kAllPoints ? "all" : concat(points); }
 
+// 0 before the dense epochs, and rising to 1 in the last of them.
+double dense_progress(const Recipe& recipe, int64_t epoch) {
+  const double left = static_cast<double>(recipe.epochs - 1 - epoch) / recipe.epochs;
+  return left < recipe.dense_share ? 1 - left / recipe.dense_share : 0;
+}
+
 }  // namespace
 
 OptimizerOptions recipe_optimizer(OptimizerKind kind) {
@@ -46,8 +53,8 @@ OptimizerOptions recipe_optimizer(OptimizerKind kind) {
     options.rate = 0.01;
     options.momentum = 0.9;
   } else if (kind == OptimizerKind::kAdamW) {
-    options.rate = 2e-3;
-    options.weight_decay = 0.05;
+    options.rate = 3e-3;
+    options.weight_decay = 0.5;
   }
   return options;
 }
@@ -62,8 +69,19 @@ Augmentation recipe_augmentation() {
 }
 
 int64_t Recipe::points_in(int64_t epoch) const {
-  const bool dense = static_cast<double>(epochs - 1 - epoch) / epochs < dense_share;
-  return dense ? std::max(points, dense_points) : points;
+  if (dense_points <= points) return points;
+  const auto most = static_cast<double>(dense_points);
+  const double doublings = std::ceil(dense_progress(*this, epoch) * std::log2(most / points));
+  const double size = points * std::exp2(doublings);
+  return size < most ? static_cast<int64_t>(size) : dense_points;
+}
+
+Augmentation Recipe::augmentation_in(int64_t epoch) const {
+  const auto strength = static_cast<float>(1 - dense_progress(*this, epoch));
+  Augmentation faded = augmentation;
+  faded.warp *= strength;
+  faded.stretch *= strength;
+  return faded;
 }
 
 void Recipe::check() const {

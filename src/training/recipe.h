@@ -19,23 +19,25 @@ OptimizerOptions recipe_optimizer(OptimizerKind kind);
 Augmentation recipe_augmentation();
 
 struct Recipe {
-  int64_t epochs = 80;
-  int64_t batch = 32;     // A smaller training set is one batch.
+  int64_t epochs = 90;
+  int64_t batch = 64;     // A smaller training set is one batch.
   int64_t points = 1024;  // At most this many of each cloud, drawn anew for each step.
   // A maximum grows with the number of points, so a model that has met only small samples misjudges
-  // whole clouds. This share of the epochs, at the end and rounded up, takes `dense_points`.
-  double dense_share = 0.05;
+  // whole clouds. This share of the epochs, at the end and rounded up, doubles its samples by
+  // stages up to `dense_points`, while the warp and the stretch fade out.
+  double dense_share = 0.15;
   int64_t dense_points = 8192;
   OptimizerOptions optimizer = recipe_optimizer(OptimizerKind::kAdamW);
   Schedule schedule{ScheduleKind::kCosine, 0.05};
   Augmentation augmentation = recipe_augmentation();
-  float dropout = 0.4F;
+  float dropout = 0;
   float label_smoothing = 0.1F;
   float regulariser = 1e-3F;
   uint64_t seed = 0;
 
   // Of `epoch`, counted from 0.
   int64_t points_in(int64_t epoch) const;
+  Augmentation augmentation_in(int64_t epoch) const;
 
   // Throws, naming the setting, if one is out of range.
   void check() const;

@@ -107,7 +107,7 @@ void Trainer::step() {
   const int64_t epoch = step / steps_per_epoch();
   const int64_t index = step % steps_per_epoch();
   set_.draw(key_for(SeedUse::kOrder, recipe_, epoch), index, recipe_.points_in(epoch),
-            recipe_.augmentation, key_for(SeedUse::kBatch, recipe_, step));
+            recipe_.augmentation_in(epoch), key_for(SeedUse::kBatch, recipe_, step));
   const StepResult result = model_.compute_gradients(set_.batch(), set_.labels(),
                                                      key_for(SeedUse::kDropout, recipe_, step));
   tally(result.loss, result.logp, set_.labels(), losses_.slice(index, 1), hits_);

@@ -43,6 +43,7 @@ class Training : public DeviceTest {
     recipe.epochs = 3;
     recipe.batch = 4;
     recipe.points = 16;
+    recipe.dropout = 0.4F;
     recipe.augmentation.point_dropout = 0.5F;
     recipe.augmentation.jitter = 0.01F;
     options.device = device();
@@ -279,7 +280,13 @@ TEST(Recipe, EndsOnDenserSamples) {
   recipe.epochs = 40;
   recipe.dense_share = 0.05;
   EXPECT_EQ(recipe.points_in(37), recipe.points);
-  EXPECT_EQ(recipe.points_in(38), recipe.dense_points);
+  EXPECT_EQ(recipe.points_in(38), 4 * recipe.points);
+  EXPECT_EQ(recipe.points_in(39), recipe.dense_points);
+  EXPECT_EQ(recipe.augmentation_in(37).warp, recipe.augmentation.warp);
+  EXPECT_EQ(recipe.augmentation_in(39).warp, 0);
+  EXPECT_EQ(recipe.augmentation_in(39).rotation, recipe.augmentation.rotation);
+  recipe.dense_points = kAllPoints;
+  EXPECT_EQ(recipe.points_in(39), kAllPoints);
   recipe.dense_share = 0;
   EXPECT_EQ(recipe.points_in(39), recipe.points);
 }

@@ -116,7 +116,7 @@ def test_five_clouds_in_batches_of_two_leave_one_out(runs, tmp_path, device):
 
 
 def test_a_run_killed_again_and_again_ends_as_one_left_alone(runs, tmp_path, device):
-    flags = ("--epochs", 150, "--batch", 8, "--device", device, "--resume")
+    flags = ("--epochs", 60, "--batch", 8, "--dropout", 0.4, "--device", device, "--resume")
     runs.train("alone", *flags)
     for delay in (0, 0.013, 0.031):  # It saves after every step, so most kills hit a write.
         status, _ = runs.interrupt("killed", (*flags, "--save-every", 0), signal.SIGKILL, delay)

@@ -36,6 +36,7 @@ void bench_training(const Arguments& arguments, const RunOptions& options, int64
   recipe.batch = arguments.integer("--clouds", 1, kMaxTimedPoints);
   recipe.points = arguments.integer("--cloud-points", 1, kMaxTimedPoints / recipe.batch);
   recipe.dense_share = 0;
+  recipe.dropout = GradientOptions().dropout;
   recipe.epochs = repeats + 1;
   recipe.check();
   std::unique_ptr<Weights> initial;
