@@ -80,9 +80,9 @@ def time_pytorch(args: argparse.Namespace, points: int) -> tuple[float, int]:
 
 def step_row(program: Program, args: argparse.Namespace, points: int) -> dict[str, str]:
     print(f"timing {args.batch} x {points}", file=sys.stderr)
+    ms, peak = time_pytorch(args, points)
     sizes = ("--clouds", args.batch, "--cloud-points", points, "--repeats", args.repeats)
     ours = json.loads(program.run("bench", "--train", *sizes, "--device", args.device, "--json"))
-    ms, peak = time_pytorch(args, points)
     return {
         "Step": f"{args.batch} x {points:,}",
         "onecu ms": f"{ours['step_ms']:.2f}",
