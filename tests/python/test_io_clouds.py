@@ -27,6 +27,26 @@ def test_any_numeric_type_beside_other_data(space):
     assert [row[1] for row in result.rows[1:]] == list("123456")
 
 
+@pytest.mark.parametrize("chunks", [(50, 4), (7, 1), (16, 3)])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_gzip_chunks_of_any_shape(space, chunks, shuffle):
+    space.clouds = random_clouds([50, 64, 113], channels=4)
+    space.clouds[2][-1] = 0  # HDF5's fill value: this row is never written.
+    with h5py.File(space.data, "w") as file:
+        for i, (cloud, dtype) in enumerate(zip(space.clouds, ["f4", "f8", "f8"], strict=True)):
+            points = file.create_dataset(
+                f"{i}/points",
+                cloud.shape,
+                dtype,
+                chunks=chunks,
+                compression="gzip",
+                shuffle=shuffle,
+            )
+            points[:112] = cloud[:112]
+    expected = space.expected([cloud[:, :3] for cloud in space.clouds])
+    assert relative_error(space.infer(*CPU).logp, expected) <= 1e-5
+
+
 def test_an_xyz_model_says_that_it_leaves_out_normals(space):
     space.set_clouds(random_clouds([7, 12], channels=6))
     assert "the first 3 of its 6 channels" in space.run(*CPU).stderr
