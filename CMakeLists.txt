@@ -1,7 +1,10 @@
 cmake_minimum_required(VERSION 3.18)
-project(onecu LANGUAGES C CXX)  # FindHDF5 probes with the C compiler.
+file(STRINGS src/core/config.h version REGEX "kVersion")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
+project(onecu VERSION ${version} LANGUAGES C CXX)  # FindHDF5 probes with the C compiler.
 
 option(ONECU_CUDA "Build the CUDA back end if there is a toolkit" ON)
+option(ONECU_PYTHON "Build the Python package; pip turns this on" OFF)
 option(ONECU_WERROR "Treat the compiler's warnings as errors" OFF)
 set(ONECU_ARCHS "$ENV{ONECU_ARCHS}" CACHE STRING
     "GPU targets, such as \"sm_80 compute_70\"; empty means this machine's card")
@@ -15,6 +18,10 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CUDA_STANDARD 14)
 set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+# The libraries also go into two shared ones, which show only their public names.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
@@ -84,6 +91,11 @@ if(HDF5_FOUND)
   endforeach()
 else()
   message(WARNING "HDF5 was not found (Debian: libhdf5-dev), so the programs will not be built")
+endif()
+
+add_subdirectory(api)
+if(ONECU_PYTHON)
+  add_subdirectory(python)
 endif()
 
 find_package(GTest)

@@ -6,10 +6,10 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 source scripts/setup.sh
 
-need_packages cmake g++ libgtest-dev libhdf5-dev make pkg-config
+need_packages cmake g++ libgtest-dev libhdf5-dev make pkg-config python3-dev
 need_python requirements.txt
 
-cmake -S . -B build "$@"
+cmake -S . -B build -DONECU_PYTHON=ON -DPython_EXECUTABLE="$(command -v python)" "$@"
 cmake --build build --parallel "$(nproc)"
 (cd build && ctest --output-on-failure --no-tests=error)
-ONECU_BIN=$PWD/build/onecu python -m pytest
+ONECU_BIN=$PWD/build/onecu PYTHONPATH=$PWD/build/python python -m pytest

@@ -12,6 +12,7 @@ from reference.atomic import replacing, staging
 from reference.command import InputError, reading, run
 
 FORMAT, VERSION = "onecu-weights", 1
+METADATA_FILE = "onecu_metadata.txt"
 HDF5_SUFFIXES = (".h5", ".hdf5")
 PYTORCH_SUFFIXES = (".pt", ".pth")
 FOREIGN_SUFFIXES = (*PYTORCH_SUFFIXES, ".safetensors")  # Read here, but not by onecu.
@@ -41,16 +42,30 @@ def read_pointnet(path: Path | str) -> dict[str, np.ndarray]:
     return state
 
 
-def write_weights(path: Path | str, tensors: Tensors, dtype: str = "float32") -> None:
+def read_metadata(path: Path | str) -> str | None:
+    """What a txt folder or an HDF5 file remembers of its training; see docs/formats.md."""
+    path = Path(path)
+    if (path / METADATA_FILE).exists():
+        return (path / METADATA_FILE).read_text(encoding="utf-8-sig")
+    if not h5py.is_hdf5(path):
+        return None
+    with h5py.File(path) as file:
+        text = file.attrs.get("metadata")
+    return text.decode() if isinstance(text, bytes) else text
+
+
+def write_weights(
+    path: Path | str, tensors: Tensors, dtype: str = "float32", metadata: str | None = None
+) -> None:
     """Write onecu's HDF5 format if `path` ends in .h5 or .hdf5, else a txt folder."""
     path = Path(path)
     if path.suffix.lower() in FOREIGN_SUFFIXES:
         raise InputError(f"{path}: weights are written as a .h5 file or a txt folder")
     rounded = {name: _round(name, np.asarray(value), dtype) for name, value in tensors.items()}
     if path.suffix.lower() in HDF5_SUFFIXES:
-        _write_hdf5(path, rounded)
+        _write_hdf5(path, rounded, metadata)
     else:
-        _write_txt_folder(path, rounded)
+        _write_txt_folder(path, rounded, metadata)
 
 
 def _round(name: str, value: np.ndarray, dtype: str) -> np.ndarray:
@@ -74,7 +89,7 @@ def _read_txt_folder(folder: Path) -> dict[str, np.ndarray]:
     return tensors
 
 
-def _write_txt_folder(folder: Path, tensors: Tensors) -> None:
+def _write_txt_folder(folder: Path, tensors: Tensors, metadata: str | None) -> None:
     # Readers take any feat.fstn file to mean that the model has a feature transform.
     if any(file.stem not in tensors for file in folder.glob("feat.fstn.*.txt")):
         raise InputError(f"{folder}: holds another model's feat.fstn files; choose another folder")
@@ -82,6 +97,10 @@ def _write_txt_folder(folder: Path, tensors: Tensors) -> None:
         for name, value in tensors.items():
             lines = (f"{number:.18e}\n" for number in value.ravel().tolist())
             (scratch / f"{name}.txt").write_text("".join(lines))
+        if metadata:
+            (scratch / METADATA_FILE).write_text(metadata, encoding="utf-8")
+    if not metadata:
+        (folder / METADATA_FILE).unlink(missing_ok=True)
 
 
 def _read_hdf5(path: Path) -> dict[str, np.ndarray]:
@@ -93,9 +112,11 @@ def _read_hdf5(path: Path) -> dict[str, np.ndarray]:
         return {name: np.asarray(dataset) for name, dataset in file.items()}
 
 
-def _write_hdf5(path: Path, tensors: Tensors) -> None:
+def _write_hdf5(path: Path, tensors: Tensors, metadata: str | None) -> None:
     with replacing(path) as scratch, h5py.File(scratch, "w") as file:
         file.attrs.update(format=FORMAT, version=VERSION)
+        if metadata:
+            file.attrs.update(version=2, metadata=metadata)
         for name, value in tensors.items():
             file[name] = value
 
@@ -128,7 +149,9 @@ def main() -> None:
     parser.add_argument("destination", help="a .h5 file or a txt folder")
     add_dtype_flag(parser)
     args = parser.parse_args()
-    write_weights(args.destination, read_pointnet(args.source), args.dtype)
+    write_weights(
+        args.destination, read_pointnet(args.source), args.dtype, read_metadata(args.source)
+    )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs every linter, and fails if any of them does. Needs requirements.txt for mypy.
+# Runs every linter, and fails if any of them does. Needs requirements.txt too.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/setup.sh
@@ -18,13 +18,15 @@ check() {
 }
 
 # clang-tidy cannot parse current CUDA headers, so it sees the sources as the CPU build does.
-cmake -S . -B build-cpu -DONECU_CUDA=OFF >/dev/null
+cmake -S . -B build-cpu -DONECU_CUDA=OFF -DONECU_PYTHON=ON \
+  -DPython_EXECUTABLE="$(command -v python)" >/dev/null
 
 status=0
 check '*.sh' .ci/run -- shellcheck --external-sources
 check '*.py' -- ruff check
 check '*.py' -- ruff format --check
 check '*.py' ':!tests' -- mypy
-check '*.h' '*.cpp' '*.cuh' '*.cu' -- clang-format --dry-run --Werror
-check '*.cpp' -- -n 1 -P "$(nproc)" clang-tidy -p build-cpu --quiet --extra-arg=-fno-caret-diagnostics
+check '*.h' '*.cpp' '*.cc' '*.cuh' '*.cu' -- clang-format --dry-run --Werror
+check '*.cpp' -- -n 1 -P "$(nproc)" clang-tidy -p build-cpu --quiet --extra-arg=-fno-caret-diagnostics \
+  --extra-arg=-I"$PWD/include"
 exit "$status"

@@ -19,8 +19,10 @@ Clouds::Clouds(Tensor points, const std::vector<int64_t>& offsets, const Offsets
   if (offset_space.defined()) {
     offsets_ = offset_space.slice(0, count() + 1);
     offsets_.copy_from_async(host_offsets_);
+  } else if (device() == Device::kCuda) {
+    offsets_ = Offsets::from_vector(offsets, host_offsets_.shape(), device());  // Does not wait.
   } else {
-    offsets_ = host_offsets_.to(device());
+    offsets_ = host_offsets_;
   }
 }
 

@@ -32,6 +32,15 @@ class TensorOf {
     return result;
   }
 
+  // A view of memory that is someone else's, who keeps it alive for as long as it is used.
+  static TensorOf borrow(T* data, const Shape& shape, Memory memory) {
+    TensorOf result;
+    result.data_ = data;
+    result.shape_ = shape;
+    result.memory_ = memory;
+    return result;
+  }
+
   bool defined() const { return data_ != nullptr; }
   T* data() const { return data_; }
   const Shape& shape() const { return shape_; }

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "core/model_metadata.h"
 #include "core/thread_pool.h"
 #include "core/trace.h"
 #include "io/gzip_table.h"
@@ -41,6 +42,7 @@ CloudFile::CloudFile(const std::vector<std::string>& paths) {
     require(file.list(names), path, ": is damaged; expected ", kCloudLayouts);
     const bool stacked = static_cast<bool>(file.dataset("data"));
     sources_.push_back({path, std::move(file), stacked, count()});
+    add_class_names();
     if (stacked) {
       add_stack();
     } else {
@@ -52,6 +54,18 @@ CloudFile::CloudFile(const std::vector<std::string>& paths) {
   for (int64_t cloud = 0; paths.size() > 1 && cloud < count(); ++cloud) {
     entries_[cloud].name.insert(0, source_of(cloud).path + ":");
   }
+}
+
+void CloudFile::add_class_names() {
+  const Source& source = sources_.back();
+  std::string text;
+  // Other programs' files may have an attribute of this name too.
+  if (!source.file.attribute("metadata").read_text(text) || text.compare(0, 6, "onecu-") != 0)
+    return;
+  const std::vector<std::string> names = ModelMetadata::from_text(text, source.path).class_names;
+  if (class_names_.empty()) class_names_ = names;
+  require(names.empty() || names == class_names_, source.path,
+          ": its classes are not those of the files before it");
 }
 
 void CloudFile::add_group(const std::string& name) {

@@ -54,12 +54,12 @@ Encoder::Encoder(const Weights& weights, const std::string& prefix, Device devic
   }
 }
 
-Tensor Encoder::forward(const Clouds& clouds, const Recorder& record) const {
-  const TraceRange range(name.c_str());
+PointFunction Encoder::point_features(const Clouds& clouds, const Recorder& record) const {
   const Tensor input_transforms = stn ? stn->forward(clouds, record) : Tensor();
 
   // Both later passes start with this. It is computed again rather than kept for every point.
-  const auto first_features = [&](const Clouds& piece, int64_t first, const Recorder& recorder) {
+  const auto first_features = [this, input_transforms](const Clouds& piece, int64_t first,
+                                                       const Recorder& recorder) {
     if (!stn) return conv1.forward(piece.points(), recorder);
     const Tensor aligned = transform_points(piece, input_transforms.slice(first, piece.count()));
     return conv1.forward(recorder(name, "aligned_points", aligned), recorder);
@@ -73,7 +73,7 @@ Tensor Encoder::forward(const Clouds& clouds, const Recorder& record) const {
     feature_transforms = fstn->forward(clouds, features, record);
   }
 
-  const auto lift = [&](const Clouds& piece, int64_t first) {
+  return [this, first_features, feature_transforms, record](const Clouds& piece, int64_t first) {
     Tensor x = first_features(piece, first, fstn ? Recorder() : record);
     if (fstn) {
       x = transform_points(piece.with_points(x), feature_transforms.slice(first, piece.count()));
@@ -82,6 +82,11 @@ Tensor Encoder::forward(const Clouds& clouds, const Recorder& record) const {
     for (const Block<Conv1d>& block : blocks) x = block.forward(x, record);
     return x;
   };
+}
+
+Tensor Encoder::forward(const Clouds& clouds, const Recorder& record) const {
+  const TraceRange range(name.c_str());
+  const PointFunction lift = point_features(clouds, record);
   int64_t widest = std::max(channels(), conv1.out_features());
   for (const Block<Conv1d>& block : blocks) widest = std::max(widest, block.out_features());
   return record(name, "pool", pool_points(clouds, lift, {width(), widest}, device(), record));

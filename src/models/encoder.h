@@ -22,6 +22,8 @@ class Encoder {
 
   // The global features, [clouds, width].
   Tensor forward(const Clouds& clouds, const Recorder& record = {}) const;
+  // Runs the transformers on `clouds`, and returns what gives their points' last features.
+  PointFunction point_features(const Clouds& clouds, const Recorder& record = {}) const;
 
   std::string name;
   std::shared_ptr<Stn3d> stn;  // Null if the architecture has no transforms.

@@ -110,3 +110,9 @@ def backend(request, onecu_info):
     if row.kernel not in ("auto", *onecu_info["kernels"].split()):
         pytest.skip(f"this build and card have no {row.kernel} kernel")
     return row
+
+
+@pytest.fixture(scope="session")
+def command():
+    """command("predict", ...) runs the Python package's `onecu` command."""
+    return lambda *arguments: run_captured([sys.executable, "-m", "onecu", *arguments])

@@ -77,7 +77,7 @@ def test_faulty_stacks(space, datasets, message):
 
 
 @pytest.mark.parametrize("weights", ["weights.h5", "params"])
-def test_metadata_is_obeyed(onecu, tmp_path, weights):
+def test_metadata_is_obeyed(onecu, python, tmp_path, weights):
     def remember(text):
         if space.weights.is_dir():
             (space.weights / "onecu_metadata.txt").write_bytes(text.encode())
@@ -93,6 +93,9 @@ def test_metadata_is_obeyed(onecu, tmp_path, weights):
     rows = space.infer(*CPU).rows
     assert [row[:-1] for row in rows] == asked.rows
     assert [row[-1] for row in rows] == ["predicted_name"] + [f"kind {r[2]}" for r in rows[1:]]
+    original, space.weights = space.weights, tmp_path / ("a.h5" if weights == "params" else "a")
+    python("-m", "reference.weights", original, space.weights)
+    assert space.infer(*CPU).rows == rows
     if space.weights.is_dir():
         space.set_clouds(space.clouds, [int(row[2]) for row in rows[1:]])
         assert onecu(space.weights, cwd=tmp_path).stdout.endswith(":1.0000\n")

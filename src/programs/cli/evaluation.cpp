@@ -16,6 +16,10 @@ void require_channels(const CloudFile& file, int64_t model_channels) {
 }
 
 void require_fit(const CloudFile& file, const NetworkInfo& model) {
+  const std::vector<std::string>& names = model.metadata.class_names;
+  require(
+      names.empty() || file.class_names().empty() || names == file.class_names(), file.path(),
+      ": its classes are not the model's; the Python package's onecu predict matches them by name");
   for (int64_t cloud = 0; cloud < file.count(); ++cloud) {
     const CloudEntry& entry = file.entries()[cloud];
     if (entry.has_label && (entry.label < 0 || entry.label >= model.classes)) {

@@ -1,0 +1,72 @@
+// onecu's public C++ API: all that is in this file stays compatible, and nothing else is promised.
+// It needs C++14, and neither CUDA's headers nor HDF5's. Link onecu::onecu; see docs/cpp.md.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+struct CUstream_st;  // What a cudaStream_t points to.
+
+namespace onecu {
+inline namespace v1 {
+
+struct ModelOptions {
+  // kAuto is the GPU if one is usable, and else the CPU.
+  enum class Device { kAuto, kCpu, kCuda };
+
+  Device device = Device::kAuto;
+  // Forbids fp16 operands. Sums are always fp32.
+  bool fp32 = false;
+  // Centres each cloud and scales it to the unit sphere. A model that remembers having been
+  // trained so does it anyway.
+  bool normalize = false;
+};
+
+// Clouds of any sizes, one after another. Cloud c owns the rows from offsets[c] up to offsets[c +
+// 1].
+struct CloudBatch {
+  const float* points = nullptr;     // [offsets[count], channels], row-major.
+  const int64_t* offsets = nullptr;  // [count + 1], rising from 0. Always on the host.
+  int64_t count = 0;
+  int64_t channels = 3;
+  // Whether `points`, and the call's output, are on the GPU.
+  bool on_gpu = false;
+  // The stream for the GPU's work; null is the default one.
+  CUstream_st* stream = nullptr;
+};
+
+// A trained PointNet classifier. Copies share the weights, and any number of threads may use one.
+// Errors are thrown as std::runtime_error, with one line fit to show to a user.
+//
+// With host pointers, a call returns when the output is ready, and throws for a cloud that holds a
+// NaN or overflows the precision. With GPU pointers it returns once the work is queued on the
+// stream, and such a cloud's row gets NaNs.
+class __attribute__((visibility("default"))) Model {
+ public:
+  // `path` is an HDF5 file of weights or a txt folder.
+  explicit Model(const std::string& path, const ModelOptions& options = {});
+
+  int64_t channels() const;
+  int64_t classes() const;
+  int64_t feature_width() const;
+  // Empty unless the weights have them.
+  const std::vector<std::string>& class_names() const;
+  bool on_gpu() const;
+
+  // Writes log-probabilities, [count, classes()].
+  void predict(const CloudBatch& clouds, float* output) const;
+  // Writes the maxima over each cloud's points, [count, feature_width()].
+  void global_features(const CloudBatch& clouds, float* output) const;
+  // Writes which of its cloud's points gives each of those maxima, [count, feature_width()]. This
+  // runs layer by layer in fp32, and always waits for the result.
+  void critical_points(const CloudBatch& clouds, int32_t* output) const;
+
+ private:
+  struct Implementation;
+  std::shared_ptr<const Implementation> implementation_;
+};
+
+}  // namespace v1
+}  // namespace onecu

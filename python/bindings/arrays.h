@@ -1,0 +1,58 @@
+// Arrays and weights, on their way between Python and the library.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/tensor.h"
+#include "core/weights.h"
+
+namespace onecu {
+
+namespace nb = nanobind;
+
+using AnyArray = nb::ndarray<nb::ro, nb::c_contig>;
+using HostFloats = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
+using NamedArrays = std::map<std::string, HostFloats>;
+
+// Python's share in `owner`, which holds an array's memory.
+template <class Owner>
+nb::capsule keep(std::unique_ptr<Owner> owner) {
+  return {owner.release(), [](void* kept) noexcept { delete static_cast<Owner*>(kept); }};
+}
+
+inline nb::ndarray<nb::numpy, float> to_numpy(StoredTensor tensor) {
+  std::vector<size_t> shape(tensor.shape.begin(), tensor.shape.end());
+  if (shape.empty()) shape = {tensor.values.size()};
+  auto values = std::make_unique<std::vector<float>>(std::move(tensor.values));
+  float* data = values->data();
+  return {data, shape.size(), shape.data(), keep(std::move(values))};
+}
+
+class ArrayWeights : public MemoryWeights {
+ public:
+  ArrayWeights(const NamedArrays& arrays, std::string origin) : origin_(std::move(origin)) {
+    for (const auto& [name, array] : arrays) {
+      tensors[name] = {{array.data(), array.data() + array.size()},
+                       {array.shape_ptr(), array.shape_ptr() + array.ndim()}};
+    }
+  }
+
+  std::string origin() const override { return origin_; }
+
+ private:
+  std::string origin_;
+};
+
+}  // namespace onecu

@@ -1,0 +1,168 @@
+// onecu._native. It is private: python/onecu/_native.pyi describes it, and the package wraps it.
+#include <nanobind/stl/tuple.h>
+
+#include <optional>
+#include <tuple>
+
+#include "arrays.h"
+#include "io/txt_weights.h"
+#include "predictor.h"
+
+namespace onecu {
+namespace {
+
+using namespace nb::literals;
+
+// For each of our tensor names, the source's name and the count of values.
+using Layout = std::map<std::string, std::pair<std::string, size_t>>;
+
+enum class Output { kLogProbabilities, kGlobalFeatures, kCriticalPoints };
+
+Memory memory_of(int device_type, int device_id) {
+  if (device_type != nb::device::cuda::value) {
+    require(device_type == nb::device::cpu::value,
+            "the array is neither on the CPU nor on a CUDA device");
+    return Memory::kHost;
+  }
+  require(device_id == 0, "the array is on GPU ", device_id,
+          ", and onecu uses GPU 0; choose the card with CUDA_VISIBLE_DEVICES");
+  return Memory::kCuda;
+}
+
+template <class T>
+TensorOf<T> borrow_rows(const AnyArray& array) {
+  const auto channels = static_cast<int64_t>(array.shape(array.ndim() - 1));
+  const int64_t rows = array.shape(0) * (array.ndim() == 3 ? array.shape(1) : 1);
+  return TensorOf<T>::borrow(static_cast<T*>(const_cast<void*>(array.data())), {rows, channels},
+                             memory_of(array.device_type(), array.device_id()));
+}
+
+// `points` is [clouds, points, channels], or [rows, channels] with the clouds' sizes.
+Clouds prepare(const Predictor& predictor, const AnyArray& points, std::vector<int64_t> sizes) {
+  require(points.ndim() == 2 || points.ndim() == 3, "points must have 2 or 3 dimensions");
+  if (points.ndim() == 3) sizes.assign(points.shape(0), static_cast<int64_t>(points.shape(1)));
+  std::vector<int64_t> offsets{0};
+  for (const int64_t size : sizes) offsets.push_back(offsets.back() + size);
+  if (points.dtype() == nb::dtype<double>()) {
+    return predictor.prepare(borrow_rows<double>(points), offsets);
+  }
+  require(points.dtype() == nb::dtype<float>(), "points must be float32 or float64");
+  return predictor.prepare(borrow_rows<float>(points), offsets);
+}
+
+struct Call {
+  const Predictor& predictor;
+  const AnyArray& points;
+  const std::vector<int64_t>& sizes;
+  uintptr_t stream;
+  bool wait;
+  const std::optional<nb::ndarray<nb::c_contig>>& out;
+
+  // Fills `out` if there is one. Else it returns a new array where the points are.
+  template <class T>
+  nb::object run(TensorOf<T> (Predictor::*method)(const Clouds&) const) const {
+    auto result = std::make_unique<TensorOf<T>>();
+    {
+      const nb::gil_scoped_release unlocked;
+      const FirstGpuScope gpu(predictor.info().device == Device::kCuda);
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give their streams as integers.
+      const StreamScope scope(reinterpret_cast<StreamHandle>(stream));
+      *result = (predictor.*method)(prepare(predictor, points, sizes));
+      if (out) {
+        require(out->dtype() == nb::dtype<T>() && out->nbytes() == result->bytes(),
+                "the output does not have the result's type and size");
+        const Memory memory = memory_of(out->device_type(), out->device_id());
+        TensorOf<T>::borrow(static_cast<T*>(out->data()), result->shape(), memory)
+            .copy_from_async(*result);
+      }
+      if (wait) synchronize(result->device());
+    }
+    if (out) return nb::none();
+    T* data = result->data();
+    const size_t shape[] = {static_cast<size_t>(result->size(0)),
+                            static_cast<size_t>(result->size(1))};
+    return nb::cast(nb::ndarray<nb::array_api, T>(data, 2, shape, keep(std::move(result)), nullptr,
+                                                  nb::dtype<T>(), points.device_type(), 0));
+  }
+};
+
+nb::object run(const Predictor& predictor, Output output, const AnyArray& points,
+               const std::vector<int64_t>& sizes, uintptr_t stream, bool wait,
+               const std::optional<nb::ndarray<nb::c_contig>>& out) {
+  const Call call{predictor, points, sizes, stream, wait, out};
+  if (output == Output::kCriticalPoints) return call.run(&Predictor::critical_points);
+  return call.run(output == Output::kGlobalFeatures ? &Predictor::global_features
+                                                    : &Predictor::predict);
+}
+
+void load(Predictor* self, const NamedArrays& arrays, const std::string& origin,
+          ModelOptions::Device device, bool fp32, bool normalize) {
+  const ArrayWeights weights(arrays, origin);
+  const nb::gil_scoped_release unlocked;
+  const FirstGpuScope gpu(device != ModelOptions::Device::kCpu);
+  new (self) Predictor(weights, {device, fp32, normalize});
+}
+
+std::tuple<Layout, std::vector<std::string>, int64_t> recognise(const NamedArrays& arrays,
+                                                                const std::string& origin) {
+  const ArrayWeights stored(arrays, origin);
+  const VariantWeights weights(stored);
+  const PointNet whole(weights, Device::kCpu);
+  Layout layout;
+  for (const std::string& name : weights.names()) {
+    layout[name] = {weights.stored_name(name), weights.read(name).values.size()};
+  }
+  return {layout, weights.unused_names(), whole.info().classes};
+}
+
+}  // namespace
+}  // namespace onecu
+
+NB_MODULE(_native, module) {
+  using namespace onecu;
+  module.attr("version") = kVersion;
+  module.attr("METADATA_FILE") = kMetadataFile;
+  const nb::exception<Error> error(module, "Error", PyExc_ValueError);
+
+  nb::enum_<ModelOptions::Device>(module, "Device")
+      .value("auto", ModelOptions::Device::kAuto)
+      .value("cpu", ModelOptions::Device::kCpu)
+      .value("cuda", ModelOptions::Device::kCuda);
+  nb::enum_<Output>(module, "Output")
+      .value("log_probabilities", Output::kLogProbabilities)
+      .value("global_features", Output::kGlobalFeatures)
+      .value("critical_points", Output::kCriticalPoints);
+
+  nb::class_<ModelMetadata>(module, "Metadata")
+      .def(nb::init<bool, std::vector<std::string>>(), "normalize"_a = false,
+           "class_names"_a = std::vector<std::string>())
+      .def_ro("normalize", &ModelMetadata::normalize)
+      .def_ro("class_names", &ModelMetadata::class_names)
+      .def("empty", &ModelMetadata::empty)
+      .def("to_text", &ModelMetadata::to_text)
+      .def_static("from_text", &ModelMetadata::from_text);
+
+  nb::class_<TxtWeights>(module, "TxtWeights")
+      .def(nb::init<std::string>())
+      .def("names", &TxtWeights::names)
+      .def("metadata", &TxtWeights::metadata)
+      .def("read", [](const TxtWeights& self, const std::string& name) {
+        return to_numpy(self.read(name));
+      });
+
+  module.def("recognise", &recognise);
+  module.def("why_no_gpu", [] { return gpu_info().why_unusable; });
+
+  nb::class_<Predictor>(module, "Predictor")
+      .def("__init__", &load)
+      .def("run", &run, "output"_a, "points"_a.noconvert(), "sizes"_a, "stream"_a = 0,
+           "wait"_a = false, "out"_a.noconvert() = nb::none())
+      .def_prop_ro("channels", [](const Predictor& self) { return self.info().channels; })
+      .def_prop_ro("classes", [](const Predictor& self) { return self.info().classes; })
+      .def_prop_ro("feature_width", [](const Predictor& self) { return self.model().feat.width(); })
+      .def_prop_ro("variant", [](const Predictor& self) { return self.model().architecture.name; })
+      .def_prop_ro("device", [](const Predictor& self) { return to_string(self.info().device); })
+      .def_prop_ro("precision",
+                   [](const Predictor& self) { return to_string(self.info().precision); })
+      .def_prop_ro("kernel", [](const Predictor& self) { return self.info().kernel; });
+}

@@ -1,0 +1,14 @@
+"""PointNet, fast.
+
+The public API is the names in `__all__`, and it stays compatible. Modules whose names start with
+an underscore are private.
+"""
+
+from onecu import _native
+from onecu._datasets import Dataset, read_dataset
+from onecu._model import DEMO, PointNet
+from onecu._native import Error
+from onecu._scans import read_cloud
+
+__version__: str = _native.version
+__all__ = ["DEMO", "Dataset", "Error", "PointNet", "read_cloud", "read_dataset"]

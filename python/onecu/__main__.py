@@ -1,0 +1,3 @@
+from onecu._cli import main
+
+main()

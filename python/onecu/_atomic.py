@@ -1,0 +1,1 @@
+../../reference/atomic.py

@@ -1,0 +1,190 @@
+"""The `onecu` command: the package's own commands, and those of the C++ program."""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from onecu import _commands, _native
+from onecu._native import Error
+from onecu._scans import MESH_POINTS, SCAN_SUFFIXES
+from onecu._weight_files import is_native, read_checkpoint, write_checkpoint
+
+PROGRAM = Path(__file__).parent / "bin" / "onecu"
+WEIGHTS = "a .pth, .safetensors or .h5 file, or a txt folder"
+WEIGHT_FLAGS = ("--weights", "--init")
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Error(f"{message}; see --help")
+
+
+def _add_data_flags(parser: Parser) -> None:
+    parser.add_argument(
+        "--data",
+        type=Path,
+        nargs="+",
+        required=True,
+        metavar="F",
+        help="scans, meshes, HDF5 files, or folders of scans or of one sub-folder a class",
+    )
+    parser.add_argument(
+        "--mesh-points",
+        type=int,
+        default=MESH_POINTS,
+        metavar="N",
+        help=f"points to draw from each mesh (default: {MESH_POINTS})",
+    )
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="S", help="of that draw (default: 0)"
+    )
+
+
+def _add_metadata_flags(parser: Parser, class_names: bool = True) -> None:
+    parser.add_argument(
+        "--normalize",
+        action="store_true",
+        help="the model wants clouds centred and scaled to the unit sphere",
+    )
+    if class_names:
+        parser.add_argument(
+            "--class-names", nargs="+", metavar="NAME", help="in the order of labels"
+        )
+
+
+def _add_run_flags(parser: Parser) -> None:
+    parser.add_argument("--weights", type=Path, required=True, metavar="W", help=WEIGHTS)
+    _add_data_flags(parser)
+    parser.add_argument(
+        "--device", choices=("cpu", "cuda"), help="default: the GPU if it is usable"
+    )
+    parser.add_argument(
+        "--precision",
+        choices=("fp16", "fp32"),
+        default="fp16",
+        help="default: fp16 where tensor cores run, else fp32",
+    )
+
+
+def _parsers() -> dict[str, Parser]:
+    parsers = {}
+
+    def command(run: Callable[[argparse.Namespace], int], summary: str) -> Parser:
+        parser = Parser(prog=f"onecu {run.__name__}", description=summary, allow_abbrev=False)
+        parser.set_defaults(run=run)
+        parsers[run.__name__] = parser
+        return parser
+
+    command(_commands.demo, "Classify ten digits with the model that comes with the package.")
+
+    predict = command(_commands.predict, "Classify scans, meshes and HDF5 files, a line each.")
+    _add_run_flags(predict)
+    _add_metadata_flags(predict)
+    predict.add_argument(
+        "--out", type=Path, metavar="F.csv", help="write log-probabilities here instead"
+    )
+
+    check = command(_commands.check, "Compare a checkpoint's answers with PyTorch's on your data.")
+    _add_run_flags(check)
+    _add_metadata_flags(check, class_names=False)
+
+    convert = command(_commands.convert, "Convert weights between any two formats.")
+    convert.add_argument("source", type=Path, help=WEIGHTS)
+    convert.add_argument("destination", type=Path, help="the same; a folder if it has no suffix")
+    _add_metadata_flags(convert)
+
+    pack = command(_commands.pack, "Make a training file from one sub-folder of scans a class.")
+    _add_data_flags(pack)
+    pack.add_argument("--out", type=Path, required=True, metavar="F.h5", help="the file to write")
+    pack.add_argument(
+        "--channels", type=int, default=3, metavar="C", help="6 keeps normals (default: 3)"
+    )
+    pack.add_argument("--split", metavar="NAME", help="a sub-folder of each class, such as train")
+    return parsers
+
+
+def _names_file(word: str, path: Path) -> bool:
+    named = Path(word.partition("=")[2] if word.startswith("--") else word)
+    return named.exists() and named.samefile(path)
+
+
+def _with_native_weights(words: list[str], scratch: Path) -> list[str]:
+    """The words, with a copy in our format in the place of each PyTorch or safetensors file."""
+    result = []
+    for index, word in enumerate(words):
+        flag, _, value = word.partition("=")
+        if flag not in (*WEIGHT_FLAGS, "--data"):
+            flag, value = words[index - 1], word
+        path = Path(value)
+        if flag == "--data" and path.suffix.lower() in SCAN_SUFFIXES:
+            raise Error(f"{path}: onecu {words[0]} reads HDF5; see onecu predict and onecu pack")
+        if flag in WEIGHT_FLAGS and path.is_file() and not is_native(path):
+            if sum(_names_file(other, path) for other in words) > 1:
+                raise Error(f"{path}: is named twice; an output would overwrite it")
+            copy = scratch / f"{index}-{path.name}.h5"
+            write_checkpoint(copy, read_checkpoint(path))
+            word = word.removesuffix(value) + str(copy)
+        result.append(word)
+    return result
+
+
+def _run_program(words: list[str]) -> NoReturn:
+    if not PROGRAM.exists():
+        raise Error(
+            "this package was built without HDF5's headers (Debian: libhdf5-dev), so it has only "
+            "the commands that onecu --help lists"
+        )
+    with tempfile.TemporaryDirectory() as scratch:
+        converted = _with_native_weights(words, Path(scratch))
+        if converted != words:
+            # The program handles Ctrl-C itself, and the copies must last until it has.
+            program = subprocess.Popen([PROGRAM, *converted])
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            signal.signal(signal.SIGTERM, lambda *_: program.terminate())
+            status = program.wait()
+            sys.exit(status if status >= 0 else 128 - status)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execv(PROGRAM, [str(PROGRAM), *words])
+
+
+def _dispatch(words: list[str]) -> int:
+    parsers = _parsers()
+    if words and words[0] in parsers:
+        flags = parsers[words[0]].parse_args(words[1:])
+        return int(flags.run(flags))
+    if words == ["--version"]:
+        print(f"onecu {_native.version}")
+        return 0
+    if words not in ([], ["--help"], ["-h"]):
+        _run_program(words)
+    if PROGRAM.exists():
+        subprocess.run([PROGRAM, "--help"], check=False)
+        print()
+    print("commands of the Python package, each with its own --help:")
+    for name, parser in parsers.items():
+        print(f"  {name:<9}{parser.description}")
+    return 0
+
+
+def _note(message: object, *_: object, **__: object) -> None:
+    print("onecu:", " ".join(str(message).splitlines()), file=sys.stderr)
+
+
+def main() -> NoReturn:
+    warnings.showwarning = _note
+    try:
+        sys.exit(_dispatch(sys.argv[1:]))
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)
+    except (Error, OSError, MemoryError) as error:
+        _note(error if str(error) else "out of host memory")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,67 @@
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+version: str
+METADATA_FILE: str
+
+class Error(ValueError): ...
+
+class Device(Enum):
+    auto = 0
+    cpu = 1
+    cuda = 2
+
+class Output(Enum):
+    log_probabilities = 0
+    global_features = 1
+    critical_points = 2
+
+class Metadata:
+    normalize: bool
+    class_names: list[str]
+    def __init__(self, normalize: bool = ..., class_names: Sequence[str] = ...) -> None: ...
+    def empty(self) -> bool: ...
+    def to_text(self) -> str: ...
+    @staticmethod
+    def from_text(text: str, origin: str, /) -> Metadata: ...
+
+class TxtWeights:
+    def __init__(self, folder: str, /) -> None: ...
+    def names(self) -> list[str]: ...
+    def metadata(self) -> Metadata: ...
+    def read(self, name: str, /) -> np.ndarray: ...
+
+class Predictor:
+    channels: int
+    classes: int
+    feature_width: int
+    variant: str
+    device: str
+    precision: str
+    kernel: str
+    def __init__(
+        self,
+        tensors: Mapping[str, np.ndarray],
+        origin: str,
+        device: Device,
+        fp32: bool,
+        normalize: bool,
+        /,
+    ) -> None: ...
+    def run(
+        self,
+        output: Output,
+        points: object,
+        sizes: Sequence[int],
+        stream: int = ...,
+        wait: bool = ...,
+        out: object = ...,
+    ) -> Any: ...
+
+def recognise(
+    tensors: Mapping[str, np.ndarray], origin: str, /
+) -> tuple[dict[str, tuple[str, int]], list[str], int]: ...
+def why_no_gpu() -> str: ...
