@@ -40,6 +40,33 @@ inline nb::ndarray<nb::numpy, float> to_numpy(StoredTensor tensor) {
   return {data, shape.size(), shape.data(), keep(std::move(values))};
 }
 
+inline Memory memory_of(int device_type, int device_id) {
+  if (device_type != nb::device::cuda::value) {
+    require(device_type == nb::device::cpu::value,
+            "the array is neither on the CPU nor on a CUDA device");
+    return Memory::kHost;
+  }
+  require(device_id == 0, "the array is on GPU ", device_id,
+          ", and onecu uses GPU 0; choose the card with CUDA_VISIBLE_DEVICES");
+  return Memory::kCuda;
+}
+
+template <class T>
+TensorOf<T> borrow_rows(const AnyArray& array) {
+  const auto channels = static_cast<int64_t>(array.shape(array.ndim() - 1));
+  const int64_t rows = array.shape(0) * (array.ndim() == 3 ? array.shape(1) : 1);
+  return TensorOf<T>::borrow(static_cast<T*>(const_cast<void*>(array.data())), {rows, channels},
+                             memory_of(array.device_type(), array.device_id()));
+}
+
+// `points` is [clouds, points, channels], or [rows, channels] with the clouds' sizes.
+inline std::vector<int64_t> offsets_of(const AnyArray& points, std::vector<int64_t> sizes) {
+  if (points.ndim() == 3) sizes.assign(points.shape(0), static_cast<int64_t>(points.shape(1)));
+  std::vector<int64_t> offsets{0};
+  for (const int64_t size : sizes) offsets.push_back(offsets.back() + size);
+  return offsets;
+}
+
 class ArrayWeights : public MemoryWeights {
  public:
   ArrayWeights(const NamedArrays& arrays, std::string origin) : origin_(std::move(origin)) {

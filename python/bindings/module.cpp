@@ -7,6 +7,7 @@
 #include "arrays.h"
 #include "io/txt_weights.h"
 #include "predictor.h"
+#include "training.h"
 
 namespace onecu {
 namespace {
@@ -18,31 +19,9 @@ using Layout = std::map<std::string, std::pair<std::string, size_t>>;
 
 enum class Output { kLogProbabilities, kGlobalFeatures, kCriticalPoints };
 
-Memory memory_of(int device_type, int device_id) {
-  if (device_type != nb::device::cuda::value) {
-    require(device_type == nb::device::cpu::value,
-            "the array is neither on the CPU nor on a CUDA device");
-    return Memory::kHost;
-  }
-  require(device_id == 0, "the array is on GPU ", device_id,
-          ", and onecu uses GPU 0; choose the card with CUDA_VISIBLE_DEVICES");
-  return Memory::kCuda;
-}
-
-template <class T>
-TensorOf<T> borrow_rows(const AnyArray& array) {
-  const auto channels = static_cast<int64_t>(array.shape(array.ndim() - 1));
-  const int64_t rows = array.shape(0) * (array.ndim() == 3 ? array.shape(1) : 1);
-  return TensorOf<T>::borrow(static_cast<T*>(const_cast<void*>(array.data())), {rows, channels},
-                             memory_of(array.device_type(), array.device_id()));
-}
-
-// `points` is [clouds, points, channels], or [rows, channels] with the clouds' sizes.
-Clouds prepare(const Predictor& predictor, const AnyArray& points, std::vector<int64_t> sizes) {
-  require(points.ndim() == 2 || points.ndim() == 3, "points must have 2 or 3 dimensions");
-  if (points.ndim() == 3) sizes.assign(points.shape(0), static_cast<int64_t>(points.shape(1)));
-  std::vector<int64_t> offsets{0};
-  for (const int64_t size : sizes) offsets.push_back(offsets.back() + size);
+Clouds prepare(const Predictor& predictor, const AnyArray& points,
+               const std::vector<int64_t>& sizes) {
+  const std::vector<int64_t> offsets = offsets_of(points, sizes);
   if (points.dtype() == nb::dtype<double>()) {
     return predictor.prepare(borrow_rows<double>(points), offsets);
   }
@@ -150,6 +129,7 @@ NB_MODULE(_native, module) {
         return to_numpy(self.read(name));
       });
 
+  bind_training(module);
   module.def("recognise", &recognise);
   module.def("why_no_gpu", [] { return gpu_info().why_unusable; });
 

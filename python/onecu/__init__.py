@@ -9,6 +9,7 @@ from onecu._datasets import Dataset, read_dataset
 from onecu._model import DEMO, PointNet
 from onecu._native import Error
 from onecu._scans import read_cloud
+from onecu._training import Epoch, train
 
 __version__: str = _native.version
-__all__ = ["DEMO", "Dataset", "Error", "PointNet", "read_cloud", "read_dataset"]
+__all__ = ["DEMO", "Dataset", "Epoch", "Error", "PointNet", "read_cloud", "read_dataset", "train"]

@@ -56,6 +56,12 @@ def pack(clouds: Any, channels: int | None, precise: bool) -> tuple[Any, Any, li
     Points become float32, but with `precise` those that would lose digits become float64. An array
     that is already right is not copied.
     """
+    torch = sys.modules.get("torch")
+    if torch is not None and type(clouds) is torch.Tensor and clouds.is_cuda:
+        shape = clouds.shape  # The usual case on a GPU, where a microsecond counts.
+        ready = clouds.dtype is torch.float32 and clouds.is_contiguous()
+        if ready and len(shape) in (2, 3) and shape[-1] == channels:
+            return torch, clouds, [shape[0]] if len(shape) == 2 else []
     if isinstance(clouds, list | tuple) and not clouds:
         return np, np.empty((0, 1, channels or 3), np.float32), []
     if isinstance(clouds, list | tuple) and np.ndim(clouds[0]) != 1:

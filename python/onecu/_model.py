@@ -158,7 +158,7 @@ class PointNet:
             # The result is PyTorch's own memory, so that its allocator's rules for streams hold.
             dtype = library.int32 if output is Output.critical_points else library.float32
             result = points.new_empty((len(sizes) or points.shape[0], width), dtype=dtype)
-            stream = library.cuda.current_stream(0).cuda_stream
+            stream = library._C._cuda_getCurrentRawStream(0)  # As Triton does: no Stream is made.
             export = library.utils.dlpack.to_dlpack
             run(output, export(points), sizes, stream, False, export(result))
             return result

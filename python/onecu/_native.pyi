@@ -1,11 +1,12 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 version: str
 METADATA_FILE: str
+Labelled: TypeAlias = tuple[np.ndarray, list[int], list[int]]
 
 class Error(ValueError): ...
 
@@ -64,4 +65,14 @@ class Predictor:
 def recognise(
     tensors: Mapping[str, np.ndarray], origin: str, /
 ) -> tuple[dict[str, tuple[str, int]], list[str], int]: ...
+def train(
+    data: Labelled,
+    test: Labelled | None,
+    start: Mapping[str, np.ndarray] | None,
+    flags: Sequence[str],
+    device: Device,
+    fp32: bool,
+    normalize: bool,
+    on_epoch: Callable[[int, float, float, float, float], None],
+) -> dict[str, np.ndarray]: ...
 def why_no_gpu() -> str: ...

@@ -50,6 +50,10 @@ TrainingJob prepare_job(const Arguments& arguments, const Recipe& recipe, const 
     start.channels = training_channels(file);
   }
   if (test_file) require_channels(*test_file, start.channels);
+  if (test_file && !test_file->class_names().empty() && !file.class_names().empty()) {
+    require(test_file->class_names() == file.class_names(), test_file->path(),
+            ": its classes are not those of ", file.path());
+  }
   job.metadata = start.metadata;
   job.metadata.normalize = job.metadata.normalize || arguments.has("--normalize");
   const auto read = [&](const CloudFile& source) {
@@ -67,10 +71,12 @@ TrainingJob prepare_job(const Arguments& arguments, const Recipe& recipe, const 
                        classes, ", so the last layer starts fresh");
     job.metadata.class_names.clear();
   }
-  if (arguments.has("--class-names")) {
-    job.metadata.class_names = arguments.texts("--class-names");
-    require(static_cast<int64_t>(job.metadata.class_names.size()) == classes, "--class-names has ",
-            job.metadata.class_names.size(), " names, and the labels have ", classes, " classes");
+  if (arguments.has("--class-names") || !file.class_names().empty()) {
+    job.metadata.class_names =
+        arguments.has("--class-names") ? arguments.texts("--class-names") : file.class_names();
+    require(static_cast<int64_t>(job.metadata.class_names.size()) == classes, "there are ",
+            job.metadata.class_names.size(), " class names, and the labels have ", classes,
+            " classes");
     job.metadata.to_text();  // A bad name fails now, not after the run.
   }
   return job;
