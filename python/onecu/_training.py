@@ -36,7 +36,7 @@ def _labelled(
         raise Error("training takes clouds on the host, and moves them to the GPU itself")
     if not 3 <= points.shape[-1] <= max(MAX_CHANNELS, channels or 0):
         raise Error(
-            f"clouds have {points.shape[-1]} channels, expected 3 to {MAX_CHANNELS}; channels come last"
+            f"clouds have {points.shape[-1]} channels, not 3 to {MAX_CHANNELS}; channels come last"
         )
     numbers = np.ravel(labels.tolist() if hasattr(labels, "tolist") else labels)
     count = len(sizes) or len(points)
