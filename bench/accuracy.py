@@ -1,6 +1,6 @@
 """Test accuracy after training with onecu, and with PyTorch by the same recipe.
 
-The recipe is onecu's default without augmentation, on all points of clouds of one size, each
+The recipe is AdamW on a cosine, without augmentation, on all points of clouds of one size, each
 centred and scaled to the unit sphere. The two draw their own weights, batches and dropout masks.
 """
 
@@ -56,6 +56,8 @@ def with_onecu(train: onecu.Dataset, test: onecu.Dataset, epochs: int, seed: int
         train.labels,
         normalize=True,
         epochs=epochs,
+        optimizer="adamw",
+        dropout=0.4,
         seed=seed,
         points="all",
         no_augment=True,

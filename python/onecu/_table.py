@@ -9,6 +9,7 @@ import numpy as np
 from onecu._native import Error
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+COMMENT = re.compile(r"(#|//)(\s|$)")  # Not a spreadsheet's #N/A.
 MAX_TITLE_LINES = 20
 
 
@@ -23,7 +24,7 @@ def _fields(line: str, separator: str | None) -> list[str]:
 
 def _is_row(line: str) -> bool:
     numbers = [bool(NUMBER.fullmatch(field)) for field in _fields(line, _separator(line))]
-    return sum(numbers) >= 2 and not line.startswith(("#", "//"))
+    return sum(numbers) >= 2 and not COMMENT.match(line)
 
 
 def _title(field: str) -> str:
@@ -55,8 +56,10 @@ def read_table(path: Path, channels: int) -> np.ndarray:
     separator = _separator(lines[first])
     width = len(_fields(lines[first].rstrip(separator), separator))
     header = _fields(lines[first - 1].lstrip("#/ ").rstrip(separator), separator) if first else []
-    rows = lines[first:]
+    rows = [line for line in lines[first:] if not COMMENT.match(line)]
     if separator != ",":
         rows = [row.replace(",", ".") for row in rows]
     columns = _columns(path, header, width, channels)
-    return np.loadtxt(rows, delimiter=separator, usecols=columns, quotechar='"', ndmin=2)
+    return np.loadtxt(
+        rows, delimiter=separator, usecols=columns, comments=None, quotechar='"', ndmin=2
+    )

@@ -114,4 +114,6 @@ def test_bad_input(change, message):
 def test_an_exception_from_the_callback_ends_the_run():
     start = onecu.PointNet.from_state_dict(make("dgcnn").state_dict())
     with pytest.raises(ZeroDivisionError):
-        onecu.train(*shapes(4, 0), init=start, epochs=1000, on_epoch=lambda _: 1 / 0)
+        onecu.train(
+            *shapes(4, 0), init=start, normalize=True, epochs=1000, on_epoch=lambda _: 1 / 0
+        )
