@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the C++ package and the Python package as a user would, and uses each outside the
-# checkout. pip gets the last commit, and builds it without CUDA to be quick.
+# checkout. pip gets the last commit, and builds it quickly: without CUDA, and little optimised.
 #
 # Usage: check_packages.sh BUILD_FOLDER
 set -euo pipefail
@@ -19,7 +19,9 @@ cmake --build example/build
 
 python3 -m venv venv
 venv/bin/pip install --quiet --disable-pip-version-check "git+file://$root" \
-  --config-settings=cmake.define.ONECU_CUDA=OFF
+  --config-settings=cmake.define.ONECU_CUDA=OFF \
+  --config-settings=cmake.define.CMAKE_UNITY_BUILD=ON \
+  --config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O1
 venv/bin/onecu demo | grep "digit 7: predicted 7"
 venv/bin/onecu info | grep "device: cpu"
 venv/bin/python - <<'END'
