@@ -10,6 +10,10 @@
 #include "core/stream.h"
 #include "core/thread_pool.h"
 
+#if ONECU_WITH_CUDA
+#include "backends/cuda/chained_launch.cuh"
+#endif
+
 namespace onecu {
 
 #if ONECU_WITH_CUDA
@@ -17,6 +21,7 @@ namespace cuda {
 
 template <class Functor>
 __global__ void for_each_kernel(int64_t count, Functor functor) {
+  ptx::wait_for_earlier_kernels();
   const int64_t index = static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
   if (index < count) functor(index);
 }
@@ -25,8 +30,7 @@ template <class Functor>
 void for_each(int64_t count, const Functor& functor) {
   constexpr int kThreads = 256;
   const auto blocks = static_cast<unsigned>(ceil_div(count, kThreads));
-  for_each_kernel<<<blocks, kThreads, 0, current_stream()>>>(count, functor);
-  check_launch("for_each");
+  launch_chained("for_each", for_each_kernel<Functor>, {blocks, dim3(kThreads), 0}, count, functor);
 }
 
 template <class Functor>

@@ -21,6 +21,10 @@
 #include "core/stream.h"
 #include "core/thread_pool.h"
 
+#if ONECU_WITH_CUDA
+#include "backends/cuda/chained_launch.cuh"
+#endif
+
 namespace onecu {
 
 struct ThenNothing {
@@ -56,6 +60,7 @@ constexpr int kReduceThreads = 512;
 // then meet in a shared-memory tree, so the order of a sum is the same in every run.
 template <class Reducer, class Then>
 __global__ void __launch_bounds__(kReduceThreads) reduce_kernel(int64_t columns, Reducer reducer) {
+  ptx::wait_for_earlier_kernels();
   __shared__ typename Reducer::State partial[kReduceThreads];
   const auto strips = static_cast<unsigned>((columns - 1) / blockDim.x + 1);
   const int64_t group = blockIdx.x / strips;
@@ -89,8 +94,7 @@ void reduce(int64_t groups, int64_t columns, int64_t most_rows, const Reducer& r
   dim3 threads(columns == 1 ? 1 : 16, 1);
   while (threads.y < most_rows && threads.x * threads.y < kReduceThreads) threads.y *= 2;
   const auto blocks = static_cast<unsigned>(groups * ceil_div(columns, threads.x));
-  reduce_kernel<Reducer, Then><<<blocks, threads, 0, current_stream()>>>(columns, reducer);
-  check_launch("reduce");
+  launch_chained("reduce", reduce_kernel<Reducer, Then>, {blocks, threads, 0}, columns, reducer);
 }
 
 }  // namespace cuda

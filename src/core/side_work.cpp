@@ -16,6 +16,8 @@ void join_side_work() {
   if (thread_branch != nullptr) thread_branch->join();
 }
 
+bool recording_a_graph() { return thread_branch != nullptr; }
+
 SideBranch::SideBranch(StreamHandle stream) : stream_(stream) { thread_branch = this; }
 
 SideBranch::~SideBranch() { thread_branch = nullptr; }

@@ -18,6 +18,9 @@ void run_aside(std::initializer_list<Tensor> inputs, const std::function<void()>
 // Later work on the current stream sees the results of all that was run aside.
 void join_side_work();
 
+// Whether this thread is inside a Replay's recording.
+bool recording_a_graph();
+
 // While it lives, this thread's side work goes to `stream`. Join before it ends.
 class SideBranch {
  public:

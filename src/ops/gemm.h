@@ -13,10 +13,10 @@ inline void gemm(Device device, const GemmArgs& args, SumOrder order = SumOrder:
   if (args.batches * args.m * args.n == 0) return;
   if (device == Device::kCpu) {
     cpu::gemm(args);
-  } else if (order == SumOrder::kFastest && cuda::gains_from_split_k(args)) {
-    ONECU_CUDA_ONLY(cuda::gemm_split_k(args));
   } else {
-    ONECU_CUDA_ONLY(cuda::gemm(args));
+    const bool split = order == SumOrder::kFastest && cuda::gains_from_split_k(args);
+    static_cast<void>(split);  // In a build without CUDA.
+    ONECU_CUDA_ONLY(split ? cuda::gemm_split_k(args) : cuda::gemm(args));
   }
 }
 

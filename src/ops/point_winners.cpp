@@ -13,6 +13,7 @@
 namespace onecu {
 namespace {
 
+#if ONECU_WITH_CUDA
 cuda::WinnerRows half_winners(const PointWinners& winners) {
   return {winners.x.half_rows(),
           winners.weight.data(),
@@ -22,6 +23,7 @@ cuda::WinnerRows half_winners(const PointWinners& winners) {
           winners.rows.data(),
           winners.owners.data()};
 }
+#endif
 
 void find_in_half(PointWinners& winners, const Tensor& bias, Activation activation) {
   const Clouds& batch = winners.x.batch;

@@ -1,8 +1,8 @@
 // fp32 matrix product for any sizes and strides. A block of 16 x 16 threads owns a square of the
 // result, and a thread kPer x kPer of it. The next slice of both operands is fetched into registers
 // while the present one is multiplied from shared memory. Every sum runs over k in order.
+#include "backends/cuda/chained_launch.cuh"
 #include "backends/cuda/gemm.h"
-#include "core/cuda_check.h"
 #include "core/stream.h"
 
 namespace onecu {
@@ -61,6 +61,7 @@ struct alignas(4 * kPer) Run {
 
 template <int kPer>
 __global__ void __launch_bounds__(kThreads) gemm(const GemmArgs args) {
+  ptx::wait_for_earlier_kernels();
   constexpr int kEdge = 16 * kPer;
   constexpr int kDepth = Slice<kEdge>::kDepth;
   __shared__ __align__(16) typename Slice<kEdge>::Shared shared_a, shared_b;
@@ -110,8 +111,7 @@ int64_t blocks_for(const GemmArgs& args, int per_thread) {
 template <int kPer>
 void launch(const GemmArgs& args) {
   const auto blocks = static_cast<unsigned>(blocks_for(args, kPer));
-  gemm<kPer><<<blocks, kThreads, 0, current_stream()>>>(args);
-  check_launch("gemm");
+  launch_chained("gemm", gemm<kPer>, {blocks, dim3(kThreads), 0}, args);
 }
 
 }  // namespace tiled_gemm

@@ -1,8 +1,8 @@
 // fp32 matrix product for a small result with long sums, such as a training batch through a head.
 // A block owns 16 x 16 results. Each of its 32 teams of 16 threads takes every 32nd k, with 4 x 4
 // sums to a thread, and the teams' sums are added in a fixed order.
+#include "backends/cuda/chained_launch.cuh"
 #include "backends/cuda/gemm_split_k.h"
-#include "core/cuda_check.h"
 #include "core/stream.h"
 
 namespace onecu {
@@ -68,6 +68,7 @@ class Strip {
 
 template <bool kAAlongK, bool kBAlongK>
 __global__ void __launch_bounds__(kThreads) gemm_split_k(const GemmArgs args) {
+  ptx::wait_for_earlier_kernels();
   __shared__ __align__(16) float shared[2 * kDepth * kStride];
   static_assert(kTeams * kEdge * kEdge <= 2 * kDepth * kStride, "it also holds the teams' sums");
   const int top = blockIdx.y * kEdge;
@@ -127,8 +128,7 @@ void gemm_split_k(const GemmArgs& args) {
   const auto kernel = args.a.column_stride == 1
                           ? (b_along_k ? gemm_split_k<true, true> : gemm_split_k<true, false>)
                           : gemm_split_k<false, false>;
-  kernel<<<blocks, split_k::kThreads, 0, current_stream()>>>(args);
-  check_launch("gemm_split_k");
+  launch_chained("gemm_split_k", kernel, {blocks, dim3(split_k::kThreads), 0}, args);
 }
 
 }  // namespace cuda

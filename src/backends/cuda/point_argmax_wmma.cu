@@ -5,10 +5,11 @@
 // Which row a fragment's element belongs to differs between cards, so the low bits of each sum are
 // replaced by the number of its strip of 16 rows. An element-wise maximum then keeps the strip, and
 // the row within it shows when the fragment is stored.
+#include "backends/cuda/chained_launch.cuh"
 #include "backends/cuda/cloud_runs.cuh"
 #include "backends/cuda/half_pieces.cuh"
 #include "backends/cuda/point_argmax_wmma.h"
-#include "core/cuda_check.h"
+#include "backends/for_each.h"
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
 #include <mma.h>
@@ -74,6 +75,7 @@ __device__ __forceinline__ void fetch_tile(const HalfRows& x, int first_row, int
 #endif
 
 __global__ void __launch_bounds__(kThreads) point_argmax_wmma(const PointArgmaxArgs args) {
+  ptx::wait_for_earlier_kernels();
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
   __shared__ __align__(128) __half tiles[2][kTileRows][kStagedStride];
   __shared__ __align__(128) float patches[kWarps][16 * kPatchStride];
@@ -142,20 +144,26 @@ __global__ void __launch_bounds__(kThreads) point_argmax_wmma(const PointArgmaxA
 #endif
 }
 
+// A kernel, because a memset would break a chain of launches.
+struct ClearKey {
+  uint64_t* keys;
+
+  __device__ void operator()(int64_t i) const { keys[i] = 0; }
+};
+
 }  // namespace point_argmax
 
 void point_argmax_wmma(const PointArgmaxArgs& args) {
   namespace own = point_argmax;
-  ONECU_CUDA_CALL(cudaMemsetAsync(args.keys, 0, sizeof(uint64_t) * args.segments.count * args.width,
-                                  current_stream()));
+  for_each(int64_t{args.segments.count} * args.width, own::ClearKey{args.keys});
   int resident = 0;
   ONECU_CUDA_CALL(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, own::point_argmax_wmma,
                                                                 own::kThreads, 0));
   const int groups = static_cast<int>(ceil_div(args.width, own::kBlockChannels));
   const int room = std::max(resident * gpu_info().multiprocessors / groups, 1);
   const dim3 blocks(CloudRuns<own::kTileRows>::useful_blocks(args.segments, room), groups);
-  own::point_argmax_wmma<<<blocks, own::kThreads, 0, current_stream()>>>(args);
-  check_launch("point_argmax_wmma");
+  launch_chained("point_argmax_wmma", own::point_argmax_wmma, {blocks, dim3(own::kThreads), 0},
+                 args);
 }
 
 }  // namespace cuda

@@ -4,9 +4,9 @@
 // own.
 #include <algorithm>
 
+#include "backends/cuda/chained_launch.cuh"
 #include "backends/cuda/half_pieces.cuh"
 #include "backends/cuda/point_linear_wmma.h"
-#include "core/cuda_check.h"
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
 #include <mma.h>
@@ -261,6 +261,7 @@ class Block {
 
 template <int kOut>
 __global__ void __launch_bounds__(32 * kMostWarps) point_linear_wmma(const PointLinearArgs args) {
+  ptx::wait_for_earlier_kernels();
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
   extern __shared__ __align__(128) char point_linear_shared[];
   // With weights for each cloud, blockIdx.y is the cloud; otherwise all rows are one run.
@@ -303,8 +304,8 @@ void point_linear_wmma(const PointLinearArgs& args) {
   int64_t shares = std::max(gpu_info().multiprocessors / clouds, 1);
   if (clouds > 1 && rows > 2048 * shares) shares *= 4;
   const dim3 blocks(std::min(shares, ceil_div(rows, warps * own::kStripRows)), clouds);
-  kernel<<<blocks, 32 * warps, bytes, current_stream()>>>(args);
-  check_launch("point_linear_wmma");
+  launch_chained("point_linear_wmma", kernel,
+                 {blocks, dim3(32 * warps), static_cast<size_t>(bytes)}, args);
 }
 
 }  // namespace cuda

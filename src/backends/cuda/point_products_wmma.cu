@@ -3,10 +3,10 @@
 // a time, while the next wait in registers. Then the parts are added and centred in float64.
 #include <algorithm>
 
+#include "backends/cuda/chained_launch.cuh"
 #include "backends/cuda/half_pieces.cuh"
 #include "backends/cuda/point_products_wmma.h"
 #include "backends/for_each.h"
-#include "core/cuda_check.h"
 #include "core/scalar.h"
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
@@ -38,6 +38,7 @@ enum class Operands { kTwo, kSame };
 template <int kA, int kB, Operands kOperands>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     point_products_wmma(const PointProductsArgs args, const Parts parts) {
+  ptx::wait_for_earlier_kernels();
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
   namespace wmma = nvcuda::wmma;
   constexpr bool kSame = kOperands == Operands::kSame;
@@ -131,6 +132,7 @@ constexpr int kJoinLanes = 16;
 
 __global__ void __launch_bounds__(32 * kJoinLanes)
     join_parts(const PointProductsArgs args, const Parts parts) {
+  ptx::wait_for_earlier_kernels();
   __shared__ double lane_sums[kJoinLanes][2 * kMaxHalfWidth + 2];
   __shared__ double totals[2][kMaxHalfWidth];
   const int row = blockIdx.x;
@@ -227,14 +229,14 @@ void launch(const PointProductsArgs& args) {
   const Kernel kernel = args.a.stride == 16   ? kernel_for<16>(args)
                         : args.a.stride == 64 ? kernel_for<64>(args)
                                               : kernel_for<128>(args);
-  kernel<<<dim3(parts.count, args.groups), kThreads, 0, current_stream()>>>(args, parts);
-  check_launch("point_products_wmma");
+  launch_chained("point_products_wmma", kernel, {dim3(parts.count, args.groups), dim3(kThreads), 0},
+                 args, parts);
   if (args.a_mean == nullptr) {
     return for_each(int64_t{args.groups} * args.a.width * args.b.width,
                     JoinCloudElement{args, parts});
   }
-  join_parts<<<args.a.width, dim3(32, kJoinLanes), 0, current_stream()>>>(args, parts);
-  check_launch("join_parts");
+  launch_chained("join_parts", join_parts, {dim3(args.a.width), dim3(32, kJoinLanes), 0}, args,
+                 parts);
 }
 
 }  // namespace point_products

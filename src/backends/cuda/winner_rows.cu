@@ -1,3 +1,4 @@
+#include "backends/cuda/chained_launch.cuh"
 #include "backends/cuda/half_pieces.cuh"
 #include "backends/cuda/point_argmax_wmma.h"
 #include "backends/cuda/winner_rows.h"
@@ -12,6 +13,7 @@ constexpr int kThreads = 512;
 // Eight lanes share one channel of one cloud.
 __global__ void evaluate_winners(const WinnerRows winners, const uint64_t* keys, const float* bias,
                                  Activation activation, float* values) {
+  ptx::wait_for_earlier_kernels();
   const int count = winners.clouds * winners.width;
   const int wanted = blockIdx.x * (kThreads / 8) + threadIdx.x / 8;
   const int item = min(wanted, count - 1);
@@ -59,6 +61,7 @@ struct SumWinnerProduct {
 // A block owns one piece of the winning rows of one cloud. A point may win hundreds of channels;
 // their terms meet in its owner's slot, as integers, whose sum does not depend on the order.
 __global__ void add_to_winners(const WinnerRows winners, const float* dy, const HalfRows dx) {
+  ptx::wait_for_earlier_kernels();
   constexpr int kSlots = 1024;
   constexpr float kUnit = 1 << 13;
   __shared__ int sums[8][kSlots];
@@ -99,9 +102,8 @@ void evaluate_winners(const WinnerRows& winners, const uint64_t* keys, const flo
                       Activation activation, float* values) {
   const auto blocks = static_cast<unsigned>(
       ceil_div(int64_t{winners.clouds} * winners.width, winner_rows::kThreads / 8));
-  winner_rows::evaluate_winners<<<blocks, winner_rows::kThreads, 0, current_stream()>>>(
-      winners, keys, bias, activation, values);
-  check_launch("evaluate_winners");
+  launch_chained("evaluate_winners", winner_rows::evaluate_winners,
+                 {blocks, dim3(winner_rows::kThreads), 0}, winners, keys, bias, activation, values);
 }
 
 void sum_winner_products(const WinnerRows& winners, const float* dy, float factor,
@@ -112,9 +114,8 @@ void sum_winner_products(const WinnerRows& winners, const float* dy, float facto
 
 void add_to_winners(const WinnerRows& winners, const float* dy, const HalfRows& dx) {
   const dim3 blocks(ceil_div(dx.width, 8), winners.clouds);
-  winner_rows::add_to_winners<<<blocks, winner_rows::kThreads, 0, current_stream()>>>(winners, dy,
-                                                                                      dx);
-  check_launch("add_to_winners");
+  launch_chained("add_to_winners", winner_rows::add_to_winners,
+                 {blocks, dim3(winner_rows::kThreads), 0}, winners, dy, dx);
 }
 
 }  // namespace cuda
