@@ -64,7 +64,8 @@ namespace onecu {
 
 struct Flag {
   const char* name;
-  // What --help calls the value; "" for a switch. A list such as "cpu|cuda" is enforced.
+  // What --help calls the value; "" for a switch. A list such as "cpu|cuda" is enforced, and
+  // one that ends in "..." takes several words.
   const char* value;
   const char* help;
 };
@@ -78,6 +79,7 @@ class Arguments {
 
   // Throws if the flag is absent.
   const std::string& text(const char* name) const;
+  const std::vector<std::string>& texts(const char* name) const;
   std::string text_or(const char* name, const char* fallback) const {
     return has(name) ? text(name) : fallback;
   }
@@ -92,7 +94,7 @@ class Arguments {
   void forbid(std::initializer_list<const char*> names, const std::string& context) const;
 
  private:
-  std::map<std::string, std::string> values_;
+  std::map<std::string, std::vector<std::string>> values_;
 };
 
 struct Command {
@@ -223,6 +225,13 @@ Command info_command();
 
 }  // namespace onecu
 
+// ===== src/programs/cli/train.h =====
+namespace onecu {
+
+Command train_command();
+
+}  // namespace onecu
+
 // ===== src/programs/main.cpp =====
 namespace onecu {
 namespace {
@@ -241,8 +250,8 @@ void print_overview(const std::vector<Command>& commands) {
 void dispatch(const std::vector<std::string>& words) {
   require(!words.empty(), "needs a folder of weights or a command; see onecu --help");
   const std::string& first = words[0];
-  const std::vector<Command> commands{infer_command(), bench_command(), dump_command(),
-                                      info_command()};
+  const std::vector<Command> commands{infer_command(), train_command(), bench_command(),
+                                      dump_command(), info_command()};
   for (const Command& command : commands) {
     if (first == command.name) return run_command(command, {words.begin() + 1, words.end()});
   }
@@ -420,6 +429,7 @@ class JsonObject {
 // onecu's own weights: one HDF5 file with a dataset for each tensor. See docs/formats.md.
 
 #include <string>
+#include <vector>
 
 
 // ===== src/core/weights.h =====
@@ -431,6 +441,30 @@ class JsonObject {
 #include <vector>
 
 
+// ===== src/core/model_metadata.h =====
+// What a model remembers besides its tensors. Every weights format keeps it as the same few lines
+// of text; see docs/formats.md.
+
+#include <string>
+#include <vector>
+
+namespace onecu {
+
+struct ModelMetadata {
+  bool normalize = false;  // It was trained on clouds centred and scaled to the unit sphere.
+  std::vector<std::string> class_names;  // None, or one for each class.
+
+  bool empty() const { return !normalize && class_names.empty(); }
+
+  // Throws if a class name is blank or spans lines.
+  std::string to_text() const;
+  // `origin` names the text in errors.
+  static ModelMetadata from_text(const std::string& text, const std::string& origin);
+};
+
+}  // namespace onecu
+
+// ===== src/core/weights.h =====
 namespace onecu {
 
 struct StoredTensor {
@@ -446,6 +480,9 @@ class Weights {
   virtual bool contains(const std::string& name) const = 0;
   // Throws, naming the tensor, if it is missing or unreadable.
   virtual StoredTensor read(const std::string& name) const = 0;
+  // In string order.
+  virtual std::vector<std::string> names() const = 0;
+  virtual ModelMetadata metadata() const = 0;
   // The folder or file, for messages.
   virtual std::string origin() const = 0;
 };
@@ -457,9 +494,17 @@ class MemoryWeights : public Weights {
     require(contains(name), origin(), ": tensor ", name, " is missing");
     return tensors.at(name);
   }
+  std::vector<std::string> names() const override {
+    std::vector<std::string> found;
+    found.reserve(tensors.size());
+    for (const auto& tensor : tensors) found.push_back(tensor.first);
+    return found;
+  }
+  ModelMetadata metadata() const override { return remembered; }
   std::string origin() const override { return "weights in memory"; }
 
   std::map<std::string, StoredTensor> tensors;
+  ModelMetadata remembered;
 };
 
 }  // namespace onecu
@@ -519,12 +564,20 @@ class Hdf5Object {
 // ===== src/io/hdf5_weights.h =====
 namespace onecu {
 
+// Version 2 adds the root attribute "metadata", ModelMetadata's text. Only a model that has some is
+// written so, since a reader of version 1 would silently ignore it.
+// A dataset as float32. `subject` starts an error's message.
+StoredTensor read_hdf5_tensor(const Hdf5Object& file, const std::string& name,
+                              const std::string& subject);
+
 class Hdf5Weights : public Weights {
  public:
   explicit Hdf5Weights(std::string path);
 
   bool contains(const std::string& name) const override;
   StoredTensor read(const std::string& name) const override;
+  std::vector<std::string> names() const override;
+  ModelMetadata metadata() const override;
   std::string origin() const override { return path_; }
 
  private:
@@ -538,9 +591,13 @@ class Hdf5Weights : public Weights {
 // The course's weights: a folder with one NAME.txt of numbers for each tensor, and no shapes.
 
 #include <string>
+#include <vector>
 
 
 namespace onecu {
+
+// In the folder of a model that has metadata. A writer of any other model removes it.
+constexpr const char* kMetadataFile = "onecu_metadata.txt";
 
 // Any white space separates numbers, and `#` starts a comment, as numpy.loadtxt has it.
 class TxtWeights : public Weights {
@@ -549,6 +606,8 @@ class TxtWeights : public Weights {
 
   bool contains(const std::string& name) const override;
   StoredTensor read(const std::string& name) const override;
+  std::vector<std::string> names() const override;
+  ModelMetadata metadata() const override;
   std::string origin() const override { return folder_; }
 
  private:
@@ -570,20 +629,28 @@ inline std::unique_ptr<Weights> open_weights(const std::string& path) {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/evaluation.h =====
-// Running a classifier on a cloud file, and timing it by the course's rule.
+// ===== src/programs/cli/run_options.h =====
+// The flags that infer, bench and dump share: where a model runs, and how.
 
-#include <chrono>
-#include <cstdint>
-#include <vector>
-
-
-// ===== src/io/cloud_file.h =====
-// The course's cloud files: an HDF5 group for each cloud. See docs/formats.md.
-
-#include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
+
+
+// ===== src/models/fused_pointnet.h =====
+// The fused path. BatchNorm is folded into the weights before it, and each cloud's transforms into
+// the weights after them. That leaves up to three passes of "point MLP, then max", each one kernel
+// that starts again from the coordinates, and a small head after each.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+
+// ===== src/models/network.h =====
+// A point-cloud classifier that is ready to run, by either path.
+
+#include <cstdint>
 
 
 // ===== src/core/clouds.h =====
@@ -647,6 +714,71 @@ void require_usable(Device device);
 
 }  // namespace onecu
 
+// ===== src/core/stream.h =====
+// CUDA streams and events that free themselves. GPU ops are queued on the calling thread's
+// current stream.
+
+
+struct CUstream_st;
+struct CUevent_st;
+
+namespace onecu {
+
+using StreamHandle = CUstream_st*;
+
+// The default stream unless a StreamScope is open.
+StreamHandle current_stream();
+
+// Waits for the work queued on the current stream. CPU ops are finished when they return.
+void synchronize(Device device);
+
+// Waits for every stream: cudaDeviceSynchronize.
+void synchronize_all(Device device);
+
+class StreamScope {
+ public:
+  explicit StreamScope(StreamHandle stream);
+  ~StreamScope();
+  StreamScope(const StreamScope&) = delete;
+  StreamScope& operator=(const StreamScope&) = delete;
+
+ private:
+  StreamHandle previous_;
+};
+
+// A stream that does not wait for the default one.
+class Stream {
+ public:
+  Stream();
+  ~Stream();  // NOLINT(performance-trivially-destructible): only without CUDA.
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+
+  StreamHandle handle() const { return handle_; }
+
+ private:
+  StreamHandle handle_ = nullptr;
+};
+
+// Orders the work of two streams without stopping the host.
+class Event {
+ public:
+  Event();
+  ~Event();  // NOLINT(performance-trivially-destructible): only without CUDA.
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+
+  // Marks the work queued so far on the current stream.
+  void record();
+  // Makes the current stream wait for the marked work, if any.
+  void await() const;
+
+ private:
+  CUevent_st* handle_ = nullptr;
+};
+
+}  // namespace onecu
+
 // ===== src/core/memory.h =====
 namespace onecu {
 
@@ -669,6 +801,11 @@ struct MemoryStats {
 };
 
 MemoryStats memory_stats(Memory memory);
+
+// While a stream is held, the GPU blocks taken on it are never returned to the system, because a
+// recorded graph has their addresses.
+void hold_stream_memory(StreamHandle stream);
+void release_stream_memory(StreamHandle stream);
 
 struct MemoryBlock;
 
@@ -775,71 +912,6 @@ class Shape {
 
 }  // namespace onecu
 
-// ===== src/core/stream.h =====
-// CUDA streams and events that free themselves. GPU ops are queued on the calling thread's
-// current stream.
-
-
-struct CUstream_st;
-struct CUevent_st;
-
-namespace onecu {
-
-using StreamHandle = CUstream_st*;
-
-// The default stream unless a StreamScope is open.
-StreamHandle current_stream();
-
-// Waits for the work queued on the current stream. CPU ops are finished when they return.
-void synchronize(Device device);
-
-// Waits for every stream: cudaDeviceSynchronize.
-void synchronize_all(Device device);
-
-class StreamScope {
- public:
-  explicit StreamScope(StreamHandle stream);
-  ~StreamScope();
-  StreamScope(const StreamScope&) = delete;
-  StreamScope& operator=(const StreamScope&) = delete;
-
- private:
-  StreamHandle previous_;
-};
-
-// A stream that does not wait for the default one.
-class Stream {
- public:
-  Stream();
-  ~Stream();
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
-
-  StreamHandle handle() const { return handle_; }
-
- private:
-  StreamHandle handle_ = nullptr;
-};
-
-// Orders the work of two streams without stopping the host.
-class Event {
- public:
-  Event();
-  ~Event();
-  Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
-
-  // Marks the work queued so far on the current stream.
-  void record();
-  // Makes the current stream wait for the marked work, if any.
-  void await() const;
-
- private:
-  CUevent_st* handle_ = nullptr;
-};
-
-}  // namespace onecu
-
 // ===== src/core/tensor.h =====
 namespace onecu {
 
@@ -862,6 +934,15 @@ class TensorOf {
             " values do not fill shape ", shape);
     TensorOf result(shape, device);
     copy_bytes_async(result.data_, result.memory_, values.data(), Memory::kHost, result.bytes());
+    return result;
+  }
+
+  // A view of memory that is someone else's, who keeps it alive for as long as it is used.
+  static TensorOf borrow(T* data, const Shape& shape, Memory memory) {
+    TensorOf result;
+    result.data_ = data;
+    result.shape_ = shape;
+    result.memory_ = memory;
     return result;
   }
 
@@ -938,6 +1019,12 @@ void require_same_device(const char* op, const A& a, const B& b) {
           " and another on ", to_string(b.device()));
 }
 
+inline void require_gradient_of(const char* op, const Tensor& value, const Tensor& gradient) {
+  require_same_device(op, value, gradient);
+  require(value.shape() == gradient.shape(), op, ": gradient ", gradient.shape(),
+          " does not match ", value.shape());
+}
+
 }  // namespace onecu
 
 // ===== src/core/clouds.h =====
@@ -980,7 +1067,9 @@ class Clouds {
   Clouds() = default;
   // `points` is [rows, channels], on either device. Cloud c owns the rows from offsets[c] up to
   // offsets[c + 1]; the offsets rise from 0 to rows.
-  Clouds(Tensor points, const std::vector<int64_t>& offsets);
+  // With an `offset_space` beside the points, the copy of the offsets is queued into its front, and
+  // nothing waits for the device.
+  Clouds(Tensor points, const std::vector<int64_t>& offsets, const Offsets& offset_space = {});
 
   const Tensor& points() const { return points_; }
   Device device() const { return points_.device(); }
@@ -1028,106 +1117,6 @@ void for_each_piece(const Clouds& clouds, Device device, int64_t max_rows, const
 
 }  // namespace onecu
 
-// ===== src/io/cloud_file.h =====
-namespace onecu {
-
-struct CloudEntry {
-  std::string name;
-  int64_t points = 0;
-  bool has_label = false;
-  int64_t label = 0;
-};
-
-// Opening a file lists its clouds, in the string order of their names, and reads no points.
-class CloudFile {
- public:
-  explicit CloudFile(std::string path);
-
-  const std::string& path() const { return path_; }
-  const std::vector<CloudEntry>& entries() const { return entries_; }
-  int64_t count() const { return static_cast<int64_t>(entries_.size()); }
-  int64_t channels() const { return channels_; }
-
-  // Those of a batch of `count` clouds from `first`: they start at 0 and end at its points.
-  std::vector<int64_t> offsets(int64_t first, int64_t count) const;
-
-  // Copies the first `channels` columns of a cloud to `values`, converted by HDF5 as it reads.
-  void read_points(int64_t cloud, int64_t channels, float* values) const;
-  void read_points(int64_t cloud, int64_t channels, double* values) const;
-
-  // Every cloud, in one tensor.
-  Clouds read_all(int64_t channels, Memory memory) const;
-
-  // Throws "PATH: cloud NAME CAUSE".
-  [[noreturn]] void refuse(int64_t cloud, const std::string& cause) const;
-
- private:
-  void add_group(const std::string& name);
-  void read_as(hid_t type, int64_t cloud, int64_t channels, void* values) const;
-
-  std::string path_;
-  Hdf5Object file_;
-  std::vector<CloudEntry> entries_;
-  int64_t channels_ = 0;
-};
-
-}  // namespace onecu
-
-// ===== src/models/classifier.h =====
-// Runs a PointNet over any number of clouds of any size, in bounded memory.
-
-#include <algorithm>
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <string>
-
-
-// ===== src/models/cloud_uploader.h =====
-// Copies batches to the GPU on a second stream, so that only the first copy is not hidden behind
-// the work on the batch before it.
-
-#include <cstdint>
-
-
-namespace onecu {
-
-class CloudUploader {
- public:
-  // The largest batch, in coordinates and in clouds.
-  static constexpr int64_t kMaxValues = int64_t{24} << 20;
-  static constexpr int64_t kMaxClouds = 4096;
-
-  // kSizes leaves the points unread; the batch gets whatever points the slot holds.
-  enum class Copy { kAll, kSizes };
-
-  CloudUploader();
-
-  // Returns the batch on the GPU, for work on the current stream that is queued before the next
-  // call. `batch` must stay alive until that stream has been synchronised.
-  Clouds upload(const Clouds& batch, Copy copy);
-
- private:
-  struct Slot {
-    Tensor points;
-    Clouds::Offsets offsets;
-    Event free;
-  };
-
-  Stream copy_stream_;
-  Event copied_;
-  Slot slots_[2];
-  int next_ = 0;
-};
-
-}  // namespace onecu
-
-// ===== src/models/network.h =====
-// A point-cloud classifier that is ready to run, by either path.
-
-#include <cstdint>
-
-
 // ===== src/layers/recorder.h =====
 // Hands a model's intermediate tensors to whoever wants to check them.
 
@@ -1160,6 +1149,12 @@ class Recorder {
     return value;
   }
 
+  // Records the loss's gradient at the tensor `name`, as NAME.grad.
+  Tensor gradient(const std::string& prefix, const char* name, Tensor value) const {
+    if (sink_) sink_(child_name(prefix, name) + ".grad", value);
+    return value;
+  }
+
  private:
   Sink sink_;
 };
@@ -1188,6 +1183,7 @@ enum class PackOrder {
   kGroups,    // fp32 [out / group][in][group].
   kBlocks16,  // fp16 [out / 16][in / 16][16][16]: a WMMA fragment is contiguous.
   kSwizzled,  // fp16 [out / 64][in / 64][64][64], in wgmma's 128-byte swizzle.
+  kLanes,     // fp16 [out][in]: what a lane of mma.sync needs of 32 columns is contiguous.
 };
 
 // A weight matrix, padded with zeros to [out, in].
@@ -1204,6 +1200,11 @@ struct PackLayout {
     if (order == PackOrder::kGroups) return (row / group * in + column) * group + row % group;
     if (order == PackOrder::kBlocks16) {
       return row / 16 * 16 * in + column / 16 * 256 + row % 16 * 16 + column % 16;
+    }
+    if (order == PackOrder::kLanes) {
+      // Odd rows swap their 64-byte pieces in pairs, so that two rows fall in different banks.
+      return row * in + (column / 32 ^ row % 2) * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 +
+             column % 2;
     }
     return row / 64 * 64 * in + column / 64 * 4096 + row % 64 * 64 + (column % 64 ^ row % 8 * 8);
   }
@@ -1250,7 +1251,7 @@ constexpr int kWideWidth = 128;
 // ===== src/ops/point_kernel.h =====
 namespace onecu {
 
-enum class PointKernel { kAuto, kWgmma, kWmma, kFma, kCpu };
+enum class PointKernel { kAuto, kWgmma, kMma, kWmma, kFma, kCpu };
 
 // Of the operands. Sums are always fp32.
 enum class Precision { kFp16, kFp32 };
@@ -1259,6 +1260,9 @@ const char* to_string(PointKernel kernel);
 const char* to_string(Precision precision);
 
 Precision precision_of(PointKernel kernel);
+
+// Whether it comes with the other mma.sync kernels, among them those that skip.
+bool has_mma(PointKernel kernel);
 
 // Fastest first.
 std::vector<PointKernel> available_kernels(Device device);
@@ -1287,6 +1291,7 @@ struct NetworkInfo {
   const char* kernel;       // The fused kernel's name, or "layers".
   int64_t flops_per_point;  // Of the point layers, as the fused path counts them.
   int64_t bytes_per_cloud;  // An upper estimate of the working memory that a cloud adds to a batch.
+  ModelMetadata metadata;   // Whoever reads the clouds obeys it; forward takes them as they come.
 };
 
 class Network {
@@ -1301,123 +1306,11 @@ class Network {
 
 }  // namespace onecu
 
-// ===== src/models/classifier.h =====
-namespace onecu {
-
-// A fault of one cloud. what() calls it by its index; a caller that knows its name uses the parts.
-class CloudError : public Error {
- public:
-  CloudError(int64_t cloud, const std::string& cause)
-      : Error(concat("cloud ", cloud, " ", cause)), cloud_(cloud), cause_(cause) {}
-
-  int64_t cloud() const { return cloud_; }
-  const std::string& cause() const { return cause_; }  // Such as "has no points".
-
- private:
-  int64_t cloud_;
-  std::string cause_;
-};
-
-// Throws a CloudError for the first cloud with a NaN or infinite coordinate.
-void require_finite_points(const Clouds& clouds);
-
-// Use an object from one thread at a time; several may share a network.
-class Classifier {
- public:
-  // Told how many of the call's clouds are done, or on the GPU queued.
-  using Progress = std::function<void(int64_t)>;
-
-  // `max_batch` limits the clouds in a batch; 0 leaves that to the memory budget. It changes no
-  // result.
-  explicit Classifier(std::shared_ptr<const Network> network, int64_t max_batch = 0);
-
-  // Loads the kernels and fills the memory pool for predict(clouds), by a run on synthetic points.
-  // It reads the clouds' sizes, and none of their points.
-  void warm_up(const Clouds& clouds);
-
-  // Returns log-probabilities [clouds, classes] on the host, ready to read. The clouds may lie on
-  // the network's device or on the host, best in pinned memory. A cloud that is empty, not finite,
-  // or too large for the precision raises a CloudError.
-  Tensor predict(const Clouds& clouds, const Progress& progress = nullptr);
-
- private:
-  void check_sizes(const Clouds& clouds) const;
-  Tensor run_batches(const Clouds& clouds, CloudUploader::Copy copy, const Progress& progress);
-  void check_results(const Clouds& clouds, const Tensor& logp) const;
-
-  std::shared_ptr<const Network> network_;
-  int64_t max_batch_;
-  std::unique_ptr<CloudUploader> uploader_;  // Made on first use.
-};
-
-// The first class with the highest of a row's `classes` log-probabilities.
-inline int predicted_class(const float* logp, int64_t classes) {
-  return static_cast<int>(std::max_element(logp, logp + classes) - logp);
-}
-
-}  // namespace onecu
-
-// ===== src/programs/cli/evaluation.h =====
-namespace onecu {
-
-class Stopwatch {
- public:
-  Stopwatch() : start_(Clock::now()) {}
-
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_;
-};
-
-// An xyz model also takes data with a few more columns, such as normals, and says so.
-void require_channels(const CloudFile& file, int64_t model_channels);
-
-// Checks the channels and the labels, which takes no pass over the points.
-void require_fit(const CloudFile& file, const NetworkInfo& model);
-
-// Runs `work` on the clouds from `first` on, and gives the cloud in any CloudError its name.
-template <class Work>
-auto naming_clouds(const CloudFile& file, int64_t first, const Work& work) -> decltype(work()) {
-  try {
-    return work();
-  } catch (const CloudError& error) {
-    file.refuse(first + error.cloud(), error.cause());
-  }
-}
-
-struct GradedRun {
-  double seconds;
-  int64_t correct;
-};
-
-// The graded region: from points in memory to the count of right answers, with the GPU idle.
-GradedRun run_graded(Classifier& classifier, Device device, const Clouds& clouds,
-                     const std::vector<CloudEntry>& entries);
-
-}  // namespace onecu
-
-// ===== src/programs/cli/run_options.h =====
-// The flags that infer, bench and dump share: where a model runs, and how.
-
-#include <memory>
-#include <string>
-#include <vector>
-
-
-// ===== src/models/fused_pointnet.h =====
-// The fused path. BatchNorm is folded into the weights before it, and each cloud's transforms into
-// the weights after them. That leaves three passes of "point MLP, then max", each one kernel that
-// starts again from the coordinates, and a small head after each.
-
-#include <memory>
-#include <string>
-#include <vector>
-
-
 // ===== src/models/pointnet.h =====
 // The PointNet classifier, layer by layer in plain fp32. It defines what the fused path computes.
+
+#include <string>
+#include <vector>
 
 
 // ===== src/layers/block.h =====
@@ -1431,6 +1324,78 @@ GradedRun run_graded(Classifier& classifier, Device device, const Clouds& clouds
 #include <string>
 #include <vector>
 
+
+// ===== src/layers/parameter_set.h =====
+// All of a model's tensors in three flat ones, so that an optimiser step, a checkpoint or an
+// all-reduce is one operation.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+
+namespace onecu {
+
+// What a layer's list_parameters fills in. It points at the layer's own members.
+class ParameterList {
+ public:
+  struct Item {
+    std::string name;
+    Shape shape;  // PyTorch's.
+    Tensor* value;
+    Tensor* gradient;  // Null for a running statistic.
+  };
+
+  void add(const std::string& name, Tensor& value, Tensor& gradient, const Shape& shape) {
+    items.push_back({name, shape, &value, &gradient});
+  }
+  void add(const std::string& name, Tensor& value, Tensor& gradient) {
+    add(name, value, gradient, value.shape());
+  }
+  void add_statistic(const std::string& name, Tensor& value) {
+    items.push_back({name, value.shape(), &value, nullptr});
+  }
+
+  std::vector<Item> items;
+};
+
+class ParameterSet {
+ public:
+  struct Entry {
+    std::string name;
+    Tensor value;     // In PyTorch's shape.
+    Tensor gradient;  // Undefined for a running statistic.
+  };
+
+  // Moves the listed tensors into the flat ones, leaving views in the layers, and gives each
+  // parameter a gradient. A backward pass overwrites gradients, so nothing needs to zero them.
+  explicit ParameterSet(const ParameterList& list);
+
+  // For a model with list_parameters(ParameterList&).
+  template <class Model>
+  static ParameterSet of(Model& model) {
+    ParameterList list;
+    model.list_parameters(list);
+    return ParameterSet(list);
+  }
+
+  // Each tensor starts at a multiple of four floats; the gaps hold zeros.
+  const Tensor& values() const { return values_; }
+  const Tensor& gradients() const { return gradients_; }
+  const Tensor& statistics() const { return statistics_; }
+  const std::vector<Entry>& entries() const { return entries_; }
+
+  // A state_dict on the host. `batches` is each BatchNorm's num_batches_tracked.
+  MemoryWeights snapshot(int64_t batches) const;
+
+ private:
+  Tensor values_;
+  Tensor gradients_;
+  Tensor statistics_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace onecu
 
 // ===== src/layers/parameters.h =====
 // Gives stored tensors their shapes. txt weights keep none, so widths are worked out from counts.
@@ -1497,6 +1462,10 @@ struct BatchNormParameters {
   Tensor running_mean;
   Tensor running_var;
   float eps = 1e-5F;
+  float momentum = 0.1F;
+
+  // Throws unless these suit such an input.
+  void require_input(int64_t channels, Device device) const;
 };
 
 // Dimension 1 of `x` is the channel.
@@ -1508,29 +1477,8 @@ Affine fold_batch_norm(const Affine& affine, const BatchNormParameters& norm);
 
 }  // namespace onecu
 
-// ===== src/layers/batch_norm1d.h =====
-namespace onecu {
-
-// torch.nn.BatchNorm1d, with its running statistics.
-class BatchNorm1d {
- public:
-  BatchNorm1d(const Weights& weights, const std::string& name, Device device,
-              int64_t channels = kAnyWidth);
-
-  static std::vector<std::string> tensor_names(const std::string& name) {
-    return {name + ".weight", name + ".bias", name + ".running_mean", name + ".running_var"};
-  }
-
-  // [rows, channels] or [batch, channels, points].
-  Tensor forward(const Tensor& x) const { return batch_norm(x, parameters); }
-
-  BatchNormParameters parameters;
-};
-
-}  // namespace onecu
-
-// ===== src/layers/linear.h =====
-#include <string>
+// ===== src/ops/batch_norm_training.h =====
+// BatchNorm with the batch's own statistics. Dimension 1 is the channel.
 
 
 // ===== src/core/scalar.h =====
@@ -1569,14 +1517,176 @@ ONECU_HOST_DEVICE inline float activate(Activation activation, float x) {
 
 }  // namespace onecu
 
+// ===== src/ops/batch_norm_training.h =====
+namespace onecu {
+
+// PyTorch's rule: the running variance gets the unbiased estimate.
+struct RunningStatistics {
+  float *mean, *variance;
+  float momentum;
+
+  static RunningStatistics of(const BatchNormParameters& norm) {
+    return {norm.running_mean.data(), norm.running_var.data(), norm.momentum};
+  }
+
+  ONECU_HOST_DEVICE void update(int64_t c, double batch_mean, double batch_variance,
+                                int64_t rows) const {
+    const double unbiased =
+        batch_variance * static_cast<double>(rows) / static_cast<double>(rows - 1);
+    mean[c] += momentum * (static_cast<float>(batch_mean) - mean[c]);
+    variance[c] += momentum * (static_cast<float>(unbiased) - variance[c]);
+  }
+};
+
+struct BatchNormGradients {
+  Tensor weight;
+  Tensor bias;
+};
+
+struct NormalizedBatch {
+  Tensor y;
+
+  // For the backward pass.
+  Tensor x;
+  Tensor statistics;  // [2, channels]: the mean, and one over the deviation.
+  Activation activation;
+};
+
+// Normalises `x`, applies `then`, and updates the running statistics. It needs two rows or more.
+NormalizedBatch batch_norm_training(const Tensor& x, const BatchNormParameters& norm,
+                                    Activation then);
+
+// Writes `gradients`, and returns the gradient at the input.
+Tensor batch_norm_backward(const NormalizedBatch& forward, const Tensor& dy,
+                           const BatchNormParameters& norm, const BatchNormGradients& gradients);
+
+}  // namespace onecu
+
+// ===== src/layers/batch_norm1d.h =====
+namespace onecu {
+
+// torch.nn.BatchNorm1d.
+class BatchNorm1d {
+ public:
+  BatchNorm1d(const Weights& weights, const std::string& name, Device device,
+              int64_t channels = kAnyWidth);
+
+  static std::vector<std::string> tensor_names(const std::string& name) {
+    return {name + ".weight", name + ".bias", name + ".running_mean", name + ".running_var"};
+  }
+
+  // [rows, channels] or [batch, channels, points].
+  Tensor forward(const Tensor& x) const { return batch_norm(x, parameters); }
+
+  // With the batch's statistics, which also go into the running ones.
+  NormalizedBatch forward_training(const Tensor& x, Activation then = Activation::kNone) const {
+    return batch_norm_training(x, parameters, then);
+  }
+
+  // Writes the parameters' gradients, and returns that of the input.
+  Tensor backward(const NormalizedBatch& forward, const Tensor& dy) const {
+    return batch_norm_backward(forward, dy, parameters, gradients);
+  }
+
+  void list_parameters(ParameterList& list, const std::string& name) {
+    const std::vector<std::string> names = tensor_names(name);
+    list.add(names[0], parameters.weight, gradients.weight);
+    list.add(names[1], parameters.bias, gradients.bias);
+    list.add_statistic(names[2], parameters.running_mean);
+    list.add_statistic(names[3], parameters.running_var);
+  }
+
+  BatchNormParameters parameters;
+  BatchNormGradients gradients;  // From a ParameterSet.
+};
+
+}  // namespace onecu
+
+// ===== src/layers/conv1d.h =====
+#include <string>
+
+
+// ===== src/layers/linear.h =====
+#include <string>
+
+
+// ===== src/backends/gemm_args.h =====
+// The fp32 matrix product that both back ends provide.
+
+#include <cstdint>
+
+
+namespace onecu {
+
+// Strides make a transpose, or one matrix shared by a whole batch, free.
+template <class T>
+struct MatrixView {
+  T* data;
+  int64_t row_stride;
+  int64_t column_stride;
+  int64_t batch_stride;
+
+  ONECU_HOST_DEVICE T& at(int64_t batch, int64_t row, int64_t column) const {
+    return data[batch * batch_stride + row * row_stride + column * column_stride];
+  }
+};
+
+// With kFixed, a row's result is the same in any batch. With kFastest, the order of a sum may
+// depend on the sizes; it is still the same in every run.
+enum class SumOrder { kFixed, kFastest };
+
+// c[m, n] = activation(a[m, k] b[k, n] + bias[n]), for each of `batches` matrices.
+struct GemmArgs {
+  int64_t batches, m, n, k;
+  MatrixView<const float> a, b;
+  MatrixView<float> c;
+  const float* bias;  // May be null.
+  Activation activation;
+
+  ONECU_HOST_DEVICE void finish(int64_t batch, int64_t row, int64_t column, float sum) const {
+    c.at(batch, row, column) = activate(activation, bias != nullptr ? sum + bias[column] : sum);
+  }
+};
+
+}  // namespace onecu
+
 // ===== src/ops/linear.h =====
 namespace onecu {
 
 // [..., in] to [..., out].
-Tensor linear(const Tensor& x, const Affine& affine, Activation activation = Activation::kNone);
+Tensor linear(const Tensor& x, const Affine& affine, Activation activation = Activation::kNone,
+              SumOrder order = SumOrder::kFixed);
+
+// The gradient at the input, from that at the output.
+Tensor linear_backward_input(const Tensor& dy, const Tensor& weight);
+
+// Writes dy' x, summed over all rows, to `gradient` [out, in].
+void linear_backward_weight(const Tensor& x, const Tensor& dy, const Tensor& gradient);
 
 // The same on PyTorch's layout for points: [batch, in, points] to [batch, out, points].
 Tensor conv1d(const Tensor& x, const Affine& affine);
+
+}  // namespace onecu
+
+// ===== src/ops/sum.h =====
+// Sums along one dimension, which the result loses. They are taken in float64. Their backward pass
+// is broadcast_to, in ops/binary.h.
+
+
+namespace onecu {
+
+Tensor sum(const Tensor& x, int dim);
+void sum_into(const Tensor& result, const Tensor& x, int dim);
+Tensor mean(const Tensor& x, int dim);
+// Divides by the length, as BatchNorm does.
+Tensor variance(const Tensor& x, int dim);
+
+// Of all elements; the result has rank 0.
+inline Tensor sum(const Tensor& x) { return sum(x.flatten(), 0); }
+inline Tensor mean(const Tensor& x) { return mean(x.flatten(), 0); }
+
+// Undoes a broadcast: sums the dimensions that `shape` lacks or has as 1.
+Tensor sum_to(const Tensor& x, const Shape& shape);
 
 }  // namespace onecu
 
@@ -1596,9 +1706,31 @@ class Linear {
   // [..., in] to [..., out].
   Tensor forward(const Tensor& x) const { return linear(x, {weight, bias}); }
 
+  // Writes the parameters' gradients, and returns that of `x`, the forward pass's input.
+  Tensor backward(const Tensor& x, const Tensor& dy) const {
+    linear_backward_weight(x, dy, weight_gradient);
+    sum_into(bias_gradient, dy.reshape({dy.elements() / out_features(), out_features()}), 0);
+    return linear_backward_input(dy, weight);
+  }
+
+  void list_parameters(ParameterList& list, const std::string& name) {
+    list.add(name + ".weight", weight, weight_gradient);
+    list.add(name + ".bias", bias, bias_gradient);
+  }
+
   Tensor weight;
   Tensor bias;
+  Tensor weight_gradient;  // Both come from a ParameterSet.
+  Tensor bias_gradient;
 };
+
+}  // namespace onecu
+
+// ===== src/ops/transpose.h =====
+namespace onecu {
+
+// A copy with two dimensions swapped. It is its own backward pass.
+Tensor transpose(const Tensor& x, int first_dim = -2, int second_dim = -1);
 
 }  // namespace onecu
 
@@ -1609,14 +1741,26 @@ namespace onecu {
 class Conv1d : private Linear {
  public:
   using Linear::bias;
+  using Linear::bias_gradient;
   using Linear::in_features;
   using Linear::Linear;
   using Linear::out_features;
   using Linear::weight;
+  using Linear::weight_gradient;
 
   // Takes a ragged batch's [points, in], or PyTorch's [batch, in, points].
   Tensor forward(const Tensor& x) const {
     return x.rank() == 3 ? conv1d(x, {weight, bias}) : Linear::forward(x);
+  }
+
+  Tensor backward(const Tensor& x, const Tensor& dy) const {
+    if (x.rank() != 3) return Linear::backward(x, dy);
+    return transpose(Linear::backward(transpose(x), transpose(dy)));
+  }
+
+  void list_parameters(ParameterList& list, const std::string& name) {
+    list.add(name + ".weight", weight, weight_gradient, weight.shape().inserted(-1, 1));
+    list.add(name + ".bias", bias, bias_gradient);
   }
 };
 
@@ -1628,6 +1772,9 @@ namespace onecu {
 // A NaN stays one.
 Tensor relu(const Tensor& x);
 void relu_(const Tensor& x);
+
+// `y` is the forward pass's result.
+Tensor relu_backward(const Tensor& y, const Tensor& dy);
 
 }  // namespace onecu
 
@@ -1641,6 +1788,9 @@ class Relu {
     relu_(x);
     return x;
   }
+
+  // `y` is the forward pass's result.
+  static Tensor backward(const Tensor& y, const Tensor& dy) { return relu_backward(y, dy); }
 };
 
 }  // namespace onecu
@@ -1683,6 +1833,17 @@ class Block {
   // The layer and its BatchNorm as one map.
   Affine folded() const { return fold_batch_norm({layer.weight, layer.bias}, norm.parameters); }
 
+  void list_parameters(ParameterList& list) {
+    layer.list_parameters(list, child_name(prefix_, names_.layer));
+    norm.list_parameters(list, child_name(prefix_, names_.norm));
+  }
+
+  const std::string& prefix() const { return prefix_; }
+  const BlockNames& names() const { return names_; }
+  Activation activation() const {
+    return names_.relu != nullptr ? Activation::kRelu : Activation::kNone;
+  }
+
   BatchNorm1d norm;  // First, since its four tensors vote on the width.
   Layer layer;
 
@@ -1700,6 +1861,9 @@ namespace onecu {
 // decides which, so the same call on a gradient is the backward pass.
 Tensor dropout(const Tensor& x, float probability, RandomKey key);
 
+// Writes what that call multiplies each element by.
+void fill_dropout_mask(const Tensor& mask, float probability, RandomKey key);
+
 }  // namespace onecu
 
 // ===== src/layers/dropout.h =====
@@ -1714,6 +1878,7 @@ class Dropout {
   static Tensor forward(const Tensor& x) { return x; }
   // In training.
   Tensor forward(const Tensor& x, RandomKey key) const { return dropout(x, probability_, key); }
+  Tensor backward(const Tensor& dy, RandomKey key) const { return forward(dy, key); }
 
  private:
   float probability_;
@@ -1729,6 +1894,9 @@ enum class SoftmaxOutput { kProbability, kLog };
 // Over the last dimension.
 Tensor softmax(const Tensor& x, SoftmaxOutput output);
 
+// `y` is the forward pass's result.
+Tensor softmax_backward(const Tensor& y, const Tensor& dy, SoftmaxOutput output);
+
 }  // namespace onecu
 
 // ===== src/layers/softmax.h =====
@@ -1740,6 +1908,10 @@ class Softmax {
   explicit Softmax(SoftmaxOutput output) : output_(output) {}
 
   Tensor forward(const Tensor& x) const { return softmax(x, output_); }
+  // `y` is the forward pass's result.
+  Tensor backward(const Tensor& y, const Tensor& dy) const {
+    return softmax_backward(y, dy, output_);
+  }
 
  private:
   SoftmaxOutput output_;
@@ -1752,6 +1924,7 @@ class Softmax {
 
 #include <memory>
 #include <string>
+#include <vector>
 
 
 // ===== src/models/stn.h =====
@@ -1831,25 +2004,89 @@ bool has_stn(const Weights& weights, const std::string& prefix);
 
 }  // namespace onecu
 
+// ===== src/models/variant.h =====
+// The PointNets that people have trained, told apart by their tensors' names. See
+// docs/checkpoints.md.
+
+#include <map>
+#include <string>
+#include <vector>
+
+
+namespace onecu {
+
+// What the tensors' sizes cannot say. The defaults are the course's, yanx27's and fxia22's model.
+struct Architecture {
+  const char* name = "pointnet";
+  bool transforms = true;  // An input transform, and a feature transform if the weights have one.
+  int point_layers = 3;
+  bool relu_before_max = false;
+  int hidden_layers = 2;
+};
+
+// Shows any known variant under our names: feat.convN, feat.bnN, fcN and bnN. A bias that the
+// variant does without reads as zeros.
+class VariantWeights : public Weights {
+ public:
+  // `stored` must outlive this. Throws, with the names that did not match, for an unknown layout.
+  explicit VariantWeights(const Weights& stored);
+
+  const Architecture& architecture() const { return architecture_; }
+  // What the source calls one of our tensors.
+  std::string stored_name(const std::string& name) const;
+  // The source's parameters that belong to no layer of the architecture.
+  std::vector<std::string> unused_names() const;
+
+  bool contains(const std::string& name) const override;
+  StoredTensor read(const std::string& name) const override;
+  std::vector<std::string> names() const override;
+  ModelMetadata metadata() const override { return stored_.metadata(); }
+  std::string origin() const override { return stored_.origin(); }
+
+ private:
+  struct StoredLayer {
+    std::string name;
+    std::string norm;  // If it may lack a bias, our name of the BatchNorm that gives its width.
+  };
+
+  VariantWeights(const Weights& stored, const Architecture& architecture, std::string prefix);
+  static std::vector<VariantWeights> candidates(const Weights& stored);
+  static VariantWeights recognise(const Weights& stored);
+
+  void add(const std::string& ours, const std::string& theirs, const std::string& norm = "");
+  bool lacks_optional_bias(const std::string& name) const;
+
+  const Weights& stored_;
+  Architecture architecture_;
+  std::string prefix_;
+  std::map<std::string, StoredLayer> layers_;  // By our names.
+};
+
+}  // namespace onecu
+
 // ===== src/models/encoder.h =====
 namespace onecu {
 
 class Encoder {
  public:
-  Encoder(const Weights& weights, const std::string& prefix, Device device);
+  Encoder(const Weights& weights, const std::string& prefix, Device device,
+          const Architecture& architecture = {});
 
-  int64_t channels() const { return stn.channels(); }
-  int64_t width() const { return conv3.out_features(); }
+  int64_t channels() const { return conv1.in_features(); }
+  int64_t width() const { return blocks.back().out_features(); }
+  Device device() const { return conv1.layer.weight.device(); }
 
   // The global features, [clouds, width].
   Tensor forward(const Clouds& clouds, const Recorder& record = {}) const;
+  // Runs the transformers on `clouds`, and returns what gives their points' last features.
+  PointFunction point_features(const Clouds& clouds, const Recorder& record = {}) const;
 
   std::string name;
-  Stn3d stn;
+  std::shared_ptr<Stn3d> stn;  // Null if the architecture has no transforms.
   Block<Conv1d> conv1;
-  std::shared_ptr<Stnkd> fstn;  // Null if the weights have no feature transform.
-  Block<Conv1d> conv2;
-  Block<Conv1d> conv3;
+  std::shared_ptr<Stnkd> fstn;        // Null if the weights have no feature transform.
+  std::vector<Block<Conv1d>> blocks;  // conv2 and those after it.
+  bool relu_before_max;               // Whether the last of them has a ReLU.
 };
 
 }  // namespace onecu
@@ -1859,16 +2096,19 @@ namespace onecu {
 
 class PointNet : public Network {
  public:
-  PointNet(const Weights& weights, Device device);
+  // Takes the names of any known variant.
+  PointNet(const Weights& weights, Device device) : PointNet(VariantWeights(weights), device) {}
+  PointNet(const VariantWeights& weights, Device device);
 
   const NetworkInfo& info() const override { return info_; }
   Tensor forward(const Clouds& clouds, const Recorder& record = {}) const override;
 
+  Architecture architecture;
   Encoder feat;
-  Block<Linear> fc1;
-  Block<Linear> fc2;
-  Dropout dropout{0.4F};
-  Linear fc3;
+  std::vector<Block<Linear>> hidden;  // fc1 and those after it.
+  Dropout dropout{0.4F};              // Between the last hidden layer and its BatchNorm.
+  std::string output_name;            // fc3, after two hidden layers.
+  Linear output;
   Softmax log_softmax{SoftmaxOutput::kLog};
 
  private:
@@ -1899,7 +2139,97 @@ using PackedTensor = TensorOf<uint8_t>;
 // `weight` is [out, in], or [clouds, out, in] for one packed matrix after another.
 PackedTensor pack_weight(const Tensor& weight, const PackLayout& layout);
 
+// pack_weight(fold_transforms(weight, transforms), layout), in one step for the usual shapes.
+PackedTensor pack_folded(const Tensor& weight, const Tensor& transforms, const PackLayout& layout);
+
 Tensor pack_bias(const Tensor& bias, const PackLayout& layout);
+
+}  // namespace onecu
+
+// ===== src/ops/point_batch.h =====
+// A batch on its way through the fused point kernels. Where skipping can pay, it holds the points
+// sorted into tiles as well, once for all passes.
+
+#include <cstdint>
+#include <functional>
+
+
+// ===== src/backends/tile_args.h =====
+// Clouds of xyz points, sorted into small tiles for the kernels that skip work; see
+// docs/skipping.md. No result depends on how good the tiles are, only the time.
+
+#include <cstdint>
+
+
+namespace onecu {
+
+constexpr int kTilePoints = 64;
+constexpr int kGroupTiles = 16;      // Tiles come in groups that are all of one cloud.
+constexpr int kChunkPoints = 32768;  // A larger cloud is sorted in parts.
+constexpr int kPointsPerSample = 96;
+
+struct alignas(16) TilePoint {
+  float xyz[3];
+  uint32_t
+      place;  // In the tile's box: byte k is 0 at the low end of axis k, and 256 would be high.
+};
+
+struct alignas(16) TileBox {
+  float centre[3];
+  int cloud;  // Negative for a tile that only fills its group; it has no points.
+  float reach[3];
+  int unused;
+};
+
+// Every distinct point of a cloud is in one of its tiles, and a tile holds nothing else.
+struct Tiles {
+  int* group_count;
+  TileBox* boxes;     // [tiles]
+  TilePoint* points;  // [tiles, kTilePoints]
+
+  // A few points from all over each cloud, as a batch of their own. An empty cloud gets a NaN.
+  float* samples;           // [sample_rows, 3]
+  int64_t* sample_offsets;  // [clouds + 1]
+
+  static int64_t most_chunks(const Segments& s) { return s.rows / kChunkPoints + s.count; }
+  static int64_t most_tiles(const Segments& s) {
+    return (s.rows / (kGroupTiles * kTilePoints) + most_chunks(s)) * kGroupTiles;
+  }
+  static int64_t sample_rows(const Segments& s) { return s.rows / kPointsPerSample + s.count; }
+};
+
+}  // namespace onecu
+
+// ===== src/ops/point_batch.h =====
+namespace onecu {
+
+// Whether to leave out work that provably cannot change a maximum. No result depends on it.
+enum class Skipping { kNever, kWhereItPays, kWherePossible };
+
+class PointBatch {
+ public:
+  // The most rows that are sorted at once. Sorting and skipping take about 70 bytes for each.
+  static constexpr int64_t kMaxSortedRows = int64_t{1} << 23;
+
+  // `tiles` is null for a piece that is not sorted.
+  using Visit = std::function<void(const Clouds& piece, int64_t first_cloud, const Tiles* tiles)>;
+
+  // NOLINTNEXTLINE(google-explicit-constructor): plain clouds are a batch.
+  PointBatch(Clouds clouds, Skipping skipping = Skipping::kNever);
+
+  const Clouds& clouds() const { return clouds_; }
+  bool sorted() const { return sorted_; }
+
+  // In pieces of bounded size, each on `device`. Clouds on the host, or of too many rows, are
+  // sorted piece by piece, each time.
+  void for_each_piece(Device device, const Visit& visit) const;
+
+ private:
+  Clouds clouds_;
+  bool sorted_;
+  Buffer storage_;  // Of tiles_, if they are of the whole batch.
+  Tiles tiles_{};
+};
 
 }  // namespace onecu
 
@@ -1925,7 +2255,7 @@ class PointMlp {
 
   // [clouds, width]. Clouds on the host are uploaded in pieces. A row holds a NaN if its cloud is
   // empty, has a value that is not finite, or overflows the kernel's precision.
-  Tensor max_over(const Clouds& clouds, std::initializer_list<LayerTransform> folds = {}) const;
+  Tensor max_over(const PointBatch& batch, std::initializer_list<LayerTransform> folds = {}) const;
 
  private:
   struct Packed {
@@ -1934,12 +2264,15 @@ class PointMlp {
     Tensor bias;
   };
 
-  void launch(const PointMlpArgs& args) const;
+  std::vector<Packed> pack_for(PointKernel kernel) const;
 
   std::vector<Affine> layers_;
   Activation last_activation_;
   PointKernel kernel_;
   std::vector<Packed> packed_;
+  // The wgmma tier leaves skipping and tiny batches to mma.sync, which gives the same bits.
+  std::vector<Packed> packed_for_mma_;
+  Tensor inverse_norms_;
 };
 
 }  // namespace onecu
@@ -1950,6 +2283,7 @@ namespace onecu {
 struct FusedOptions {
   Precision precision = Precision::kFp16;  // The least that is accepted.
   PointKernel kernel = PointKernel::kAuto;
+  Skipping skipping = Skipping::kWhereItPays;
 };
 
 class FusedStn {
@@ -1959,7 +2293,7 @@ class FusedStn {
 
   PointKernel kernel() const { return points_.kernel(); }
   // `input_transforms`, if defined, are applied to the points first.
-  Tensor forward(const Clouds& clouds, const Recorder& record = {},
+  Tensor forward(const PointBatch& batch, const Recorder& record = {},
                  const Tensor& input_transforms = {}) const;
 
  private:
@@ -1979,7 +2313,7 @@ class FusedEncoder {
  private:
   std::string name_;
   FusedOptions options_;  // With one kernel chosen for all passes.
-  FusedStn stn_;
+  std::unique_ptr<FusedStn> stn_;
   std::unique_ptr<FusedStn> fstn_;
   PointMlp points_;
 };
@@ -2024,6 +2358,267 @@ class RunOptions {
   bool fused_;
   FusedOptions fused_options_;
 };
+
+}  // namespace onecu
+
+// ===== src/programs/cli/bench_training.h =====
+namespace onecu {
+
+// `onecu bench --train`: times whole steps (drawing the batch, both passes and AdamW) on random
+// clouds, and prints the result.
+void bench_training(const Arguments& arguments, const RunOptions& options, int64_t repeats);
+
+}  // namespace onecu
+
+// ===== src/programs/cli/evaluation.h =====
+// Running a classifier on a cloud file, and timing it by the course's rule.
+
+#include <chrono>
+#include <cstdint>
+#include <vector>
+
+
+// ===== src/io/cloud_file.h =====
+// HDF5 files of clouds: the course's, with a group for each cloud, and ModelNet's, with the
+// datasets "data" and "label". See docs/formats.md.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+
+namespace onecu {
+
+struct CloudEntry {
+  std::string name;  // Its group, or its row of "data"; with several files, "PATH:" comes first.
+  int64_t points = 0;
+  bool has_label = false;
+  int64_t label = 0;
+};
+
+// One file, or several read as one. Opening lists the clouds (groups in the string order of their
+// names) and reads no points.
+class CloudFile {
+ public:
+  explicit CloudFile(const std::string& path) : CloudFile(std::vector<std::string>{path}) {}
+  explicit CloudFile(const std::vector<std::string>& paths);
+
+  // The first file's.
+  const std::string& path() const { return sources_[0].path; }
+  const std::vector<CloudEntry>& entries() const { return entries_; }
+  int64_t count() const { return static_cast<int64_t>(entries_.size()); }
+  int64_t channels() const { return channels_; }
+  // What `onecu pack` kept of its folders, or none.
+  const std::vector<std::string>& class_names() const { return class_names_; }
+  // Whether xyz has a dataset of normals beside it, so that 6 channels can be read.
+  bool has_normals() const;
+
+  // Those of a batch of `count` clouds from `first`: they start at 0 and end at its points.
+  std::vector<int64_t> offsets(int64_t first, int64_t count) const;
+
+  // Copies the first `channels` columns of a cloud to `values`, converted by HDF5 as it reads.
+  void read_points(int64_t cloud, int64_t channels, float* values) const;
+  void read_points(int64_t cloud, int64_t channels, double* values) const;
+
+  // The same for `count` clouds from `first`, one after another. It inflates on all threads.
+  void read_many(int64_t first, int64_t count, int64_t channels, float* values) const;
+
+  // Every cloud, in one tensor.
+  Clouds read_all(int64_t channels, Memory memory) const;
+
+  // Throws "PATH: cloud NAME CAUSE".
+  [[noreturn]] void refuse(int64_t cloud, const std::string& cause) const;
+
+ private:
+  struct Source {
+    std::string path;
+    Hdf5Object file;
+    bool stacked;  // The data / label layout.
+    int64_t first_cloud;
+  };
+  // A cloud's points and normals. They may be a stack that holds the other clouds too.
+  struct Datasets {
+    const Source* source;
+    Hdf5Object points;
+    Hdf5Object normals;
+  };
+
+  void add_group(const std::string& name);
+  void add_stack();
+  void add_class_names();
+  void add_cloud(const std::string& name, const std::vector<int64_t>& shape);
+  void set_label(int64_t cloud, double label);
+  const Source& source_of(int64_t cloud) const;
+  const Datasets& open(int64_t cloud, bool with_normals) const;
+  void read_as(hid_t type, int64_t cloud, int64_t channels, void* values) const;
+
+  std::vector<Source> sources_;
+  std::vector<CloudEntry> entries_;
+  std::vector<std::string> local_names_;
+  std::vector<std::string> class_names_;
+  int64_t channels_ = 0;
+  mutable std::unique_ptr<Datasets> open_;  // A stack stays open, and so keeps its inflated chunks.
+};
+
+}  // namespace onecu
+
+// ===== src/models/classifier.h =====
+// Runs a PointNet over any number of clouds of any size, in bounded memory.
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+
+// ===== src/models/cloud_uploader.h =====
+// Copies batches to the GPU on a second stream, so that only the first copy is not hidden behind
+// the work on the batch before it.
+
+#include <array>
+#include <cstdint>
+
+
+namespace onecu {
+
+class CloudUploader {
+ public:
+  // The largest batch, in coordinates and in clouds.
+  static constexpr int64_t kMaxValues = int64_t{12} << 20;
+  static constexpr int64_t kMaxClouds = 4096;
+
+  // kSizes leaves the points unread; the batch gets whatever points the slot holds.
+  enum class Copy { kAll, kSizes };
+
+  CloudUploader();
+
+  // Returns the batch on the GPU, for work on the current stream. `batch` must stay alive until
+  // that stream has been synchronised.
+  Clouds upload(const Clouds& batch, Copy copy);
+  // To be called on the same stream, once all work on the latest batch has been queued.
+  void release();
+
+ private:
+  struct Slot {
+    Tensor points;
+    Clouds::Offsets offsets;
+    Event free;
+  };
+
+  Stream copy_stream_;
+  Event copied_;
+  std::array<Slot, 3> slots_;  // Two batches are at work while a third is copied.
+  size_t latest_ = 0;
+};
+
+}  // namespace onecu
+
+// ===== src/models/classifier.h =====
+namespace onecu {
+
+// A fault of one cloud. what() calls it by its index; a caller that knows its name uses the parts.
+class CloudError : public Error {
+ public:
+  CloudError(int64_t cloud, const std::string& cause)
+      : Error(concat("cloud ", cloud, " ", cause)), cloud_(cloud), cause_(cause) {}
+
+  int64_t cloud() const { return cloud_; }
+  const std::string& cause() const { return cause_; }  // Such as "has no points".
+
+ private:
+  int64_t cloud_;
+  std::string cause_;
+};
+
+// Throws a CloudError for the first cloud with a NaN or infinite coordinate.
+void require_finite_points(const Clouds& clouds);
+
+// Use an object from one thread at a time; several may share a network.
+class Classifier {
+ public:
+  // Told how many of the call's clouds are done, or on the GPU queued.
+  using Progress = std::function<void(int64_t)>;
+
+  // `max_batch` limits the clouds in a batch; 0 leaves that to the memory budget. It changes no
+  // result.
+  explicit Classifier(std::shared_ptr<const Network> network, int64_t max_batch = 0);
+
+  // Loads the kernels and fills the memory pool for predict(clouds), by a run on synthetic points.
+  // It reads the clouds' sizes, and none of their points.
+  void warm_up(const Clouds& clouds);
+
+  // Returns log-probabilities [clouds, classes] on the host, ready to read. The clouds may lie on
+  // the network's device or on the host, best in pinned memory. A cloud that is empty, not finite,
+  // or too large for the precision raises a CloudError.
+  Tensor predict(const Clouds& clouds, const Progress& progress = nullptr);
+
+ private:
+  // Takes every second batch, so that one batch's small kernels run beside another's large ones.
+  struct SideStream {
+    Stream stream;
+    Event meeting;
+  };
+
+  void check_sizes(const Clouds& clouds) const;
+  Tensor run_batches(const Clouds& clouds, CloudUploader::Copy copy, const Progress& progress);
+  void check_results(const Clouds& clouds, const Tensor& logp) const;
+
+  std::shared_ptr<const Network> network_;
+  int64_t max_batch_;
+  std::unique_ptr<CloudUploader> uploader_;  // Made on first use, as is the next.
+  std::unique_ptr<SideStream> side_;
+};
+
+// The first class with the highest of a row's `classes` log-probabilities.
+inline int predicted_class(const float* logp, int64_t classes) {
+  return static_cast<int>(std::max_element(logp, logp + classes) - logp);
+}
+
+}  // namespace onecu
+
+// ===== src/programs/cli/evaluation.h =====
+namespace onecu {
+
+class Stopwatch {
+ public:
+  Stopwatch() : start_(Clock::now()) {}
+
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_;
+};
+
+// An xyz model also takes data with a few more columns, such as normals, and says so.
+void require_channels(const CloudFile& file, int64_t model_channels);
+
+// Checks the channels and the labels, which takes no pass over the points.
+void require_fit(const CloudFile& file, const NetworkInfo& model);
+
+// Every cloud, normalised if the model remembers that it needs so.
+Clouds read_for_model(const CloudFile& file, const NetworkInfo& model);
+
+// Runs `work` on the clouds from `first` on, and gives the cloud in any CloudError its name.
+template <class Work>
+auto naming_clouds(const CloudFile& file, int64_t first, const Work& work) -> decltype(work()) {
+  try {
+    return work();
+  } catch (const CloudError& error) {
+    file.refuse(first + error.cloud(), error.cause());
+  }
+}
+
+struct GradedRun {
+  double seconds;
+  int64_t correct;
+};
+
+// The graded region: from points in memory to the count of right answers, with the GPU idle.
+GradedRun run_graded(Classifier& classifier, Device device, const Clouds& clouds,
+                     const std::vector<CloudEntry>& entries);
 
 }  // namespace onecu
 
@@ -2110,6 +2705,7 @@ void print_bench_text(const BenchResult& result, const NetworkInfo& model) {
 
 void run_bench(const Arguments& arguments) {
   const int64_t repeats = arguments.integer_or("--repeats", 10, 1, 1000000);
+  if (arguments.has("--train")) return bench_training(arguments, RunOptions(arguments), repeats);
   require(arguments.has("--data") || arguments.has("--clouds"),
           "--data, or --clouds with --cloud-points, is required; see --help");
   const RunOptions options(arguments);
@@ -2119,10 +2715,10 @@ void run_bench(const Arguments& arguments) {
   BenchResult result{};
   if (arguments.has("--data")) {
     arguments.forbid({"--clouds", "--cloud-points"}, "--data");
-    const CloudFile file(arguments.text("--data"));
+    const CloudFile file(arguments.texts("--data"));
     require_fit(file, model);
     options.note_fallback();
-    const Clouds clouds = file.read_all(model.channels, staging_for(model.device));
+    const Clouds clouds = read_for_model(file, model);
     result = naming_clouds(
         file, 0, [&] { return measure_network(network, clouds, file.entries(), repeats); });
   } else {
@@ -2144,9 +2740,10 @@ Command bench_command() {
           " --weights W (--data F.h5 | --clouds B --cloud-points N) [FLAG...]",
           with_run_flags({
               {"--weights", "W", "a folder of txt weights, or an HDF5 file of them"},
-              {"--data", "F.h5", "time these clouds"},
+              {"--data", "F.h5...", "time these clouds"},
               {"--clouds", "B", "or time B random clouds"},
               {"--cloud-points", "N", "of N points each"},
+              {"--train", "", "time a training step on those; --weights is then optional"},
               {"--repeats", "R", "timed runs (default: 10)"},
               {"--json", "", "print JSON"},
           }),
@@ -2182,19 +2779,26 @@ Arguments::Arguments(const std::vector<Flag>& flags, const std::vector<std::stri
         std::find_if(flags.begin(), flags.end(), [&](const Flag& f) { return name == f.name; });
     require(flag != flags.end(), "unknown flag \"", name, "\"; see --help");
     require(!has(flag->name), name, " is given twice");
-    std::string& value = values_[name];
+    std::vector<std::string>& values = values_[name];
     if (*flag->value == '\0') {
       require(equals == std::string::npos, name, " takes no value");
+      values.emplace_back();
       continue;
     }
-    const bool next_is_value = i + 1 < words.size() && words[i + 1].compare(0, 2, "--") != 0;
-    require(equals != std::string::npos || next_is_value, name, " needs a value: ", flag->value);
-    value = equals != std::string::npos ? words[i].substr(equals + 1) : words[++i];
-    require_allowed_value(*flag, value);
+    const auto next_is_value = [&] {
+      return i + 1 < words.size() && words[i + 1].compare(0, 2, "--") != 0;
+    };
+    require(equals != std::string::npos || next_is_value(), name, " needs a value: ", flag->value);
+    values.push_back(equals != std::string::npos ? words[i].substr(equals + 1) : words[++i]);
+    require_allowed_value(*flag, values[0]);
+    const bool takes_several = std::string(flag->value).find("...") != std::string::npos;
+    while (takes_several && next_is_value()) values.push_back(words[++i]);
   }
 }
 
-const std::string& Arguments::text(const char* name) const {
+const std::string& Arguments::text(const char* name) const { return texts(name)[0]; }
+
+const std::vector<std::string>& Arguments::texts(const char* name) const {
   require(has(name), name, " is required; see --help");
   return values_.at(name);
 }
@@ -2239,7 +2843,8 @@ void run_command(const Command& command, const std::vector<std::string>& words) 
 
 namespace onecu {
 
-// The names of the folders in `path`, in string order, without hidden ones.
+// The names in `path`, in string order, without hidden ones: all of them, or only the folders.
+std::vector<std::string> list_names(const std::string& path);
 std::vector<std::string> list_folders(const std::string& path);
 
 // Makes `path` and its parents, where they are missing.
@@ -2285,6 +2890,8 @@ class OutputFile {
 
   void write(const void* bytes, size_t count);
   void write(const std::string& text) { write(text.data(), text.size()); }
+  // Before commit(), it makes the file outlast a power cut too.
+  void flush_to_disk();
   void commit();
 
  private:
@@ -2312,9 +2919,13 @@ bool is_same_file(const std::string& first, const std::string& second);
 namespace onecu {
 
 struct DumpInput {
-  Tensor values;                 // On the host.
-  std::vector<int64_t> offsets;  // For a model.
+  Tensor values;                     // On the host.
+  std::vector<int64_t> offsets;      // For a model.
+  std::vector<int64_t> labels = {};  // For training.
 };
+
+// Throws unless the input is finite clouds of `channels` columns, none empty, and small enough.
+Clouds checked_clouds(const DumpInput& input, int64_t channels);
 
 struct DumpOutput {
   Recorder record;
@@ -2393,6 +3004,9 @@ void dump_folders(const DumpJob& job, const std::string& root) {
     } else if (input.values.rank() > 0) {
       input.offsets = {0, input.values.size(0)};
     }
+    if (job.arguments.text("--target") == "training") {
+      input.labels = read_npy<int64_t>(folder + "/labels.npy").to_vector();
+    }
     dump_case(job, name, input, folder);
   }
 }
@@ -2433,9 +3047,10 @@ Command dump_command() {
       "dump", "Write every layer's output as .npy files, for beat.py.",
       " --target T --name NAME (--input IN | --data F.h5) --out OUT [FLAG...]",
       with_run_flags({
-          {"--target", "model|layer|op", "the kind of thing to run"},
+          {"--target", "model|layer|op|training", "the kind of thing to run"},
           {"--name", "NAME",
-           "pointnet, encoder, stn3d, stnkd; linear, conv1d, batchnorm1d; max, argmax, transpose"},
+           "pointnet, encoder, stn3d, stnkd; linear, conv1d, batchnorm1d; max, argmax, transpose; "
+           "sgd, adam, adamw"},
           {"--weights", "W", "for a model or a layer"},
           {"--prefix", "P", "the start of its tensors' names, such as feat.conv1"},
           {"--input", "IN", "a folder of cases, each a folder with an input.npy"},
@@ -2450,8 +3065,27 @@ Command dump_command() {
 
 // ===== src/programs/cli/grader.cpp =====
 #include <cstdio>
+#include <future>
 #include <memory>
 
+
+// ===== src/programs/cli/course_data.h =====
+#include <string>
+
+
+namespace onecu {
+
+// The course's programs look for their clouds in ./data, and then in the weights' folder.
+inline std::string find_course_data(const char* name, const std::string& weights_folder) {
+  std::string here = concat("./data/", name);
+  if (path_exists(here)) return here;
+  std::string beside_weights = weights_folder + here.substr(1);
+  require(path_exists(beside_weights), "there is neither ", here, " nor ", beside_weights,
+          "; expected an HDF5 file with a group for each cloud");
+  return beside_weights;
+}
+
+}  // namespace onecu
 
 // ===== src/programs/cli/default_device.h =====
 namespace onecu {
@@ -2467,32 +3101,22 @@ inline void note_if_no_gpu() {
 
 // ===== src/programs/cli/grader.cpp =====
 namespace onecu {
-namespace {
-
-std::string find_test_set(const std::string& weights_folder) {
-  std::string here = "./data/test_point_clouds.h5";
-  if (path_exists(here)) return here;
-  std::string beside_weights = weights_folder + here.substr(1);
-  require(path_exists(beside_weights), "there is neither ", here, " nor ", beside_weights,
-          "; expected an HDF5 file with a group for each cloud");
-  return beside_weights;
-}
-
-}  // namespace
 
 void run_grader(const std::string& weights_folder) {
+  // The CUDA context takes long to make, so that starts first.
+  auto starting = std::async(std::launch::async, default_device);
   const TxtWeights weights(weights_folder);
-  const CloudFile file(find_test_set(weights_folder));
+  const CloudFile file(find_course_data("test_point_clouds.h5", weights_folder));
   for (int64_t cloud = 0; cloud < file.count(); ++cloud) {
     if (!file.entries()[cloud].has_label) file.refuse(cloud, "has no label; use onecu infer");
   }
-  const Device device = default_device();
+  const Device device = starting.get();
   const auto network = std::make_shared<FusedPointNet>(PointNet(weights, device));
   require_fit(file, network->info());
   note_if_no_gpu();
 
   // Before the clock, the points are only read into host memory. The warm-up makes up its own.
-  const Clouds clouds = file.read_all(network->info().channels, staging_for(device));
+  const Clouds clouds = read_for_model(file, network->info());
   Classifier classifier(network);
   classifier.warm_up(clouds);
 
@@ -2520,9 +3144,7 @@ namespace onecu {
 
 enum class Coordinates {
   kAsStored,
-  // xyz centred on its mean and scaled to a largest norm of 1, in float64 so that survey
-  // coordinates survive. Identical points become zeros.
-  kUnitSphere,
+  kUnitSphere,  // See core/unit_sphere.h.
 };
 
 class SlabReader {
@@ -2538,7 +3160,7 @@ class SlabReader {
   Clouds next();
 
  private:
-  void read_cloud(int64_t cloud, float* values);
+  void read_normalized(int64_t cloud, float* values);
 
   const CloudFile& file_;
   Coordinates coordinates_;
@@ -2572,14 +3194,15 @@ Clouds sample_points(const Clouds& clouds, int64_t points, uint64_t seed);
 
 namespace onecu {
 
-// `logp` is on the host, with a row for each entry.
+// `logp` is on the host, with a row for each entry. `class_names` may be empty.
 
 // The accuracy over the labelled clouds and their confusion matrix; with no labels, the number of
 // clouds predicted for each class.
-void print_scores(const std::vector<CloudEntry>& entries, const Tensor& logp);
+void print_scores(const std::vector<CloudEntry>& entries, const Tensor& logp,
+                  const std::vector<std::string>& class_names);
 
 void write_predictions(const std::string& path, const std::vector<CloudEntry>& entries,
-                       const Tensor& logp);
+                       const Tensor& logp, const std::vector<std::string>& class_names);
 
 }  // namespace onecu
 
@@ -2650,7 +3273,9 @@ Inference classify_file(const CloudFile& file, const std::shared_ptr<const Netwo
                         const InferSettings& settings) {
   const NetworkInfo& model = network->info();
   Classifier classifier(network, settings.max_batch);
-  SlabReader reader(file, model.channels, settings.coordinates, staging_for(model.device));
+  const Coordinates coordinates =
+      model.metadata.normalize ? Coordinates::kUnitSphere : settings.coordinates;
+  SlabReader reader(file, model.channels, coordinates, staging_for(model.device));
   ProgressLine progress(file.count(), "clouds");
   Inference result;
   result.logp = Tensor({file.count(), model.classes}, Memory::kHost);
@@ -2677,11 +3302,14 @@ void run_infer(const Arguments& arguments) {
   const Stopwatch whole_run;
   const InferSettings settings(arguments);
   const std::string& weights_path = arguments.text("--weights");
-  const CloudFile file(arguments.text("--data"));
+  const CloudFile file(arguments.texts("--data"));
   if (arguments.has("--out")) {
     const std::string& out = arguments.text("--out");
-    require(!is_same_file(out, file.path()) && !is_same_file(out, weights_path), out,
-            ": --out would overwrite an input");
+    for (const char* flag : {"--data", "--weights"}) {
+      for (const std::string& input : arguments.texts(flag)) {
+        require(!is_same_file(out, input), out, ": --out would overwrite an input");
+      }
+    }
     require_writable(out);
   }
   const RunOptions options(arguments);
@@ -2692,22 +3320,23 @@ void run_infer(const Arguments& arguments) {
 
   const Inference result = classify_file(file, network, settings);
   if (arguments.has("--out"))
-    write_predictions(arguments.text("--out"), file.entries(), result.logp);
+    write_predictions(arguments.text("--out"), file.entries(), result.logp,
+                      model.metadata.class_names);
   std::printf("clouds: %" PRId64 "\npoints: %" PRId64 "\n", file.count(), result.points);
   std::printf("device: %s\nkernel: %s\nprecision: %s\n", to_string(model.device), model.kernel,
               to_string(model.precision));
   std::printf("time: %.4f s (%.2f s with start-up and files)\n", result.seconds,
               whole_run.seconds());
-  print_scores(file.entries(), result.logp);
+  print_scores(file.entries(), result.logp, model.metadata.class_names);
 }
 
 }  // namespace
 
 Command infer_command() {
-  return {"infer", "Classify the clouds of an HDF5 file.", " --weights W --data F.h5 [FLAG...]",
+  return {"infer", "Classify the clouds of HDF5 files.", " --weights W --data F.h5... [FLAG...]",
           with_run_flags({
               {"--weights", "W", "a folder of txt weights, or an HDF5 file of them"},
-              {"--data", "F.h5", "the clouds; labels are optional"},
+              {"--data", "F.h5...", "the clouds, in one file or several; labels are optional"},
               {"--out", "F.csv", "write each cloud's class and log-probabilities"},
               {"--normalize", "", "centre each cloud and scale it to the unit sphere"},
               {"--points", "N", "use N random points of each cloud (default: all)"},
@@ -2779,6 +3408,762 @@ Command info_command() {
 
 }  // namespace onecu
 
+// ===== src/programs/cli/train.cpp =====
+#include <cinttypes>
+#include <csignal>
+#include <cstdio>
+#include <memory>
+
+
+// ===== src/io/checkpoint_file.h =====
+// A checkpoint as one HDF5 file, which is replaced whole or not at all. See docs/formats.md.
+
+#include <string>
+
+
+// ===== src/core/checkpoint.h =====
+// A training run between two steps, on the host. See docs/formats.md.
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+
+namespace onecu {
+
+// Random numbers follow from the seed and the step, so there is no other generator state.
+struct Checkpoint {
+  int64_t step = 0;
+  std::map<std::string, std::string> settings;  // Whatever a resumed run must share with it.
+  MemoryWeights state;
+};
+
+}  // namespace onecu
+
+// ===== src/io/checkpoint_file.h =====
+namespace onecu {
+
+void write_checkpoint(const std::string& path, const Checkpoint& checkpoint);
+Checkpoint read_checkpoint(const std::string& path);
+
+}  // namespace onecu
+
+// ===== src/programs/cli/recipe_flags.h =====
+// The flags of `onecu train` that make up its recipe.
+
+#include <vector>
+
+
+// ===== src/training/recipe.h =====
+// Everything but the data that decides which weights a run ends with. See docs/training.md.
+
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <string>
+
+
+// ===== src/ops/draw_batch.h =====
+// Makes a training batch in one launch: it picks the clouds, samples their points and distorts
+// them.
+
+#include <cstdint>
+
+
+namespace onecu {
+
+// Upper bounds of what is drawn anew for each cloud of each batch; zero turns a kind off. Only xyz
+// changes, in this order, and about the cloud's centre.
+struct Augmentation {
+  float point_dropout = 0;  // The share of points that give way to repeats of the others.
+  float warp = 0;           // The height of smooth waves through the cloud, in radii.
+  float stretch = 0;        // What is added to each entry of the 3 x 3 identity, either way.
+  float rotation = 0;       // Degrees either way, about `axis`.
+  int axis = -1;            // 0 to 2 for x to z; -1 for each in turn.
+  float scale = 0;          // The factor lies between 1 / (1 + scale) and 1 + scale.
+  float shift = 0;          // Either way along each axis, in the data's units.
+  float jitter = 0;         // The standard deviation of each coordinate's noise, in those units.
+};
+
+// A cloud of the training set.
+struct SourceCloud {
+  int64_t first_row;
+  int64_t rows;
+  float centre[3];
+  float radius;  // The root mean square of the distances from the centre.
+  int32_t label;
+};
+
+// A run of places in a shuffled training set.
+struct BatchChoice {
+  RandomKey order;
+  int64_t first_place;
+  int64_t set_size;
+
+  ONECU_HOST_DEVICE int64_t cloud(int64_t slot) const {
+    return static_cast<int64_t>(order.shuffled(first_place + slot, set_size));
+  }
+};
+
+// Fills `batch` and `labels`. The batch's sizes say how many different points to take from each
+// cloud. `sources` lies beside the batch; `points` does too, or in pinned memory, which the GPU
+// then reads across the bus.
+void draw_batch(const Tensor& points, const TensorOf<SourceCloud>& sources,
+                const BatchChoice& choice, const Augmentation& augmentation, RandomKey key,
+                const Clouds& batch, const IndexTensor& labels);
+
+}  // namespace onecu
+
+// ===== src/training/optimizer.h =====
+// torch.optim's SGD, Adam and AdamW, over all of a model's parameters at once.
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onecu {
+
+enum class OptimizerKind { kSgd, kAdam, kAdamW };
+
+const char* to_string(OptimizerKind kind);
+// Takes "sgd", "adam" or "adamw".
+OptimizerKind optimizer_named(const std::string& name);
+
+// The defaults are PyTorch's.
+struct OptimizerOptions {
+  explicit OptimizerOptions(OptimizerKind kind)
+      : kind(kind), weight_decay(kind == OptimizerKind::kAdamW ? 1e-2 : 0) {}
+
+  OptimizerKind kind;
+  double rate = 1e-3;
+  double weight_decay;
+  double momentum = 0;  // SGD's.
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+};
+
+class Optimizer {
+ public:
+  Optimizer(const ParameterSet& parameters, const OptimizerOptions& options);
+
+  // Queues an update from the current gradients, at `rate_factor` times the rate.
+  void step(double rate_factor = 1);
+
+  int64_t steps() const { return steps_; }
+  void set_steps(int64_t steps) { steps_ = steps; }
+
+  // Views of what it remembers of each parameter, under PyTorch's names: NAME.momentum_buffer, or
+  // NAME.exp_avg and NAME.exp_avg_sq.
+  std::vector<std::pair<std::string, Tensor>> state() const;
+
+ private:
+  ParameterSet parameters_;
+  OptimizerOptions options_;
+  Tensor first_;
+  Tensor second_;  // Adam's.
+  int64_t steps_ = 0;
+};
+
+}  // namespace onecu
+
+// ===== src/training/schedule.h =====
+// How the learning rate changes over a run. It depends on the step alone, never on the clock.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+namespace onecu {
+
+enum class ScheduleKind {
+  kCosine,  // CosineAnnealingLR over the whole run, stepped after every batch.
+  kStep,    // StepLR, stepped after every epoch.
+};
+
+struct Schedule {
+  ScheduleKind kind = ScheduleKind::kCosine;
+  double warm_up = 0;  // The share of the run over which the factor also rises in a line.
+  int64_t step_epochs = 20;
+  double step_factor = 0.7;
+
+  // What multiplies the rate at `step`, counted from 0.
+  double factor(int64_t step, int64_t steps_per_epoch, int64_t epochs) const {
+    const auto steps = static_cast<double>(steps_per_epoch * epochs);
+    const double ramp = static_cast<double>(step + 1) / std::max(1.0, warm_up * steps);
+    const int64_t cuts = step / (steps_per_epoch * step_epochs);
+    const double decay = kind == ScheduleKind::kStep
+                             ? std::pow(step_factor, cuts)
+                             : (1 + std::cos(M_PI * static_cast<double>(step) / steps)) / 2;
+    return std::min(1.0, ramp) * decay;
+  }
+};
+
+}  // namespace onecu
+
+// ===== src/training/recipe.h =====
+namespace onecu {
+
+constexpr int64_t kAllPoints = std::numeric_limits<int64_t>::max();
+
+// The recipe's rate and decay for each optimizer. SGD's are the course's.
+OptimizerOptions recipe_optimizer(OptimizerKind kind);
+Augmentation recipe_augmentation();
+
+struct Recipe {
+  int64_t epochs = 90;
+  int64_t batch = 64;     // A smaller training set is one batch.
+  int64_t points = 1024;  // At most this many of each cloud, drawn anew for each step.
+  // A maximum grows with the number of points, so a model that has met only small samples misjudges
+  // whole clouds. This share of the epochs, at the end and rounded up, doubles its samples by
+  // stages up to `dense_points`, while the warp and the stretch fade out.
+  double dense_share = 0.15;
+  int64_t dense_points = 8192;
+  OptimizerOptions optimizer = recipe_optimizer(OptimizerKind::kAdamW);
+  Schedule schedule{ScheduleKind::kCosine, 0.05};
+  Augmentation augmentation = recipe_augmentation();
+  float dropout = 0;
+  float label_smoothing = 0.1F;
+  float regulariser = 1e-3F;
+  uint64_t seed = 0;
+
+  // Of `epoch`, counted from 0.
+  int64_t points_in(int64_t epoch) const;
+  Augmentation augmentation_in(int64_t epoch) const;
+
+  // Throws, naming the setting, if one is out of range.
+  void check() const;
+
+  // Every setting as text, under the name of its flag.
+  std::map<std::string, std::string> settings() const;
+};
+
+}  // namespace onecu
+
+// ===== src/programs/cli/recipe_flags.h =====
+namespace onecu {
+
+std::vector<Flag> with_recipe_flags(std::vector<Flag> flags);
+
+// Throws if a value is out of range.
+Recipe read_recipe(const Arguments& arguments);
+
+}  // namespace onecu
+
+// ===== src/programs/cli/run_folder.h =====
+// The folder that a training run writes: its checkpoint, metrics and weights.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+
+// ===== src/training/trainer.h =====
+// Trains PointNet on clouds in memory. The same data, recipe, start and back end give the same
+// bits.
+
+#include <chrono>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+// ===== src/models/trainable_pointnet.h =====
+// PointNet's loss and gradients for one batch, by either path.
+
+#include <memory>
+
+
+// ===== src/core/replay.h =====
+// Turns GPU work that repeats into a CUDA graph, which is queued by one call.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+namespace onecu {
+
+class Replay {
+ public:
+  // Every address, size and number that the work's launches depend on.
+  using Signature = std::vector<int64_t>;
+
+  Replay();
+  ~Replay();
+  Replay(const Replay&) = delete;
+  Replay& operator=(const Replay&) = delete;
+
+  // Queues the graph recorded for `signature` on the current stream, and returns true. A signature
+  // that comes twice in a row is recorded from `work`, in place of the one before. Otherwise it
+  // returns false, and the caller does the work itself.
+  //
+  // Tensors that `work` makes keep their memory for the graph; release those that outlive `work`
+  // before this object.
+  bool run(const Signature& signature, const std::function<void()>& work);
+
+ private:
+  class Graph;
+
+  Signature previous_;
+  Signature recorded_;
+  std::unique_ptr<Graph> graph_;
+};
+
+}  // namespace onecu
+
+// ===== src/models/trainable_pointnet.h =====
+namespace onecu {
+
+struct GradientOptions {
+  bool fused = true;
+  Precision precision = Precision::kFp16;  // The least that is accepted.
+  float dropout = 0.4F;
+  float regulariser = 1e-3F;  // The weight of the feature transform's orthogonality loss.
+  float label_smoothing = 0;
+};
+
+// Both lie on the device, and hold until the next step.
+struct StepResult {
+  Tensor loss;  // [1]
+  Tensor logp;  // [clouds, classes]
+};
+
+class TrainablePointNet {
+ public:
+  TrainablePointNet(const Weights& weights, Device device, GradientOptions options = {});
+  TrainablePointNet(const TrainablePointNet&) = delete;
+  TrainablePointNet& operator=(const TrainablePointNet&) = delete;
+
+  // It shares its tensors with parameters(), so it is always current.
+  const PointNet& model() const { return model_; }
+  const ParameterSet& parameters() const { return parameters_; }
+
+  // What really runs: fp16 only on the fused path, on tensor cores, with hidden point layers of at
+  // most 128 channels.
+  Precision precision() const { return precision_; }
+
+  // Queues one forward and backward pass in training mode: it overwrites parameters().gradients()
+  // and updates the running statistics. The batch lies on the device and has at least two clouds,
+  // none of them empty. Equal inputs give equal bits. Nothing waits for the device, and a batch in
+  // the same buffers and of the same sizes as the one before is replayed as a CUDA graph.
+  //
+  // The dropout mask is dropout(ones([clouds, width]), options.dropout, dropout_key). `record` gets
+  // it as "dropout.mask", the tensors of inference, and the gradient at each as "NAME.grad". On the
+  // fused path it gets no per-point tensors.
+  StepResult compute_gradients(const Clouds& batch, const IndexTensor& labels,
+                               RandomKey dropout_key, const Recorder& record = {});
+
+ private:
+  void check_batch(const Clouds& batch) const;
+  StepResult run(const Clouds& batch, const IndexTensor& labels, const Tensor& dropout_mask,
+                 const Recorder& record) const;
+
+  PointNet model_;
+  ParameterSet parameters_;
+  GradientOptions options_;
+  Precision precision_;
+  Tensor dropout_masks_;  // Kept, so that a graph finds each step's mask at one address.
+  Replay replay_;
+  StepResult replayed_;
+};
+
+}  // namespace onecu
+
+// ===== src/training/training_set.h =====
+// Labelled clouds, kept where the device can draw batches from them with no help from the host.
+
+#include <cstdint>
+#include <vector>
+
+
+namespace onecu {
+
+struct LabelledClouds {
+  Clouds clouds;  // On the host; for a GPU, best in pinned memory.
+  std::vector<int32_t> labels;
+};
+
+// Throws a CloudError for a cloud that is empty or not finite, or whose label is not in
+// 0 .. classes - 1. It reads every point.
+std::vector<SourceCloud> survey_clouds(const LabelledClouds& data, int64_t classes);
+
+enum class Residence {
+  kAuto,    // On the GPU if the points take at most half of its memory.
+  kStream,  // In pinned host memory, from which each step reads the points that it draws.
+};
+
+class TrainingSet {
+ public:
+  TrainingSet(const LabelledClouds& data, int64_t classes, int64_t batch_size, Device device,
+              Residence residence);
+
+  int64_t count() const { return sources_.elements(); }
+  bool streams() const { return points_.memory() == Memory::kPinned; }
+
+  // Queues the drawing of batch `index` of the epoch that `order` shuffles, with at most `points`
+  // points of each cloud. Batches share their buffers, which grow only when `points` does.
+  void draw(RandomKey order, int64_t index, int64_t points, const Augmentation& augmentation,
+            RandomKey key);
+  const Clouds& batch() const { return batch_; }
+  const IndexTensor& labels() const { return labels_; }
+
+ private:
+  void reserve(int64_t points);
+
+  std::vector<SourceCloud> host_sources_;
+  TensorOf<SourceCloud> sources_;
+  Tensor points_;
+
+  int64_t reserved_points_ = 0;
+  Tensor point_space_;
+  Clouds::Offsets offset_space_;
+  std::vector<int64_t> offsets_;
+  Clouds batch_;
+  IndexTensor labels_;
+};
+
+}  // namespace onecu
+
+// ===== src/training/trainer.h =====
+namespace onecu {
+
+constexpr int64_t kMaxTrainedClasses = 16384;
+
+struct TrainerOptions {
+  Device device = Device::kCpu;
+  bool fused = true;
+  Precision precision = Precision::kFp16;  // The least that is accepted.
+  Residence residence = Residence::kAuto;
+};
+
+struct EpochMetrics {
+  float rate;     // Of its last step.
+  float seconds;  // Of training so far, without tests.
+  float loss;     // This and the accuracy are those of its distorted samples.
+  float accuracy;
+  float test_loss = NAN;  // On all points; NaN without a test set.
+  float test_accuracy = NAN;
+};
+
+// In the order of metrics.csv and of a checkpoint's history.
+constexpr float EpochMetrics::*kEpochColumns[] = {
+    &EpochMetrics::rate,     &EpochMetrics::seconds,   &EpochMetrics::loss,
+    &EpochMetrics::accuracy, &EpochMetrics::test_loss, &EpochMetrics::test_accuracy};
+
+// A loss or a weight is no longer finite.
+class DivergenceError : public Error {
+ public:
+  using Error::Error;
+};
+
+class Trainer {
+ public:
+  // Called after each step has been queued. Returning false stops the run.
+  using Progress = std::function<bool()>;
+
+  // The classes are 0 to the highest label. Without `initial` weights, the course's PointNet starts
+  // fresh; with them, only a last layer of another class count does. A bad cloud raises a
+  // CloudError. The points must not change while the trainer lives.
+  Trainer(LabelledClouds data, const Recipe& recipe, const TrainerOptions& options,
+          const Weights* initial = nullptr);
+  ~Trainer();
+
+  // Scores these clouds after each epoch, which changes no weight.
+  void test_on(LabelledClouds data);
+
+  // Takes the steps that are left, and returns whether it got to the end. The host waits for the
+  // device only between epochs.
+  bool run(const Progress& progress = nullptr);
+
+  int64_t steps_done() const { return optimizer_.steps(); }
+  int64_t total_steps() const { return steps_per_epoch() * recipe_.epochs; }
+  // Each epoch leaves out the clouds, different ones each time, that do not fill a last batch.
+  int64_t steps_per_epoch() const { return losses_.elements(); }
+  const std::vector<EpochMetrics>& history() const { return history_; }
+  int64_t classes() const { return classes_; }
+  Precision precision() const { return model_.precision(); }
+  bool streams() const { return set_.streams(); }
+
+  // These two wait for the device, and like run() raise a DivergenceError in place of a bad result.
+  MemoryWeights weights() const;
+  Checkpoint checkpoint() const;
+
+  // Throws, naming the difference, unless the checkpoint is of this data, recipe and start.
+  void restore(const Checkpoint& checkpoint);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Trainer(MemoryWeights start, LabelledClouds& data, const Recipe& recipe,
+          const TrainerOptions& options);
+
+  void step();
+  void end_epoch();
+  void test(EpochMetrics& metrics) const;
+  double rate_factor(int64_t step) const;
+  float seconds() const;
+  std::vector<float> checked_losses() const;
+  void require_finite(const MemoryWeights& state) const;
+  std::vector<std::pair<std::string, Tensor>> state() const;
+  const std::map<std::string, std::string>& settings() const;
+
+  Recipe recipe_;
+  TrainerOptions options_;
+  LabelledClouds data_;
+  LabelledClouds test_data_;
+  int64_t classes_;
+  TrainingSet set_;
+  TrainablePointNet model_;
+  Optimizer optimizer_;
+  MemoryWeights start_;
+  mutable std::map<std::string, std::string> settings_;  // Made on first use: it reads all points.
+
+  Tensor losses_;  // Of each step of this epoch.
+  Tensor hits_;    // This epoch's right answers, for each place in a batch.
+  std::vector<EpochMetrics> history_;
+  float banked_seconds_ = 0;
+  Clock::time_point clock_started_;
+  bool clock_runs_ = false;
+};
+
+}  // namespace onecu
+
+// ===== src/programs/cli/run_folder.h =====
+namespace onecu {
+
+class RunFolder {
+ public:
+  // Throws if `path` holds another run's files and `resuming` is false. It writes nothing.
+  RunFolder(std::string path, bool resuming);
+  ~RunFolder();
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+
+  // Makes the folder, keeps other runs out of it, and clears what a killed one left half written.
+  void claim();
+
+  std::string checkpoint_path() const { return path_ + "/checkpoint.h5"; }
+  void write_metrics(const std::vector<EpochMetrics>& history) const;
+  // As txt files, and as weights.h5.
+  void write_weights(const MemoryWeights& weights) const;
+
+ private:
+  std::string path_;
+  int lock_ = -1;
+};
+
+}  // namespace onecu
+
+// ===== src/programs/cli/training_input.h =====
+// What the two training programs share: a cloud file as a trainer's input.
+
+#include <memory>
+
+
+namespace onecu {
+
+// All of its columns, unless there are so many that they are likelier to be points.
+int64_t training_channels(const CloudFile& file);
+
+// Throws unless every cloud has a label that a model can have.
+LabelledClouds read_labelled(const CloudFile& file, int64_t channels, bool normalize,
+                             Device device);
+
+// A trainer for the clouds of `file`, whose errors name the file and the cloud.
+std::unique_ptr<Trainer> make_trainer(const CloudFile& file, LabelledClouds data,
+                                      const Recipe& recipe, const TrainerOptions& options,
+                                      const Weights* initial = nullptr);
+
+}  // namespace onecu
+
+// ===== src/programs/cli/train.cpp =====
+namespace onecu {
+namespace {
+
+volatile std::sig_atomic_t stop_was_asked = 0;
+
+// The first signal asks the run to save and stop; a second one of its kind ends it at once.
+void stop_on_signals() {
+  struct sigaction action {};
+  action.sa_handler = [](int /*signal*/) { stop_was_asked = 1; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+}
+
+struct TrainingJob {
+  std::unique_ptr<Trainer> trainer;
+  ModelMetadata metadata;
+  std::string notes;  // Held back until every input has been checked.
+};
+
+TrainingJob prepare_job(const Arguments& arguments, const Recipe& recipe, const RunOptions& run) {
+  const CloudFile file(arguments.texts("--data"));
+  std::unique_ptr<CloudFile> test_file;
+  if (arguments.has("--test")) test_file = std::make_unique<CloudFile>(arguments.texts("--test"));
+
+  TrainingJob job;
+  std::unique_ptr<Weights> initial;
+  NetworkInfo start{};
+  if (arguments.has("--init")) {
+    initial = open_weights(arguments.text("--init"));
+    start = PointNet(*initial, Device::kCpu).info();
+    require_channels(file, start.channels);
+  } else {
+    start.channels = training_channels(file);
+  }
+  if (test_file) require_channels(*test_file, start.channels);
+  if (test_file && !test_file->class_names().empty() && !file.class_names().empty()) {
+    require(test_file->class_names() == file.class_names(), test_file->path(),
+            ": its classes are not those of ", file.path());
+  }
+  job.metadata = start.metadata;
+  job.metadata.normalize = job.metadata.normalize || arguments.has("--normalize");
+  const auto read = [&](const CloudFile& source) {
+    return read_labelled(source, start.channels, job.metadata.normalize, run.device());
+  };
+
+  const TrainerOptions options{run.device(), run.fused(), run.fused_options().precision,
+                               arguments.has("--stream") ? Residence::kStream : Residence::kAuto};
+  job.trainer = make_trainer(file, read(file), recipe, options, initial.get());
+  if (test_file) naming_clouds(*test_file, 0, [&] { job.trainer->test_on(read(*test_file)); });
+
+  const int64_t classes = job.trainer->classes();
+  if (initial && start.classes != classes) {
+    job.notes = concat(initial->origin(), " has ", start.classes, " classes and the labels have ",
+                       classes, ", so the last layer starts fresh");
+    job.metadata.class_names.clear();
+  }
+  if (arguments.has("--class-names") || !file.class_names().empty()) {
+    job.metadata.class_names =
+        arguments.has("--class-names") ? arguments.texts("--class-names") : file.class_names();
+    require(static_cast<int64_t>(job.metadata.class_names.size()) == classes, "there are ",
+            job.metadata.class_names.size(), " class names, and the labels have ", classes,
+            " classes");
+    job.metadata.to_text();  // A bad name fails now, not after the run.
+  }
+  return job;
+}
+
+void resume_from(const std::string& path, Trainer& trainer) {
+  if (!path_exists(path)) return print_note(path + " does not exist yet; starting at step 0");
+  const Checkpoint checkpoint = read_checkpoint(path);
+  try {
+    trainer.restore(checkpoint);
+  } catch (const Error& error) {
+    fail(path, ": ", error.what(), "; resume with the first run's flags, or start a new run");
+  }
+  print_note(concat("resuming after step ", trainer.steps_done(), " of ", trainer.total_steps()));
+}
+
+void print_epoch(const std::vector<EpochMetrics>& history, int64_t epochs) {
+  const EpochMetrics& last = history.back();
+  std::printf("epoch %zu of %" PRId64 ": loss %.4f, accuracy %.4f", history.size(), epochs,
+              last.loss, last.accuracy);
+  if (!std::isnan(last.test_accuracy)) std::printf(", test accuracy %.4f", last.test_accuracy);
+  std::printf(", %.2f s\n", last.seconds);
+  std::fflush(stdout);
+}
+
+// Returns whether the run got to its end. Either way the checkpoint is current.
+bool train_and_save(Trainer& trainer, const RunFolder& folder, double save_seconds) {
+  const std::string path = folder.checkpoint_path();
+  const int64_t per_epoch = trainer.steps_per_epoch();
+  int64_t saved_step = 0;
+  Stopwatch since_save;
+  const auto save = [&] {
+    write_checkpoint(path, trainer.checkpoint());
+    folder.write_metrics(trainer.history());
+    saved_step = trainer.steps_done();
+    since_save = Stopwatch();
+  };
+  stop_on_signals();
+  save();
+  std::unique_ptr<ProgressLine> line;  // For epochs that prove long.
+  int64_t line_start = 0;
+  const auto after_step = [&] {
+    const int64_t step = trainer.steps_done();
+    if (step % per_epoch == 0) {
+      line.reset();
+      print_epoch(trainer.history(), trainer.total_steps() / per_epoch);
+      folder.write_metrics(trainer.history());
+    } else if (line) {
+      line->update(step - line_start);
+    } else {
+      line = std::make_unique<ProgressLine>(per_epoch - step % per_epoch, "steps of this epoch");
+      line_start = step;
+    }
+    if (since_save.seconds() >= save_seconds) save();
+    return stop_was_asked == 0;
+  };
+  try {
+    const bool finished = trainer.run(after_step);
+    if (saved_step != trainer.steps_done()) save();
+    return finished;
+  } catch (const DivergenceError& error) {
+    fail(error.what(), "; ", path, " keeps step ", saved_step);
+  }
+}
+
+void run_train(const Arguments& arguments) {
+  const Recipe recipe = read_recipe(arguments);
+  const auto save_seconds =
+      static_cast<double>(arguments.integer_or("--save-every", 30, 0, 1000000));
+  const std::string& out = arguments.text("--out");
+  RunFolder folder(out, arguments.has("--resume"));
+  const RunOptions options(arguments);
+  const TrainingJob job = prepare_job(arguments, recipe, options);
+  Trainer& trainer = *job.trainer;
+  folder.claim();
+  if (arguments.has("--resume")) resume_from(folder.checkpoint_path(), trainer);
+  if (!job.notes.empty()) print_note(job.notes);
+  options.note_fallback();
+
+  std::printf("device: %s\npath: %s\nprecision: %s\n", to_string(options.device()), options.path(),
+              to_string(trainer.precision()));
+  std::printf("classes: %" PRId64 "\nsteps: %" PRId64 "\n", trainer.classes(),
+              trainer.total_steps());
+  if (trainer.streams()) std::printf("data: streamed from host memory\n");
+  std::fflush(stdout);
+
+  const bool finished = train_and_save(trainer, folder, save_seconds);
+  MemoryWeights weights = trainer.weights();
+  weights.remembered = job.metadata;
+  folder.write_weights(weights);
+  require(finished, "stopped after step ", trainer.steps_done(), " of ", trainer.total_steps(),
+          " and saved in ", out, "; add --resume to go on");
+  std::printf("time: %.2f s\nweights: %s\n", trainer.history().back().seconds, out.c_str());
+}
+
+}  // namespace
+
+Command train_command() {
+  return {"train", "Train PointNet on labelled clouds.", " --data F.h5... --out DIR [FLAG...]",
+          with_recipe_flags({
+              {"--data", "F.h5...", "the training set; its labels give the class count"},
+              {"--out", "DIR", "gets the weights, checkpoint.h5 and metrics.csv"},
+              {"--test", "F.h5...", "score these clouds, on all points, after each epoch"},
+              {"--init", "W", "start from these weights, which also give the widths"},
+              {"--resume", "", "go on from DIR's checkpoint, with the same flags"},
+              {"--save-every", "SECONDS", "between checkpoints (default: 30)"},
+              {"--normalize", "", "fit each cloud to the unit sphere; the weights remember it"},
+              {"--class-names", "NAME...", "one for each class; the weights remember them"},
+              {"--device", "cpu|cuda", "default: the GPU if it is usable"},
+              {"--path", "fused|layers", "fused kernels (default), or layer by layer"},
+              {"--precision", "fp16|fp32", "default: fp16 where tensor cores run, else fp32"},
+              {"--stream", "", "leave the points in host memory, though the GPU has room"},
+          }),
+          run_train};
+}
+
+}  // namespace onecu
+
 // ===== src/io/hdf5_weights.cpp =====
 #include <algorithm>
 #include <cmath>
@@ -2818,7 +4203,7 @@ namespace onecu {
 namespace {
 
 constexpr const char* kWeightsFormat = "onecu-weights";
-constexpr int kWeightsVersion = 1;
+constexpr int kWeightsVersion = 2;
 constexpr const char* kWeightsLayouts =
     "a folder of NAME.txt files, or an HDF5 file with the attribute format=\"onecu-weights\" "
     "(python -m reference.weights converts others)";
@@ -2826,27 +4211,9 @@ constexpr int64_t kMaxWeightValues = int64_t{1} << 28;
 
 }  // namespace
 
-Hdf5Weights::Hdf5Weights(std::string path)
-    : path_(std::move(path)), file_(Hdf5Object::open_file(path_, kWeightsLayouts)) {
-  std::string format;
-  const bool is_ours = file_.attribute("format").read_text(format) && format == kWeightsFormat;
-  require(is_ours, path_, ": is in another layout; expected ", kWeightsLayouts);
-  double version = 0;
-  require(file_.attribute("version").read_number(version), path_, ": has no version number");
-  require(version == kWeightsVersion, path_, ": has weights of version ", version,
-          ", and this onecu reads version ", kWeightsVersion,
-          version > kWeightsVersion ? "; use a newer onecu" : "");
-}
-
-bool Hdf5Weights::contains(const std::string& name) const {
-  return H5Lexists(file_.id(), name.c_str(), H5P_DEFAULT) > 0;
-}
-
-StoredTensor Hdf5Weights::read(const std::string& name) const {
-  const TraceRange range("read weights");
-  const std::string subject = concat(path_, ": tensor ", name);
-  require(contains(name), subject, " is missing");
-  const Hdf5Object dataset = file_.dataset(name);
+StoredTensor read_hdf5_tensor(const Hdf5Object& file, const std::string& name,
+                              const std::string& subject) {
+  const Hdf5Object dataset = file.dataset(name);
   StoredTensor tensor;
   require(dataset.numeric_shape(tensor.shape), subject, " is not an array of numbers");
   double count = 1;  // Cannot overflow.
@@ -2858,11 +4225,106 @@ StoredTensor Hdf5Weights::read(const std::string& name) const {
   values.resize(static_cast<size_t>(count));
   require(H5Dread(dataset.id(), H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, &values[0]) >= 0,
           subject, " is damaged, or compressed with a filter other than gzip");
+  return tensor;
+}
+
+Hdf5Weights::Hdf5Weights(std::string path)
+    : path_(std::move(path)), file_(Hdf5Object::open_file(path_, kWeightsLayouts)) {
+  std::string format;
+  const bool is_ours = file_.attribute("format").read_text(format) && format == kWeightsFormat;
+  require(is_ours, path_, ": is in another layout; expected ", kWeightsLayouts);
+  double version = 0;
+  require(file_.attribute("version").read_number(version), path_, ": has no version number");
+  require(version == 1 || version == kWeightsVersion, path_, ": has weights of version ", version,
+          ", and this onecu reads versions 1 and ", kWeightsVersion,
+          version > kWeightsVersion ? "; use a newer onecu" : "");
+}
+
+bool Hdf5Weights::contains(const std::string& name) const {
+  return H5Lexists(file_.id(), name.c_str(), H5P_DEFAULT) > 0;
+}
+
+std::vector<std::string> Hdf5Weights::names() const {
+  std::vector<std::string> found;
+  require(file_.list(found), path_, ": is damaged");
+  return found;
+}
+
+ModelMetadata Hdf5Weights::metadata() const {
+  const Hdf5Object stored = file_.attribute("metadata");
+  if (!stored) return {};
+  std::string text;
+  require(stored.read_text(text), path_, ": the attribute \"metadata\" is not a string");
+  return ModelMetadata::from_text(text, path_);
+}
+
+StoredTensor Hdf5Weights::read(const std::string& name) const {
+  const TraceRange range("read weights");
+  const std::string subject = concat(path_, ": tensor ", name);
+  require(contains(name), subject, " is missing");
+  StoredTensor tensor = read_hdf5_tensor(file_, name, subject);
+  const std::vector<float>& values = tensor.values;
   const auto bad =
       std::find_if(values.begin(), values.end(), [](float x) { return !std::isfinite(x); });
   require(bad == values.end(), subject, ": value ", bad - values.begin(),
           " is not a finite float32");
   return tensor;
+}
+
+}  // namespace onecu
+
+// ===== src/core/model_metadata.cpp =====
+#include <sstream>
+
+
+namespace onecu {
+namespace {
+
+constexpr const char* kMetadataTitle = "onecu-metadata 1";
+constexpr const char* kNormalizeLine = "normalize unit-sphere";
+
+std::string without_margins(const std::string& line) {
+  const size_t first = line.find_first_not_of(" \t\r");
+  return first == std::string::npos
+             ? ""
+             : line.substr(first, line.find_last_not_of(" \t\r") + 1 - first);
+}
+
+}  // namespace
+
+std::string ModelMetadata::to_text() const {
+  std::string text = concat(kMetadataTitle, "\n");
+  if (normalize) text += concat(kNormalizeLine, "\n");
+  for (const std::string& name : class_names) {
+    require(!without_margins(name).empty() && name.find_first_of("\r\n") == std::string::npos,
+            "a class name must be one line that is not blank");
+    text += concat("class ", name, "\n");
+  }
+  return text;
+}
+
+ModelMetadata ModelMetadata::from_text(const std::string& text, const std::string& origin) {
+  std::istringstream lines(text.substr(text.compare(0, 3, "\xEF\xBB\xBF") == 0 ? 3 : 0));
+  ModelMetadata metadata;
+  bool titled = false;
+  std::string line;
+  for (int number = 1; std::getline(lines, line); ++number) {
+    line = without_margins(line);
+    if (line.empty()) continue;
+    if (!titled) {
+      if (line != kMetadataTitle) break;
+      titled = true;
+    } else if (line == kNormalizeLine) {
+      metadata.normalize = true;
+    } else {
+      require(line.compare(0, 6, "class ") == 0, origin, ": line ", number,
+              " of the metadata is neither \"", kNormalizeLine, "\" nor \"class NAME\"");
+      metadata.class_names.push_back(without_margins(line.substr(6)));
+    }
+  }
+  require(titled, origin, ": the metadata does not start with \"", kMetadataTitle,
+          "\"; is it from a newer onecu?");
+  return metadata;
 }
 
 }  // namespace onecu
@@ -3050,6 +4512,23 @@ TxtWeights::TxtWeights(std::string folder) : folder_(std::move(folder)) {
 
 bool TxtWeights::contains(const std::string& name) const { return path_exists(path_of(name)); }
 
+std::vector<std::string> TxtWeights::names() const {
+  std::vector<std::string> found;
+  for (const std::string& file : list_names(folder_)) {
+    const size_t dot = file.rfind('.');
+    if (dot != std::string::npos && file.substr(dot) == ".txt")
+      found.push_back(file.substr(0, dot));
+  }
+  return found;
+}
+
+ModelMetadata TxtWeights::metadata() const {
+  constexpr int64_t kMaxMetadataBytes = int64_t{16} << 20;
+  const std::string path = concat(folder_, "/", kMetadataFile);
+  if (!path_exists(path)) return {};
+  return ModelMetadata::from_text(read_file(path, kMaxMetadataBytes), path);
+}
+
 StoredTensor TxtWeights::read(const std::string& name) const {
   const TraceRange range("read weights");
   require(contains(name), folder_, ": tensor ", name, " is missing: there is no ", name, ".txt");
@@ -3058,145 +4537,313 @@ StoredTensor TxtWeights::read(const std::string& name) const {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/evaluation.cpp =====
+// ===== src/programs/cli/bench_training.cpp =====
+#include <algorithm>
+#include <cstdio>
+#include <memory>
+#include <vector>
+
+
+// ===== src/ops/random.h =====
+// Random tensors. The same key gives the same values on every back end.
+
+
 namespace onecu {
 
-void require_channels(const CloudFile& file, int64_t model_channels) {
-  // More columns than this are likelier to be points stored as [3, N] than attributes.
-  constexpr int64_t kMaxColumns = 16;
-  if (file.channels() == model_channels) return;
-  require(model_channels == 3 && file.channels() <= kMaxColumns, file.path(), ": model needs ",
-          model_channels, " channels, data has ", file.channels());
-  print_note(concat(file.path(), ": using xyz, the first 3 of its ", file.channels(), " channels"));
+// Between -bound and bound.
+Tensor uniform(const Shape& shape, float bound, RandomKey key, Device device);
+
+// torch.nn.init's xavier_uniform_ and kaiming_uniform_, for a weight [out, in, ...].
+Tensor xavier_uniform(const Shape& shape, RandomKey key, Device device);
+Tensor kaiming_uniform(const Shape& shape, RandomKey key, Device device);
+
+}  // namespace onecu
+
+// ===== src/programs/cli/bench_training.cpp =====
+namespace onecu {
+namespace {
+
+// An epoch is one timed run, since the trainer waits for the device only at its end.
+constexpr int64_t kStepsPerTimedRun = 10;
+constexpr int64_t kMaxTimedPoints = 100000000;
+
+LabelledClouds random_training_set(int64_t count, int64_t points, int64_t channels,
+                                   int64_t classes) {
+  std::vector<int64_t> offsets{0};
+  std::vector<int32_t> labels;
+  for (int64_t cloud = 0; cloud < count; ++cloud) {
+    offsets.push_back(offsets.back() + points);
+    labels.push_back(static_cast<int32_t>(classes - 1 - cloud % classes));
+  }
+  return {{uniform({offsets.back(), channels}, 0.5F, RandomKey(0), Device::kCpu), offsets}, labels};
 }
 
-void require_fit(const CloudFile& file, const NetworkInfo& model) {
-  for (int64_t cloud = 0; cloud < file.count(); ++cloud) {
-    const CloudEntry& entry = file.entries()[cloud];
-    if (entry.has_label && (entry.label < 0 || entry.label >= model.classes)) {
-      file.refuse(cloud, concat("has label ", entry.label, ", outside the model's classes 0 to ",
-                                model.classes - 1));
-    }
-  }
-  require_channels(file, model.channels);
-}
+}  // namespace
 
-GradedRun run_graded(Classifier& classifier, Device device, const Clouds& clouds,
-                     const std::vector<CloudEntry>& entries) {
-  synchronize_all(device);
-  const TraceRange range("graded region");
-  const Stopwatch clock;
-  const Tensor logp = classifier.predict(clouds);
-  const int64_t classes = logp.size(1);
-  int64_t correct = 0;
-  const float* row = logp.data();
-  for (const CloudEntry& entry : entries) {
-    if (entry.has_label && predicted_class(row, classes) == entry.label) ++correct;
-    row += classes;
+void bench_training(const Arguments& arguments, const RunOptions& options, int64_t repeats) {
+  arguments.forbid({"--data", "--kernel"}, "--train");
+  Recipe recipe;
+  recipe.batch = arguments.integer("--clouds", 1, kMaxTimedPoints);
+  recipe.points = arguments.integer("--cloud-points", 1, kMaxTimedPoints / recipe.batch);
+  recipe.dense_share = 0;
+  recipe.dropout = GradientOptions().dropout;
+  recipe.epochs = repeats + 1;
+  recipe.check();
+  std::unique_ptr<Weights> initial;
+  NetworkInfo model{};
+  model.channels = 3;
+  model.classes = 10;
+  if (arguments.has("--weights")) {
+    initial = open_weights(arguments.text("--weights"));
+    model = PointNet(*initial, Device::kCpu).info();
   }
-  synchronize_all(device);
-  return {clock.seconds(), correct};
+  options.note_fallback();
+  Trainer trainer(random_training_set(recipe.batch * kStepsPerTimedRun, recipe.points,
+                                      model.channels, model.classes),
+                  recipe, {options.device(), options.fused(), options.fused_options().precision},
+                  initial.get());
+  trainer.run();
+
+  std::vector<double> seconds(repeats);
+  for (int64_t i = 0; i < repeats; ++i) {
+    seconds[i] = trainer.history()[i + 1].seconds - trainer.history()[i].seconds;
+  }
+  std::sort(seconds.begin(), seconds.end());
+  const double step_ms =
+      500 * (seconds[(repeats - 1) / 2] + seconds[repeats / 2]) / kStepsPerTimedRun;
+  const size_t peak_bytes = memory_stats(Memory::kCuda).peak_reserved_bytes;
+  const char* device = to_string(options.device());
+  const char* precision = to_string(trainer.precision());
+  if (!arguments.has("--json")) {
+    std::printf("device: %s\npath: %s\nprecision: %s\ntraining step: %.3f ms\n", device,
+                options.path(), precision, step_ms);
+    std::printf("peak device memory: %.1f MiB\n", peak_bytes / 1048576.0);
+    return;
+  }
+  JsonObject json;
+  json.add("format", "onecu-bench-training").add("version", 1).add("device", device);
+  json.add("path", options.path()).add("precision", precision).add("clouds", recipe.batch);
+  json.add("points", recipe.batch * recipe.points).add("repeats", repeats);
+  json.add("step_ms", step_ms).add("peak_device_bytes", peak_bytes);
+  std::fputs(json.text().c_str(), stdout);
 }
 
 }  // namespace onecu
 
-// ===== src/io/cloud_file.cpp =====
-#include <cmath>
-#include <utility>
-
-
+// ===== src/programs/cli/run_options.cpp =====
 namespace onecu {
 namespace {
 
-constexpr const char* kCloudLayouts =
-    "an HDF5 file with a group for each cloud, which holds a dataset \"points\" [N, 3 or more] "
-    "and, optionally, an integer attribute \"label\"";
-constexpr int64_t kMaxCloudValues = int64_t{1} << 31;
-constexpr double kMaxLabel = 1e15;
+Device requested_device(const Arguments& arguments) {
+  if (!arguments.has("--device")) return default_device();
+  return arguments.text("--device") == "cuda" ? Device::kCuda : Device::kCpu;
+}
 
 }  // namespace
 
-CloudFile::CloudFile(std::string path)
-    : path_(std::move(path)), file_(Hdf5Object::open_file(path_, kCloudLayouts)) {
-  const TraceRange range("list clouds");
-  std::vector<std::string> names;
-  require(file_.list(names), path_, ": is damaged; expected ", kCloudLayouts);
-  require(!names.empty(), path_, ": holds no clouds; expected ", kCloudLayouts);
-  for (const std::string& name : names) add_group(name);
+std::vector<Flag> with_run_flags(std::vector<Flag> flags) {
+  flags.insert(flags.end(),
+               {{"--device", "cpu|cuda", "default: the GPU if it is usable"},
+                {"--path", "fused|layers", "fused kernels (default), or layer by layer"},
+                {"--precision", "fp16|fp32", "default: fp16 where tensor cores run, else fp32"},
+                {"--kernel", "auto|wgmma|mma|wmma|fma", "force a fused GPU kernel; see onecu info"},
+                {"--dense", "", "skip no work, not even what cannot change the result"}});
+  return flags;
 }
 
-void CloudFile::add_group(const std::string& name) {
-  const Hdf5Object group = file_.group(name);
-  std::vector<int64_t> shape;
-  require(group.dataset("points").numeric_shape(shape), path_, ": \"", name,
-          "\" is not a group with numeric points; expected ", kCloudLayouts);
-  const int64_t cloud = count();
-  entries_.emplace_back();
-  CloudEntry& entry = entries_.back();
-  entry.name = name;
-
-  if (!shape.empty() && shape[0] == 0) refuse(cloud, "has no points");
-  if (shape.size() != 2 || shape[1] < 3) {
-    refuse(cloud, concat("has points of another shape; expected ", kCloudLayouts));
+RunOptions::RunOptions(const Arguments& arguments)
+    : device_given_(arguments.has("--device")),
+      device_(requested_device(arguments)),
+      fused_(arguments.text_or("--path", "fused") == "fused") {
+  require_usable(device_);
+  if (arguments.text_or("--precision", "fp16") == "fp32")
+    fused_options_.precision = Precision::kFp32;
+  const std::string name = arguments.text_or("--kernel", "auto");
+  for (const PointKernel kernel :
+       {PointKernel::kWgmma, PointKernel::kMma, PointKernel::kWmma, PointKernel::kFma}) {
+    if (name == to_string(kernel)) fused_options_.kernel = kernel;
   }
-  if (shape[0] > kMaxCloudValues / shape[1]) {
-    refuse(cloud, concat("has more than ", kMaxCloudValues, " values"));
+  if (arguments.has("--dense")) fused_options_.skipping = Skipping::kNever;
+  require(fused_ || name == "auto", "--kernel ", name, " does not go with --path layers");
+}
+
+std::shared_ptr<const Network> RunOptions::load_network(const Weights& weights) const {
+  auto model = std::make_shared<PointNet>(weights, device_);
+  if (fused_) return std::make_shared<FusedPointNet>(*model, fused_options_);
+  return model;
+}
+
+void RunOptions::note_fallback() const {
+  if (!device_given_) note_if_no_gpu();
+}
+
+}  // namespace onecu
+
+// ===== src/ops/binary.h =====
+// Element-wise functions of two tensors, which broadcast as in NumPy. A trailing underscore means
+// in place; the second tensor is then stretched to the first.
+
+
+namespace onecu {
+
+Tensor add(const Tensor& a, const Tensor& b);
+Tensor sub(const Tensor& a, const Tensor& b);
+Tensor mul(const Tensor& a, const Tensor& b);
+Tensor div(const Tensor& a, const Tensor& b);
+
+struct OperandGradients {
+  Tensor a;
+  Tensor b;
+};
+
+// The gradients at both operands, in their own shapes.
+OperandGradients add_backward(const Tensor& a, const Tensor& b, const Tensor& dy);
+OperandGradients sub_backward(const Tensor& a, const Tensor& b, const Tensor& dy);
+OperandGradients mul_backward(const Tensor& a, const Tensor& b, const Tensor& dy);
+OperandGradients div_backward(const Tensor& a, const Tensor& b, const Tensor& dy);
+
+// A copy of `x`, stretched to `shape` and multiplied by `factor`.
+Tensor broadcast_to(const Tensor& x, const Shape& shape, float factor = 1);
+
+// a = a_weight * a + b_weight * b, and the same with a minus.
+void add_(const Tensor& a, const Tensor& b, float a_weight = 1, float b_weight = 1);
+inline void sub_(const Tensor& a, const Tensor& b, float a_weight = 1, float b_weight = 1) {
+  add_(a, b, a_weight, -b_weight);
+}
+
+// Writes `value` wherever `where` is not zero.
+void mask_fill_(const Tensor& x, const Tensor& where, float value);
+
+// `x` where `keep` is not zero, and zero elsewhere. It is its own backward pass.
+Tensor mask(const Tensor& x, const Tensor& keep);
+
+}  // namespace onecu
+
+// ===== src/ops/fill.h =====
+namespace onecu {
+
+void fill(const Tensor& x, float value);
+
+Tensor full(const Shape& shape, float value, Device device);
+inline Tensor zeros(const Shape& shape, Device device) { return full(shape, 0.0F, device); }
+inline Tensor ones(const Shape& shape, Device device) { return full(shape, 1.0F, device); }
+
+// Ones on the diagonal of each matrix in the last two dimensions.
+Tensor identity(const Shape& shape, Device device);
+
+}  // namespace onecu
+
+// ===== src/ops/head_linear.h =====
+// linear() for the fused path's heads, on tensor cores where the card and the shape allow.
+
+
+namespace onecu {
+
+// `x` is [rows, in]. `kernel` is the one that runs the point layers; with any but wgmma and mma,
+// this is linear(). A row's result is the same in any batch.
+Tensor head_linear(const Tensor& x, const Affine& affine, Activation activation,
+                   PointKernel kernel);
+
+}  // namespace onecu
+
+// ===== src/models/fused_pointnet.cpp =====
+namespace onecu {
+namespace {
+
+std::vector<Affine> fold_point_layers(const Stn& stn, std::vector<Affine> front = {}) {
+  front.insert(front.end(), {stn.conv1.folded(), stn.conv2.folded(), stn.conv3.folded()});
+  return front;
+}
+
+std::vector<Affine> fold_point_layers(const Encoder& encoder) {
+  std::vector<Affine> layers{encoder.conv1.folded()};
+  for (const Block<Conv1d>& block : encoder.blocks) layers.push_back(block.folded());
+  return layers;
+}
+
+// The identity that a transformer adds goes into its last bias.
+std::vector<Affine> fold_head(const Stn& stn) {
+  const Tensor bias = add(stn.fc3.bias, identity({stn.k, stn.k}, stn.fc3.bias.device()).flatten());
+  return {stn.fc1.folded(), stn.fc2.folded(), {stn.fc3.weight, bias}};
+}
+
+std::vector<Affine> fold_head(const PointNet& model) {
+  std::vector<Affine> layers;
+  layers.reserve(model.hidden.size() + 1);
+  for (const Block<Linear>& block : model.hidden) layers.push_back(block.folded());
+  layers.push_back({model.output.weight, model.output.bias});
+  return layers;
+}
+
+// In fp32: heads are a hundredth of the work.
+Tensor run_head(const std::vector<Affine>& head, Tensor x, PointKernel kernel) {
+  const TraceRange range("head");
+  for (const Affine& layer : head) {
+    x = head_linear(x, layer, &layer == &head.back() ? Activation::kNone : Activation::kRelu,
+                    kernel);
   }
-  if (cloud == 0) channels_ = shape[1];
-  if (shape[1] != channels_) {
-    refuse(cloud, concat("has ", shape[1], " channels, and those before it have ", channels_));
+  return x;
+}
+
+FusedOptions with_common_kernel(const Encoder& encoder, FusedOptions options) {
+  std::vector<PointMlpWidths> passes{widths_of(fold_point_layers(encoder))};
+  if (encoder.stn) passes.push_back(widths_of(fold_point_layers(*encoder.stn)));
+  if (encoder.fstn) {
+    passes.push_back(widths_of(fold_point_layers(*encoder.fstn, {encoder.conv1.folded()})));
   }
-  entry.points = shape[0];
+  options.kernel = choose_kernel(options.kernel, encoder.device(), options.precision, passes);
+  if (!has_mma(options.kernel)) options.skipping = Skipping::kNever;
+  return options;
+}
 
-  entry.has_label = H5Aexists(group.id(), "label") != 0;
-  if (!entry.has_label) return;
-  double label = 0;
-  if (!group.attribute("label").read_number(label) || label != std::floor(label) ||
-      std::abs(label) > kMaxLabel) {
-    refuse(cloud, "has a label that is not one class number");
+}  // namespace
+
+FusedStn::FusedStn(const Stn& stn, FusedOptions options, const std::vector<Affine>& front)
+    : name_(stn.name),
+      k_(stn.k),
+      points_(fold_point_layers(stn, front), Activation::kRelu, options.kernel, options.precision),
+      head_(fold_head(stn)) {}
+
+Tensor FusedStn::forward(const PointBatch& batch, const Recorder& record,
+                         const Tensor& input_transforms) const {
+  const TraceRange range(name_.c_str());
+  const Tensor pooled = record(name_, "pool", points_.max_over(batch, {{0, input_transforms}}));
+  return record(name_, "transform",
+                run_head(head_, pooled, kernel()).reshape({pooled.size(0), k_, k_}));
+}
+
+FusedEncoder::FusedEncoder(const Encoder& encoder, FusedOptions options)
+    : name_(encoder.name),
+      options_(with_common_kernel(encoder, options)),
+      points_(fold_point_layers(encoder),
+              encoder.relu_before_max ? Activation::kRelu : Activation::kNone, options_.kernel,
+              options_.precision) {
+  if (encoder.stn) stn_ = std::make_unique<FusedStn>(*encoder.stn, options_);
+  if (encoder.fstn) {
+    fstn_ = std::make_unique<FusedStn>(*encoder.fstn, options_,
+                                       std::vector<Affine>{encoder.conv1.folded()});
   }
-  entry.label = static_cast<int64_t>(label);
 }
 
-std::vector<int64_t> CloudFile::offsets(int64_t first, int64_t count) const {
-  std::vector<int64_t> result{0};
-  for (int64_t i = 0; i < count; ++i) result.push_back(result.back() + entries_[first + i].points);
-  return result;
+Tensor FusedEncoder::forward(const Clouds& clouds, const Recorder& record) const {
+  const PointBatch batch(clouds, options_.skipping);
+  const Tensor input_transforms = stn_ ? stn_->forward(batch, record) : Tensor();
+  const Tensor feature_transforms =
+      fstn_ ? fstn_->forward(batch, record, input_transforms) : Tensor();
+  const TraceRange range(name_.c_str());
+  return record(name_, "pool",
+                points_.max_over(batch, {{0, input_transforms}, {1, feature_transforms}}));
 }
 
-void CloudFile::read_as(hid_t type, int64_t cloud, int64_t channels, void* values) const {
-  const Hdf5Object points = file_.group(entries_[cloud].name).dataset("points");
-  const hsize_t origin[] = {0, 0};
-  const hsize_t sizes[] = {static_cast<hsize_t>(entries_[cloud].points),
-                           static_cast<hsize_t>(channels)};
-  const Hdf5Object source(H5Dget_space(points.id()));
-  const Hdf5Object target(H5Screate_simple(2, sizes, nullptr));
-  if (H5Sselect_hyperslab(source.id(), H5S_SELECT_SET, origin, nullptr, sizes, nullptr) < 0 ||
-      H5Dread(points.id(), type, target.id(), source.id(), H5P_DEFAULT, values) < 0) {
-    refuse(cloud, "is damaged, or compressed with a filter other than gzip");
-  }
+FusedPointNet::FusedPointNet(const PointNet& model, FusedOptions options)
+    : feat_(model.feat, options), head_(fold_head(model)), info_(model.info()) {
+  info_.precision = precision_of(feat_.kernel());
+  info_.kernel = to_string(feat_.kernel());
 }
 
-void CloudFile::read_points(int64_t cloud, int64_t channels, float* values) const {
-  read_as(H5T_NATIVE_FLOAT, cloud, channels, values);
-}
-
-void CloudFile::read_points(int64_t cloud, int64_t channels, double* values) const {
-  read_as(H5T_NATIVE_DOUBLE, cloud, channels, values);
-}
-
-Clouds CloudFile::read_all(int64_t channels, Memory memory) const {
-  const TraceRange range("read clouds");
-  const std::vector<int64_t> rows = offsets(0, count());
-  const Tensor points({rows.back(), channels}, memory);
-  for (int64_t cloud = 0; cloud < count(); ++cloud) {
-    read_points(cloud, channels, points.data() + rows[cloud] * channels);
-  }
-  return {points, rows};
-}
-
-void CloudFile::refuse(int64_t cloud, const std::string& cause) const {
-  fail(path_, ": cloud \"", entries_[cloud].name, "\" ", cause);
+Tensor FusedPointNet::forward(const Clouds& clouds, const Recorder& record) const {
+  const Tensor scores = run_head(head_, feat_.forward(clouds, record), feat_.kernel());
+  return record("", "logp", softmax(scores, SoftmaxOutput::kLog));
 }
 
 }  // namespace onecu
@@ -3207,7 +4854,8 @@ void CloudFile::refuse(int64_t cloud, const std::string& cause) const {
 
 namespace onecu {
 
-Clouds::Clouds(Tensor points, const std::vector<int64_t>& offsets) : points_(std::move(points)) {
+Clouds::Clouds(Tensor points, const std::vector<int64_t>& offsets, const Offsets& offset_space)
+    : points_(std::move(points)) {
   require(points_.rank() == 2, "clouds: points must be [rows, channels], not ", points_.shape());
   require(!offsets.empty() && offsets.front() == 0 && offsets.back() == rows() &&
               std::is_sorted(offsets.begin(), offsets.end()),
@@ -3217,7 +4865,14 @@ Clouds::Clouds(Tensor points, const std::vector<int64_t>& offsets) : points_(std
   const Memory memory = points_.memory() == Memory::kPinned ? Memory::kPinned : Memory::kHost;
   host_offsets_ = Offsets({static_cast<int64_t>(offsets.size())}, memory);
   std::copy(offsets.begin(), offsets.end(), host_offsets_.data());
-  offsets_ = host_offsets_.to(device());
+  if (offset_space.defined()) {
+    offsets_ = offset_space.slice(0, count() + 1);
+    offsets_.copy_from_async(host_offsets_);
+  } else if (device() == Device::kCuda) {
+    offsets_ = Offsets::from_vector(offsets, host_offsets_.shape(), device());  // Does not wait.
+  } else {
+    offsets_ = host_offsets_;
+  }
 }
 
 Clouds Clouds::part(int64_t first_cloud, int64_t clouds, int64_t first_row,
@@ -3276,6 +4931,7 @@ Clouds Clouds::laid_out_in(const Tensor& point_space, const Offsets& offset_spac
 #include <cstring>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 
@@ -3372,6 +5028,16 @@ class MemoryPool {
     idle_.push_back(block);
   }
 
+  void hold(StreamHandle stream) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    held_.insert(stream);
+  }
+
+  void release(StreamHandle stream) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    held_.erase(stream);
+  }
+
   MemoryStats stats() {
     const std::lock_guard<std::mutex> lock(mutex_);
     return stats_;
@@ -3395,10 +5061,11 @@ class MemoryPool {
   // The pool holds at most twice what was ever in use at once, however the sizes vary.
   MemoryBlock* allocate(size_t bytes, Memory memory, StreamHandle stream) {
     const size_t limit = 2 * std::max(peak_used_bytes_, used_bytes_ + bytes) + kAlwaysPooledBytes;
-    free_idle_blocks_above(limit - bytes);
+    const bool recording = held_.count(stream) != 0;  // cudaFree would spoil the recording.
+    if (!recording) free_idle_blocks_above(limit - bytes);
     auto block = std::make_unique<MemoryBlock>();
     block->data = system_allocate(bytes, memory);
-    if (block->data == nullptr) {
+    if (block->data == nullptr && !recording) {
       free_idle_blocks_above(0);
       block->data = system_allocate(bytes, memory);
     }
@@ -3415,9 +5082,13 @@ class MemoryPool {
 
   // Longest idle first.
   void free_idle_blocks_above(size_t reserved_bytes) {
-    while (stats_.reserved_bytes > reserved_bytes && !idle_.empty()) {
-      const std::unique_ptr<MemoryBlock> block(idle_.front());
-      idle_.erase(idle_.begin());
+    for (auto it = idle_.begin(); it != idle_.end() && stats_.reserved_bytes > reserved_bytes;) {
+      if (held_.count((*it)->stream) != 0) {
+        ++it;
+        continue;
+      }
+      const std::unique_ptr<MemoryBlock> block(*it);
+      it = idle_.erase(it);
       stats_.reserved_bytes -= block->bytes;
       system_free(*block);
     }
@@ -3425,6 +5096,7 @@ class MemoryPool {
 
   std::mutex mutex_;
   std::vector<MemoryBlock*> idle_;
+  std::set<StreamHandle> held_;
   size_t used_bytes_ = 0;
   size_t peak_used_bytes_ = 0;
   MemoryStats stats_;
@@ -3439,6 +5111,10 @@ MemoryPool& pool_for(Memory memory) {
 }  // namespace
 
 MemoryStats memory_stats(Memory memory) { return pool_for(memory).stats(); }
+
+void hold_stream_memory(StreamHandle stream) { pool_for(Memory::kCuda).hold(stream); }
+
+void release_stream_memory(StreamHandle stream) { pool_for(Memory::kCuda).release(stream); }
 
 Buffer::Buffer(size_t bytes, Memory memory) : block_(pool_for(memory).take(bytes, memory)) {}
 
@@ -3572,163 +5248,6 @@ void Event::await() const { ONECU_CUDA_CALL(cudaStreamWaitEvent(thread_stream, h
 
 }  // namespace onecu
 
-// ===== src/models/classifier.cpp =====
-#include <utility>
-
-
-// ===== src/ops/fill.h =====
-namespace onecu {
-
-void fill(const Tensor& x, float value);
-
-Tensor full(const Shape& shape, float value, Device device);
-inline Tensor zeros(const Shape& shape, Device device) { return full(shape, 0.0F, device); }
-inline Tensor ones(const Shape& shape, Device device) { return full(shape, 1.0F, device); }
-
-// Ones on the diagonal of each matrix in the last two dimensions.
-Tensor identity(const Shape& shape, Device device);
-
-}  // namespace onecu
-
-// ===== src/models/classifier.cpp =====
-namespace onecu {
-namespace {
-
-constexpr int64_t kBatchBudgetBytes = int64_t{128} << 20;
-constexpr int64_t kCpuBatchRows = int64_t{1} << 18;  // Small, so that progress shows.
-
-// Nothing hides the first copy to the GPU, so the first batch is small. A copy takes about a third
-// of the time of the work on it, so each batch hides the copy of one three times its size.
-constexpr int64_t kFirstUploadRows = int64_t{1} << 18;
-constexpr int64_t kUploadGrowth = 3;
-
-// At least one, however large.
-int64_t clouds_that_fit(const Clouds& clouds, int64_t first, int64_t max_clouds, int64_t max_rows) {
-  const int64_t limit = clouds.begin(first) + max_rows;
-  const int64_t end = limit >= clouds.rows() ? clouds.count() : clouds.owner_of_row(limit);
-  return std::max<int64_t>(1, std::min(end - first, max_clouds));
-}
-
-bool all_finite(const Tensor& on_host) {
-  return std::all_of(on_host.data(), on_host.data() + on_host.elements(),
-                     [](float value) { return is_finite(value); });
-}
-
-void require_finite_cloud(const Clouds& clouds, int64_t cloud) {
-  if (!all_finite(clouds.slice(cloud, 1).points().to(Device::kCpu))) {
-    throw CloudError(cloud, "has a NaN or infinite coordinate");
-  }
-}
-
-}  // namespace
-
-void require_finite_points(const Clouds& clouds) {
-  const Clouds on_host = clouds.to(Device::kCpu);
-  parallel_for(clouds.count(), [&](int64_t cloud) { require_finite_cloud(on_host, cloud); });
-}
-
-Classifier::Classifier(std::shared_ptr<const Network> network, int64_t max_batch)
-    : network_(std::move(network)),
-      max_batch_(std::min(kBatchBudgetBytes / network_->info().bytes_per_cloud,
-                          int64_t{CloudUploader::kMaxClouds})) {
-  if (max_batch > 0) max_batch_ = std::min(max_batch_, max_batch);
-}
-
-void Classifier::warm_up(const Clouds& clouds) {
-  const TraceRange range("warm_up");
-  check_sizes(clouds);
-  if (network_->info().device == Device::kCpu) return;
-  const bool resident = clouds.device() == Device::kCuda;
-  run_batches(resident ? clouds.with_points(zeros(clouds.points().shape(), Device::kCuda)) : clouds,
-              CloudUploader::Copy::kSizes, nullptr);
-}
-
-Tensor Classifier::predict(const Clouds& clouds, const Progress& progress) {
-  const TraceRange range("predict");
-  check_sizes(clouds);
-  Tensor logp = run_batches(clouds, CloudUploader::Copy::kAll, progress);
-  check_results(clouds, logp);
-  return logp;
-}
-
-void Classifier::check_sizes(const Clouds& clouds) const {
-  const int64_t channels = network_->info().channels;
-  require(clouds.channels() == channels, "model needs ", channels, " channels, data has ",
-          clouds.channels());
-  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
-    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
-  }
-}
-
-Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy,
-                               const Progress& progress) {
-  const NetworkInfo& info = network_->info();
-  const bool uploading = info.device == Device::kCuda && clouds.device() == Device::kCpu;
-  if (uploading && !uploader_) uploader_ = std::make_unique<CloudUploader>();
-  const int64_t slot_rows = CloudUploader::kMaxValues / info.channels;
-  int64_t max_rows = info.device == Device::kCpu ? kCpuBatchRows : clouds.rows();
-  if (uploading) max_rows = std::min(kFirstUploadRows, slot_rows);
-
-  Tensor logp({clouds.count(), info.classes}, staging_for(info.device));
-  for (int64_t first = 0; first < clouds.count();) {
-    Clouds batch = clouds.slice(first, clouds_that_fit(clouds, first, max_batch_, max_rows));
-    // One cloud too large for a slot stays on the host, and each pass uploads it in pieces.
-    if (uploading && batch.rows() <= slot_rows) batch = uploader_->upload(batch, copy);
-    if (uploading) max_rows = std::min(max_rows * kUploadGrowth, slot_rows);
-    if (batch.device() == info.device || copy == CloudUploader::Copy::kAll) {
-      logp.slice(first, batch.count()).copy_from_async(network_->forward(batch));
-    }
-    first += batch.count();
-    if (progress) progress(first);
-  }
-  synchronize(info.device);
-  return logp;
-}
-
-// The kernels turn a fault into NaNs, so points are searched only once there is something to find.
-void Classifier::check_results(const Clouds& clouds, const Tensor& logp) const {
-  if (all_finite(logp)) return;
-  int64_t cloud = 0;
-  while (all_finite(logp.slice(cloud, 1))) ++cloud;
-  require_finite_cloud(clouds, cloud);
-  throw CloudError(cloud, network_->info().precision == Precision::kFp16
-                              ? "overflows fp16; use --precision fp32, or scale it as the "
-                                "training data was (--normalize)"
-                              : "overflows fp32; scale it as the training data was (--normalize)");
-}
-
-}  // namespace onecu
-
-// ===== src/models/cloud_uploader.cpp =====
-namespace onecu {
-
-CloudUploader::CloudUploader() {
-  for (Slot& slot : slots_) {
-    slot.points = zeros({kMaxValues}, Device::kCuda);
-    slot.offsets = Clouds::Offsets({kMaxClouds + 1}, Device::kCuda);
-    slot.free.record();  // Queued work may still be using the pool's blocks.
-  }
-}
-
-Clouds CloudUploader::upload(const Clouds& batch, Copy copy) {
-  const TraceRange range("upload");
-  Slot& slot = slots_[next_];
-  next_ = 1 - next_;
-  slots_[next_].free.record();  // All work on the previous batch has been queued by now.
-  Clouds uploaded;
-  {
-    const StreamScope scope(copy_stream_.handle());
-    slot.free.await();
-    uploaded = batch.laid_out_in(slot.points, slot.offsets);
-    if (copy == Copy::kAll) uploaded.points().copy_from_async(batch.points());
-    copied_.record();
-  }
-  copied_.await();
-  return uploaded;
-}
-
-}  // namespace onecu
-
 // ===== src/ops/point_kernel.cpp =====
 #include <algorithm>
 #include <string>
@@ -3793,6 +5312,18 @@ void point_mlp_max_fma(const PointMlpArgs& args);
 }  // namespace cuda
 }  // namespace onecu
 
+// ===== src/backends/cuda/point_mlp_max_mma.h =====
+namespace onecu {
+namespace cuda {
+
+constexpr int kMmaWidthStep = 32;
+
+// See PointMlpArgs. From sm_80 on; the layers after the first are PackOrder::kLanes.
+void point_mlp_max_mma(const PointMlpArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
 // ===== src/backends/cuda/point_mlp_max_wgmma.h =====
 namespace onecu {
 namespace cuda {
@@ -3848,7 +5379,7 @@ int padded(int64_t width, int step) { return static_cast<int>(round_up(width, st
 }  // namespace
 
 const char* to_string(PointKernel kernel) {
-  const char* const names[] = {"auto", "wgmma", "wmma", "fma", "cpu"};
+  const char* const names[] = {"auto", "wgmma", "mma", "wmma", "fma", "cpu"};
   return names[static_cast<int>(kernel)];
 }
 
@@ -3856,8 +5387,12 @@ const char* to_string(Precision precision) {
   return precision == Precision::kFp16 ? "fp16" : "fp32";
 }
 
+bool has_mma(PointKernel kernel) {
+  return kernel == PointKernel::kWgmma || kernel == PointKernel::kMma;
+}
+
 Precision precision_of(PointKernel kernel) {
-  const bool tensor_cores = kernel == PointKernel::kWgmma || kernel == PointKernel::kWmma;
+  const bool tensor_cores = has_mma(kernel) || kernel == PointKernel::kWmma;
   return tensor_cores ? Precision::kFp16 : Precision::kFp32;
 }
 
@@ -3866,6 +5401,7 @@ std::vector<PointKernel> available_kernels(Device device) {
   const GpuInfo& gpu = gpu_info();
   std::vector<PointKernel> kernels;
   if (gpu.code_has_wgmma) kernels.push_back(PointKernel::kWgmma);
+  if (gpu.code_capability >= 80) kernels.push_back(PointKernel::kMma);
   if (gpu.code_capability >= 70) kernels.push_back(PointKernel::kWmma);
   if (gpu.usable) kernels.push_back(PointKernel::kFma);
   return kernels;
@@ -3902,160 +5438,14 @@ PackLayout pack_layout(PointKernel kernel, const PointMlpWidths& widths, int lay
             cuda::kFmaGroup};
   }
   if (layer == 0) return {PackOrder::kGroups, padded(in, 1), kNarrowWidth, kNarrowWidth};
-  const bool wgmma = kernel == PointKernel::kWgmma;
-  const PackOrder order = wgmma ? PackOrder::kSwizzled : PackOrder::kBlocks16;
+  PackOrder order = PackOrder::kBlocks16;
+  int step = cuda::kWmmaWidthStep;
+  if (kernel == PointKernel::kWgmma) order = PackOrder::kSwizzled, step = cuda::kWgmmaWidthStep;
+  if (kernel == PointKernel::kMma) order = PackOrder::kLanes, step = cuda::kMmaWidthStep;
   const int layers_after = static_cast<int>(widths.size()) - 2 - layer;
   if (layers_after > 0)
     return {order, kNarrowWidth, layers_after > 1 ? kNarrowWidth : kWideWidth, 0};
-  return {order, kWideWidth, padded(out, wgmma ? cuda::kWgmmaWidthStep : cuda::kWmmaWidthStep), 0};
-}
-
-}  // namespace onecu
-
-// ===== src/programs/cli/run_options.cpp =====
-namespace onecu {
-namespace {
-
-Device requested_device(const Arguments& arguments) {
-  if (!arguments.has("--device")) return default_device();
-  return arguments.text("--device") == "cuda" ? Device::kCuda : Device::kCpu;
-}
-
-}  // namespace
-
-std::vector<Flag> with_run_flags(std::vector<Flag> flags) {
-  flags.insert(flags.end(),
-               {{"--device", "cpu|cuda", "default: the GPU if it is usable"},
-                {"--path", "fused|layers", "fused kernels (default), or layer by layer"},
-                {"--precision", "fp16|fp32", "default: fp16 where tensor cores run, else fp32"},
-                {"--kernel", "auto|wgmma|wmma|fma", "force a fused GPU kernel; see onecu info"}});
-  return flags;
-}
-
-RunOptions::RunOptions(const Arguments& arguments)
-    : device_given_(arguments.has("--device")),
-      device_(requested_device(arguments)),
-      fused_(arguments.text_or("--path", "fused") == "fused") {
-  require_usable(device_);
-  if (arguments.text_or("--precision", "fp16") == "fp32")
-    fused_options_.precision = Precision::kFp32;
-  const std::string name = arguments.text_or("--kernel", "auto");
-  for (const PointKernel kernel : {PointKernel::kWgmma, PointKernel::kWmma, PointKernel::kFma}) {
-    if (name == to_string(kernel)) fused_options_.kernel = kernel;
-  }
-  require(fused_ || name == "auto", "--kernel ", name, " does not go with --path layers");
-}
-
-std::shared_ptr<const Network> RunOptions::load_network(const Weights& weights) const {
-  auto model = std::make_shared<PointNet>(weights, device_);
-  if (fused_) return std::make_shared<FusedPointNet>(*model, fused_options_);
-  return model;
-}
-
-void RunOptions::note_fallback() const {
-  if (!device_given_) note_if_no_gpu();
-}
-
-}  // namespace onecu
-
-// ===== src/ops/transform.h =====
-// Each cloud's k x k transform T, applied as x T to the first k channels; the rest pass through.
-// `transforms` is [clouds, k, k].
-
-
-namespace onecu {
-
-// Turns a transformer's output [clouds, k * k] into transforms, in place, by adding the identity.
-Tensor to_transforms(const Tensor& offsets, int64_t k);
-
-// The transformed points, [rows, channels].
-Tensor transform_points(const Clouds& clouds, const Tensor& transforms);
-
-// The fused twin: for a weight [out, in], the weights [clouds, out, in] that do on the points as
-// they are what it does on the transformed ones.
-Tensor fold_transforms(const Tensor& weight, const Tensor& transforms);
-
-}  // namespace onecu
-
-// ===== src/models/fused_pointnet.cpp =====
-namespace onecu {
-namespace {
-
-template <class Model>
-std::vector<Affine> fold_point_layers(const Model& model, std::vector<Affine> front = {}) {
-  front.insert(front.end(), {model.conv1.folded(), model.conv2.folded(), model.conv3.folded()});
-  return front;
-}
-
-template <class Model>
-std::vector<Affine> fold_head(const Model& model) {
-  return {model.fc1.folded(), model.fc2.folded(), {model.fc3.weight, model.fc3.bias}};
-}
-
-// In fp32: heads are a hundredth of the work.
-Tensor run_head(const std::vector<Affine>& head, Tensor x) {
-  const TraceRange range("head");
-  for (const Affine& layer : head) {
-    x = linear(x, layer, &layer == &head.back() ? Activation::kNone : Activation::kRelu);
-  }
-  return x;
-}
-
-FusedOptions with_common_kernel(const Encoder& encoder, FusedOptions options) {
-  std::vector<PointMlpWidths> passes{widths_of(fold_point_layers(encoder)),
-                                     widths_of(fold_point_layers(encoder.stn))};
-  if (encoder.fstn) {
-    passes.push_back(widths_of(fold_point_layers(*encoder.fstn, {encoder.conv1.folded()})));
-  }
-  options.kernel =
-      choose_kernel(options.kernel, encoder.conv1.layer.weight.device(), options.precision, passes);
-  return options;
-}
-
-}  // namespace
-
-FusedStn::FusedStn(const Stn& stn, FusedOptions options, const std::vector<Affine>& front)
-    : name_(stn.name),
-      k_(stn.k),
-      points_(fold_point_layers(stn, front), Activation::kRelu, options.kernel, options.precision),
-      head_(fold_head(stn)) {}
-
-Tensor FusedStn::forward(const Clouds& clouds, const Recorder& record,
-                         const Tensor& input_transforms) const {
-  const TraceRange range(name_.c_str());
-  const Tensor pooled = record(name_, "pool", points_.max_over(clouds, {{0, input_transforms}}));
-  return record(name_, "transform", to_transforms(run_head(head_, pooled), k_));
-}
-
-FusedEncoder::FusedEncoder(const Encoder& encoder, FusedOptions options)
-    : name_(encoder.name),
-      options_(with_common_kernel(encoder, options)),
-      stn_(encoder.stn, options_),
-      points_(fold_point_layers(encoder), Activation::kNone, options_.kernel, options_.precision) {
-  if (encoder.fstn) {
-    fstn_ = std::make_unique<FusedStn>(*encoder.fstn, options_,
-                                       std::vector<Affine>{encoder.conv1.folded()});
-  }
-}
-
-Tensor FusedEncoder::forward(const Clouds& clouds, const Recorder& record) const {
-  const Tensor input_transforms = stn_.forward(clouds, record);
-  const Tensor feature_transforms =
-      fstn_ ? fstn_->forward(clouds, record, input_transforms) : Tensor();
-  const TraceRange range(name_.c_str());
-  return record(name_, "pool",
-                points_.max_over(clouds, {{0, input_transforms}, {1, feature_transforms}}));
-}
-
-FusedPointNet::FusedPointNet(const PointNet& model, FusedOptions options)
-    : feat_(model.feat, options), head_(fold_head(model)), info_(model.info()) {
-  info_.precision = precision_of(feat_.kernel());
-  info_.kernel = to_string(feat_.kernel());
-}
-
-Tensor FusedPointNet::forward(const Clouds& clouds, const Recorder& record) const {
-  const Tensor scores = run_head(head_, feat_.forward(clouds, record));
-  return record("", "logp", softmax(scores, SoftmaxOutput::kLog));
+  return {order, kWideWidth, padded(out, step), 0};
 }
 
 }  // namespace onecu
@@ -4064,49 +5454,71 @@ Tensor FusedPointNet::forward(const Clouds& clouds, const Recorder& record) cons
 namespace onecu {
 namespace {
 
-template <class Model>
-int64_t point_weight_count(const Model& model) {
-  return model.conv1.layer.weight.elements() + model.conv2.layer.weight.elements() +
-         model.conv3.layer.weight.elements();
+int64_t point_weight_count(const Stn& stn) {
+  return stn.conv1.layer.weight.elements() + stn.conv2.layer.weight.elements() +
+         stn.conv3.layer.weight.elements();
 }
 
-// A pooled row, a head's activations, a transform, and a weight that it is folded into, which is
-// held twice: as it is, and padded for the kernel.
-template <class Model>
-int64_t floats_per_cloud(const Model& head, const Block<Conv1d>& folded_into) {
+// A pooled row, the head's activations, the transform, and the weight that it is folded into,
+// which is held twice: as it is, and padded for the kernel.
+int64_t floats_per_cloud(const Stn& stn, const Block<Conv1d>& folded_into) {
   const int64_t padded =
       round_up(folded_into.in_features(), 8) * round_up(folded_into.out_features(), kWideWidth);
-  return head.fc1.in_features() + 2 * (head.fc1.out_features() + head.fc2.out_features()) +
-         head.fc3.out_features() + 2 * padded;
+  return stn.fc1.in_features() + 2 * (stn.fc1.out_features() + stn.fc2.out_features()) +
+         stn.fc3.out_features() + 2 * padded;
 }
 
-NetworkInfo describe(const PointNet& model, Device device) {
+NetworkInfo describe(const PointNet& model, const Weights& stored, Device device) {
+  const ModelMetadata metadata = stored.metadata();
+  const auto named = static_cast<int64_t>(metadata.class_names.size());
+  require(named == 0 || named == model.output.out_features(), stored.origin(), ": has ", named,
+          " class names for ", model.output.out_features(), " classes");
   const Encoder& feat = model.feat;
-  int64_t weights = point_weight_count(feat) + point_weight_count(feat.stn);
-  int64_t floats = floats_per_cloud(feat.stn, feat.conv1) + floats_per_cloud(model, feat.conv2);
+  int64_t weights = feat.conv1.layer.weight.elements();
+  for (const Block<Conv1d>& block : feat.blocks) weights += block.layer.weight.elements();
+  int64_t floats = feat.width() + model.output.out_features();
+  for (const Block<Linear>& block : model.hidden) floats += 2 * block.out_features();
+  if (feat.stn) {
+    weights += point_weight_count(*feat.stn);
+    floats += floats_per_cloud(*feat.stn, feat.conv1);
+  }
   if (feat.fstn) {
     weights += point_weight_count(*feat.fstn);
-    floats += feat.fstn->fc1.in_features() + feat.fstn->fc3.out_features();
+    floats += floats_per_cloud(*feat.fstn, feat.blocks[0]);
   }
-  return {device,      feat.channels(), model.fc3.out_features(), Precision::kFp32, "layers",
-          2 * weights, 4 * floats};
+  return {device,           feat.channels(), model.output.out_features(),
+          Precision::kFp32, "layers",        2 * weights,
+          4 * floats,       metadata};
+}
+
+std::vector<Block<Linear>> load_hidden(const VariantWeights& weights, int64_t in, Device device) {
+  constexpr BlockNames kNames[] = {{"fc1", "bn1", "relu1"}, {"fc2", "bn2", "relu2"}};
+  std::vector<Block<Linear>> hidden;
+  for (int i = 0; i < weights.architecture().hidden_layers; ++i) {
+    hidden.emplace_back(weights, "", kNames[i], in, device);
+    in = hidden.back().out_features();
+  }
+  return hidden;
 }
 
 }  // namespace
 
-PointNet::PointNet(const Weights& weights, Device device)
-    : feat(weights, "feat", device),
-      fc1(weights, "", {"fc1", "bn1", "relu1"}, feat.width(), device),
-      fc2(weights, "", {"fc2", "bn2", "relu2"}, fc1.out_features(), device),
-      fc3(weights, "fc3", device, fc2.out_features()),
-      info_(describe(*this, device)) {}
+PointNet::PointNet(const VariantWeights& weights, Device device)
+    : architecture(weights.architecture()),
+      feat(weights, "feat", device, architecture),
+      hidden(load_hidden(weights, feat.width(), device)),
+      output_name(concat("fc", hidden.size() + 1)),
+      output(weights, output_name, device, hidden.back().out_features()),
+      info_(describe(*this, weights, device)) {}
 
 Tensor PointNet::forward(const Clouds& clouds, const Recorder& record) const {
   Tensor x = feat.forward(clouds, record);
   const TraceRange range("head");
-  x = fc1.forward(x, record);
-  x = fc2.finish(Dropout::forward(fc2.start(x, record)), record);
-  x = record("", "fc3", fc3.forward(x));
+  for (const Block<Linear>& block : hidden) {
+    x = block.start(x, record);
+    x = block.finish(&block == &hidden.back() ? Dropout::forward(x) : x, record);
+  }
+  x = record("", output_name.c_str(), output.forward(x));
   return record("", "logp", log_softmax.forward(x));
 }
 
@@ -4128,6 +5540,56 @@ BatchNorm1d::BatchNorm1d(const Weights& weights, const std::string& name, Device
             ", which is not a variance");
   }
   parameters.running_var = to_parameter(variances, weights, names[3], shape, device);
+}
+
+}  // namespace onecu
+
+// ===== src/layers/parameter_set.cpp =====
+namespace onecu {
+
+ParameterSet::ParameterSet(const ParameterList& list) {
+  require(!list.items.empty(), "the model has no parameters");
+  int64_t learned = 0;
+  int64_t tracked = 0;
+  for (const ParameterList::Item& item : list.items) {
+    (item.gradient != nullptr ? learned : tracked) += round_up(item.shape.elements(), 4);
+  }
+  const Device device = list.items[0].value->device();
+  values_ = zeros({learned}, device);
+  gradients_ = zeros({learned}, device);
+  statistics_ = zeros({tracked}, device);
+
+  learned = tracked = 0;
+  for (const ParameterList::Item& item : list.items) {
+    const bool learns = item.gradient != nullptr;
+    int64_t& offset = learns ? learned : tracked;
+    const auto view = [&](const Tensor& flat) {
+      return flat.slice(offset, item.shape.elements()).reshape(item.value->shape());
+    };
+    const Tensor value = view(learns ? values_ : statistics_);
+    value.copy_from(*item.value);
+    *item.value = value;
+    if (learns) *item.gradient = view(gradients_);
+    entries_.push_back({item.name, value.reshape(item.shape),
+                        learns ? item.gradient->reshape(item.shape) : Tensor()});
+    offset += round_up(item.shape.elements(), 4);
+  }
+}
+
+MemoryWeights ParameterSet::snapshot(int64_t batches) const {
+  const std::string marker = "running_var";
+  MemoryWeights weights;
+  for (const Entry& entry : entries_) {
+    StoredTensor& stored = weights.tensors[entry.name];
+    stored.values = entry.value.to_vector();
+    for (int dim = 0; dim < entry.value.rank(); ++dim)
+      stored.shape.push_back(entry.value.size(dim));
+    const size_t place = entry.name.rfind(marker);
+    if (place == std::string::npos) continue;
+    weights.tensors[entry.name.substr(0, place) + "num_batches_tracked"].values = {
+        static_cast<float>(batches)};
+  }
+  return weights;
 }
 
 }  // namespace onecu
@@ -4175,6 +5637,114 @@ Tensor to_parameter(const StoredTensor& stored, const Weights& weights, const st
 #include <cstdint>
 
 
+#if ONECU_WITH_CUDA
+#ifndef ONECU_MERGED_103
+#define ONECU_MERGED_103
+
+// ===== src/backends/cuda/chained_launch.cuh =====
+// A launch that, in a recorded training step on Hopper or later, is prepared while the kernel
+// before it still runs. Most of a small step's kernels take little longer than their launch.
+
+#ifndef ONECU_MERGED_104
+#define ONECU_MERGED_104
+
+// ===== src/backends/cuda/ptx/grid_dependency.cuh =====
+namespace onecu {
+namespace ptx {
+
+// Waits until the kernels before this one have finished and their writes are visible, then lets
+// the next one be placed on the SMs. After an ordinary launch it returns at once.
+__device__ __forceinline__ void wait_for_earlier_kernels() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif  // ONECU_MERGED_104
+#ifndef ONECU_MERGED_105
+#define ONECU_MERGED_105
+
+// ===== src/core/side_work.h =====
+// Work that nothing waits for soon, such as a weight's gradient. In a graph that is being recorded
+// it becomes a branch, which fills SMs that the small kernels beside it leave idle. Anywhere else
+// it runs in place.
+
+#include <functional>
+#include <initializer_list>
+#include <vector>
+
+
+namespace onecu {
+
+// `inputs` are the temporaries that `work` uses. They are kept alive, and must not be overwritten,
+// until the next join.
+void run_aside(std::initializer_list<Tensor> inputs, const std::function<void()>& work);
+
+// Later work on the current stream sees the results of all that was run aside.
+void join_side_work();
+
+// Whether this thread is inside a Replay's recording.
+bool recording_a_graph();
+
+// While it lives, this thread's side work goes to `stream`. Join before it ends.
+class SideBranch {
+ public:
+  explicit SideBranch(StreamHandle stream);
+  ~SideBranch();
+  SideBranch(const SideBranch&) = delete;
+  SideBranch& operator=(const SideBranch&) = delete;
+
+  void run(std::initializer_list<Tensor> inputs, const std::function<void()>& work);
+  void join();
+
+ private:
+  StreamHandle stream_;
+  Event event_;
+  std::vector<Tensor> kept_;
+  bool open_ = false;
+};
+
+}  // namespace onecu
+#endif  // ONECU_MERGED_105
+
+// ===== src/backends/cuda/chained_launch.cuh =====
+namespace onecu {
+namespace cuda {
+
+struct Grid {
+  dim3 blocks;
+  dim3 threads;
+  size_t shared_bytes;
+};
+
+// `kernel` must call ptx::wait_for_earlier_kernels() before it touches global memory.
+template <class... Parameters, class... Arguments>
+void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid& grid,
+                    const Arguments&... arguments) {
+#if CUDART_VERSION >= 12030  // Earlier runtimes cannot record such a launch.
+  if (recording_a_graph() && gpu_info().code_capability >= 90) {
+    cudaLaunchAttribute early{};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{grid.blocks,      grid.threads, grid.shared_bytes,
+                                    current_stream(), &early,       1};
+    return check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
+  }
+#endif
+  kernel<<<grid.blocks, grid.threads, grid.shared_bytes, current_stream()>>>(arguments...);
+  check_launch(name);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_103
+
+// ===== src/backends/for_each.h =====
+#endif
+
 namespace onecu {
 
 #if ONECU_WITH_CUDA
@@ -4182,6 +5752,7 @@ namespace cuda {
 
 template <class Functor>
 __global__ void for_each_kernel(int64_t count, Functor functor) {
+  ptx::wait_for_earlier_kernels();
   const int64_t index = static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
   if (index < count) functor(index);
 }
@@ -4190,22 +5761,42 @@ template <class Functor>
 void for_each(int64_t count, const Functor& functor) {
   constexpr int kThreads = 256;
   const auto blocks = static_cast<unsigned>(ceil_div(count, kThreads));
-  for_each_kernel<<<blocks, kThreads, 0, current_stream()>>>(count, functor);
-  check_launch("for_each");
+  launch_chained("for_each", for_each_kernel<Functor>, {blocks, dim3(kThreads), 0}, count, functor);
 }
+
+template <class Functor>
+struct CellOfIndex {
+  Functor functor;
+  int64_t columns;
+
+  __device__ void operator()(int64_t index) const { functor(index / columns, index % columns); }
+};
 
 }  // namespace cuda
 #endif
 
 namespace cpu {
 
+constexpr int64_t kElementsPerTask = 16384;
+
 template <class Functor>
 void for_each(int64_t count, const Functor& functor) {
-  constexpr int64_t kTaskSize = 16384;
-  parallel_for(ceil_div(count, kTaskSize), [&](int64_t task) {
+  parallel_for(ceil_div(count, kElementsPerTask), [&](int64_t task) {
     const Functor local = functor;  // The compiler then knows that no store changes it.
-    const int64_t end = std::min(count, (task + 1) * kTaskSize);
-    for (int64_t index = task * kTaskSize; index < end; ++index) local(index);
+    const int64_t end = std::min(count, (task + 1) * kElementsPerTask);
+    for (int64_t index = task * kElementsPerTask; index < end; ++index) local(index);
+  });
+}
+
+template <class Functor>
+void for_each_cell(int64_t rows, int64_t columns, const Functor& functor) {
+  const int64_t task_rows = ceil_div(kElementsPerTask, columns);
+  parallel_for(ceil_div(rows, task_rows), [&](int64_t task) {
+    const Functor local = functor;
+    const int64_t end = std::min(rows, (task + 1) * task_rows);
+    for (int64_t row = task * task_rows; row < end; ++row) {
+      for (int64_t column = 0; column < columns; ++column) local(row, column);
+    }
   });
 }
 
@@ -4221,6 +5812,17 @@ void for_each(Device device, int64_t count, const Functor& functor) {
   }
 }
 
+// functor(row, column). On the CPU this spares each element a division, and lets rows vectorise.
+template <class Functor>
+void for_each_cell(Device device, int64_t rows, int64_t columns, const Functor& functor) {
+  if (rows * columns == 0) return;
+  if (device == Device::kCpu) {
+    cpu::for_each_cell(rows, columns, functor);
+  } else {
+    ONECU_CUDA_ONLY(cuda::for_each(rows * columns, cuda::CellOfIndex<Functor>{functor, columns}));
+  }
+}
+
 }  // namespace onecu
 
 // ===== src/ops/batch_norm.cpp =====
@@ -4232,30 +5834,32 @@ struct Normalizer {
   float eps;
 
   ONECU_HOST_DEVICE float scale(int64_t c) const { return weight[c] / sqrtf(variance[c] + eps); }
-  ONECU_HOST_DEVICE float apply(float x, int64_t c) const {
-    return (x - mean[c]) * scale(c) + bias[c];
-  }
 };
 
 Normalizer normalizer_for(const BatchNormParameters& norm, int64_t channels, Device device) {
-  for (const Tensor* part : {&norm.weight, &norm.bias, &norm.running_mean, &norm.running_var}) {
-    require(part->shape() == Shape{channels}, "batch_norm: input has ", channels,
-            " channels, parameters are ", part->shape());
-    require(part->device() == device, "batch_norm: input is on ", to_string(device),
-            " and the parameters are not");
-  }
+  norm.require_input(channels, device);
   return {norm.weight.data(), norm.bias.data(), norm.running_mean.data(), norm.running_var.data(),
           norm.eps};
 }
 
+struct ChannelScale {
+  Normalizer norm;
+  float* scales;
+
+  ONECU_HOST_DEVICE void operator()(int64_t c) const { scales[c] = norm.scale(c); }
+};
+
 struct NormalizeElement {
   Normalizer norm;
+  const float* scales;
   const float* x;
   float* y;
   int64_t channels, inner;
 
-  ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    y[i] = norm.apply(x[i], (inner == 1 ? i : i / inner) % channels);
+  ONECU_HOST_DEVICE void operator()(int64_t sample, int64_t column) const {
+    const int64_t i = sample * channels * inner + column;
+    const int64_t c = inner == 1 ? column : column / inner;
+    y[i] = (x[i] - norm.mean[c]) * scales[c] + norm.bias[c];
   }
 };
 
@@ -4270,12 +5874,24 @@ struct ScaleWeightRow {
 
 }  // namespace
 
+void BatchNormParameters::require_input(int64_t channels, Device device) const {
+  for (const Tensor* part : {&weight, &bias, &running_mean, &running_var}) {
+    require(part->shape() == Shape{channels}, "batch_norm: input has ", channels,
+            " channels, parameters are ", part->shape());
+    require(part->device() == device, "batch_norm: input is on ", to_string(device),
+            " and the parameters are not");
+  }
+}
+
 Tensor batch_norm(const Tensor& x, const BatchNormParameters& norm) {
-  const Normalizer normalizer = normalizer_for(norm, x.size(1), x.device());
+  const int64_t channels = x.size(1);
+  const int64_t inner = x.shape().product(2, x.rank());
+  const Normalizer normalizer = normalizer_for(norm, channels, x.device());
+  const Tensor scales({channels}, x.device());
+  for_each(x.device(), channels, ChannelScale{normalizer, scales.data()});
   Tensor y(x.shape(), x.device());
-  for_each(
-      x.device(), x.elements(),
-      NormalizeElement{normalizer, x.data(), y.data(), x.size(1), x.shape().product(2, x.rank())});
+  for_each_cell(x.device(), x.size(0), channels * inner,
+                NormalizeElement{normalizer, scales.data(), x.data(), y.data(), channels, inner});
   return y;
 }
 
@@ -4286,6 +5902,290 @@ Affine fold_batch_norm(const Affine& affine, const BatchNormParameters& norm) {
            ScaleWeightRow{normalizer_for(norm, affine.out(), device), affine.weight.data(),
                           weight.data(), affine.in()});
   return {weight, batch_norm(affine.bias.unsqueeze(0), norm).squeeze(0)};
+}
+
+}  // namespace onecu
+
+// ===== src/backends/reduce.h =====
+// Reduces runs of rows, column by column, on either back end. With CUDA on, a file that includes
+// this one must be compiled by nvcc. A Reducer has these host-and-device members:
+//
+//   using State = ...;                              trivially constructible
+//   int64_t begin(group), end(group);               the rows of a group
+//   State identity();
+//   State load(group, row, column);
+//   State combine(State, State);                    associative and commutative
+//   void store(group, column, State);
+//
+// For reduce_and_apply, store returns a State, which is then given to every
+//
+//   void apply(group, row, column, State);
+
+#include <algorithm>
+#include <cstdint>
+
+
+#if ONECU_WITH_CUDA
+#endif
+
+namespace onecu {
+
+struct ThenNothing {
+  static constexpr bool kApplies = false;
+  template <class Reducer, class State>
+  ONECU_HOST_DEVICE static void store(const Reducer& reducer, int64_t group, int64_t column,
+                                      State& state) {
+    reducer.store(group, column, state);
+  }
+  template <class... Ignored>
+  ONECU_HOST_DEVICE static void apply(const Ignored&... /*unused*/) {}
+};
+
+struct ThenApply {
+  static constexpr bool kApplies = true;
+  template <class Reducer, class State>
+  ONECU_HOST_DEVICE static void store(const Reducer& reducer, int64_t group, int64_t column,
+                                      State& state) {
+    state = reducer.store(group, column, state);
+  }
+  template <class Reducer, class... Arguments>
+  ONECU_HOST_DEVICE static void apply(const Reducer& reducer, const Arguments&... arguments) {
+    reducer.apply(arguments...);
+  }
+};
+
+#if ONECU_WITH_CUDA
+namespace cuda {
+
+constexpr int kReduceThreads = 512;
+
+// A block owns blockDim.x columns of one group. Its blockDim.y row lanes stride over the rows and
+// then meet in a shared-memory tree, so the order of a sum is the same in every run.
+template <class Reducer, class Then>
+__global__ void __launch_bounds__(kReduceThreads) reduce_kernel(int64_t columns, Reducer reducer) {
+  ptx::wait_for_earlier_kernels();
+  __shared__ typename Reducer::State partial[kReduceThreads];
+  const auto strips = static_cast<unsigned>((columns - 1) / blockDim.x + 1);
+  const int64_t group = blockIdx.x / strips;
+  const int64_t column = static_cast<int64_t>(blockIdx.x % strips) * blockDim.x + threadIdx.x;
+  const int64_t first = reducer.begin(group) + threadIdx.y;
+  const int64_t end = column < columns ? reducer.end(group) : 0;
+  auto state = reducer.identity();
+#pragma unroll 4
+  for (int64_t row = first; row < end; row += blockDim.y) {
+    state = reducer.combine(state, reducer.load(group, row, column));
+  }
+  const int slot = threadIdx.y * blockDim.x + threadIdx.x;
+  for (int lanes = blockDim.y / 2; lanes > 0; lanes /= 2) {
+    if (threadIdx.y >= lanes && threadIdx.y < 2 * lanes) partial[slot] = state;
+    __syncthreads();
+    if (threadIdx.y < lanes) state = reducer.combine(state, partial[slot + lanes * blockDim.x]);
+  }
+  if (threadIdx.y == 0 && column < columns) Then::store(reducer, group, column, state);
+  if (Then::kApplies) {
+    if (threadIdx.y == 0) partial[slot] = state;
+    __syncthreads();
+    state = partial[threadIdx.x];
+    for (int64_t row = first; row < end; row += blockDim.y) {
+      Then::apply(reducer, group, row, column, state);
+    }
+  }
+}
+
+template <class Then, class Reducer>
+void reduce(int64_t groups, int64_t columns, int64_t most_rows, const Reducer& reducer) {
+  dim3 threads(columns == 1 ? 1 : 16, 1);
+  while (threads.y < most_rows && threads.x * threads.y < kReduceThreads) threads.y *= 2;
+  const auto blocks = static_cast<unsigned>(groups * ceil_div(columns, threads.x));
+  launch_chained("reduce", reduce_kernel<Reducer, Then>, {blocks, threads, 0}, columns, reducer);
+}
+
+}  // namespace cuda
+#endif
+
+namespace cpu {
+
+template <class Then, class Reducer>
+void reduce(int64_t groups, int64_t columns, const Reducer& reducer) {
+  constexpr int64_t kStrip = 128;
+  const int64_t strips = ceil_div(columns, kStrip);
+  parallel_for(groups * strips, [&](int64_t task) {
+    const int64_t group = task / strips;
+    const int64_t first = task % strips * kStrip;
+    const int64_t width = std::min(columns - first, int64_t{kStrip});
+    typename Reducer::State states[kStrip];
+    std::fill_n(states, width, reducer.identity());
+    for (int64_t row = reducer.begin(group), end = reducer.end(group); row < end; ++row) {
+      for (int64_t i = 0; i < width; ++i) {
+        states[i] = reducer.combine(states[i], reducer.load(group, row, first + i));
+      }
+    }
+    for (int64_t i = 0; i < width; ++i) Then::store(reducer, group, first + i, states[i]);
+    for (int64_t row = reducer.begin(group); Then::kApplies && row < reducer.end(group); ++row) {
+      for (int64_t i = 0; i < width; ++i) Then::apply(reducer, group, row, first + i, states[i]);
+    }
+  });
+}
+
+}  // namespace cpu
+
+// `most_rows` only keeps the GPU from starting more threads than a group has rows.
+template <class Then = ThenNothing, class Reducer>
+void reduce(Device device, int64_t groups, int64_t columns, const Reducer& reducer,
+            int64_t most_rows = INT64_MAX) {
+  if (groups * columns == 0) return;
+  if (device == Device::kCpu) {
+    cpu::reduce<Then>(groups, columns, reducer);
+  } else {
+    ONECU_CUDA_ONLY(cuda::reduce<Then>(groups, columns, most_rows, reducer));
+  }
+  static_cast<void>(most_rows);
+}
+
+// Also visits every element again with its column's result, as a normalisation must.
+template <class Reducer>
+void reduce_and_apply(Device device, int64_t groups, int64_t columns, const Reducer& reducer) {
+  reduce<ThenApply>(device, groups, columns, reducer, reducer.rows);
+}
+
+// The part of a Reducer that sums kCount numbers, in float64, over rows 0 to `rows` of each group.
+template <int kCount>
+struct Summing {
+  struct State {
+    double sums[kCount];
+  };
+  int64_t rows;
+
+  ONECU_HOST_DEVICE static int64_t begin(int64_t /*group*/) { return 0; }
+  ONECU_HOST_DEVICE int64_t end(int64_t /*group*/) const { return rows; }
+  ONECU_HOST_DEVICE static State identity() { return {}; }
+  ONECU_HOST_DEVICE static State combine(State a, const State& b) {
+    for (int i = 0; i < kCount; ++i) a.sums[i] += b.sums[i];
+    return a;
+  }
+};
+
+}  // namespace onecu
+
+// ===== src/ops/batch_norm_training.cpp =====
+namespace onecu {
+namespace {
+
+// Each channel's values, in [outer, channels, inner], as rows.
+struct ChannelRows : Summing<2> {
+  int64_t channels, inner;
+
+  static ChannelRows of(const Tensor& x) {
+    ChannelRows layout{};
+    layout.channels = x.size(1);
+    layout.inner = x.shape().product(2, x.rank());
+    layout.rows = x.size(0) * layout.inner;
+    return layout;
+  }
+
+  ONECU_HOST_DEVICE int64_t index(int64_t row, int64_t c) const {
+    return inner == 1 ? row * channels + c : (row / inner * channels + c) * inner + row % inner;
+  }
+};
+
+struct NormalizeChannel : ChannelRows {
+  NormalizeChannel(const NormalizedBatch& batch, const BatchNormParameters& norm)
+      : ChannelRows(of(batch.x)),
+        x(batch.x.data()),
+        weight(norm.weight.data()),
+        bias(norm.bias.data()),
+        y(batch.y.data()),
+        statistics(batch.statistics.data()),
+        running(RunningStatistics::of(norm)),
+        eps(norm.eps),
+        activation(batch.activation) {}
+
+  const float *x, *weight, *bias;
+  float *y, *statistics;
+  RunningStatistics running;
+  float eps;
+  Activation activation;
+
+  ONECU_HOST_DEVICE State load(int64_t /*group*/, int64_t row, int64_t c) const {
+    const double value = x[index(row, c)];
+    return {{value, value * value}};
+  }
+  ONECU_HOST_DEVICE State store(int64_t /*group*/, int64_t c, State total) const {
+    const double mean = total.sums[0] / static_cast<double>(rows);
+    const double spread = total.sums[1] / static_cast<double>(rows) - mean * mean;
+    const double variance = spread < 0 ? 0 : spread;
+    running.update(c, mean, variance, rows);
+    statistics[c] = static_cast<float>(mean);
+    statistics[channels + c] = 1 / sqrtf(static_cast<float>(variance) + eps);
+    return {{statistics[c], statistics[channels + c] * weight[c]}};
+  }
+  ONECU_HOST_DEVICE void apply(int64_t /*group*/, int64_t row, int64_t c, State map) const {
+    const int64_t i = index(row, c);
+    const float centred = x[i] - static_cast<float>(map.sums[0]);
+    y[i] = activate(activation, centred * static_cast<float>(map.sums[1]) + bias[c]);
+  }
+};
+
+struct ChannelGradient : ChannelRows {
+  ChannelGradient(const NormalizedBatch& batch, const Tensor& from_above, const Tensor& result,
+                  const BatchNormParameters& norm, const BatchNormGradients& gradients)
+      : ChannelRows(of(batch.x)),
+        x(batch.x.data()),
+        rectified(batch.activation == Activation::kRelu ? batch.y.data() : nullptr),
+        dy(from_above.data()),
+        statistics(batch.statistics.data()),
+        weight(norm.weight.data()),
+        dx(result.data()),
+        weight_gradient(gradients.weight.data()),
+        bias_gradient(gradients.bias.data()) {}
+
+  const float *x, *rectified, *dy, *statistics, *weight;
+  float *dx, *weight_gradient, *bias_gradient;
+
+  ONECU_HOST_DEVICE double gradient(int64_t i) const {
+    return rectified != nullptr && rectified[i] <= 0 ? 0.0F : dy[i];
+  }
+  ONECU_HOST_DEVICE double normalized(int64_t i, int64_t c) const {
+    return (x[i] - statistics[c]) * statistics[channels + c];
+  }
+
+  ONECU_HOST_DEVICE State load(int64_t /*group*/, int64_t row, int64_t c) const {
+    const int64_t i = index(row, c);
+    return {{gradient(i), gradient(i) * normalized(i, c)}};
+  }
+  ONECU_HOST_DEVICE State store(int64_t /*group*/, int64_t c, State total) const {
+    bias_gradient[c] = static_cast<float>(total.sums[0]);
+    weight_gradient[c] = static_cast<float>(total.sums[1]);
+    return {{total.sums[0] / static_cast<double>(rows), total.sums[1] / static_cast<double>(rows)}};
+  }
+  ONECU_HOST_DEVICE void apply(int64_t /*group*/, int64_t row, int64_t c, State means) const {
+    const int64_t i = index(row, c);
+    const double rest = gradient(i) - means.sums[0] - normalized(i, c) * means.sums[1];
+    dx[i] = static_cast<float>(rest) * weight[c] * statistics[channels + c];
+  }
+};
+
+}  // namespace
+
+NormalizedBatch batch_norm_training(const Tensor& x, const BatchNormParameters& norm,
+                                    Activation then) {
+  const int64_t channels = x.size(1);
+  norm.require_input(channels, x.device());
+  require(ChannelRows::of(x).rows > 1, "batch_norm: training needs more than one value for each ",
+          "channel, and the input is ", x.shape());
+  NormalizedBatch batch{Tensor(x.shape(), x.device()), x, Tensor({2, channels}, x.device()), then};
+  reduce_and_apply(x.device(), 1, channels, NormalizeChannel(batch, norm));
+  return batch;
+}
+
+Tensor batch_norm_backward(const NormalizedBatch& forward, const Tensor& dy,
+                           const BatchNormParameters& norm, const BatchNormGradients& gradients) {
+  require_gradient_of("batch_norm", forward.x, dy);
+  require_gradient_of("batch_norm", norm.weight, gradients.weight);
+  require_gradient_of("batch_norm", norm.bias, gradients.bias);
+  Tensor dx(dy.shape(), dy.device());
+  reduce_and_apply(dy.device(), 1, dy.size(1), ChannelGradient(forward, dy, dx, norm, gradients));
+  return dx;
 }
 
 }  // namespace onecu
@@ -4313,46 +6213,13 @@ Linear::Linear(const Weights& weights, const std::string& name, Device device, i
 
 }  // namespace onecu
 
+// ===== src/ops/linear.cpp =====
+#include <algorithm>
+
+
 // ===== src/ops/gemm.h =====
 // The dispatch that the matrix-product ops share.
 
-
-// ===== src/backends/gemm_args.h =====
-// The fp32 matrix product that both back ends provide.
-
-#include <cstdint>
-
-
-namespace onecu {
-
-// Strides make a transpose, or one matrix shared by a whole batch, free.
-template <class T>
-struct MatrixView {
-  T* data;
-  int64_t row_stride;
-  int64_t column_stride;
-  int64_t batch_stride;
-
-  ONECU_HOST_DEVICE T& at(int64_t batch, int64_t row, int64_t column) const {
-    return data[batch * batch_stride + row * row_stride + column * column_stride];
-  }
-};
-
-// c[m, n] = activation(a[m, k] b[k, n] + bias[n]), for each of `batches` matrices. An element's
-// sum is taken in an order that does not depend on m, so a row's result is the same in any batch.
-struct GemmArgs {
-  int64_t batches, m, n, k;
-  MatrixView<const float> a, b;
-  MatrixView<float> c;
-  const float* bias;  // May be null.
-  Activation activation;
-
-  ONECU_HOST_DEVICE void finish(int64_t batch, int64_t row, int64_t column, float sum) const {
-    c.at(batch, row, column) = activate(activation, bias != nullptr ? sum + bias[column] : sum);
-  }
-};
-
-}  // namespace onecu
 
 // ===== src/backends/cpu/gemm.h =====
 namespace onecu {
@@ -4372,15 +6239,37 @@ void gemm(const GemmArgs& args);
 }  // namespace cuda
 }  // namespace onecu
 
+// ===== src/backends/cuda/gemm_split_k.h =====
+#include <algorithm>
+
+
+namespace onecu {
+namespace cuda {
+
+// Long sums, and too few results to keep a card busy with a thread for each.
+inline bool gains_from_split_k(const GemmArgs& args) {
+  const int64_t longest_stride =
+      std::max({args.a.row_stride, args.a.column_stride, args.b.row_stride, args.b.column_stride});
+  const bool fits_the_indices = args.batches < 65536 && longest_stride < (1 << 22);
+  return args.k >= 64 && args.batches * args.m * args.n <= 131072 && fits_the_indices;
+}
+
+void gemm_split_k(const GemmArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
 // ===== src/ops/gemm.h =====
 namespace onecu {
 
-inline void gemm(Device device, const GemmArgs& args) {
+inline void gemm(Device device, const GemmArgs& args, SumOrder order = SumOrder::kFixed) {
   if (args.batches * args.m * args.n == 0) return;
   if (device == Device::kCpu) {
     cpu::gemm(args);
   } else {
-    ONECU_CUDA_ONLY(cuda::gemm(args));
+    const bool split = order == SumOrder::kFastest && cuda::gains_from_split_k(args);
+    static_cast<void>(split);  // In a build without CUDA.
+    ONECU_CUDA_ONLY(split ? cuda::gemm_split_k(args) : cuda::gemm(args));
   }
 }
 
@@ -4389,21 +6278,79 @@ inline void gemm(Device device, const GemmArgs& args) {
 // ===== src/ops/linear.cpp =====
 namespace onecu {
 
-Tensor linear(const Tensor& x, const Affine& affine, Activation activation) {
+Tensor linear(const Tensor& x, const Affine& affine, Activation activation, SumOrder order) {
   affine.require_input("linear", x.size(-1), x.device());
   const int64_t in = affine.in();
   const int64_t out = affine.out();
   Tensor y(x.shape().resized(-1, out), x.device());
-  gemm(x.device(), {1,
-                    x.shape().product(0, x.rank() - 1),
-                    out,
-                    in,
-                    {x.data(), in, 1, 0},
-                    {affine.weight.data(), 1, in, 0},
-                    {y.data(), out, 1, 0},
-                    affine.bias.data(),
-                    activation});
+  gemm(x.device(),
+       {1,
+        x.shape().product(0, x.rank() - 1),
+        out,
+        in,
+        {x.data(), in, 1, 0},
+        {affine.weight.data(), 1, in, 0},
+        {y.data(), out, 1, 0},
+        affine.bias.data(),
+        activation},
+       order);
   return y;
+}
+
+Tensor linear_backward_input(const Tensor& dy, const Tensor& weight) {
+  require_same_device("linear", dy, weight);
+  const int64_t out = weight.size(0);
+  const int64_t in = weight.size(1);
+  require(dy.size(-1) == out, "linear: gradient ", dy.shape(), " does not suit weight ",
+          weight.shape());
+  Tensor dx(dy.shape().resized(-1, in), dy.device());
+  gemm(dy.device(),
+       {1,
+        dy.elements() / out,
+        in,
+        out,
+        {dy.data(), out, 1, 0},
+        {weight.data(), in, 1, 0},
+        {dx.data(), in, 1, 0},
+        nullptr,
+        Activation::kNone},
+       SumOrder::kFastest);
+  return dx;
+}
+
+void linear_backward_weight(const Tensor& x, const Tensor& dy, const Tensor& gradient) {
+  require_same_device("linear", x, dy);
+  require_same_device("linear", x, gradient);
+  const int64_t in = x.size(-1);
+  const int64_t out = dy.size(-1);
+  require(x.shape().resized(-1, out) == dy.shape() && gradient.shape() == Shape{out, in},
+          "linear: ", x.shape(), " and ", dy.shape(), " do not give a gradient ", gradient.shape());
+  const int64_t rows = x.elements() / in;
+  const auto multiply = [&](int64_t first_row, int64_t runs, int64_t run_rows, const Tensor& to) {
+    gemm(x.device(),
+         {runs,
+          out,
+          in,
+          run_rows,
+          {dy.data() + first_row * out, 1, out, run_rows * out},
+          {x.data() + first_row * in, in, 1, run_rows * in},
+          {to.data(), in, 1, out * in},
+          nullptr,
+          Activation::kNone},
+         SumOrder::kFastest);
+  };
+  // One long fp32 sum would lose accuracy and leave most of the device idle, so many rows are cut
+  // into runs, whose results are added in float64.
+  constexpr int64_t kShortestRun = 1024;
+  constexpr int64_t kMostRuns = 64;
+  const int64_t run_rows = std::max(kShortestRun, ceil_div(rows, kMostRuns));
+  if (rows <= run_rows) return multiply(0, 1, rows, gradient);
+  const int64_t whole = rows / run_rows;
+  const Tensor parts({ceil_div(rows, run_rows), out, in}, x.device());
+  multiply(0, whole, run_rows, parts);
+  multiply(whole * run_rows, parts.size(0) - whole, rows % run_rows,
+           parts.slice(whole, parts.size(0) - whole));
+  sum_into(gradient, parts, 0);
 }
 
 Tensor conv1d(const Tensor& x, const Affine& affine) {
@@ -4422,6 +6369,169 @@ Tensor conv1d(const Tensor& x, const Affine& affine) {
                     {y.data(), 1, points, out * points},
                     affine.bias.data(),
                     Activation::kNone});
+  return y;
+}
+
+}  // namespace onecu
+
+// ===== src/ops/lines.h =====
+#include <cstdint>
+
+
+namespace onecu {
+
+// A tensor seen as [groups, length, columns], with the reduced dimension in the middle.
+struct Lines {
+  const float* x;
+  int64_t groups, length, columns;
+
+  static Lines along(const Tensor& tensor, int dim) {
+    const Shape& shape = tensor.shape();
+    const int middle = shape.resolve(dim);
+    return {tensor.data(), shape.product(0, middle), shape[middle],
+            shape.product(middle + 1, shape.rank())};
+  }
+
+  ONECU_HOST_DEVICE float at(int64_t group, int64_t row, int64_t column) const {
+    return x[(group * length + row) * columns + column];
+  }
+};
+
+}  // namespace onecu
+
+// ===== src/ops/sum.cpp =====
+namespace onecu {
+namespace {
+
+// Sums the elements, or with `centres` their squared distances from those.
+struct SumReducer {
+  using State = double;
+  Lines lines;
+  const float* centres;
+  double divisor;
+  float* result;
+
+  ONECU_HOST_DEVICE static int64_t begin(int64_t /*group*/) { return 0; }
+  ONECU_HOST_DEVICE int64_t end(int64_t /*group*/) const { return lines.length; }
+  ONECU_HOST_DEVICE static State identity() { return 0; }
+  ONECU_HOST_DEVICE State load(int64_t group, int64_t row, int64_t column) const {
+    const double x = lines.at(group, row, column);
+    if (centres == nullptr) return x;
+    const double distance = x - centres[group * lines.columns + column];
+    return distance * distance;
+  }
+  ONECU_HOST_DEVICE static State combine(State a, State b) { return a + b; }
+  ONECU_HOST_DEVICE void store(int64_t group, int64_t column, State total) const {
+    result[group * lines.columns + column] = static_cast<float>(total / divisor);
+  }
+};
+
+Tensor divided_sum(Tensor result, const Tensor& x, int dim, const float* centres, int64_t divisor) {
+  const Lines lines = Lines::along(x, dim);
+  reduce(x.device(), lines.groups, lines.columns,
+         SumReducer{lines, centres, static_cast<double>(divisor), result.data()}, lines.length);
+  return result;
+}
+
+Tensor reduced_like(const Tensor& x, int dim) { return {x.shape().removed(dim), x.device()}; }
+
+}  // namespace
+
+Tensor sum(const Tensor& x, int dim) {
+  return divided_sum(reduced_like(x, dim), x, dim, nullptr, 1);
+}
+
+void sum_into(const Tensor& result, const Tensor& x, int dim) {
+  require_same_device("sum", result, x);
+  require(result.shape() == x.shape().removed(dim), "sum: ", x.shape(), " does not reduce to ",
+          result.shape());
+  divided_sum(result, x, dim, nullptr, 1);
+}
+
+Tensor mean(const Tensor& x, int dim) {
+  return divided_sum(reduced_like(x, dim), x, dim, nullptr, x.size(dim));
+}
+
+Tensor variance(const Tensor& x, int dim) {
+  return divided_sum(reduced_like(x, dim), x, dim, mean(x, dim).data(), x.size(dim));
+}
+
+Tensor sum_to(const Tensor& x, const Shape& shape) {
+  Tensor result = x;
+  while (result.rank() > shape.rank()) result = sum(result, 0);
+  for (int dim = 0; dim < result.rank(); ++dim) {
+    if (shape[dim] == 1 && result.size(dim) != 1) result = sum(result, dim).unsqueeze(dim);
+  }
+  require(result.shape() == shape, "sum_to: ", shape, " does not broadcast to ", x.shape());
+  return result;
+}
+
+}  // namespace onecu
+
+// ===== src/ops/transpose.cpp =====
+#include <utility>
+
+
+// ===== src/ops/strided_index.h =====
+// Reading a tensor in another shape's order, which is all that a broadcast or a transpose is.
+
+#include <cstdint>
+
+
+namespace onecu {
+
+struct StridedIndex {
+  int rank;
+  int64_t sizes[kMaxRank];    // Of the result.
+  int64_t strides[kMaxRank];  // Of the source, along each of the result's dimensions.
+
+  // `source` stretched to `result` by NumPy's rule; the caller has checked that it can be.
+  static StridedIndex broadcast(const Shape& source, const Shape& result) {
+    StridedIndex index{result.rank(), {}, {}};
+    for (int dim = 0; dim < result.rank(); ++dim) {
+      const int own = dim - result.rank() + source.rank();
+      index.sizes[dim] = result[dim];
+      if (own >= 0 && source[own] != 1) index.strides[dim] = source.product(own + 1, source.rank());
+    }
+    return index;
+  }
+
+  // Where the source keeps the result's element `i`.
+  ONECU_HOST_DEVICE int64_t operator()(int64_t i) const {
+    int64_t offset = 0;
+    for (int dim = kMaxRank - 1; dim >= 0; --dim) {
+      if (dim >= rank) continue;
+      offset += i % sizes[dim] * strides[dim];
+      i /= sizes[dim];
+    }
+    return offset;
+  }
+};
+
+}  // namespace onecu
+
+// ===== src/ops/transpose.cpp =====
+namespace onecu {
+namespace {
+
+struct GatherElement {
+  const float* x;
+  float* y;
+  StridedIndex index;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const { y[i] = x[index(i)]; }
+};
+
+}  // namespace
+
+Tensor transpose(const Tensor& x, int first_dim, int second_dim) {
+  const int first = x.shape().resolve(first_dim);
+  const int second = x.shape().resolve(second_dim);
+  StridedIndex index = StridedIndex::broadcast(x.shape(), x.shape());
+  std::swap(index.sizes[first], index.sizes[second]);
+  std::swap(index.strides[first], index.strides[second]);
+  Tensor y(x.shape().resized(first, x.size(second)).resized(second, x.size(first)), x.device());
+  for_each(x.device(), y.elements(), GatherElement{x.data(), y.data(), index});
   return y;
 }
 
@@ -4464,11 +6574,25 @@ struct Rectify {
   ONECU_HOST_DEVICE float operator()(float x) const { return rectify(x); }
 };
 
+struct GateElement {
+  const float *y, *dy;
+  float* dx;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const { dx[i] = y[i] <= 0 ? 0.0F : dy[i]; }
+};
+
 }  // namespace
 
 Tensor relu(const Tensor& x) { return mapped(x, Rectify{}); }
 
 void relu_(const Tensor& x) { map_in_place(x, Rectify{}); }
+
+Tensor relu_backward(const Tensor& y, const Tensor& dy) {
+  require_gradient_of("relu", y, dy);
+  Tensor dx(y.shape(), y.device());
+  for_each(y.device(), y.elements(), GateElement{y.data(), dy.data(), dx.data()});
+  return dx;
+}
 
 }  // namespace onecu
 
@@ -4477,23 +6601,31 @@ namespace onecu {
 namespace {
 
 struct DropElement {
-  const float* x;
+  const float* x;  // Null for ones.
   float* y;
   float probability;
   RandomKey key;
 
   ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    y[i] = key.uniform(i) < probability ? 0.0F : x[i] / (1 - probability);
+    y[i] = key.uniform(i) < probability ? 0.0F : (x != nullptr ? x[i] : 1.0F) / (1 - probability);
   }
 };
+
+void drop_into(const Tensor& y, const float* x, float probability, RandomKey key) {
+  require(probability >= 0 && probability <= 1, "dropout: ", probability, " is not a probability");
+  for_each(y.device(), y.elements(), DropElement{x, y.data(), probability, key});
+}
 
 }  // namespace
 
 Tensor dropout(const Tensor& x, float probability, RandomKey key) {
-  require(probability >= 0 && probability <= 1, "dropout: ", probability, " is not a probability");
   Tensor y(x.shape(), x.device());
-  for_each(x.device(), x.elements(), DropElement{x.data(), y.data(), probability, key});
+  drop_into(y, x.data(), probability, key);
   return y;
+}
+
+void fill_dropout_mask(const Tensor& mask, float probability, RandomKey key) {
+  drop_into(mask, nullptr, probability, key);
 }
 
 }  // namespace onecu
@@ -4524,6 +6656,23 @@ struct SoftmaxRow {
   }
 };
 
+struct SoftmaxGradientRow {
+  const float *y, *dy;
+  float* dx;
+  int64_t width;
+  SoftmaxOutput kind;
+
+  ONECU_HOST_DEVICE void operator()(int64_t row) const {
+    const bool logarithm = kind == SoftmaxOutput::kLog;
+    const int64_t end = (row + 1) * width;
+    float total = 0;
+    for (int64_t i = row * width; i < end; ++i) total += logarithm ? dy[i] : dy[i] * y[i];
+    for (int64_t i = row * width; i < end; ++i) {
+      dx[i] = logarithm ? dy[i] - expf(y[i]) * total : y[i] * (dy[i] - total);
+    }
+  }
+};
+
 }  // namespace
 
 Tensor softmax(const Tensor& x, SoftmaxOutput output) {
@@ -4533,12 +6682,40 @@ Tensor softmax(const Tensor& x, SoftmaxOutput output) {
   return y;
 }
 
+Tensor softmax_backward(const Tensor& y, const Tensor& dy, SoftmaxOutput output) {
+  require_gradient_of("softmax", y, dy);
+  Tensor dx(y.shape(), y.device());
+  for_each(y.device(), y.shape().removed(-1).elements(),
+           SoftmaxGradientRow{y.data(), dy.data(), dx.data(), y.size(-1), output});
+  return dx;
+}
+
 }  // namespace onecu
 
 // ===== src/models/encoder.cpp =====
 #include <algorithm>
 
 
+// ===== src/ops/transform.h =====
+// Each cloud's k x k transform T, applied as x T to the first k channels; the rest pass through.
+// `transforms` is [clouds, k, k].
+
+
+namespace onecu {
+
+// Turns a transformer's output [clouds, k * k] into transforms, in place, by adding the identity.
+Tensor to_transforms(const Tensor& offsets, int64_t k);
+
+// The transformed points, [rows, channels].
+Tensor transform_points(const Clouds& clouds, const Tensor& transforms);
+
+// The fused twin: for a weight [out, in], the weights [clouds, out, in] that do on the points as
+// they are what it does on the transformed ones.
+Tensor fold_transforms(const Tensor& weight, const Tensor& transforms);
+
+}  // namespace onecu
+
+// ===== src/models/encoder.cpp =====
 namespace onecu {
 namespace {
 
@@ -4554,28 +6731,47 @@ int64_t input_channels(const Weights& weights, const std::string& prefix) {
   return std::min(channels, kMaxWidth);
 }
 
-std::shared_ptr<Stnkd> load_feature_stn(const Weights& weights, const std::string& prefix,
-                                        int64_t channels, Device device) {
-  if (!has_stn(weights, prefix)) return nullptr;
-  return std::make_shared<Stnkd>(weights, prefix, device, channels);
+std::shared_ptr<Stn3d> load_input_stn(const Weights& weights, const std::string& prefix,
+                                      Device device) {
+  return std::make_shared<Stn3d>(weights, child_name(prefix, "stn"), device,
+                                 input_channels(weights, prefix));
 }
+
+constexpr BlockNames kPointBlockNames[] = {{"conv1", "bn1", "relu1"},
+                                           {"conv2", "bn2", "relu2"},
+                                           {"conv3", "bn3", "relu3"},
+                                           {"conv4", "bn4", "relu4"},
+                                           {"conv5", "bn5", "relu5"}};
 
 }  // namespace
 
-Encoder::Encoder(const Weights& weights, const std::string& prefix, Device device)
+Encoder::Encoder(const Weights& weights, const std::string& prefix, Device device,
+                 const Architecture& architecture)
     : name(prefix),
-      stn(weights, child_name(prefix, "stn"), device, input_channels(weights, prefix)),
-      conv1(weights, prefix, {"conv1", "bn1", "relu1"}, stn.channels(), device),
-      fstn(load_feature_stn(weights, child_name(prefix, "fstn"), conv1.out_features(), device)),
-      conv2(weights, prefix, {"conv2", "bn2", "relu2"}, conv1.out_features(), device),
-      conv3(weights, prefix, {"conv3", "bn3", nullptr}, conv2.out_features(), device) {}
+      stn(architecture.transforms ? load_input_stn(weights, prefix, device) : nullptr),
+      conv1(weights, prefix, kPointBlockNames[0], stn ? stn->channels() : kAnyWidth, device),
+      relu_before_max(architecture.relu_before_max) {
+  require(channels() >= 3, weights.origin(), ": the first layer takes ", channels(),
+          " channels, expected at least x, y and z");
+  int64_t in = conv1.out_features();
+  if (stn && has_stn(weights, child_name(prefix, "fstn"))) {
+    fstn = std::make_shared<Stnkd>(weights, child_name(prefix, "fstn"), device, in);
+  }
+  for (int i = 1; i < architecture.point_layers; ++i) {
+    BlockNames names = kPointBlockNames[i];
+    if (i + 1 == architecture.point_layers && !relu_before_max) names.relu = nullptr;
+    blocks.emplace_back(weights, prefix, names, in, device);
+    in = blocks.back().out_features();
+  }
+}
 
-Tensor Encoder::forward(const Clouds& clouds, const Recorder& record) const {
-  const TraceRange range(name.c_str());
-  const Tensor input_transforms = stn.forward(clouds, record);
+PointFunction Encoder::point_features(const Clouds& clouds, const Recorder& record) const {
+  const Tensor input_transforms = stn ? stn->forward(clouds, record) : Tensor();
 
   // Both later passes start with this. It is computed again rather than kept for every point.
-  const auto first_features = [&](const Clouds& piece, int64_t first, const Recorder& recorder) {
+  const auto first_features = [this, input_transforms](const Clouds& piece, int64_t first,
+                                                       const Recorder& recorder) {
+    if (!stn) return conv1.forward(piece.points(), recorder);
     const Tensor aligned = transform_points(piece, input_transforms.slice(first, piece.count()));
     return conv1.forward(recorder(name, "aligned_points", aligned), recorder);
   };
@@ -4588,19 +6784,23 @@ Tensor Encoder::forward(const Clouds& clouds, const Recorder& record) const {
     feature_transforms = fstn->forward(clouds, features, record);
   }
 
-  const auto lift = [&](const Clouds& piece, int64_t first) {
+  return [this, first_features, feature_transforms, record](const Clouds& piece, int64_t first) {
     Tensor x = first_features(piece, first, fstn ? Recorder() : record);
     if (fstn) {
       x = transform_points(piece.with_points(x), feature_transforms.slice(first, piece.count()));
       record(name, "aligned_features", x);
     }
-    x = conv2.forward(x, record);
-    return conv3.forward(x, record);
+    for (const Block<Conv1d>& block : blocks) x = block.forward(x, record);
+    return x;
   };
-  const int64_t widest =
-      std::max({channels(), conv1.out_features(), conv2.out_features(), width()});
-  return record(name, "pool",
-                pool_points(clouds, lift, {width(), widest}, input_transforms.device(), record));
+}
+
+Tensor Encoder::forward(const Clouds& clouds, const Recorder& record) const {
+  const TraceRange range(name.c_str());
+  const PointFunction lift = point_features(clouds, record);
+  int64_t widest = std::max(channels(), conv1.out_features());
+  for (const Block<Conv1d>& block : blocks) widest = std::max(widest, block.out_features());
+  return record(name, "pool", pool_points(clouds, lift, {width(), widest}, device(), record));
 }
 
 }  // namespace onecu
@@ -4697,6 +6897,144 @@ Tensor pool_points(const Clouds& clouds, const PointFunction& features, PoolWidt
 
 }  // namespace onecu
 
+// ===== src/models/variant.cpp =====
+#include <algorithm>
+#include <set>
+#include <utility>
+
+namespace onecu {
+namespace {
+
+// "feat.conv1" and ".weight" of "feat.conv1.weight".
+std::string owner_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
+std::string kind_of(const std::string& tensor) { return tensor.substr(owner_of(tensor).size()); }
+
+bool is_parameter(const std::string& name) {
+  const std::string kind = kind_of(name);
+  return kind == ".weight" || kind == ".bias" || kind == ".running_mean" || kind == ".running_var";
+}
+
+std::string first_few(const std::vector<std::string>& names) {
+  constexpr size_t kShown = 6;
+  std::string text;
+  for (size_t i = 0; i < std::min(names.size(), kShown); ++i) {
+    text += concat(i > 0 ? ", " : "", names[i]);
+  }
+  return names.size() > kShown ? concat(text, " and ", names.size() - kShown, " more") : text;
+}
+
+}  // namespace
+
+VariantWeights::VariantWeights(const Weights& stored) : VariantWeights(recognise(stored)) {}
+
+VariantWeights::VariantWeights(const Weights& stored, const Architecture& architecture,
+                               std::string prefix)
+    : stored_(stored), architecture_(architecture), prefix_(std::move(prefix)) {}
+
+std::vector<VariantWeights> VariantWeights::candidates(const Weights& stored) {
+  std::vector<VariantWeights> all;
+  for (const char* prefix : {"", "module."}) {  // DataParallel adds the second.
+    VariantWeights stock(stored, {}, prefix);
+    const auto keep = [&](const std::string& layer) { stock.add(layer, layer); };
+    for (const char* owner : {"feat.", "feat.stn.", "feat.fstn."}) {
+      for (const char* layer : {"conv1", "conv2", "conv3", "bn1", "bn2", "bn3"}) {
+        keep(concat(owner, layer));
+      }
+    }
+    for (const char* owner : {"feat.stn.", "feat.fstn."}) {
+      for (const char* layer : {"fc1", "fc2", "fc3", "bn4", "bn5"}) keep(concat(owner, layer));
+    }
+    for (const char* layer : {"fc1", "fc2", "fc3", "bn1", "bn2"}) keep(layer);
+
+    VariantWeights dgcnn(stored, {"dgcnn", false, 5, true, 1}, prefix);
+    VariantWeights learning3d(stored, {"learning3d", false, 5, true, 2}, prefix);
+    for (int i = 1; i <= 5; ++i) {
+      dgcnn.add(concat("feat.conv", i), concat("conv", i), concat("feat.bn", i));
+      dgcnn.add(concat("feat.bn", i), concat("bn", i));
+      learning3d.add(concat("feat.conv", i), concat("feature_model.conv", i));
+      learning3d.add(concat("feat.bn", i), concat("feature_model.bn", i));
+    }
+    dgcnn.add("fc1", "linear1", "bn1");
+    dgcnn.add("bn1", "bn6");
+    dgcnn.add("fc2", "linear2");
+    for (int i = 1; i <= 3; ++i) learning3d.add(concat("fc", i), concat("linear", i));
+    for (int i = 1; i <= 2; ++i) learning3d.add(concat("bn", i), concat("bn", i));
+
+    for (const VariantWeights* variant : {&stock, &dgcnn, &learning3d}) all.push_back(*variant);
+  }
+  return all;
+}
+
+// The variant that leaves the fewest names over. It fixes the depth, so a tensor that is missing
+// is reported when it is read, and never makes a shallower model.
+VariantWeights VariantWeights::recognise(const Weights& stored) {
+  const std::vector<VariantWeights> all = candidates(stored);
+  std::vector<size_t> left_over;
+  left_over.reserve(all.size());
+  for (const VariantWeights& variant : all) left_over.push_back(variant.unused_names().size());
+  const VariantWeights& best =
+      all[std::min_element(left_over.begin(), left_over.end()) - left_over.begin()];
+
+  // Folders of the course's model often hold the tensors of layers that it no longer calls.
+  const std::vector<std::string> unused = best.unused_names();
+  const bool may_have_spares = best.architecture_.transforms &&
+                               best.contains("feat.conv1.weight") && best.contains("fc1.weight");
+  require(unused.empty() || may_have_spares, stored.origin(),
+          ": is not a PointNet classifier that onecu knows (the course's, yanx27's, fxia22's, "
+          "dgcnn's or learning3d's); these names did not match: ",
+          first_few(unused));
+  return best;
+}
+
+void VariantWeights::add(const std::string& ours, const std::string& theirs,
+                         const std::string& norm) {
+  layers_[ours] = {prefix_ + theirs, norm};
+}
+
+std::string VariantWeights::stored_name(const std::string& name) const {
+  const auto layer = layers_.find(owner_of(name));
+  return layer == layers_.end() ? prefix_ + name : layer->second.name + kind_of(name);
+}
+
+std::vector<std::string> VariantWeights::unused_names() const {
+  std::set<std::string> known;
+  for (const auto& layer : layers_) known.insert(layer.second.name);
+  std::vector<std::string> unused;
+  for (const std::string& name : stored_.names()) {
+    if (is_parameter(name) && known.count(owner_of(name)) == 0) unused.push_back(name);
+  }
+  return unused;
+}
+
+bool VariantWeights::lacks_optional_bias(const std::string& name) const {
+  const auto layer = layers_.find(owner_of(name));
+  return layer != layers_.end() && !layer->second.norm.empty() && kind_of(name) == ".bias" &&
+         !stored_.contains(stored_name(name));
+}
+
+bool VariantWeights::contains(const std::string& name) const {
+  return stored_.contains(stored_name(name)) || lacks_optional_bias(name);
+}
+
+StoredTensor VariantWeights::read(const std::string& name) const {
+  if (!lacks_optional_bias(name)) return stored_.read(stored_name(name));
+  StoredTensor zeros = stored_.read(stored_name(layers_.at(owner_of(name)).norm + ".bias"));
+  std::fill(zeros.values.begin(), zeros.values.end(), 0.0F);
+  return zeros;
+}
+
+std::vector<std::string> VariantWeights::names() const {
+  std::vector<std::string> found;
+  for (const auto& layer : layers_) {
+    for (const char* kind : {".bias", ".running_mean", ".running_var", ".weight"}) {
+      if (contains(layer.first + kind)) found.push_back(layer.first + kind);
+    }
+  }
+  return found;
+}
+
+}  // namespace onecu
+
 // ===== src/ops/point_mlp.cpp =====
 #include <utility>
 
@@ -4711,14 +7049,27 @@ void point_mlp_max(const PointMlpArgs& args);
 }  // namespace cpu
 }  // namespace onecu
 
+// ===== src/backends/cuda/point_mlp_max_skipping.h =====
+namespace onecu {
+namespace cuda {
+
+// For each row of a packed last layer, 1 / its length.
+void invert_row_norms(const void* weight, int rows, float* inverse_norms);
+
+// Gives the bits that point_mlp_max_mma(args) gives, from the tiles of args.points.
+void point_mlp_max_skipping(const PointMlpArgs& args, const Tiles& tiles,
+                            const float* inverse_norms);
+
+}  // namespace cuda
+}  // namespace onecu
+
 // ===== src/ops/point_mlp.cpp =====
 namespace onecu {
 namespace {
 
-// These two keep a launch's row and tile numbers within an int.
-constexpr int64_t kMaxLaunchRows = int64_t{1} << 28;
-constexpr int64_t kMaxLaunchClouds = int64_t{1} << 20;
-constexpr int64_t kMaxUploadValues = int64_t{16} << 20;
+constexpr int64_t kMaxLaunchClouds = int64_t{1} << 20;  // Tile numbers then fit an int.
+// With fewer, the wgmma kernel spends its time loading weights into a few SMs.
+constexpr int64_t kLeastWgmmaRows = 2048;
 
 // Both steps preserve order, so they give the same result after the max as before it.
 struct FinishMaximum {
@@ -4731,6 +7082,14 @@ struct FinishMaximum {
     maxima[i] = is_finite(maxima[i]) ? activate(activation, maxima[i] + bias[i % width]) : NAN;
   }
 };
+
+void launch_dense(PointKernel kernel, const PointMlpArgs& args) {
+  if (kernel == PointKernel::kCpu) cpu::point_mlp_max(args);
+  if (kernel == PointKernel::kFma) ONECU_CUDA_ONLY(cuda::point_mlp_max_fma(args));
+  if (kernel == PointKernel::kWmma) ONECU_CUDA_ONLY(cuda::point_mlp_max_wmma(args));
+  if (kernel == PointKernel::kMma) ONECU_CUDA_ONLY(cuda::point_mlp_max_mma(args));
+  if (kernel == PointKernel::kWgmma) ONECU_CUDA_ONLY(cuda::point_mlp_max_wgmma(args));
+}
 
 }  // namespace
 
@@ -4750,13 +7109,33 @@ PointMlp::PointMlp(std::vector<Affine> layers, Activation last_activation, Point
     : layers_(std::move(layers)), last_activation_(last_activation) {
   const PointMlpWidths widths = widths_of(layers_);
   kernel_ = choose_kernel(kernel, layers_[0].weight.device(), precision, {widths});
-  for (const Affine& layer : layers_) {
-    const PackLayout layout = pack_layout(kernel_, widths, static_cast<int>(packed_.size()));
-    packed_.push_back({layout, pack_weight(layer.weight, layout), pack_bias(layer.bias, layout)});
-  }
+  packed_ = pack_for(kernel_);
+  if (!has_mma(kernel_)) return;
+  packed_for_mma_ = kernel_ == PointKernel::kMma ? packed_ : pack_for(PointKernel::kMma);
+  const Packed& last = packed_for_mma_.back();
+  inverse_norms_ = Tensor({last.layout.out}, Device::kCuda);
+  ONECU_CUDA_ONLY(
+      cuda::invert_row_norms(last.weight.data(), last.layout.out, inverse_norms_.data()));
 }
 
-Tensor PointMlp::max_over(const Clouds& clouds, std::initializer_list<LayerTransform> folds) const {
+std::vector<PointMlp::Packed> PointMlp::pack_for(PointKernel kernel) const {
+  const PointMlpWidths widths = widths_of(layers_);
+  std::vector<Packed> packed;
+  for (const Affine& layer : layers_) {
+    const PackLayout layout = pack_layout(kernel, widths, static_cast<int>(packed.size()));
+    packed.push_back({layout, pack_weight(layer.weight, layout), pack_bias(layer.bias, layout)});
+  }
+  return packed;
+}
+
+Tensor PointMlp::max_over(const PointBatch& batch,
+                          std::initializer_list<LayerTransform> folds) const {
+  const Clouds& clouds = batch.clouds();
+  require(!batch.sorted() || has_mma(kernel_), "point_mlp: the ", to_string(kernel_),
+          " kernel cannot skip");
+  const bool by_mma = has_mma(kernel_) && (batch.sorted() || clouds.rows() < kLeastWgmmaRows);
+  const PointKernel kernel = by_mma ? PointKernel::kMma : kernel_;
+  const std::vector<Packed>& packed = by_mma ? packed_for_mma_ : packed_;
   const Affine& last = layers_.back();
   const Device device = last.weight.device();
   layers_[0].require_input("point_mlp", clouds.channels(), device);
@@ -4769,14 +7148,12 @@ Tensor PointMlp::max_over(const Clouds& clouds, std::initializer_list<LayerTrans
     if (!fold.transforms.defined()) continue;
     require(fold.layer >= 0 && fold.layer < depth - 1 && fold.transforms.size(0) == clouds.count(),
             "point_mlp: transforms ", fold.transforms.shape(), " do not suit layer ", fold.layer);
-    folded[fold.layer] = pack_weight(fold_transforms(layers_[fold.layer].weight, fold.transforms),
-                                     packed_[fold.layer].layout);
+    folded[fold.layer] =
+        pack_folded(layers_[fold.layer].weight, fold.transforms, packed[fold.layer].layout);
   }
 
   Tensor maxima = full({clouds.count(), last.out()}, -INFINITY, device);
-  const int64_t max_rows =
-      clouds.device() == device ? kMaxLaunchRows : kMaxUploadValues / clouds.channels();
-  for_each_piece(clouds, device, max_rows, [&](const Clouds& piece, int64_t first_cloud) {
+  batch.for_each_piece(device, [&](const Clouds& piece, int64_t first_cloud, const Tiles* tiles) {
     PointMlpArgs args{piece.points().data(),
                       static_cast<int>(piece.channels()),
                       piece.segments(),
@@ -4785,27 +7162,53 @@ Tensor PointMlp::max_over(const Clouds& clouds, std::initializer_list<LayerTrans
                       maxima.slice(first_cloud, piece.count()).data(),
                       static_cast<int>(last.out())};
     for (int i = 0; i < depth; ++i) {
-      const Packed& layer = packed_[i];
+      const Packed& layer = packed[i];
       args.layers[i] = {layer.weight.data(), layer.bias.data(), layer.layout.in, layer.layout.out,
                         0};
       if (!folded[i].defined()) continue;
       args.layers[i].weight = folded[i].data() + first_cloud * layer.weight.bytes();
       args.layers[i].cloud_stride = layer.layout.elements();
     }
-    launch(args);
+    if (tiles == nullptr) return launch_dense(kernel, args);
+    ONECU_CUDA_ONLY(cuda::point_mlp_max_skipping(args, *tiles, inverse_norms_.data()));
   });
   for_each(device, maxima.elements(),
            FinishMaximum{maxima.data(), last.bias.data(), last.out(), last_activation_});
   return maxima;
 }
 
-void PointMlp::launch(const PointMlpArgs& args) const {
-  if (kernel_ == PointKernel::kCpu) cpu::point_mlp_max(args);
-  if (kernel_ == PointKernel::kFma) ONECU_CUDA_ONLY(cuda::point_mlp_max_fma(args));
-  if (kernel_ == PointKernel::kWmma) ONECU_CUDA_ONLY(cuda::point_mlp_max_wmma(args));
-  if (kernel_ == PointKernel::kWgmma) ONECU_CUDA_ONLY(cuda::point_mlp_max_wgmma(args));
-}
+}  // namespace onecu
 
+// ===== src/backends/cuda/split_tf32_product.h =====
+// Products of small fp32 matrices on tensor cores, from sm_80 on, nearly as exact as in fp32. An
+// element's sum is taken in an order that depends on k alone.
+
+#include <cstdint>
+
+
+namespace onecu {
+namespace cuda {
+
+// a [m, k] times the transpose of b [n, k]. Both are contiguous, and aligned to 16 bytes.
+struct RowProduct {
+  static constexpr int kSliceDepth = 64;
+  static constexpr int kMaxSlices = 16;
+  static bool takes_depth(int64_t k) {
+    return k % kSliceDepth == 0 && k <= kSliceDepth * kMaxSlices;
+  }
+
+  const float *a, *b;
+  int m, n, k;
+};
+
+// y [m, n] = activation(product + bias [n]).
+void split_tf32_linear(const RowProduct& product, const float* bias, Activation activation,
+                       float* y);
+
+// Stores each layout.in columns of the product as one packed matrix of halves. m is layout.out.
+void split_tf32_pack(const RowProduct& product, const PackLayout& layout, void* packed);
+
+}  // namespace cuda
 }  // namespace onecu
 
 // ===== src/ops/pack.cpp =====
@@ -4833,6 +7236,25 @@ struct PackElement {
   }
 };
 
+struct PackTurnedElement {
+  const float *weight, *turns;  // [out, in] and [clouds, 3, 3]
+  float* packed;
+  int out, in;
+  PackLayout layout;
+
+  ONECU_HOST_DEVICE void operator()(int64_t cloud, int64_t within) const {
+    const int row = static_cast<int>(within) / layout.in;
+    const int column = static_cast<int>(within) % layout.in;
+    float value = 0;
+    if (row < out && column < 3) {
+      for (int k = 0; k < 3; ++k) value += weight[row * in + k] * turns[cloud * 9 + column * 3 + k];
+    } else if (row < out && column < in) {
+      value = weight[row * in + column];
+    }
+    packed[cloud * layout.elements() + layout.index(row, column)] = value;
+  }
+};
+
 template <class T>
 PackedTensor pack_as(const Tensor& weight, const PackLayout& layout) {
   const int64_t count = weight.shape().product(0, weight.rank() - 2) * layout.elements();
@@ -4853,11 +7275,594 @@ PackedTensor pack_weight(const Tensor& weight, const PackLayout& layout) {
   return pack_as<float>(weight, layout);
 }
 
+PackedTensor pack_folded(const Tensor& weight, const Tensor& transforms, const PackLayout& layout) {
+  require_same_device("transform", weight, transforms);
+  const int64_t clouds = transforms.size(0);
+  const int out = static_cast<int>(weight.size(0));
+  const int in = static_cast<int>(weight.size(1));
+  if (!layout.is_half() && in >= 3 && transforms.shape() == Shape{clouds, 3, 3}) {
+    PackedTensor packed({clouds * layout.elements(), sizeof(float)}, weight.device());
+    for_each_cell(weight.device(), clouds, layout.elements(),
+                  PackTurnedElement{weight.data(), transforms.data(),
+                                    reinterpret_cast<float*>(packed.data()), out, in, layout});
+    return packed;
+  }
+  const bool for_mma = layout.order == PackOrder::kSwizzled || layout.order == PackOrder::kLanes;
+  if (for_mma && clouds > 0 && out == layout.out && in == kNarrowWidth && layout.in == in &&
+      transforms.shape() == Shape{clouds, in, in}) {
+    PackedTensor packed({clouds * layout.elements(), sizeof(uint16_t)}, weight.device());
+    ONECU_CUDA_ONLY(cuda::split_tf32_pack(
+        {weight.data(), transforms.data(), out, static_cast<int>(clouds * in), in}, layout,
+        packed.data()));
+    return packed;
+  }
+  return pack_weight(fold_transforms(weight, transforms), layout);
+}
+
 Tensor pack_bias(const Tensor& bias, const PackLayout& layout) {
   Tensor padded = zeros({layout.out}, bias.device());
   padded.slice(0, bias.elements()).copy_from(bias);
   return padded;
 }
+
+}  // namespace onecu
+
+// ===== src/ops/point_batch.cpp =====
+#include <algorithm>
+#include <utility>
+
+
+// ===== src/backends/cuda/sort_into_tiles.h =====
+namespace onecu {
+namespace cuda {
+
+// Fills `tiles` from `points`, which is [segments.rows, 3]. From sm_80 on.
+void sort_into_tiles(const float* points, const Segments& segments, const Tiles& tiles);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/ops/point_batch.cpp =====
+namespace onecu {
+namespace {
+
+constexpr int64_t kMaxLaunchRows = int64_t{1} << 28;  // Row and tile numbers then fit an int.
+constexpr int64_t kMaxUploadValues = int64_t{16} << 20;
+
+// Smaller clouds have tiles too wide to bound, and a smaller batch is over before it is sorted.
+constexpr int64_t kLeastMeanRows = 14000;
+constexpr int64_t kLeastBatchRows = int64_t{1} << 18;
+
+bool should_sort(const Clouds& clouds, Skipping skipping) {
+  if (skipping == Skipping::kNever || clouds.channels() != 3) return false;
+  return skipping == Skipping::kWherePossible ||
+         clouds.rows() >= std::max(kLeastBatchRows, kLeastMeanRows * clouds.count());
+}
+
+// Returns the memory that `tiles` points into.
+Buffer sort_piece(const Clouds& piece, Tiles& tiles) {
+  const TraceRange range("sort");
+  const Segments segments = piece.segments();
+  const int64_t count = Tiles::most_tiles(segments);
+  const int64_t samples = Tiles::sample_rows(segments);
+  Buffer storage(count * (kTilePoints * sizeof(TilePoint) + sizeof(TileBox)) +
+                     (segments.count + 1) * sizeof(int64_t) + samples * 3 * sizeof(float) +
+                     sizeof(int),
+                 Memory::kCuda);
+  tiles.points = static_cast<TilePoint*>(storage.data());
+  tiles.boxes = reinterpret_cast<TileBox*>(tiles.points + count * kTilePoints);
+  tiles.sample_offsets = reinterpret_cast<int64_t*>(tiles.boxes + count);
+  tiles.samples = reinterpret_cast<float*>(tiles.sample_offsets + segments.count + 1);
+  tiles.group_count = reinterpret_cast<int*>(tiles.samples + samples * 3);
+  ONECU_CUDA_ONLY(cuda::sort_into_tiles(piece.points().data(), segments, tiles));
+  return storage;
+}
+
+}  // namespace
+
+PointBatch::PointBatch(Clouds clouds, Skipping skipping)
+    : clouds_(std::move(clouds)), sorted_(should_sort(clouds_, skipping)) {
+  const bool at_once = clouds_.rows() > 0 && clouds_.rows() <= kMaxSortedRows;
+  if (sorted_ && at_once && clouds_.device() == Device::kCuda)
+    storage_ = sort_piece(clouds_, tiles_);
+}
+
+void PointBatch::for_each_piece(Device device, const Visit& visit) const {
+  if (storage_.data() != nullptr) return visit(clouds_, 0, &tiles_);
+  int64_t max_rows = sorted_ ? kMaxSortedRows : kMaxLaunchRows;
+  if (clouds_.device() != device) {
+    max_rows = std::min(max_rows, kMaxUploadValues / clouds_.channels());
+  }
+  onecu::for_each_piece(clouds_, device, max_rows, [&](const Clouds& piece, int64_t first_cloud) {
+    Tiles tiles{};
+    const Buffer storage = sorted_ ? sort_piece(piece, tiles) : Buffer();
+    visit(piece, first_cloud, sorted_ ? &tiles : nullptr);
+  });
+}
+
+}  // namespace onecu
+
+// ===== src/programs/cli/evaluation.cpp =====
+namespace onecu {
+
+void require_channels(const CloudFile& file, int64_t model_channels) {
+  // More columns than this are likelier to be points stored as [3, N] than attributes.
+  constexpr int64_t kMaxColumns = 16;
+  if (file.channels() == model_channels || (model_channels == 6 && file.has_normals())) return;
+  require(model_channels == 3 && file.channels() <= kMaxColumns, file.path(), ": model needs ",
+          model_channels, " channels, data has ", file.channels());
+  print_note(concat(file.path(), ": using xyz, the first 3 of its ", file.channels(), " channels"));
+}
+
+void require_fit(const CloudFile& file, const NetworkInfo& model) {
+  const std::vector<std::string>& names = model.metadata.class_names;
+  require(
+      names.empty() || file.class_names().empty() || names == file.class_names(), file.path(),
+      ": its classes are not the model's; the Python package's onecu predict matches them by name");
+  for (int64_t cloud = 0; cloud < file.count(); ++cloud) {
+    const CloudEntry& entry = file.entries()[cloud];
+    if (entry.has_label && (entry.label < 0 || entry.label >= model.classes)) {
+      file.refuse(cloud, concat("has label ", entry.label, ", outside the model's classes 0 to ",
+                                model.classes - 1));
+    }
+  }
+  require_channels(file, model.channels);
+}
+
+Clouds read_for_model(const CloudFile& file, const NetworkInfo& model) {
+  const Memory memory = staging_for(model.device);
+  if (!model.metadata.normalize) return file.read_all(model.channels, memory);
+  const std::vector<int64_t> offsets = file.offsets(0, file.count());
+  const Tensor points({offsets.back(), model.channels}, memory);
+  SlabReader reader(file, model.channels, Coordinates::kUnitSphere, Memory::kHost);
+  while (!reader.done()) {
+    const int64_t first_row = offsets[reader.position()];
+    const Clouds slab = reader.next();
+    points.slice(first_row, slab.rows()).copy_from(slab.points());
+  }
+  return {points, offsets};
+}
+
+GradedRun run_graded(Classifier& classifier, Device device, const Clouds& clouds,
+                     const std::vector<CloudEntry>& entries) {
+  synchronize_all(device);
+  const TraceRange range("graded region");
+  const Stopwatch clock;
+  const Tensor logp = classifier.predict(clouds);
+  const int64_t classes = logp.size(1);
+  int64_t correct = 0;
+  const float* row = logp.data();
+  for (const CloudEntry& entry : entries) {
+    if (entry.has_label && predicted_class(row, classes) == entry.label) ++correct;
+    row += classes;
+  }
+  synchronize_all(device);
+  return {clock.seconds(), correct};
+}
+
+}  // namespace onecu
+
+// ===== src/io/cloud_file.cpp =====
+#include <algorithm>
+#include <cmath>
+#include <mutex>
+#include <utility>
+
+
+// ===== src/io/gzip_table.h =====
+// HDF5 inflates on one thread. This reads a dataset's chunks as they are stored, so that any thread
+// can inflate them later.
+
+#include <cstdint>
+#include <vector>
+
+
+namespace onecu {
+
+// Takes only [rows, columns] of native floats or doubles, with every chunk written and gzip as the
+// one filter. For anything else, and for damage, it returns false: let HDF5 read that.
+class GzipTable {
+ public:
+  bool read(const Hdf5Object& dataset);
+
+  // Gives the first `columns` columns. Calls nothing of HDF5's.
+  bool inflate(int64_t columns, float* values) const;
+
+ private:
+  struct Chunk {
+    hsize_t origin[2];
+    std::vector<unsigned char> bytes;
+  };
+
+  template <class T>
+  bool inflate_as(int64_t columns, float* values) const;
+
+  std::vector<int64_t> shape_;
+  hsize_t chunk_shape_[2] = {};
+  bool doubles_ = false;
+  std::vector<Chunk> chunks_;
+};
+
+}  // namespace onecu
+
+// ===== src/io/cloud_file.cpp =====
+namespace onecu {
+namespace {
+
+constexpr const char* kCloudLayouts =
+    "an HDF5 file with a group for each cloud, which holds a dataset \"points\" [N, 3 or more] "
+    "and, optionally, an integer attribute \"label\"; or with the datasets \"data\" "
+    "[clouds, N, 3 or more] and, optionally, \"label\" [clouds]";
+constexpr int64_t kMaxCloudValues = int64_t{1} << 31;
+constexpr int64_t kMaxStackedClouds = 10000000;
+constexpr double kMaxLabel = 1e15;
+
+// A stack's chunks each span many clouds. HDF5's own cache is too small to hold one cloud's, so it
+// would inflate them again for every cloud.
+Hdf5Object open_with_large_cache(const Hdf5Object& parent, const char* name) {
+  constexpr size_t kSlots = 10007;
+  constexpr size_t kBytes = size_t{128} << 20;
+  const Hdf5Object access(H5Pcreate(H5P_DATASET_ACCESS));
+  H5Pset_chunk_cache(access.id(), kSlots, kBytes, 1);
+  return Hdf5Object(H5Dopen2(parent.id(), name, access.id()));
+}
+
+}  // namespace
+
+CloudFile::CloudFile(const std::vector<std::string>& paths) {
+  const TraceRange range("list clouds");
+  require(!paths.empty(), "no file of clouds was given");
+  for (const std::string& path : paths) {
+    Hdf5Object file = Hdf5Object::open_file(path, kCloudLayouts);
+    std::vector<std::string> names;
+    require(file.list(names), path, ": is damaged; expected ", kCloudLayouts);
+    const bool stacked = static_cast<bool>(file.dataset("data"));
+    sources_.push_back({path, std::move(file), stacked, count()});
+    add_class_names();
+    if (stacked) {
+      add_stack();
+    } else {
+      for (const std::string& name : names) add_group(name);
+    }
+    require(count() > sources_.back().first_cloud, path, ": holds no clouds; expected ",
+            kCloudLayouts);
+  }
+  for (int64_t cloud = 0; paths.size() > 1 && cloud < count(); ++cloud) {
+    entries_[cloud].name.insert(0, source_of(cloud).path + ":");
+  }
+}
+
+void CloudFile::add_class_names() {
+  const Source& source = sources_.back();
+  std::string text;
+  // Other programs' files may have an attribute of this name too.
+  if (!source.file.attribute("metadata").read_text(text) || text.compare(0, 6, "onecu-") != 0)
+    return;
+  const std::vector<std::string> names = ModelMetadata::from_text(text, source.path).class_names;
+  if (class_names_.empty()) class_names_ = names;
+  require(names.empty() || names == class_names_, source.path,
+          ": its classes are not those of the files before it");
+}
+
+void CloudFile::add_group(const std::string& name) {
+  const Hdf5Object group = sources_.back().file.group(name);
+  std::vector<int64_t> shape;
+  require(group.dataset("points").numeric_shape(shape), sources_.back().path, ": \"", name,
+          "\" is not a group with numeric points; expected ", kCloudLayouts);
+  add_cloud(name, shape);
+  if (H5Aexists(group.id(), "label") == 0) return;
+  double label = 0;
+  set_label(count() - 1, group.attribute("label").read_number(label) ? label : NAN);
+}
+
+void CloudFile::add_stack() {
+  const Source& source = sources_.back();
+  std::vector<int64_t> shape;
+  require(source.file.dataset("data").numeric_shape(shape) && shape.size() == 3, source.path,
+          ": \"data\" is not a stack of clouds; expected ", kCloudLayouts);
+  const int64_t clouds = shape[0];
+  require(clouds <= kMaxStackedClouds, source.path, ": has more than ", kMaxStackedClouds,
+          " clouds");
+  for (int64_t row = 0; row < clouds; ++row) add_cloud(std::to_string(row), {shape[1], shape[2]});
+  if (clouds == 0 || H5Lexists(source.file.id(), "label", H5P_DEFAULT) <= 0) return;
+
+  const Hdf5Object stored = source.file.dataset("label");
+  std::vector<double> labels(clouds);
+  require(stored.numeric_shape(shape) &&
+              (shape == std::vector<int64_t>{clouds} || shape == std::vector<int64_t>{clouds, 1}) &&
+              H5Dread(stored.id(), H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT,
+                      labels.data()) >= 0,
+          source.path, ": \"label\" is not one class number for each of its ", clouds, " clouds");
+  for (int64_t row = 0; row < clouds; ++row) set_label(source.first_cloud + row, labels[row]);
+}
+
+void CloudFile::add_cloud(const std::string& name, const std::vector<int64_t>& shape) {
+  const int64_t cloud = count();
+  local_names_.push_back(name);
+  if (!shape.empty() && shape[0] == 0) refuse(cloud, "has no points");
+  if (shape.size() != 2 || shape[1] < 3) {
+    refuse(cloud, concat("has points of another shape; expected ", kCloudLayouts));
+  }
+  if (shape[0] > kMaxCloudValues / shape[1]) {
+    refuse(cloud, concat("has more than ", kMaxCloudValues, " values"));
+  }
+  if (cloud == 0) channels_ = shape[1];
+  if (shape[1] != channels_) {
+    refuse(cloud, concat("has ", shape[1], " channels, and those before it have ", channels_));
+  }
+  entries_.push_back({name, shape[0], false, 0});
+}
+
+void CloudFile::set_label(int64_t cloud, double label) {
+  if (label != std::floor(label) || std::abs(label) > kMaxLabel) {
+    refuse(cloud, "has a label that is not one class number");
+  }
+  entries_[cloud].has_label = true;
+  entries_[cloud].label = static_cast<int64_t>(label);
+}
+
+const CloudFile::Source& CloudFile::source_of(int64_t cloud) const {
+  const auto starts_later = [](int64_t index, const Source& s) { return index < s.first_cloud; };
+  return *(std::upper_bound(sources_.begin(), sources_.end(), cloud, starts_later) - 1);
+}
+
+const CloudFile::Datasets& CloudFile::open(int64_t cloud, bool with_normals) const {
+  const Source& source = source_of(cloud);
+  if (source.stacked && open_ && open_->source == &source) return *open_;
+  const Hdf5Object parent = source.file.group(source.stacked ? "/" : local_names_[cloud]);
+  const char* normals = H5Lexists(parent.id(), "normal", H5P_DEFAULT) > 0 ? "normal" : "normals";
+  if (source.stacked) {
+    open_ = std::make_unique<Datasets>(Datasets{&source, open_with_large_cache(parent, "data"),
+                                                open_with_large_cache(parent, normals)});
+  } else {
+    open_ = std::make_unique<Datasets>(
+        Datasets{&source, parent.dataset("points"),
+                 with_normals ? parent.dataset(normals) : Hdf5Object(-1)});
+  }
+  return *open_;
+}
+
+bool CloudFile::has_normals() const { return channels_ == 3 && open(0, true).normals; }
+
+std::vector<int64_t> CloudFile::offsets(int64_t first, int64_t count) const {
+  std::vector<int64_t> result{0};
+  for (int64_t i = 0; i < count; ++i) result.push_back(result.back() + entries_[first + i].points);
+  return result;
+}
+
+void CloudFile::read_as(hid_t type, int64_t cloud, int64_t channels, void* values) const {
+  const bool with_normals = channels > channels_;
+  const Datasets& datasets = open(cloud, with_normals);
+  const Source& source = *datasets.source;
+  const auto rows = static_cast<hsize_t>(entries_[cloud].points);
+
+  const auto read_columns = [&](const Hdf5Object& dataset, int64_t first, int64_t columns) {
+    const int skipped = source.stacked ? 0 : 1;  // A group's dataset lacks the first dimension.
+    const hsize_t origin[] = {static_cast<hsize_t>(cloud - source.first_cloud), 0, 0};
+    const hsize_t target_origin[] = {0, 0, static_cast<hsize_t>(first)};
+    const hsize_t sizes[] = {1, rows, static_cast<hsize_t>(columns)};
+    const hsize_t target_sizes[] = {1, rows, static_cast<hsize_t>(channels)};
+    const Hdf5Object from(H5Dget_space(dataset.id()));
+    const Hdf5Object to(H5Screate_simple(3 - skipped, target_sizes + skipped, nullptr));
+    if (H5Sselect_hyperslab(from.id(), H5S_SELECT_SET, origin + skipped, nullptr, sizes + skipped,
+                            nullptr) < 0 ||
+        H5Sselect_hyperslab(to.id(), H5S_SELECT_SET, target_origin + skipped, nullptr,
+                            sizes + skipped, nullptr) < 0 ||
+        H5Dread(dataset.id(), type, to.id(), from.id(), H5P_DEFAULT, values) < 0) {
+      refuse(cloud, "is damaged, or compressed with a filter other than gzip");
+    }
+  };
+  read_columns(datasets.points, 0, std::min(channels, channels_));
+  if (!with_normals) return;
+  std::vector<int64_t> points_shape;
+  std::vector<int64_t> normals_shape;
+  if (channels != 2 * channels_ || !datasets.points.numeric_shape(points_shape) ||
+      !datasets.normals.numeric_shape(normals_shape) || normals_shape != points_shape) {
+    refuse(cloud, "does not have a normal for each point");
+  }
+  read_columns(datasets.normals, channels_, channels_);
+}
+
+void CloudFile::read_points(int64_t cloud, int64_t channels, float* values) const {
+  read_as(H5T_NATIVE_FLOAT, cloud, channels, values);
+}
+
+void CloudFile::read_points(int64_t cloud, int64_t channels, double* values) const {
+  read_as(H5T_NATIVE_DOUBLE, cloud, channels, values);
+}
+
+void CloudFile::read_many(int64_t first, int64_t count, int64_t channels, float* values) const {
+  const std::vector<int64_t> rows = offsets(first, count);
+  std::vector<char> inflated(count);
+  std::mutex hdf5_mutex;
+  parallel_for(count, [&](int64_t i) {
+    if (source_of(first + i).stacked || channels > channels_) return;
+    GzipTable table;
+    {
+      const std::lock_guard<std::mutex> lock(hdf5_mutex);
+      H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // Each thread may have its own setting.
+      const bool taken = table.read(open(first + i, false).points);
+      H5Eclear2(H5E_DEFAULT);
+      if (!taken) return;
+    }
+    inflated[i] = table.inflate(channels, values + rows[i] * channels) ? 1 : 0;
+  });
+  for (int64_t i = 0; i < count; ++i) {
+    if (inflated[i] == 0) read_points(first + i, channels, values + rows[i] * channels);
+  }
+}
+
+Clouds CloudFile::read_all(int64_t channels, Memory memory) const {
+  const TraceRange range("read clouds");
+  const std::vector<int64_t> rows = offsets(0, count());
+  const Tensor points({rows.back(), channels}, memory);
+  read_many(0, count(), channels, points.data());
+  return {points, rows};
+}
+
+void CloudFile::refuse(int64_t cloud, const std::string& cause) const {
+  fail(source_of(cloud).path, ": cloud \"", local_names_[cloud], "\" ", cause);
+}
+
+}  // namespace onecu
+
+// ===== src/models/classifier.cpp =====
+#include <utility>
+
+
+namespace onecu {
+namespace {
+
+constexpr int64_t kBatchBudgetBytes = int64_t{128} << 20;
+constexpr int64_t kCpuBatchRows = int64_t{1} << 18;  // Small, so that progress shows.
+
+// Enough for the sort to give every SM a cloud or so. Skipping takes memory for each row.
+constexpr int64_t kGpuBatchRows = int64_t{5} << 19;
+
+// Nothing hides the first copy to the GPU, so the first batch is small. A copy takes about half the
+// time of the work on it, so each batch hides the copy of one twice its size.
+constexpr int64_t kFirstUploadRows = int64_t{5} << 16;
+constexpr int64_t kUploadGrowth = 2;
+
+// At least one, however large.
+int64_t clouds_that_fit(const Clouds& clouds, int64_t first, int64_t max_clouds, int64_t max_rows) {
+  const int64_t limit = clouds.begin(first) + max_rows;
+  const int64_t end = limit >= clouds.rows() ? clouds.count() : clouds.owner_of_row(limit);
+  return std::max<int64_t>(1, std::min(end - first, max_clouds));
+}
+
+bool all_finite(const Tensor& on_host) {
+  return std::all_of(on_host.data(), on_host.data() + on_host.elements(),
+                     [](float value) { return is_finite(value); });
+}
+
+void require_finite_cloud(const Clouds& clouds, int64_t cloud) {
+  if (!all_finite(clouds.slice(cloud, 1).points().to(Device::kCpu))) {
+    throw CloudError(cloud, "has a NaN or infinite coordinate");
+  }
+}
+
+}  // namespace
+
+void require_finite_points(const Clouds& clouds) {
+  const Clouds on_host = clouds.to(Device::kCpu);
+  parallel_for(clouds.count(), [&](int64_t cloud) { require_finite_cloud(on_host, cloud); });
+}
+
+Classifier::Classifier(std::shared_ptr<const Network> network, int64_t max_batch)
+    : network_(std::move(network)),
+      max_batch_(std::min(kBatchBudgetBytes / network_->info().bytes_per_cloud,
+                          int64_t{CloudUploader::kMaxClouds})) {
+  if (max_batch > 0) max_batch_ = std::min(max_batch_, max_batch);
+}
+
+void Classifier::warm_up(const Clouds& clouds) {
+  const TraceRange range("warm_up");
+  check_sizes(clouds);
+  if (network_->info().device == Device::kCpu) return;
+  const bool resident = clouds.device() == Device::kCuda;
+  run_batches(resident ? clouds.with_points(zeros(clouds.points().shape(), Device::kCuda)) : clouds,
+              CloudUploader::Copy::kSizes, nullptr);
+}
+
+Tensor Classifier::predict(const Clouds& clouds, const Progress& progress) {
+  const TraceRange range("predict");
+  check_sizes(clouds);
+  Tensor logp = run_batches(clouds, CloudUploader::Copy::kAll, progress);
+  check_results(clouds, logp);
+  return logp;
+}
+
+void Classifier::check_sizes(const Clouds& clouds) const {
+  const int64_t channels = network_->info().channels;
+  require(clouds.channels() == channels, "model needs ", channels, " channels, data has ",
+          clouds.channels());
+  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
+    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
+  }
+}
+
+Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy,
+                               const Progress& progress) {
+  const NetworkInfo& info = network_->info();
+  const bool uploading = info.device == Device::kCuda && clouds.device() == Device::kCpu;
+  if (uploading && !uploader_) uploader_ = std::make_unique<CloudUploader>();
+  const int64_t slot_rows = CloudUploader::kMaxValues / info.channels;
+  const int64_t most_rows = info.device == Device::kCpu ? kCpuBatchRows : kGpuBatchRows;
+  int64_t max_rows = uploading ? std::min(kFirstUploadRows, slot_rows) : most_rows;
+  const bool alternating = info.precision == Precision::kFp16 && clouds.rows() > max_rows;
+  if (alternating && !side_) side_ = std::make_unique<SideStream>();
+  if (alternating) side_->meeting.record();
+
+  Tensor logp({clouds.count(), info.classes}, staging_for(info.device));
+  for (int64_t first = 0, turn = 0; first < clouds.count(); ++turn) {
+    Clouds batch = clouds.slice(first, clouds_that_fit(clouds, first, max_batch_, max_rows));
+    // One cloud too large for a slot stays on the host, and each pass uploads it in pieces.
+    const bool in_slot = uploading && batch.rows() <= slot_rows;
+    const bool aside = alternating && turn % 2 == 1 && batch.rows() <= most_rows;
+    {
+      const StreamScope scope(aside ? side_->stream.handle() : current_stream());
+      if (aside) side_->meeting.await();
+      if (in_slot) batch = uploader_->upload(batch, copy);
+      if (batch.device() == info.device || copy == CloudUploader::Copy::kAll) {
+        logp.slice(first, batch.count()).copy_from_async(network_->forward(batch));
+      }
+      if (in_slot) uploader_->release();
+    }
+    if (uploading) max_rows = std::min({max_rows * kUploadGrowth, most_rows, slot_rows});
+    first += batch.count();
+    if (progress) progress(first);
+  }
+  if (alternating) {
+    const StreamScope scope(side_->stream.handle());
+    synchronize(info.device);
+  }
+  synchronize(info.device);
+  return logp;
+}
+
+// The kernels turn a fault into NaNs, so points are searched only once there is something to find.
+void Classifier::check_results(const Clouds& clouds, const Tensor& logp) const {
+  if (all_finite(logp)) return;
+  int64_t cloud = 0;
+  while (all_finite(logp.slice(cloud, 1))) ++cloud;
+  require_finite_cloud(clouds, cloud);
+  throw CloudError(cloud, network_->info().precision == Precision::kFp16
+                              ? "overflows fp16; use --precision fp32, or scale it as the "
+                                "training data was (--normalize)"
+                              : "overflows fp32; scale it as the training data was (--normalize)");
+}
+
+}  // namespace onecu
+
+// ===== src/models/cloud_uploader.cpp =====
+namespace onecu {
+
+CloudUploader::CloudUploader() {
+  for (Slot& slot : slots_) {
+    slot.points = zeros({kMaxValues}, Device::kCuda);
+    slot.offsets = Clouds::Offsets({kMaxClouds + 1}, Device::kCuda);
+    slot.free.record();  // Queued work may still be using the pool's blocks.
+  }
+}
+
+Clouds CloudUploader::upload(const Clouds& batch, Copy copy) {
+  const TraceRange range("upload");
+  latest_ = (latest_ + 1) % slots_.size();
+  Slot& slot = slots_[latest_];
+  Clouds uploaded;
+  {
+    const StreamScope scope(copy_stream_.handle());
+    slot.free.await();
+    uploaded = batch.laid_out_in(slot.points, slot.offsets);
+    if (copy == Copy::kAll) uploaded.points().copy_from_async(batch.points());
+    copied_.record();
+  }
+  copied_.await();
+  return uploaded;
+}
+
+void CloudUploader::release() { slots_[latest_].free.record(); }
 
 }  // namespace onecu
 
@@ -4873,16 +7878,22 @@ Tensor pack_bias(const Tensor& bias, const PackLayout& layout) {
 
 namespace onecu {
 
-std::vector<std::string> list_folders(const std::string& path) {
+std::vector<std::string> list_names(const std::string& path) {
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
   if (!folder) fail(path, ": ", std::strerror(errno));
   std::vector<std::string> names;
   while (const dirent* entry = readdir(folder.get())) {
-    if (entry->d_name[0] != '.' && is_folder(path + "/" + entry->d_name)) {
-      names.emplace_back(entry->d_name);
-    }
+    if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
   }
   std::sort(names.begin(), names.end());
+  return names;
+}
+
+std::vector<std::string> list_folders(const std::string& path) {
+  std::vector<std::string> names;
+  for (const std::string& name : list_names(path)) {
+    if (is_folder(concat(path, "/", name))) names.push_back(name);
+  }
   return names;
 }
 
@@ -5051,6 +8062,10 @@ void OutputFile::write(const void* bytes, size_t count) {
   check_write(count == 0 || std::fwrite(bytes, 1, count, file_) == count, path_);
 }
 
+void OutputFile::flush_to_disk() {
+  check_write(std::fflush(file_) == 0 && (temporary_.empty() || fsync(fileno(file_)) == 0), path_);
+}
+
 void OutputFile::commit() {
   const int status = std::fclose(file_);
   file_ = nullptr;
@@ -5075,23 +8090,11 @@ bool is_same_file(const std::string& first, const std::string& second) {
 
 
 // ===== src/ops/reductions.h =====
-// Reductions along one dimension, which the result loses. Sums are taken in float64, and a NaN
+// Reductions along one dimension, which the result loses: the sums of ops/sum.h, and maxima. A NaN
 // wins a maximum, as in PyTorch.
 
 
 namespace onecu {
-
-Tensor sum(const Tensor& x, int dim);
-Tensor mean(const Tensor& x, int dim);
-// Divides by the length, as BatchNorm does.
-Tensor variance(const Tensor& x, int dim);
-
-// Of all elements; the result has rank 0.
-inline Tensor sum(const Tensor& x) { return sum(x.flatten(), 0); }
-inline Tensor mean(const Tensor& x) { return mean(x.flatten(), 0); }
-
-// Undoes a broadcast: sums the dimensions that `shape` lacks or has as 1.
-Tensor sum_to(const Tensor& x, const Shape& shape);
 
 struct MaxResult {
   Tensor values;
@@ -5102,16 +8105,21 @@ MaxResult max_with_index(const Tensor& x, int dim);
 inline Tensor max(const Tensor& x, int dim) { return max_with_index(x, dim).values; }
 inline IndexTensor argmax(const Tensor& x, int dim) { return max_with_index(x, dim).indices; }
 
+// The gradient at an input of shape `input`: each winner gets it all.
+Tensor max_backward(const Shape& input, int dim, const IndexTensor& indices, const Tensor& dy);
+
 // Waits for the device.
 bool has_nan(const Tensor& x);
 
 }  // namespace onecu
 
-// ===== src/ops/transpose.h =====
+// ===== src/programs/cli/dump_training.h =====
 namespace onecu {
 
-// A copy with two dimensions swapped.
-Tensor transpose(const Tensor& x, int first_dim = -2, int second_dim = -1);
+// `onecu dump --target training`: three steps of the optimizer `name` on a case's clouds. See
+// docs/cli.md for the settings and the tensors.
+DumpTarget training_target(const std::string& name, const Weights& weights,
+                           const RunOptions& options);
 
 }  // namespace onecu
 
@@ -5120,19 +8128,6 @@ namespace onecu {
 namespace {
 
 constexpr int64_t kMaxDumpPoints = 65536;
-
-Clouds checked_clouds(const DumpInput& input, int64_t channels) {
-  Clouds clouds(input.values, input.offsets);
-  require(clouds.channels() == channels, "model needs ", channels, " channels, data has ",
-          clouds.channels());
-  require(clouds.rows() <= kMaxDumpPoints, "has ", clouds.rows(), " points; a dump takes at most ",
-          kMaxDumpPoints);
-  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
-    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
-  }
-  require_finite_points(clouds);
-  return clouds;
-}
 
 DumpTarget classifier_target(const Weights& weights, const RunOptions& options) {
   const auto network = options.load_network(weights);
@@ -5223,11 +8218,28 @@ DumpTarget op_target(const std::string& name, Device device) {
 
 }  // namespace
 
+Clouds checked_clouds(const DumpInput& input, int64_t channels) {
+  Clouds clouds(input.values, input.offsets);
+  require(clouds.channels() == channels, "model needs ", channels, " channels, data has ",
+          clouds.channels());
+  require(clouds.rows() <= kMaxDumpPoints, "has ", clouds.rows(), " points; a dump takes at most ",
+          kMaxDumpPoints);
+  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
+    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
+  }
+  require_finite_points(clouds);
+  return clouds;
+}
+
 DumpTarget load_dump_target(const Arguments& arguments, const RunOptions& options) {
   const std::string& kind = arguments.text("--target");
   const std::string& name = arguments.text("--name");
   if (kind == "model") return model_target(name, arguments, options);
   arguments.forbid({"--data"}, "--target " + kind);
+  if (kind == "training") {
+    arguments.forbid({"--prefix", "--kernel"}, "--target training");
+    return training_target(name, *open_weights(arguments.text("--weights")), options);
+  }
   if (kind == "op") return op_target(name, options.device());
   if (name == "linear") return layer_target<Linear>(arguments, options.device());
   if (name == "conv1d") return layer_target<Conv1d>(arguments, options.device());
@@ -5240,33 +8252,26 @@ DumpTarget load_dump_target(const Arguments& arguments, const RunOptions& option
 
 // ===== src/io/slab_reader.cpp =====
 #include <algorithm>
-#include <cmath>
 
 
+// ===== src/core/unit_sphere.h =====
+#include <cstddef>
+#include <vector>
+
+namespace onecu {
+
+// Centres the xyz of one cloud, [points, channels] with at least one point, on their mean and
+// scales them to a largest norm of 1. It works in float64 so that survey coordinates survive.
+// Identical points become zeros. A NaN or an infinity stays one, for the model to report.
+void fit_unit_sphere(std::vector<double>& values, size_t channels);
+
+}  // namespace onecu
+
+// ===== src/io/slab_reader.cpp =====
 namespace onecu {
 namespace {
 
 constexpr int64_t kSlabValues = int64_t{24} << 20;
-
-// A NaN or an infinity stays one, for the model to report.
-void fit_unit_sphere(std::vector<double>& values, size_t channels) {
-  const auto points = static_cast<double>(values.size()) / static_cast<double>(channels);
-  for (size_t axis = 0; axis < 3; ++axis) {
-    // Relative to the first point, the mean of identical points is exact.
-    const double origin = values[axis];
-    double total = 0;
-    for (size_t i = axis; i < values.size(); i += channels) total += values[i] -= origin;
-    for (size_t i = axis; i < values.size(); i += channels) values[i] -= total / points;
-  }
-  double radius = 0;
-  for (size_t i = 0; i < values.size(); i += channels) {
-    radius = std::max(radius, std::hypot(std::hypot(values[i], values[i + 1]), values[i + 2]));
-  }
-  if (radius == 0) return;
-  for (size_t i = 0; i < values.size(); i += channels) {
-    for (size_t axis = 0; axis < 3; ++axis) values[i + axis] /= radius;
-  }
-}
 
 }  // namespace
 
@@ -5281,17 +8286,18 @@ SlabReader::SlabReader(const CloudFile& file, int64_t channels, Coordinates coor
 Clouds SlabReader::next() {
   const TraceRange range("read clouds");
   const int64_t first = position_;
+  const bool as_stored = coordinates_ == Coordinates::kAsStored;
   int64_t rows = 0;
   while (!done() && rows + file_.entries()[position_].points <= space_.size(0)) {
-    read_cloud(position_, space_.data() + rows * space_.size(1));
+    if (!as_stored) read_normalized(position_, space_.data() + rows * space_.size(1));
     rows += file_.entries()[position_++].points;
   }
+  if (as_stored) file_.read_many(first, position_ - first, space_.size(1), space_.data());
   return {space_.slice(0, rows), file_.offsets(first, position_ - first)};
 }
 
-void SlabReader::read_cloud(int64_t cloud, float* values) {
+void SlabReader::read_normalized(int64_t cloud, float* values) {
   const int64_t channels = space_.size(1);
-  if (coordinates_ == Coordinates::kAsStored) return file_.read_points(cloud, channels, values);
   precise_.resize(file_.entries()[cloud].points * channels);
   file_.read_points(cloud, channels, precise_.data());
   fit_unit_sphere(precise_, channels);
@@ -5402,8 +8408,12 @@ namespace {
 // Clouds by (label, predicted class).
 using Confusion = std::map<std::pair<int64_t, int64_t>, int64_t>;
 
+std::string name_suffix(const std::vector<std::string>& class_names, int64_t index) {
+  return class_names.empty() ? "" : "  " + class_names[index];
+}
+
 // Leaves out the classes that occur neither as a label nor as a prediction.
-void print_confusion(const Confusion& confusion) {
+void print_confusion(const Confusion& confusion, const std::vector<std::string>& class_names) {
   std::set<int64_t> classes;
   int64_t largest = 0;
   for (const auto& cell : confusion) {
@@ -5420,13 +8430,15 @@ void print_confusion(const Confusion& confusion) {
       const auto cell = confusion.find({label, predicted});
       std::printf("%*" PRId64, width, cell == confusion.end() ? 0 : cell->second);
     }
+    std::printf("%s", name_suffix(class_names, label).c_str());
   }
   std::printf("\n");
 }
 
 }  // namespace
 
-void print_scores(const std::vector<CloudEntry>& entries, const Tensor& logp) {
+void print_scores(const std::vector<CloudEntry>& entries, const Tensor& logp,
+                  const std::vector<std::string>& class_names) {
   const int64_t classes = logp.size(1);
   Confusion confusion;
   std::map<int64_t, int64_t> clouds_by_prediction;
@@ -5443,28 +8455,32 @@ void print_scores(const std::vector<CloudEntry>& entries, const Tensor& logp) {
   if (labelled > 0) {
     std::printf("accuracy: %.4f (%" PRId64 " of %" PRId64 " labelled clouds)\n",
                 static_cast<double>(correct) / labelled, correct, labelled);
-    return print_confusion(confusion);
+    return print_confusion(confusion, class_names);
   }
   std::printf("\nno labels; clouds predicted for each class\n");
   for (const auto& row : clouds_by_prediction) {
-    std::printf("%5" PRId64 " | %" PRId64 "\n", row.first, row.second);
+    std::printf("%5" PRId64 " | %" PRId64 "%s\n", row.first, row.second,
+                name_suffix(class_names, row.first).c_str());
   }
 }
 
 void write_predictions(const std::string& path, const std::vector<CloudEntry>& entries,
-                       const Tensor& logp) {
+                       const Tensor& logp, const std::vector<std::string>& class_names) {
   const TraceRange range("write csv");
   const int64_t classes = logp.size(1);
   CsvWriter csv(path);
   for (const char* title : {"name", "label", "predicted"}) csv.add_text(title);
   for (int64_t i = 0; i < classes; ++i) csv.add_text(concat("logp", i));
+  if (!class_names.empty()) csv.add_text("predicted_name");
   csv.end_row();
   const float* row = logp.data();
   for (const CloudEntry& entry : entries) {
     csv.add_text(entry.name);
     csv.add_text(entry.has_label ? std::to_string(entry.label) : "");
-    csv.add_integer(predicted_class(row, classes));
+    const int predicted = predicted_class(row, classes);
+    csv.add_integer(predicted);
     for (int64_t i = 0; i < classes; ++i) csv.add_float(*row++);
+    if (!class_names.empty()) csv.add_text(class_names[predicted]);
     csv.end_row();
   }
   csv.commit();
@@ -5579,6 +8595,2118 @@ void run_tasks(int64_t count, const std::function<void(int64_t)>& task) {
 
 }  // namespace onecu
 
+// ===== src/io/checkpoint_file.cpp =====
+#include <sstream>
+#include <vector>
+
+
+// ===== src/io/hdf5_writer.h =====
+#include <string>
+
+
+namespace onecu {
+
+// Builds an HDF5 file of root attributes and datasets in memory. It appears on commit().
+class Hdf5Writer {
+ public:
+  Hdf5Writer(std::string path, const char* format, int version);
+
+  void add_attribute(const std::string& name, const std::string& text);
+  void add_attribute(const std::string& name, int64_t number);
+  // As float32, with a checksum. A tensor without a shape must hold one value.
+  void add_dataset(const std::string& name, const StoredTensor& tensor);
+  void commit();
+
+ private:
+  void write_attribute(const std::string& name, hid_t type, const void* value);
+
+  std::string path_;
+  Hdf5Object file_;
+};
+
+}  // namespace onecu
+
+// ===== src/io/checkpoint_file.cpp =====
+namespace onecu {
+namespace {
+
+constexpr const char* kCheckpointFormat = "onecu-checkpoint";
+constexpr int kCheckpointVersion = 1;
+constexpr double kMaxCheckpointStep = 1e15;
+
+}  // namespace
+
+void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
+  Hdf5Writer file(path, kCheckpointFormat, kCheckpointVersion);
+  std::string settings;
+  for (const auto& setting : checkpoint.settings) {
+    settings += concat(setting.first, "=", setting.second, "\n");
+  }
+  file.add_attribute("step", checkpoint.step);
+  file.add_attribute("settings", settings);
+  for (const auto& tensor : checkpoint.state.tensors) file.add_dataset(tensor.first, tensor.second);
+  file.commit();
+}
+
+Checkpoint read_checkpoint(const std::string& path) {
+  const Hdf5Object file = Hdf5Object::open_file(path, "a checkpoint of onecu train");
+  std::string format;
+  double version = 0;
+  require(file.attribute("format").read_text(format) && format == kCheckpointFormat &&
+              file.attribute("version").read_number(version),
+          path, ": is not a checkpoint of onecu train");
+  require(version == kCheckpointVersion, path, ": is a checkpoint of version ", version,
+          ", and this onecu reads version ", kCheckpointVersion);
+
+  double step = 0;
+  std::string settings;
+  std::vector<std::string> names;
+  require(file.attribute("step").read_number(step) && step >= 0 && step <= kMaxCheckpointStep &&
+              file.attribute("settings").read_text(settings) && file.list(names),
+          path, ": is damaged");
+  Checkpoint checkpoint;
+  checkpoint.step = static_cast<int64_t>(step);
+  std::istringstream lines(settings);
+  for (std::string name; std::getline(lines, name, '=');) {
+    std::getline(lines, checkpoint.settings[name]);
+  }
+  for (const std::string& name : names) {
+    checkpoint.state.tensors[name] = read_hdf5_tensor(file, name, concat(path, ": tensor ", name));
+  }
+  return checkpoint;
+}
+
+}  // namespace onecu
+
+// ===== src/programs/cli/recipe_flags.cpp =====
+#include <limits>
+#include <sstream>
+
+namespace onecu {
+namespace {
+
+// Leaves `value` alone if the flag is absent. Recipe::check knows the ranges.
+template <class Number>
+void read_setting(const Arguments& arguments, const char* flag, Number& value) {
+  if (!arguments.has(flag)) return;
+  std::istringstream text(arguments.text(flag));
+  const bool is_number = text >> std::noskipws >> value && text.eof();
+  require(is_number, flag, " must be a ", std::numeric_limits<Number>::is_integer ? "whole " : "",
+          "number, not \"", arguments.text(flag), "\"");
+}
+
+void read_point_count(const Arguments& arguments, const char* flag, int64_t& value) {
+  if (arguments.text_or(flag, "") == "all") {
+    value = kAllPoints;
+  } else {
+    value = arguments.integer_or(flag, value, 1, std::numeric_limits<int32_t>::max());
+  }
+}
+
+void read_augmentation(const Arguments& arguments, Augmentation& augmentation) {
+  if (arguments.has("--no-augment")) augmentation = {};
+  read_setting(arguments, "--point-dropout", augmentation.point_dropout);
+  read_setting(arguments, "--warp", augmentation.warp);
+  read_setting(arguments, "--stretch", augmentation.stretch);
+  read_setting(arguments, "--rotate", augmentation.rotation);
+  read_setting(arguments, "--scale", augmentation.scale);
+  read_setting(arguments, "--shift", augmentation.shift);
+  read_setting(arguments, "--jitter", augmentation.jitter);
+  if (arguments.has("--axis")) augmentation.axis = arguments.text("--axis")[0] - 'x';
+}
+
+}  // namespace
+
+std::vector<Flag> with_recipe_flags(std::vector<Flag> flags) {
+  flags.insert(
+      flags.end(),
+      {{"--epochs", "N", "default: 90"},
+       {"--batch", "N", "clouds in a step, at least 2 (default: 64)"},
+       {"--points", "N", "of each cloud in every step, or all (default: 1024, then more)"},
+       {"--dense-share", "X", "the last epochs, which take more (default: 0.15; 0 with --points)"},
+       {"--dense-points", "N", "how many they end with, or all (default: 8192)"},
+       {"--optimizer", "adamw|adam|sgd", "default: adamw"},
+       {"--lr", "X", "the highest rate (default: 0.003; adam 0.001; sgd 0.01)"},
+       {"--weight-decay", "X", "default: 0.5; adam and sgd 0"},
+       {"--momentum", "X", "for sgd (default: 0.9)"},
+       {"--schedule", "cosine|step", "down to 0 (default), or times 0.7 every 20 epochs"},
+       {"--warm-up", "X", "the share of the run over which the rate rises (default: 0.05)"},
+       {"--dropout", "X", "in the head (default: 0)"},
+       {"--label-smoothing", "X", "default: 0.1"},
+       {"--no-augment", "", "turn off those of the next eight that are not given"},
+       {"--point-dropout", "X", "drop up to this share of the points (default: 0)"},
+       {"--warp", "X", "bend by up to X of a cloud's radius (default: 0.1)"},
+       {"--stretch", "X", "stretch and shear by up to X (default: 0.1)"},
+       {"--rotate", "DEGREES", "turn by up to so much, either way (default: 10)"},
+       {"--axis", "x|y|z", "turn about this axis only"},
+       {"--scale", "X", "grow or shrink by a factor of up to 1 + X (default: 0.1)"},
+       {"--shift", "X", "move by up to X along each axis (default: 0)"},
+       {"--jitter", "X", "add noise of this standard deviation (default: 0)"},
+       {"--seed", "S", "default: 0"}});
+  return flags;
+}
+
+Recipe read_recipe(const Arguments& arguments) {
+  Recipe recipe;
+  read_setting(arguments, "--epochs", recipe.epochs);
+  read_setting(arguments, "--batch", recipe.batch);
+  read_point_count(arguments, "--points", recipe.points);
+  read_point_count(arguments, "--dense-points", recipe.dense_points);
+  if (arguments.has("--points") && !arguments.has("--dense-points")) recipe.dense_share = 0;
+  read_setting(arguments, "--dense-share", recipe.dense_share);
+
+  const std::string optimizer = arguments.text_or("--optimizer", "adamw");
+  if (optimizer != "sgd") arguments.forbid({"--momentum"}, "--optimizer " + optimizer);
+  recipe.optimizer = recipe_optimizer(optimizer_named(optimizer));
+  read_setting(arguments, "--lr", recipe.optimizer.rate);
+  read_setting(arguments, "--weight-decay", recipe.optimizer.weight_decay);
+  read_setting(arguments, "--momentum", recipe.optimizer.momentum);
+  if (arguments.text_or("--schedule", "") == "step") recipe.schedule.kind = ScheduleKind::kStep;
+  read_setting(arguments, "--warm-up", recipe.schedule.warm_up);
+
+  read_setting(arguments, "--dropout", recipe.dropout);
+  read_setting(arguments, "--label-smoothing", recipe.label_smoothing);
+  read_augmentation(arguments, recipe.augmentation);
+  recipe.seed = arguments.integer_or("--seed", 0, 0, std::numeric_limits<int64_t>::max());
+  recipe.check();
+  return recipe;
+}
+
+}  // namespace onecu
+
+// ===== src/training/recipe.cpp =====
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+
+namespace onecu {
+namespace {
+
+// Calls visit(name, value, lowest, highest) for each setting that is a plain number.
+template <class Visit>
+void for_each_number(const Recipe& recipe, const Visit& visit) {
+  const OptimizerOptions& optimizer = recipe.optimizer;
+  const Augmentation& augmentation = recipe.augmentation;
+  visit("epochs", recipe.epochs, 1, 1e6);
+  visit("batch", recipe.batch, 2, 32768);
+  visit("dense-share", recipe.dense_share, 0, 1);
+  visit("lr", optimizer.rate, 0, 1e30);
+  visit("weight-decay", optimizer.weight_decay, 0, 1e3);
+  visit("momentum", optimizer.momentum, 0, 1);
+  visit("beta1", optimizer.beta1, 0, 0.999999);
+  visit("beta2", optimizer.beta2, 0, 0.999999);
+  visit("epsilon", optimizer.epsilon, 1e-30, 1);
+  visit("warm-up", recipe.schedule.warm_up, 0, 1);
+  visit("step-epochs", recipe.schedule.step_epochs, 1, 1e6);
+  visit("step-factor", recipe.schedule.step_factor, 0, 1);
+  visit("point-dropout", augmentation.point_dropout, 0, 1);
+  visit("warp", augmentation.warp, 0, 1);
+  visit("stretch", augmentation.stretch, 0, 1);
+  visit("rotate", augmentation.rotation, 0, 180);
+  visit("axis", augmentation.axis, -1, 2);
+  visit("scale", augmentation.scale, 0, 100);
+  visit("shift", augmentation.shift, 0, 1e9);
+  visit("jitter", augmentation.jitter, 0, 1e9);
+  visit("dropout", recipe.dropout, 0, 0.999);
+  visit("label-smoothing", recipe.label_smoothing, 0, 1);
+  visit("regulariser", recipe.regulariser, 0, 1e3);
+}
+
+std::string points_text(int64_t points) { return points == kAllPoints ? "all" : concat(points); }
+
+// 0 before the dense epochs, and rising to 1 in the last of them.
+double dense_progress(const Recipe& recipe, int64_t epoch) {
+  const double left = static_cast<double>(recipe.epochs - 1 - epoch) / recipe.epochs;
+  return left < recipe.dense_share ? 1 - left / recipe.dense_share : 0;
+}
+
+}  // namespace
+
+OptimizerOptions recipe_optimizer(OptimizerKind kind) {
+  OptimizerOptions options(kind);
+  if (kind == OptimizerKind::kSgd) {
+    options.rate = 0.01;
+    options.momentum = 0.9;
+  } else if (kind == OptimizerKind::kAdamW) {
+    options.rate = 3e-3;
+    options.weight_decay = 0.5;
+  }
+  return options;
+}
+
+Augmentation recipe_augmentation() {
+  Augmentation augmentation;
+  augmentation.warp = 0.1F;
+  augmentation.stretch = 0.1F;
+  augmentation.rotation = 10;
+  augmentation.scale = 0.1F;
+  return augmentation;
+}
+
+int64_t Recipe::points_in(int64_t epoch) const {
+  if (dense_points <= points) return points;
+  const auto most = static_cast<double>(dense_points);
+  const double doublings = std::ceil(dense_progress(*this, epoch) * std::log2(most / points));
+  const double size = points * std::exp2(doublings);
+  return size < most ? static_cast<int64_t>(size) : dense_points;
+}
+
+Augmentation Recipe::augmentation_in(int64_t epoch) const {
+  const auto strength = static_cast<float>(1 - dense_progress(*this, epoch));
+  Augmentation faded = augmentation;
+  faded.warp *= strength;
+  faded.stretch *= strength;
+  return faded;
+}
+
+void Recipe::check() const {
+  require(batch != 1, "a batch of 1 cannot be trained: BatchNorm needs 2 clouds for a variance");
+  require(points >= 1 && dense_points >= 1, "a sample needs at least 1 point");
+  for_each_number(*this, [](const char* name, double value, double low, double high) {
+    require(value >= low && value <= high, name, " must be from ", low, " to ", high, ", not ",
+            value);
+  });
+}
+
+std::map<std::string, std::string> Recipe::settings() const {
+  std::map<std::string, std::string> texts{
+      {"points", points_text(points)},
+      {"dense-points", points_text(dense_points)},
+      {"optimizer", to_string(optimizer.kind)},
+      {"schedule", schedule.kind == ScheduleKind::kStep ? "step" : "cosine"},
+      {"seed", concat(seed)}};
+  for_each_number(*this, [&](const char* name, auto value, double /*low*/, double /*high*/) {
+    texts[name] = concat(std::setprecision(std::numeric_limits<decltype(value)>::digits10), value);
+  });
+  return texts;
+}
+
+}  // namespace onecu
+
+// ===== src/ops/draw_batch.cpp =====
+namespace onecu {
+namespace {
+
+// Hands out a key's numbers one after another.
+struct Dice {
+  RandomKey key;
+  uint64_t thrown;
+
+  ONECU_HOST_DEVICE float share() { return key.uniform(thrown++); }
+  ONECU_HOST_DEVICE float within(float bound) { return (2 * share() - 1) * bound; }
+  ONECU_HOST_DEVICE float angle() { return within(3.14159265F); }
+  ONECU_HOST_DEVICE float normal() {
+    const float length = sqrtf(-2 * logf(1 - share()));
+    return length * cosf(angle());
+  }
+};
+
+// Moves each coordinate by two plane waves, each a few radii long.
+ONECU_HOST_DEVICE void warp_point(float (&p)[3], float height, float radius, Dice& dice) {
+  constexpr float kMaxRadiansPerRadius = 2.5F;
+  const float unit[3] = {p[0] / radius, p[1] / radius, p[2] / radius};
+  for (int wave = 0; wave < 6; ++wave) {
+    float phase = dice.angle();
+    for (const float coordinate : unit) phase += dice.within(kMaxRadiansPerRadius) * coordinate;
+    p[wave / 2] += dice.within(height * radius) * sinf(phase);
+  }
+}
+
+ONECU_HOST_DEVICE void stretch_point(float (&p)[3], float bound, Dice& dice) {
+  const float before[3] = {p[0], p[1], p[2]};
+  for (float& result : p) {
+    for (const float coordinate : before) result += dice.within(bound) * coordinate;
+  }
+}
+
+ONECU_HOST_DEVICE void rotate_point(float (&p)[3], float degrees, int only_axis, Dice& dice) {
+  for (int axis = 0; axis < 3; ++axis) {
+    if (only_axis >= 0 && axis != only_axis) continue;
+    const float angle = dice.angle() * degrees / 180;
+    const float u = p[(axis + 1) % 3];
+    const float v = p[(axis + 2) % 3];
+    p[(axis + 1) % 3] = cosf(angle) * u - sinf(angle) * v;
+    p[(axis + 2) % 3] = sinf(angle) * u + cosf(angle) * v;
+  }
+}
+
+// Every row works out its cloud's distortion again, which costs less than a second launch.
+struct DrawRow {
+  const float* points;
+  const SourceCloud* sources;
+  BatchChoice choice;
+  Augmentation bounds;
+  RandomKey key;
+  Segments batch;
+  float* result;
+  int32_t* labels;
+  int64_t channels;
+
+  ONECU_HOST_DEVICE void operator()(int64_t row) const {
+    const int slot = batch.find(row);
+    const SourceCloud source = sources[choice.cloud(slot)];
+    const int64_t place = row - batch.begin(slot);
+    if (place == 0) labels[slot] = source.label;
+
+    const RandomKey cloud_key = key.fork(slot);
+    Dice dice{cloud_key.fork(0), 0};
+    const int64_t size = batch.end(slot) - batch.begin(slot);
+    const auto dropped = static_cast<int64_t>(dice.share() * bounds.point_dropout * size);
+    const int64_t kept = dropped < size ? size - dropped : 1;
+    auto pick = static_cast<uint64_t>(place % kept);
+    if (kept < source.rows) pick = cloud_key.fork(1).shuffled(pick, source.rows);
+
+    const float* point = points + (source.first_row + pick) * channels;
+    float* out = result + row * channels;
+    for (int64_t c = 3; c < channels; ++c) out[c] = point[c];
+    distort(point, source, dice, {cloud_key.fork(2).fork(pick), 0}, out);
+  }
+
+  ONECU_HOST_DEVICE void distort(const float* point, const SourceCloud& source, Dice dice,
+                                 Dice point_dice, float* out) const {
+    const float stored[3] = {point[0], point[1], point[2]};
+    float p[3];
+    for (int c = 0; c < 3; ++c) p[c] = stored[c] - source.centre[c];
+    if (bounds.warp > 0 && source.radius > 0) warp_point(p, bounds.warp, source.radius, dice);
+    if (bounds.stretch > 0) stretch_point(p, bounds.stretch, dice);
+    if (bounds.rotation > 0) rotate_point(p, bounds.rotation, bounds.axis, dice);
+    const float factor = expf(dice.within(log1pf(bounds.scale)));
+    for (int c = 0; c < 3; ++c) {
+      // As a displacement, so that a point that nothing moves keeps its bits.
+      float moved = factor * p[c] - (stored[c] - source.centre[c]) + dice.within(bounds.shift);
+      if (bounds.jitter > 0) moved += bounds.jitter * point_dice.normal();
+      out[c] = stored[c] + moved;
+    }
+  }
+};
+
+}  // namespace
+
+void draw_batch(const Tensor& points, const TensorOf<SourceCloud>& sources,
+                const BatchChoice& choice, const Augmentation& augmentation, RandomKey key,
+                const Clouds& batch, const IndexTensor& labels) {
+  require_same_device("draw_batch", sources, batch);
+  if (points.memory() != Memory::kPinned) require_same_device("draw_batch", points, batch);
+  require(points.size(1) == batch.channels() && labels.elements() == batch.count() &&
+              choice.set_size == sources.elements() &&
+              choice.first_place + batch.count() <= choice.set_size,
+          "draw_batch: the batch does not fit the training set");
+  for_each(batch.device(), batch.rows(),
+           DrawRow{points.data(), sources.data(), choice, augmentation, key, batch.segments(),
+                   batch.points().data(), labels.data(), batch.channels()});
+}
+
+}  // namespace onecu
+
+// ===== src/ops/descent.h =====
+// One step of torch.optim's SGD, Adam or AdamW, in place and in one launch.
+
+#include <cstdint>
+
+
+namespace onecu {
+
+struct SgdStep {
+  double rate;
+  double momentum;
+  double weight_decay;
+};
+
+struct AdamStep {
+  double rate;
+  double beta1;
+  double beta2;
+  double epsilon;
+  double weight_decay;
+  bool decoupled;  // AdamW: the decay shrinks the values, and stays out of the moments.
+  int64_t number;  // From 1.
+};
+
+// All tensors have one size. The velocity and the moments start as zeros.
+void sgd_step(const Tensor& values, const Tensor& gradients, const Tensor& velocity,
+              const SgdStep& step);
+void adam_step(const Tensor& values, const Tensor& gradients, const Tensor& first_moment,
+               const Tensor& second_moment, const AdamStep& step);
+
+}  // namespace onecu
+
+// ===== src/training/optimizer.cpp =====
+namespace onecu {
+
+const char* to_string(OptimizerKind kind) {
+  if (kind == OptimizerKind::kSgd) return "sgd";
+  return kind == OptimizerKind::kAdam ? "adam" : "adamw";
+}
+
+OptimizerKind optimizer_named(const std::string& name) {
+  for (const auto kind : {OptimizerKind::kSgd, OptimizerKind::kAdam, OptimizerKind::kAdamW}) {
+    if (name == to_string(kind)) return kind;
+  }
+  fail("the optimizers are sgd, adam and adamw, not \"", name, "\"");
+}
+
+Optimizer::Optimizer(const ParameterSet& parameters, const OptimizerOptions& options)
+    : parameters_(parameters), options_(options) {
+  const Tensor& values = parameters.values();
+  first_ = zeros(values.shape(), values.device());
+  if (options.kind != OptimizerKind::kSgd) second_ = zeros(values.shape(), values.device());
+}
+
+void Optimizer::step(double rate_factor) {
+  const double rate = options_.rate * rate_factor;
+  ++steps_;
+  if (options_.kind == OptimizerKind::kSgd) {
+    sgd_step(parameters_.values(), parameters_.gradients(), first_,
+             {rate, options_.momentum, options_.weight_decay});
+  } else {
+    adam_step(parameters_.values(), parameters_.gradients(), first_, second_,
+              {rate, options_.beta1, options_.beta2, options_.epsilon, options_.weight_decay,
+               options_.kind == OptimizerKind::kAdamW, steps_});
+  }
+}
+
+std::vector<std::pair<std::string, Tensor>> Optimizer::state() const {
+  std::vector<std::pair<std::string, Tensor>> views;
+  for (const ParameterSet::Entry& entry : parameters_.entries()) {
+    if (!entry.gradient.defined()) continue;
+    const auto add = [&](const char* suffix, const Tensor& flat) {
+      const int64_t first = entry.value.data() - parameters_.values().data();
+      views.emplace_back(entry.name + suffix,
+                         flat.slice(first, entry.value.elements()).reshape(entry.value.shape()));
+    };
+    add(second_.defined() ? ".exp_avg" : ".momentum_buffer", first_);
+    if (second_.defined()) add(".exp_avg_sq", second_);
+  }
+  return views;
+}
+
+}  // namespace onecu
+
+// ===== src/programs/cli/run_folder.cpp =====
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <utility>
+
+
+// ===== src/io/write_weights.h =====
+// Writes weights in the formats of docs/formats.md. Each file appears whole or not at all.
+
+#include <string>
+
+
+namespace onecu {
+
+// Makes the folder if need be, and leaves its other files alone.
+void write_txt_weights(const std::string& folder, const MemoryWeights& weights);
+
+void write_hdf5_weights(const std::string& path, const MemoryWeights& weights);
+
+}  // namespace onecu
+
+// ===== src/programs/cli/run_folder.cpp =====
+namespace onecu {
+namespace {
+
+// OutputFile's temporary name for one of a run's files.
+bool is_half_written(const std::string& name) {
+  const size_t digits = name.find_last_not_of("0123456789") + 1;
+  const std::string stem = name.substr(0, digits);
+  for (const std::string end :
+       {"checkpoint.h5.tmp", "weights.h5.tmp", "metrics.csv.tmp", ".txt.tmp"}) {
+    if (stem.size() >= end.size() && stem.substr(stem.size() - end.size()) == end) {
+      return digits < name.size();
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+RunFolder::RunFolder(std::string path, bool resuming) : path_(std::move(path)) {
+  require(!path_.empty(), "--out needs a folder");
+  require(!path_exists(path_) || is_folder(path_), path_, ": is not a folder");
+  if (path_exists(checkpoint_path())) {
+    require(resuming, path_, ": holds a run already; add --resume, or choose another --out");
+    return;
+  }
+  // A run writes its checkpoint first, so these are somebody else's.
+  for (const char* name : {"/bn1.weight.txt", "/weights.h5", "/metrics.csv"}) {
+    require(!path_exists(path_ + name), path_, name,
+            ": would be overwritten; choose another --out");
+  }
+}
+
+RunFolder::~RunFolder() {
+  if (lock_ >= 0) close(lock_);
+}
+
+void RunFolder::claim() {
+  make_folders(path_);
+  lock_ = open(path_.c_str(), O_RDONLY);
+  // Some network file systems have no locks, which is no reason to stop.
+  const bool taken = flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  require(!taken, path_, ": another run is writing there");
+  require_writable(checkpoint_path());
+  for (const std::string& name : list_names(path_)) {
+    if (is_half_written(name)) std::remove(concat(path_, "/", name).c_str());
+  }
+}
+
+void RunFolder::write_metrics(const std::vector<EpochMetrics>& history) const {
+  CsvWriter csv(path_ + "/metrics.csv");
+  for (const char* title :
+       {"epoch", "lr", "seconds", "loss", "accuracy", "test_loss", "test_accuracy"}) {
+    csv.add_text(title);
+  }
+  csv.end_row();
+  int64_t epoch = 0;
+  for (const EpochMetrics& metrics : history) {
+    csv.add_integer(++epoch);
+    for (const auto column : kEpochColumns) {
+      csv.add_text(std::isnan(metrics.*column) ? "" : concat(metrics.*column));
+    }
+    csv.end_row();
+  }
+  csv.commit();
+}
+
+void RunFolder::write_weights(const MemoryWeights& weights) const {
+  write_hdf5_weights(path_ + "/weights.h5", weights);
+  write_txt_weights(path_, weights);
+}
+
+}  // namespace onecu
+
+// ===== src/training/trainer.cpp =====
+#include <algorithm>
+#include <memory>
+#include <numeric>
+
+
+// ===== src/ops/tally.h =====
+namespace onecu {
+
+// Notes a step's results on the device, in one launch, so that nothing waits for them: it copies
+// `loss` to `noted_loss`, both [1], and adds 1 to hits[row] where the row's best score is its
+// label's.
+void tally(const Tensor& loss, const Tensor& scores, const IndexTensor& labels,
+           const Tensor& noted_loss, const Tensor& hits);
+
+}  // namespace onecu
+
+// ===== src/training/digest.h =====
+// Short texts that tell one run's inputs from another's. They guard against mix-ups, not forgery.
+
+#include <string>
+
+
+namespace onecu {
+
+std::string digest(const LabelledClouds& data);
+std::string digest(const MemoryWeights& weights);
+
+}  // namespace onecu
+
+// ===== src/training/fine_tuning.h =====
+// Training that starts from somebody's weights, of any known variant, and ends under their names.
+
+#include <cstdint>
+
+
+namespace onecu {
+
+// A copy of the model in `initial`. If it has another class count, its last layer is drawn anew.
+MemoryWeights fitted_to_classes(const Weights& initial, int64_t classes, RandomKey key);
+
+// Gives a ParameterSet's snapshot the names that `source` uses, and drops the biases that it lacks.
+// Those stand before a BatchNorm, so training leaves them at zero.
+MemoryWeights named_as(const Weights& source, MemoryWeights snapshot);
+
+}  // namespace onecu
+
+// ===== src/training/fresh_weights.h =====
+// Weights to start training from, drawn as PyTorch's modules draw theirs.
+
+#include <cstdint>
+#include <string>
+
+
+namespace onecu {
+
+class FreshWeights : public MemoryWeights {
+ public:
+  explicit FreshWeights(RandomKey key) : key_(key) {}
+
+  // For a Linear or a Conv1d: weight and bias are uniform within 1 / sqrt(in).
+  void add_linear(const std::string& name, int64_t in, int64_t out);
+  void add_batch_norm(const std::string& name, int64_t width);
+
+ private:
+  RandomKey key_;
+  uint64_t draws_ = 0;
+};
+
+// The course's PointNet, with both transforms.
+MemoryWeights fresh_pointnet(int64_t channels, int64_t classes, RandomKey key);
+
+}  // namespace onecu
+
+// ===== src/training/trainer.cpp =====
+namespace onecu {
+namespace {
+
+// Each use of the seed has its own key. Changing these would change every run's weights.
+enum class SeedUse { kWeights, kOrder, kBatch, kDropout };
+
+RandomKey key_for(SeedUse use, const Recipe& recipe, int64_t index) {
+  return RandomKey(recipe.seed).fork(static_cast<uint64_t>(use)).fork(index);
+}
+
+int64_t count_classes(const std::vector<int32_t>& labels) {
+  require(labels.size() >= 2, "training needs at least 2 clouds, for BatchNorm's variance");
+  const int64_t highest = *std::max_element(labels.begin(), labels.end());
+  require(highest != 0, "every label is 0; training needs at least 2 classes");
+  return std::max<int64_t>(2, std::min(highest + 1, kMaxTrainedClasses));
+}
+
+MemoryWeights starting_weights(const LabelledClouds& data, const Recipe& recipe,
+                               const Weights* initial) {
+  recipe.check();
+  const int64_t classes = count_classes(data.labels);
+  const RandomKey key = key_for(SeedUse::kWeights, recipe, 0);
+  return initial != nullptr ? fitted_to_classes(*initial, classes, key)
+                            : fresh_pointnet(data.clouds.channels(), classes, key);
+}
+
+GradientOptions gradient_options(const Recipe& recipe, const TrainerOptions& options) {
+  return {options.fused, options.precision, recipe.dropout, recipe.regulariser,
+          recipe.label_smoothing};
+}
+
+constexpr int64_t kHistoryWidth = sizeof(kEpochColumns) / sizeof(kEpochColumns[0]);
+
+}  // namespace
+
+Trainer::Trainer(LabelledClouds data, const Recipe& recipe, const TrainerOptions& options,
+                 const Weights* initial)
+    : Trainer(starting_weights(data, recipe, initial), data, recipe, options) {}
+
+Trainer::Trainer(MemoryWeights start, LabelledClouds& data, const Recipe& recipe,
+                 const TrainerOptions& options)
+    : recipe_(recipe),
+      options_(options),
+      data_(std::move(data)),
+      classes_(count_classes(data_.labels)),
+      set_(data_, classes_, std::min(recipe.batch, data_.clouds.count()), options.device,
+           options.residence),
+      model_(start, options.device, gradient_options(recipe, options)),
+      optimizer_(model_.parameters(), recipe.optimizer),
+      start_(std::move(start)),
+      losses_(zeros({set_.count() / set_.labels().elements()}, options.device)),
+      hits_(zeros(set_.labels().shape(), options.device)) {
+  const int64_t channels = model_.model().info().channels;
+  require(channels == data_.clouds.channels(), "model needs ", channels, " channels, data has ",
+          data_.clouds.channels());
+}
+
+// Queued steps may still be reading pinned points, which the pool would hand out again.
+Trainer::~Trainer() {
+  try {
+    synchronize(options_.device);
+  } catch (const Error&) {
+    return;  // A device that has failed reads nothing more.
+  }
+}
+
+void Trainer::test_on(LabelledClouds data) {
+  require(data.clouds.channels() == data_.clouds.channels(), "the training set has ",
+          data_.clouds.channels(), " channels, the test set has ", data.clouds.channels());
+  survey_clouds(data, classes_);
+  test_data_ = std::move(data);
+}
+
+bool Trainer::run(const Progress& progress) {
+  clock_started_ = Clock::now();
+  clock_runs_ = true;
+  while (steps_done() < total_steps()) {
+    step();
+    if (options_.device == Device::kCpu) checked_losses();  // Where looking costs no wait.
+    if (steps_done() % steps_per_epoch() == 0) end_epoch();
+    if (progress && !progress()) break;
+  }
+  synchronize(options_.device);
+  banked_seconds_ = seconds();
+  clock_runs_ = false;
+  return steps_done() == total_steps();
+}
+
+void Trainer::step() {
+  const TraceRange range("training step");
+  const int64_t step = steps_done();
+  const int64_t epoch = step / steps_per_epoch();
+  const int64_t index = step % steps_per_epoch();
+  set_.draw(key_for(SeedUse::kOrder, recipe_, epoch), index, recipe_.points_in(epoch),
+            recipe_.augmentation_in(epoch), key_for(SeedUse::kBatch, recipe_, step));
+  const StepResult result = model_.compute_gradients(set_.batch(), set_.labels(),
+                                                     key_for(SeedUse::kDropout, recipe_, step));
+  tally(result.loss, result.logp, set_.labels(), losses_.slice(index, 1), hits_);
+  optimizer_.step(rate_factor(step));
+}
+
+void Trainer::end_epoch() {
+  const std::vector<float> losses = checked_losses();
+  const std::vector<float> hits = hits_.to_vector();
+  fill(hits_, 0);
+  const auto mean = [&](const std::vector<float>& values, int64_t count) {
+    return static_cast<float>(std::accumulate(values.begin(), values.end(), 0.0) / count);
+  };
+  banked_seconds_ = seconds();
+  EpochMetrics metrics{static_cast<float>(recipe_.optimizer.rate * rate_factor(steps_done() - 1)),
+                       banked_seconds_, mean(losses, steps_per_epoch()),
+                       mean(hits, steps_per_epoch() * hits_.elements())};
+  if (!test_data_.labels.empty()) test(metrics);
+  history_.push_back(metrics);
+  clock_started_ = Clock::now();
+}
+
+void Trainer::test(EpochMetrics& metrics) const {
+  const TraceRange range("test");
+  Classifier classifier(
+      std::make_shared<FusedPointNet>(model_.model(), FusedOptions{options_.precision}));
+  Tensor logp;
+  try {
+    logp = classifier.predict(test_data_.clouds);
+  } catch (const CloudError&) {
+    return;  // An overflow, as running statistics that are still far off can cause.
+  }
+  double loss = 0;
+  double right = 0;
+  const float* row = logp.data();
+  for (const int32_t label : test_data_.labels) {
+    loss -= row[label];
+    right += predicted_class(row, classes_) == label ? 1 : 0;
+    row += classes_;
+  }
+  metrics.test_loss = static_cast<float>(loss / logp.size(0));
+  metrics.test_accuracy = static_cast<float>(right / logp.size(0));
+}
+
+double Trainer::rate_factor(int64_t step) const {
+  return recipe_.schedule.factor(step, steps_per_epoch(), recipe_.epochs);
+}
+
+float Trainer::seconds() const {
+  const std::chrono::duration<float> running = Clock::now() - clock_started_;
+  return banked_seconds_ + (clock_runs_ ? running.count() : 0);
+}
+
+// Entries past the current step are the last epoch's, which were finite.
+std::vector<float> Trainer::checked_losses() const {
+  std::vector<float> losses = losses_.to_vector();
+  const auto bad = std::find_if_not(losses.begin(), losses.end(), is_finite);
+  if (bad == losses.end()) return losses;
+  const int64_t epoch = (steps_done() - 1) / steps_per_epoch();
+  throw DivergenceError(concat(
+      "the loss is not finite at step ", epoch * steps_per_epoch() + (bad - losses.begin()) + 1,
+      ", in epoch ", epoch + 1, "; lower --lr, or scale the data (--normalize)",
+      precision() == Precision::kFp16 ? ", or use --precision fp32" : ""));
+}
+
+void Trainer::require_finite(const MemoryWeights& state) const {
+  checked_losses();
+  for (const auto& tensor : state.tensors) {
+    const std::vector<float>& values = tensor.second.values;
+    if (std::all_of(values.begin(), values.end(), [](float x) { return is_finite(x); })) continue;
+    throw DivergenceError(concat(tensor.first, " is not finite after step ", steps_done(),
+                                 "; lower --lr, or scale the data (--normalize)"));
+  }
+}
+
+MemoryWeights Trainer::weights() const {
+  MemoryWeights weights = model_.parameters().snapshot(steps_done());
+  require_finite(weights);
+  return named_as(start_, std::move(weights));
+}
+
+std::vector<std::pair<std::string, Tensor>> Trainer::state() const {
+  auto tensors = optimizer_.state();
+  for (const auto& entry : model_.parameters().entries())
+    tensors.emplace_back(entry.name, entry.value);
+  tensors.emplace_back("epoch.losses", losses_);
+  tensors.emplace_back("epoch.hits", hits_);
+  return tensors;
+}
+
+const std::map<std::string, std::string>& Trainer::settings() const {
+  if (settings_.empty()) {
+    settings_ = recipe_.settings();
+    settings_["training data"] = digest(data_);
+    settings_["starting weights"] = digest(start_);
+  }
+  return settings_;
+}
+
+Checkpoint Trainer::checkpoint() const {
+  Checkpoint checkpoint{steps_done(), settings(), {}};
+  for (const auto& tensor : state()) {
+    checkpoint.state.tensors[tensor.first] = {tensor.second.to_vector(),
+                                              {tensor.second.elements()}};
+  }
+  require_finite(checkpoint.state);
+  checkpoint.state.tensors["seconds"].values = {seconds()};
+  StoredTensor& history = checkpoint.state.tensors["history"];
+  history.shape = {static_cast<int64_t>(history_.size()), kHistoryWidth};
+  for (const EpochMetrics& metrics : history_) {
+    for (const auto column : kEpochColumns) history.values.push_back(metrics.*column);
+  }
+  return checkpoint;
+}
+
+void Trainer::restore(const Checkpoint& checkpoint) {
+  for (const auto& setting : settings()) {
+    const auto saved = checkpoint.settings.find(setting.first);
+    require(saved != checkpoint.settings.end(), "has no setting for ", setting.first);
+    require(saved->second == setting.second, "was made with other settings: ", setting.first,
+            " was ", saved->second, ", and is now ", setting.second);
+  }
+  require(checkpoint.step >= 0 && checkpoint.step <= total_steps(), "has step ", checkpoint.step,
+          " of ", total_steps());
+  const auto read = [&](const std::string& name, int64_t count) {
+    const auto found = checkpoint.state.tensors.find(name);
+    require(found != checkpoint.state.tensors.end() &&
+                static_cast<int64_t>(found->second.values.size()) == count,
+            "has no tensor ", name, " of ", count, " values");
+    return found->second.values;
+  };
+  for (const auto& tensor : state()) {
+    const Tensor& target = tensor.second;
+    target.copy_from(
+        Tensor::from_vector(read(tensor.first, target.elements()), target.shape(), Device::kCpu));
+  }
+  const int64_t epochs = checkpoint.step / steps_per_epoch();
+  const std::vector<float> history = read("history", epochs * kHistoryWidth);
+  history_.resize(epochs);
+  auto value = history.begin();
+  for (EpochMetrics& metrics : history_) {
+    for (const auto column : kEpochColumns) metrics.*column = *value++;
+  }
+  banked_seconds_ = read("seconds", 1)[0];
+  optimizer_.set_steps(checkpoint.step);
+}
+
+}  // namespace onecu
+
+// ===== src/models/trainable_pointnet.cpp =====
+#include <algorithm>
+#include <vector>
+
+
+// ===== src/layers/fused_point_steps.h =====
+// The fused twins of plain_point_steps.h. A block stores only its output after the ReLU, and the
+// last block of a chain stores nothing for its points. A gradient that is passed back has already
+// been through the ReLU of the block that receives it.
+
+#include <string>
+
+
+// ===== src/ops/moment_norm.h =====
+// A pointwise layer and its training-mode BatchNorm, worked out from moments alone, so that the
+// layer's own output is never stored. docs/training_kernels.md derives the formulas.
+
+#include <cstdint>
+
+
+// ===== src/ops/point_moments.h =====
+// Means and covariances over all points of a batch. With those of its input and its gradient, a
+// pointwise layer and its BatchNorm need nothing else from the points; see ops/moment_norm.h.
+
+
+// ===== src/ops/point_matrix.h =====
+// A row of values for each point of a training batch. The fused training ops take it in fp16, on
+// tensor cores, or in fp32, on any back end; the fp32 form of each op is the twin that defines it.
+
+#include <cstdint>
+
+
+// ===== src/backends/cuda/half_rows.h =====
+// Per-point values in fp16, as the training kernels store them.
+
+#include <cstdint>
+
+
+namespace onecu {
+namespace cuda {
+
+constexpr int kMaxHalfWidth = 128;
+constexpr int kMaxSplitWidth = 8;
+
+// [rows, stride], with zeros past `width`. A stored value is the true one times *scale.
+struct HalfRows {
+  uint16_t* data;
+  int width;
+  int stride;          // 16, 64 or 128.
+  bool split;          // Column j + 8 holds what rounding took from column j.
+  const float* scale;  // A power of two; null for 1.
+
+  ONECU_HOST_DEVICE float scaled_by() const { return scale != nullptr ? *scale : 1.0F; }
+  // The true column that a stored one contributes to.
+  ONECU_HOST_DEVICE int true_column(int stored) const {
+    return split ? stored % kMaxSplitWidth : stored;
+  }
+};
+
+// Fills `result` from fp32 `values` [rows, result.width].
+void round_to_half_rows(const float* values, int64_t rows, const HalfRows& result);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/ops/point_matrix.h =====
+namespace onecu {
+
+struct PointMatrix {
+  // The points themselves. In fp16, up to eight channels are kept as two halves each, since
+  // coordinates are what rounding hurts most.
+  static PointMatrix of(const Clouds& batch, Precision precision);
+
+  // For the same points in the same precision; the values are undefined.
+  PointMatrix alike(int64_t new_width) const;
+
+  bool is_half() const { return halves.defined(); }
+  int64_t rows() const { return batch.rows(); }
+  Device device() const { return batch.device(); }
+  cuda::HalfRows half_rows() const;
+
+  Clouds batch;
+  int64_t width = 0;
+  Tensor exact;               // [rows, width], or else:
+  TensorOf<uint16_t> halves;  // See HalfRows for these three.
+  bool split = false;
+  Tensor scale;
+  bool rectified = false;  // It is a ReLU's result, so its gradient is zero wherever it is.
+};
+
+// Whether the fp16 ops can run a pointwise layer from `in` to `out` channels on this device.
+bool runs_in_half(Device device, int64_t in, int64_t out);
+
+}  // namespace onecu
+
+// ===== src/ops/point_moments.h =====
+namespace onecu {
+
+// Of two matrices a and b.
+struct Moments {
+  Tensor mean;        // Of a, [a's width].
+  Tensor covariance;  // The mean of a' (b - b's mean), [a's width, b's width].
+};
+
+// Of `x` with itself.
+Moments point_moments(const PointMatrix& x);
+
+Moments point_moments(const PointMatrix& a, const PointMatrix& b, const Tensor& b_mean);
+
+// a' b for each cloud, [clouds, width, width]: the gradient at point_transform's transforms.
+Tensor cloud_products(const PointMatrix& a, const PointMatrix& b);
+
+// `x` [rows, width] less `centre` [width].
+Tensor centred(const Tensor& x, const Tensor& centre);
+
+}  // namespace onecu
+
+// ===== src/ops/moment_norm.h =====
+namespace onecu {
+
+// The pair's output is weight (x - input.mean) + the BatchNorm's bias.
+struct FoldedBatch {
+  Tensor weight;  // [out, in]
+
+  // For the backward pass.
+  Moments input;
+  int64_t rows;
+  Tensor spread;             // The layer's weight times the input's covariance, [out, in].
+  Tensor inverse_deviation;  // [out]
+};
+
+// Also updates the running statistics.
+FoldedBatch fold_batch_statistics(const Affine& layer, const BatchNormParameters& norm,
+                                  const Moments& input, int64_t rows);
+
+// With dy the gradient at the pair's output, that at its input is
+// dy folded.weight + (x - input.mean) matrix + constant.
+struct InputCorrection {
+  Tensor matrix;    // [in, in]
+  Tensor constant;  // [in]
+};
+
+enum class InputGradient { kNeeded, kUnused };
+
+// From the moments of dy with the input, writes the parameters' gradients. That of the layer's bias
+// is zero, since the BatchNorm takes the mean away.
+InputCorrection moment_norm_backward(const FoldedBatch& folded, const Moments& dy,
+                                     const Tensor& layer_weight, const BatchNormParameters& norm,
+                                     const Tensor& weight_gradient,
+                                     const BatchNormGradients& norm_gradients, InputGradient input);
+
+}  // namespace onecu
+
+// ===== src/ops/point_winners.h =====
+// The last point layer of a fused training step, with the max over each cloud. Its output for
+// every point is never stored, and its gradient is zero but for one point a cloud and channel.
+
+
+namespace onecu {
+
+struct PointWinners {
+  Tensor values;  // [clouds, out]
+
+  // For the backward pass.
+  PointMatrix x;
+  Tensor weight;
+  Tensor centre;
+  IndexTensor rows;    // [clouds, out]
+  IndexTensor owners;  // In fp16 only; see WinnerRows.
+};
+
+// The maximum over each cloud of activation(weight (x - centre) + bias), for a rectified x.
+PointWinners point_winners(const PointMatrix& x, const Tensor& weight, const Tensor& centre,
+                           const Tensor& bias, Activation activation);
+
+// `dy` is [clouds, out], and stands for a gradient at all points that is zero but at the winners.
+struct WinnerGradient {
+  Moments moments;  // Of that gradient with x.
+  Tensor scale;     // In fp16: a scale at which the gradient at x, and those before it, fit.
+};
+
+WinnerGradient winner_gradient(const PointWinners& winners, const Tensor& dy);
+
+// Adds that gradient times the weight to `dx`, wherever x is positive.
+void add_to_winners(const PointWinners& winners, const Tensor& dy, const PointMatrix& dx);
+
+}  // namespace onecu
+
+// ===== src/layers/fused_point_steps.h =====
+namespace onecu {
+
+struct FusedPointSteps {
+  using Points = PointMatrix;
+
+  class Lift {
+   public:
+    Lift(const Block<Conv1d>& block, const Points& x, const Recorder& record);
+
+    const Points& output() const { return y_; }
+    Points backward(const Points& dy, InputGradient input) const;
+
+   private:
+    const Block<Conv1d>& block_;
+    Points x_;
+    FoldedBatch folded_;
+    Points y_;
+  };
+
+  class Pool {
+   public:
+    Pool(const Block<Conv1d>& block, const Points& x, const Recorder& record);
+
+    const Tensor& output() const { return winners_.values; }
+    Points backward(const Tensor& dy) const;
+
+   private:
+    const Block<Conv1d>& block_;
+    FoldedBatch folded_;
+    PointWinners winners_;
+  };
+
+  class Align {
+   public:
+    Align(Points x, const Tensor& transforms, const std::string& name, const Recorder& record);
+
+    Points output() const;
+    Tensor backward_to_transforms(const Points& dy) const;
+    Points backward_to_points(const Points& dy, const Points& addend) const;
+
+   private:
+    Points x_;
+    int64_t k_;
+    Tensor transforms_;  // Extended to all channels.
+  };
+};
+
+}  // namespace onecu
+
+// ===== src/layers/plain_point_steps.h =====
+// The three kinds of work on points in a training step, layer by layer in fp32. They define what
+// fused_point_steps.h computes, and have the same form: a constructor is the forward pass.
+
+#include <string>
+#include <utility>
+
+
+// ===== src/layers/block_step.h =====
+// One training step's pass through a Block, in plain fp32. Constructing it is the forward pass; it
+// keeps what the backward pass needs.
+
+#ifndef ONECU_MERGED_105
+#define ONECU_MERGED_105
+
+// ===== src/core/side_work.h =====
+// Work that nothing waits for soon, such as a weight's gradient. In a graph that is being recorded
+// it becomes a branch, which fills SMs that the small kernels beside it leave idle. Anywhere else
+// it runs in place.
+
+#include <functional>
+#include <initializer_list>
+#include <vector>
+
+
+namespace onecu {
+
+// `inputs` are the temporaries that `work` uses. They are kept alive, and must not be overwritten,
+// until the next join.
+void run_aside(std::initializer_list<Tensor> inputs, const std::function<void()>& work);
+
+// Later work on the current stream sees the results of all that was run aside.
+void join_side_work();
+
+// Whether this thread is inside a Replay's recording.
+bool recording_a_graph();
+
+// While it lives, this thread's side work goes to `stream`. Join before it ends.
+class SideBranch {
+ public:
+  explicit SideBranch(StreamHandle stream);
+  ~SideBranch();
+  SideBranch(const SideBranch&) = delete;
+  SideBranch& operator=(const SideBranch&) = delete;
+
+  void run(std::initializer_list<Tensor> inputs, const std::function<void()>& work);
+  void join();
+
+ private:
+  StreamHandle stream_;
+  Event event_;
+  std::vector<Tensor> kept_;
+  bool open_ = false;
+};
+
+}  // namespace onecu
+#endif  // ONECU_MERGED_105
+
+// ===== src/layers/block_step.h =====
+namespace onecu {
+
+template <class Layer>
+class BlockStep {
+ public:
+  // `x` is [rows, in]. `dropout_mask`, if defined, multiplies the layer's output.
+  BlockStep(const Block<Layer>& block, const Tensor& x, const Recorder& record,
+            const Tensor& dropout_mask = {})
+      : block_(block), record_(record), x_(x), mask_(dropout_mask) {
+    const BlockNames& names = block.names();
+    Tensor z =
+        linear(x, {block.layer.weight, block.layer.bias}, Activation::kNone, SumOrder::kFastest);
+    record(block.prefix(), names.layer, z);
+    if (mask_.defined()) z = mul(z, mask_);
+    // The ReLU is part of the BatchNorm's kernel, unless somebody wants to see between them.
+    normalized_ =
+        block.norm.forward_training(z, separate_relu() ? Activation::kNone : block.activation());
+    record(block.prefix(), names.norm, normalized_.y);
+    if (separate_relu()) record(block.prefix(), names.relu, Relu::forward(normalized_.y));
+  }
+
+  const Tensor& output() const { return normalized_.y; }
+
+  // Writes the parameters' gradients, and returns that of the input.
+  Tensor backward(Tensor dy) const {
+    const BlockNames& names = block_.names();
+    if (separate_relu())
+      dy = Relu::backward(output(), record_.gradient(block_.prefix(), names.relu, dy));
+    dy = block_.norm.backward(normalized_, record_.gradient(block_.prefix(), names.norm, dy));
+    if (mask_.defined()) dy = mul(dy, mask_);
+    record_.gradient(block_.prefix(), names.layer, dy);
+    run_aside({x_, dy}, [&] {
+      linear_backward_weight(x_, dy, block_.layer.weight_gradient);
+      // With no dropout between, the BatchNorm takes the bias away, and its gradient stays zero.
+      if (mask_.defined()) sum_into(block_.layer.bias_gradient, dy, 0);
+    });
+    return linear_backward_input(dy, block_.layer.weight);
+  }
+
+ private:
+  bool separate_relu() const { return record_.on() && block_.activation() == Activation::kRelu; }
+
+  const Block<Layer>& block_;
+  const Recorder& record_;
+  Tensor x_;
+  Tensor mask_;
+  NormalizedBatch normalized_;
+};
+
+}  // namespace onecu
+
+// ===== src/ops/cloud_argmax.h =====
+// Max pooling over each cloud that remembers which points won, and its backward pass.
+
+
+namespace onecu {
+
+// Both are [clouds, channels].
+struct CloudMaxima {
+  Tensor values;
+  IndexTensor rows;  // In the whole batch; the first, on ties. A NaN wins.
+
+  // Before any point has been seen.
+  static CloudMaxima start(int64_t clouds, int64_t channels, Device device);
+  CloudMaxima slice(int64_t first, int64_t count) const {
+    return {values.slice(first, count), rows.slice(first, count)};
+  }
+};
+
+// Takes in a piece of the batch that starts at `first_row`. Pieces must come in order.
+void raise_to_cloud_argmax(const CloudMaxima& maxima, const Clouds& features,
+                           int64_t first_row = 0);
+
+// The gradient at the features, [rows, channels]: `dy` at the winners, and zero elsewhere.
+Tensor cloud_max_backward(const IndexTensor& winners, const Tensor& dy, int64_t rows);
+
+}  // namespace onecu
+
+// ===== src/ops/transform_backward.h =====
+// The backward pass of transform_points. `transforms` is [clouds, k, k].
+
+
+namespace onecu {
+
+// The gradient at the points, from `dy`, the clouds with the gradient at the result as their
+// points.
+Tensor transform_backward_points(const Clouds& dy, const Tensor& transforms);
+
+// The gradient at the transforms: the first k rows and columns of each cloud's x' dy.
+Tensor transform_backward_transforms(const Clouds& x, const Tensor& dy, int64_t k);
+
+// Each square matrix cut down to `size`, or extended to it with the identity.
+Tensor resize_transforms(const Tensor& transforms, int64_t size);
+
+}  // namespace onecu
+
+// ===== src/layers/plain_point_steps.h =====
+namespace onecu {
+
+struct PlainPointSteps {
+  using Points = Clouds;
+
+  // A block on every point.
+  class Lift {
+   public:
+    Lift(const Block<Conv1d>& block, const Points& x, const Recorder& record)
+        : x_(x), step_(block, x.points(), record) {}
+
+    Points output() const { return x_.with_points(step_.output()); }
+    Points backward(const Points& dy, InputGradient /*input*/) const {
+      return x_.with_points(step_.backward(dy.points()));
+    }
+
+   private:
+    Points x_;
+    BlockStep<Conv1d> step_;
+  };
+
+  // A block on every point, and the maximum over each cloud.
+  class Pool {
+   public:
+    Pool(const Block<Conv1d>& block, const Points& x, const Recorder& record)
+        : x_(x),
+          step_(block, x.points(), record),
+          maxima_(CloudMaxima::start(x.count(), block.out_features(), x.device())) {
+      raise_to_cloud_argmax(maxima_, x.with_points(step_.output()));
+    }
+
+    const Tensor& output() const { return maxima_.values; }
+    Points backward(const Tensor& dy) const {
+      return x_.with_points(step_.backward(cloud_max_backward(maxima_.rows, dy, x_.rows())));
+    }
+
+   private:
+    Points x_;
+    BlockStep<Conv1d> step_;
+    CloudMaxima maxima_;
+  };
+
+  // Each cloud's points times its transform.
+  class Align {
+   public:
+    Align(Points x, Tensor transforms, std::string name, const Recorder& record)
+        : x_(std::move(x)),
+          transforms_(std::move(transforms)),
+          name_(std::move(name)),
+          record_(record) {}
+
+    Points output() const {
+      return x_.with_points(record_("", name_.c_str(), transform_points(x_, transforms_)));
+    }
+    Tensor backward_to_transforms(const Points& dy) const {
+      record_.gradient("", name_.c_str(), dy.points());
+      return transform_backward_transforms(x_, dy.points(), transforms_.size(1));
+    }
+    // `addend` is the gradient that reached the same points through the transformer.
+    Points backward_to_points(const Points& dy, const Points& addend) const {
+      return x_.with_points(add(transform_backward_points(dy, transforms_), addend.points()));
+    }
+
+   private:
+    Points x_;
+    Tensor transforms_;
+    std::string name_;
+    const Recorder& record_;
+  };
+};
+
+}  // namespace onecu
+
+// ===== src/models/pointnet_step.h =====
+// One training step's pass through PointNet, written once for both paths. `Steps` is
+// PlainPointSteps or FusedPointSteps. Each constructor is a forward pass.
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onecu {
+
+template <class Layer>
+std::vector<const Block<Layer>*> pointers_to(const std::vector<Block<Layer>>& blocks) {
+  std::vector<const Block<Layer>*> pointers;
+  pointers.reserve(blocks.size());
+  for (const Block<Layer>& block : blocks) pointers.push_back(&block);
+  return pointers;
+}
+
+// Hidden blocks and an output layer, on a row for each cloud.
+class HeadStep {
+ public:
+  struct Layers {
+    std::vector<const Block<Linear>*> hidden;
+    const Linear* output;
+    std::string output_name;
+  };
+
+  // The mask, if defined, is for the last hidden block.
+  HeadStep(Layers layers, Tensor x, const Recorder& record, const Tensor& dropout_mask = {})
+      : layers_(std::move(layers)), record_(record) {
+    for (const Block<Linear>* block : layers_.hidden) {
+      steps_.emplace_back(*block, x, record,
+                          block == layers_.hidden.back() ? dropout_mask : Tensor());
+      x = steps_.back().output();
+    }
+    const Affine last{layers_.output->weight, layers_.output->bias};
+    y_ = record("", layers_.output_name.c_str(),
+                linear(x, last, Activation::kNone, SumOrder::kFastest));
+  }
+
+  const Tensor& output() const { return y_; }
+
+  Tensor backward(Tensor dy) const {
+    record_.gradient("", layers_.output_name.c_str(), dy);
+    const Tensor& x = steps_.back().output();
+    run_aside({x, dy}, [&] {
+      linear_backward_weight(x, dy, layers_.output->weight_gradient);
+      sum_into(layers_.output->bias_gradient, dy, 0);
+    });
+    dy = linear_backward_input(dy, layers_.output->weight);
+    for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) dy = step->backward(dy);
+    return dy;
+  }
+
+ private:
+  Layers layers_;
+  const Recorder& record_;
+  std::vector<BlockStep<Linear>> steps_;
+  Tensor y_;
+};
+
+// Blocks on every point, and the maximum of the last one's output over each cloud.
+template <class Steps>
+class PoolingStep {
+ public:
+  using Points = typename Steps::Points;
+
+  PoolingStep(const std::vector<const Block<Conv1d>*>& blocks, Points x, const Recorder& record)
+      : prefix_(blocks.back()->prefix()), record_(record) {
+    for (size_t i = 0; i + 1 < blocks.size(); ++i) {
+      lifts_.emplace_back(*blocks[i], x, record);
+      x = lifts_.back().output();
+    }
+    pool_ = std::make_unique<typename Steps::Pool>(*blocks.back(), x, record);
+    record(prefix_, "pool", output());
+  }
+
+  const Tensor& output() const { return pool_->output(); }
+
+  // Once only: it lets go of each layer's points as it passes.
+  Points backward(const Tensor& dy, InputGradient input) {
+    Points gradient = pool_->backward(record_.gradient(prefix_, "pool", dy));
+    pool_.reset();
+    for (; !lifts_.empty(); lifts_.pop_back()) {
+      gradient =
+          lifts_.back().backward(gradient, lifts_.size() > 1 ? InputGradient::kNeeded : input);
+    }
+    return gradient;
+  }
+
+ private:
+  std::string prefix_;
+  const Recorder& record_;
+  std::vector<typename Steps::Lift> lifts_;
+  std::unique_ptr<typename Steps::Pool> pool_;
+};
+
+// A transformer, and its transforms applied to the points that it looked at.
+template <class Steps>
+class AlignmentStep {
+ public:
+  using Points = typename Steps::Points;
+
+  AlignmentStep(const Stn& stn, const Points& x, const std::string& name, const Recorder& record)
+      : stn_(stn),
+        record_(record),
+        pooling_({&stn.conv1, &stn.conv2, &stn.conv3}, x, record),
+        head_({{&stn.fc1, &stn.fc2}, &stn.fc3, child_name(stn.name, "fc3")}, pooling_.output(),
+              record),
+        transforms_(record(stn.name, "transform", to_transforms(head_.output(), stn.k))),
+        align_(x, transforms_, name, record) {}
+
+  const Tensor& transforms() const { return transforms_; }
+  Points output() const { return align_.output(); }
+
+  // `from_loss`, if defined, is a further gradient at the transforms; it may be side work.
+  Points backward(const Points& dy, const Tensor& from_loss, InputGradient input) {
+    const TraceRange range(stn_.name.c_str());
+    const Tensor at_transforms = align_.backward_to_transforms(dy);
+    if (from_loss.defined()) {
+      join_side_work();
+      add_(at_transforms, from_loss);
+    }
+    record_.gradient(stn_.name, "transform", at_transforms);
+    const Points through_stn =
+        pooling_.backward(head_.backward(at_transforms.reshape(head_.output().shape())), input);
+    return input == InputGradient::kNeeded ? align_.backward_to_points(dy, through_stn) : Points();
+  }
+
+ private:
+  const Stn& stn_;
+  const Recorder& record_;
+  PoolingStep<Steps> pooling_;
+  HeadStep head_;
+  Tensor transforms_;
+  typename Steps::Align align_;
+};
+
+template <class Steps>
+class EncoderStep {
+ public:
+  using Points = typename Steps::Points;
+
+  EncoderStep(const Encoder& encoder, Points x, const Recorder& record) {
+    if (encoder.stn)
+      x = align(input_alignment_, *encoder.stn, x, child_name(encoder.name, "aligned_points"),
+                record);
+    first_ = std::make_unique<typename Steps::Lift>(encoder.conv1, x, record);
+    x = first_->output();
+    if (encoder.fstn)
+      x = align(feature_alignment_, *encoder.fstn, x, child_name(encoder.name, "aligned_features"),
+                record);
+    pooling_ = std::make_unique<PoolingStep<Steps>>(pointers_to(encoder.blocks), x, record);
+  }
+
+  const Tensor& output() const { return pooling_->output(); }
+  // Undefined if the encoder has none.
+  Tensor feature_transforms() const {
+    return feature_alignment_ ? feature_alignment_->transforms() : Tensor();
+  }
+
+  void backward(const Tensor& dy, const Tensor& at_feature_transforms) {
+    Points gradient = pooling_->backward(dy, InputGradient::kNeeded);
+    if (feature_alignment_) {
+      gradient =
+          feature_alignment_->backward(gradient, at_feature_transforms, InputGradient::kNeeded);
+    }
+    gradient = first_->backward(gradient,
+                                input_alignment_ ? InputGradient::kNeeded : InputGradient::kUnused);
+    if (input_alignment_) input_alignment_->backward(gradient, {}, InputGradient::kUnused);
+  }
+
+ private:
+  using Alignment = std::unique_ptr<AlignmentStep<Steps>>;
+
+  static Points align(Alignment& step, const Stn& stn, const Points& x, const std::string& name,
+                      const Recorder& record) {
+    const TraceRange range(stn.name.c_str());
+    step = std::make_unique<AlignmentStep<Steps>>(stn, x, name, record);
+    return step->output();
+  }
+
+  Alignment input_alignment_;
+  std::unique_ptr<typename Steps::Lift> first_;
+  Alignment feature_alignment_;
+  std::unique_ptr<PoolingStep<Steps>> pooling_;
+};
+
+}  // namespace onecu
+
+// ===== src/ops/losses.h =====
+// Losses, each a mean over the batch as in PyTorch, with its gradient.
+
+
+namespace onecu {
+
+struct Loss {
+  Tensor value;     // [1], on the device.
+  Tensor gradient;  // With respect to the first argument.
+};
+
+// `logp` and `scores` are [rows, classes]. A label outside the classes makes the loss NaN.
+// `smoothing` is PyTorch's label_smoothing.
+Loss nll_loss(const Tensor& logp, const IndexTensor& labels, float smoothing = 0);
+Loss cross_entropy(const Tensor& scores, const IndexTensor& labels, float smoothing = 0);
+
+Loss squared_error(const Tensor& prediction, const Tensor& target);
+
+// `weight` times the mean Frobenius norm of T T' - I, for transforms [clouds, k, k]. Where the norm
+// is zero, so is the gradient.
+Loss orthogonality_loss(const Tensor& transforms, float weight = 1);
+
+}  // namespace onecu
+
+// ===== src/models/trainable_pointnet.cpp =====
+namespace onecu {
+namespace {
+
+// A graph keeps its own copy of a step's memory, and only a short step gains from one.
+constexpr int64_t kMaxReplayedRows = int64_t{1} << 18;
+constexpr int64_t kMaxBatchClouds = 32768;
+constexpr int64_t kMaxBatchRows = int64_t{1} << 24;
+
+void list_stn(Stn& stn, ParameterList& list) {
+  for (Block<Conv1d>* block : {&stn.conv1, &stn.conv2, &stn.conv3}) block->list_parameters(list);
+  for (Block<Linear>* block : {&stn.fc1, &stn.fc2}) block->list_parameters(list);
+  stn.fc3.list_parameters(list, child_name(stn.name, "fc3"));
+}
+
+ParameterList list_pointnet(PointNet& model) {
+  ParameterList list;
+  if (model.feat.stn) list_stn(*model.feat.stn, list);
+  model.feat.conv1.list_parameters(list);
+  if (model.feat.fstn) list_stn(*model.feat.fstn, list);
+  for (Block<Conv1d>& block : model.feat.blocks) block.list_parameters(list);
+  for (Block<Linear>& block : model.hidden) block.list_parameters(list);
+  model.output.list_parameters(list, model.output_name);
+  return list;
+}
+
+// The last block of a chain may be of any width, since its output is not stored.
+bool chain_runs_in_half(const std::vector<const Block<Conv1d>*>& blocks) {
+  return std::all_of(blocks.begin(), blocks.end(), [&](const Block<Conv1d>* block) {
+    return runs_in_half(block->layer.weight.device(), block->in_features(),
+                        block == blocks.back() ? 1 : block->out_features());
+  });
+}
+
+bool encoder_runs_in_half(const Encoder& encoder) {
+  std::vector<const Block<Conv1d>*> main = pointers_to(encoder.blocks);
+  main.insert(main.begin(), &encoder.conv1);
+  const auto stn_runs = [](const Stn* stn) {
+    return stn == nullptr || chain_runs_in_half({&stn->conv1, &stn->conv2, &stn->conv3});
+  };
+  return chain_runs_in_half(main) && stn_runs(encoder.stn.get()) && stn_runs(encoder.fstn.get());
+}
+
+template <class Steps>
+StepResult run_step(const PointNet& model, const GradientOptions& options,
+                    const typename Steps::Points& points, const IndexTensor& labels,
+                    const Tensor& dropout_mask, const Recorder& record) {
+  auto forward_range = std::make_unique<TraceRange>("forward");
+  EncoderStep<Steps> encoder(model.feat, points, record);
+  const HeadStep head({pointers_to(model.hidden), &model.output, model.output_name},
+                      encoder.output(), record, dropout_mask);
+  const Tensor logp = record("", "logp", model.log_softmax.forward(head.output()));
+  const Loss loss = nll_loss(logp, labels, options.label_smoothing);
+  Loss regulariser;
+  if (model.feat.fstn && options.regulariser != 0) {
+    const Tensor transforms = encoder.feature_transforms();
+    run_aside({transforms, loss.value}, [&] {
+      regulariser = orthogonality_loss(transforms, options.regulariser);
+      add_(loss.value, regulariser.value);
+    });
+  }
+  forward_range.reset();
+
+  const TraceRange range("backward");
+  const Tensor at_scores =
+      model.log_softmax.backward(logp, record.gradient("", "logp", loss.gradient));
+  encoder.backward(head.backward(at_scores), regulariser.gradient);
+  return {loss.value, logp};
+}
+
+Replay::Signature signature_of(const Clouds& batch, const IndexTensor& labels, const Tensor& mask) {
+  const Segments segments = batch.segments();
+  Replay::Signature signature{reinterpret_cast<intptr_t>(batch.points().data()),
+                              reinterpret_cast<intptr_t>(segments.offsets), segments.first_row,
+                              reinterpret_cast<intptr_t>(labels.data()),
+                              reinterpret_cast<intptr_t>(mask.data())};
+  for (int64_t cloud = 0; cloud < batch.count(); ++cloud) signature.push_back(batch.size(cloud));
+  return signature;
+}
+
+}  // namespace
+
+TrainablePointNet::TrainablePointNet(const Weights& weights, Device device, GradientOptions options)
+    : model_(weights, device), parameters_(list_pointnet(model_)), options_(options) {
+  const bool half = options.fused && options.precision == Precision::kFp16;
+  precision_ = half && encoder_runs_in_half(model_.feat) ? Precision::kFp16 : Precision::kFp32;
+}
+
+StepResult TrainablePointNet::compute_gradients(const Clouds& batch, const IndexTensor& labels,
+                                                RandomKey dropout_key, const Recorder& record) {
+  check_batch(batch);
+  Tensor mask;
+  if (options_.dropout > 0) {
+    if (dropout_masks_.size(0) < batch.count()) {
+      dropout_masks_ = Tensor({batch.count(), model_.hidden.back().out_features()}, batch.device());
+    }
+    mask = dropout_masks_.slice(0, batch.count());
+    fill_dropout_mask(mask, options_.dropout, dropout_key);
+    record("dropout", "mask", mask);
+  }
+  if (batch.device() == Device::kCuda && options_.fused && !record.on() &&
+      batch.rows() <= kMaxReplayedRows) {
+    const auto work = [&] { replayed_ = run(batch, labels, mask, record); };
+    if (replay_.run(signature_of(batch, labels, mask), work)) return replayed_;
+  }
+  return run(batch, labels, mask, record);
+}
+
+void TrainablePointNet::check_batch(const Clouds& batch) const {
+  const NetworkInfo& info = model_.info();
+  require(batch.device() == info.device, "the batch is not on the model's device");
+  require(batch.channels() == info.channels, "model needs ", info.channels, " channels, data has ",
+          batch.channels());
+  require(batch.count() >= 2,
+          "a training batch needs two clouds or more, for BatchNorm's statistics");
+  require(batch.count() <= kMaxBatchClouds && batch.rows() <= kMaxBatchRows,
+          "a training batch holds at most ", kMaxBatchClouds, " clouds and ", kMaxBatchRows,
+          " points");
+  for (int64_t cloud = 0; cloud < batch.count(); ++cloud) {
+    require(batch.size(cloud) > 0, "cloud ", cloud, " of the batch has no points");
+  }
+}
+
+StepResult TrainablePointNet::run(const Clouds& batch, const IndexTensor& labels,
+                                  const Tensor& dropout_mask, const Recorder& record) const {
+  if (!options_.fused) {
+    return run_step<PlainPointSteps>(model_, options_, batch, labels, dropout_mask, record);
+  }
+  return run_step<FusedPointSteps>(model_, options_, PointMatrix::of(batch, precision_), labels,
+                                   dropout_mask, record);
+}
+
+}  // namespace onecu
+
+// ===== src/core/replay.cpp =====
+namespace onecu {
+
+#if ONECU_WITH_CUDA
+// Recording uses streams of its own, so the pool gives the graph's blocks to nobody else.
+class Replay::Graph {
+ public:
+  Graph() {
+    hold_stream_memory(stream_.handle());
+    hold_stream_memory(side_stream_.handle());
+  }
+  ~Graph() {
+    if (executable_ != nullptr) cudaGraphExecDestroy(executable_);
+    release_stream_memory(stream_.handle());
+    release_stream_memory(side_stream_.handle());
+  }
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  void record(const std::function<void()>& work) {
+    const StreamScope scope(stream_.handle());
+    cudaGraph_t graph = nullptr;
+    // Relaxed, because the pool may call cudaMalloc.
+    ONECU_CUDA_CALL(cudaStreamBeginCapture(stream_.handle(), cudaStreamCaptureModeRelaxed));
+    try {
+      SideBranch branch(side_stream_.handle());
+      work();
+      branch.join();
+    } catch (...) {
+      if (cudaStreamEndCapture(stream_.handle(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
+      throw;
+    }
+    ONECU_CUDA_CALL(cudaStreamEndCapture(stream_.handle(), &graph));
+    const cudaError_t status = cudaGraphInstantiateWithFlags(&executable_, graph, 0);
+    cudaGraphDestroy(graph);
+    check_cuda(status, "preparing a graph");
+  }
+
+  void launch() const { ONECU_CUDA_CALL(cudaGraphLaunch(executable_, current_stream())); }
+
+ private:
+  Stream stream_;
+  Stream side_stream_;
+  cudaGraphExec_t executable_ = nullptr;
+};
+#else
+class Replay::Graph {
+ public:
+  static void record(const std::function<void()>& /*work*/) { require_usable(Device::kCuda); }
+  static void launch() {}
+};
+#endif
+
+Replay::Replay() = default;
+Replay::~Replay() = default;
+
+bool Replay::run(const Signature& signature, const std::function<void()>& work) {
+  const bool repeated = signature == previous_;
+  previous_ = signature;
+  if (!graph_ || signature != recorded_) {
+    if (!repeated) return false;
+    graph_.reset();
+    auto graph = std::make_unique<Graph>();
+    graph->record(work);
+    graph_ = std::move(graph);
+    recorded_ = signature;
+  }
+  graph_->launch();
+  return true;
+}
+
+}  // namespace onecu
+
+// ===== src/training/training_set.cpp =====
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+
+namespace onecu {
+namespace {
+
+SourceCloud survey_cloud(const Clouds& clouds, int64_t cloud, int32_t label) {
+  SourceCloud source{clouds.begin(cloud), clouds.size(cloud), {}, 0, label};
+  if (source.rows == 0) throw CloudError(cloud, "has no points");
+  const int64_t channels = clouds.channels();
+  const float* first = clouds.points().data() + source.first_row * channels;
+  double sums[3] = {};
+  double squares[3] = {};
+  double others = 0;
+  for (const float* point = first; point != first + source.rows * channels; point += channels) {
+    for (int c = 0; c < 3; ++c) {
+      const double offset = static_cast<double>(point[c]) - first[c];
+      sums[c] += offset;
+      squares[c] += offset * offset;
+    }
+    others = std::accumulate(point + 3, point + channels, others);
+  }
+  double variance = 0;
+  for (int c = 0; c < 3; ++c) {
+    const double mean = sums[c] / source.rows;
+    source.centre[c] = static_cast<float>(first[c] + mean);
+    variance += squares[c] / source.rows - mean * mean;
+  }
+  if (!std::isfinite(variance + others))
+    throw CloudError(cloud, "has a NaN or infinite coordinate");
+  source.radius = static_cast<float>(std::sqrt(std::max(variance, 0.0)));
+  return source;
+}
+
+Tensor place_points(const Tensor& points, Device device, Residence residence) {
+  if (device == Device::kCpu) return points;
+  if (residence == Residence::kAuto && points.bytes() <= gpu_info().memory_bytes / 2) {
+    return points.to(device);
+  }
+  if (points.memory() == Memory::kPinned) return points;
+  Tensor pinned(points.shape(), Memory::kPinned);
+  pinned.copy_from(points);
+  return pinned;
+}
+
+}  // namespace
+
+std::vector<SourceCloud> survey_clouds(const LabelledClouds& data, int64_t classes) {
+  const Clouds& clouds = data.clouds;
+  require(clouds.count() == static_cast<int64_t>(data.labels.size()), clouds.count(),
+          " clouds have ", data.labels.size(), " labels");
+  require(clouds.device() == Device::kCpu && clouds.channels() >= 3,
+          "training needs clouds in host memory, with at least x, y and z");
+  std::vector<SourceCloud> sources(clouds.count());
+  parallel_for(clouds.count(), [&](int64_t cloud) {
+    const int32_t label = data.labels[cloud];
+    if (label < 0 || label >= classes) {
+      throw CloudError(cloud,
+                       concat("has label ", label, ", outside the classes 0 to ", classes - 1));
+    }
+    sources[cloud] = survey_cloud(clouds, cloud, label);
+  });
+  return sources;
+}
+
+TrainingSet::TrainingSet(const LabelledClouds& data, int64_t classes, int64_t batch_size,
+                         Device device, Residence residence)
+    : host_sources_(survey_clouds(data, classes)),
+      sources_(TensorOf<SourceCloud>::from_vector(host_sources_, {data.clouds.count()}, device)),
+      points_(place_points(data.clouds.points(), device, residence)),
+      offset_space_({batch_size + 1}, device),
+      offsets_(batch_size + 1),
+      labels_({batch_size}, device) {
+  require(batch_size >= 1 && batch_size <= count(), "cannot draw ", batch_size, " of ", count(),
+          " clouds");
+}
+
+// Room for the largest clouds all in one batch.
+void TrainingSet::reserve(int64_t points) {
+  std::vector<int64_t> sizes;
+  sizes.reserve(host_sources_.size());
+  for (const SourceCloud& source : host_sources_) sizes.push_back(std::min(source.rows, points));
+  const auto end = sizes.begin() + labels_.elements();
+  std::partial_sort(sizes.begin(), end, sizes.end(), std::greater<>());
+  const int64_t rows = std::accumulate(sizes.begin(), end, int64_t{0});
+  point_space_ = Tensor({rows, points_.size(1)}, labels_.device());
+  reserved_points_ = points;
+  offsets_.back() = 0;  // No batch lies in the new space yet.
+}
+
+void TrainingSet::draw(RandomKey order, int64_t index, int64_t points,
+                       const Augmentation& augmentation, RandomKey key) {
+  const int64_t slots = labels_.elements();
+  require(points >= 1 && index >= 0 && (index + 1) * slots <= count(), "there is no batch ", index,
+          " of ", points, " points");
+  if (points > reserved_points_) reserve(points);
+  const BatchChoice choice{order, index * slots, count()};
+  bool resized = false;
+  for (int64_t slot = 0; slot < slots; ++slot) {
+    const int64_t end = offsets_[slot] + std::min(host_sources_[choice.cloud(slot)].rows, points);
+    resized = resized || end != offsets_[slot + 1];
+    offsets_[slot + 1] = end;
+  }
+  if (resized) batch_ = Clouds(point_space_.slice(0, offsets_.back()), offsets_, offset_space_);
+  draw_batch(points_, sources_, choice, augmentation, key, batch_, labels_);
+}
+
+}  // namespace onecu
+
+// ===== src/programs/cli/training_input.cpp =====
+#include <utility>
+
+
+namespace onecu {
+namespace {
+
+std::vector<int32_t> read_labels(const CloudFile& file) {
+  std::vector<int32_t> labels;
+  for (int64_t cloud = 0; cloud < file.count(); ++cloud) {
+    const CloudEntry& entry = file.entries()[cloud];
+    if (!entry.has_label) file.refuse(cloud, "has no label");
+    if (entry.label < 0 || entry.label >= kMaxTrainedClasses) {
+      file.refuse(cloud,
+                  concat("has label ", entry.label, ", outside 0 to ", kMaxTrainedClasses - 1));
+    }
+    labels.push_back(static_cast<int32_t>(entry.label));
+  }
+  return labels;
+}
+
+}  // namespace
+
+int64_t training_channels(const CloudFile& file) {
+  constexpr int64_t kMaxTrainedChannels = 64;
+  require(file.channels() <= kMaxTrainedChannels, file.path(), ": has ", file.channels(),
+          " channels, and the limit is ", kMaxTrainedChannels,
+          "; are its points stored as [3, N]?");
+  return file.channels();
+}
+
+LabelledClouds read_labelled(const CloudFile& file, int64_t channels, bool normalize,
+                             Device device) {
+  std::vector<int32_t> labels = read_labels(file);
+  NetworkInfo model{};
+  model.device = device;
+  model.channels = channels;
+  model.metadata.normalize = normalize;
+  return {read_for_model(file, model), std::move(labels)};
+}
+
+std::unique_ptr<Trainer> make_trainer(const CloudFile& file, LabelledClouds data,
+                                      const Recipe& recipe, const TrainerOptions& options,
+                                      const Weights* initial) {
+  try {
+    return std::make_unique<Trainer>(std::move(data), recipe, options, initial);
+  } catch (const CloudError& error) {
+    file.refuse(error.cloud(), error.cause());
+  } catch (const Error& error) {
+    fail(file.path(), ": ", error.what());
+  }
+}
+
+}  // namespace onecu
+
+// ===== src/ops/random.cpp =====
+namespace onecu {
+namespace {
+
+struct UniformElement {
+  float* x;
+  float bound;
+  RandomKey key;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const { x[i] = (2 * key.uniform(i) - 1) * bound; }
+};
+
+float bound_for_fan(const Shape& shape, int64_t channels) {
+  return sqrtf(6.0F / static_cast<float>(channels * shape.product(2, shape.rank())));
+}
+
+}  // namespace
+
+Tensor uniform(const Shape& shape, float bound, RandomKey key, Device device) {
+  Tensor x(shape, device);
+  for_each(device, x.elements(), UniformElement{x.data(), bound, key});
+  return x;
+}
+
+Tensor xavier_uniform(const Shape& shape, RandomKey key, Device device) {
+  return uniform(shape, bound_for_fan(shape, shape[0] + shape[1]), key, device);
+}
+
+Tensor kaiming_uniform(const Shape& shape, RandomKey key, Device device) {
+  return uniform(shape, bound_for_fan(shape, shape[1]), key, device);
+}
+
+}  // namespace onecu
+
+// ===== src/ops/binary.cpp =====
+namespace onecu {
+namespace {
+
+struct WeightedSum {
+  float a_weight, b_weight;
+  ONECU_HOST_DEVICE float operator()(float a, float b) const { return a_weight * a + b_weight * b; }
+};
+
+struct Product {
+  ONECU_HOST_DEVICE float operator()(float a, float b) const { return a * b; }
+};
+
+struct Quotient {
+  ONECU_HOST_DEVICE float operator()(float a, float b) const { return a / b; }
+};
+
+struct FillWhere {
+  float value;
+  ONECU_HOST_DEVICE float operator()(float x, float where) const { return where != 0 ? value : x; }
+};
+
+struct KeepWhere {
+  ONECU_HOST_DEVICE float operator()(float x, float keep) const { return keep != 0 ? x : 0.0F; }
+};
+
+template <class Function>
+struct ZipElement {
+  const float *a, *b;
+  float* result;
+  StridedIndex a_index, b_index;
+  Function function;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    result[i] = function(a[a_index(i)], b[b_index(i)]);
+  }
+};
+
+Shape broadcast_shape(const char* op, const Tensor& a, const Tensor& b) {
+  require_same_device(op, a, b);
+  Shape result;
+  for (int back = 1; back <= std::max(a.rank(), b.rank()); ++back) {
+    const int64_t a_size = back <= a.rank() ? a.size(-back) : 1;
+    const int64_t b_size = back <= b.rank() ? b.size(-back) : 1;
+    require(a_size == b_size || a_size == 1 || b_size == 1, op, ": shapes ", a.shape(), " and ",
+            b.shape(), " do not broadcast");
+    result = result.inserted(0, a_size == 1 ? b_size : a_size);
+  }
+  return result;
+}
+
+template <class Function>
+void zip_into(const Tensor& result, const Tensor& a, const Tensor& b, Function function) {
+  for_each(result.device(), result.elements(),
+           ZipElement<Function>{a.data(), b.data(), result.data(),
+                                StridedIndex::broadcast(a.shape(), result.shape()),
+                                StridedIndex::broadcast(b.shape(), result.shape()), function});
+}
+
+template <class Function>
+Tensor zipped(const char* op, const Tensor& a, const Tensor& b, Function function) {
+  Tensor result(broadcast_shape(op, a, b), a.device());
+  zip_into(result, a, b, function);
+  return result;
+}
+
+template <class Function>
+void zip_in_place(const char* op, const Tensor& a, const Tensor& b, Function function) {
+  require(broadcast_shape(op, a, b) == a.shape(), op, ": ", b.shape(), " does not fit into ",
+          a.shape());
+  zip_into(a, a, b, function);
+}
+
+}  // namespace
+
+Tensor add(const Tensor& a, const Tensor& b) { return zipped("add", a, b, WeightedSum{1, 1}); }
+Tensor sub(const Tensor& a, const Tensor& b) { return zipped("sub", a, b, WeightedSum{1, -1}); }
+Tensor mul(const Tensor& a, const Tensor& b) { return zipped("mul", a, b, Product{}); }
+Tensor div(const Tensor& a, const Tensor& b) { return zipped("div", a, b, Quotient{}); }
+Tensor mask(const Tensor& x, const Tensor& keep) { return zipped("mask", x, keep, KeepWhere{}); }
+
+OperandGradients add_backward(const Tensor& a, const Tensor& b, const Tensor& dy) {
+  return {sum_to(dy, a.shape()), sum_to(dy, b.shape())};
+}
+
+OperandGradients sub_backward(const Tensor& a, const Tensor& b, const Tensor& dy) {
+  return {sum_to(dy, a.shape()), broadcast_to(sum_to(dy, b.shape()), b.shape(), -1)};
+}
+
+OperandGradients mul_backward(const Tensor& a, const Tensor& b, const Tensor& dy) {
+  return {sum_to(mul(dy, b), a.shape()), sum_to(mul(dy, a), b.shape())};
+}
+
+OperandGradients div_backward(const Tensor& a, const Tensor& b, const Tensor& dy) {
+  const Tensor share = div(dy, b);
+  return {sum_to(share, a.shape()),
+          broadcast_to(sum_to(mul(share, div(a, b)), b.shape()), b.shape(), -1)};
+}
+
+Tensor broadcast_to(const Tensor& x, const Shape& shape, float factor) {
+  Tensor result = zeros(shape, x.device());
+  add_(result, x, 1, factor);
+  return result;
+}
+
+void add_(const Tensor& a, const Tensor& b, float a_weight, float b_weight) {
+  zip_in_place("add_", a, b, WeightedSum{a_weight, b_weight});
+}
+
+void mask_fill_(const Tensor& x, const Tensor& where, float value) {
+  zip_in_place("mask_fill_", x, where, FillWhere{value});
+}
+
+}  // namespace onecu
+
 // ===== src/ops/fill.cpp =====
 namespace onecu {
 namespace {
@@ -5615,6 +10743,25 @@ Tensor identity(const Shape& shape, Device device) {
   Tensor x(shape, device);
   for_each(device, x.elements(), IdentityElement{x.data(), shape[-2], shape[-1]});
   return x;
+}
+
+}  // namespace onecu
+
+// ===== src/ops/head_linear.cpp =====
+namespace onecu {
+
+Tensor head_linear(const Tensor& x, const Affine& affine, Activation activation,
+                   PointKernel kernel) {
+  if (!has_mma(kernel) || !cuda::RowProduct::takes_depth(affine.in()) || x.size(0) == 0) {
+    return linear(x, affine, activation);
+  }
+  affine.require_input("linear", x.size(1), x.device());
+  Tensor y({x.size(0), affine.out()}, x.device());
+  ONECU_CUDA_ONLY(
+      cuda::split_tf32_linear({x.data(), affine.weight.data(), static_cast<int>(x.size(0)),
+                               static_cast<int>(affine.out()), static_cast<int>(affine.in())},
+                              affine.bias.data(), activation, y.data()));
+  return y;
 }
 
 }  // namespace onecu
@@ -5658,35 +10805,22 @@ ONECU_INLINE void store_sums(const Vector& sums, const PanelProduct& product, in
   }
 }
 
-// Each row's sums are variables of their own: gcc 7 would keep an array or a struct in memory.
-#pragma push_macro("ONECU_FOR_ROWS")
-#define ONECU_FOR_ROWS(STEP) STEP(0) STEP(1) STEP(2) STEP(3) STEP(4) STEP(5) STEP(6) STEP(7)
-#pragma push_macro("ONECU_DECLARE_ROW")
-#define ONECU_DECLARE_ROW(i) Vector left##i = {}, middle##i = {}, right##i = {};
-#pragma push_macro("ONECU_ADD_TO_ROW")
-#define ONECU_ADD_TO_ROW(i) \
-  if (kRows > (i)) left##i += a[i] * b0, middle##i += a[i] * b1, right##i += a[i] * b2;
-#pragma push_macro("ONECU_STORE_ROW")
-#define ONECU_STORE_ROW(i)                                         \
-  if (kRows > (i)) {                                               \
-    store_sums(left##i, product, row + (i), column);               \
-    store_sums(middle##i, product, row + (i), column + kLanes);    \
-    store_sums(right##i, product, row + (i), column + 2 * kLanes); \
-  }
-
 // Keeps kRows x 3 vectors of sums in registers: 24 of AVX-512's 32, or 12 of 16 elsewhere.
 template <class Vector, int kRows>
 ONECU_INLINE void multiply_block(const PanelProduct& product, int64_t row, int64_t column) {
   constexpr int64_t kLanes = sizeof(Vector) / sizeof(float);
   const float* a = product.groups + (row - row % kGroupRows) * product.depth + row % kGroupRows;
   const float* b = product.panel + column;
-  ONECU_FOR_ROWS(ONECU_DECLARE_ROW)
+  Vector sums[kRows][3] = {};
   for (int64_t k = 0; k < product.depth; ++k, a += kGroupRows, b += kPanelColumns) {
     const auto* lanes = reinterpret_cast<const InMemory<Vector>*>(b);
-    const Vector b0 = lanes[0].value, b1 = lanes[1].value, b2 = lanes[2].value;
-    ONECU_FOR_ROWS(ONECU_ADD_TO_ROW)
+    for (int i = 0; i < kRows; ++i) {
+      for (int j = 0; j < 3; ++j) sums[i][j] += a[i] * lanes[j].value;
+    }
   }
-  ONECU_FOR_ROWS(ONECU_STORE_ROW)
+  for (int i = 0; i < kRows; ++i) {
+    for (int j = 0; j < 3; ++j) store_sums(sums[i][j], product, row + i, column + j * kLanes);
+  }
 }
 
 template <class Vector, int kRows>
@@ -5735,11 +10869,127 @@ const std::vector<InstructionSet>& instruction_sets() {
 
 }  // namespace cpu
 }  // namespace onecu
-#pragma pop_macro("ONECU_STORE_ROW")
-#pragma pop_macro("ONECU_ADD_TO_ROW")
-#pragma pop_macro("ONECU_DECLARE_ROW")
-#pragma pop_macro("ONECU_FOR_ROWS")
 #pragma pop_macro("ONECU_INLINE")
+
+// ===== src/core/side_work.cpp =====
+namespace onecu {
+namespace {
+
+thread_local SideBranch* thread_branch = nullptr;
+
+}  // namespace
+
+void run_aside(std::initializer_list<Tensor> inputs, const std::function<void()>& work) {
+  if (thread_branch == nullptr) return work();
+  thread_branch->run(inputs, work);
+}
+
+void join_side_work() {
+  if (thread_branch != nullptr) thread_branch->join();
+}
+
+bool recording_a_graph() { return thread_branch != nullptr; }
+
+SideBranch::SideBranch(StreamHandle stream) : stream_(stream) { thread_branch = this; }
+
+SideBranch::~SideBranch() { thread_branch = nullptr; }
+
+void SideBranch::run(std::initializer_list<Tensor> inputs, const std::function<void()>& work) {
+  kept_.insert(kept_.end(), inputs);
+  event_.record();
+  const StreamScope scope(stream_);
+  event_.await();
+  open_ = true;
+  work();
+}
+
+void SideBranch::join() {
+  if (!open_) return;
+  {
+    const StreamScope scope(stream_);
+    event_.record();
+  }
+  event_.await();
+  kept_.clear();
+  open_ = false;
+}
+
+}  // namespace onecu
+
+// ===== src/backends/cpu/gemm.cpp =====
+// b is repacked once into panels of 48 columns. A task then repacks a strip of a's rows and takes
+// it past some of the panels.
+
+#include <algorithm>
+
+
+namespace onecu {
+namespace cpu {
+namespace {
+
+constexpr int64_t kStripRows = 64;
+constexpr int64_t kPanelsPerTask = 6;
+
+void pack_panel(const GemmArgs& args, int64_t batch, int64_t left, float* panel) {
+  for (int64_t k = 0; k < args.k; ++k) {
+    for (int64_t j = 0; j < kPanelColumns; ++j) {
+      *panel++ = left + j < args.n ? args.b.at(batch, k, left + j) : 0.0F;
+    }
+  }
+}
+
+void pack_strip(const GemmArgs& args, int64_t batch, int64_t top, int64_t rows, float* groups) {
+  for (int64_t first = top; first < top + rows; first += kGroupRows) {
+    for (int64_t k = 0; k < args.k; ++k) {
+      for (int64_t row = first; row < first + kGroupRows; ++row) {
+        *groups++ = row < args.m ? args.a.at(batch, row, k) : 0.0F;
+      }
+    }
+  }
+}
+
+void store_sums(const GemmArgs args, int64_t batch, int64_t top, int64_t left, const float* sums) {
+  const int64_t rows = std::min(args.m - top, kStripRows);
+  const int64_t columns = std::min<int64_t>(args.n - left, kPanelColumns);
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < columns; ++j) {
+      args.finish(batch, top + i, left + j, sums[i * kPanelColumns + j]);
+    }
+  }
+}
+
+}  // namespace
+
+void gemm(const GemmArgs& args) {
+  const int64_t panel_count = ceil_div(args.n, kPanelColumns);
+  const int64_t panel_floats = args.k * kPanelColumns;
+  const int64_t b_count = args.b.batch_stride == 0 ? 1 : args.batches;
+  const Tensor panels({b_count, panel_count, panel_floats}, Device::kCpu);
+  parallel_for(b_count * panel_count, [&](int64_t task) {
+    pack_panel(args, task / panel_count, task % panel_count * kPanelColumns,
+               panels.data() + task * panel_floats);
+  });
+
+  const int64_t down = ceil_div(args.m, kStripRows);
+  const int64_t across = ceil_div(panel_count, kPanelsPerTask);
+  parallel_for(args.batches * down * across, [&](int64_t task) {
+    const int64_t batch = task / across / down;
+    const int64_t top = task / across % down * kStripRows;
+    const int64_t rows = round_up(std::min(args.m - top, kStripRows), kGroupRows);
+    const Tensor groups({rows, args.k}, Device::kCpu);
+    pack_strip(args, batch, top, rows, groups.data());
+    const int64_t first = task % across * kPanelsPerTask;
+    for (int64_t index = first; index < std::min(panel_count, first + kPanelsPerTask); ++index) {
+      alignas(64) float sums[kStripRows * kPanelColumns];
+      const float* panel = panels.data() + (batch % b_count * panel_count + index) * panel_floats;
+      multiply_panel({groups.data(), panel, rows, args.k, PanelResult::kSums, nullptr, sums});
+      store_sums(args, batch, top, index * kPanelColumns, sums);
+    }
+  });
+}
+
+}  // namespace cpu
+}  // namespace onecu
 
 // ===== src/ops/transform.cpp =====
 namespace onecu {
@@ -5828,173 +11078,6 @@ Tensor fold_transforms(const Tensor& weight, const Tensor& transforms) {
                          nullptr,
                          Activation::kNone});
   return result;
-}
-
-}  // namespace onecu
-
-// ===== src/backends/cpu/gemm.cpp =====
-// b is repacked once into panels of 48 columns. A task then repacks a strip of a's rows and takes
-// it past some of the panels.
-
-#include <algorithm>
-
-
-namespace onecu {
-namespace cpu {
-namespace {
-
-constexpr int64_t kStripRows = 64;
-constexpr int64_t kPanelsPerTask = 6;
-
-void pack_panel(const GemmArgs& args, int64_t batch, int64_t left, float* panel) {
-  for (int64_t k = 0; k < args.k; ++k) {
-    for (int64_t j = 0; j < kPanelColumns; ++j) {
-      *panel++ = left + j < args.n ? args.b.at(batch, k, left + j) : 0.0F;
-    }
-  }
-}
-
-void pack_strip(const GemmArgs& args, int64_t batch, int64_t top, int64_t rows, float* groups) {
-  for (int64_t first = top; first < top + rows; first += kGroupRows) {
-    for (int64_t k = 0; k < args.k; ++k) {
-      for (int64_t row = first; row < first + kGroupRows; ++row) {
-        *groups++ = row < args.m ? args.a.at(batch, row, k) : 0.0F;
-      }
-    }
-  }
-}
-
-void store_sums(const GemmArgs args, int64_t batch, int64_t top, int64_t left, const float* sums) {
-  const int64_t rows = std::min(args.m - top, kStripRows);
-  const int64_t columns = std::min<int64_t>(args.n - left, kPanelColumns);
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; ++j) {
-      args.finish(batch, top + i, left + j, sums[i * kPanelColumns + j]);
-    }
-  }
-}
-
-}  // namespace
-
-void gemm(const GemmArgs& args) {
-  const int64_t panel_count = ceil_div(args.n, kPanelColumns);
-  const int64_t panel_floats = args.k * kPanelColumns;
-  const int64_t b_count = args.b.batch_stride == 0 ? 1 : args.batches;
-  const Tensor panels({b_count, panel_count, panel_floats}, Device::kCpu);
-  parallel_for(b_count * panel_count, [&](int64_t task) {
-    pack_panel(args, task / panel_count, task % panel_count * kPanelColumns,
-               panels.data() + task * panel_floats);
-  });
-
-  const int64_t down = ceil_div(args.m, kStripRows);
-  const int64_t across = ceil_div(panel_count, kPanelsPerTask);
-  parallel_for(args.batches * down * across, [&](int64_t task) {
-    const int64_t batch = task / across / down;
-    const int64_t top = task / across % down * kStripRows;
-    const int64_t rows = round_up(std::min(args.m - top, kStripRows), kGroupRows);
-    const Tensor groups({rows, args.k}, Device::kCpu);
-    pack_strip(args, batch, top, rows, groups.data());
-    const int64_t first = task % across * kPanelsPerTask;
-    for (int64_t index = first; index < std::min(panel_count, first + kPanelsPerTask); ++index) {
-      alignas(64) float sums[kStripRows * kPanelColumns];
-      const float* panel = panels.data() + (batch % b_count * panel_count + index) * panel_floats;
-      multiply_panel({groups.data(), panel, rows, args.k, PanelResult::kSums, nullptr, sums});
-      store_sums(args, batch, top, index * kPanelColumns, sums);
-    }
-  });
-}
-
-}  // namespace cpu
-}  // namespace onecu
-
-// ===== src/backends/reduce.h =====
-// Reduces runs of rows, column by column, on either back end. With CUDA on, a file that includes
-// this one must be compiled by nvcc. A Reducer has these host-and-device members:
-//
-//   using State = ...;                              trivially constructible
-//   int64_t begin(group), end(group);               the rows of a group
-//   State identity();
-//   State load(group, row, column);
-//   State combine(State, State);                    associative and commutative
-//   void store(group, column, State);
-
-#include <algorithm>
-#include <cstdint>
-
-
-namespace onecu {
-
-#if ONECU_WITH_CUDA
-namespace cuda {
-
-constexpr int kReduceThreads = 512;
-
-// A block owns blockDim.x columns of one group. Its blockDim.y row lanes stride over the rows and
-// then meet in a shared-memory tree, so the order of a sum is the same in every run.
-template <class Reducer>
-__global__ void reduce_kernel(int64_t columns, Reducer reducer) {
-  __shared__ typename Reducer::State partial[kReduceThreads];
-  const int64_t strips = ceil_div(columns, blockDim.x);
-  const int64_t group = blockIdx.x / strips;
-  const int64_t column = blockIdx.x % strips * blockDim.x + threadIdx.x;
-  const int64_t end = column < columns ? reducer.end(group) : 0;
-  auto state = reducer.identity();
-#pragma unroll 4
-  for (int64_t row = reducer.begin(group) + threadIdx.y; row < end; row += blockDim.y) {
-    state = reducer.combine(state, reducer.load(group, row, column));
-  }
-  const int slot = threadIdx.y * blockDim.x + threadIdx.x;
-  for (int lanes = blockDim.y / 2; lanes > 0; lanes /= 2) {
-    if (threadIdx.y >= lanes && threadIdx.y < 2 * lanes) partial[slot] = state;
-    __syncthreads();
-    if (threadIdx.y < lanes) state = reducer.combine(state, partial[slot + lanes * blockDim.x]);
-  }
-  if (threadIdx.y == 0 && column < columns) reducer.store(group, column, state);
-}
-
-template <class Reducer>
-void reduce(int64_t groups, int64_t columns, const Reducer& reducer) {
-  const int strip = columns == 1 ? 1 : 16;
-  const auto blocks = static_cast<unsigned>(groups * ceil_div(columns, strip));
-  const dim3 threads(strip, kReduceThreads / strip);
-  reduce_kernel<<<blocks, threads, 0, current_stream()>>>(columns, reducer);
-  check_launch("reduce");
-}
-
-}  // namespace cuda
-#endif
-
-namespace cpu {
-
-template <class Reducer>
-void reduce(int64_t groups, int64_t columns, const Reducer& reducer) {
-  constexpr int64_t kStrip = 128;
-  const int64_t strips = ceil_div(columns, kStrip);
-  parallel_for(groups * strips, [&](int64_t task) {
-    const int64_t group = task / strips;
-    const int64_t first = task % strips * kStrip;
-    const int64_t width = std::min(columns - first, int64_t{kStrip});
-    typename Reducer::State states[kStrip];
-    std::fill_n(states, width, reducer.identity());
-    for (int64_t row = reducer.begin(group), end = reducer.end(group); row < end; ++row) {
-      for (int64_t i = 0; i < width; ++i) {
-        states[i] = reducer.combine(states[i], reducer.load(group, row, first + i));
-      }
-    }
-    for (int64_t i = 0; i < width; ++i) reducer.store(group, first + i, states[i]);
-  });
-}
-
-}  // namespace cpu
-
-template <class Reducer>
-void reduce(Device device, int64_t groups, int64_t columns, const Reducer& reducer) {
-  if (groups * columns == 0) return;
-  if (device == Device::kCpu) {
-    cpu::reduce(groups, columns, reducer);
-  } else {
-    ONECU_CUDA_ONLY(cuda::reduce(groups, columns, reducer));
-  }
 }
 
 }  // namespace onecu
@@ -6153,107 +11236,165 @@ void point_mlp_max(const PointMlpArgs& args) {
 }  // namespace cpu
 }  // namespace onecu
 
-// ===== src/ops/reductions.cpp =====
-#include <limits>
+// ===== src/io/gzip_table.cpp =====
+#include <dlfcn.h>
 
+#include <algorithm>
+#include <utility>
 
 namespace onecu {
 namespace {
 
-// A tensor seen as [groups, length, columns], with the reduced dimension in the middle.
-struct Lines {
-  const float* x;
-  int64_t groups, length, columns;
+using Uncompress = int (*)(void* to, unsigned long* to_bytes, const void* from,
+                           unsigned long bytes);
 
-  static Lines along(const Tensor& tensor, int dim) {
-    const Shape& shape = tensor.shape();
-    const int middle = shape.resolve(dim);
-    return {tensor.data(), shape.product(0, middle), shape[middle],
-            shape.product(middle + 1, shape.rank())};
+// zlib is not on the course's link line, but HDF5 brings it into the process.
+Uncompress zlib_uncompress() {
+  static const auto function = reinterpret_cast<Uncompress>(dlsym(RTLD_DEFAULT, "uncompress"));
+  return function;
+}
+
+}  // namespace
+
+bool GzipTable::read(const Hdf5Object& dataset) {
+#if H5_VERSION_GE(1, 10, 3)
+  constexpr hsize_t kMaxChunkValues = hsize_t{1} << 22;
+  const Hdf5Object layout(H5Dget_create_plist(dataset.id()));
+  const Hdf5Object type(H5Dget_type(dataset.id()));
+  doubles_ = H5Tequal(type.id(), H5T_NATIVE_DOUBLE) > 0;
+  if (zlib_uncompress() == nullptr || !dataset.numeric_shape(shape_) || shape_.size() != 2 ||
+      !(doubles_ || H5Tequal(type.id(), H5T_NATIVE_FLOAT) > 0) ||
+      H5Pget_nfilters(layout.id()) != 1 ||
+      H5Pget_filter2(layout.id(), 0, nullptr, nullptr, nullptr, 0, nullptr, nullptr) !=
+          H5Z_FILTER_DEFLATE ||
+      H5Pget_chunk(layout.id(), 2, chunk_shape_) != 2) {
+    return false;
   }
+  const hsize_t chunk_values = chunk_shape_[0] * chunk_shape_[1];
+  if (chunk_values == 0 || chunk_values > kMaxChunkValues) return false;
+  for (hsize_t row = 0; row < static_cast<hsize_t>(shape_[0]); row += chunk_shape_[0]) {
+    for (hsize_t column = 0; column < static_cast<hsize_t>(shape_[1]); column += chunk_shape_[1]) {
+      Chunk chunk{{row, column}, {}};
+      hsize_t bytes = 0;
+      if (H5Dget_chunk_storage_size(dataset.id(), chunk.origin, &bytes) < 0 || bytes == 0 ||
+          bytes > 2 * kMaxChunkValues * sizeof(double)) {
+        return false;
+      }
+      chunk.bytes.resize(bytes);
+      uint32_t skipped_filters = 0;
+#if H5_VERSION_GE(2, 0, 0)
+      const auto read_chunk = H5Dread_chunk1;
+#else
+      const auto read_chunk = H5Dread_chunk;
+#endif
+      if (read_chunk(dataset.id(), H5P_DEFAULT, chunk.origin, &skipped_filters,
+                     chunk.bytes.data()) < 0 ||
+          skipped_filters != 0) {
+        return false;
+      }
+      chunks_.push_back(std::move(chunk));
+    }
+  }
+  return true;
+#else
+  return false;
+#endif
+}
 
-  ONECU_HOST_DEVICE float at(int64_t group, int64_t row, int64_t column) const {
-    return x[(group * length + row) * columns + column];
+bool GzipTable::inflate(int64_t columns, float* values) const {
+  if (columns > shape_[1]) return false;
+  return doubles_ ? inflate_as<double>(columns, values) : inflate_as<float>(columns, values);
+}
+
+template <class T>
+bool GzipTable::inflate_as(int64_t columns, float* values) const {
+  const auto height = static_cast<int64_t>(chunk_shape_[0]);
+  const auto width = static_cast<int64_t>(chunk_shape_[1]);
+  std::vector<T> plain(height * width);
+  for (const Chunk& chunk : chunks_) {
+    unsigned long bytes = plain.size() * sizeof(T);
+    if (zlib_uncompress()(plain.data(), &bytes, chunk.bytes.data(), chunk.bytes.size()) != 0 ||
+        bytes != plain.size() * sizeof(T)) {
+      return false;
+    }
+    const auto top = static_cast<int64_t>(chunk.origin[0]);
+    const auto left = static_cast<int64_t>(chunk.origin[1]);
+    for (int64_t column = left; column < std::min(left + width, columns); ++column) {
+      for (int64_t row = top; row < std::min(top + height, shape_[0]); ++row) {
+        values[row * columns + column] =
+            static_cast<float>(plain[(row - top) * width + column - left]);
+      }
+    }
+  }
+  return true;
+}
+
+}  // namespace onecu
+
+// ===== src/ops/reductions.cpp =====
+#include <limits>
+
+
+// ===== src/ops/winner.h =====
+#include <cstdint>
+
+
+namespace onecu {
+
+// A candidate for a maximum. As in PyTorch, a NaN wins, and the first wins a tie.
+struct Winner {
+  float value;
+  int32_t index;
+
+  ONECU_HOST_DEVICE static Winner none() { return {-INFINITY, INT32_MAX}; }
+
+  ONECU_HOST_DEVICE static Winner of(Winner a, Winner b) {
+    if (a.value > b.value) return a;
+    if (a.value == b.value || (is_nan(a.value) && is_nan(b.value))) {
+      return a.index < b.index ? a : b;
+    }
+    return is_nan(a.value) ? a : b;
   }
 };
 
-// Sums the elements, or with `centres` their squared distances from those.
-struct SumReducer {
-  using State = double;
-  Lines lines;
-  const float* centres;
-  double divisor;
-  float* result;
+}  // namespace onecu
 
-  ONECU_HOST_DEVICE static int64_t begin(int64_t /*group*/) { return 0; }
-  ONECU_HOST_DEVICE int64_t end(int64_t /*group*/) const { return lines.length; }
-  ONECU_HOST_DEVICE static State identity() { return 0; }
-  ONECU_HOST_DEVICE State load(int64_t group, int64_t row, int64_t column) const {
-    const double x = lines.at(group, row, column);
-    if (centres == nullptr) return x;
-    const double distance = x - centres[group * lines.columns + column];
-    return distance * distance;
-  }
-  ONECU_HOST_DEVICE static State combine(State a, State b) { return a + b; }
-  ONECU_HOST_DEVICE void store(int64_t group, int64_t column, State total) const {
-    result[group * lines.columns + column] = static_cast<float>(total / divisor);
-  }
-};
+// ===== src/ops/reductions.cpp =====
+namespace onecu {
+namespace {
 
 struct ArgmaxReducer {
-  struct State {
-    float value;
-    int32_t index;
-  };
+  using State = Winner;
   Lines lines;
   float* values;
   int32_t* indices;
 
   ONECU_HOST_DEVICE static int64_t begin(int64_t /*group*/) { return 0; }
   ONECU_HOST_DEVICE int64_t end(int64_t /*group*/) const { return lines.length; }
-  ONECU_HOST_DEVICE static State identity() { return {-INFINITY, INT32_MAX}; }
+  ONECU_HOST_DEVICE static State identity() { return Winner::none(); }
   ONECU_HOST_DEVICE State load(int64_t group, int64_t row, int64_t column) const {
     return {lines.at(group, row, column), static_cast<int32_t>(row)};
   }
-  ONECU_HOST_DEVICE static State combine(State a, State b) {
-    if (a.value == b.value || (is_nan(a.value) && is_nan(b.value))) {
-      return a.index < b.index ? a : b;
-    }
-    return a.value > b.value || is_nan(a.value) ? a : b;
-  }
+  ONECU_HOST_DEVICE static State combine(State a, State b) { return Winner::of(a, b); }
   ONECU_HOST_DEVICE void store(int64_t group, int64_t column, State best) const {
     values[group * lines.columns + column] = best.value;
     indices[group * lines.columns + column] = best.index;
   }
 };
 
-Tensor divided_sum(const Tensor& x, int dim, const float* centres, int64_t divisor) {
-  const Lines lines = Lines::along(x, dim);
-  Tensor result(x.shape().removed(dim), x.device());
-  reduce(x.device(), lines.groups, lines.columns,
-         SumReducer{lines, centres, static_cast<double>(divisor), result.data()});
-  return result;
-}
+struct RouteToWinner {
+  const float* dy;
+  const int32_t* indices;
+  float* dx;
+  int64_t length, columns;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t line = i / (length * columns) * columns + i % columns;
+    dx[i] = indices[line] == i / columns % length ? dy[line] : 0.0F;
+  }
+};
 
 }  // namespace
-
-Tensor sum(const Tensor& x, int dim) { return divided_sum(x, dim, nullptr, 1); }
-
-Tensor mean(const Tensor& x, int dim) { return divided_sum(x, dim, nullptr, x.size(dim)); }
-
-Tensor variance(const Tensor& x, int dim) {
-  return divided_sum(x, dim, mean(x, dim).data(), x.size(dim));
-}
-
-Tensor sum_to(const Tensor& x, const Shape& shape) {
-  Tensor result = x;
-  while (result.rank() > shape.rank()) result = sum(result, 0);
-  for (int dim = 0; dim < result.rank(); ++dim) {
-    if (shape[dim] == 1 && result.size(dim) != 1) result = sum(result, dim).unsqueeze(dim);
-  }
-  require(result.shape() == shape, "sum_to: ", shape, " does not broadcast to ", x.shape());
-  return result;
-}
 
 MaxResult max_with_index(const Tensor& x, int dim) {
   const Lines lines = Lines::along(x, dim);
@@ -6266,78 +11407,1593 @@ MaxResult max_with_index(const Tensor& x, int dim) {
   return result;
 }
 
+Tensor max_backward(const Shape& input, int dim, const IndexTensor& indices, const Tensor& dy) {
+  require_same_device("max", indices, dy);
+  require(dy.shape() == input.removed(dim) && indices.shape() == dy.shape(), "max: gradient ",
+          dy.shape(), " does not suit input ", input);
+  Tensor dx(input, dy.device());
+  const Lines lines = Lines::along(dx, dim);
+  for_each(dx.device(), dx.elements(),
+           RouteToWinner{dy.data(), indices.data(), dx.data(), lines.length, lines.columns});
+  return dx;
+}
+
 bool has_nan(const Tensor& x) {
   return x.elements() > 0 && is_nan(max(x.flatten(), 0).to_vector()[0]);
 }
 
 }  // namespace onecu
 
-// ===== src/ops/transpose.cpp =====
-#include <utility>
+// ===== src/programs/cli/dump_training.cpp =====
+#include <memory>
 
 
-// ===== src/ops/strided_index.h =====
-// Reading a tensor in another shape's order, which is all that a broadcast or a transpose is.
-
-#include <cstdint>
-
-
-namespace onecu {
-
-struct StridedIndex {
-  int rank;
-  int64_t sizes[kMaxRank];    // Of the result.
-  int64_t strides[kMaxRank];  // Of the source, along each of the result's dimensions.
-
-  // `source` stretched to `result` by NumPy's rule; the caller has checked that it can be.
-  static StridedIndex broadcast(const Shape& source, const Shape& result) {
-    StridedIndex index{result.rank(), {}, {}};
-    for (int dim = 0; dim < result.rank(); ++dim) {
-      const int own = dim - result.rank() + source.rank();
-      index.sizes[dim] = result[dim];
-      if (own >= 0 && source[own] != 1) index.strides[dim] = source.product(own + 1, source.rank());
-    }
-    return index;
-  }
-
-  // Where the source keeps the result's element `i`.
-  ONECU_HOST_DEVICE int64_t operator()(int64_t i) const {
-    int64_t offset = 0;
-    for (int dim = kMaxRank - 1; dim >= 0; --dim) {
-      if (dim >= rank) continue;
-      offset += i % sizes[dim] * strides[dim];
-      i /= sizes[dim];
-    }
-    return offset;
-  }
-};
-
-}  // namespace onecu
-
-// ===== src/ops/transpose.cpp =====
 namespace onecu {
 namespace {
 
-struct GatherElement {
-  const float* x;
-  float* y;
-  StridedIndex index;
+constexpr int64_t kDumpedSteps = 3;
 
-  ONECU_HOST_DEVICE void operator()(int64_t i) const { y[i] = x[index(i)]; }
+IndexTensor checked_labels(const DumpInput& input, int64_t clouds, int64_t classes, Device device) {
+  require(static_cast<int64_t>(input.labels.size()) == clouds, "needs a labels.npy with one label ",
+          "for each of its ", clouds, " clouds");
+  for (const int64_t label : input.labels) {
+    require(label >= 0 && label < classes, "has label ", label, ", outside 0 to ", classes - 1);
+  }
+  return IndexTensor::from_vector({input.labels.begin(), input.labels.end()}, {clouds}, device);
+}
+
+void dump_steps(TrainablePointNet& model, OptimizerKind kind, const DumpInput& input,
+                const Recorder& record) {
+  const NetworkInfo& info = model.model().info();
+  const Clouds batch = checked_clouds(input, info.channels).to(info.device);
+  const IndexTensor labels = checked_labels(input, batch.count(), info.classes, info.device);
+  OptimizerOptions options(kind);
+  options.momentum = 0.9;
+  options.weight_decay = 0.125;  // Its products are exact, so Adam cannot magnify their rounding.
+  Optimizer optimizer(model.parameters(), options);
+  for (int64_t step = 0; step < kDumpedSteps; ++step) {
+    const std::string prefix = concat("step", step + 1);
+    const auto note = [&](const std::string& name, const Tensor& value) {
+      record(prefix, name.c_str(), value);
+    };
+    note("loss", model.compute_gradients(batch, labels, RandomKey(step), Recorder(note)).loss);
+    optimizer.step(Schedule().factor(step, 1, kDumpedSteps));
+    for (const ParameterSet::Entry& entry : model.parameters().entries()) {
+      if (entry.gradient.defined()) note(entry.name + ".grad", entry.gradient);
+      note(entry.name, entry.value);
+    }
+  }
+}
+
+}  // namespace
+
+DumpTarget training_target(const std::string& name, const Weights& weights,
+                           const RunOptions& options) {
+  const OptimizerKind kind = optimizer_named(name);
+  const Device device = options.device();
+  GradientOptions settings;
+  settings.fused = options.fused();
+  settings.precision = options.fused_options().precision;
+  settings.label_smoothing = 0.1F;
+  const TrainablePointNet loaded(weights, device, settings);
+  const auto start = std::make_shared<MemoryWeights>(loaded.parameters().snapshot(0));
+  const auto run = [=](const DumpInput& input, const DumpOutput& output) {
+    TrainablePointNet model(*start, device, settings);
+    dump_steps(model, kind, input, output.record);
+  };
+  return {run, loaded.model().info().channels, options.path(), options.path(), loaded.precision()};
+}
+
+}  // namespace onecu
+
+// ===== src/core/unit_sphere.cpp =====
+#include <algorithm>
+#include <cmath>
+
+namespace onecu {
+
+void fit_unit_sphere(std::vector<double>& values, size_t channels) {
+  const auto points = static_cast<double>(values.size()) / static_cast<double>(channels);
+  for (size_t axis = 0; axis < 3; ++axis) {
+    // Relative to the first point, the mean of identical points is exact.
+    const double origin = values[axis];
+    double total = 0;
+    for (size_t i = axis; i < values.size(); i += channels) total += values[i] -= origin;
+    for (size_t i = axis; i < values.size(); i += channels) values[i] -= total / points;
+  }
+  double radius = 0;
+  for (size_t i = 0; i < values.size(); i += channels) {
+    radius = std::max(radius, std::hypot(std::hypot(values[i], values[i + 1]), values[i + 2]));
+  }
+  if (radius == 0) return;
+  for (size_t i = 0; i < values.size(); i += channels) {
+    for (size_t axis = 0; axis < 3; ++axis) values[i + axis] /= radius;
+  }
+}
+
+}  // namespace onecu
+
+// ===== src/io/hdf5_writer.cpp =====
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+
+namespace onecu {
+namespace {
+
+// HDF5 tries to open the name even so, and would refuse one that is open already.
+Hdf5Object create_in_memory(const std::string& path) {
+  constexpr size_t kGrowthBytes = size_t{16} << 20;
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  const Hdf5Object access(H5Pcreate(H5P_FILE_ACCESS));
+  H5Pset_fapl_core(access.id(), kGrowthBytes, false);
+  return Hdf5Object(H5Fcreate((path + "/image").c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.id()));
+}
+
+}  // namespace
+
+Hdf5Writer::Hdf5Writer(std::string path, const char* format, int version)
+    : path_(std::move(path)), file_(create_in_memory(path_)) {
+  add_attribute("format", format);
+  add_attribute("version", version);
+}
+
+void Hdf5Writer::write_attribute(const std::string& name, hid_t type, const void* value) {
+  const Hdf5Object scalar(H5Screate(H5S_SCALAR));
+  const Hdf5Object attribute(
+      H5Acreate2(file_.id(), name.c_str(), type, scalar.id(), H5P_DEFAULT, H5P_DEFAULT));
+  require(H5Awrite(attribute.id(), type, value) >= 0, path_, ": cannot write the attribute ", name);
+}
+
+void Hdf5Writer::add_attribute(const std::string& name, const std::string& text) {
+  const Hdf5Object type(H5Tcopy(H5T_C_S1));
+  H5Tset_size(type.id(), H5T_VARIABLE);
+  H5Tset_cset(type.id(), H5T_CSET_UTF8);
+  const char* characters = text.c_str();
+  write_attribute(name, type.id(), &characters);
+}
+
+void Hdf5Writer::add_attribute(const std::string& name, int64_t number) {
+  write_attribute(name, H5T_NATIVE_INT64, &number);
+}
+
+void Hdf5Writer::add_dataset(const std::string& name, const StoredTensor& tensor) {
+  const std::vector<hsize_t> sizes(tensor.shape.begin(), tensor.shape.end());
+  const int rank = static_cast<int>(sizes.size());
+  const Hdf5Object space(H5Screate_simple(rank, sizes.data(), nullptr));
+  require(H5Sget_simple_extent_npoints(space.id()) == static_cast<hssize_t>(tensor.values.size()),
+          path_, ": the values of ", name, " do not fill its shape");
+  const Hdf5Object layout(H5Pcreate(H5P_DATASET_CREATE));
+  if (rank > 0 && !tensor.values.empty()) {
+    H5Pset_chunk(layout.id(), rank, sizes.data());
+    H5Pset_fletcher32(layout.id());
+  }
+  H5Pset_obj_track_times(layout.id(), false);  // Equal tensors then give equal files.
+  const Hdf5Object dataset(H5Dcreate2(file_.id(), name.c_str(), H5T_IEEE_F32LE, space.id(),
+                                      H5P_DEFAULT, layout.id(), H5P_DEFAULT));
+  require(dataset &&
+              (tensor.values.empty() || H5Dwrite(dataset.id(), H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL,
+                                                 H5P_DEFAULT, tensor.values.data()) >= 0),
+          path_, ": cannot write the tensor ", name);
+}
+
+void Hdf5Writer::commit() {
+  H5Fflush(file_.id(), H5F_SCOPE_LOCAL);
+  std::vector<char> image(std::max<ssize_t>(H5Fget_file_image(file_.id(), nullptr, 0), 0));
+  require(H5Fget_file_image(file_.id(), image.data(), image.size()) > 0, path_, ": cannot write");
+  OutputFile output(path_);
+  output.write(image.data(), image.size());
+  output.flush_to_disk();
+  output.commit();
+}
+
+}  // namespace onecu
+
+// ===== src/ops/descent.cpp =====
+#include <cmath>
+
+
+namespace onecu {
+namespace {
+
+struct SgdElement {
+  float* values;
+  const float* gradients;
+  float* velocity;
+  float rate, momentum, decay;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    const float value = values[i];
+    const float speed = momentum * velocity[i] + (gradients[i] + decay * value);
+    velocity[i] = speed;
+    values[i] = value - rate * speed;
+  }
+};
+
+struct AdamElement {
+  float* values;
+  const float* gradients;
+  float* first;
+  float* second;
+  float first_share, second_share;  // 1 - beta.
+  float step_size, second_correction, epsilon;
+  float coupled_decay, shrinkage;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    const float value = values[i];
+    const float gradient = gradients[i] + coupled_decay * value;
+    const float mean = first[i] + first_share * (gradient - first[i]);
+    const float square = second[i] + second_share * (gradient * gradient - second[i]);
+    first[i] = mean;
+    second[i] = square;
+    const float direction = mean / (sqrtf(square) * second_correction + epsilon);
+    values[i] = value - (shrinkage * value + step_size * direction);
+  }
+};
+
+float* data_beside(const Tensor& values, const Tensor& other) {
+  require_same_device("optimizer", values, other);
+  require(other.elements() == values.elements(), "optimizer: ", other.shape(),
+          " does not match the values, ", values.shape());
+  return other.data();
+}
+
+}  // namespace
+
+void sgd_step(const Tensor& values, const Tensor& gradients, const Tensor& velocity,
+              const SgdStep& step) {
+  for_each(values.device(), values.elements(),
+           SgdElement{values.data(), data_beside(values, gradients), data_beside(values, velocity),
+                      static_cast<float>(step.rate), static_cast<float>(step.momentum),
+                      static_cast<float>(step.weight_decay)});
+}
+
+void adam_step(const Tensor& values, const Tensor& gradients, const Tensor& first_moment,
+               const Tensor& second_moment, const AdamStep& step) {
+  const auto number = static_cast<double>(step.number);
+  AdamElement element{};
+  element.values = values.data();
+  element.gradients = data_beside(values, gradients);
+  element.first = data_beside(values, first_moment);
+  element.second = data_beside(values, second_moment);
+  element.first_share = static_cast<float>(1 - step.beta1);
+  element.second_share = static_cast<float>(1 - step.beta2);
+  element.step_size = static_cast<float>(step.rate / (1 - std::pow(step.beta1, number)));
+  element.second_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, number)));
+  element.epsilon = static_cast<float>(step.epsilon);
+  element.coupled_decay = static_cast<float>(step.decoupled ? 0 : step.weight_decay);
+  element.shrinkage = static_cast<float>(step.decoupled ? step.rate * step.weight_decay : 0);
+  for_each(values.device(), values.elements(), element);
+}
+
+}  // namespace onecu
+
+// ===== src/io/write_weights.cpp =====
+#include <cstdio>
+#include <vector>
+
+
+namespace onecu {
+
+void write_txt_weights(const std::string& folder, const MemoryWeights& weights) {
+  make_folders(folder);
+  const std::vector<std::string> names = weights.names();
+  parallel_for(static_cast<int64_t>(names.size()), [&](int64_t index) {
+    OutputFile file(concat(folder, "/", names[index], ".txt"));
+    char line[32];
+    for (const float value : weights.tensors.at(names[index]).values) {
+      file.write(line, std::snprintf(line, sizeof(line), "%.18e\n", value));
+    }
+    file.commit();
+  });
+  const std::string metadata_path = concat(folder, "/", kMetadataFile);
+  if (weights.remembered.empty()) {
+    std::remove(metadata_path.c_str());  // It belongs to the weights that were just replaced.
+    return;
+  }
+  OutputFile file(metadata_path);
+  file.write(weights.remembered.to_text());
+  file.commit();
+}
+
+void write_hdf5_weights(const std::string& path, const MemoryWeights& weights) {
+  const bool has_metadata = !weights.remembered.empty();
+  Hdf5Writer file(path, "onecu-weights", has_metadata ? 2 : 1);
+  if (has_metadata) file.add_attribute("metadata", weights.remembered.to_text());
+  for (const auto& tensor : weights.tensors) file.add_dataset(tensor.first, tensor.second);
+  file.commit();
+}
+
+}  // namespace onecu
+
+// ===== src/ops/tally.cpp =====
+namespace onecu {
+namespace {
+
+struct TallyRow {
+  const float* loss;
+  const float* scores;
+  const int32_t* labels;
+  float* noted_loss;
+  float* hits;
+  int64_t classes;
+
+  ONECU_HOST_DEVICE void operator()(int64_t row) const {
+    if (row == 0) *noted_loss = *loss;
+    const float* score = scores + row * classes;
+    int64_t best = 0;
+    for (int64_t c = 1; c < classes; ++c) best = score[c] > score[best] ? c : best;
+    if (best == labels[row]) hits[row] += 1;
+  }
 };
 
 }  // namespace
 
-Tensor transpose(const Tensor& x, int first_dim, int second_dim) {
-  const int first = x.shape().resolve(first_dim);
-  const int second = x.shape().resolve(second_dim);
-  StridedIndex index = StridedIndex::broadcast(x.shape(), x.shape());
-  std::swap(index.sizes[first], index.sizes[second]);
-  std::swap(index.strides[first], index.strides[second]);
-  Tensor y(x.shape().resized(first, x.size(second)).resized(second, x.size(first)), x.device());
-  for_each(x.device(), y.elements(), GatherElement{x.data(), y.data(), index});
+void tally(const Tensor& loss, const Tensor& scores, const IndexTensor& labels,
+           const Tensor& noted_loss, const Tensor& hits) {
+  const int64_t rows = scores.size(0);
+  require(labels.elements() == rows && hits.elements() == rows, "tally: ", rows, " rows have ",
+          labels.elements(), " labels and ", hits.elements(), " counters");
+  for_each(scores.device(), rows,
+           TallyRow{loss.data(), scores.data(), labels.data(), noted_loss.data(), hits.data(),
+                    scores.size(1)});
+}
+
+}  // namespace onecu
+
+// ===== src/training/digest.cpp =====
+#include <cstring>
+#include <vector>
+
+
+namespace onecu {
+namespace {
+
+// FNV-1a, a float at a time.
+uint64_t hash_floats(const float* values, int64_t count) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (int64_t i = 0; i < count; ++i) {
+    uint32_t bits = 0;
+    std::memcpy(&bits, values + i, sizeof(bits));
+    hash = (hash ^ bits) * 0x100000001b3;
+  }
+  return hash;
+}
+
+std::string join_hashes(const std::vector<uint64_t>& hashes) {
+  uint64_t joined = 0;
+  for (const uint64_t hash : hashes) joined = RandomKey(joined).bits(hash);
+  return concat(std::hex, joined);
+}
+
+}  // namespace
+
+std::string digest(const LabelledClouds& data) {
+  std::vector<uint64_t> hashes(data.labels.size());
+  parallel_for(data.clouds.count(), [&](int64_t cloud) {
+    const Tensor points = data.clouds.slice(cloud, 1).points();
+    hashes[cloud] = hash_floats(points.data(), points.elements()) + data.labels[cloud];
+  });
+  return concat(data.clouds.count(), " clouds of ", data.clouds.rows(), " points, digest ",
+                join_hashes(hashes));
+}
+
+std::string digest(const MemoryWeights& weights) {
+  std::vector<uint64_t> hashes;
+  hashes.reserve(weights.tensors.size());
+  for (const auto& tensor : weights.tensors) {
+    const std::vector<float>& values = tensor.second.values;
+    hashes.push_back(hash_floats(values.data(), static_cast<int64_t>(values.size())));
+  }
+  return "digest " + join_hashes(hashes);
+}
+
+}  // namespace onecu
+
+// ===== src/training/fine_tuning.cpp =====
+#include <string>
+#include <utility>
+
+
+namespace onecu {
+
+MemoryWeights fitted_to_classes(const Weights& initial, int64_t classes, RandomKey key) {
+  const TrainablePointNet loaded(initial, Device::kCpu);
+  const PointNet& model = loaded.model();
+  MemoryWeights weights = loaded.parameters().snapshot(0);
+  if (model.info().classes != classes) {
+    FreshWeights last(key);
+    last.add_linear(model.output_name, model.output.in_features(), classes);
+    for (const auto& tensor : last.tensors) weights.tensors[tensor.first] = tensor.second;
+  }
+  return named_as(initial, std::move(weights));
+}
+
+MemoryWeights named_as(const Weights& source, MemoryWeights snapshot) {
+  const VariantWeights variant(source);
+  MemoryWeights renamed;
+  for (auto& tensor : snapshot.tensors) {
+    const std::string name = variant.stored_name(tensor.first);
+    const bool is_bias = name.substr(name.rfind('.')) == ".bias";
+    if (!is_bias || source.contains(name)) renamed.tensors[name] = std::move(tensor.second);
+  }
+  return renamed;
+}
+
+}  // namespace onecu
+
+// ===== src/training/fresh_weights.cpp =====
+#include <cmath>
+#include <utility>
+
+
+namespace onecu {
+namespace {
+
+constexpr int64_t kStockFeatures = 64;
+
+// The T-Nets and the classifier have the same layers, under names that differ a little.
+void add_stock_layers(FreshWeights& weights, const std::string& points, const std::string& head,
+                      int64_t in, int64_t out) {
+  int number = 0;
+  for (const int64_t width : {kStockFeatures, int64_t{128}, int64_t{1024}}) {
+    weights.add_linear(concat(points, ".conv", ++number), std::exchange(in, width), width);
+    weights.add_batch_norm(concat(points, ".bn", number), width);
+  }
+  const int norms_before = head == points ? number : 0;
+  number = 0;
+  for (const int64_t width : {512, 256}) {
+    weights.add_linear(child_name(head, concat("fc", ++number)), std::exchange(in, width), width);
+    weights.add_batch_norm(child_name(head, concat("bn", norms_before + number)), width);
+  }
+  weights.add_linear(child_name(head, "fc3"), in, out);
+}
+
+}  // namespace
+
+void FreshWeights::add_linear(const std::string& name, int64_t in, int64_t out) {
+  const float bound = 1 / std::sqrt(static_cast<float>(in));
+  const auto draw = [&](int64_t count) {
+    return uniform({count}, bound, key_.fork(draws_++), Device::kCpu).to_vector();
+  };
+  tensors[name + ".weight"] = {draw(out * in), {out, in}};
+  tensors[name + ".bias"] = {draw(out), {out}};
+}
+
+void FreshWeights::add_batch_norm(const std::string& name, int64_t width) {
+  const auto all = [&](float value) {
+    return StoredTensor{std::vector<float>(width, value), {width}};
+  };
+  tensors[name + ".weight"] = tensors[name + ".running_var"] = all(1);
+  tensors[name + ".bias"] = tensors[name + ".running_mean"] = all(0);
+}
+
+MemoryWeights fresh_pointnet(int64_t channels, int64_t classes, RandomKey key) {
+  FreshWeights weights(key);
+  add_stock_layers(weights, "feat.stn", "feat.stn", channels, 9);
+  add_stock_layers(weights, "feat.fstn", "feat.fstn", kStockFeatures,
+                   kStockFeatures * kStockFeatures);
+  add_stock_layers(weights, "feat", "", channels, classes);
+  return std::move(static_cast<MemoryWeights&>(weights));
+}
+
+}  // namespace onecu
+
+// ===== src/layers/fused_point_steps.cpp =====
+#include <utility>
+
+
+// ===== src/ops/point_linear.h =====
+// A pointwise layer of a fused training step. Its backward pass is another of the same kind.
+
+#include <initializer_list>
+
+
+namespace onecu {
+
+enum class WeightOrder { kOutByIn, kInByOut };
+
+// weight (x - centre)
+struct PointTerm {
+  const PointMatrix* x;
+  Tensor weight;
+  WeightOrder order;
+  Tensor centre;  // [in]; may be undefined.
+};
+
+// `activation` of one term plus `bias`.
+PointMatrix point_linear(const PointTerm& term, const Tensor& bias, Activation activation);
+
+// Each cloud's points times its transform [clouds, width, width].
+PointMatrix point_transform(const PointMatrix& x, const Tensor& transforms);
+
+// The gradient at `input`: the sum of up to two terms, a bias and an addend, each of the last two
+// optional, and zero where a rectified input is. The first term's weight may be one for each cloud.
+// In fp16, the result is stored times `scale`, or times the addend's scale if that is less.
+PointMatrix point_gradient(const PointMatrix& input, std::initializer_list<PointTerm> terms,
+                           const Tensor& bias, const PointMatrix* addend, const Tensor& scale);
+
+}  // namespace onecu
+
+// ===== src/layers/fused_point_steps.cpp =====
+namespace onecu {
+namespace {
+
+FoldedBatch fold_for_batch(const Block<Conv1d>& block, const PointMatrix& x) {
+  return fold_batch_statistics({block.layer.weight, block.layer.bias}, block.norm.parameters,
+                               point_moments(x), x.rows());
+}
+
+InputCorrection write_gradients(const Block<Conv1d>& block, const FoldedBatch& folded,
+                                const Moments& dy, InputGradient input) {
+  return moment_norm_backward(folded, dy, block.layer.weight, block.norm.parameters,
+                              block.layer.weight_gradient, block.norm.gradients, input);
+}
+
+}  // namespace
+
+FusedPointSteps::Lift::Lift(const Block<Conv1d>& block, const Points& x, const Recorder& /*record*/)
+    : block_(block),
+      x_(x),
+      folded_(fold_for_batch(block, x)),
+      y_(point_linear({&x, folded_.weight, WeightOrder::kOutByIn, folded_.input.mean},
+                      block.norm.parameters.bias, block.activation())) {}
+
+PointMatrix FusedPointSteps::Lift::backward(const Points& dy, InputGradient input) const {
+  const Tensor& mean = folded_.input.mean;
+  const InputCorrection correction =
+      write_gradients(block_, folded_, point_moments(dy, x_, mean), input);
+  if (input == InputGradient::kUnused) return {};
+  return point_gradient(x_,
+                        {{&dy, folded_.weight, WeightOrder::kInByOut, {}},
+                         {&x_, correction.matrix, WeightOrder::kInByOut, mean}},
+                        correction.constant, nullptr, dy.scale);
+}
+
+FusedPointSteps::Pool::Pool(const Block<Conv1d>& block, const Points& x, const Recorder& /*record*/)
+    : block_(block),
+      folded_(fold_for_batch(block, x)),
+      winners_(point_winners(x, folded_.weight, folded_.input.mean, block.norm.parameters.bias,
+                             block.activation())) {}
+
+PointMatrix FusedPointSteps::Pool::backward(const Tensor& dy) const {
+  const Tensor gated = block_.activation() == Activation::kRelu ? Relu::backward(output(), dy) : dy;
+  const WinnerGradient gradient = winner_gradient(winners_, gated);
+  const InputCorrection correction =
+      write_gradients(block_, folded_, gradient.moments, InputGradient::kNeeded);
+  const PointMatrix& x = winners_.x;
+  PointMatrix dx =
+      point_gradient(x, {{&x, correction.matrix, WeightOrder::kInByOut, folded_.input.mean}},
+                     correction.constant, nullptr, gradient.scale);
+  add_to_winners(winners_, gated, dx);
+  return dx;
+}
+
+FusedPointSteps::Align::Align(Points x, const Tensor& transforms, const std::string& /*name*/,
+                              const Recorder& /*record*/)
+    : x_(std::move(x)),
+      k_(transforms.size(1)),
+      transforms_(resize_transforms(transforms, x_.width)) {}
+
+PointMatrix FusedPointSteps::Align::output() const { return point_transform(x_, transforms_); }
+
+Tensor FusedPointSteps::Align::backward_to_transforms(const Points& dy) const {
+  return resize_transforms(cloud_products(x_, dy), k_);
+}
+
+PointMatrix FusedPointSteps::Align::backward_to_points(const Points& dy,
+                                                       const Points& addend) const {
+  return point_gradient(x_, {{&dy, transforms_, WeightOrder::kOutByIn, {}}}, {}, &addend, dy.scale);
+}
+
+}  // namespace onecu
+
+// ===== src/ops/moment_norm.cpp =====
+namespace onecu {
+namespace {
+
+// A group is an output channel, and its rows are the inputs.
+struct FoldChannel : Summing<2> {
+  FoldChannel(const Affine& layer, const BatchNormParameters& norm, const FoldedBatch& batch)
+      : Summing<2>{layer.in()},
+        weight(layer.weight.data()),
+        bias(layer.bias.data()),
+        gamma(norm.weight.data()),
+        input_mean(batch.input.mean.data()),
+        spread(batch.spread.data()),
+        folded(batch.weight.data()),
+        inverse_deviation(batch.inverse_deviation.data()),
+        running(RunningStatistics::of(norm)),
+        points(batch.rows),
+        eps(norm.eps) {}
+
+  const float *weight, *bias, *gamma, *input_mean, *spread;
+  float *folded, *inverse_deviation;
+  RunningStatistics running;
+  int64_t points;
+  float eps;
+
+  ONECU_HOST_DEVICE State load(int64_t c, int64_t j, int64_t /*column*/) const {
+    const double w = weight[c * rows + j];
+    return {{w * input_mean[j], w * spread[c * rows + j]}};
+  }
+  ONECU_HOST_DEVICE State store(int64_t c, int64_t /*column*/, State total) const {
+    const float variance = rectify(static_cast<float>(total.sums[1]));
+    const float inverse = 1 / sqrtf(variance + eps);
+    const float factor = gamma[c] * inverse;
+    running.update(c, total.sums[0] + bias[c], variance, points);
+    inverse_deviation[c] = inverse;
+    return {{factor, 0}};
+  }
+  ONECU_HOST_DEVICE void apply(int64_t c, int64_t j, int64_t /*column*/, State factor) const {
+    folded[c * rows + j] = static_cast<float>(factor.sums[0]) * weight[c * rows + j];
+  }
+};
+
+// Also fills `pulls` [out, in + 1], whose transpose times the weight is the InputCorrection.
+struct ChannelMomentGradient : Summing<1> {
+  ChannelMomentGradient(const FoldedBatch& batch, const Moments& dy, const Tensor& layer_weight,
+                        const BatchNormParameters& norm, const Tensor& weight_result,
+                        const BatchNormGradients& norm_result, const Tensor& pull_result)
+      : Summing<1>{layer_weight.size(1)},
+        weight(layer_weight.data()),
+        gamma(norm.weight.data()),
+        spread(batch.spread.data()),
+        inverse_deviation(batch.inverse_deviation.data()),
+        dy_mean(dy.mean.data()),
+        dy_covariance(dy.covariance.data()),
+        weight_gradient(weight_result.data()),
+        gamma_gradient(norm_result.weight.data()),
+        beta_gradient(norm_result.bias.data()),
+        pulls(pull_result.data()),
+        points(static_cast<float>(batch.rows)) {}
+
+  const float *weight, *gamma, *spread, *inverse_deviation, *dy_mean, *dy_covariance;
+  float *weight_gradient, *gamma_gradient, *beta_gradient, *pulls;
+  float points;
+
+  ONECU_HOST_DEVICE State load(int64_t c, int64_t j, int64_t /*column*/) const {
+    return {{static_cast<double>(weight[c * rows + j]) * dy_covariance[c * rows + j]}};
+  }
+  ONECU_HOST_DEVICE State store(int64_t c, int64_t /*column*/, State total) const {
+    const float inverse = inverse_deviation[c];
+    const float mean_dy = dy_mean[c];
+    const float factor = gamma[c] * inverse;
+    const float along_output = inverse * static_cast<float>(total.sums[0]);
+    gamma_gradient[c] = points * along_output;
+    beta_gradient[c] = points * mean_dy;
+    pulls[c * (rows + 1) + rows] = -factor * mean_dy;
+    return {{along_output * inverse}};
+  }
+  ONECU_HOST_DEVICE void apply(int64_t c, int64_t j, int64_t /*column*/, State state) const {
+    const int64_t i = c * rows + j;
+    const auto pull = static_cast<float>(state.sums[0]);
+    const float factor = gamma[c] * inverse_deviation[c];
+    const float w = weight[i];
+    weight_gradient[i] = points * factor * (dy_covariance[i] - pull * spread[i]);
+    pulls[c * (rows + 1) + j] = -factor * pull * w;
+  }
+};
+
+}  // namespace
+
+FoldedBatch fold_batch_statistics(const Affine& layer, const BatchNormParameters& norm,
+                                  const Moments& input, int64_t rows) {
+  const Device device = input.mean.device();
+  layer.require_input("moment_norm", input.mean.elements(), device);
+  norm.require_input(layer.out(), device);
+  require(rows > 1, "batch_norm: training needs more than one value for each channel");
+  FoldedBatch batch{Tensor(layer.weight.shape(), device), input, rows,
+                    linear_backward_input(layer.weight, input.covariance),
+                    Tensor({layer.out()}, device)};
+  reduce_and_apply(device, layer.out(), 1, FoldChannel(layer, norm, batch));
+  return batch;
+}
+
+InputCorrection moment_norm_backward(const FoldedBatch& folded, const Moments& dy,
+                                     const Tensor& layer_weight, const BatchNormParameters& norm,
+                                     const Tensor& weight_gradient,
+                                     const BatchNormGradients& norm_gradients,
+                                     InputGradient input) {
+  require_gradient_of("moment_norm", layer_weight, dy.covariance);
+  require_gradient_of("moment_norm", layer_weight, weight_gradient);
+  const Device device = layer_weight.device();
+  const int64_t out = layer_weight.size(0);
+  const int64_t in = layer_weight.size(1);
+  const Tensor pulls({out, in + 1}, device);
+  reduce_and_apply(device, out, 1,
+                   ChannelMomentGradient(folded, dy, layer_weight, norm, weight_gradient,
+                                         norm_gradients, pulls));
+  if (input == InputGradient::kUnused) return {};
+  const Tensor correction({in + 1, in}, device);
+  linear_backward_weight(layer_weight, pulls, correction);
+  return {correction.slice(0, in), correction.slice(in, 1).flatten()};
+}
+
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_products_wmma.h =====
+namespace onecu {
+namespace cuda {
+
+// With a null `a_mean`, products = the sum of a' b over the rows of each of `groups`, which is 1
+// for the whole batch or else the number of clouds. Otherwise, for one group, a's mean is written,
+// and products = the mean of a' (b - b_mean). A null b_mean says that b is a.
+struct PointProductsArgs {
+  Segments segments;
+  HalfRows a, b;
+  int groups;
+  const float* b_mean;
+  float* a_mean;
+  float* products;  // [groups, a.width, b.width]
+};
+
+// For sm_70 and up.
+void point_products_wmma(const PointProductsArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/ops/unary.h =====
+// Element-wise functions of one tensor. A trailing underscore means in place.
+
+
+namespace onecu {
+
+Tensor exp(const Tensor& x);
+Tensor log(const Tensor& x);
+
+// `y` is exp's result, and `x` log's input.
+inline Tensor exp_backward(const Tensor& y, const Tensor& dy) { return mul(dy, y); }
+inline Tensor log_backward(const Tensor& x, const Tensor& dy) { return div(dy, x); }
+
+void exp_(const Tensor& x);
+void log_(const Tensor& x);
+void square_(const Tensor& x);
+void scale_(const Tensor& x, float factor);
+
+}  // namespace onecu
+
+// ===== src/ops/point_moments.cpp =====
+namespace onecu {
+namespace {
+
+struct CentreElement {
+  const float *x, *centre;
+  float* y;
+  uint32_t width;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    y[i] = x[i] - centre[static_cast<uint32_t>(i) % width];
+  }
+};
+
+Moments exact_moments(const Tensor& a, const Tensor& a_mean, const Tensor& centred_b) {
+  Moments moments{a_mean, Tensor({a.size(1), centred_b.size(1)}, a.device())};
+  linear_backward_weight(centred_b, a, moments.covariance);
+  scale_(moments.covariance, 1 / static_cast<float>(a.size(0)));
+  return moments;
+}
+
+void sum_in_half(const PointMatrix& a, const PointMatrix& b, int64_t groups, const float* b_mean,
+                 const Moments& result) {
+  const cuda::PointProductsArgs args{a.batch.segments(),       a.half_rows(), b.half_rows(),
+                                     static_cast<int>(groups), b_mean,        result.mean.data(),
+                                     result.covariance.data()};
+  static_cast<void>(args);  // In a build without CUDA.
+  ONECU_CUDA_ONLY(cuda::point_products_wmma(args));
+}
+
+Moments half_moments(const PointMatrix& a, const PointMatrix& b, const float* b_mean) {
+  Moments moments{Tensor({a.width}, a.device()), Tensor({a.width, b.width}, a.device())};
+  sum_in_half(a, b, 1, b_mean, moments);
+  return moments;
+}
+
+}  // namespace
+
+Tensor centred(const Tensor& x, const Tensor& centre) {
+  require_same_device("centred", x, centre);
+  require(x.rank() == 2 && centre.shape() == Shape{x.size(1)} && x.elements() <= UINT32_MAX,
+          "centred: cannot take ", centre.shape(), " from ", x.shape());
+  Tensor y(x.shape(), x.device());
+  for_each(x.device(), x.elements(),
+           CentreElement{x.data(), centre.data(), y.data(), static_cast<uint32_t>(x.size(1))});
   return y;
 }
+
+Moments point_moments(const PointMatrix& x) {
+  if (x.is_half()) return half_moments(x, x, nullptr);
+  const Tensor centre = mean(x.exact, 0);
+  const Tensor around_centre = centred(x.exact, centre);
+  return exact_moments(around_centre, centre, around_centre);
+}
+
+Moments point_moments(const PointMatrix& a, const PointMatrix& b, const Tensor& b_mean) {
+  if (a.is_half()) return half_moments(a, b, b_mean.data());
+  return exact_moments(a.exact, mean(a.exact, 0), centred(b.exact, b_mean));
+}
+
+Tensor cloud_products(const PointMatrix& a, const PointMatrix& b) {
+  if (!a.is_half())
+    return transform_backward_transforms(a.batch.with_points(a.exact), b.exact, a.width);
+  Tensor products({a.batch.count(), a.width, b.width}, a.device());
+  sum_in_half(a, b, a.batch.count(), nullptr, {{}, products});
+  return products;
+}
+
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_linear_wmma.h =====
+namespace onecu {
+namespace cuda {
+
+struct HalfTerm {
+  HalfRows x;
+  MatrixView<const float> weight;  // at(cloud, out, in)
+  const float* centre;             // [in]; may be null.
+};
+
+// result = activation(bias + addend + the sum over terms of weight (x - centre)), and zero wherever
+// `gate` is not positive. A null bias, addend.data or gate.data is left out.
+struct PointLinearArgs {
+  Segments segments;
+  HalfTerm terms[2];
+  int term_count;
+  const float* bias;
+  Activation activation;
+  HalfRows addend;
+  HalfRows gate;
+  HalfRows result;
+  // With an addend, the result gets the lesser of its own scale and the addend's, written here.
+  float* merged_scale;
+};
+
+// Whether a block has the shared memory for terms of these strides in all, and this result.
+bool point_linear_fits(int total_stride, int result_stride);
+
+// For sm_70 and up.
+void point_linear_wmma(const PointLinearArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/ops/point_matrix.cpp =====
+namespace onecu {
+namespace {
+
+int half_stride(int64_t width) { return width <= 16 ? 16 : (width <= 64 ? 64 : 128); }
+
+}  // namespace
+
+PointMatrix PointMatrix::of(const Clouds& batch, Precision precision) {
+  PointMatrix points;
+  points.batch = batch;
+  points.width = batch.channels();
+  if (precision == Precision::kFp32) {
+    points.exact = batch.points();
+    return points;
+  }
+  require(runs_in_half(batch.device(), points.width, 1),
+          "fp16 training needs tensor cores, and at most ", cuda::kMaxHalfWidth, " channels");
+  points.halves = TensorOf<uint16_t>({batch.rows(), half_stride(points.width)}, batch.device());
+  points.split = points.width <= cuda::kMaxSplitWidth;
+  ONECU_CUDA_ONLY(
+      cuda::round_to_half_rows(batch.points().data(), batch.rows(), points.half_rows()));
+  return points;
+}
+
+PointMatrix PointMatrix::alike(int64_t new_width) const {
+  PointMatrix result;
+  result.batch = batch;
+  result.width = new_width;
+  if (is_half()) {
+    require(new_width <= cuda::kMaxHalfWidth, "fp16 training cannot hold ", new_width, " channels");
+    result.halves = TensorOf<uint16_t>({rows(), half_stride(new_width)}, device());
+  } else {
+    result.exact = Tensor({rows(), new_width}, device());
+  }
+  return result;
+}
+
+cuda::HalfRows PointMatrix::half_rows() const {
+  return {halves.data(), static_cast<int>(width), half_stride(width), split, scale.data()};
+}
+
+bool runs_in_half(Device device, int64_t in, int64_t out) {
+  if (device != Device::kCuda || gpu_info().code_capability < 70) return false;
+  if (in > cuda::kMaxHalfWidth || out > cuda::kMaxHalfWidth) return false;
+  // The backward pass is the larger: it reads the gradient and the input.
+  ONECU_CUDA_ONLY(
+      return cuda::point_linear_fits(half_stride(in) + half_stride(out), half_stride(in)));
+}
+
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_argmax_wmma.h =====
+namespace onecu {
+namespace cuda {
+
+constexpr int kArgmaxWidthStep = 32;
+
+// For each cloud and channel c, the row at which weight[c] . x is greatest. Products that agree to
+// 17 bits count as ties; among equal ones that are not negative, the first row wins.
+struct PointArgmaxArgs {
+  Segments segments;
+  HalfRows x;
+  const uint16_t* weight;  // PackOrder::kBlocks16, [width rounded up to 32, 128].
+  int width;
+  uint64_t* keys;  // [segments.count, width]; see winning_row.
+};
+
+ONECU_HOST_DEVICE inline int32_t winning_row(uint64_t key) { return static_cast<int32_t>(~key); }
+
+// For sm_70 and up.
+void point_argmax_wmma(const PointArgmaxArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/winner_rows.h =====
+// The work at the few rows of an fp16 matrix that win a maximum.
+
+
+namespace onecu {
+namespace cuda {
+
+struct WinnerRows {
+  HalfRows x;
+  const float* weight;  // [width, x.width]
+  const float* centre;  // [x.width]
+  int clouds, width;
+  int32_t* rows;    // [clouds, width]
+  int32_t* owners;  // [rows of x]: at a winning row, any one of the channels that it wins.
+};
+
+// Fills `rows` and `owners` from point_argmax_wmma's keys, and, in fp32,
+// values[cloud, c] = activation(weight[c] . (x[row] - centre) + bias[c]).
+void evaluate_winners(const WinnerRows& winners, const uint64_t* keys, const float* bias,
+                      Activation activation, float* values);
+
+// products[c] = factor * the sum over clouds of dy[cloud, c] * (x[row] - centre).
+void sum_winner_products(const WinnerRows& winners, const float* dy, float factor, float* products);
+
+// dx[row] += dy[cloud, c] * weight[c], wherever x is positive. Each term must be within 2^12 in
+// dx's scale.
+void add_to_winners(const WinnerRows& winners, const float* dy, const HalfRows& dx);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/ops/point_winners.cpp =====
+namespace onecu {
+namespace {
+
+#if ONECU_WITH_CUDA
+cuda::WinnerRows half_winners(const PointWinners& winners) {
+  return {winners.x.half_rows(),
+          winners.weight.data(),
+          winners.centre.data(),
+          static_cast<int>(winners.rows.size(0)),
+          static_cast<int>(winners.rows.size(1)),
+          winners.rows.data(),
+          winners.owners.data()};
+}
+#endif
+
+void find_in_half(PointWinners& winners, const Tensor& bias, Activation activation) {
+  const Clouds& batch = winners.x.batch;
+  const int width = static_cast<int>(winners.weight.size(0));
+  const int padded = static_cast<int>(round_up(width, cuda::kArgmaxWidthStep));
+  const PackedTensor packed =
+      pack_weight(winners.weight, {PackOrder::kBlocks16, cuda::kMaxHalfWidth, padded, 0});
+  const TensorOf<uint64_t> keys({batch.count(), width}, batch.device());
+  winners.values = Tensor(keys.shape(), batch.device());
+  winners.rows = IndexTensor(keys.shape(), batch.device());
+  winners.owners = IndexTensor({batch.rows()}, batch.device());
+  ONECU_CUDA_ONLY(cuda::point_argmax_wmma({batch.segments(), winners.x.half_rows(),
+                                           reinterpret_cast<const uint16_t*>(packed.data()), width,
+                                           keys.data()}));
+  ONECU_CUDA_ONLY(cuda::evaluate_winners(half_winners(winners), keys.data(), bias.data(),
+                                         activation, winners.values.data()));
+  static_cast<void>(bias), static_cast<void>(activation);
+}
+
+void find_exactly(PointWinners& winners, const Tensor& bias, Activation activation) {
+  const Device device = winners.x.device();
+  const Clouds features = winners.x.batch.with_points(winners.x.exact);
+  const int64_t width = winners.weight.size(0);
+  const CloudMaxima maxima = CloudMaxima::start(features.count(), width, device);
+  const int64_t piece_rows = (int64_t{device == Device::kCuda ? 24 : 2} << 20) / width;
+  int64_t first_row = 0;
+  for_each_piece(features, device, piece_rows, [&](const Clouds& piece, int64_t first) {
+    const Tensor y = linear(centred(piece.points(), winners.centre), {winners.weight, bias});
+    raise_to_cloud_argmax(maxima.slice(first, piece.count()), piece.with_points(y), first_row);
+    first_row += piece.rows();
+  });
+  if (activation == Activation::kRelu) relu_(maxima.values);
+  winners.values = maxima.values;
+  winners.rows = maxima.rows;
+}
+
+struct ExactWinners {
+  const float *x, *weight, *centre, *dy;
+  const int32_t* rows;
+  int64_t clouds, out, in;
+
+  static ExactWinners of(const PointWinners& winners, const Tensor& dy) {
+    return {winners.x.exact.data(),
+            winners.weight.data(),
+            winners.centre.data(),
+            dy.data(),
+            winners.rows.data(),
+            dy.size(0),
+            dy.size(1),
+            winners.x.width};
+  }
+};
+
+struct ExactWinnerProduct {
+  ExactWinners at;
+  float factor;
+  float* products;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t j = i % at.in;
+    float sum = 0;
+    for (int64_t item = i / at.in; item < at.clouds * at.out; item += at.out) {
+      sum += at.dy[item] * (at.x[at.rows[item] * at.in + j] - at.centre[j]);
+    }
+    products[i] = factor * sum;
+  }
+};
+
+// One thread takes a cloud's channels in order, since several may share a winner.
+struct AddToExactWinners {
+  ExactWinners at;
+  float* dx;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t first = i / at.in * at.out;
+    const int64_t j = i % at.in;
+    for (int64_t c = 0; c < at.out; ++c) {
+      const int64_t place = at.rows[first + c] * at.in + j;
+      if (at.x[place] > 0) dx[place] += at.dy[first + c] * at.weight[c * at.in + j];
+    }
+  }
+};
+
+// For each channel, the gradient's mean, and the squared length of all that it adds to dx.
+struct WinnerChannelSums : Summing<3> {
+  WinnerChannelSums(const PointWinners& winners, const Tensor& dy, const Tensor& mean_result,
+                    const Tensor& energy_result)
+      : Summing<3>{std::max(dy.size(0), winners.x.width)},
+        at(ExactWinners::of(winners, dy)),
+        share(1 / static_cast<double>(winners.x.rows())),
+        means(mean_result.data()),
+        energies(energy_result.data()) {}
+
+  ExactWinners at;
+  double share;
+  float *means, *energies;
+
+  ONECU_HOST_DEVICE State load(int64_t c, int64_t i, int64_t /*column*/) const {
+    const double gradient = i < at.clouds ? at.dy[i * at.out + c] : 0.0F;
+    const double weight = i < at.in ? at.weight[c * at.in + i] : 0.0F;
+    return {{gradient, gradient * gradient, weight * weight}};
+  }
+  ONECU_HOST_DEVICE void store(int64_t c, int64_t /*column*/, State total) const {
+    means[c] = static_cast<float>(total.sums[0] * share);
+    energies[c] = static_cast<float>(total.sums[1] * total.sums[2]);
+  }
+};
+
+// Brings the gradient's whole length to just under 2^12. Its elements are then about a thousand
+// times below fp16's limit, and the faint part that every point gets is still above its smallest
+// numbers. Choosing anew from each gradient leaves no loss scale to tune or to save.
+struct ChooseGradientScale : Summing<1> {
+  ChooseGradientScale(const Tensor& channel_energies, const Tensor& result)
+      : Summing<1>{channel_energies.elements()},
+        energies(channel_energies.data()),
+        scale(result.data()) {}
+
+  const float* energies;
+  float* scale;
+
+  ONECU_HOST_DEVICE State load(int64_t /*group*/, int64_t c, int64_t /*column*/) const {
+    return {{energies[c]}};
+  }
+  ONECU_HOST_DEVICE void store(int64_t /*group*/, int64_t /*column*/, State total) const {
+    int exponent = 0;
+    frexpf(fmaxf(sqrtf(static_cast<float>(total.sums[0])), 1e-15F), &exponent);
+    *scale = ldexpf(1.0F, 12 - exponent);
+  }
+};
+
+}  // namespace
+
+PointWinners point_winners(const PointMatrix& x, const Tensor& weight, const Tensor& centre,
+                           const Tensor& bias, Activation activation) {
+  Affine{weight, bias}.require_input("point_winners", x.width, x.device());
+  require(x.rectified && centre.shape() == Shape{x.width},
+          "point_winners: needs a ReLU's result and its mean");
+  PointWinners winners{{}, x, weight, centre, {}, {}};
+  if (x.is_half()) {
+    find_in_half(winners, bias, activation);
+  } else {
+    find_exactly(winners, bias, activation);
+  }
+  return winners;
+}
+
+WinnerGradient winner_gradient(const PointWinners& winners, const Tensor& dy) {
+  require_gradient_of("point_winners", winners.values, dy);
+  const Device device = dy.device();
+  const float share = 1 / static_cast<float>(winners.x.rows());
+  WinnerGradient result{{Tensor({dy.size(1)}, device), Tensor(winners.weight.shape(), device)}, {}};
+  float* covariance = result.moments.covariance.data();
+  const Tensor energies({dy.size(1)}, device);
+  if (winners.x.is_half()) result.scale = Tensor({1}, device);
+  run_aside({}, [&] {
+    reduce(device, dy.size(1), 1, WinnerChannelSums(winners, dy, result.moments.mean, energies),
+           64);
+    if (result.scale.defined()) reduce(device, 1, 1, ChooseGradientScale(energies, result.scale));
+  });
+  if (winners.x.is_half()) {
+    ONECU_CUDA_ONLY(cuda::sum_winner_products(half_winners(winners), dy.data(), share, covariance));
+  } else {
+    for_each(device, winners.weight.elements(),
+             ExactWinnerProduct{ExactWinners::of(winners, dy), share, covariance});
+  }
+  join_side_work();
+  return result;
+}
+
+void add_to_winners(const PointWinners& winners, const Tensor& dy, const PointMatrix& dx) {
+  require_gradient_of("point_winners", winners.values, dy);
+  if (dx.is_half()) {
+    ONECU_CUDA_ONLY(cuda::add_to_winners(half_winners(winners), dy.data(), dx.half_rows()));
+  } else {
+    for_each(dy.device(), dy.size(0) * dx.width,
+             AddToExactWinners{ExactWinners::of(winners, dy), dx.exact.data()});
+  }
+}
+
+}  // namespace onecu
+
+// ===== src/ops/cloud_argmax.cpp =====
+namespace onecu {
+namespace {
+
+struct CloudArgmaxReducer {
+  using State = Winner;
+  Segments segments;
+  const float* features;
+  float* values;
+  int32_t* rows;
+  int64_t width, first_row;
+
+  ONECU_HOST_DEVICE int64_t begin(int64_t cloud) const { return segments.begin(cloud); }
+  ONECU_HOST_DEVICE int64_t end(int64_t cloud) const { return segments.end(cloud); }
+  ONECU_HOST_DEVICE static State identity() { return Winner::none(); }
+  ONECU_HOST_DEVICE State load(int64_t /*cloud*/, int64_t row, int64_t channel) const {
+    return {features[row * width + channel], static_cast<int32_t>(first_row + row)};
+  }
+  ONECU_HOST_DEVICE static State combine(State a, State b) { return Winner::of(a, b); }
+  ONECU_HOST_DEVICE void store(int64_t cloud, int64_t channel, State best) const {
+    const int64_t i = cloud * width + channel;
+    if (values[i] != -INFINITY) best = Winner::of({values[i], rows[i]}, best);
+    values[i] = best.value;
+    rows[i] = best.index;
+  }
+};
+
+struct GiveToWinner {
+  const int32_t* winners;
+  const float* dy;
+  float* dx;
+  int64_t width;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const { dx[winners[i] * width + i % width] = dy[i]; }
+};
+
+}  // namespace
+
+CloudMaxima CloudMaxima::start(int64_t clouds, int64_t channels, Device device) {
+  return {full({clouds, channels}, -INFINITY, device), IndexTensor({clouds, channels}, device)};
+}
+
+void raise_to_cloud_argmax(const CloudMaxima& maxima, const Clouds& features, int64_t first_row) {
+  require_same_device("cloud_argmax", maxima.values, features);
+  require(maxima.values.shape() == Shape{features.count(), features.channels()},
+          "cloud_argmax: ", maxima.values.shape(), " is not [", features.count(), " clouds, ",
+          features.channels(), "]");
+  require(first_row + features.rows() < INT32_MAX, "cloud_argmax: the batch has too many points");
+  reduce(features.device(), features.count(), features.channels(),
+         CloudArgmaxReducer{features.segments(), features.points().data(), maxima.values.data(),
+                            maxima.rows.data(), features.channels(), first_row});
+}
+
+Tensor cloud_max_backward(const IndexTensor& winners, const Tensor& dy, int64_t rows) {
+  require_same_device("cloud_argmax", winners, dy);
+  require(dy.rank() == 2 && dy.shape() == winners.shape(), "cloud_argmax: gradient ", dy.shape(),
+          " does not match ", winners.shape());
+  Tensor dx = zeros({rows, dy.size(1)}, dy.device());
+  for_each(dy.device(), dy.elements(),
+           GiveToWinner{winners.data(), dy.data(), dx.data(), dy.size(1)});
+  return dx;
+}
+
+}  // namespace onecu
+
+// ===== src/ops/transform_backward.cpp =====
+namespace onecu {
+namespace {
+
+struct ResizeElement {
+  const float* source;
+  float* result;
+  int64_t from, to;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t row = i / to % to;
+    const int64_t column = i % to;
+    const bool inside = row < from && column < from;
+    result[i] = inside          ? source[(i / (to * to) * from + row) * from + column]
+                : row == column ? 1.0F
+                                : 0.0F;
+  }
+};
+
+}  // namespace
+
+Tensor transform_backward_points(const Clouds& dy, const Tensor& transforms) {
+  return transform_points(dy, transpose(transforms));
+}
+
+Tensor transform_backward_transforms(const Clouds& x, const Tensor& dy, int64_t k) {
+  require_gradient_of("transform", x.points(), dy);
+  const Tensor products({x.count(), x.channels(), x.channels()}, x.device());
+  for (int64_t c = 0; c < x.count(); ++c) {
+    linear_backward_weight(dy.slice(x.begin(c), x.size(c)), x.points().slice(x.begin(c), x.size(c)),
+                           products.slice(c, 1).squeeze(0));
+  }
+  return resize_transforms(products, k);
+}
+
+Tensor resize_transforms(const Tensor& transforms, int64_t size) {
+  if (transforms.size(1) == size) return transforms;
+  Tensor result({transforms.size(0), size, size}, transforms.device());
+  for_each(result.device(), result.elements(),
+           ResizeElement{transforms.data(), result.data(), transforms.size(1), size});
+  return result;
+}
+
+}  // namespace onecu
+
+// ===== src/ops/losses.cpp =====
+namespace onecu {
+namespace {
+
+// Sums a Term's loss over all elements, and has it write each one's gradient on the way.
+template <class Term>
+struct TotalLoss : Summing<1> {
+  TotalLoss(int64_t elements, Term each, float* result)
+      : Summing<1>{elements}, term(each), total(result) {}
+
+  Term term;
+  float* total;
+
+  ONECU_HOST_DEVICE State load(int64_t /*group*/, int64_t i, int64_t /*column*/) const {
+    return {{term(i)}};
+  }
+  ONECU_HOST_DEVICE void store(int64_t /*group*/, int64_t /*column*/, State state) const {
+    *total = static_cast<float>(state.sums[0]);
+  }
+};
+
+template <class Term>
+Loss total_loss(const Tensor& gradient, Term term) {
+  require(gradient.elements() > 0, "loss: the batch is empty");
+  const Tensor value({1}, gradient.device());
+  reduce(value.device(), 1, 1, TotalLoss<Term>(gradient.elements(), term, value.data()),
+         gradient.elements());
+  return {value, gradient};
+}
+
+enum class GradientAt { kLogp, kScores };
+
+struct LikelihoodTerm {
+  const float* logp;
+  const int32_t* labels;
+  float* gradient;
+  int64_t classes;
+  float smoothing, share;
+  GradientAt place;
+
+  ONECU_HOST_DEVICE float operator()(int64_t i) const {
+    const int32_t label = labels[i / classes];
+    const float target =
+        smoothing / static_cast<float>(classes) + (label == i % classes ? 1 - smoothing : 0);
+    gradient[i] = share * ((place == GradientAt::kScores ? expf(logp[i]) : 0) - target);
+    if (label < 0 || label >= classes) return NAN;
+    return target == 0 ? 0 : -share * target * logp[i];
+  }
+};
+
+Loss likelihood_loss(const Tensor& logp, const IndexTensor& labels, float smoothing,
+                     GradientAt place) {
+  require_same_device("loss", logp, labels);
+  require(logp.rank() == 2 && labels.shape() == Shape{logp.size(0)}, "loss: labels ",
+          labels.shape(), " are not one for each row of ", logp.shape());
+  require(smoothing >= 0 && smoothing <= 1, "loss: label smoothing must lie between 0 and 1");
+  const Tensor gradient(logp.shape(), logp.device());
+  return total_loss(
+      gradient, LikelihoodTerm{logp.data(), labels.data(), gradient.data(), logp.size(1), smoothing,
+                               1 / static_cast<float>(logp.size(0)), place});
+}
+
+struct SquaredErrorTerm {
+  const float *prediction, *target;
+  float* gradient;
+  float share;
+
+  ONECU_HOST_DEVICE float operator()(int64_t i) const {
+    const float error = prediction[i] - target[i];
+    gradient[i] = 2 * share * error;
+    return share * error * error;
+  }
+};
+
+// Turns each T T' into the D for which D T is the gradient: 2 share (T T' - I) / |T T' - I|.
+struct DistanceFromIdentity : Summing<1> {
+  DistanceFromIdentity(const Tensor& products, const Tensor& weighted_norms, float each_share)
+      : Summing<1>{products.size(1) * products.size(1)},
+        matrices(products.data()),
+        norms(weighted_norms.data()),
+        diagonal_step(static_cast<int>(products.size(1)) + 1),
+        share(each_share) {}
+
+  float *matrices, *norms;
+  int diagonal_step;
+  float share;
+
+  ONECU_HOST_DEVICE float difference(int64_t cloud, int64_t i) const {
+    return matrices[cloud * rows + i] - (static_cast<int>(i) % diagonal_step == 0 ? 1.0F : 0.0F);
+  }
+  ONECU_HOST_DEVICE State load(int64_t cloud, int64_t i, int64_t /*column*/) const {
+    return {{difference(cloud, i) * difference(cloud, i)}};
+  }
+  ONECU_HOST_DEVICE State store(int64_t cloud, int64_t /*column*/, State squares) const {
+    const float norm = sqrtf(static_cast<float>(squares.sums[0]));
+    norms[cloud] = share * norm;
+    return {{norm == 0 ? 0 : 2 * share / norm}};
+  }
+  ONECU_HOST_DEVICE void apply(int64_t cloud, int64_t i, int64_t /*column*/, State factor) const {
+    matrices[cloud * rows + i] = difference(cloud, i) * static_cast<float>(factor.sums[0]);
+  }
+};
+
+}  // namespace
+
+Loss nll_loss(const Tensor& logp, const IndexTensor& labels, float smoothing) {
+  return likelihood_loss(logp, labels, smoothing, GradientAt::kLogp);
+}
+
+Loss cross_entropy(const Tensor& scores, const IndexTensor& labels, float smoothing) {
+  return likelihood_loss(softmax(scores, SoftmaxOutput::kLog), labels, smoothing,
+                         GradientAt::kScores);
+}
+
+Loss squared_error(const Tensor& prediction, const Tensor& target) {
+  require_same_device("loss", prediction, target);
+  require(prediction.shape() == target.shape(), "loss: prediction ", prediction.shape(),
+          " and target ", target.shape(), " differ in shape");
+  const Tensor gradient(prediction.shape(), prediction.device());
+  return total_loss(gradient, SquaredErrorTerm{prediction.data(), target.data(), gradient.data(),
+                                               1 / static_cast<float>(prediction.elements())});
+}
+
+Loss orthogonality_loss(const Tensor& transforms, float weight) {
+  require(
+      transforms.rank() == 3 && transforms.size(0) > 0 && transforms.size(1) == transforms.size(2),
+      "loss: transforms ", transforms.shape(), " are not [clouds, k, k]");
+  const Device device = transforms.device();
+  const int64_t clouds = transforms.size(0);
+  const int64_t k = transforms.size(1);
+  const MatrixView<const float> matrices{transforms.data(), k, 1, k * k};
+  const Tensor products(transforms.shape(), device);
+  const Tensor norms({1, clouds}, device);
+  const Tensor gradient(transforms.shape(), device);
+  gemm(device, {clouds,
+                k,
+                k,
+                k,
+                matrices,
+                {transforms.data(), 1, k, k * k},
+                {products.data(), k, 1, k * k},
+                nullptr,
+                Activation::kNone});
+  reduce_and_apply(device, clouds, 1,
+                   DistanceFromIdentity(products, norms, weight / static_cast<float>(clouds)));
+  gemm(device, {clouds,
+                k,
+                k,
+                k,
+                {products.data(), k, 1, k * k},
+                matrices,
+                {gradient.data(), k, 1, k * k},
+                nullptr,
+                Activation::kNone});
+  return {sum(norms, 1), gradient};
+}
+
+}  // namespace onecu
+
+// ===== src/ops/point_linear.cpp =====
+namespace onecu {
+namespace {
+
+struct Extras {
+  const float* bias;
+  Activation activation;
+  const PointMatrix* addend;
+  const PointMatrix* gate;
+};
+
+int64_t outputs_of(const PointTerm& term) {
+  return term.weight.size(term.order == WeightOrder::kOutByIn ? -2 : -1);
+}
+
+// Checks the term, and gives its weight as at(cloud, out, in).
+MatrixView<const float> weight_of(const PointTerm& term, const PointMatrix& result) {
+  const int64_t in = term.x->width;
+  const int64_t out = result.width;
+  const bool per_cloud = term.weight.rank() == 3;
+  require(outputs_of(term) == out && term.x->rows() == result.rows() &&
+              term.weight.elements() == (per_cloud ? result.batch.count() : 1) * in * out,
+          "point_linear: weight ", term.weight.shape(), " does not take ", in, " channels to ",
+          out);
+  const bool out_first = term.order == WeightOrder::kOutByIn;
+  return {term.weight.data(), out_first ? in : 1, out_first ? 1 : out, per_cloud ? in * out : 0};
+}
+
+void multiply_exactly(const PointTerm& term, const PointMatrix& result, const Tensor& product) {
+  const MatrixView<const float> weight = weight_of(term, result);
+  const Tensor x = term.centre.defined() ? centred(term.x->exact, term.centre) : term.x->exact;
+  const Clouds& batch = result.batch;
+  const int64_t runs = weight.batch_stride != 0 ? batch.count() : 1;
+  for (int64_t run = 0; run < runs; ++run) {
+    const int64_t first = batch.begin(run);
+    gemm(x.device(), {1,
+                      runs > 1 ? batch.size(run) : batch.rows(),
+                      result.width,
+                      x.size(1),
+                      {x.data() + first * x.size(1), x.size(1), 1, 0},
+                      {&weight.at(run, 0, 0), weight.column_stride, weight.row_stride, 0},
+                      {product.data() + first * result.width, result.width, 1, 0},
+                      nullptr,
+                      Activation::kNone});
+  }
+}
+
+struct FinishPointElement {
+  float* y;
+  const float *second_term, *bias, *addend, *gate;
+  uint32_t width;
+  Activation activation;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    float value = y[i];
+    if (second_term != nullptr) value += second_term[i];
+    if (bias != nullptr) value += bias[static_cast<uint32_t>(i) % width];
+    if (addend != nullptr) value += addend[i];
+    y[i] = gate != nullptr && gate[i] <= 0 ? 0.0F : activate(activation, value);
+  }
+};
+
+void run_exactly(std::initializer_list<PointTerm> terms, const Extras& extras,
+                 const PointMatrix& result) {
+  multiply_exactly(*terms.begin(), result, result.exact);
+  Tensor second;
+  if (terms.size() == 2) {
+    second = Tensor(result.exact.shape(), result.device());
+    multiply_exactly(terms.begin()[1], result, second);
+  }
+  const auto data = [](const PointMatrix* x) { return x != nullptr ? x->exact.data() : nullptr; };
+  for_each(result.device(), result.exact.elements(),
+           FinishPointElement{result.exact.data(), second.data(), extras.bias, data(extras.addend),
+                              data(extras.gate), static_cast<uint32_t>(result.width),
+                              extras.activation});
+}
+
+void run_in_half(std::initializer_list<PointTerm> terms, const Extras& extras,
+                 PointMatrix& result) {
+  cuda::PointLinearArgs args{};
+  args.segments = result.batch.segments();
+  for (const PointTerm& term : terms) {
+    args.terms[args.term_count++] = {term.x->half_rows(), weight_of(term, result),
+                                     term.centre.data()};
+  }
+  args.bias = extras.bias;
+  args.activation = extras.activation;
+  args.result = result.half_rows();
+  if (extras.gate != nullptr) args.gate = extras.gate->half_rows();
+  if (extras.addend != nullptr) {
+    args.addend = extras.addend->half_rows();
+    result.scale = Tensor({1}, result.device());
+    args.merged_scale = result.scale.data();
+  }
+  ONECU_CUDA_ONLY(cuda::point_linear_wmma(args));
+}
+
+PointMatrix run_terms(std::initializer_list<PointTerm> terms, const Extras& extras,
+                      PointMatrix result) {
+  require(terms.size() == 1 || terms.size() == 2, "point_linear: takes one or two terms");
+  if (result.is_half()) {
+    run_in_half(terms, extras, result);
+  } else {
+    run_exactly(terms, extras, result);
+  }
+  return result;
+}
+
+}  // namespace
+
+PointMatrix point_linear(const PointTerm& term, const Tensor& bias, Activation activation) {
+  PointMatrix result = term.x->alike(outputs_of(term));
+  result.rectified = activation == Activation::kRelu;
+  return run_terms({term}, {bias.data(), activation, nullptr, nullptr}, result);
+}
+
+PointMatrix point_transform(const PointMatrix& x, const Tensor& transforms) {
+  PointMatrix result = x.alike(x.width);
+  result.split = x.split;
+  return run_terms({{&x, transforms, WeightOrder::kInByOut, {}}},
+                   {nullptr, Activation::kNone, nullptr, nullptr}, result);
+}
+
+PointMatrix point_gradient(const PointMatrix& input, std::initializer_list<PointTerm> terms,
+                           const Tensor& bias, const PointMatrix* addend, const Tensor& scale) {
+  PointMatrix result = input.alike(input.width);
+  result.scale = scale;
+  return run_terms(
+      terms, {bias.data(), Activation::kNone, addend, input.rectified ? &input : nullptr}, result);
+}
+
+}  // namespace onecu
+
+// ===== src/ops/unary.cpp =====
+namespace onecu {
+namespace {
+
+struct Exp {
+  ONECU_HOST_DEVICE float operator()(float x) const { return expf(x); }
+};
+
+struct Log {
+  ONECU_HOST_DEVICE float operator()(float x) const { return logf(x); }
+};
+
+struct Square {
+  ONECU_HOST_DEVICE float operator()(float x) const { return x * x; }
+};
+
+struct Scale {
+  float factor;
+  ONECU_HOST_DEVICE float operator()(float x) const { return x * factor; }
+};
+
+}  // namespace
+
+Tensor exp(const Tensor& x) { return mapped(x, Exp{}); }
+Tensor log(const Tensor& x) { return mapped(x, Log{}); }
+
+void exp_(const Tensor& x) { map_in_place(x, Exp{}); }
+void log_(const Tensor& x) { map_in_place(x, Log{}); }
+void square_(const Tensor& x) { map_in_place(x, Square{}); }
+void scale_(const Tensor& x, float factor) { map_in_place(x, Scale{factor}); }
 
 }  // namespace onecu
 
@@ -6379,8 +13035,8 @@ DeviceCode probe_device_code() {
 // holds 8 x 8 sums. Hidden activations are [channel][128 points] in a scratch area of the block's
 // own, which stays in cache: shared memory would cap the widths. Both operands are then rows of
 // 128 floats, one for each input channel, and pass through 16 KB of double-buffered shared memory.
-#ifndef ONECU_MERGED_87
-#define ONECU_MERGED_87
+#ifndef ONECU_MERGED_151
+#define ONECU_MERGED_151
 
 // ===== src/backends/cuda/cloud_runs.cuh =====
 // How the fused point kernels share a ragged batch among blocks and merge their maxima.
@@ -6461,9 +13117,19 @@ __device__ __forceinline__ void report_not_finite(const PointMlpArgs& args, int 
   merge_maximum(args, cloud, 0, INFINITY);
 }
 
+// The sum of `value` over the warp's lanes up to this one.
+__device__ __forceinline__ int sum_through_lane(int value) {
+#pragma unroll
+  for (unsigned distance = 1; distance < 32; distance *= 2) {
+    const int lower = __shfl_up_sync(~0U, value, distance);
+    if (threadIdx.x % 32 >= distance) value += lower;
+  }
+  return value;
+}
+
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_87
+#endif  // ONECU_MERGED_151
 
 // ===== src/backends/cuda/point_mlp_max_fma.cu =====
 namespace onecu {
@@ -6617,6 +13283,504 @@ void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args); }
 }  // namespace cuda
 }  // namespace onecu
 
+// ===== src/backends/cuda/point_mlp_max_mma.cu =====
+// The fused point kernel from Ampere on: mma.sync, fp16 operands, fp32 sums.
+//
+// A warp takes a tile of 64 points through all layers by itself; see warp_layers.cuh. When tiles
+// are too few to fill the card, several warps take the same one, each with a slice of the channels.
+#ifndef ONECU_MERGED_152
+#define ONECU_MERGED_152
+
+// ===== src/backends/cuda/warp_layers.cuh =====
+// A point MLP as one warp runs it with mma.sync. The warp keeps its points' activations in
+// registers from the first layer to the last, and reads weights (PackOrder::kLanes) through L1, so
+// it waits for no other warp.
+//
+// Every sum starts from its bias and takes 16 columns at a time, in order, as in the wgmma kernel.
+
+#ifndef ONECU_MERGED_153
+#define ONECU_MERGED_153
+
+// ===== src/backends/cuda/ptx/data_movement.cuh =====
+// Conversions, prefetches and ways of filling shared memory, whose addresses are offsets into it.
+// All need sm_80, and the last two sm_90a.
+
+#include <cstdint>
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+namespace onecu {
+namespace ptx {
+
+// ReLU and rounding to a pair of halves, in one instruction. A NaN stays one.
+__device__ __forceinline__ uint32_t relu_to_halves(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+__device__ __forceinline__ void prefetch(const void* global) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
+}
+
+// Hides from the compiler how `pointer` was made, or it would make each nearby address anew.
+template <class T>
+__device__ __forceinline__ T* opaque(T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
+__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Starts a copy of 16 bytes that passes through no register.
+__device__ __forceinline__ void copy_async(uint32_t to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+
+__device__ __forceinline__ void wait_for_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// Makes this thread's writes to shared memory visible to wgmma, once a barrier has followed.
+__device__ __forceinline__ void publish_to_wgmma() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Stores a warp's 16 x 16 halves from an A operand's four registers. Lane l gives the address of
+// row l % 16, column 8 * (l / 16).
+__device__ __forceinline__ void store_matrix(uint32_t to, const uint32_t* a) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(to), "r"(a[0]),
+               "r"(a[1]), "r"(a[2]), "r"(a[3])
+               : "memory");
+}
+#endif
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_153
+#ifndef ONECU_MERGED_154
+#define ONECU_MERGED_154
+
+// ===== src/backends/cuda/ptx/mma.cuh =====
+// A warp's matrix product from Ampere on, with fp16 operands and fp32 sums, and arithmetic on the
+// pairs of halves that its operands come in.
+
+#include <cstdint>
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+namespace onecu {
+namespace ptx {
+
+// D = A B' + C, for A of 16 x 16 and B of 8 x 16. Lane 4g + t holds columns 2t and 2t + 1 of rows g
+// and g + 8 of D. Of A it holds the same, then the same 8 columns on; of B, those of row g alone.
+__device__ __forceinline__ void mma(float (&d)[4], const uint32_t* a, uint32_t b0, uint32_t b1,
+                                    const float* c) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9},"
+      "{%10,%11,%12,%13};"
+      : "=f"(d[0]), "=f"(d[1]), "=f"(d[2]), "=f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1), "f"(c[0]), "f"(c[1]),
+        "f"(c[2]), "f"(c[3]));
+}
+
+// The same for A of 16 x 8 and B of 8 x 8, with C and D in halves too.
+__device__ __forceinline__ uint2 mma_halves(uint2 a, uint32_t b, uint2 c) {
+  uint2 d;
+  asm("mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0,%1}, {%2,%3}, {%4}, {%5,%6};"
+      : "=r"(d.x), "=r"(d.y)
+      : "r"(a.x), "r"(a.y), "r"(b), "r"(c.x), "r"(c.y));
+  return d;
+}
+
+// D += A B' for tf32 operands of 8 columns, from two values each of rows g and g + 8 of A and of
+// row g of B. The low 13 bits of a value are ignored.
+__device__ __forceinline__ void mma_tf32(float (&d)[4], const float* upper, const float* lower,
+                                         const float* b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9},"
+      "{%0,%1,%2,%3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(__float_as_uint(upper[0])), "r"(__float_as_uint(lower[0])),
+        "r"(__float_as_uint(upper[1])), "r"(__float_as_uint(lower[1])), "r"(__float_as_uint(b[0])),
+        "r"(__float_as_uint(b[1])));
+}
+
+// a * b + c, rounded once.
+__device__ __forceinline__ uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t result;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
+// 0xffff for each half of `a` that is greater than that of `b`; 0 if either is a NaN.
+__device__ __forceinline__ uint32_t greater_halves(uint32_t a, uint32_t b) {
+  uint32_t mask;
+  asm("set.gt.u32.f16x2 %0, %1, %2;" : "=r"(mask) : "r"(a), "r"(b));
+  return mask;
+}
+
+// The greatest of each half of three pairs that have been through a ReLU; NaN if any is one.
+__device__ __forceinline__ uint32_t max_rectified_halves(uint32_t a, uint32_t b, uint32_t c) {
+#if __CUDA_ARCH__ == 900
+  return __vimax3_u16x2(a, b, c);
+#else
+  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(c));
+  return a;
+#endif
+}
+
+__device__ __forceinline__ uint32_t to_halves_toward_zero(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rz.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// Within a few units in the last place.
+__device__ __forceinline__ float rough_sqrt(float x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ __forceinline__ float2 from_halves(uint32_t pair) {
+  float2 result;
+  asm("{.reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}"
+      : "=f"(result.x), "=f"(result.y)
+      : "r"(pair));
+  return result;
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_154
+
+// ===== src/backends/cuda/warp_layers.cuh =====
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+namespace onecu {
+namespace cuda {
+namespace warp_layers {
+
+// Lane 4g + t works on rows g, g + 8, g + 16, ... and on columns 2t and 2t + 1 of every eight.
+__device__ __forceinline__ int lane_row() { return threadIdx.x % 32 / 4; }
+__device__ __forceinline__ int lane_pair() { return threadIdx.x % 4; }
+
+// A lane's share of [kRows, kWidth] halves, as A operands.
+template <int kRows, int kWidth>
+struct Activations {
+  uint32_t pairs[kRows / 16][kWidth / 4];
+
+  // Of the lane's row `i`, in the eight columns from 8 * j.
+  __device__ uint32_t& at(int i, int j) { return pairs[i / 2][2 * j + i % 2]; }
+  __device__ uint32_t at(int i, int j) const { return pairs[i / 2][2 * j + i % 2]; }
+
+  __device__ __forceinline__ bool finite() const {
+    uint32_t largest = 0;
+#pragma unroll
+    for (int j = 0; j < kWidth / 8; ++j) {
+#pragma unroll
+      for (int i = 0; i < kRows / 8; i += 2) {
+        largest = ptx::max_rectified_halves(largest, at(i, j), at(i + 1, j));
+      }
+    }
+    // After ReLU, a half is infinite or NaN exactly when its bits reach 0x7c00.
+    return max(largest >> 16 & 0x7fff, largest & 0x7fff) < 0x7c00;
+  }
+};
+
+// Where a lane finds its share of a row of a weight, and of every second row after it.
+template <int kWidth>
+struct WeightAddress {
+  const uint4* pieces[2];  // The even and the odd ones, of 32 columns each.
+
+  __device__ __forceinline__ WeightAddress(const uint16_t* weight, unsigned row) {
+    const unsigned first = row * (kWidth / 8) + row % 2 * 4 + lane_pair();
+    pieces[0] = ptx::opaque(reinterpret_cast<const uint4*>(weight) + first);
+    pieces[1] = ptx::opaque(reinterpret_cast<const uint4*>(weight) + (first ^ 4));
+  }
+};
+
+// A lane's share of eight rows of a weight, as B operands. Any eight will do: the lane names one.
+template <int kWidth>
+struct WeightRows {
+  uint4 pieces[kWidth / 32];
+
+  __device__ __forceinline__ void load(const WeightAddress<kWidth>& address, int rows_on = 0) {
+#pragma unroll
+    for (int i = 0; i < kWidth / 32; ++i) {
+      pieces[i] = __ldg(address.pieces[i % 2] + rows_on * (kWidth / 8) + i / 2 * 8);
+    }
+  }
+
+  template <int kRows>
+  __device__ __forceinline__ void multiply(const Activations<kRows, kWidth>& input,
+                                           float (&sums)[kRows / 16][4], float2 upper_bias = {},
+                                           float2 lower_bias = {}) const {
+    float start[4] = {upper_bias.x, upper_bias.y, lower_bias.x, lower_bias.y};
+#pragma unroll
+    for (int step = 0; step < kWidth / 16; ++step) {
+      const uint4& piece = pieces[step / 2];
+#pragma unroll
+      for (int m = 0; m < kRows / 16; ++m) {
+        ptx::mma(sums[m], input.pairs[m] + 4 * step, step % 2 == 0 ? piece.x : piece.z,
+                 step % 2 == 0 ? piece.y : piece.w, step == 0 ? start : sums[m]);
+      }
+    }
+  }
+};
+
+// The lane's two of the eight columns from 8 * j of `row` are at [4 * j] of this.
+__device__ __forceinline__ const float2* lane_columns(const float* row) {
+  return ptx::opaque(reinterpret_cast<const float2*>(row) + lane_pair());
+}
+
+// In fp32, one input channel at a time.
+template <int kRows>
+class FirstLayer {
+ public:
+  __device__ __forceinline__ FirstLayer(const PackedLayer& layer, int cloud)
+      : weight_(lane_columns(layer.weight_for<float>(cloud))) {
+    const float2* biases = lane_columns(layer.bias);
+#pragma unroll
+    for (int j = 0; j < kNarrowWidth / 8; ++j) {
+      const float2 bias = __ldg(biases + 4 * j);
+#pragma unroll
+      for (float2& sum : sums_[j]) sum = bias;
+    }
+  }
+
+  // x is of the lane's rows.
+  __device__ __forceinline__ void add_channel(const float (&x)[kRows / 8]) {
+#pragma unroll
+    for (int j = 0; j < kNarrowWidth / 8; ++j) {
+      const float2 w = __ldg(weight_ + 4 * j);
+#pragma unroll
+      for (int i = 0; i < kRows / 8; ++i) {
+        sums_[j][i] = {fmaf(x[i], w.x, sums_[j][i].x), fmaf(x[i], w.y, sums_[j][i].y)};
+      }
+    }
+    weight_ += kNarrowWidth / 2;
+  }
+
+  __device__ __forceinline__ Activations<kRows, kNarrowWidth> rectified() const {
+    Activations<kRows, kNarrowWidth> output;
+#pragma unroll
+    for (int j = 0; j < kNarrowWidth / 8; ++j) {
+#pragma unroll
+      for (int i = 0; i < kRows / 8; ++i) {
+        output.at(i, j) = ptx::relu_to_halves(sums_[j][i].x, sums_[j][i].y);
+      }
+    }
+    return output;
+  }
+
+ private:
+  const float2* weight_;
+  float2 sums_[kNarrowWidth / 8][kRows / 8];
+};
+
+template <int kOut, int kRows>
+__device__ __forceinline__ Activations<kRows, kOut> run_hidden_layer(
+    const PackedLayer& layer, int cloud, const Activations<kRows, kNarrowWidth>& input) {
+  const WeightAddress<kNarrowWidth> address(layer.weight_for<uint16_t>(cloud), lane_row());
+  const float2* biases = lane_columns(layer.bias);
+  Activations<kRows, kOut> output;
+#pragma unroll
+  for (int j = 0; j < kOut / 8; ++j) {
+    WeightRows<kNarrowWidth> weights;
+    weights.load(address, 8 * j);
+    float sums[kRows / 16][4];
+    // Loaded twice, since ptxas would copy one pair into four registers for each product.
+    weights.multiply(input, sums, __ldg(biases + 4 * j), __ldca(biases + 4 * j));
+#pragma unroll
+    for (int i = 0; i < kRows / 8; ++i) {
+      output.at(i, j) = ptx::relu_to_halves(sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]);
+    }
+  }
+  return output;
+}
+
+// Every layer between the first and the last. Clears `finite` if a narrow activation is not; the
+// result is the caller's to check.
+template <int kRows>
+__device__ __forceinline__ Activations<kRows, kWideWidth> run_hidden_layers(
+    const PointMlpArgs& args, int cloud, const FirstLayer<kRows>& first, bool& finite) {
+  Activations<kRows, kNarrowWidth> narrow = first.rectified();
+  finite &= narrow.finite();
+#pragma unroll 1
+  for (int layer = 1; layer < args.depth - 2; ++layer) {
+    narrow = run_hidden_layer<kNarrowWidth>(args.layers[layer], cloud, narrow);
+    finite &= narrow.finite();
+  }
+  return run_hidden_layer<kWideWidth>(args.layers[args.depth - 2], cloud, narrow);
+}
+
+// Calls half_from(0) and half_from(kRows / 2), and stacks the results. The small layers on all rows
+// at once would leave ptxas too few registers to overlap their products.
+template <int kRows, class HalfFrom>
+__device__ __forceinline__ Activations<kRows, kWideWidth> in_two_halves(const HalfFrom& half_from) {
+  Activations<kRows, kWideWidth> whole{};
+#pragma unroll 1
+  for (int row = 0;; row += kRows / 2) {
+    const Activations<kRows / 2, kWideWidth> half = half_from(row);
+    memcpy(whole.pairs[kRows / 32], half.pairs, sizeof half);
+    if (row > 0) return whole;
+    memcpy(whole.pairs[0], half.pairs, sizeof half);
+  }
+}
+
+// A warp's maxima on their way out: for each channel, one from each of four lanes. Shuffles and
+// atomics after every product would take longer than the product.
+struct Outbox {
+  static constexpr int kChannels = 96;
+  float4 maxima[kChannels];
+};
+
+// Merges the rows' maxima of channel_at(0) .. channel_at(count - 1) into the cloud's. It works in
+// sixteens and loads ahead, so channel_at must give some channel up to count + kChannelsAhead.
+constexpr int kChannelsAhead = 48;
+template <int kRows, class ChannelAt>
+__device__ __forceinline__ void run_last_layer(const PointMlpArgs& args, int cloud,
+                                               const Activations<kRows, kWideWidth>& input,
+                                               int count, const ChannelAt& channel_at,
+                                               Outbox& outbox) {
+  const auto* weight = args.layers[args.depth - 1].weight_for<uint16_t>(0);
+  // Lanes of even rows go on with their left column, and those of odd rows with the right.
+  const bool odd = lane_row() % 2 == 1;
+  float* const own_slot = &outbox.maxima[2 * lane_pair() + odd].x + lane_row() / 2;
+  WeightRows<kWideWidth> weights[2];
+  unsigned next_rows[2];
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    weights[i].load({weight, channel_at(8 * i + lane_row())});
+    next_rows[i] = channel_at(16 + 8 * i + lane_row());
+  }
+#pragma unroll 1
+  for (int first = 0; first < count; first += Outbox::kChannels) {
+    const int now = min(count - first, Outbox::kChannels);
+#pragma unroll 1
+    for (int done = 0; done < now; done += 16) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        float sums[kRows / 16][4];
+        weights[i].multiply(input, sums);
+        weights[i].load({weight, next_rows[i]});
+        next_rows[i] = channel_at(first + done + 32 + 8 * i + lane_row());
+        float left = fmaxf(sums[0][0], sums[0][2]);
+        float right = fmaxf(sums[0][1], sums[0][3]);
+#pragma unroll
+        for (int m = 1; m < kRows / 16; ++m) {
+          left = fmaxf(left, fmaxf(sums[m][0], sums[m][2]));
+          right = fmaxf(right, fmaxf(sums[m][1], sums[m][3]));
+        }
+        own_slot[4 * (done + 8 * i)] =
+            fmaxf(odd ? right : left, __shfl_xor_sync(~0U, odd ? left : right, 4));
+      }
+    }
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < Outbox::kChannels / 32; ++i) {
+      const int slot = 32 * i + threadIdx.x % 32;
+      if (slot >= now) break;
+      const float4 four = outbox.maxima[slot];
+      merge_maximum(args, cloud, channel_at(first + slot),
+                    fmaxf(fmaxf(four.x, four.y), fmaxf(four.z, four.w)));
+    }
+    __syncwarp();
+  }
+}
+
+}  // namespace warp_layers
+}  // namespace cuda
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_152
+
+// ===== src/backends/cuda/point_mlp_max_mma.cu =====
+namespace onecu {
+namespace cuda {
+namespace mma_tier {
+
+constexpr int kWarps = 8;
+constexpr int kTileRows = 64;
+
+// The channels are cut gridDim.y * block_slices ways.
+__global__ void __launch_bounds__(32 * kWarps, 1)
+    point_mlp_max_mma(const PointMlpArgs args, int block_slices) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  using namespace warp_layers;
+  __shared__ Outbox outboxes[kWarps];
+  const int warp = threadIdx.x / 32;
+  const int out = args.layers[args.depth - 1].out;
+  const int slices = gridDim.y * block_slices;
+  const int slice = blockIdx.y * block_slices + warp % block_slices;
+  const int first_channel = out / 8 * slice / slices * 8;
+  const int channels = out / 8 * (slice + 1) / slices * 8 - first_channel;
+  const int row_step = blockDim.x / 32 / block_slices * kTileRows;
+  if (channels == 0) return;
+
+  CloudRuns<kTileRows> runs(args.segments);
+  CloudRun run;
+  // The warps take tiles in turn, whichever cloud they are of.
+  for (int ahead = warp / block_slices * kTileRows; runs.next(args.segments, run);) {
+    int row = run.begin + ahead;
+    for (; row < run.end; row += row_step) {
+      bool finite = true;
+      const auto wide = in_two_halves<kTileRows>([&](int from) {
+        FirstLayer<kTileRows / 2> first(args.layers[0], run.cloud);
+        const auto add_channel = [&](int channel) {
+          float x[kTileRows / 16];
+#pragma unroll
+          for (int i = 0; i < kTileRows / 16; ++i) {
+            const int64_t point = min(row + from + lane_row() + 8 * i, run.end - 1);
+            x[i] = __ldg(args.points + point * args.channels + channel);
+            finite &= is_finite(x[i]);
+          }
+          first.add_channel(x);
+        };
+        int channel = 0;
+        if (args.channels >= 3) {  // Three sets of loads in flight.
+#pragma unroll
+          for (; channel < 3; ++channel) add_channel(channel);
+        }
+#pragma unroll 1
+        for (; channel < args.channels; ++channel) add_channel(channel);
+        return run_hidden_layers(args, run.cloud, first, finite);
+      });
+      if (!finite || !wide.finite()) report_not_finite(args, run.cloud);
+      run_last_layer(
+          args, run.cloud, wide, channels,
+          [&](int i) -> unsigned { return min(first_channel + i, out - 1); }, outboxes[warp]);
+    }
+    ahead = (row - run.end) / kTileRows * kTileRows;
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+void launch(const PointMlpArgs& args) {
+  constexpr int kMostSlicesAcross = 8;
+  const int multiprocessors = gpu_info().multiprocessors;
+  const int tiles = CloudRuns<kTileRows>::useful_blocks(args.segments, INT32_MAX);
+  const dim3 blocks(std::min(tiles, multiprocessors),
+                    std::max(1, std::min(multiprocessors / tiles, kMostSlicesAcross)));
+  // A slice repeats the small layers, so a lone tile gets only one warp for each tensor core.
+  const int tiles_each = static_cast<int>(ceil_div(tiles, blocks.x));
+  const int warps = tiles_each == 1 ? 4 : kWarps;
+  const int block_slices = tiles_each <= 3 ? 4 : (tiles_each <= 12 ? 2 : 1);
+  point_mlp_max_mma<<<blocks, 32 * warps, 0, current_stream()>>>(args, block_slices);
+  check_launch("point_mlp_max_mma");
+}
+
+}  // namespace mma_tier
+
+void point_mlp_max_mma(const PointMlpArgs& args) { mma_tier::launch(args); }
+
+}  // namespace cuda
+}  // namespace onecu
+
 // ===== src/backends/cuda/point_mlp_max_wgmma.cu =====
 // The fused point kernel for Hopper: fp16 operands, fp32 sums, one persistent block to each SM.
 //
@@ -6632,8 +13796,8 @@ void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args); }
 // The turns are the only barriers. What a warpgroup does before it passes a turn is visible to the
 // other from its next turn on. A third warpgroup for the small layers would not fit: ptxas keeps
 // wgmma operands out of a thread's first 24 registers.
-#ifndef ONECU_MERGED_88
-#define ONECU_MERGED_88
+#ifndef ONECU_MERGED_155
+#define ONECU_MERGED_155
 
 // ===== src/backends/cuda/ptx/barrier.cuh =====
 // Barriers among some of a block's threads.
@@ -6654,62 +13818,9 @@ __device__ __forceinline__ void barrier_arrive(int barrier, int threads) {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_88
-#ifndef ONECU_MERGED_89
-#define ONECU_MERGED_89
-
-// ===== src/backends/cuda/ptx/data_movement.cuh =====
-// Hopper's ways of filling shared memory. Addresses are offsets into it.
-
-#include <cstdint>
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-namespace onecu {
-namespace ptx {
-
-__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
-// Starts a copy of 16 bytes that passes through no register.
-__device__ __forceinline__ void copy_async(uint32_t to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
-}
-
-__device__ __forceinline__ void wait_for_copies() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
-}
-
-// Makes this thread's writes to shared memory visible to wgmma, once a barrier has followed.
-__device__ __forceinline__ void publish_to_wgmma() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-// Stores a warp's 16 x 16 halves from an A operand's four registers. Lane l gives the address of
-// row l % 16, column 8 * (l / 16).
-__device__ __forceinline__ void store_matrix(uint32_t to, const uint32_t* a) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(to), "r"(a[0]),
-               "r"(a[1]), "r"(a[2]), "r"(a[3])
-               : "memory");
-}
-
-// ReLU and rounding to a pair of halves, in one instruction. A NaN stays one.
-__device__ __forceinline__ uint32_t relu_to_halves(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-__device__ __forceinline__ void prefetch(const void* global) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
-}
-
-}  // namespace ptx
-}  // namespace onecu
-#endif
-#endif  // ONECU_MERGED_89
-#ifndef ONECU_MERGED_90
-#define ONECU_MERGED_90
+#endif  // ONECU_MERGED_155
+#ifndef ONECU_MERGED_156
+#define ONECU_MERGED_156
 
 // ===== src/backends/cuda/ptx/wgmma.cuh =====
 // Hopper's warpgroup matrix products, D += A B', with fp16 operands and fp32 sums. A is 64 x 16 and
@@ -6798,7 +13909,7 @@ __device__ __forceinline__ void wgmma(float (&d)[64], MatrixDescriptor a, Matrix
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_90
+#endif  // ONECU_MERGED_156
 
 // ===== src/backends/cuda/point_mlp_max_wgmma.cu =====
 namespace onecu {
@@ -7402,7 +14513,66 @@ void point_mlp_max_wmma(const PointMlpArgs& args) {
 // fp32 matrix product for any sizes and strides. A block of 16 x 16 threads owns a square of the
 // result, and a thread kPer x kPer of it. The next slice of both operands is fetched into registers
 // while the present one is multiplied from shared memory. Every sum runs over k in order.
+#ifndef ONECU_MERGED_103
+#define ONECU_MERGED_103
 
+// ===== src/backends/cuda/chained_launch.cuh =====
+// A launch that, in a recorded training step on Hopper or later, is prepared while the kernel
+// before it still runs. Most of a small step's kernels take little longer than their launch.
+
+#ifndef ONECU_MERGED_104
+#define ONECU_MERGED_104
+
+// ===== src/backends/cuda/ptx/grid_dependency.cuh =====
+namespace onecu {
+namespace ptx {
+
+// Waits until the kernels before this one have finished and their writes are visible, then lets
+// the next one be placed on the SMs. After an ordinary launch it returns at once.
+__device__ __forceinline__ void wait_for_earlier_kernels() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif  // ONECU_MERGED_104
+
+// ===== src/backends/cuda/chained_launch.cuh =====
+namespace onecu {
+namespace cuda {
+
+struct Grid {
+  dim3 blocks;
+  dim3 threads;
+  size_t shared_bytes;
+};
+
+// `kernel` must call ptx::wait_for_earlier_kernels() before it touches global memory.
+template <class... Parameters, class... Arguments>
+void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid& grid,
+                    const Arguments&... arguments) {
+#if CUDART_VERSION >= 12030  // Earlier runtimes cannot record such a launch.
+  if (recording_a_graph() && gpu_info().code_capability >= 90) {
+    cudaLaunchAttribute early{};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{grid.blocks,      grid.threads, grid.shared_bytes,
+                                    current_stream(), &early,       1};
+    return check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
+  }
+#endif
+  kernel<<<grid.blocks, grid.threads, grid.shared_bytes, current_stream()>>>(arguments...);
+  check_launch(name);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_103
+
+// ===== src/backends/cuda/gemm.cu =====
 namespace onecu {
 namespace cuda {
 namespace tiled_gemm {
@@ -7459,6 +14629,7 @@ struct alignas(4 * kPer) Run {
 
 template <int kPer>
 __global__ void __launch_bounds__(kThreads) gemm(const GemmArgs args) {
+  ptx::wait_for_earlier_kernels();
   constexpr int kEdge = 16 * kPer;
   constexpr int kDepth = Slice<kEdge>::kDepth;
   __shared__ __align__(16) typename Slice<kEdge>::Shared shared_a, shared_b;
@@ -7508,8 +14679,7 @@ int64_t blocks_for(const GemmArgs& args, int per_thread) {
 template <int kPer>
 void launch(const GemmArgs& args) {
   const auto blocks = static_cast<unsigned>(blocks_for(args, kPer));
-  gemm<kPer><<<blocks, kThreads, 0, current_stream()>>>(args);
-  check_launch("gemm");
+  launch_chained("gemm", gemm<kPer>, {blocks, dim3(kThreads), 0}, args);
 }
 
 }  // namespace tiled_gemm
@@ -7524,6 +14694,2025 @@ void gemm(const GemmArgs& args) {
   } else {
     tiled_gemm::launch<1>(args);
   }
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/gemm_split_k.cu =====
+// fp32 matrix product for a small result with long sums, such as a training batch through a head.
+// A block owns 16 x 16 results. Each of its 32 teams of 16 threads takes every 32nd k, with 4 x 4
+// sums to a thread, and the teams' sums are added in a fixed order.
+
+namespace onecu {
+namespace cuda {
+namespace split_k {
+
+constexpr int kEdge = 16;
+constexpr int kTeams = 32;
+constexpr int kThreads = 16 * kTeams;
+constexpr int kDepth = 256;
+constexpr int kLoads = kEdge * kDepth / kThreads;
+constexpr int kStride = kEdge + 4;
+
+// 16 rows of a, or columns of b, on their way from memory to shared memory. Neighbouring threads
+// follow whichever direction is contiguous in memory, and each holds eight values.
+template <bool kAlongK>
+class Strip {
+ public:
+  __device__ Strip(const float* corner, int64_t edge_stride, int64_t k_stride, int64_t edge_left)
+      : source_(corner + edge() * edge_stride + k() * k_stride),
+        load_stride_(static_cast<int>(kAlongK ? edge_stride : kStepK * k_stride)),
+        slice_stride_(kDepth * k_stride),
+        edge_left_(static_cast<int>(edge_left) - edge()) {}
+
+  __device__ __forceinline__ void fetch(int k_left) {
+    const int by_edge = edge_left_ > 0 ? (kAlongK ? edge_left_ : kLoads) : 0;
+    const int by_k = k_left > k() ? (kAlongK ? kLoads : (k_left - k() - 1) / kStepK + 1) : 0;
+    const int count = min(by_edge, by_k);
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i)
+      fetched_[i] = i < count ? __ldg(source_ + i * load_stride_) : 0.0F;
+    source_ += slice_stride_;
+  }
+
+  __device__ __forceinline__ void stage(float* shared) const {
+    float* own = shared + k() * kStride + edge();
+#pragma unroll
+    for (int i = 0; i < kLoads; i += kAlongK ? 4 : 1) {
+      if (kAlongK) {
+        *reinterpret_cast<float4*>(own + i) = {fetched_[i], fetched_[(i + 1) % kLoads],
+                                               fetched_[(i + 2) % kLoads],
+                                               fetched_[(i + 3) % kLoads]};
+      } else {
+        own[i * kStepK * kStride] = fetched_[i];
+      }
+    }
+  }
+
+ private:
+  static constexpr int kStepK = kThreads / kEdge;
+
+  __device__ static int edge() {
+    return kAlongK ? threadIdx.x / kDepth * kLoads : threadIdx.x % kEdge;
+  }
+  __device__ static int k() { return kAlongK ? threadIdx.x % kDepth : threadIdx.x / kEdge; }
+
+  const float* source_;
+  int load_stride_;
+  int64_t slice_stride_;
+  int edge_left_;
+  float fetched_[kLoads];
+};
+
+template <bool kAAlongK, bool kBAlongK>
+__global__ void __launch_bounds__(kThreads) gemm_split_k(const GemmArgs args) {
+  ptx::wait_for_earlier_kernels();
+  __shared__ __align__(16) float shared[2 * kDepth * kStride];
+  static_assert(kTeams * kEdge * kEdge <= 2 * kDepth * kStride, "it also holds the teams' sums");
+  const int top = blockIdx.y * kEdge;
+  const int left = blockIdx.x * kEdge;
+  const int depth = static_cast<int>(args.k);
+  const int team = threadIdx.x / 16;
+  const int row = threadIdx.x % 16 / 4 * 4;
+  const int column = threadIdx.x % 4 * 4;
+  Strip<kAAlongK> a(&args.a.at(blockIdx.z, top, 0), args.a.row_stride, args.a.column_stride,
+                    args.m - top);
+  Strip<kBAlongK> b(&args.b.at(blockIdx.z, 0, left), args.b.column_stride, args.b.row_stride,
+                    args.n - left);
+
+  float sums[16] = {};
+  a.fetch(depth);
+  b.fetch(depth);
+  for (int first = 0; first < depth; first += kDepth) {
+    a.stage(shared);
+    b.stage(shared + kDepth * kStride);
+    __syncthreads();
+    a.fetch(depth - first - kDepth);
+    b.fetch(depth - first - kDepth);
+#pragma unroll
+    for (int step = 0; step < kDepth / kTeams; ++step) {
+      const float* at_k = shared + (step * kTeams + team) * kStride;
+      const float4 x = *reinterpret_cast<const float4*>(at_k + row);
+      const float4 y = *reinterpret_cast<const float4*>(at_k + kDepth * kStride + column);
+      const float from_a[4] = {x.x, x.y, x.z, x.w};
+      const float from_b[4] = {y.x, y.y, y.z, y.w};
+#pragma unroll
+      for (int i = 0; i < 16; ++i) sums[i] += from_a[i / 4] * from_b[i % 4];
+    }
+    __syncthreads();
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    *reinterpret_cast<float4*>(shared + (team * kEdge + row + i) * kEdge + column) = {
+        sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
+  }
+  __syncthreads();
+  const int m = top + threadIdx.x / kEdge;
+  const int n = left + threadIdx.x % kEdge;
+  if (threadIdx.x >= kEdge * kEdge || m >= args.m || n >= args.n) return;
+  float total = 0;
+#pragma unroll
+  for (int i = 0; i < kTeams; ++i) total += shared[i * kEdge * kEdge + threadIdx.x];
+  args.finish(blockIdx.z, m, n, total);
+}
+
+}  // namespace split_k
+
+void gemm_split_k(const GemmArgs& args) {
+  const dim3 blocks(ceil_div(args.n, split_k::kEdge), ceil_div(args.m, split_k::kEdge),
+                    args.batches);
+  using split_k::gemm_split_k;
+  const bool b_along_k = args.b.row_stride == 1;
+  const auto kernel = args.a.column_stride == 1
+                          ? (b_along_k ? gemm_split_k<true, true> : gemm_split_k<true, false>)
+                          : gemm_split_k<false, false>;
+  launch_chained("gemm_split_k", kernel, {blocks, dim3(split_k::kThreads), 0}, args);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp_max_skipping.cu =====
+// The fused point kernel that leaves out what cannot change a maximum. docs/skipping.md has the
+// proof, and the reasons for the margins.
+//
+// Over a small tile, the last layer's input h is nearly linear in a point's place p in [-1, 1]^3:
+// h = m0 + p1 m1 + p2 m2 + p3 m3 + r, with a short r. So for a channel with weights w,
+//
+//   w.h <= w.m0 + |w.m1| + |w.m2| + |w.m3| + |w| |r|
+//
+//   1. The dense kernel runs on the samples. That gives every maximum a floor.
+//   2. bound_tiles makes each tile's model m, and finds each channel's slack: how long r would have
+//      to be for the channel to pass its floor.
+//   3. finish_tiles computes h, measures the tile's longest r, and multiplies only the channels
+//      whose slack is no more than that.
+#include <cuda_fp16.h>
+
+
+namespace onecu {
+namespace cuda {
+namespace skipping {
+
+constexpr int kBoundWarps = 4;
+constexpr int kWarps = 8;
+
+struct TileModel {
+  uint4 column_pairs[kWideWidth / 2];  // Halves: m0, -m1, -m2 and -m3 of each column.
+};
+struct Bounds {
+  const float* inverse_norms;
+  TileModel* models;
+  uint4* slacks;  // Halves: [tiles, padded channels].
+};
+
+__global__ void invert_row_norms(const __half* weight, float* inverse_norms) {
+  const int row = blockIdx.x * blockDim.x + threadIdx.x;
+  float sum = 0;
+  for (int i = 0; i < kWideWidth; ++i) {
+    const float w = __half2float(weight[row * kWideWidth + i]);
+    sum += w * w;
+  }
+  inverse_norms[row] = 1 / sqrtf(sum);
+}
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+using namespace warp_layers;
+
+constexpr int kListChannels = 1024;
+
+constexpr float kModelMargin = 1.0F / 256;  // Of |m0| + |m1| + |m2| + |m3|.
+constexpr float kLengthMargin = 1.02F;
+constexpr float kUnderflowMargin = 1.0F / 131072;  // Added to |r| squared.
+
+constexpr uint32_t both_halves(uint32_t bits) { return bits * 0x10001; }
+constexpr uint32_t kHalf = both_halves(0x3800);
+constexpr uint32_t kMinusHalf = both_halves(0xb800);
+constexpr uint32_t kSixth = both_halves(0x3155);
+constexpr uint32_t kEight = both_halves(0x4800);
+constexpr uint32_t kMinusNine = both_halves(0xc880);
+
+__device__ __forceinline__ uint32_t& word(uint4& four, int i) {
+  return i == 0 ? four.x : (i == 1 ? four.y : (i == 2 ? four.z : four.w));
+}
+
+// Row 16k + t is m_k of a group's tile t, negated unless k is 0.
+using GroupModels = Activations<4 * kGroupTiles, kWideWidth>;
+
+// From the activations at the centres of each box's faces: m0 is the mean of the six, and the
+// others are central differences. Any model would be right; this one is tight.
+__device__ __forceinline__ GroupModels make_models(const PointMlpArgs& args, int cloud,
+                                                   const TileBox* boxes) {
+  GroupModels models{};
+#pragma unroll
+  for (int axis = 0; axis < 3; ++axis) {
+    FirstLayer<2 * kGroupTiles> first(args.layers[0], cloud);
+#pragma unroll
+    for (int k = 0; k < 3; ++k) {
+      float x[4];
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const TileBox& box = boxes[lane_row() + 8 * i];
+        const float reach = k == axis ? __ldg(box.reach + k) : 0;
+        x[i] = __ldg(box.centre + k) + reach;
+        x[i + 2] = __ldg(box.centre + k) - reach;
+      }
+      first.add_channel(x);
+    }
+    bool ignored = true;  // These are no points of the cloud.
+    const auto faces = run_hidden_layers(args, cloud, first, ignored);
+#pragma unroll
+    for (int j = 0; j < kWideWidth / 8; ++j) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const uint32_t high = faces.at(i, j), low = faces.at(i + 2, j);
+        uint32_t& mean = models.at(i, j);
+        mean = ptx::fma_halves(high, kSixth, ptx::fma_halves(low, kSixth, mean));
+        models.at(2 * axis + 2 + i, j) =
+            ptx::fma_halves(low, kHalf, ptx::fma_halves(high, kMinusHalf, 0));
+      }
+    }
+  }
+  return models;
+}
+
+__device__ __forceinline__ float sum_over_pairs(float value) {
+  value += __shfl_xor_sync(~0U, value, 1);
+  return value + __shfl_xor_sync(~0U, value, 2);
+}
+
+// For the lane's tile `i` of two. Returns the tile's margin.
+__device__ __forceinline__ float store_model(const GroupModels& models, int i, TileModel& to) {
+  float squares[4] = {};
+#pragma unroll
+  for (int j = 0; j < kWideWidth / 8; ++j) {
+    uint32_t m[4];
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      m[k] = models.at(2 * k + i, j);
+      const float2 pair = ptx::from_halves(m[k]);
+      squares[k] = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, squares[k]));
+    }
+    __stcg(&to.column_pairs[4 * j + lane_pair()],
+           uint4{__byte_perm(m[0], m[1], 0x5410), __byte_perm(m[2], m[3], 0x5410),
+                 __byte_perm(m[0], m[1], 0x7632), __byte_perm(m[2], m[3], 0x7632)});
+  }
+  float lengths = 0;
+#pragma unroll
+  for (const float sum : squares) lengths += ptx::rough_sqrt(sum_over_pairs(sum));
+  return kModelMargin * lengths;
+}
+
+// The greatest |r| squared of the lane's rows, as bits: they order as the values do, with NaN on
+// top. r = h + (-1, p1, p2, p3) times the stored model. One B operand holds the model of 16
+// columns, so each eight have an A operand with zeros for the other eight.
+template <int kRows>
+__device__ __forceinline__ unsigned longest_residual(const Activations<kRows, kWideWidth>& wide,
+                                                     const TilePoint* points,
+                                                     const TileModel& model) {
+  constexpr int kOwnRows = kRows / 8;
+  uint32_t places[2][kOwnRows];
+#pragma unroll
+  for (int i = 0; i < kOwnRows; ++i) {
+    // The half 0x3c00 + b is 1 + b / 1024. Byte 3 of a place is 0, and so gives the -1.
+    const uint32_t bytes = __byte_perm(__ldg(&points[lane_row() + 8 * i].place), 0x3c,
+                                       lane_pair() % 2 == 0 ? 0x4043 : 0x4241);
+    const uint32_t pair = ptx::fma_halves(bytes, kEight, kMinusNine);
+    places[0][i] = lane_pair() < 2 ? pair : 0;
+    places[1][i] = lane_pair() < 2 ? 0 : pair;
+  }
+  const uint32_t* words =
+      &model.column_pairs[0].x + lane_pair() / 2 * 16 + lane_row() * 2 + lane_pair() % 2;
+  uint32_t squares[kOwnRows] = {};
+#pragma unroll
+  for (int j = 0; j < kWideWidth / 8; ++j) {
+    const uint32_t columns = __ldg(words + j / 2 * 32);
+#pragma unroll
+    for (int i = 0; i < kOwnRows; i += 2) {
+      const uint2 r = ptx::mma_halves({places[j % 2][i], places[j % 2][i + 1]}, columns,
+                                      {wide.at(i, j), wide.at(i + 1, j)});
+      squares[i] = ptx::fma_halves(r.x, r.x, squares[i]);
+      squares[i + 1] = ptx::fma_halves(r.y, r.y, squares[i + 1]);
+    }
+  }
+  unsigned longest = 0;
+#pragma unroll
+  for (const uint32_t pair : squares) {
+    const float2 sums = ptx::from_halves(pair);
+    longest = max(longest, __float_as_uint(sum_over_pairs(sums.x + sums.y)));
+  }
+  return longest;
+}
+
+// An upper bound on |r| over the warp, as a pair of halves. It is not finite if any h is not.
+__device__ __forceinline__ uint32_t residual_limit(unsigned longest) {
+  const float squared = __uint_as_float(__reduce_max_sync(~0U, longest));
+  return 0x10001U * __half_as_ushort(__float2half_ru(kLengthMargin *
+                                                     ptx::rough_sqrt(squared + kUnderflowMargin)));
+}
+
+// Lists those of the first `channels` whose slack does not exceed `residual`, and returns how many.
+// Even and odd channels alternate for as long as both last, since they lie in different banks.
+__device__ __forceinline__ int list_channels(const uint4* slacks, int channels, uint32_t residual,
+                                             uint16_t* list) {
+  const int lane = threadIdx.x % 32;
+  const bool inside = 32 * lane < channels;
+  uint32_t open = 0;  // Of the lane's 32 channels; even ones in the low half.
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    uint4 four = __ldg(slacks + (inside ? 4 * lane : 0) + i);
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      open |= ~ptx::greater_halves(word(four, j), residual) & 0x10001U << (4 * i + j);
+    }
+  }
+  uint32_t left[2] = {inside ? open & 0xffff : 0, inside ? open >> 16 : 0};
+  const int own = __popc(left[0]) | __popc(left[1]) << 16;
+  const int totals = __reduce_add_sync(~0U, own);
+  const int before = sum_through_lane(own) - own;
+  const int paired = min(totals & 0xffff, totals >> 16);
+  const int count = (totals & 0xffff) + (totals >> 16);
+  __syncwarp();
+  int ranks[2] = {before & 0xffff, before >> 16};
+  while ((left[0] | left[1]) != 0) {
+#pragma unroll
+    for (int odd = 0; odd < 2; ++odd) {
+      const int channel = 32 * lane + 62 + odd - 2 * __clz(left[odd] & -left[odd]);
+      if (left[odd] != 0) list[ranks[odd] + min(ranks[odd] + odd, paired)] = channel;
+      left[odd] &= left[odd] - 1;
+      ++ranks[odd];
+    }
+  }
+  for (int i = lane; i < kChannelsAhead; i += 32) list[count + i] = 0;
+  __syncwarp();
+  return count;
+}
+#endif
+
+// A warp takes a group of tiles. The weights pass through shared memory, for all of a block's
+// warps.
+__global__ void __launch_bounds__(32 * kBoundWarps, 2)
+    bound_tiles(const PointMlpArgs args, const Tiles tiles, const Bounds bounds) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  constexpr int kStagePieces = 32 * kWideWidth / 8;  // The weights of 32 channels.
+  __shared__ uint4 stages[2][kStagePieces];
+  const int groups = *tiles.group_count;
+  if (static_cast<int>(blockIdx.x) * kBoundWarps >= groups) return;
+  // A warp too many repeats the last group, and writes the same values.
+  const int group = min(static_cast<int>(blockIdx.x * kBoundWarps + threadIdx.x / 32), groups - 1);
+  const PackedLayer& last = args.layers[args.depth - 1];
+  const auto start_loading = [&](int first) {
+#pragma unroll
+    for (int i = 0; i < kStagePieces; i += 32 * kBoundWarps) {
+      ptx::copy_async(ptx::shared_address(&stages[first / 32 % 2][i + threadIdx.x]),
+                      last.weight_for<uint4>(0) + first / 32 * kStagePieces + i + threadIdx.x);
+    }
+  };
+  start_loading(0);
+
+  const int64_t first_tile = int64_t{kGroupTiles} * group;
+  const int cloud = tiles.boxes[first_tile].cloud;
+  const GroupModels models = make_models(args, cloud, tiles.boxes + first_tile);
+  const int64_t own_tile = first_tile + lane_row();
+  const float margins[2] = {store_model(models, 0, bounds.models[own_tile]),
+                            store_model(models, 1, bounds.models[own_tile + 8])};
+
+  // The floor and the inverse norm of one channel for each lane.
+  const auto limits_from = [&](int first) {
+    const int channel = first + threadIdx.x % 32;
+    return float2{__ldg(args.maxima + static_cast<int64_t>(cloud) * args.width +
+                        min(channel, args.width - 1)),
+                  __ldg(bounds.inverse_norms + min(channel, last.out - 1))};
+  };
+  float2 next_limits = limits_from(0);
+#pragma unroll 1
+  for (int first = 0; first < last.out; first += 32) {
+    ptx::wait_for_copies();
+    __syncthreads();
+    if (first + 32 < last.out) start_loading(first + 32);
+    // A row of zeros, as all padding is, gives the same at every point: no tile passes its floor.
+    const float2 limits{next_limits.y == INFINITY ? INFINITY : next_limits.x, next_limits.y};
+    next_limits = limits_from(first + 32);
+    uint4 slacks[2];
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      // Product j takes channels 2j and 2j + 1 of every eight, so that a lane gets eight in a row.
+      const uint4* row =
+          stages[first / 32 % 2] + (lane_row() / 2 * 8 + 2 * j + lane_row() % 2) * (kWideWidth / 8);
+      WeightRows<kWideWidth> weights;
+#pragma unroll
+      for (int i = 0; i < kWideWidth / 32; ++i)
+        weights.pieces[i] = row[(i ^ lane_row() % 2) * 4 + lane_pair()];
+      float sums[4][4];
+      weights.multiply(models, sums);
+      float slack[4];
+#pragma unroll
+      for (int column = 0; column < 2; ++column) {
+        const int owner = 8 * lane_pair() + 2 * j + column;
+        const float floor = __shfl_sync(~0U, limits.x, owner);
+        const float inverse_norm = __shfl_sync(~0U, limits.y, owner);
+#pragma unroll
+        for (int e = column; e < 4; e += 2) {
+          const float top = sums[0][e] + fabsf(sums[1][e]) + fabsf(sums[2][e]) + fabsf(sums[3][e]);
+          slack[e] = (floor - top) * inverse_norm - margins[e / 2];
+        }
+      }
+      word(slacks[0], j) = ptx::to_halves_toward_zero(slack[0], slack[1]);
+      word(slacks[1], j) = ptx::to_halves_toward_zero(slack[2], slack[3]);
+    }
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      __stcg(bounds.slacks + (own_tile + 8 * i) * (last.out / 8) + first / 8 + lane_pair(),
+             slacks[i]);
+    }
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+// The blocks take groups in turn. A block's warps draw its tiles one at a time, since tiles differ
+// in their work; neighbours need much the same channels, which so stay in L1.
+__global__ void __launch_bounds__(32 * kWarps, 1)
+    finish_tiles(const PointMlpArgs args, const Tiles tiles, const Bounds bounds) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  __shared__ uint16_t lists[kWarps][kListChannels + kChannelsAhead];
+  __shared__ Outbox outboxes[kWarps];
+  __shared__ int drawn;
+  if (threadIdx.x == 0) drawn = 0;
+  __syncthreads();
+  const int lane = threadIdx.x % 32;
+  const int out = args.layers[args.depth - 1].out;
+  const int tile_count = *tiles.group_count * kGroupTiles;
+  uint16_t* list = lists[threadIdx.x / 32];
+
+  int next_tile;
+  int next_box;  // One word for each lane: a value that all share would be waited for at once.
+  const auto draw = [&] {
+    const int turn = __shfl_sync(~0U, lane == 0 ? atomicAdd(&drawn, 1) : 0, 0);
+    next_tile = (turn / kGroupTiles * gridDim.x + blockIdx.x) * kGroupTiles + turn % kGroupTiles;
+    if (next_tile >= tile_count) return;
+    next_box = __ldg(reinterpret_cast<const int*>(tiles.boxes + next_tile) + lane % 4);
+    ptx::prefetch(tiles.points + int64_t{kTilePoints} * next_tile + 2 * lane);
+  };
+  for (draw(); next_tile < tile_count;) {
+    const int64_t tile = next_tile;
+    const int cloud = __shfl_sync(~0U, next_box, offsetof(TileBox, cloud) / sizeof(int));
+    draw();
+    if (cloud < 0) continue;
+    const TilePoint* points = tiles.points + kTilePoints * tile;
+    const uint4* slacks = bounds.slacks + tile * (out / 8);
+    ptx::prefetch(bounds.models[tile].column_pairs + 2 * lane);
+    ptx::prefetch(slacks + min(2 * lane, out / 8 - 1));
+    ptx::prefetch(slacks + min(2 * lane + 64, out / 8 - 1));
+
+    bool finite = true;
+    unsigned longest = 0;
+    const auto wide = in_two_halves<kTilePoints>([&](int from) {
+      float xyz[3][kTilePoints / 16];
+#pragma unroll
+      for (int i = 0; i < kTilePoints / 16; ++i) {
+        const float4 own =
+            __ldg(reinterpret_cast<const float4*>(points + from) + lane_row() + 8 * i);
+        xyz[0][i] = own.x, xyz[1][i] = own.y, xyz[2][i] = own.z;
+        finite &= is_finite(own.x) & is_finite(own.y) & is_finite(own.z);
+      }
+      FirstLayer<kTilePoints / 2> first_layer(args.layers[0], cloud);
+#pragma unroll
+      for (const auto& x : xyz) first_layer.add_channel(x);
+      const auto half = run_hidden_layers(args, cloud, first_layer, finite);
+      longest = max(longest, longest_residual(half, points + from, bounds.models[tile]));
+      return half;
+    });
+    const uint32_t residual = residual_limit(longest);
+    if ((residual & 0x7fff) >= 0x7c00) finite &= wide.finite();
+    if (!finite) report_not_finite(args, cloud);
+
+#pragma unroll 1
+    for (int first = 0; first < out; first += kListChannels) {
+      const int count = list_channels(slacks + first / 8, out - first, residual, list);
+      run_last_layer(
+          args, cloud, wide, count, [&](int i) -> unsigned { return first + list[i]; },
+          outboxes[threadIdx.x / 32]);
+    }
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace skipping
+
+void invert_row_norms(const void* weight, int rows, float* inverse_norms) {
+  skipping::invert_row_norms<<<rows / kMmaWidthStep, kMmaWidthStep, 0, current_stream()>>>(
+      static_cast<const __half*>(weight), inverse_norms);
+  check_launch("invert_row_norms");
+}
+
+void point_mlp_max_skipping(const PointMlpArgs& args, const Tiles& tiles,
+                            const float* inverse_norms) {
+  using skipping::kBoundWarps;
+  using skipping::kWarps;
+  PointMlpArgs on_samples = args;
+  on_samples.points = tiles.samples;
+  on_samples.segments = {tiles.sample_offsets, 0, Tiles::sample_rows(args.segments),
+                         args.segments.count};
+  point_mlp_max_mma(on_samples);
+
+  const int64_t most_tiles = Tiles::most_tiles(args.segments);
+  const int out = args.layers[args.depth - 1].out;
+  const Buffer scratch(most_tiles * (sizeof(skipping::TileModel) + out * sizeof(__half)),
+                       Memory::kCuda);
+  auto* models = static_cast<skipping::TileModel*>(scratch.data());
+  const skipping::Bounds bounds{inverse_norms, models,
+                                reinterpret_cast<uint4*>(models + most_tiles)};
+  const auto blocks = static_cast<unsigned>(ceil_div(most_tiles / kGroupTiles, kBoundWarps));
+  skipping::bound_tiles<<<blocks, 32 * kBoundWarps, 0, current_stream()>>>(args, tiles, bounds);
+  check_launch("bound_tiles");
+  skipping::finish_tiles<<<gpu_info().multiprocessors, 32 * kWarps, 0, current_stream()>>>(
+      args, tiles, bounds);
+  check_launch("finish_tiles");
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/split_tf32_product.cu =====
+// Each operand is split into a high and a low tf32 part, and three of the four products are summed.
+// Operands go from L1 straight to registers.
+//
+// A sum is that of its slices of 64 terms, in order. So a large product can give a warp all slices
+// of its patch, and a small one can give each slice a warp, with the same result.
+#include <cuda_fp16.h>
+
+
+namespace onecu {
+namespace cuda {
+namespace split_tf32 {
+
+constexpr int kSliceDepth = RowProduct::kSliceDepth;
+
+// Both kinds of result take two neighbouring columns, of which the first exists.
+struct LinearResult {
+  const float* bias;
+  Activation activation;
+  float* y;
+  int n;
+
+  __device__ void store(int row, int column, float left, float right) const {
+    float* to = y + static_cast<int64_t>(row) * n + column;
+    to[0] = activate(activation, left + __ldg(bias + column));
+    if (column + 1 < n) to[1] = activate(activation, right + __ldg(bias + column + 1));
+  }
+};
+
+struct PackedResult {
+  PackLayout layout;
+  __half* packed;
+
+  __device__ void store(int row, int column, float left, float right) const {
+    __half* matrix = packed + static_cast<int64_t>(column / kNarrowWidth) * layout.elements();
+    *reinterpret_cast<__half2*>(matrix + layout.index(row, column % kNarrowWidth)) =
+        __floats2half2_rn(left, right);
+  }
+};
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+// A warp's 16 * kDown rows and 8 * kAcross columns of the result.
+template <int kDown, int kAcross>
+struct Patch {
+  float sums[kDown][kAcross][4];
+
+  // The four columns that a lane loads at once serve two products, which only reorders the terms.
+  __device__ __forceinline__ static Patch of_slice(const RowProduct& product, int top, int left,
+                                                   int slice) {
+    const auto load = [&](const float* matrix, int row, int rows, int column, float(&high)[4],
+                          float(&low)[4]) {
+      const int64_t own_row = min(row + static_cast<int>(threadIdx.x / 4), rows - 1);
+      const float4 four = __ldg(
+          reinterpret_cast<const float4*>(matrix + own_row * product.k + slice * kSliceDepth) +
+          column / 4 + threadIdx.x % 4);
+      const float values[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        high[i] = __uint_as_float(__float_as_uint(values[i]) & 0xffffe000);
+        low[i] = values[i] - high[i];
+      }
+    };
+    Patch patch{};
+#pragma unroll
+    for (int column = 0; column < kSliceDepth; column += 16) {
+      float a[2][2 * kDown][4], b[2][kAcross][4];  // High, then low.
+#pragma unroll
+      for (int i = 0; i < 2 * kDown; ++i)
+        load(product.a, top + 8 * i, product.m, column, a[0][i], a[1][i]);
+#pragma unroll
+      for (int j = 0; j < kAcross; ++j)
+        load(product.b, left + 8 * j, product.n, column, b[0][j], b[1][j]);
+#pragma unroll
+      for (int step = 0; step < 6; ++step) {
+        const int k = step / 3 * 2, of_a = step % 3 == 0, of_b = step % 3 == 1;
+#pragma unroll
+        for (int i = 0; i < kDown * kAcross; ++i) {
+          ptx::mma_tf32(patch.sums[i / kAcross][i % kAcross], a[of_a][i / kAcross * 2] + k,
+                        a[of_a][i / kAcross * 2 + 1] + k, b[of_b][i % kAcross] + k);
+        }
+      }
+    }
+    return patch;
+  }
+
+  __device__ __forceinline__ void add(const Patch& other) {
+#pragma unroll
+    for (int i = 0; i < 4 * kDown * kAcross; ++i) {
+      sums[i / 4 / kAcross][i / 4 % kAcross][i % 4] +=
+          other.sums[i / 4 / kAcross][i / 4 % kAcross][i % 4];
+    }
+  }
+
+  template <class Result>
+  __device__ __forceinline__ void store(const RowProduct& product, int top, int left,
+                                        const Result& result) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kDown; ++i) {
+#pragma unroll
+      for (int j = 0; j < kAcross; ++j) {
+        const int row = top + 8 * i + threadIdx.x / 4;
+        const int column = left + 8 * j + threadIdx.x % 4 * 2;
+        const float* pair = sums[i / 2][j] + i % 2 * 2;
+        if (row < product.m && column < product.n) result.store(row, column, pair[0], pair[1]);
+      }
+    }
+  }
+};
+#endif
+
+// A block takes 64 x 64 of the result.
+template <class Result>
+__global__ void __launch_bounds__(128)
+    warp_to_each_patch(const RowProduct product, const Result result) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  const int top = 64 * blockIdx.y + threadIdx.y / 2 * 32;
+  const int left = 64 * blockIdx.x + threadIdx.y % 2 * 32;
+  Patch<2, 4> total{};
+  for (int slice = 0; slice < product.k / kSliceDepth; ++slice) {
+    total.add(Patch<2, 4>::of_slice(product, top, left, slice));
+  }
+  total.store(product, top, left, result);
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+// A block takes 16 x 16 of the result.
+template <class Result>
+__global__ void __launch_bounds__(32 * RowProduct::kMaxSlices)
+    warp_to_each_slice(const RowProduct product, const Result result) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  __shared__ __align__(16) Patch<1, 2> slices[RowProduct::kMaxSlices][32];
+  const int top = 16 * blockIdx.y;
+  const int left = 16 * blockIdx.x;
+  slices[threadIdx.y][threadIdx.x] = Patch<1, 2>::of_slice(product, top, left, threadIdx.y);
+  __syncthreads();
+  if (threadIdx.y != 0) return;
+  Patch<1, 2> total{};
+  for (unsigned slice = 0; slice < blockDim.y; ++slice) total.add(slices[slice][threadIdx.x]);
+  total.store(product, top, left, result);
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+template <class Result>
+void launch(const RowProduct& product, const Result& result) {
+  const auto blocks_of = [&](int edge) {
+    return dim3(ceil_div(product.n, edge), ceil_div(product.m, edge));
+  };
+  if (int64_t{product.m} * product.n >= int64_t{1536} * gpu_info().multiprocessors) {
+    warp_to_each_patch<<<blocks_of(64), dim3(32, 4), 0, current_stream()>>>(product, result);
+  } else {
+    warp_to_each_slice<<<blocks_of(16), dim3(32, product.k / kSliceDepth), 0, current_stream()>>>(
+        product, result);
+  }
+  check_launch("split_tf32_product");
+}
+
+}  // namespace split_tf32
+
+void split_tf32_linear(const RowProduct& product, const float* bias, Activation activation,
+                       float* y) {
+  split_tf32::launch(product, split_tf32::LinearResult{bias, activation, y, product.n});
+}
+
+void split_tf32_pack(const RowProduct& product, const PackLayout& layout, void* packed) {
+  split_tf32::launch(product, split_tf32::PackedResult{layout, static_cast<__half*>(packed)});
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/sort_into_tiles.cu =====
+// A block takes one chunk of a cloud. It drops repeated points with a hash table, sorts the rest by
+// counting into 32 x 32 x 32 cells along a Hilbert curve, and cuts that order into tiles. The order
+// within a cell, and of the chunks, differs between runs; no maximum notices.
+
+namespace onecu {
+namespace cuda {
+namespace tile_sort {
+
+constexpr int kThreads = 1024;
+constexpr int kPointsEach = kChunkPoints / kThreads;
+constexpr int kAxisBits = 5;
+constexpr int kCountWords = (1 << 3 * kAxisBits) / 2;  // Two 16-bit counts to a word.
+constexpr int kHashSlots = 24 * 1024;
+static_assert(kPointsEach <= 32 && kChunkPoints <= 0x8000, "a bit a point, and 15 for an index");
+
+struct alignas(16) Shared {
+  uint32_t words[kHashSlots];  // The hash table, and later the cells' counts.
+  float warp_lows[6][32];      // Of x, y, z, then of their negatives.
+  int warp_totals[32];
+  int first_tile;
+};
+static_assert(kCountWords <= kHashSlots && sizeof(Shared) <= 99 * 1024, "sm_86 gives 99 KB");
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+struct Bounds {
+  float lows[6] = {INFINITY, INFINITY, INFINITY, INFINITY, INFINITY, INFINITY};
+
+  __device__ __forceinline__ void include(const TilePoint& point) {
+#pragma unroll
+    for (int k = 0; k < 6; ++k) lows[k] = fminf(lows[k], k < 3 ? point.xyz[k] : -point.xyz[k - 3]);
+  }
+  __device__ __forceinline__ void merge_among(int lanes) {
+#pragma unroll
+    for (int other = 1; other < lanes; other *= 2) {
+#pragma unroll
+      for (float& low : lows) low = fminf(low, __shfl_xor_sync(~0U, low, other));
+    }
+  }
+  __device__ float reach(int axis) const { return -0.5F * lows[axis + 3] - 0.5F * lows[axis]; }
+  // Which of `steps` equal parts of twice `reach` holds x; the nearest one for any other x.
+  __device__ unsigned step_of(float x, int axis, float reach, unsigned steps) const {
+    return min(__float2uint_rz((x - lows[axis]) * __fdividef(0.5F * steps, reach)), steps - 1);
+  }
+};
+
+// Skilling's transform (Programming the Hilbert curve, 2004), with the axes' bits interleaved.
+__device__ __forceinline__ unsigned hilbert_index(unsigned (&x)[3]) {
+#pragma unroll
+  for (unsigned bit = 1U << (kAxisBits - 1); bit > 1; bit /= 2) {
+#pragma unroll
+    for (int k = 0; k < 3; ++k) {
+      const unsigned swapped = (x[0] ^ x[k]) & (bit - 1);
+      if (x[k] & bit) {
+        x[0] ^= bit - 1;
+      } else if (k > 0) {
+        x[0] ^= swapped, x[k] ^= swapped;
+      }
+    }
+  }
+  unsigned gray = 0;
+#pragma unroll
+  for (const unsigned bits : x)
+    gray = 2 * gray + (((bits * 0x101 & 0x100f) * 0x11 & 0x10c3) * 5 & 0x1249);
+#pragma unroll
+  for (int shift = 1; shift < 3 * kAxisBits; shift *= 2) gray ^= gray >> shift;
+  return gray;
+}
+
+class Chunk {
+ public:
+  __device__ Chunk(const float* points, int size, Shared& shared)
+      : points_(points), size_(size), shared_(shared) {}
+
+  // Returns the box around all points.
+  __device__ __forceinline__ Bounds drop_repeats() {
+    clear_words(kHashSlots);
+    Bounds bounds;
+    for_each_point([&](int turn, const TilePoint& point) {
+      bounds.include(point);
+      if (is_repeat(point, turn * kThreads + threadIdx.x)) dropped_ |= 1U << turn;
+    });
+    bounds.merge_among(32);
+#pragma unroll
+    for (int k = 0; k < 6; ++k) {
+      if (threadIdx.x % 32 == 0) shared_.warp_lows[k][threadIdx.x / 32] = bounds.lows[k];
+    }
+    __syncthreads();
+#pragma unroll
+    for (int k = 0; k < 6; ++k) bounds.lows[k] = shared_.warp_lows[k][threadIdx.x % 32];
+    bounds.merge_among(32);
+    return bounds;
+  }
+
+  // Leaves each cell's first position in place of its count, and returns the number of points.
+  __device__ __forceinline__ int count_cells(const Bounds& bounds, uint16_t* cells) {
+    clear_words(kCountWords);
+    const float reach = fmaxf(bounds.reach(0), fmaxf(bounds.reach(1), bounds.reach(2)));
+    for_each_point([&](int turn, const TilePoint& point) {
+      unsigned steps[3];
+#pragma unroll
+      for (int k = 0; k < 3; ++k) steps[k] = bounds.step_of(point.xyz[k], k, reach, 1 << kAxisBits);
+      const unsigned cell = hilbert_index(steps);
+      cells[turn] = cell;
+      count_one(cell);
+    });
+    __syncthreads();
+
+    constexpr int kWordsEach = kCountWords / kThreads;
+    struct alignas(16) Words {
+      uint32_t pairs[kWordsEach];
+    };
+    Words own = reinterpret_cast<Words*>(shared_.words)[threadIdx.x];
+    int total = 0;
+#pragma unroll
+    for (uint32_t& pair : own.pairs) {
+      const uint32_t both = (pair & 0xffff) + (pair >> 16);
+      pair = total * 0x10001 + (pair << 16);
+      total += both;
+    }
+    const int through_lane = sum_through_lane(total);
+    if (threadIdx.x % 32 == 31) shared_.warp_totals[threadIdx.x / 32] = through_lane;
+    __syncthreads();
+    const int through_warp = sum_through_lane(shared_.warp_totals[threadIdx.x % 32]);
+    const int before = __shfl_sync(~0U, through_warp, threadIdx.x / 32) -
+                       shared_.warp_totals[threadIdx.x / 32] + through_lane - total;
+#pragma unroll
+    for (uint32_t& pair : own.pairs) pair += before * 0x10001U;
+    reinterpret_cast<Words*>(shared_.words)[threadIdx.x] = own;
+    return __shfl_sync(~0U, through_warp, 31);
+  }
+
+  __device__ __forceinline__ void scatter(const uint16_t* cells, TilePoint* sorted) {
+    for_each_point(
+        [&](int turn, const TilePoint& point) { sorted[count_one(cells[turn])] = point; });
+  }
+
+ private:
+  __device__ __forceinline__ TilePoint load(int index) const {
+    const float* xyz = points_ + 3 * index;
+    return {{__ldg(xyz), __ldg(xyz + 1), __ldg(xyz + 2)}, 0};
+  }
+
+  // Visits this thread's points that have not been dropped, loading two turns ahead.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_point(const Visit& visit) const {
+    int index = threadIdx.x;
+    TilePoint point = load(min(index, size_ - 1));
+    TilePoint next = load(min(index + kThreads, size_ - 1));
+#pragma unroll 3
+    for (int turn = 0; index < size_; ++turn, index += kThreads) {
+      const TilePoint later = load(min(index + 2 * kThreads, size_ - 1));
+      if ((dropped_ >> turn & 1) == 0) visit(turn, point);
+      point = next, next = later;
+    }
+  }
+
+  __device__ __forceinline__ void clear_words(int count) const {
+    for (int i = threadIdx.x; i < count / 4; i += kThreads) {
+      reinterpret_cast<uint4*>(shared_.words)[i] = {};
+    }
+    __syncthreads();
+  }
+
+  // Returns the count before.
+  __device__ unsigned count_one(unsigned cell) const {
+    const unsigned shift = cell % 2 * 16;
+    return atomicAdd(&shared_.words[cell / 2], 1U << shift) >> shift & 0xffff;
+  }
+
+  // True only if a point with the same bits is in the table, and so is kept. In a crowded table a
+  // repeat may go unnoticed. An entry is part of the hash above the point's index.
+  __device__ __forceinline__ bool is_repeat(const TilePoint& point, int index) const {
+    constexpr int kProbes = 8;
+    uint32_t hash = 0;
+#pragma unroll
+    for (const float x : point.xyz) {
+      hash = (hash ^ __float_as_uint(x)) * 0x9e3779b1U;
+      hash ^= hash >> 15;
+    }
+    const uint32_t entry = hash << 16 | 0x8000 | index;
+    uint32_t found = 0;
+#pragma unroll 1
+    for (int probe = 0; probe < kProbes; ++probe) {
+      hash = hash * 0x2c9277b5U + 1;
+      found = atomicCAS(&shared_.words[__umulhi(hash, kHashSlots)], 0, entry);
+      if (found == 0 || (found ^ entry) < 0x8000) break;
+    }
+    if ((found ^ entry) >= 0x8000) return false;
+    const TilePoint other = load(found & 0x7fff);
+    bool same = true;
+#pragma unroll
+    for (int k = 0; k < 3; ++k) {
+      same &= __float_as_uint(point.xyz[k]) == __float_as_uint(other.xyz[k]);
+    }
+    return same;
+  }
+
+  const float* points_;
+  const int size_;
+  Shared& shared_;
+  uint32_t dropped_ = 0;  // A bit for each turn.
+};
+
+// Eight lanes take a tile. They fill the last one by repeating the last point.
+__device__ __forceinline__ void box_tiles(int cloud, int count, int tiles, TilePoint* sorted,
+                                          TileBox* boxes) {
+  constexpr int kLanes = 8;
+  for (int tile = threadIdx.x / kLanes; tile < tiles; tile += kThreads / kLanes) {
+    const int first = tile * kTilePoints + threadIdx.x % kLanes;
+    const bool real = tile * kTilePoints < count;
+    TilePoint points[kTilePoints / kLanes] = {};
+    Bounds bounds;
+#pragma unroll
+    for (int i = 0; i < kTilePoints / kLanes; ++i) {
+      if (real) points[i] = sorted[min(first + kLanes * i, count - 1)];
+      bounds.include(points[i]);
+    }
+    bounds.merge_among(kLanes);
+    __syncwarp();
+    TileBox box{{}, real ? cloud : -1, {}, 0};
+#pragma unroll
+    for (int k = 0; k < 3; ++k) {
+      box.reach[k] = bounds.reach(k);
+      box.centre[k] = bounds.lows[k] + box.reach[k];
+#pragma unroll
+      for (TilePoint& point : points) {
+        point.place |= bounds.step_of(point.xyz[k], k, box.reach[k], 256) << 8 * k;
+      }
+    }
+    if (threadIdx.x % kLanes == 0) boxes[tile] = box;
+#pragma unroll
+    for (int i = 0; i < kTilePoints / kLanes; ++i) {
+      if (real) sorted[first + kLanes * i] = points[i];
+    }
+  }
+}
+#endif
+
+__global__ void __launch_bounds__(kThreads, 1)
+    sort_into_tiles(const float* points, const Segments segments, const Tiles tiles) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  extern __shared__ Shared sort_shared[];
+  Shared& shared = sort_shared[0];
+  // Cloud c has the blocks from begin(c) / kChunkPoints + c on, which are never too few.
+  const int cloud = segments.find(int64_t{kChunkPoints} * (blockIdx.x + 1) - 1, kChunkPoints);
+  const int64_t cloud_begin = segments.begin(cloud);
+  const int64_t cloud_size = segments.end(cloud) - cloud_begin;
+  const int part = static_cast<int>(blockIdx.x - cloud_begin / kChunkPoints - cloud);
+  const int parts = max(1, static_cast<int>(ceil_div(cloud_size, kChunkPoints)));
+  if (part >= parts) return;
+  const int64_t begin = cloud_begin + cloud_size * part / parts;
+  const int64_t end = cloud_begin + cloud_size * (part + 1) / parts;
+  const int64_t first_sample = begin / kPointsPerSample + cloud;
+  const int64_t end_sample = end / kPointsPerSample + cloud + (part + 1 == parts ? 1 : 0);
+  if (threadIdx.x == 0 && part + 1 == parts) tiles.sample_offsets[cloud + 1] = end_sample;
+  if (threadIdx.x == 0 && blockIdx.x == 0) tiles.sample_offsets[0] = 0;
+  if (cloud_size == 0) {
+    if (threadIdx.x < 3) tiles.samples[3 * first_sample + threadIdx.x] = NAN;
+    return;
+  }
+
+  Chunk chunk(points + 3 * begin, static_cast<int>(end - begin), shared);
+  uint16_t cells[kPointsEach];
+  const int count = chunk.count_cells(chunk.drop_repeats(), cells);
+  const int groups = static_cast<int>(ceil_div(count, kGroupTiles * kTilePoints));
+  if (threadIdx.x == 0) shared.first_tile = atomicAdd(tiles.group_count, groups) * kGroupTiles;
+  __syncthreads();
+  TilePoint* sorted = tiles.points + int64_t{kTilePoints} * shared.first_tile;
+  chunk.scatter(cells, sorted);
+  __syncthreads();
+
+  const int samples = static_cast<int>(end_sample - first_sample);
+  for (int i = threadIdx.x; i < 3 * samples; i += kThreads) {
+    tiles.samples[3 * first_sample + i] =
+        sorted[(i / 3 * 2 + 1) * count / (2 * samples)].xyz[i % 3];
+  }
+  __syncthreads();
+  box_tiles(cloud, count, groups * kGroupTiles, sorted, tiles.boxes + shared.first_tile);
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace tile_sort
+
+void sort_into_tiles(const float* points, const Segments& segments, const Tiles& tiles) {
+  constexpr size_t kBytes = sizeof(tile_sort::Shared);
+  const auto kernel = tile_sort::sort_into_tiles;
+  ONECU_CUDA_CALL(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
+  ONECU_CUDA_CALL(cudaMemsetAsync(tiles.group_count, 0, sizeof(int), current_stream()));
+  const auto blocks = static_cast<unsigned>(Tiles::most_chunks(segments));
+  kernel<<<blocks, tile_sort::kThreads, kBytes, current_stream()>>>(points, segments, tiles);
+  check_launch("sort_into_tiles");
+}
+
+}  // namespace cuda
+}  // namespace onecu
+#ifndef ONECU_MERGED_157
+#define ONECU_MERGED_157
+
+// ===== src/backends/cuda/half_pieces.cuh =====
+// A piece is eight halves, the 16 bytes in which the training kernels move HalfRows.
+
+#include <cuda_fp16.h>
+
+#ifndef ONECU_MERGED_158
+#define ONECU_MERGED_158
+
+// ===== src/backends/cuda/ptx/prefetch.cuh =====
+namespace onecu {
+namespace ptx {
+
+__device__ __forceinline__ void prefetch_to_l2(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif  // ONECU_MERGED_158
+
+// ===== src/backends/cuda/half_pieces.cuh =====
+namespace onecu {
+namespace cuda {
+
+// In shared memory, rows are padded by a piece, so that those of a fragment fall in different
+// banks.
+constexpr int kStagedStride = kMaxHalfWidth + 8;
+
+__device__ __forceinline__ int log2_of(int power_of_two) { return __ffs(power_of_two) - 1; }
+
+__device__ __forceinline__ uint4* piece_at(const HalfRows& rows, int64_t row, int column) {
+  return reinterpret_cast<uint4*>(rows.data + row * rows.stride + column);
+}
+
+__device__ __forceinline__ void unpack(const uint4& piece, float (&values)[8]) {
+  const uint32_t pairs[4] = {piece.x, piece.y, piece.z, piece.w};
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    values[i] = __half2float(__ushort_as_half(static_cast<uint16_t>(pairs[i / 2] >> (i % 2 * 16))));
+  }
+}
+
+__device__ __forceinline__ uint4 pack(const float (&values)[8]) {
+  uint32_t pairs[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const __half2 pair = __floats2half2_rn(values[2 * i], values[2 * i + 1]);
+    memcpy(&pairs[i], &pair, sizeof pair);
+  }
+  return {pairs[0], pairs[1], pairs[2], pairs[3]};
+}
+
+// From an address that is a multiple of 16 bytes.
+__device__ __forceinline__ void read_eight(const float* from, float (&to)[8]) {
+#pragma unroll
+  for (int i = 0; i < 8; i += 4) {
+    const float4 four = *reinterpret_cast<const float4*>(from + i);
+    to[i] = four.x, to[i + 1] = four.y, to[i + 2] = four.z, to[i + 3] = four.w;
+  }
+}
+
+// The first `count` of eight floats that lie `stride` apart, then zeros.
+__device__ __forceinline__ void load_eight(const float* from, int stride, int count,
+                                           float (&to)[8]) {
+  if (stride == 1 && count >= 8 && reinterpret_cast<uintptr_t>(from) % 16 == 0) {
+    read_eight(from, to);
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 8; ++i) to[i] = i < count ? __ldg(from + i * stride) : 0.0F;
+}
+
+// The piece at `column` of a row of `rows`, from its true values.
+__device__ __forceinline__ uint4 pack_for(const HalfRows& rows, int column, float (&values)[8]) {
+  if (rows.split && column > 0) {
+#pragma unroll
+    for (float& value : values) value -= __half2float(__float2half_rn(value));
+  }
+  // A gradient that outgrows its scale is clipped, which costs a step far less than an infinity.
+  if (rows.scale != nullptr) {
+#pragma unroll
+    for (float& value : values) value = fminf(fmaxf(value, -65504.0F), 65504.0F);
+  }
+  return pack(values);
+}
+
+// kRows rows of stride kStride, on their way from memory to shared memory through the registers of
+// kThreads threads. In shared memory, rows are padded by a piece.
+template <int kThreads, int kRows, int kStride>
+class RowFetch {
+ public:
+  static constexpr int kStaged = kStride + 8;
+
+  // Rows from `end` on are zeros.
+  __device__ __forceinline__ void fetch(const uint16_t* data, int first, int end) {
+    const auto* source =
+        reinterpret_cast<const uint4*>(data + static_cast<int64_t>(first) * kStride) + thread();
+    const int count = (end - first) * kRowPieces - thread();
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) {
+      pieces_[i] = i * kThreads < count ? __ldg(source + i * kThreads) : uint4{};
+    }
+  }
+
+  __device__ __forceinline__ void stage(__half* shared) const {
+    __half* own = shared + thread() / kRowPieces * kStaged + thread() % kRowPieces * 8;
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) {
+      *reinterpret_cast<uint4*>(own + i * (kThreads / kRowPieces) * kStaged) = pieces_[i];
+    }
+  }
+
+  // Asks the L2 cache for rows that will be fetched later.
+  __device__ __forceinline__ static void prefetch(const uint16_t* data, int first, int end) {
+    const int offset = thread() * 64;
+    if (offset < min(end - first, kRows) * kStride) {
+      ptx::prefetch_to_l2(data + static_cast<int64_t>(first) * kStride + offset);
+    }
+  }
+
+ private:
+  static constexpr int kRowPieces = kStride / 8;
+  static constexpr int kPieces = kRows * kRowPieces / kThreads;
+  static_assert(kPieces * kThreads == kRows * kRowPieces && kPieces <= 8, "");
+
+  __device__ static int thread() { return threadIdx.x % kThreads; }
+
+  uint4 pieces_[kPieces];
+};
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_157
+
+// ===== src/backends/cuda/half_rows.cu =====
+namespace onecu {
+namespace cuda {
+namespace {
+
+struct RoundPiece {
+  const float* source;
+  HalfRows result;
+
+  __device__ void operator()(int64_t piece) const {
+    const int64_t row = piece >> log2_of(result.stride / 8);
+    const int column = static_cast<int>(piece * 8 - row * result.stride);
+    float values[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int own = result.true_column(column + i);
+      values[i] = own < result.width ? source[row * result.width + own] : 0.0F;
+    }
+    *piece_at(result, row, column) = pack_for(result, column, values);
+  }
+};
+
+}  // namespace
+
+void round_to_half_rows(const float* values, int64_t rows, const HalfRows& result) {
+  for_each(rows * result.stride / 8, RoundPiece{values, result});
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_products_wmma.cu =====
+// a' b for two tall fp16 matrices, in two launches and with no atomics, so that the sums are the
+// same in every run. First each block sums one part of the rows on tensor cores, 64 or 128 rows at
+// a time, while the next wait in registers. Then the parts are added and centred in float64.
+#include <algorithm>
+
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+#include <mma.h>
+#endif
+
+namespace onecu {
+namespace cuda {
+namespace point_products {
+
+constexpr int kWarps = 8;
+constexpr int kThreads = 32 * kWarps;
+constexpr int kBlocksPerSm = 2;
+constexpr int kFewestRows = 256;
+
+// Each part is a' b [a.stride][b.stride], then 16 equal rows of a's sums, all as stored.
+struct Parts {
+  float* data;
+  int count;  // For each group.
+  int floats;
+
+  __device__ float* at(int group, int part) const {
+    return data + static_cast<int64_t>(group * count + part) * floats;
+  }
+};
+
+enum class Operands { kTwo, kSame };
+
+template <int kA, int kB, Operands kOperands>
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
+    point_products_wmma(const PointProductsArgs args, const Parts parts) {
+  ptx::wait_for_earlier_kernels();
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+  namespace wmma = nvcuda::wmma;
+  constexpr bool kSame = kOperands == Operands::kSame;
+  constexpr int kRows = (kA + (kSame ? 0 : kB) <= 144 && kA * kB < 128 * 128) ? 128 : 64;
+  using FetchA = RowFetch<kThreads, kRows, kA>;
+  using FetchB = RowFetch<kThreads, kRows, kB>;
+  __shared__ __align__(128) __half staged_a[kRows * FetchA::kStaged];
+  __shared__ __align__(128) __half other[kSame ? 8 : kRows * FetchB::kStaged];
+  __half* staged_b = kSame ? staged_a : other;
+
+  const int group_begin = static_cast<int>(args.groups > 1 ? args.segments.begin(blockIdx.y) : 0);
+  const int end =
+      static_cast<int>(args.groups > 1 ? args.segments.end(blockIdx.y) : args.segments.rows);
+  const int step = parts.count * kRows;
+
+  // The warps form a grid over the result, and each holds kDown x kAcross squares of 16 x 16.
+  constexpr int kWarpsAcross = kB == 16 ? 1 : (kA == 16 ? kB / 16 : 2);
+  constexpr int kWarpsDown = kA / 16 < kWarps / kWarpsAcross ? kA / 16 : kWarps / kWarpsAcross;
+  constexpr int kDown = kA / 16 / kWarpsDown;
+  constexpr int kAcross = kB / 16 / kWarpsAcross;
+  const int warp = threadIdx.x / 32;
+  const int top = warp / kWarpsAcross * kDown * 16;
+  const int left = warp % kWarpsAcross * kAcross * 16;
+  const int summed = (kWarps - 1 - warp) * 16;  // The last warps are the likeliest to be idle.
+
+  wmma::fragment<wmma::accumulator, 16, 16, 16, float> products[kDown * kAcross], a_sums;
+#pragma unroll
+  for (auto& square : products) wmma::fill_fragment(square, 0.0F);
+  wmma::fill_fragment(a_sums, 0.0F);
+
+  FetchA next_a;
+  FetchB next_b;
+  int row = group_begin + blockIdx.x * kRows;
+  const auto fetch = [&](int first) {
+    next_a.fetch(args.a.data, first, end);
+    FetchA::prefetch(args.a.data, first + step, end);
+    if (kSame) return;
+    next_b.fetch(args.b.data, first, end);
+    FetchB::prefetch(args.b.data, first + step, end);
+  };
+  for (fetch(row); row < end; row += step) {
+    next_a.stage(staged_a);
+    if (!kSame) next_b.stage(staged_b);
+    __syncthreads();
+    fetch(row + step);
+    wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::col_major> a[kDown];
+    wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::row_major> b;
+#pragma unroll 2
+    for (int k = 0; k < (top < kA ? kRows : 0); k += 16) {
+#pragma unroll
+      for (int i = 0; i < kDown; ++i) {
+        wmma::load_matrix_sync(a[i], staged_a + k * FetchA::kStaged + top + 16 * i,
+                               FetchA::kStaged);
+      }
+#pragma unroll
+      for (int j = 0; j < kAcross; ++j) {
+        wmma::load_matrix_sync(b, staged_b + k * FetchB::kStaged + left + 16 * j, FetchB::kStaged);
+#pragma unroll
+        for (int i = 0; i < kDown; ++i) {
+          wmma::mma_sync(products[i * kAcross + j], a[i], b, products[i * kAcross + j]);
+        }
+      }
+    }
+    wmma::fill_fragment(a[0], __float2half_rn(1.0F));
+#pragma unroll 4
+    for (int k = 0; k < (summed < kA ? kRows : 0); k += 16) {
+      wmma::load_matrix_sync(b, staged_a + k * FetchA::kStaged + summed, FetchA::kStaged);
+      wmma::mma_sync(a_sums, a[0], b, a_sums);
+    }
+    __syncthreads();
+  }
+
+  float* part = parts.at(blockIdx.y, blockIdx.x);
+  if (top < kA) {
+#pragma unroll
+    for (int i = 0; i < kDown * kAcross; ++i) {
+      wmma::store_matrix_sync(part + (top + i / kAcross * 16) * kB + left + i % kAcross * 16,
+                              products[i], kB, wmma::mem_row_major);
+    }
+  }
+  if (summed < kA)
+    wmma::store_matrix_sync(part + kA * kB + summed, a_sums, kA, wmma::mem_row_major);
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+// A block joins and centres one row of the result. Its threads are [lane][32 runs of four columns],
+// and each lane takes every kJoinLanes-th part.
+constexpr int kJoinLanes = 16;
+
+__global__ void __launch_bounds__(32 * kJoinLanes)
+    join_parts(const PointProductsArgs args, const Parts parts) {
+  ptx::wait_for_earlier_kernels();
+  __shared__ double lane_sums[kJoinLanes][2 * kMaxHalfWidth + 2];
+  __shared__ double totals[2][kMaxHalfWidth];
+  const int row = blockIdx.x;
+  const int sums_start = args.a.stride * args.b.stride;
+  const bool own_centre = args.b_mean == nullptr;
+  const int column = 4 * threadIdx.x;
+
+  // A split row is two stored ones. `a_sum` is the row's own sum, and `b_sums` those of the
+  // columns.
+  double products[4] = {}, b_sums[4] = {}, a_sum = 0;
+  for (int stored = row; stored < (args.a.split ? 16 : row + 1); stored += kMaxSplitWidth) {
+#pragma unroll 8
+    for (int i = threadIdx.y; i < (column < args.b.stride ? parts.count : 0); i += kJoinLanes) {
+      const float* part = parts.at(0, i);
+      const auto p = __ldg(reinterpret_cast<const float4*>(part + stored * args.b.stride + column));
+      const auto s = own_centre && stored == row
+                         ? __ldg(reinterpret_cast<const float4*>(part + sums_start + column))
+                         : float4{};
+      a_sum += __ldg(part + sums_start + stored);
+      products[0] += p.x, products[1] += p.y, products[2] += p.z, products[3] += p.w;
+      b_sums[0] += s.x, b_sums[1] += s.y, b_sums[2] += s.z, b_sums[3] += s.w;
+    }
+  }
+  double* own = lane_sums[threadIdx.y];
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    own[column + i] = products[i], own[kMaxHalfWidth + column + i] = b_sums[i];
+  if (threadIdx.x == 0) own[2 * kMaxHalfWidth] = a_sum;
+  __syncthreads();
+
+  const int j = threadIdx.y * 32 + threadIdx.x;
+  const auto total_of = [&](int index) {
+    double total = 0;
+#pragma unroll
+    for (const auto& lane : lane_sums) total += lane[index];
+    return total;
+  };
+  if (j < 2 * kMaxHalfWidth) totals[j / kMaxHalfWidth][j % kMaxHalfWidth] = total_of(j);
+  __syncthreads();
+  if (j >= args.b.width) return;
+  const auto joined = [&](const double* stored) {
+    return args.b.split ? stored[j] + stored[j + kMaxSplitWidth] : stored[j];
+  };
+  const double a_unit = 1 / args.a.scaled_by();
+  const double share = a_unit / static_cast<double>(args.segments.rows);
+  const double a_mean = total_of(2 * kMaxHalfWidth) * share;
+  const double b_mean = own_centre ? joined(totals[1]) * share : args.b_mean[j];
+  const double product = joined(totals[0]) * share * (1 / args.b.scaled_by());
+  args.products[row * args.b.width + j] = static_cast<float>(product - a_mean * b_mean);
+  if (j == 0) args.a_mean[row] = static_cast<float>(a_mean);
+}
+
+// Each cloud has only a few parts, so a thread joins an element alone.
+struct JoinCloudElement {
+  PointProductsArgs args;
+  Parts parts;
+
+  __device__ void operator()(int64_t element) const {
+    const int size = args.a.width * args.b.width;
+    const int within = static_cast<int>(element) % size;
+    double total = 0;
+    for (int i = within / args.b.width; i < args.a.stride;
+         i += args.a.split ? kMaxSplitWidth : args.a.stride) {
+      for (int j = within % args.b.width; j < args.b.stride;
+           j += args.b.split ? kMaxSplitWidth : args.b.stride) {
+#pragma unroll 4
+        for (int part = 0; part < parts.count; ++part) {
+          total += parts.at(static_cast<int>(element) / size, part)[i * args.b.stride + j];
+        }
+      }
+    }
+    args.products[element] = static_cast<float>(total) / args.a.scaled_by() / args.b.scaled_by();
+  }
+};
+
+using Kernel = void (*)(PointProductsArgs, Parts);
+
+template <int kA>
+Kernel kernel_for(const PointProductsArgs& args) {
+  if (args.a.data == args.b.data) return point_products_wmma<kA, kA, Operands::kSame>;
+  if (args.b.stride == 16) return point_products_wmma<kA, 16, Operands::kTwo>;
+  if (args.b.stride == 64) return point_products_wmma<kA, 64, Operands::kTwo>;
+  return point_products_wmma<kA, 128, Operands::kTwo>;
+}
+
+void launch(const PointProductsArgs& args) {
+  // Enough parts to keep the card busy, and not so many that joining them is the larger job.
+  const int resident = std::max(kBlocksPerSm * gpu_info().multiprocessors / args.groups, 1);
+  const auto count =
+      std::min<int64_t>(resident, ceil_div(args.segments.rows, int64_t{kFewestRows} * args.groups));
+  const int floats = args.a.stride * (args.b.stride + 16);
+  const Tensor storage({args.groups, count, floats}, Device::kCuda);
+  const Parts parts{storage.data(), static_cast<int>(count), floats};
+  const Kernel kernel = args.a.stride == 16   ? kernel_for<16>(args)
+                        : args.a.stride == 64 ? kernel_for<64>(args)
+                                              : kernel_for<128>(args);
+  launch_chained("point_products_wmma", kernel, {dim3(parts.count, args.groups), dim3(kThreads), 0},
+                 args, parts);
+  if (args.a_mean == nullptr) {
+    return for_each(int64_t{args.groups} * args.a.width * args.b.width,
+                    JoinCloudElement{args, parts});
+  }
+  launch_chained("join_parts", join_parts, {dim3(args.a.width), dim3(32, kJoinLanes), 0}, args,
+                 parts);
+}
+
+}  // namespace point_products
+
+void point_products_wmma(const PointProductsArgs& args) { point_products::launch(args); }
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_linear_wmma.cu =====
+// A pointwise layer on fp16 rows, forward or backward. It is bound by memory, so it reads and
+// writes each row once, 16 bytes to a lane. A block rounds the weights into shared memory; after
+// that its warps work alone, each on 16 rows at a time, through a patch of shared memory of its
+// own.
+#include <algorithm>
+
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+#include <mma.h>
+#endif
+
+namespace onecu {
+namespace cuda {
+namespace point_linear {
+
+constexpr int kMostWarps = 16;
+constexpr int kFewestWarps = 4;
+constexpr int kStripRows = 16;
+constexpr int kPatchColumns = 64;  // Of sums; a strip of a term takes the same room.
+constexpr int kPatchStride = kPatchColumns + 4;
+constexpr int kPatchBytes = kStripRows * kPatchStride * sizeof(float);
+static_assert(kPatchBytes == kStripRows * kStagedStride * sizeof(__half), "");
+static_assert(kFewestWarps * kPatchBytes >= 2 * 16 * (kMaxHalfWidth + 1) * sizeof(float),
+              "see shift");
+
+// Shared memory holds the bias, the weights [out][all terms' columns + 8], then the patches.
+__host__ __device__ int fixed_bytes(int total_stride, int result_stride) {
+  return kMaxHalfWidth * sizeof(float) + result_stride * (total_stride + 8) * sizeof(__half);
+}
+
+__host__ __device__ int total_stride(const PointLinearArgs& args) {
+  return args.terms[0].x.stride + (args.term_count == 2 ? args.terms[1].x.stride : 0);
+}
+
+int warps_that_fit(int total_stride, int result_stride) {
+  const int spare = static_cast<int>(gpu_info().shared_bytes_per_block) -
+                    fixed_bytes(total_stride, result_stride);
+  return std::min(spare / kPatchBytes, kMostWarps);
+}
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+namespace wmma = nvcuda::wmma;
+
+template <int kValue>
+struct Stride {
+  static constexpr int kIn = kValue;
+};
+
+// Calls action(Stride<stride>()), so that loops over a row are unrolled and their indices folded.
+template <class Action>
+__device__ __forceinline__ void with_stride(int stride, const Action& action) {
+  if (stride == 16) {
+    action(Stride<16>());
+  } else if (stride == 64) {
+    action(Stride<64>());
+  } else {
+    action(Stride<128>());
+  }
+}
+
+template <int kOut>
+class Block {
+ public:
+  __device__ Block(const PointLinearArgs& args, char* shared)
+      : args_(args),
+        weight_stride_(total_stride(args) + 8),
+        bias_(reinterpret_cast<float*>(shared)),
+        weights_(reinterpret_cast<__half*>(bias_ + kMaxHalfWidth)),
+        patches_(shared + fixed_bytes(total_stride(args), kOut)),
+        scale_(args.result.scaled_by()) {
+    if (args.addend.data == nullptr) return;
+    scale_ = fminf(scale_, args.addend.scaled_by());
+    addend_factor_ = scale_ / args.addend.scaled_by();
+    if (blockIdx.x + blockIdx.y + threadIdx.x == 0) *args.merged_scale = scale_;
+  }
+
+  __device__ __forceinline__ void load_weights(int cloud) {
+    const int out = args_.result.true_column(threadIdx.x);
+    const bool biased = args_.bias != nullptr && out < args_.result.width;
+    float bias = biased ? args_.bias[out] * scale_ : 0.0F;
+    for_each_term([&](auto stride, const HalfTerm& term, int first_column) {
+      this->template round_weights<decltype(stride)::kIn>(term, cloud, first_column);
+    });
+    __syncthreads();
+    if (threadIdx.x < kOut) {
+#pragma unroll 2
+      for (int piece = 0; piece < weight_stride_ / 8 - 1; ++piece)
+        bias -= shift(piece, threadIdx.x);
+      bias_[threadIdx.x] = bias;
+    }
+    __syncthreads();
+  }
+
+  __device__ __forceinline__ void prefetch(int row, int end) const {
+    for_each_term([&](auto stride, const HalfTerm& term, int /*first_column*/) {
+      RowFetch<32, kStripRows, decltype(stride)::kIn>::prefetch(term.x.data, row, end);
+    });
+    if (args_.gate.data != nullptr)
+      RowFetch<32, kStripRows, kOut>::prefetch(args_.gate.data, row, end);
+    if (args_.addend.data != nullptr)
+      RowFetch<32, kStripRows, kOut>::prefetch(args_.addend.data, row, end);
+  }
+
+  __device__ __forceinline__ void run_strip(int row, int end) {
+    Sums sums;
+#pragma unroll
+    for (auto& fragment : sums) wmma::fill_fragment(fragment, 0.0F);
+    for_each_term([&](auto stride, const HalfTerm& term, int first_column) {
+      this->template multiply<decltype(stride)::kIn>(term.x, row, end, weights_ + first_column,
+                                                     sums);
+    });
+    auto* patch = reinterpret_cast<float*>(own_patch());
+#pragma unroll
+    for (int first = 0; first < kOut; first += kColumns) {
+#pragma unroll
+      for (int column = 0; column < kColumns; column += 16) {
+        wmma::store_matrix_sync(patch + column, sums[(first + column) / 16], kPatchStride,
+                                wmma::mem_row_major);
+      }
+      __syncwarp();
+      write_patch(patch, row, end, first);
+      __syncwarp();
+    }
+  }
+
+ private:
+  using Sums = wmma::fragment<wmma::accumulator, 16, 16, 16, float>[kOut / 16];
+  static constexpr int kColumns = kOut < kPatchColumns ? kOut : kPatchColumns;
+
+  template <class Action>
+  __device__ __forceinline__ void for_each_term(const Action& action) const {
+#pragma unroll 1
+    for (int i = 0; i < args_.term_count; ++i) {
+      with_stride(args_.terms[i].x.stride, [&](auto stride) {
+        action(stride, args_.terms[i], i * args_.terms[0].x.stride);
+      });
+    }
+  }
+
+  __device__ char* own_patch() const { return patches_ + threadIdx.x / 32 * kPatchBytes; }
+
+  // One piece of an output's weights times the centre. These lie in the patches until they are
+  // summed.
+  __device__ float& shift(int piece, int out) const {
+    return reinterpret_cast<float*>(patches_)[piece * (kOut + 1) + out];
+  }
+
+  // A thread takes a piece at a time. Neighbours follow whichever direction is contiguous in
+  // memory.
+  template <int kIn>
+  __device__ __forceinline__ void round_weights(const HalfTerm& term, int cloud,
+                                                int first_column) const {
+    const float factor = scale_ / term.x.scaled_by();
+    const bool along_inputs = term.weight.column_stride == 1;
+    const float* source = &term.weight.at(cloud, 0, 0);
+#pragma unroll 2
+    for (int i = threadIdx.x; i < kOut * kIn / 8; i += blockDim.x) {
+      const int stored_out = along_inputs ? i / (kIn / 8) : i % kOut;
+      const int column = (along_inputs ? i % (kIn / 8) : i / kOut) * 8;
+      const int out = args_.result.true_column(stored_out);
+      const int in = term.x.true_column(column);
+      const int count = out < args_.result.width ? term.x.width - in : 0;
+      const int in_stride = static_cast<int>(term.weight.column_stride);
+      float weights[8], centre[8];
+      load_eight(source + out * static_cast<int>(term.weight.row_stride) + in * in_stride,
+                 in_stride, count, weights);
+      load_eight(term.centre + in, 1, term.centre != nullptr && in == column ? count : 0, centre);
+#pragma unroll
+      for (float& weight : weights) weight *= factor;
+      const uint4 piece = pack(weights);
+      *reinterpret_cast<uint4*>(weights_ + stored_out * weight_stride_ + first_column + column) =
+          piece;
+      // The centre goes through the rounded weights, as the points will.
+      unpack(piece, weights);
+      float sum = 0;
+#pragma unroll
+      for (int j = 0; j < 8; ++j) sum += weights[j] * centre[j];
+      shift((first_column + column) / 8, stored_out) = sum;
+    }
+  }
+
+  template <int kIn>
+  __device__ __forceinline__ void multiply(const HalfRows& x, int row, int end,
+                                           const __half* weights, Sums& sums) const {
+    auto* strip = reinterpret_cast<__half*>(own_patch());
+    RowFetch<32, kStripRows, kIn> rows;
+    rows.fetch(x.data, row, end);
+    rows.stage(strip);
+    __syncwarp();
+#pragma unroll 2
+    for (int k = 0; k < kIn; k += 16) {
+      wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::row_major> points;
+      wmma::load_matrix_sync(points, strip + k, rows.kStaged);
+#pragma unroll
+      for (int out = 0; out < kOut; out += 16) {
+        wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::col_major> weight;
+        wmma::load_matrix_sync(weight, weights + out * weight_stride_ + k, weight_stride_);
+        wmma::mma_sync(sums[out / 16], points, weight, sums[out / 16]);
+      }
+    }
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ void write_patch(const float* patch, int first_row, int end,
+                                              int first_column) const {
+    constexpr int kRowPieces = kColumns / 8;
+    const int patch_column = threadIdx.x % kRowPieces * 8;
+    const int column = first_column + patch_column;
+    float bias[8];
+    read_eight(bias_ + column, bias);
+#pragma unroll
+    for (int top = 0; top < kStripRows; top += 32 / kRowPieces) {
+      const int row = top + threadIdx.x % 32 / kRowPieces;
+      const bool inside = first_row + row < end;
+      const int64_t place =
+          (static_cast<int64_t>(inside ? first_row + row : first_row) * kOut + column) / 8;
+      float values[8], other[8];
+      read_eight(patch + row * kPatchStride + patch_column, values);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) values[i] += bias[i];
+      if (args_.addend.data != nullptr) {
+        unpack(__ldg(reinterpret_cast<const uint4*>(args_.addend.data) + place), other);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) values[i] += addend_factor_ * other[i];
+      }
+      if (args_.activation == Activation::kRelu) {
+#pragma unroll
+        for (float& value : values) value = rectify(value);
+      }
+      uint4 piece = pack_for(args_.result, column, values);
+      if (args_.gate.data != nullptr) {
+        piece = gated(piece, __ldg(reinterpret_cast<const uint4*>(args_.gate.data) + place));
+      }
+      if (inside) reinterpret_cast<uint4*>(args_.result.data)[place] = piece;
+    }
+  }
+
+  // Zero wherever `gate` is not positive.
+  __device__ static uint4 gated(const uint4& piece, const uint4& gate) {
+    const auto mask = [](uint32_t bits) {
+      __half2 pair;
+      memcpy(&pair, &bits, sizeof pair);
+      return __hgt2_mask(pair, __float2half2_rn(0));
+    };
+    return {piece.x & mask(gate.x), piece.y & mask(gate.y), piece.z & mask(gate.z),
+            piece.w & mask(gate.w)};
+  }
+
+  const PointLinearArgs& args_;
+  const int weight_stride_;
+  float* const bias_;
+  __half* const weights_;
+  char* const patches_;
+  float scale_;
+  float addend_factor_ = 0;
+};
+#endif
+
+template <int kOut>
+__global__ void __launch_bounds__(32 * kMostWarps) point_linear_wmma(const PointLinearArgs args) {
+  ptx::wait_for_earlier_kernels();
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+  extern __shared__ __align__(128) char point_linear_shared[];
+  // With weights for each cloud, blockIdx.y is the cloud; otherwise all rows are one run.
+  const bool per_cloud = args.terms[0].weight.batch_stride != 0;
+  const int begin = static_cast<int>(per_cloud ? args.segments.begin(blockIdx.y) : 0);
+  const int end = static_cast<int>(per_cloud ? args.segments.end(blockIdx.y) : args.segments.rows);
+  const int step = gridDim.x * blockDim.x / 32 * kStripRows;
+  int row = begin + (blockIdx.x * blockDim.x + threadIdx.x) / 32 * kStripRows;
+  Block<kOut> block(args, point_linear_shared);
+  block.prefetch(row, end);
+  block.load_weights(blockIdx.y);
+  for (; row < end; row += step) {
+    block.prefetch(row + step, end);
+    block.run_strip(row, end);
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace point_linear
+
+bool point_linear_fits(int total_stride, int result_stride) {
+  return point_linear::warps_that_fit(total_stride, result_stride) >= point_linear::kFewestWarps;
+}
+
+void point_linear_wmma(const PointLinearArgs& args) {
+  namespace own = point_linear;
+  const int warps = own::warps_that_fit(own::total_stride(args), args.result.stride);
+  const int bytes =
+      own::fixed_bytes(own::total_stride(args), args.result.stride) + warps * own::kPatchBytes;
+  const auto kernel = args.result.stride == 16   ? own::point_linear_wmma<16>
+                      : args.result.stride == 64 ? own::point_linear_wmma<64>
+                                                 : own::point_linear_wmma<128>;
+  ONECU_CUDA_CALL(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                       static_cast<int>(gpu_info().shared_bytes_per_block)));
+  // One block to an SM. Large clouds of unequal sizes get several, so that the load evens out.
+  const int clouds = args.terms[0].weight.batch_stride != 0 ? args.segments.count : 1;
+  const int64_t rows = args.segments.rows / clouds;
+  int64_t shares = std::max(gpu_info().multiprocessors / clouds, 1);
+  if (clouds > 1 && rows > 2048 * shares) shares *= 4;
+  const dim3 blocks(std::min(shares, ceil_div(rows, warps * own::kStripRows)), clouds);
+  launch_chained("point_linear_wmma", kernel,
+                 {blocks, dim3(32 * warps), static_cast<size_t>(bytes)}, args);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_argmax_wmma.cu =====
+// The last point layer of a training step: a product whose only result is each channel's winner.
+// A warp holds the weights of 32 channels in registers for the whole launch, and a block's eight
+// warps pass over the same points, 64 at a time, through two buffers of shared memory.
+//
+// Which row a fragment's element belongs to differs between cards, so the low bits of each sum are
+// replaced by the number of its strip of 16 rows. An element-wise maximum then keeps the strip, and
+// the row within it shows when the fragment is stored.
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+#include <mma.h>
+#endif
+
+namespace onecu {
+namespace cuda {
+namespace point_argmax {
+
+constexpr int kWarps = 8;
+constexpr int kThreads = 32 * kWarps;
+constexpr int kBlockChannels = kWarps * kArgmaxWidthStep;
+constexpr int kTileRows = 64;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+namespace wmma = nvcuda::wmma;
+using SumFragment = wmma::fragment<wmma::accumulator, 16, 16, 16, float>;
+
+constexpr int kSteps = kMaxHalfWidth / 16;
+constexpr uint32_t kStripMask = 63;
+constexpr int kSpanRows = 16 * (kStripMask + 1);  // What those bits can number.
+constexpr int kPatchStride = 20;
+
+// Keys order as (value, earlier row) do.
+__device__ __forceinline__ uint64_t key_of(uint32_t value_bits, int row) {
+  const uint32_t ordered = value_bits >> 31 != 0 ? ~value_bits : value_bits | 0x80000000U;
+  return static_cast<uint64_t>(ordered) << 32 | ~static_cast<uint32_t>(row);
+}
+
+// `maxima` covers 16 channels, and the span of rows from `first_row`.
+__device__ __forceinline__ void merge_winners(const PointArgmaxArgs& args, const CloudRun& run,
+                                              int first_row, int first_channel,
+                                              const SumFragment& maxima, float* patch) {
+  wmma::store_matrix_sync(patch, maxima, kPatchStride, wmma::mem_row_major);
+  __syncwarp();
+  const int lane = threadIdx.x % 32;
+  uint64_t best = 0;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const int within = lane / 16 * 8 + i;
+    const uint32_t bits = __float_as_uint(patch[within * kPatchStride + lane % 16]);
+    const int row = first_row + 16 * (~bits & kStripMask) + within;
+    const uint64_t key = key_of(bits & ~kStripMask, min(row, run.end - 1));
+    if (key > best) best = key;
+  }
+  __syncwarp();
+  const int channel = first_channel + lane % 16;
+  if (channel >= args.width) return;
+  uint64_t* target = args.keys + static_cast<int64_t>(run.cloud) * args.width + channel;
+  atomicMax(reinterpret_cast<unsigned long long*>(target), static_cast<unsigned long long>(best));
+}
+
+// Rows past the end repeat the last one, and columns past the stride are zeros.
+__device__ __forceinline__ void fetch_tile(const HalfRows& x, int first_row, int end,
+                                           uint4 (&pieces)[4]) {
+  const int column = threadIdx.x % 16 * 8;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int row = min(first_row + static_cast<int>(threadIdx.x) / 16 + 16 * i, end - 1);
+    pieces[i] = column < x.stride ? __ldg(piece_at(x, row, column)) : uint4{};
+  }
+}
+#endif
+
+__global__ void __launch_bounds__(kThreads) point_argmax_wmma(const PointArgmaxArgs args) {
+  ptx::wait_for_earlier_kernels();
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+  __shared__ __align__(128) __half tiles[2][kTileRows][kStagedStride];
+  __shared__ __align__(128) float patches[kWarps][16 * kPatchStride];
+  const int warp = threadIdx.x / 32;
+  const int first_channel = blockIdx.y * kBlockChannels + warp * kArgmaxWidthStep;
+  const bool busy = first_channel < args.width;
+
+  wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::col_major> weights[2 * kSteps];
+  const auto* own_weights =
+      reinterpret_cast<const __half*>(args.weight) + (busy ? first_channel : 0) * kMaxHalfWidth;
+#pragma unroll
+  for (int i = 0; i < 2 * kSteps; ++i)
+    wmma::load_matrix_sync(weights[i], own_weights + i * 256, 16);
+
+  CloudRuns<kTileRows> runs(args.segments);
+  CloudRun run;
+  int buffer = 0;
+  while (runs.next(args.segments, run)) {
+    uint4 pieces[4];
+    fetch_tile(args.x, run.begin, run.end, pieces);
+    for (int span = run.begin; span < run.end; span += kSpanRows) {
+      SumFragment maxima[2];
+      wmma::fill_fragment(maxima[0], -INFINITY);
+      wmma::fill_fragment(maxima[1], -INFINITY);
+      for (int row = span; row < min(span + kSpanRows, run.end); row += kTileRows, buffer ^= 1) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          *reinterpret_cast<uint4*>(
+              &tiles[buffer][threadIdx.x / 16 + 16 * i][threadIdx.x % 16 * 8]) = pieces[i];
+        }
+        __syncthreads();
+        fetch_tile(args.x, row + kTileRows, run.end, pieces);
+        if (!busy) continue;
+#pragma unroll
+        for (int pair = 0; pair < kTileRows; pair += 32) {
+          SumFragment sums[4];  // Two strips by two groups of channels.
+#pragma unroll
+          for (auto& fragment : sums) wmma::fill_fragment(fragment, 0.0F);
+#pragma unroll
+          for (int i = 0; i < 2 * kSteps; ++i) {
+            const int step = i / 2, strip = i % 2;
+            wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::row_major> points;
+            wmma::load_matrix_sync(points, &tiles[buffer][pair + 16 * strip][16 * step],
+                                   kStagedStride);
+            wmma::mma_sync(sums[2 * strip], points, weights[step], sums[2 * strip]);
+            wmma::mma_sync(sums[2 * strip + 1], points, weights[kSteps + step],
+                           sums[2 * strip + 1]);
+          }
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            const uint32_t mark = kStripMask - ((row - span + pair) / 16 + i / 2);
+#pragma unroll
+            for (int e = 0; e < SumFragment::num_elements; ++e) {
+              const uint32_t bits = (__float_as_uint(sums[i].x[e]) & ~kStripMask) | mark;
+              maxima[i % 2].x[e] = fmaxf(maxima[i % 2].x[e], __uint_as_float(bits));
+            }
+          }
+        }
+      }
+      merge_winners(args, run, span, first_channel, maxima[0], patches[warp]);
+      merge_winners(args, run, span, first_channel + 16, maxima[1], patches[warp]);
+    }
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+// A kernel, because a memset would break a chain of launches.
+struct ClearKey {
+  uint64_t* keys;
+
+  __device__ void operator()(int64_t i) const { keys[i] = 0; }
+};
+
+}  // namespace point_argmax
+
+void point_argmax_wmma(const PointArgmaxArgs& args) {
+  namespace own = point_argmax;
+  for_each(int64_t{args.segments.count} * args.width, own::ClearKey{args.keys});
+  int resident = 0;
+  ONECU_CUDA_CALL(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, own::point_argmax_wmma,
+                                                                own::kThreads, 0));
+  const int groups = static_cast<int>(ceil_div(args.width, own::kBlockChannels));
+  const int room = std::max(resident * gpu_info().multiprocessors / groups, 1);
+  const dim3 blocks(CloudRuns<own::kTileRows>::useful_blocks(args.segments, room), groups);
+  launch_chained("point_argmax_wmma", own::point_argmax_wmma, {blocks, dim3(own::kThreads), 0},
+                 args);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/winner_rows.cu =====
+namespace onecu {
+namespace cuda {
+namespace winner_rows {
+
+constexpr int kThreads = 512;
+
+// Eight lanes share one channel of one cloud.
+__global__ void evaluate_winners(const WinnerRows winners, const uint64_t* keys, const float* bias,
+                                 Activation activation, float* values) {
+  ptx::wait_for_earlier_kernels();
+  const int count = winners.clouds * winners.width;
+  const int wanted = blockIdx.x * (kThreads / 8) + threadIdx.x / 8;
+  const int item = min(wanted, count - 1);
+  const int channel = item % winners.width;
+  const int row = winning_row(keys[item]);
+  float sum = 0;
+#pragma unroll
+  for (int column = threadIdx.x % 8 * 8, i = 0; i < kMaxHalfWidth / 64; ++i, column += 64) {
+    const int count = winners.x.width - column;
+    float x[8], weight[8], centre[8];
+    unpack(count > 0 ? *piece_at(winners.x, row, column) : uint4{}, x);
+    load_eight(winners.weight + channel * winners.x.width + column, 1, count, weight);
+    load_eight(winners.centre + column, 1, count, centre);
+#pragma unroll
+    for (int j = 0; j < 8; ++j) sum += weight[j] * (x[j] - centre[j]);
+  }
+#pragma unroll
+  for (int distance = 1; distance < 8; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
+  if (wanted >= count || threadIdx.x % 8 != 0) return;
+  values[item] = activate(activation, sum + bias[channel]);
+  winners.rows[item] = row;
+  winners.owners[row] = channel;
+}
+
+struct SumWinnerProduct {
+  WinnerRows winners;
+  const float* dy;
+  float factor;
+  float* products;
+
+  __device__ void operator()(int64_t i) const {
+    const int channel = static_cast<int>(i) / winners.x.width;
+    const int j = static_cast<int>(i) % winners.x.width;
+    float sum = 0;
+#pragma unroll 16
+    for (int cloud = 0; cloud < winners.clouds; ++cloud) {
+      const int item = cloud * winners.width + channel;
+      const auto* x = reinterpret_cast<const __half*>(piece_at(winners.x, winners.rows[item], 0));
+      sum += dy[item] * (__half2float(x[j]) - winners.centre[j]);
+    }
+    products[i] = factor * sum;
+  }
+};
+
+// A block owns one piece of the winning rows of one cloud. A point may win hundreds of channels;
+// their terms meet in its owner's slot, as integers, whose sum does not depend on the order.
+__global__ void add_to_winners(const WinnerRows winners, const float* dy, const HalfRows dx) {
+  ptx::wait_for_earlier_kernels();
+  constexpr int kSlots = 1024;
+  constexpr float kUnit = 1 << 13;
+  __shared__ int sums[8][kSlots];
+  const int column = blockIdx.x * 8;
+  const int32_t* rows = winners.rows + blockIdx.y * winners.width;
+  const float factor = kUnit * dx.scaled_by();
+  for (int first = 0; first < winners.width; first += kSlots) {
+    for (int i = threadIdx.x; i < 8 * kSlots; i += kThreads) sums[i / kSlots][i % kSlots] = 0;
+    __syncthreads();
+    for (int c = threadIdx.x; c < winners.width; c += kThreads) {
+      const int slot = winners.owners[rows[c]] - first;
+      const float gradient = factor * dy[blockIdx.y * winners.width + c];
+      float weights[8];
+      load_eight(winners.weight + c * dx.width + column, 1, dx.width - column, weights);
+      if (slot < 0 || slot >= kSlots || gradient == 0) continue;
+#pragma unroll
+      for (int j = 0; j < 8; ++j) atomicAdd(&sums[j][slot], __float2int_rn(gradient * weights[j]));
+    }
+    __syncthreads();
+    for (int c = first + threadIdx.x; c < min(winners.width, first + kSlots); c += kThreads) {
+      if (winners.owners[rows[c]] != c) continue;
+      float values[8], gates[8];
+      unpack(*piece_at(dx, rows[c], column), values);
+      unpack(*piece_at(winners.x, rows[c], column), gates);
+#pragma unroll
+      for (int j = 0; j < 8; ++j) {
+        if (gates[j] > 0) values[j] += static_cast<float>(sums[j][c - first]) / kUnit;
+      }
+      *piece_at(dx, rows[c], column) = pack_for(dx, column, values);
+    }
+    __syncthreads();
+  }
+}
+
+}  // namespace winner_rows
+
+void evaluate_winners(const WinnerRows& winners, const uint64_t* keys, const float* bias,
+                      Activation activation, float* values) {
+  const auto blocks = static_cast<unsigned>(
+      ceil_div(int64_t{winners.clouds} * winners.width, winner_rows::kThreads / 8));
+  launch_chained("evaluate_winners", winner_rows::evaluate_winners,
+                 {blocks, dim3(winner_rows::kThreads), 0}, winners, keys, bias, activation, values);
+}
+
+void sum_winner_products(const WinnerRows& winners, const float* dy, float factor,
+                         float* products) {
+  for_each(int64_t{winners.width} * winners.x.width,
+           winner_rows::SumWinnerProduct{winners, dy, factor, products});
+}
+
+void add_to_winners(const WinnerRows& winners, const float* dy, const HalfRows& dx) {
+  const dim3 blocks(ceil_div(dx.width, 8), winners.clouds);
+  launch_chained("add_to_winners", winner_rows::add_to_winners,
+                 {blocks, dim3(winner_rows::kThreads), 0}, winners, dy, dx);
 }
 
 }  // namespace cuda
