@@ -232,7 +232,7 @@ void Trainer::restore(const Checkpoint& checkpoint) {
   }
   require(checkpoint.step >= 0 && checkpoint.step <= total_steps(), "has step ", checkpoint.step,
           " of ", total_steps());
-  const auto read = [&](const std::string& name, int64_t count) {
+  const auto read = [&](const std::string& name, int64_t count) -> const std::vector<float>& {
     const auto found = checkpoint.state.tensors.find(name);
     require(found != checkpoint.state.tensors.end() &&
                 static_cast<int64_t>(found->second.values.size()) == count,
@@ -245,7 +245,7 @@ void Trainer::restore(const Checkpoint& checkpoint) {
         Tensor::from_vector(read(tensor.first, target.elements()), target.shape(), Device::kCpu));
   }
   const int64_t epochs = checkpoint.step / steps_per_epoch();
-  const std::vector<float> history = read("history", epochs * kHistoryWidth);
+  const std::vector<float>& history = read("history", epochs * kHistoryWidth);
   history_.resize(epochs);
   auto value = history.begin();
   for (EpochMetrics& metrics : history_) {
