@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-file(STRINGS src/core/config.h version REGEX "kVersion")
+file(STRINGS src/core/version.h version REGEX "kVersion")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(onecu VERSION ${version} LANGUAGES C CXX)  # FindHDF5 probes with the C compiler.
 

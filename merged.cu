@@ -8,23 +8,8 @@
 #include <vector>
 
 
-// ===== src/core/config.h =====
-// Build-wide switches.
-
-#ifndef ONECU_WITH_CUDA
-#ifdef __CUDACC__
-#define ONECU_WITH_CUDA 1
-#else
-#define ONECU_WITH_CUDA 0
-#endif
-#endif
-
-// Marks scalar maths that is written once for both back ends.
-#ifdef __CUDACC__
-#define ONECU_HOST_DEVICE __host__ __device__
-#else
-#define ONECU_HOST_DEVICE
-#endif
+// ===== src/core/version.h =====
+// CMake and pip read the version from here too.
 
 namespace onecu {
 
@@ -326,6 +311,25 @@ std::string read_file(const std::string& path, int64_t max_bytes) {
 #include <cstdint>
 
 
+// ===== src/core/config.h =====
+// Build-wide switches.
+
+#ifndef ONECU_WITH_CUDA
+#ifdef __CUDACC__
+#define ONECU_WITH_CUDA 1
+#else
+#define ONECU_WITH_CUDA 0
+#endif
+#endif
+
+// Marks scalar maths that is written once for both back ends.
+#ifdef __CUDACC__
+#define ONECU_HOST_DEVICE __host__ __device__
+#else
+#define ONECU_HOST_DEVICE
+#endif
+
+// ===== src/core/random.h =====
 namespace onecu {
 
 class RandomKey {
@@ -5638,15 +5642,15 @@ Tensor to_parameter(const StoredTensor& stored, const Weights& weights, const st
 
 
 #if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_103
-#define ONECU_MERGED_103
+#ifndef ONECU_MERGED_104
+#define ONECU_MERGED_104
 
 // ===== src/backends/cuda/chained_launch.cuh =====
 // A launch that, in a recorded training step on Hopper or later, is prepared while the kernel
 // before it still runs. Most of a small step's kernels take little longer than their launch.
 
-#ifndef ONECU_MERGED_104
-#define ONECU_MERGED_104
+#ifndef ONECU_MERGED_105
+#define ONECU_MERGED_105
 
 // ===== src/backends/cuda/ptx/grid_dependency.cuh =====
 namespace onecu {
@@ -5663,9 +5667,9 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_104
-#ifndef ONECU_MERGED_105
-#define ONECU_MERGED_105
+#endif  // ONECU_MERGED_105
+#ifndef ONECU_MERGED_106
+#define ONECU_MERGED_106
 
 // ===== src/core/side_work.h =====
 // Work that nothing waits for soon, such as a weight's gradient. In a graph that is being recorded
@@ -5708,7 +5712,7 @@ class SideBranch {
 };
 
 }  // namespace onecu
-#endif  // ONECU_MERGED_105
+#endif  // ONECU_MERGED_106
 
 // ===== src/backends/cuda/chained_launch.cuh =====
 namespace onecu {
@@ -5740,7 +5744,7 @@ void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid&
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_103
+#endif  // ONECU_MERGED_104
 
 // ===== src/backends/for_each.h =====
 #endif
@@ -9750,8 +9754,8 @@ struct FusedPointSteps {
 // One training step's pass through a Block, in plain fp32. Constructing it is the forward pass; it
 // keeps what the backward pass needs.
 
-#ifndef ONECU_MERGED_105
-#define ONECU_MERGED_105
+#ifndef ONECU_MERGED_106
+#define ONECU_MERGED_106
 
 // ===== src/core/side_work.h =====
 // Work that nothing waits for soon, such as a weight's gradient. In a graph that is being recorded
@@ -9794,7 +9798,7 @@ class SideBranch {
 };
 
 }  // namespace onecu
-#endif  // ONECU_MERGED_105
+#endif  // ONECU_MERGED_106
 
 // ===== src/layers/block_step.h =====
 namespace onecu {
@@ -13035,8 +13039,8 @@ DeviceCode probe_device_code() {
 // holds 8 x 8 sums. Hidden activations are [channel][128 points] in a scratch area of the block's
 // own, which stays in cache: shared memory would cap the widths. Both operands are then rows of
 // 128 floats, one for each input channel, and pass through 16 KB of double-buffered shared memory.
-#ifndef ONECU_MERGED_151
-#define ONECU_MERGED_151
+#ifndef ONECU_MERGED_152
+#define ONECU_MERGED_152
 
 // ===== src/backends/cuda/cloud_runs.cuh =====
 // How the fused point kernels share a ragged batch among blocks and merge their maxima.
@@ -13129,7 +13133,7 @@ __device__ __forceinline__ int sum_through_lane(int value) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_151
+#endif  // ONECU_MERGED_152
 
 // ===== src/backends/cuda/point_mlp_max_fma.cu =====
 namespace onecu {
@@ -13288,8 +13292,8 @@ void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args); }
 //
 // A warp takes a tile of 64 points through all layers by itself; see warp_layers.cuh. When tiles
 // are too few to fill the card, several warps take the same one, each with a slice of the channels.
-#ifndef ONECU_MERGED_152
-#define ONECU_MERGED_152
+#ifndef ONECU_MERGED_153
+#define ONECU_MERGED_153
 
 // ===== src/backends/cuda/warp_layers.cuh =====
 // A point MLP as one warp runs it with mma.sync. The warp keeps its points' activations in
@@ -13298,8 +13302,8 @@ void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args); }
 //
 // Every sum starts from its bias and takes 16 columns at a time, in order, as in the wgmma kernel.
 
-#ifndef ONECU_MERGED_153
-#define ONECU_MERGED_153
+#ifndef ONECU_MERGED_154
+#define ONECU_MERGED_154
 
 // ===== src/backends/cuda/ptx/data_movement.cuh =====
 // Conversions, prefetches and ways of filling shared memory, whose addresses are offsets into it.
@@ -13360,9 +13364,9 @@ __device__ __forceinline__ void store_matrix(uint32_t to, const uint32_t* a) {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_153
-#ifndef ONECU_MERGED_154
-#define ONECU_MERGED_154
+#endif  // ONECU_MERGED_154
+#ifndef ONECU_MERGED_155
+#define ONECU_MERGED_155
 
 // ===== src/backends/cuda/ptx/mma.cuh =====
 // A warp's matrix product from Ampere on, with fp16 operands and fp32 sums, and arithmetic on the
@@ -13454,7 +13458,7 @@ __device__ __forceinline__ float2 from_halves(uint32_t pair) {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_154
+#endif  // ONECU_MERGED_155
 
 // ===== src/backends/cuda/warp_layers.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -13695,7 +13699,7 @@ __device__ __forceinline__ void run_last_layer(const PointMlpArgs& args, int clo
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_152
+#endif  // ONECU_MERGED_153
 
 // ===== src/backends/cuda/point_mlp_max_mma.cu =====
 namespace onecu {
@@ -13796,8 +13800,8 @@ void point_mlp_max_mma(const PointMlpArgs& args) { mma_tier::launch(args); }
 // The turns are the only barriers. What a warpgroup does before it passes a turn is visible to the
 // other from its next turn on. A third warpgroup for the small layers would not fit: ptxas keeps
 // wgmma operands out of a thread's first 24 registers.
-#ifndef ONECU_MERGED_155
-#define ONECU_MERGED_155
+#ifndef ONECU_MERGED_156
+#define ONECU_MERGED_156
 
 // ===== src/backends/cuda/ptx/barrier.cuh =====
 // Barriers among some of a block's threads.
@@ -13818,9 +13822,9 @@ __device__ __forceinline__ void barrier_arrive(int barrier, int threads) {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_155
-#ifndef ONECU_MERGED_156
-#define ONECU_MERGED_156
+#endif  // ONECU_MERGED_156
+#ifndef ONECU_MERGED_157
+#define ONECU_MERGED_157
 
 // ===== src/backends/cuda/ptx/wgmma.cuh =====
 // Hopper's warpgroup matrix products, D += A B', with fp16 operands and fp32 sums. A is 64 x 16 and
@@ -13909,7 +13913,7 @@ __device__ __forceinline__ void wgmma(float (&d)[64], MatrixDescriptor a, Matrix
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_156
+#endif  // ONECU_MERGED_157
 
 // ===== src/backends/cuda/point_mlp_max_wgmma.cu =====
 namespace onecu {
@@ -14513,15 +14517,15 @@ void point_mlp_max_wmma(const PointMlpArgs& args) {
 // fp32 matrix product for any sizes and strides. A block of 16 x 16 threads owns a square of the
 // result, and a thread kPer x kPer of it. The next slice of both operands is fetched into registers
 // while the present one is multiplied from shared memory. Every sum runs over k in order.
-#ifndef ONECU_MERGED_103
-#define ONECU_MERGED_103
+#ifndef ONECU_MERGED_104
+#define ONECU_MERGED_104
 
 // ===== src/backends/cuda/chained_launch.cuh =====
 // A launch that, in a recorded training step on Hopper or later, is prepared while the kernel
 // before it still runs. Most of a small step's kernels take little longer than their launch.
 
-#ifndef ONECU_MERGED_104
-#define ONECU_MERGED_104
+#ifndef ONECU_MERGED_105
+#define ONECU_MERGED_105
 
 // ===== src/backends/cuda/ptx/grid_dependency.cuh =====
 namespace onecu {
@@ -14538,7 +14542,7 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_104
+#endif  // ONECU_MERGED_105
 
 // ===== src/backends/cuda/chained_launch.cuh =====
 namespace onecu {
@@ -14570,7 +14574,7 @@ void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid&
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_103
+#endif  // ONECU_MERGED_104
 
 // ===== src/backends/cuda/gemm.cu =====
 namespace onecu {
@@ -15710,16 +15714,16 @@ void sort_into_tiles(const float* points, const Segments& segments, const Tiles&
 
 }  // namespace cuda
 }  // namespace onecu
-#ifndef ONECU_MERGED_157
-#define ONECU_MERGED_157
+#ifndef ONECU_MERGED_158
+#define ONECU_MERGED_158
 
 // ===== src/backends/cuda/half_pieces.cuh =====
 // A piece is eight halves, the 16 bytes in which the training kernels move HalfRows.
 
 #include <cuda_fp16.h>
 
-#ifndef ONECU_MERGED_158
-#define ONECU_MERGED_158
+#ifndef ONECU_MERGED_159
+#define ONECU_MERGED_159
 
 // ===== src/backends/cuda/ptx/prefetch.cuh =====
 namespace onecu {
@@ -15731,7 +15735,7 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_158
+#endif  // ONECU_MERGED_159
 
 // ===== src/backends/cuda/half_pieces.cuh =====
 namespace onecu {
@@ -15845,7 +15849,7 @@ class RowFetch {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_157
+#endif  // ONECU_MERGED_158
 
 // ===== src/backends/cuda/half_rows.cu =====
 namespace onecu {

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "arrays.h"
+#include "core/version.h"
 #include "io/txt_weights.h"
 #include "predictor.h"
 #include "training.h"

@@ -15,9 +15,3 @@
 #else
 #define ONECU_HOST_DEVICE
 #endif
-
-namespace onecu {
-
-constexpr char kVersion[] = "0.1.0";
-
-}  // namespace onecu

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/config.h"
+#include "core/version.h"
 #include "io/input_file.h"
 #include "programs/cli/bench.h"
 #include "programs/cli/console.h"

@@ -36,9 +36,8 @@ def test_the_pytorch_peers_match_float64(case):
     assert relative_error(folded.numpy(), expected) <= 1e-5
 
 
-def test_the_triton_peer_matches_float64(case, monkeypatch):
+def test_the_triton_peer_matches_float64(case):
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    monkeypatch.setenv("TRITON_INTERPRET", str(int(device == "cpu")))
     pytest.importorskip("triton")
     from bench import triton_peer
 

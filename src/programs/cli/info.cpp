@@ -5,6 +5,7 @@
 
 #include "core/config.h"
 #include "core/thread_pool.h"
+#include "core/version.h"
 #include "ops/point_kernel.h"
 #include "programs/cli/default_device.h"
 
