@@ -2539,6 +2539,12 @@ class CloudError : public Error {
 // Throws a CloudError for the first cloud with a NaN or infinite coordinate.
 void require_finite_points(const Clouds& clouds);
 
+// Throws unless the clouds have the model's channels; a CloudError for the first with no points.
+void require_usable_sizes(const Clouds& clouds, const NetworkInfo& model);
+
+// How many clouds' working memory one batch may take; at least one.
+int64_t clouds_within_budget(const NetworkInfo& model);
+
 // Use an object from one thread at a time; several may share a network.
 class Classifier {
  public:
@@ -2565,7 +2571,6 @@ class Classifier {
     Event meeting;
   };
 
-  void check_sizes(const Clouds& clouds) const;
   Tensor run_batches(const Clouds& clouds, CloudUploader::Copy copy, const Progress& progress);
   void check_results(const Clouds& clouds, const Tensor& logp) const;
 
@@ -7753,16 +7758,28 @@ void require_finite_points(const Clouds& clouds) {
   parallel_for(clouds.count(), [&](int64_t cloud) { require_finite_cloud(on_host, cloud); });
 }
 
+void require_usable_sizes(const Clouds& clouds, const NetworkInfo& model) {
+  require(clouds.channels() == model.channels, "model needs ", model.channels,
+          " channels, data has ", clouds.channels());
+  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
+    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
+  }
+}
+
+int64_t clouds_within_budget(const NetworkInfo& model) {
+  return std::max<int64_t>(1, kBatchBudgetBytes / model.bytes_per_cloud);
+}
+
 Classifier::Classifier(std::shared_ptr<const Network> network, int64_t max_batch)
     : network_(std::move(network)),
-      max_batch_(std::min(kBatchBudgetBytes / network_->info().bytes_per_cloud,
-                          int64_t{CloudUploader::kMaxClouds})) {
+      max_batch_(
+          std::min(clouds_within_budget(network_->info()), int64_t{CloudUploader::kMaxClouds})) {
   if (max_batch > 0) max_batch_ = std::min(max_batch_, max_batch);
 }
 
 void Classifier::warm_up(const Clouds& clouds) {
   const TraceRange range("warm_up");
-  check_sizes(clouds);
+  require_usable_sizes(clouds, network_->info());
   if (network_->info().device == Device::kCpu) return;
   const bool resident = clouds.device() == Device::kCuda;
   run_batches(resident ? clouds.with_points(zeros(clouds.points().shape(), Device::kCuda)) : clouds,
@@ -7771,19 +7788,10 @@ void Classifier::warm_up(const Clouds& clouds) {
 
 Tensor Classifier::predict(const Clouds& clouds, const Progress& progress) {
   const TraceRange range("predict");
-  check_sizes(clouds);
+  require_usable_sizes(clouds, network_->info());
   Tensor logp = run_batches(clouds, CloudUploader::Copy::kAll, progress);
   check_results(clouds, logp);
   return logp;
-}
-
-void Classifier::check_sizes(const Clouds& clouds) const {
-  const int64_t channels = network_->info().channels;
-  require(clouds.channels() == channels, "model needs ", channels, " channels, data has ",
-          clouds.channels());
-  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
-    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
-  }
 }
 
 Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy,

@@ -10,8 +10,6 @@
 namespace onecu {
 namespace {
 
-constexpr int64_t kResidentBatchBytes = int64_t{128} << 20;
-
 FusedOptions fused_options(const ModelOptions& options) {
   FusedOptions fused;
   if (options.fp32) fused.precision = Precision::kFp32;
@@ -71,12 +69,8 @@ Predictor::Predictor(const Weights& weights, const ModelOptions& options)
 Clouds Predictor::checked(const Tensor& points, const std::vector<int64_t>& offsets) const {
   require(points.device() == Device::kCpu || info().device == Device::kCuda,
           "the clouds are on the GPU and the model is on the CPU");
-  require(points.size(1) == info().channels, "model needs ", info().channels,
-          " channels, data has ", points.size(1));
   Clouds clouds(points, offsets);
-  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
-    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
-  }
+  require_usable_sizes(clouds, info());
   return clouds;
 }
 
@@ -106,7 +100,7 @@ Tensor Predictor::Runner::run(const Clouds& clouds) const {
     return classifier_.predict(clouds);
   }
   const NetworkInfo& info = network->info();
-  const int64_t step = std::max<int64_t>(1, kResidentBatchBytes / info.bytes_per_cloud);
+  const int64_t step = clouds_within_budget(info);
   if (clouds.count() > 0 && clouds.count() <= step) return network->forward(clouds);
   Tensor rows({clouds.count(), info.classes}, Device::kCuda);
   for (int64_t first = 0; first < clouds.count(); first += step) {

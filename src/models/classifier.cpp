@@ -46,16 +46,28 @@ void require_finite_points(const Clouds& clouds) {
   parallel_for(clouds.count(), [&](int64_t cloud) { require_finite_cloud(on_host, cloud); });
 }
 
+void require_usable_sizes(const Clouds& clouds, const NetworkInfo& model) {
+  require(clouds.channels() == model.channels, "model needs ", model.channels,
+          " channels, data has ", clouds.channels());
+  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
+    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
+  }
+}
+
+int64_t clouds_within_budget(const NetworkInfo& model) {
+  return std::max<int64_t>(1, kBatchBudgetBytes / model.bytes_per_cloud);
+}
+
 Classifier::Classifier(std::shared_ptr<const Network> network, int64_t max_batch)
     : network_(std::move(network)),
-      max_batch_(std::min(kBatchBudgetBytes / network_->info().bytes_per_cloud,
-                          int64_t{CloudUploader::kMaxClouds})) {
+      max_batch_(
+          std::min(clouds_within_budget(network_->info()), int64_t{CloudUploader::kMaxClouds})) {
   if (max_batch > 0) max_batch_ = std::min(max_batch_, max_batch);
 }
 
 void Classifier::warm_up(const Clouds& clouds) {
   const TraceRange range("warm_up");
-  check_sizes(clouds);
+  require_usable_sizes(clouds, network_->info());
   if (network_->info().device == Device::kCpu) return;
   const bool resident = clouds.device() == Device::kCuda;
   run_batches(resident ? clouds.with_points(zeros(clouds.points().shape(), Device::kCuda)) : clouds,
@@ -64,19 +76,10 @@ void Classifier::warm_up(const Clouds& clouds) {
 
 Tensor Classifier::predict(const Clouds& clouds, const Progress& progress) {
   const TraceRange range("predict");
-  check_sizes(clouds);
+  require_usable_sizes(clouds, network_->info());
   Tensor logp = run_batches(clouds, CloudUploader::Copy::kAll, progress);
   check_results(clouds, logp);
   return logp;
-}
-
-void Classifier::check_sizes(const Clouds& clouds) const {
-  const int64_t channels = network_->info().channels;
-  require(clouds.channels() == channels, "model needs ", channels, " channels, data has ",
-          clouds.channels());
-  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
-    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
-  }
 }
 
 Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy,

@@ -31,6 +31,12 @@ class CloudError : public Error {
 // Throws a CloudError for the first cloud with a NaN or infinite coordinate.
 void require_finite_points(const Clouds& clouds);
 
+// Throws unless the clouds have the model's channels; a CloudError for the first with no points.
+void require_usable_sizes(const Clouds& clouds, const NetworkInfo& model);
+
+// How many clouds' working memory one batch may take; at least one.
+int64_t clouds_within_budget(const NetworkInfo& model);
+
 // Use an object from one thread at a time; several may share a network.
 class Classifier {
  public:
@@ -57,7 +63,6 @@ class Classifier {
     Event meeting;
   };
 
-  void check_sizes(const Clouds& clouds) const;
   Tensor run_batches(const Clouds& clouds, CloudUploader::Copy copy, const Progress& progress);
   void check_results(const Clouds& clouds, const Tensor& logp) const;
 
