@@ -50,6 +50,8 @@ if [ -d "$output" ] || [ ! -w "$(dirname "$output")" ]; then fail "cannot write 
 [[ $output != *.cu ]] || fail "$output is where the program would be written; $usage"
 [ -f "$root/merged.cu" ] || fail "$root/merged.cu is missing; run: bash merge.sh main"
 find_hdf5
+# A program's entry file names the other libraries that it links.
+read -r -a libraries <<<"$(sed -n 's|^// Libraries: ||p' "$root/merged.cu")"
 
 nvcc=${NVCC:-$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v nvcc || echo none)}
 if [ "$nvcc" = none ]; then
@@ -65,5 +67,6 @@ fi
 
 temporary=$output.tmp$$
 trap 'rm -f "$temporary"' EXIT
-"${compiler[@]}" -std=c++14 -O3 "$root/merged.cu" -o "$temporary" "${hdf5_flags[@]}" -ldl
+"${compiler[@]}" -std=c++14 -O3 "$root/merged.cu" -o "$temporary" "${hdf5_flags[@]}" \
+  "${libraries[@]/#/-l}" -ldl
 mv "$temporary" "$output"
