@@ -27,12 +27,25 @@ Optimizer::Optimizer(const ParameterSet& parameters, const OptimizerOptions& opt
 void Optimizer::step(double rate_factor) {
   const double rate = options_.rate * rate_factor;
   ++steps_;
+  if (options_.decays_biases || options_.weight_decay == 0) {
+    return descend(0, parameters_.values().elements(), rate, options_.weight_decay);
+  }
+  for (const ParameterSet::Entry& entry : parameters_.entries()) {
+    if (!entry.gradient.defined()) continue;
+    descend(entry.value.data() - parameters_.values().data(), entry.value.elements(), rate,
+            entry.value.rank() > 1 ? options_.weight_decay : 0);
+  }
+}
+
+void Optimizer::descend(int64_t first, int64_t count, double rate, double decay) const {
+  const auto part = [&](const Tensor& flat) { return flat.slice(first, count); };
   if (options_.kind == OptimizerKind::kSgd) {
-    sgd_step(parameters_.values(), parameters_.gradients(), first_,
-             {rate, options_.momentum, options_.weight_decay});
+    sgd_step(part(parameters_.values()), part(parameters_.gradients()), part(first_),
+             {rate, options_.momentum, decay});
   } else {
-    adam_step(parameters_.values(), parameters_.gradients(), first_, second_,
-              {rate, options_.beta1, options_.beta2, options_.epsilon, options_.weight_decay,
+    adam_step(part(parameters_.values()), part(parameters_.gradients()), part(first_),
+              part(second_),
+              {rate, options_.beta1, options_.beta2, options_.epsilon, decay,
                options_.kind == OptimizerKind::kAdamW, steps_});
   }
 }

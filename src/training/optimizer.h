@@ -24,7 +24,8 @@ struct OptimizerOptions {
   OptimizerKind kind;
   double rate = 1e-3;
   double weight_decay;
-  double momentum = 0;  // SGD's.
+  bool decays_biases = true;  // If not, only tensors of two or more dimensions decay.
+  double momentum = 0;        // SGD's.
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
@@ -45,6 +46,8 @@ class Optimizer {
   std::vector<std::pair<std::string, Tensor>> state() const;
 
  private:
+  void descend(int64_t first, int64_t count, double rate, double decay) const;
+
   ParameterSet parameters_;
   OptimizerOptions options_;
   Tensor first_;

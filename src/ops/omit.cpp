@@ -1,0 +1,30 @@
+#include "ops/omit.h"
+
+#include "backends/for_each.h"
+
+namespace onecu {
+namespace {
+
+struct OmittedCell {
+  const float* x;
+  float* y;
+  int64_t columns;
+  Omission omission;
+
+  ONECU_HOST_DEVICE void operator()(int64_t row, int64_t column) const {
+    y[row * columns + column] = omission(x[row * columns + column], row, column, columns);
+  }
+};
+
+}  // namespace
+
+Tensor omit(const Tensor& x, const Omission& omission) {
+  require(x.rank() == 2, "omit: ", x.shape(), " is not [rows, columns]");
+  if (omission.probability == 0) return x;
+  Tensor y(x.shape(), x.device());
+  for_each_cell(x.device(), x.size(0), x.size(1),
+                OmittedCell{x.data(), y.data(), x.size(1), omission});
+  return y;
+}
+
+}  // namespace onecu

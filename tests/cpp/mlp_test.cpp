@@ -1,0 +1,127 @@
+// The MLP's training step against the formulas, worked in float64.
+#include "ops/binary.h"
+#include "ops/fill.h"
+#include "ops/take_rows.h"
+#include "support.h"
+#include "training/fresh_weights.h"
+#include "training/mlp_trainer.h"
+
+namespace onecu {
+namespace {
+
+MemoryWeights fresh_mlp(const MlpWidths& widths) {
+  FreshWeights weights(RandomKey(7));
+  for (size_t layer = 0; layer + 1 < widths.size(); ++layer) {
+    weights.add_linear(Mlp::layer_name(layer), widths[layer], widths[layer + 1]);
+  }
+  return std::move(static_cast<MemoryWeights&>(weights));
+}
+
+class MlpTest : public DeviceTest {
+ protected:
+  MlpBatch random_batch(const MlpWidths& widths, int64_t rows) {
+    return {random({rows, widths.front()}), random({rows, widths.back()}), {}, 0.25F};
+  }
+};
+
+TEST_P(MlpTest, GradientsMatchFiniteDifferences) {
+  const MlpWidths widths{3, 5, 4, 2};
+  MlpTrainer trainer(fresh_mlp(widths), widths, device(), {});
+  const MlpBatch batch = random_batch(widths, 6);
+  trainer.compute_gradients(batch);
+  const Tensor& values = trainer.parameters().values();
+  const std::vector<float> start = values.to_vector();
+  std::vector<double> slopes;
+  constexpr float kNudge = 1e-3F;
+  for (size_t i = 0; i < start.size(); ++i) {
+    const auto loss_at = [&](float value) {
+      fill(values.slice(static_cast<int64_t>(i), 1), value);
+      return batch.loss_scale * trainer.model().squared_error(batch.inputs, batch.targets);
+    };
+    slopes.push_back((loss_at(start[i] + kNudge) - loss_at(start[i] - kNudge)) / (2 * kNudge));
+    loss_at(start[i]);
+  }
+  EXPECT_TRUE(close_to(trainer.parameters().gradients(), slopes, 2e-3));
+}
+
+TEST_P(MlpTest, DampedMomentumFollowsItsFormula) {
+  const MlpWidths widths{4, 8, 4};
+  const double rate = 0.5, momentum = 0.7, cost = 0.1;
+  MlpTraining training;
+  training.optimizer = damped_momentum(rate, momentum, cost);
+  MlpTrainer trainer(fresh_mlp(widths), widths, device(), training);
+  const auto& entries = trainer.parameters().entries();
+  std::vector<std::vector<double>> changes(entries.size(), std::vector<double>(32));
+  for (int step = 0; step < 3; ++step) {
+    const MlpBatch batch = random_batch(widths, 5);
+    trainer.compute_gradients(batch);
+    std::vector<std::vector<float>> expected;
+    for (size_t e = 0; e < entries.size(); ++e) {
+      expected.push_back(entries[e].value.to_vector());
+      const std::vector<float> gradient = entries[e].gradient.to_vector();
+      const double decay = entries[e].value.rank() == 2 ? cost : 0;
+      for (size_t i = 0; i < gradient.size(); ++i) {
+        double& change = changes[e][i];
+        change = momentum * change - (1 - momentum) * rate * (gradient[i] + decay * expected[e][i]);
+        expected[e][i] += static_cast<float>(change);
+      }
+    }
+    trainer.step(batch);
+    for (size_t e = 0; e < entries.size(); ++e) {
+      EXPECT_TRUE(close_to(entries[e].value, expected[e], 1e-5)) << entries[e].name;
+    }
+  }
+}
+
+TEST_P(MlpTest, PartsOfABatchAddUpToTheWholeEvenWithDropout) {
+  const MlpWidths widths{7, 33, 9, 3};
+  MlpTraining training;
+  training.dropout = {0.2F, 0.4F};
+  MlpTrainer trainer(fresh_mlp(widths), widths, device(), training);
+  MlpBatch batch = random_batch(widths, 9);
+  const auto order = IndexTensor::from_vector({8, 1, 1, 4, 0, 6, 3}, {7}, device());
+  const Tensor total = zeros(trainer.parameters().gradients().shape(), device());
+  for (const auto& part : {std::make_pair(0, 4), std::make_pair(4, 3), std::make_pair(7, 0)}) {
+    batch.rows = order.slice(part.first, part.second);
+    batch.first_row = part.first;
+    std::vector<int64_t> announced;
+    trainer.compute_gradients(batch, [&](const Tensor& gradients) {
+      announced.push_back(gradients.elements());
+      add_(total.slice(gradients.data() - trainer.parameters().gradients().data(),
+                       gradients.elements()),
+           gradients);
+    });
+    EXPECT_EQ(announced, (std::vector<int64_t>{28 + 3, 300 + 9, 232 + 33}));
+  }
+  trainer.compute_gradients(
+      {take_rows(batch.inputs, order), take_rows(batch.targets, order), {}, batch.loss_scale});
+  EXPECT_TRUE(close_to(total, trainer.parameters().gradients().to_vector(), 1e-5));
+}
+
+TEST_P(MlpTest, DropoutKeepsSizesInTrainingAndScalesInInference) {
+  MemoryWeights weights;
+  weights.tensors["fc1.weight"].values = weights.tensors["fc2.weight"].values = {1};
+  weights.tensors["fc1.bias"].values = {0};
+  weights.tensors["fc2.bias"].values = {1};
+  const Mlp model(weights, {1, 1, 1}, device(), {0.25F, 0.5F});
+  const Tensor x = ones({4000, 1}, device());
+  const std::vector<float> y =
+      model.forward(x, model.omissions(RandomKey(1), 0)).output.to_vector();
+  const auto kept = std::count(y.begin(), y.end(), 2.0F);
+  EXPECT_EQ(kept + std::count(y.begin(), y.end(), 1.0F), 4000);
+  EXPECT_NEAR(static_cast<double>(kept) / 4000, 0.375, 0.03);
+  EXPECT_TRUE(close_to(model.predict(x), std::vector<float>(4000, 1.375F), 0));
+}
+
+TEST_P(MlpTest, RefusesWhatDoesNotFit) {
+  const MlpWidths widths{3, 5, 2};
+  MlpTrainer trainer(fresh_mlp(widths), widths, device(), {});
+  EXPECT_TRUE(fails_with("3 inputs and 2 outputs", [&] { trainer.step(random_batch({4, 2}, 1)); }));
+  EXPECT_TRUE(fails_with("two widths", [&] { Mlp(fresh_mlp(widths), {3}, device()); }));
+  EXPECT_TRUE(fails_with("below 1", [&] { Mlp(fresh_mlp(widths), widths, device(), {1, 0}); }));
+}
+
+ON_EVERY_DEVICE(MlpTest);
+
+}  // namespace
+}  // namespace onecu
