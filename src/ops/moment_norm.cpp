@@ -3,6 +3,10 @@
 #include "backends/reduce.h"
 #include "ops/linear.h"
 
+#if ONECU_WITH_CUDA
+#include "backends/cuda/product_then_reduce.cuh"
+#endif
+
 namespace onecu {
 namespace {
 
@@ -97,9 +101,18 @@ FoldedBatch fold_batch_statistics(const Affine& layer, const BatchNormParameters
   layer.require_input("moment_norm", input.mean.elements(), device);
   norm.require_input(layer.out(), device);
   require(rows > 1, "batch_norm: training needs more than one value for each channel");
-  FoldedBatch batch{Tensor(layer.weight.shape(), device), input, rows,
-                    linear_backward_input(layer.weight, input.covariance),
-                    Tensor({layer.out()}, device)};
+  FoldedBatch batch{
+      Tensor(layer.weight.shape(), device), input, rows, {}, Tensor({layer.out()}, device)};
+#if ONECU_WITH_CUDA
+  if (device == Device::kCuda && layer.in() <= cuda::kMaxSquareWidth) {
+    batch.spread = Tensor(layer.weight.shape(), device);
+    cuda::product_then_reduce({layer.weight.data(), input.covariance.data(), batch.spread.data(),
+                               static_cast<int>(layer.out()), static_cast<int>(layer.in())},
+                              FoldChannel(layer, norm, batch));
+    return batch;
+  }
+#endif
+  batch.spread = linear_backward_input(layer.weight, input.covariance);
   reduce_and_apply(device, layer.out(), 1, FoldChannel(layer, norm, batch));
   return batch;
 }

@@ -54,13 +54,14 @@ void multiply_exactly(const PointTerm& term, const PointMatrix& result, const Te
 struct FinishPointElement {
   float* y;
   const float *second_term, *bias, *addend, *gate;
-  uint32_t width;
+  int64_t width;
   Activation activation;
 
-  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+  ONECU_HOST_DEVICE void operator()(int64_t row, int64_t column) const {
+    const int64_t i = row * width + column;
     float value = y[i];
     if (second_term != nullptr) value += second_term[i];
-    if (bias != nullptr) value += bias[static_cast<uint32_t>(i) % width];
+    if (bias != nullptr) value += bias[column];
     if (addend != nullptr) value += addend[i];
     y[i] = gate != nullptr && gate[i] <= 0 ? 0.0F : activate(activation, value);
   }
@@ -75,10 +76,10 @@ void run_exactly(std::initializer_list<PointTerm> terms, const Extras& extras,
     multiply_exactly(terms.begin()[1], result, second);
   }
   const auto data = [](const PointMatrix* x) { return x != nullptr ? x->exact.data() : nullptr; };
-  for_each(result.device(), result.exact.elements(),
-           FinishPointElement{result.exact.data(), second.data(), extras.bias, data(extras.addend),
-                              data(extras.gate), static_cast<uint32_t>(result.width),
-                              extras.activation});
+  for_each_cell(
+      result.device(), result.rows(), result.width,
+      FinishPointElement{result.exact.data(), second.data(), extras.bias, data(extras.addend),
+                         data(extras.gate), result.width, extras.activation});
 }
 
 void run_in_half(std::initializer_list<PointTerm> terms, const Extras& extras,

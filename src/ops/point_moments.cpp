@@ -13,10 +13,10 @@ namespace {
 struct CentreElement {
   const float *x, *centre;
   float* y;
-  uint32_t width;
+  int64_t width;
 
-  ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    y[i] = x[i] - centre[static_cast<uint32_t>(i) % width];
+  ONECU_HOST_DEVICE void operator()(int64_t row, int64_t column) const {
+    y[row * width + column] = x[row * width + column] - centre[column];
   }
 };
 
@@ -46,11 +46,11 @@ Moments half_moments(const PointMatrix& a, const PointMatrix& b, const float* b_
 
 Tensor centred(const Tensor& x, const Tensor& centre) {
   require_same_device("centred", x, centre);
-  require(x.rank() == 2 && centre.shape() == Shape{x.size(1)} && x.elements() <= UINT32_MAX,
-          "centred: cannot take ", centre.shape(), " from ", x.shape());
+  require(x.rank() == 2 && centre.shape() == Shape{x.size(1)}, "centred: cannot take ",
+          centre.shape(), " from ", x.shape());
   Tensor y(x.shape(), x.device());
-  for_each(x.device(), x.elements(),
-           CentreElement{x.data(), centre.data(), y.data(), static_cast<uint32_t>(x.size(1))});
+  for_each_cell(x.device(), x.size(0), x.size(1),
+                CentreElement{x.data(), centre.data(), y.data(), x.size(1)});
   return y;
 }
 

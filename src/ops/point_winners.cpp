@@ -1,6 +1,6 @@
 #include "ops/point_winners.h"
 
-#include "backends/cuda/point_argmax_wmma.h"
+#include "backends/cuda/point_argmax.h"
 #include "backends/cuda/winner_rows.h"
 #include "backends/for_each.h"
 #include "backends/reduce.h"
@@ -35,9 +35,9 @@ void find_in_half(PointWinners& winners, const Tensor& bias, Activation activati
   winners.values = Tensor(keys.shape(), batch.device());
   winners.rows = IndexTensor(keys.shape(), batch.device());
   winners.owners = IndexTensor({batch.rows()}, batch.device());
-  ONECU_CUDA_ONLY(cuda::point_argmax_wmma({batch.segments(), winners.x.half_rows(),
-                                           reinterpret_cast<const uint16_t*>(packed.data()), width,
-                                           keys.data()}));
+  ONECU_CUDA_ONLY(
+      cuda::point_argmax({batch.segments(), winners.x.half_rows(),
+                          reinterpret_cast<const uint16_t*>(packed.data()), width, keys.data()}));
   ONECU_CUDA_ONLY(cuda::evaluate_winners(half_winners(winners), keys.data(), bias.data(),
                                          activation, winners.values.data()));
   static_cast<void>(bias), static_cast<void>(activation);

@@ -59,6 +59,17 @@ TEST_P(Products, ARowIsTheSameInAnyBatch) {
   }
 }
 
+TEST_P(Products, LongSumsInTheFastestOrder) {
+  for (const Shape& s : {Shape{1, 64, 1}, Shape{33, 513, 17}, Shape{32, 4099, 250}}) {
+    const Tensor a = random({s[0], s[1]}), b = random({s[1], s[2]});
+    const std::vector<double> expected = plain_product(a, b);
+    EXPECT_TRUE(close_to(linear_backward_input(a, b), expected, 2e-6)) << s;
+    const Tensor gradient({s[0], s[2]}, device());
+    linear_backward_weight(b, transpose(a), gradient);
+    EXPECT_TRUE(close_to(gradient, expected, 2e-6)) << s;
+  }
+}
+
 TEST_P(Products, FoldingATransformEqualsApplyingIt) {
   for (const int64_t channels : {3, 6}) {
     const Clouds clouds = random_clouds({4, 9}, channels, 5).to(device());

@@ -13,19 +13,28 @@ struct Grid {
   dim3 blocks;
   dim3 threads;
   size_t shared_bytes;
+  unsigned cluster_depth = 1;  // Blocks in z that form a cluster; see launches_like_hopper.
 };
+
+// Whether launches can be chained, and have clusters. Runtimes before 12.3 cannot record a chain.
+inline bool launches_like_hopper() {
+  return CUDART_VERSION >= 12030 && gpu_info().code_capability >= 90;
+}
 
 // `kernel` must call ptx::wait_for_earlier_kernels() before it touches global memory.
 template <class... Parameters, class... Arguments>
 void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid& grid,
                     const Arguments&... arguments) {
-#if CUDART_VERSION >= 12030  // Earlier runtimes cannot record such a launch.
-  if (recording_a_graph() && gpu_info().code_capability >= 90) {
-    cudaLaunchAttribute early{};
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{grid.blocks,      grid.threads, grid.shared_bytes,
-                                    current_stream(), &early,       1};
+#if CUDART_VERSION >= 12030
+  if (launches_like_hopper()) {
+    cudaLaunchAttribute attributes[2] = {};
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = recording_a_graph() ? 1 : 0;
+    attributes[1].id = cudaLaunchAttributeClusterDimension;
+    attributes[1].val.clusterDim = {1, 1, grid.cluster_depth};
+    const cudaLaunchConfig_t config{grid.blocks,       grid.threads,
+                                    grid.shared_bytes, current_stream(),
+                                    attributes,        grid.cluster_depth > 1 ? 2U : 1U};
     return check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
   }
 #endif

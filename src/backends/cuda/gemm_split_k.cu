@@ -1,8 +1,10 @@
 // fp32 matrix product for a small result with long sums, such as a training batch through a head.
 // A block owns 16 x 16 results. Each of its 32 teams of 16 threads takes every 32nd k, with 4 x 4
-// sums to a thread, and the teams' sums are added in a fixed order.
+// sums to a thread, and the teams' sums are added in a fixed order. On Hopper, a cluster of blocks
+// shares the k of one square, when that is what fills the card.
 #include "backends/cuda/chained_launch.cuh"
 #include "backends/cuda/gemm_split_k.h"
+#include "backends/cuda/ptx/cluster.cuh"
 #include "core/stream.h"
 
 namespace onecu {
@@ -15,6 +17,7 @@ constexpr int kThreads = 16 * kTeams;
 constexpr int kDepth = 256;
 constexpr int kLoads = kEdge * kDepth / kThreads;
 constexpr int kStride = kEdge + 4;
+constexpr int kMostShares = 8;
 
 // 16 rows of a, or columns of b, on their way from memory to shared memory. Neighbouring threads
 // follow whichever direction is contiguous in memory, and each holds eight values.
@@ -67,19 +70,23 @@ class Strip {
 };
 
 template <bool kAAlongK, bool kBAlongK>
-__global__ void __launch_bounds__(kThreads) gemm_split_k(const GemmArgs args) {
+__global__ void __launch_bounds__(kThreads, 2) gemm_split_k(const GemmArgs args, int shares) {
   ptx::wait_for_earlier_kernels();
   __shared__ __align__(16) float shared[2 * kDepth * kStride];
   static_assert(kTeams * kEdge * kEdge <= 2 * kDepth * kStride, "it also holds the teams' sums");
   const int top = blockIdx.y * kEdge;
   const int left = blockIdx.x * kEdge;
-  const int depth = static_cast<int>(args.k);
+  const int batch = blockIdx.z / shares;
+  const int share = blockIdx.z % shares;
+  const int share_depth = (static_cast<int>(args.k) + shares - 1) / shares;
+  const int first_k = share * share_depth;
+  const int depth = min(static_cast<int>(args.k) - first_k, share_depth);
   const int team = threadIdx.x / 16;
   const int row = threadIdx.x % 16 / 4 * 4;
   const int column = threadIdx.x % 4 * 4;
-  Strip<kAAlongK> a(&args.a.at(blockIdx.z, top, 0), args.a.row_stride, args.a.column_stride,
+  Strip<kAAlongK> a(&args.a.at(batch, top, first_k), args.a.row_stride, args.a.column_stride,
                     args.m - top);
-  Strip<kBAlongK> b(&args.b.at(blockIdx.z, 0, left), args.b.column_stride, args.b.row_stride,
+  Strip<kBAlongK> b(&args.b.at(batch, first_k, left), args.b.column_stride, args.b.row_stride,
                     args.n - left);
 
   float sums[16] = {};
@@ -109,26 +116,53 @@ __global__ void __launch_bounds__(kThreads) gemm_split_k(const GemmArgs args) {
         sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
   }
   __syncthreads();
+  constexpr int kResults = kEdge * kEdge;
+  float total = 0;
+  if (threadIdx.x < kResults) {
+#pragma unroll
+    for (int i = 0; i < kTeams; ++i) total += shared[i * kResults + threadIdx.x];
+  }
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  if (shares > 1) {
+    float* own = shared + threadIdx.x;
+    if (threadIdx.x < kResults) *own = total;
+    ptx::sync_cluster();
+    for (int other = 1; other < (share == 0 && threadIdx.x < kResults ? shares : 0); ++other) {
+      total += *ptx::in_block(other, own);
+    }
+    ptx::sync_cluster();  // A block's shared memory ends with it.
+  }
+#endif
   const int m = top + threadIdx.x / kEdge;
   const int n = left + threadIdx.x % kEdge;
-  if (threadIdx.x >= kEdge * kEdge || m >= args.m || n >= args.n) return;
-  float total = 0;
-#pragma unroll
-  for (int i = 0; i < kTeams; ++i) total += shared[i * kEdge * kEdge + threadIdx.x];
-  args.finish(blockIdx.z, m, n, total);
+  if (share == 0 && threadIdx.x < kResults && m < args.m && n < args.n) {
+    args.finish(batch, m, n, total);
+  }
+}
+
+// As many as leave each a whole slice, with all blocks on the card at once.
+int shares_for(const GemmArgs& args, int64_t squares) {
+  int shares = 1;
+  while (launches_like_hopper() && shares < kMostShares && 2 * shares * kDepth <= args.k &&
+         shares * squares <= gpu_info().multiprocessors) {
+    shares *= 2;
+  }
+  return shares;
 }
 
 }  // namespace split_k
 
 void gemm_split_k(const GemmArgs& args) {
-  const dim3 blocks(ceil_div(args.n, split_k::kEdge), ceil_div(args.m, split_k::kEdge),
-                    args.batches);
+  dim3 blocks(ceil_div(args.n, split_k::kEdge), ceil_div(args.m, split_k::kEdge), args.batches);
+  const int shares = split_k::shares_for(args, int64_t{blocks.x} * blocks.y * blocks.z);
+  blocks.z *= shares;
   using split_k::gemm_split_k;
   const bool b_along_k = args.b.row_stride == 1;
   const auto kernel = args.a.column_stride == 1
                           ? (b_along_k ? gemm_split_k<true, true> : gemm_split_k<true, false>)
                           : gemm_split_k<false, false>;
-  launch_chained("gemm_split_k", kernel, {blocks, dim3(split_k::kThreads), 0}, args);
+  launch_chained("gemm_split_k", kernel,
+                 {blocks, dim3(split_k::kThreads), 0, static_cast<unsigned>(shares)}, args, shares);
 }
 
 }  // namespace cuda

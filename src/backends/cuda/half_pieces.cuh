@@ -4,6 +4,7 @@
 #include <cuda_fp16.h>
 
 #include "backends/cuda/half_rows.h"
+#include "backends/cuda/ptx/data_movement.cuh"
 #include "backends/cuda/ptx/prefetch.cuh"
 
 namespace onecu {
@@ -89,12 +90,29 @@ class RowFetch {
     }
   }
 
-  __device__ __forceinline__ void stage(__half* shared) const {
-    __half* own = shared + thread() / kRowPieces * kStaged + thread() % kRowPieces * 8;
+  __device__ __forceinline__ void stage(__half* shared, int stride = kStaged) const {
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) *place(shared, stride, i) = pieces_[i];
+  }
+
+  // Both steps in one, and from sm_80 on without waiting; finish_copies() does that. Rows from
+  // `end` on are undefined.
+  __device__ __forceinline__ static void start_copy(const uint16_t* data, int first, int end,
+                                                    __half* shared, int stride) {
+#if __CUDA_ARCH__ >= 800
+    const auto* source =
+        reinterpret_cast<const uint4*>(data + static_cast<int64_t>(first) * kStride) + thread();
+    const int count = (end - first) * kRowPieces - thread();
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
-      *reinterpret_cast<uint4*>(own + i * (kThreads / kRowPieces) * kStaged) = pieces_[i];
+      if (i * kThreads >= count) break;
+      ptx::copy_async(ptx::shared_address(place(shared, stride, i)), source + i * kThreads);
     }
+#else
+    RowFetch rows;
+    rows.fetch(data, first, end);
+    rows.stage(shared, stride);
+#endif
   }
 
   // Asks the L2 cache for rows that will be fetched later.
@@ -112,8 +130,19 @@ class RowFetch {
 
   __device__ static int thread() { return threadIdx.x % kThreads; }
 
+  __device__ static uint4* place(__half* shared, int stride, int i) {
+    const int row = thread() / kRowPieces + i * (kThreads / kRowPieces);
+    return reinterpret_cast<uint4*>(shared + row * stride) + thread() % kRowPieces;
+  }
+
   uint4 pieces_[kPieces];
 };
+
+__device__ __forceinline__ void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  ptx::wait_for_copies();
+#endif
+}
 
 }  // namespace cuda
 }  // namespace onecu

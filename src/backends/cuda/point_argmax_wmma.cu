@@ -9,7 +9,7 @@
 #include "backends/cuda/cloud_runs.cuh"
 #include "backends/cuda/half_pieces.cuh"
 #include "backends/cuda/point_argmax_wmma.h"
-#include "backends/for_each.h"
+#include "backends/cuda/winner_keys.cuh"
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
 #include <mma.h>
@@ -17,7 +17,7 @@
 
 namespace onecu {
 namespace cuda {
-namespace point_argmax {
+namespace wmma_argmax {
 
 constexpr int kWarps = 8;
 constexpr int kThreads = 32 * kWarps;
@@ -29,15 +29,8 @@ namespace wmma = nvcuda::wmma;
 using SumFragment = wmma::fragment<wmma::accumulator, 16, 16, 16, float>;
 
 constexpr int kSteps = kMaxHalfWidth / 16;
-constexpr uint32_t kStripMask = 63;
-constexpr int kSpanRows = 16 * (kStripMask + 1);  // What those bits can number.
+constexpr int kSpanRows = 16 * (kLastPlace + 1);  // What those bits can number.
 constexpr int kPatchStride = 20;
-
-// Keys order as (value, earlier row) do.
-__device__ __forceinline__ uint64_t key_of(uint32_t value_bits, int row) {
-  const uint32_t ordered = value_bits >> 31 != 0 ? ~value_bits : value_bits | 0x80000000U;
-  return static_cast<uint64_t>(ordered) << 32 | ~static_cast<uint32_t>(row);
-}
 
 // `maxima` covers 16 channels, and the span of rows from `first_row`.
 __device__ __forceinline__ void merge_winners(const PointArgmaxArgs& args, const CloudRun& run,
@@ -50,16 +43,12 @@ __device__ __forceinline__ void merge_winners(const PointArgmaxArgs& args, const
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     const int within = lane / 16 * 8 + i;
-    const uint32_t bits = __float_as_uint(patch[within * kPatchStride + lane % 16]);
-    const int row = first_row + 16 * (~bits & kStripMask) + within;
-    const uint64_t key = key_of(bits & ~kStripMask, min(row, run.end - 1));
+    const float sum = patch[within * kPatchStride + lane % 16];
+    const uint64_t key = winner_key(sum, min(first_row + 16 * place_of(sum) + within, run.end - 1));
     if (key > best) best = key;
   }
   __syncwarp();
-  const int channel = first_channel + lane % 16;
-  if (channel >= args.width) return;
-  uint64_t* target = args.keys + static_cast<int64_t>(run.cloud) * args.width + channel;
-  atomicMax(reinterpret_cast<unsigned long long*>(target), static_cast<unsigned long long>(best));
+  merge_winner(args, run.cloud, first_channel + lane % 16, best);
 }
 
 // Rows past the end repeat the last one, and columns past the stride are zeros.
@@ -126,11 +115,10 @@ __global__ void __launch_bounds__(kThreads) point_argmax_wmma(const PointArgmaxA
           }
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
-            const uint32_t mark = kStripMask - ((row - span + pair) / 16 + i / 2);
+            const int strip = (row - span + pair) / 16 + i / 2;
 #pragma unroll
             for (int e = 0; e < SumFragment::num_elements; ++e) {
-              const uint32_t bits = (__float_as_uint(sums[i].x[e]) & ~kStripMask) | mark;
-              maxima[i % 2].x[e] = fmaxf(maxima[i % 2].x[e], __uint_as_float(bits));
+              maxima[i % 2].x[e] = fmaxf(maxima[i % 2].x[e], with_place(sums[i].x[e], strip));
             }
           }
         }
@@ -144,18 +132,10 @@ __global__ void __launch_bounds__(kThreads) point_argmax_wmma(const PointArgmaxA
 #endif
 }
 
-// A kernel, because a memset would break a chain of launches.
-struct ClearKey {
-  uint64_t* keys;
-
-  __device__ void operator()(int64_t i) const { keys[i] = 0; }
-};
-
-}  // namespace point_argmax
+}  // namespace wmma_argmax
 
 void point_argmax_wmma(const PointArgmaxArgs& args) {
-  namespace own = point_argmax;
-  for_each(int64_t{args.segments.count} * args.width, own::ClearKey{args.keys});
+  namespace own = wmma_argmax;
   int resident = 0;
   ONECU_CUDA_CALL(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, own::point_argmax_wmma,
                                                                 own::kThreads, 0));

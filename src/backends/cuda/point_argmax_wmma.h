@@ -1,26 +1,11 @@
 #pragma once
 
-#include "backends/cuda/half_rows.h"
-#include "core/clouds.h"
+#include "backends/cuda/point_argmax.h"
 
 namespace onecu {
 namespace cuda {
 
-constexpr int kArgmaxWidthStep = 32;
-
-// For each cloud and channel c, the row at which weight[c] . x is greatest. Products that agree to
-// 17 bits count as ties; among equal ones that are not negative, the first row wins.
-struct PointArgmaxArgs {
-  Segments segments;
-  HalfRows x;
-  const uint16_t* weight;  // PackOrder::kBlocks16, [width rounded up to 32, 128].
-  int width;
-  uint64_t* keys;  // [segments.count, width]; see winning_row.
-};
-
-ONECU_HOST_DEVICE inline int32_t winning_row(uint64_t key) { return static_cast<int32_t>(~key); }
-
-// For sm_70 and up.
+// For sm_70 and up. The keys must start at zero.
 void point_argmax_wmma(const PointArgmaxArgs& args);
 
 }  // namespace cuda

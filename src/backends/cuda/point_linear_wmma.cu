@@ -17,18 +17,22 @@ namespace cuda {
 namespace point_linear {
 
 constexpr int kMostWarps = 16;
-constexpr int kFewestWarps = 4;
+constexpr int kFewestWarps = 2;
 constexpr int kStripRows = 16;
-constexpr int kPatchColumns = 64;  // Of sums; a strip of a term takes the same room.
+constexpr int kPatchColumns = 64;  // Of sums.
 constexpr int kPatchStride = kPatchColumns + 4;
-constexpr int kPatchBytes = kStripRows * kPatchStride * sizeof(float);
-static_assert(kPatchBytes == kStripRows * kStagedStride * sizeof(__half), "");
-static_assert(kFewestWarps * kPatchBytes >= 2 * 16 * (kMaxHalfWidth + 1) * sizeof(float),
-              "see shift");
 
-// Shared memory holds the bias, the weights [out][all terms' columns + 8], then the patches.
+// Shared memory holds the bias, the centres, the weights [out][all terms' columns + 8], and then
+// the patches.
 __host__ __device__ int fixed_bytes(int total_stride, int result_stride) {
-  return kMaxHalfWidth * sizeof(float) + result_stride * (total_stride + 8) * sizeof(__half);
+  return 3 * kMaxHalfWidth * sizeof(float) + result_stride * (total_stride + 8) * sizeof(__half);
+}
+
+// A patch holds a strip of all terms side by side, and afterwards some of its sums.
+__host__ __device__ int patch_bytes(int total_stride) {
+  const int for_terms = (total_stride + 8) * sizeof(__half);
+  const int for_sums = kPatchStride * sizeof(float);
+  return kStripRows * (for_terms > for_sums ? for_terms : for_sums);
 }
 
 __host__ __device__ int total_stride(const PointLinearArgs& args) {
@@ -38,7 +42,7 @@ __host__ __device__ int total_stride(const PointLinearArgs& args) {
 int warps_that_fit(int total_stride, int result_stride) {
   const int spare = static_cast<int>(gpu_info().shared_bytes_per_block) -
                     fixed_bytes(total_stride, result_stride);
-  return std::min(spare / kPatchBytes, kMostWarps);
+  return std::min(spare / patch_bytes(total_stride), kMostWarps);
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
@@ -68,8 +72,10 @@ class Block {
       : args_(args),
         weight_stride_(total_stride(args) + 8),
         bias_(reinterpret_cast<float*>(shared)),
-        weights_(reinterpret_cast<__half*>(bias_ + kMaxHalfWidth)),
-        patches_(shared + fixed_bytes(total_stride(args), kOut)),
+        centres_(bias_ + kMaxHalfWidth),
+        weights_(reinterpret_cast<__half*>(centres_ + 2 * kMaxHalfWidth)),
+        patch_(shared + fixed_bytes(total_stride(args), kOut) +
+               threadIdx.x / 32 * patch_bytes(total_stride(args))),
         scale_(args.result.scaled_by()) {
     if (args.addend.data == nullptr) return;
     scale_ = fminf(scale_, args.addend.scaled_by());
@@ -78,20 +84,24 @@ class Block {
   }
 
   __device__ __forceinline__ void load_weights(int cloud) {
-    const int out = args_.result.true_column(threadIdx.x);
-    const bool biased = args_.bias != nullptr && out < args_.result.width;
-    float bias = biased ? args_.bias[out] * scale_ : 0.0F;
-    for_each_term([&](auto stride, const HalfTerm& term, int first_column) {
-      this->template round_weights<decltype(stride)::kIn>(term, cloud, first_column);
-    });
-    __syncthreads();
-    if (threadIdx.x < kOut) {
-#pragma unroll 2
-      for (int piece = 0; piece < weight_stride_ / 8 - 1; ++piece)
-        bias -= shift(piece, threadIdx.x);
-      bias_[threadIdx.x] = bias;
+    for (int i = threadIdx.x; i < kOut; i += blockDim.x) {
+      const int out = args_.result.true_column(i);
+      bias_[i] = args_.bias != nullptr && out < args_.result.width ? args_.bias[out] : 0.0F;
+    }
+#pragma unroll 1
+    for (int i = 0; i < args_.term_count; ++i) {
+      round_weights(args_.terms[i], cloud, i * args_.terms[0].x.stride);
     }
     __syncthreads();
+    take_centres_from_bias();
+    __syncthreads();
+  }
+
+  __device__ __forceinline__ void start_strip(int row, int end) const {
+    for_each_term([&](auto stride, const HalfTerm& term, int first_column) {
+      RowFetch<32, kStripRows, decltype(stride)::kIn>::start_copy(
+          term.x.data, row, end, reinterpret_cast<__half*>(patch_) + first_column, weight_stride_);
+    });
   }
 
   __device__ __forceinline__ void prefetch(int row, int end) const {
@@ -104,15 +114,16 @@ class Block {
       RowFetch<32, kStripRows, kOut>::prefetch(args_.addend.data, row, end);
   }
 
-  __device__ __forceinline__ void run_strip(int row, int end) {
-    Sums sums;
+  __device__ __forceinline__ void finish_strip(int row, int end) {
+    uint4 gates[kOut / 16];
 #pragma unroll
-    for (auto& fragment : sums) wmma::fill_fragment(fragment, 0.0F);
-    for_each_term([&](auto stride, const HalfTerm& term, int first_column) {
-      this->template multiply<decltype(stride)::kIn>(term.x, row, end, weights_ + first_column,
-                                                     sums);
-    });
-    auto* patch = reinterpret_cast<float*>(own_patch());
+    for (int i = 0; i < kOut / 16; ++i) {
+      const int64_t place = place_of(row, end, i / kPasses * kColumns, i % kPasses);
+      gates[i] = args_.gate.data != nullptr ? __ldg(pieces_of(args_.gate) + place) : uint4{};
+    }
+    Sums sums;
+    multiply(sums);
+    auto* patch = reinterpret_cast<float*>(patch_);
 #pragma unroll
     for (int first = 0; first < kOut; first += kColumns) {
 #pragma unroll
@@ -121,7 +132,7 @@ class Block {
                                 wmma::mem_row_major);
       }
       __syncwarp();
-      write_patch(patch, row, end, first);
+      write_patch(patch, row, end, first, gates + first / kColumns * kPasses);
       __syncwarp();
     }
   }
@@ -129,6 +140,8 @@ class Block {
  private:
   using Sums = wmma::fragment<wmma::accumulator, 16, 16, 16, float>[kOut / 16];
   static constexpr int kColumns = kOut < kPatchColumns ? kOut : kPatchColumns;
+  static constexpr int kRowPieces = kColumns / 8;
+  static constexpr int kPasses = kStripRows * kRowPieces / 32;  // Of a warp over its patch.
 
   template <class Action>
   __device__ __forceinline__ void for_each_term(const Action& action) const {
@@ -140,64 +153,87 @@ class Block {
     }
   }
 
-  __device__ char* own_patch() const { return patches_ + threadIdx.x / 32 * kPatchBytes; }
+  __device__ static uint4* pieces_of(const HalfRows& rows) { return piece_at(rows, 0, 0); }
+  __device__ static int patch_column() { return threadIdx.x % kRowPieces * 8; }
+  __device__ static int patch_row(int pass) { return (pass * 32 + threadIdx.x % 32) / kRowPieces; }
 
-  // One piece of an output's weights times the centre. These lie in the patches until they are
-  // summed.
-  __device__ float& shift(int piece, int out) const {
-    return reinterpret_cast<float*>(patches_)[piece * (kOut + 1) + out];
+  // The piece of the result that this lane writes in a pass. Past the end it is one to read only.
+  __device__ static int64_t place_of(int first_row, int end, int first_column, int pass) {
+    const int64_t row = min(first_row + patch_row(pass), end - 1);
+    return (row * kOut + first_column + patch_column()) / 8;
   }
 
   // A thread takes a piece at a time. Neighbours follow whichever direction is contiguous in
   // memory.
-  template <int kIn>
   __device__ __forceinline__ void round_weights(const HalfTerm& term, int cloud,
                                                 int first_column) const {
+    for (int i = threadIdx.x; i < term.x.stride; i += blockDim.x) {
+      const bool centred = term.centre != nullptr && i < term.x.width;
+      centres_[first_column + i] = centred ? term.centre[i] : 0.0F;
+    }
     const float factor = scale_ / term.x.scaled_by();
-    const bool along_inputs = term.weight.column_stride == 1;
+    const int in_stride = static_cast<int>(term.weight.column_stride);
+    const int row_pieces = term.x.stride / 8;
     const float* source = &term.weight.at(cloud, 0, 0);
-#pragma unroll 2
-    for (int i = threadIdx.x; i < kOut * kIn / 8; i += blockDim.x) {
-      const int stored_out = along_inputs ? i / (kIn / 8) : i % kOut;
-      const int column = (along_inputs ? i % (kIn / 8) : i / kOut) * 8;
-      const int out = args_.result.true_column(stored_out);
-      const int in = term.x.true_column(column);
-      const int count = out < args_.result.width ? term.x.width - in : 0;
-      const int in_stride = static_cast<int>(term.weight.column_stride);
-      float weights[8], centre[8];
-      load_eight(source + out * static_cast<int>(term.weight.row_stride) + in * in_stride,
-                 in_stride, count, weights);
-      load_eight(term.centre + in, 1, term.centre != nullptr && in == column ? count : 0, centre);
+    constexpr int kTogether = kOut == 128 ? 4 : (kOut == 64 ? 2 : 1);
+#pragma unroll 1
+    for (int first = threadIdx.x; first < kOut * row_pieces; first += kTogether * blockDim.x) {
+      float weights[kTogether][8];
+      int places[kTogether];
 #pragma unroll
-      for (float& weight : weights) weight *= factor;
-      const uint4 piece = pack(weights);
-      *reinterpret_cast<uint4*>(weights_ + stored_out * weight_stride_ + first_column + column) =
-          piece;
-      // The centre goes through the rounded weights, as the points will.
-      unpack(piece, weights);
-      float sum = 0;
+      for (int j = 0; j < kTogether; ++j) {
+        const int i = first + j * blockDim.x;
+        const int stored_out = in_stride == 1 ? i >> log2_of(row_pieces) : i % kOut;
+        const int column = (in_stride == 1 ? i & (row_pieces - 1) : i / kOut) * 8;
+        const int out = args_.result.true_column(stored_out);
+        const int in = term.x.true_column(column);
+        places[j] = i < kOut * row_pieces ? stored_out * weight_stride_ + column : -1;
+        load_eight(source + out * static_cast<int>(term.weight.row_stride) + in * in_stride,
+                   in_stride, places[j] >= 0 && out < args_.result.width ? term.x.width - in : 0,
+                   weights[j]);
+      }
 #pragma unroll
-      for (int j = 0; j < 8; ++j) sum += weights[j] * centre[j];
-      shift((first_column + column) / 8, stored_out) = sum;
+      for (int j = 0; j < kTogether; ++j) {
+#pragma unroll
+        for (float& weight : weights[j]) weight *= factor;
+        if (places[j] < 0) break;
+        *reinterpret_cast<uint4*>(weights_ + first_column + places[j]) = pack(weights[j]);
+      }
     }
   }
 
-  template <int kIn>
-  __device__ __forceinline__ void multiply(const HalfRows& x, int row, int end,
-                                           const __half* weights, Sums& sums) const {
-    auto* strip = reinterpret_cast<__half*>(own_patch());
-    RowFetch<32, kStripRows, kIn> rows;
-    rows.fetch(x.data, row, end);
-    rows.stage(strip);
-    __syncwarp();
+  // The centres go through the rounded weights, as the points will. Four lanes share an output.
+  __device__ __forceinline__ void take_centres_from_bias() const {
+    for (int i = threadIdx.x; i < 4 * kOut; i += blockDim.x) {
+      float sum = 0;
 #pragma unroll 2
-    for (int k = 0; k < kIn; k += 16) {
+      for (int column = i % 4 * 8; column < weight_stride_ - 8; column += 32) {
+        float weights[8], centre[8];
+        unpack(*reinterpret_cast<const uint4*>(weights_ + i / 4 * weight_stride_ + column),
+               weights);
+        read_eight(centres_ + column, centre);
+#pragma unroll
+        for (int j = 0; j < 8; ++j) sum += weights[j] * centre[j];
+      }
+      sum += __shfl_xor_sync(~0U, sum, 1);
+      sum += __shfl_xor_sync(~0U, sum, 2);
+      if (i % 4 == 0) bias_[i / 4] = bias_[i / 4] * scale_ - sum;
+    }
+  }
+
+  __device__ __forceinline__ void multiply(Sums& sums) const {
+#pragma unroll
+    for (auto& fragment : sums) wmma::fill_fragment(fragment, 0.0F);
+    finish_copies();
+    __syncwarp();
+#pragma unroll 1
+    for (int k = 0; k < weight_stride_ - 8; k += 16) {
       wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::row_major> points;
-      wmma::load_matrix_sync(points, strip + k, rows.kStaged);
+      wmma::load_matrix_sync(points, reinterpret_cast<const __half*>(patch_) + k, weight_stride_);
 #pragma unroll
       for (int out = 0; out < kOut; out += 16) {
         wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::col_major> weight;
-        wmma::load_matrix_sync(weight, weights + out * weight_stride_ + k, weight_stride_);
+        wmma::load_matrix_sync(weight, weights_ + out * weight_stride_ + k, weight_stride_);
         wmma::mma_sync(sums[out / 16], points, weight, sums[out / 16]);
       }
     }
@@ -205,24 +241,19 @@ class Block {
   }
 
   __device__ __forceinline__ void write_patch(const float* patch, int first_row, int end,
-                                              int first_column) const {
-    constexpr int kRowPieces = kColumns / 8;
-    const int patch_column = threadIdx.x % kRowPieces * 8;
-    const int column = first_column + patch_column;
+                                              int first_column, const uint4* gates) const {
+    const int column = first_column + patch_column();
     float bias[8];
     read_eight(bias_ + column, bias);
 #pragma unroll
-    for (int top = 0; top < kStripRows; top += 32 / kRowPieces) {
-      const int row = top + threadIdx.x % 32 / kRowPieces;
-      const bool inside = first_row + row < end;
-      const int64_t place =
-          (static_cast<int64_t>(inside ? first_row + row : first_row) * kOut + column) / 8;
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int64_t place = place_of(first_row, end, first_column, pass);
       float values[8], other[8];
-      read_eight(patch + row * kPatchStride + patch_column, values);
+      read_eight(patch + patch_row(pass) * kPatchStride + patch_column(), values);
 #pragma unroll
       for (int i = 0; i < 8; ++i) values[i] += bias[i];
       if (args_.addend.data != nullptr) {
-        unpack(__ldg(reinterpret_cast<const uint4*>(args_.addend.data) + place), other);
+        unpack(__ldg(pieces_of(args_.addend) + place), other);
 #pragma unroll
         for (int i = 0; i < 8; ++i) values[i] += addend_factor_ * other[i];
       }
@@ -231,10 +262,8 @@ class Block {
         for (float& value : values) value = rectify(value);
       }
       uint4 piece = pack_for(args_.result, column, values);
-      if (args_.gate.data != nullptr) {
-        piece = gated(piece, __ldg(reinterpret_cast<const uint4*>(args_.gate.data) + place));
-      }
-      if (inside) reinterpret_cast<uint4*>(args_.result.data)[place] = piece;
+      if (args_.gate.data != nullptr) piece = gated(piece, gates[pass]);
+      if (first_row + patch_row(pass) < end) pieces_of(args_.result)[place] = piece;
     }
   }
 
@@ -252,8 +281,9 @@ class Block {
   const PointLinearArgs& args_;
   const int weight_stride_;
   float* const bias_;
+  float* const centres_;
   __half* const weights_;
-  char* const patches_;
+  char* const patch_;
   float scale_;
   float addend_factor_ = 0;
 };
@@ -271,11 +301,12 @@ __global__ void __launch_bounds__(32 * kMostWarps) point_linear_wmma(const Point
   const int step = gridDim.x * blockDim.x / 32 * kStripRows;
   int row = begin + (blockIdx.x * blockDim.x + threadIdx.x) / 32 * kStripRows;
   Block<kOut> block(args, point_linear_shared);
-  block.prefetch(row, end);
+  block.start_strip(row, end);
   block.load_weights(blockIdx.y);
   for (; row < end; row += step) {
     block.prefetch(row + step, end);
-    block.run_strip(row, end);
+    block.finish_strip(row, end);
+    block.start_strip(row + step, end);
   }
 #elif defined(__CUDA_ARCH__)
   __trap();
@@ -291,8 +322,8 @@ bool point_linear_fits(int total_stride, int result_stride) {
 void point_linear_wmma(const PointLinearArgs& args) {
   namespace own = point_linear;
   const int warps = own::warps_that_fit(own::total_stride(args), args.result.stride);
-  const int bytes =
-      own::fixed_bytes(own::total_stride(args), args.result.stride) + warps * own::kPatchBytes;
+  const int bytes = own::fixed_bytes(own::total_stride(args), args.result.stride) +
+                    warps * own::patch_bytes(own::total_stride(args));
   const auto kernel = args.result.stride == 16   ? own::point_linear_wmma<16>
                       : args.result.stride == 64 ? own::point_linear_wmma<64>
                                                  : own::point_linear_wmma<128>;

@@ -14,9 +14,8 @@
 // wgmma operands out of a thread's first 24 registers.
 #include "backends/cuda/cloud_runs.cuh"
 #include "backends/cuda/point_mlp_max_wgmma.h"
-#include "backends/cuda/ptx/barrier.cuh"
 #include "backends/cuda/ptx/data_movement.cuh"
-#include "backends/cuda/ptx/wgmma.cuh"
+#include "backends/cuda/tensor_core_turns.cuh"
 #include "core/cuda_check.h"
 
 namespace onecu {
@@ -38,35 +37,6 @@ static_assert(sizeof(Shared) <= 227 * 1024, "a block has 227 KB of shared memory
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 using ptx::MatrixDescriptor;
-
-// The tensor cores go to the two warpgroups alternately, warpgroup 0 first.
-class Turns {
- public:
-  __device__ explicit Turns(int group) : group_(group) {
-    if (group_ == 1) pass();
-  }
-  __device__ ~Turns() {
-    if (group_ == 0) take();
-  }
-
-  __device__ void take() const { ptx::barrier_wait(1 + group_, kThreads); }
-  __device__ void pass() const { ptx::barrier_arrive(2 - group_, kThreads); }
-
-  // Runs product(0) .. product(kSteps - 1) in one turn, and waits for their result.
-  template <int kSteps, class Product>
-  __device__ __forceinline__ void multiply(float (&sums)[64], const Product& product) const {
-    take();
-    ptx::wgmma_fence();
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) product(step);
-    ptx::wgmma_commit();
-    pass();
-    ptx::wgmma_wait(sums);
-  }
-
- private:
-  const int group_;
-};
 
 // The upper of this thread's two rows of a product.
 __device__ __forceinline__ int own_row() {

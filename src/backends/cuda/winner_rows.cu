@@ -1,8 +1,8 @@
 #include "backends/cuda/chained_launch.cuh"
 #include "backends/cuda/half_pieces.cuh"
-#include "backends/cuda/point_argmax_wmma.h"
+#include "backends/cuda/winner_keys.cuh"
 #include "backends/cuda/winner_rows.h"
-#include "backends/for_each.h"
+#include "core/scalar.h"
 
 namespace onecu {
 namespace cuda {
@@ -38,59 +38,117 @@ __global__ void evaluate_winners(const WinnerRows winners, const uint64_t* keys,
   winners.owners[row] = channel;
 }
 
-struct SumWinnerProduct {
-  WinnerRows winners;
-  const float* dy;
-  float factor;
-  float* products;
+// A warp owns a channel. Its halves take the clouds in turn, with a piece of the row to a lane.
+constexpr int kProductThreads = 128;
 
-  __device__ void operator()(int64_t i) const {
-    const int channel = static_cast<int>(i) / winners.x.width;
-    const int j = static_cast<int>(i) % winners.x.width;
-    float sum = 0;
-#pragma unroll 16
-    for (int cloud = 0; cloud < winners.clouds; ++cloud) {
-      const int item = cloud * winners.width + channel;
-      const auto* x = reinterpret_cast<const __half*>(piece_at(winners.x, winners.rows[item], 0));
-      sum += dy[item] * (__half2float(x[j]) - winners.centre[j]);
+__global__ void __launch_bounds__(kProductThreads)
+    sum_winner_products(const WinnerRows winners, const float* dy, float factor, float* products) {
+  ptx::wait_for_earlier_kernels();
+  const int channel = (blockIdx.x * kProductThreads + threadIdx.x) / 32;
+  if (channel >= winners.width) return;
+  const int lane = threadIdx.x % 32;
+  const int column = lane % 16 * 8;
+  const int count = winners.x.width - column;
+  float centre[8], sums[8] = {};
+  load_eight(winners.centre + column, 1, count, centre);
+  for (int first = 0; first < winners.clouds; first += 32) {
+    const int item = min(first + lane, winners.clouds - 1) * winners.width + channel;
+    const int row = winners.rows[item];
+    const float gradient = first + lane < winners.clouds ? dy[item] : 0.0F;
+    uint4 pieces[16];
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      pieces[i] = *piece_at(winners.x, __shfl_sync(~0U, row, i, 16), count > 0 ? column : 0);
     }
-    products[i] = factor * sum;
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      const float weight = __shfl_sync(~0U, gradient, i, 16);
+      float x[8];
+      unpack(pieces[i], x);
+#pragma unroll
+      for (int j = 0; j < 8; ++j) sums[j] += weight * (x[j] - centre[j]);
+    }
   }
-};
+#pragma unroll
+  for (int j = 0; j < 8; ++j) {
+    const float total = sums[j] + __shfl_xor_sync(~0U, sums[j], 16);
+    if (lane < 16 && j < count) products[channel * winners.x.width + column + j] = factor * total;
+  }
+}
 
 // A block owns one piece of the winning rows of one cloud. A point may win hundreds of channels;
-// their terms meet in its owner's slot, as integers, whose sum does not depend on the order.
-__global__ void add_to_winners(const WinnerRows winners, const float* dy, const HalfRows dx) {
+// their terms meet in its owner's slot, as integers, whose sum does not depend on the order. Eight
+// lanes share a term, so that few of a warp's atomics meet.
+constexpr int kScatterThreads = 256;
+constexpr int kSlots = 1024;
+constexpr int kOwnSlots = kSlots / kScatterThreads;
+constexpr float kUnit = 1 << 13;
+
+struct Term {
+  int slot;
+  float gradient;
+};
+
+__global__ void __launch_bounds__(kScatterThreads, 4)
+    add_to_winners(const WinnerRows winners, const float* dy, const HalfRows dx) {
   ptx::wait_for_earlier_kernels();
-  constexpr int kSlots = 1024;
-  constexpr float kUnit = 1 << 13;
-  __shared__ int sums[8][kSlots];
+  __shared__ __align__(16) int sums[kSlots][8];
+  __shared__ __align__(8) Term terms[kSlots];
   const int column = blockIdx.x * 8;
+  const int own_column = min(column + static_cast<int>(threadIdx.x) % 8, dx.width - 1);
   const int32_t* rows = winners.rows + blockIdx.y * winners.width;
   const float factor = kUnit * dx.scaled_by();
-  for (int first = 0; first < winners.width; first += kSlots) {
-    for (int i = threadIdx.x; i < 8 * kSlots; i += kThreads) sums[i / kSlots][i % kSlots] = 0;
-    __syncthreads();
-    for (int c = threadIdx.x; c < winners.width; c += kThreads) {
-      const int slot = winners.owners[rows[c]] - first;
-      const float gradient = factor * dy[blockIdx.y * winners.width + c];
-      float weights[8];
-      load_eight(winners.weight + c * dx.width + column, 1, dx.width - column, weights);
-      if (slot < 0 || slot >= kSlots || gradient == 0) continue;
-#pragma unroll
-      for (int j = 0; j < 8; ++j) atomicAdd(&sums[j][slot], __float2int_rn(gradient * weights[j]));
+  for (int first_slot = 0; first_slot < winners.width; first_slot += kSlots) {
+    for (int i = threadIdx.x; i < 2 * kSlots; i += kScatterThreads) {
+      reinterpret_cast<int4*>(sums)[i] = int4{};
     }
-    __syncthreads();
-    for (int c = first + threadIdx.x; c < min(winners.width, first + kSlots); c += kThreads) {
-      if (winners.owners[rows[c]] != c) continue;
+    int owned_rows[kOwnSlots] = {};  // -1 where the channel is not its row's owner.
+    for (int first = 0; first < winners.width; first += kSlots) {
+#pragma unroll
+      for (int i = 0, at = threadIdx.x; i < kOwnSlots; ++i, at += kScatterThreads) {
+        const int c = min(first + at, winners.width - 1);
+        const int row = __ldg(rows + c);
+        const int slot = __ldg(winners.owners + row) - first_slot;
+        const float gradient = factor * __ldg(dy + blockIdx.y * winners.width + c);
+        terms[at] = {slot, slot >= 0 && slot < kSlots && c == first + at ? gradient : 0.0F};
+        if (first == first_slot) owned_rows[i] = slot == at ? row : -1;
+      }
+      __syncthreads();
+      constexpr int kTogether = 16;
+      for (int at = threadIdx.x / 8; at < kSlots; at += kTogether * kScatterThreads / 8) {
+        float weights[kTogether];
+#pragma unroll
+        for (int i = 0; i < kTogether; ++i) {
+          const int c = min(first + at + i * kScatterThreads / 8, winners.width - 1);
+          weights[i] = __ldg(winners.weight + c * dx.width + own_column);
+        }
+#pragma unroll
+        for (int i = 0; i < kTogether; ++i) {
+          const Term term = terms[at + i * kScatterThreads / 8];
+          if (term.gradient == 0) continue;
+          atomicAdd(&sums[term.slot][threadIdx.x % 8], __float2int_rn(term.gradient * weights[i]));
+        }
+      }
+      __syncthreads();
+    }
+    uint4 before[kOwnSlots], inputs[kOwnSlots];
+#pragma unroll
+    for (int i = 0; i < kOwnSlots; ++i) {
+      before[i] = owned_rows[i] >= 0 ? *piece_at(dx, owned_rows[i], column) : uint4{};
+      inputs[i] = owned_rows[i] >= 0 ? *piece_at(winners.x, owned_rows[i], column) : uint4{};
+    }
+#pragma unroll
+    for (int i = 0; i < kOwnSlots; ++i) {
+      if (owned_rows[i] < 0) continue;
       float values[8], gates[8];
-      unpack(*piece_at(dx, rows[c], column), values);
-      unpack(*piece_at(winners.x, rows[c], column), gates);
+      unpack(before[i], values);
+      unpack(inputs[i], gates);
 #pragma unroll
       for (int j = 0; j < 8; ++j) {
-        if (gates[j] > 0) values[j] += static_cast<float>(sums[j][c - first]) / kUnit;
+        const float sum = static_cast<float>(sums[threadIdx.x + i * kScatterThreads][j]);
+        if (gates[j] > 0) values[j] += sum / kUnit;
       }
-      *piece_at(dx, rows[c], column) = pack_for(dx, column, values);
+      *piece_at(dx, owned_rows[i], column) = pack_for(dx, column, values);
     }
     __syncthreads();
   }
@@ -108,14 +166,15 @@ void evaluate_winners(const WinnerRows& winners, const uint64_t* keys, const flo
 
 void sum_winner_products(const WinnerRows& winners, const float* dy, float factor,
                          float* products) {
-  for_each(int64_t{winners.width} * winners.x.width,
-           winner_rows::SumWinnerProduct{winners, dy, factor, products});
+  const dim3 blocks(ceil_div(winners.width, winner_rows::kProductThreads / 32));
+  launch_chained("sum_winner_products", winner_rows::sum_winner_products,
+                 {blocks, dim3(winner_rows::kProductThreads), 0}, winners, dy, factor, products);
 }
 
 void add_to_winners(const WinnerRows& winners, const float* dy, const HalfRows& dx) {
   const dim3 blocks(ceil_div(dx.width, 8), winners.clouds);
   launch_chained("add_to_winners", winner_rows::add_to_winners,
-                 {blocks, dim3(winner_rows::kThreads), 0}, winners, dy, dx);
+                 {blocks, dim3(winner_rows::kScatterThreads), 0}, winners, dy, dx);
 }
 
 }  // namespace cuda

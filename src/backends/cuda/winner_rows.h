@@ -16,7 +16,7 @@ struct WinnerRows {
   int32_t* owners;  // [rows of x]: at a winning row, any one of the channels that it wins.
 };
 
-// Fills `rows` and `owners` from point_argmax_wmma's keys, and, in fp32,
+// Fills `rows` and `owners` from point_argmax's keys, and, in fp32,
 // values[cloud, c] = activation(weight[c] . (x[row] - centre) + bias[c]).
 void evaluate_winners(const WinnerRows& winners, const uint64_t* keys, const float* bias,
                       Activation activation, float* values);
