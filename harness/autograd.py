@@ -3,7 +3,6 @@
 The clouds lie end to end as one [1, channels, points], so that BatchNorm counts real points only.
 """
 
-from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -15,32 +14,6 @@ from reference.pointnet import AddIdentity, Align, MaxOverPoints, PointNet, load
 
 LABEL_SMOOTHING = 0.1  # That of `onecu dump --target training`.
 SAME = 1e-12  # Repeats of a point differ by float64's rounding at most.
-NEAR = 3e-5  # Of a channel's spread: float32's rounding can reach this far after several layers.
-
-
-@dataclass(frozen=True, order=True)
-class Kink:
-    """A ReLU at nearly zero, or a maximum that is nearly tied. Rounding decides it either way."""
-
-    distance: float
-    layer: str
-    row: int
-    channel: int
-
-
-@dataclass
-class Choices:
-    """How a pass decides its ReLUs and maxima, where not as its own numbers say."""
-
-    dumped: Tensors = field(default_factory=dict)  # Decide as these layers' outputs say.
-    flipped: frozenset[Kink] = frozenset()
-
-
-@dataclass
-class Pass:
-    # In the order of execution: outputs, the loss and running statistics; then NAME.grad.
-    tensors: dict[str, np.ndarray] = field(default_factory=dict)
-    kinks: list[Kink] = field(default_factory=list)
 
 
 def as_rows(x: Tensor) -> Tensor:
@@ -61,14 +34,19 @@ class RaggedTwin:
         clouds: list[np.ndarray],
         labels: np.ndarray,
         mask: np.ndarray,
-        choices: Choices | None = None,
+        follow: Tensors | None = None,
         loss_scale: float | None = None,
-    ) -> Pass:
-        """With a `loss_scale`, it runs under PyTorch's fp16 autocast."""
-        self.sizes, self.choices = [len(cloud) for cloud in clouds], choices or Choices()
+    ) -> Tensors:
+        """In the order of execution: outputs, the loss and running statistics; then NAME.grad.
+
+        ReLUs and maxima are decided as the tensors in `follow` say, and what comes after them
+        builds on that. Their own listed outputs are the true ones, which shows a wrong decision.
+        With a `loss_scale`, it runs under PyTorch's fp16 autocast.
+        """
+        self.sizes, self.follow = [len(cloud) for cloud in clouds], follow or {}
         self.mask = torch.tensor(mask, device=self.device)
         self.outputs: dict[str, Tensor] = {}
-        self.kinks: list[Kink] = []
+        self.unfollowed: dict[str, Tensor] = {}
         statistics = {n: b for n, b in self.model.named_buffers() if b.is_floating_point()}
         for name, buffer in statistics.items():
             buffer.copy_(torch.tensor(self.weights[name]))
@@ -84,19 +62,19 @@ class RaggedTwin:
         torch.autograd.backward(loss * (loss_scale or 1))
         return self._collect(statistics | {"loss": loss[None]}, loss_scale or 1)
 
-    def _collect(self, others: dict[str, Tensor], loss_scale: float) -> Pass:
+    def _collect(self, others: dict[str, Tensor], loss_scale: float) -> Tensors:
         def array(name: str, value: Tensor | None) -> np.ndarray:
             assert value is not None
             if name in self.outputs and not isinstance(self.layers[name], AddIdentity):
                 value = as_rows(value)
             return np.array(value.detach().cpu().double().numpy())
 
-        tensors = {name: array(name, value) for name, value in (self.outputs | others).items()}
+        values = self.outputs | self.unfollowed | others
+        tensors = {name: array(name, value) for name, value in values.items()}
         for name, output in reversed(self.outputs.items()):
             for owner, value in ((name, output), *self.layers[name].named_parameters(name)):
                 tensors[f"{owner}.grad"] = array(owner, value.grad) / loss_scale
-        felt = (k for k in self.kinks if tensors[f"{k.layer}.grad"][k.row, k.channel])
-        return Pass(tensors, sorted(felt))
+        return tensors
 
     def _forward(self, name: str, original: nn.Module, x: Tensor, *more: Tensor) -> Tensor:
         layer = self.layers[name]
@@ -108,47 +86,39 @@ class RaggedTwin:
         elif isinstance(layer, nn.ReLU):
             passes = self._passes(name, as_rows(x.detach()))
             y = x * (passes.T if x.ndim == 3 else passes)
+            self.unfollowed[name] = x.relu()
         elif isinstance(layer, MaxOverPoints):
-            y = as_rows(x).gather(0, self._winners(name, as_rows(x.detach())))
+            source = next(reversed(self.outputs))
+            y = as_rows(x).gather(0, self._winners(name, source, as_rows(x.detach())))
+            clouds = torch.split(as_rows(self.unfollowed.get(source, x)), self.sizes)
+            self.unfollowed[name] = torch.stack([cloud.amax(dim=0) for cloud in clouds])
         else:
             y = original(x)
         y.retain_grad()
         self.outputs[name] = y
         return y
 
-    def _flipped(self, name: str) -> list[Kink]:
-        return [kink for kink in self.choices.flipped if kink.layer == name]
-
-    def _note_kinks(self, name: str, distances: Tensor) -> None:
-        for row, channel in (distances < NEAR).nonzero().tolist():
-            self.kinks.append(Kink(distances[row, channel].item(), name, row, channel))
+    def _followed(self, name: str) -> Tensor:
+        return torch.tensor(self.follow[name], device=self.device)
 
     def _passes(self, name: str, x: Tensor) -> Tensor:
-        if name in self.choices.dumped:
-            return torch.tensor(self.choices.dumped[name] > 0)
-        self._note_kinks(name, x.abs() / x.std(dim=0))
-        passes = x > 0
-        for kink in self._flipped(name):
-            passes[kink.row, kink.channel] = ~passes[kink.row, kink.channel]
-        return passes
+        if name in self.follow:
+            return self._followed(name) > 0
+        # The fused path forms the ReLU before a maximum only at the winners.
+        pool = f"{name.rpartition('.')[0]}.pool"
+        if f"{pool}.rows" in self.follow:
+            rows = self._followed(f"{pool}.rows").long()
+            return (x > 0).scatter(0, rows, self._followed(pool) > 0)
+        return x > 0
 
-    def _winners(self, name: str, x: Tensor) -> Tensor:
+    def _winners(self, name: str, source: str, x: Tensor) -> Tensor:
         """[clouds, channels]: the row of each maximum, which is the first of tied ones."""
-        source = next(reversed(self.outputs))
-        dumped = source in self.choices.dumped
-        values = torch.tensor(self.choices.dumped[source]) if dumped else x
-        winners, seconds, gaps, first = [], [], [], 0
+        if f"{name}.rows" in self.follow:
+            return self._followed(f"{name}.rows").long()
+        values = self._followed(source) if source in self.follow else x
+        winners, first = [], 0
         for cloud in torch.split(values, self.sizes):
             top = cloud.amax(dim=0)
-            tied = cloud >= top - SAME * top.abs()
-            second = cloud.masked_fill(tied, -torch.inf).max(dim=0)
-            winners.append(first + tied.byte().argmax(dim=0))
-            seconds.append(first + second.indices)
-            gaps.append(top - second.values)
+            winners.append(first + (cloud >= top - SAME * top.abs()).byte().argmax(dim=0))
             first += len(cloud)
-        rows = torch.stack(winners)
-        if not dumped:
-            self._note_kinks(name, torch.stack(gaps) / x.std(dim=0))
-        for kink in self._flipped(name):
-            rows[kink.row, kink.channel] = seconds[kink.row][kink.channel]
-        return rows
+        return torch.stack(winners)

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from harness.autograd import Choices, Kink, Pass, RaggedTwin
+from harness.autograd import RaggedTwin
 from harness.compare import WORST_FACTOR
 from reference.architecture import Tensors
 
 BOUND = 1e-4
 CANCELLED = 1e-9  # A float64 sum this far below its terms is zero in exact arithmetic.
-MAX_KINKS_TRIED = 200
 FIRST_LOSS_SCALE = 65536.0  # As in torch.amp.GradScaler, which halves it until nothing overflows.
 
 Errors = dict[str, float]
@@ -41,13 +40,13 @@ def relative_error(got: np.ndarray, expected: np.ndarray, scale: np.ndarray) -> 
     return max(norm(error) / norm(scale), float(worst))
 
 
-def errors_of(got: Tensors, exact: Pass) -> Errors:
+def errors_of(got: Tensors, exact: Tensors) -> Errors:
     errors = {}
-    for name, expected in exact.tensors.items():
+    for name, expected in exact.items():
         scale = expected
         if name.endswith(".bias.grad"):
             # It is a sum of its layer's gradients. If they cancel, what is left is their rounding.
-            terms = exact.tensors[name.removesuffix(".bias.grad") + ".grad"]
+            terms = exact[name.removesuffix(".bias.grad") + ".grad"]
             if norm(expected) < CANCELLED * norm(terms):
                 scale = terms
         if name in got:
@@ -55,41 +54,30 @@ def errors_of(got: Tensors, exact: Pass) -> Errors:
     return errors
 
 
-def fp32_errors(step: Step) -> Errors:
-    """Against the exact gradient that decides the kinks as the program did."""
-    twin = RaggedTwin(step.weights, torch.float64)
-
-    def attempt(flipped: frozenset[Kink]) -> tuple[Errors, list[Kink]]:
-        exact = twin.run(step.clouds, step.labels, step.mask, Choices(step.dumped, flipped))
-        return errors_of(step.dumped, exact), exact.kinks
-
-    flipped: frozenset[Kink] = frozenset()
-    best, kinks = attempt(flipped)
-    # The fused path dumps no points, so its decisions are found by trial, the closest call first.
-    for kink in kinks[:MAX_KINKS_TRIED]:
-        if max(best.values()) <= BOUND:
-            break
-        errors, _ = attempt(flipped | {kink})
-        if norm(np.array([*errors.values()])) < norm(np.array([*best.values()])):
-            best, flipped = errors, flipped | {kink}
-    return best
+def twin_of(step: Step, dtype: torch.dtype) -> RaggedTwin:
+    return RaggedTwin(step.weights, dtype, "cuda" if torch.cuda.is_available() else "cpu")
 
 
-def fp16_errors(step: Step) -> tuple[Errors, Errors]:
-    """The program's and autocast's. For each, float64 follows its ReLUs in the dumped layers."""
+def followed_errors(step: Step, got: Tensors) -> Errors:
+    """Against float64 that decides its ReLUs and maxima as `got` did."""
+    exact = twin_of(step, torch.float64).run(step.clouds, step.labels, step.mask, got)
+    return errors_of(got, exact)
 
-    def against_float64(tensors: Tensors) -> Errors:
-        choices = Choices({name: tensors[name] for name in tensors.keys() & step.dumped.keys()})
-        exact = RaggedTwin(step.weights, torch.float64)
-        return errors_of(tensors, exact.run(step.clouds, step.labels, step.mask, choices))
 
-    twin = RaggedTwin(step.weights, torch.float32, "cuda" if torch.cuda.is_available() else "cpu")
-    scale = FIRST_LOSS_SCALE
+def autocast_tensors(step: Step) -> Tensors:
+    twin, scale = twin_of(step, torch.float32), FIRST_LOSS_SCALE
     while True:
-        theirs = twin.run(step.clouds, step.labels, step.mask, loss_scale=scale).tensors
-        if scale < 1 or all(np.isfinite(value).all() for value in theirs.values()):
-            return against_float64(step.dumped), against_float64(theirs)
+        tensors = twin.run(step.clouds, step.labels, step.mask, loss_scale=scale)
+        if scale < 1 or all(np.isfinite(value).all() for value in tensors.values()):
+            return tensors
         scale /= 2
+
+
+def unfollowed_ratios(step: Step, autocast: Tensors) -> list[float]:
+    """For each weight's gradient, our error over autocast's, against float64 left to itself."""
+    exact = twin_of(step, torch.float64).run(step.clouds, step.labels, step.mask)
+    ours, theirs = errors_of(step.dumped, exact), errors_of(autocast, exact)
+    return [ours[n] / theirs[n] for n in ours if n.endswith(".weight.grad") and theirs[n]]
 
 
 class OptimizerTwin:

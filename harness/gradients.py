@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,15 @@ import torch
 from harness.autograd import RaggedTwin
 from harness.cases import training_batch
 from harness.dumps import is_per_point
-from harness.gradient_errors import BOUND, Errors, OptimizerTwin, Step, fp16_errors, fp32_errors
+from harness.gradient_errors import (
+    BOUND,
+    Errors,
+    OptimizerTwin,
+    Step,
+    autocast_tensors,
+    followed_errors,
+    unfollowed_ratios,
+)
 from harness.program import find_program
 from harness.report import print_result
 from harness.settings import Settings
@@ -25,6 +34,8 @@ from reference.weights import write_weights
 OPTIMIZERS = ("adamw", "sgd", "adam")  # The cases take turns.
 STEPS = 3
 
+Shape = tuple[int, ...]
+
 
 @dataclass
 class Findings:
@@ -33,6 +44,7 @@ class Findings:
     description: str = ""
     ours: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     autocast: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    unfollowed: list[float] = field(default_factory=list)
 
     def add(self, ours: Errors, autocast: Errors) -> None:
         for name, error in ours.items():
@@ -45,7 +57,7 @@ class Findings:
         errors = np.array(self.ours[name])
         if name not in self.autocast:
             return errors.max(), BOUND, set((np.flatnonzero(errors > BOUND) // STEPS).tolist())
-        # In fp16 a few flipped kinks make most of a step's error, so single steps tell little.
+        # A tensor of a few numbers can be lucky in one step, so all steps count together.
         ours, theirs = (np.sqrt(np.mean(np.square(e))) for e in (errors, self.autocast[name]))
         bound = max(theirs, BOUND)
         passed = np.isfinite(ours) and ours <= bound
@@ -116,24 +128,38 @@ def _judge(
     optimizer = OptimizerTwin(manifest["name"], parameters, STEPS)
 
     no_dropout = np.ones((len(clouds), len(weights["fc2.bias"])))
-    model = RaggedTwin(weights, torch.float64).run(clouds, labels, no_dropout).tensors
+    model = RaggedTwin(weights, torch.float64).run(clouds, labels, no_dropout)
     shapes = {name: value.shape for name, value in (model | weights).items()}
     shapes["dropout.mask"] = no_dropout.shape
     if manifest["path"] == "fused":
-        for name in model.keys() - weights.keys():
-            if (owner := name.removesuffix(".grad")) not in weights and is_per_point(owner):
-                del shapes[name]
+        shapes = _fused_shapes(shapes, [*model], weights)
 
     for number in range(1, STEPS + 1):
         dumped = {name: _read(dump, f"step{number}.{name}", shapes[name]) for name in shapes}
         step = Step(weights, clouds, labels, dumped["dropout.mask"], dumped)
-        is_half = manifest["precision"] == "fp16"
-        ours, autocast = fp16_errors(step) if is_half else (fp32_errors(step), {})
-        findings.add(ours | optimizer.errors(step), autocast)
+        autocast: Errors = {}
+        if manifest["precision"] == "fp16":
+            theirs = autocast_tensors(step)
+            autocast = followed_errors(step, theirs)
+            findings.unfollowed += unfollowed_ratios(step, theirs)
+        findings.add(followed_errors(step, dumped) | optimizer.errors(step), autocast)
         weights = {name: dumped[name] for name in weights}
 
 
-def _read(dump: Path, name: str, shape: tuple[int, ...]) -> np.ndarray:
+def _fused_shapes(shapes: dict[str, Shape], order: list[str], weights: Tensors) -> dict[str, Shape]:
+    """Of the points' tensors, the fused path has only the hidden ReLUs and the winning rows."""
+    kept = dict(shapes)
+    for name, following in pairwise([*order, ""]):
+        owner = name.removesuffix(".grad")
+        stored = name == owner and ".relu" in name and not following.endswith(".pool")
+        if owner not in weights and is_per_point(owner) and not stored:
+            del kept[name]
+        if name.endswith(".pool"):
+            kept[f"{name}.rows"] = shapes[name]
+    return kept
+
+
+def _read(dump: Path, name: str, shape: Shape) -> np.ndarray:
     file = dump / f"{name}.npy"
     if not file.exists() or (value := np.load(file)).shape != shape:
         raise InputError(f"onecu dump wrote no tensor {name} of shape {list(shape)}")
@@ -149,6 +175,12 @@ def _print_findings(findings: Findings) -> set[int]:
         print(f"{name:<34}{error:>15.1e}{bound:>10.1e}  {'WRONG' if cases else 'ok'}")
         failed |= cases
         wrong += [f"{name}, case {min(cases)}"] if cases else []
+    if findings.unfollowed:
+        ratios = np.array(findings.unfollowed)
+        print(
+            f"where float64 decides for itself, the weights' gradients have a median of "
+            f"{np.median(ratios):.2f} times autocast's error, and more in {np.mean(ratios > 1):.0%}"
+        )
     if wrong:
         print(f"first wrong tensor: {wrong[0]}")
     return failed

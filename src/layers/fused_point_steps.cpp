@@ -1,6 +1,7 @@
 #include "layers/fused_point_steps.h"
 
 #include <utility>
+#include <vector>
 
 #include "ops/point_linear.h"
 #include "ops/transform_backward.h"
@@ -21,12 +22,14 @@ InputCorrection write_gradients(const Block<Conv1d>& block, const FoldedBatch& f
 
 }  // namespace
 
-FusedPointSteps::Lift::Lift(const Block<Conv1d>& block, const Points& x, const Recorder& /*record*/)
+FusedPointSteps::Lift::Lift(const Block<Conv1d>& block, const Points& x, const Recorder& record)
     : block_(block),
       x_(x),
       folded_(fold_for_batch(block, x)),
       y_(point_linear({&x, folded_.weight, WeightOrder::kOutByIn, folded_.input.mean},
-                      block.norm.parameters.bias, block.activation())) {}
+                      block.norm.parameters.bias, block.activation())) {
+  if (record.on() && y_.rectified) record(block.prefix(), block.names().relu, y_.values());
+}
 
 PointMatrix FusedPointSteps::Lift::backward(const Points& dy, InputGradient input) const {
   const Tensor& mean = folded_.input.mean;
@@ -39,11 +42,17 @@ PointMatrix FusedPointSteps::Lift::backward(const Points& dy, InputGradient inpu
                         correction.constant, nullptr, dy.scale);
 }
 
-FusedPointSteps::Pool::Pool(const Block<Conv1d>& block, const Points& x, const Recorder& /*record*/)
+FusedPointSteps::Pool::Pool(const Block<Conv1d>& block, const Points& x, const Recorder& record)
     : block_(block),
       folded_(fold_for_batch(block, x)),
       winners_(point_winners(x, folded_.weight, folded_.input.mean, block.norm.parameters.bias,
-                             block.activation())) {}
+                             block.activation())) {
+  if (!record.on()) return;
+  // A batch has few enough rows for a float to number them exactly.
+  const std::vector<int32_t> rows = winners_.rows.to_vector();
+  record(block.prefix(), "pool.rows",
+         Tensor::from_vector({rows.begin(), rows.end()}, output().shape(), Device::kCpu));
+}
 
 PointMatrix FusedPointSteps::Pool::backward(const Tensor& dy) const {
   const Tensor gated = block_.activation() == Activation::kRelu ? Relu::backward(output(), dy) : dy;

@@ -44,6 +44,13 @@ cuda::HalfRows PointMatrix::half_rows() const {
   return {halves.data(), static_cast<int>(width), half_stride(width), split, scale.data()};
 }
 
+Tensor PointMatrix::values() const {
+  if (!is_half()) return exact;
+  Tensor result({rows(), width}, device());
+  ONECU_CUDA_ONLY(cuda::widen_half_rows(half_rows(), rows(), result.data()));
+  return result;
+}
+
 bool runs_in_half(Device device, int64_t in, int64_t out) {
   if (device != Device::kCuda || gpu_info().code_capability < 70) return false;
   if (in > cuda::kMaxHalfWidth || out > cuda::kMaxHalfWidth) return false;

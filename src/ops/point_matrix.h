@@ -22,6 +22,8 @@ struct PointMatrix {
   int64_t rows() const { return batch.rows(); }
   Device device() const { return batch.device(); }
   cuda::HalfRows half_rows() const;
+  // [rows, width] in fp32, of a matrix that is not split.
+  Tensor values() const;
 
   Clouds batch;
   int64_t width = 0;

@@ -6,9 +6,9 @@ import torch
 from workspace import TINY, random_clouds
 
 from harness import gradients
-from harness.autograd import Choices, RaggedTwin
+from harness.autograd import RaggedTwin
 from harness.check import check
-from harness.gradient_errors import BOUND, Step, errors_of, fp16_errors, fp32_errors
+from harness.gradient_errors import BOUND, Step, autocast_tensors, errors_of, followed_errors
 from harness.settings import read_settings
 from reference.architecture import Architecture, Widths
 from reference.random_weights import random_pointnet
@@ -33,10 +33,7 @@ def beat(onecu_bin, tmp_path, capsys):
     return run
 
 
-def test_the_demo_model_passes(beat, device, request):
-    if device == "cuda":
-        reason = "on this seed some fp16 gradients are worse than autocast's; see docs/beat.md"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+def test_the_demo_model_passes(beat, device):
     cases = 1 if device == "cpu" else 3
     assert "feat.fstn.conv3.weight.grad" in beat(None, "--device", device, "--data-num", cases)
 
@@ -76,26 +73,37 @@ def small_step():
     return weights, (clouds, np.arange(12) % 10, np.ones((12, 8)))
 
 
-def test_a_kink_may_fall_either_way_only_within_rounding():
+def test_a_relu_may_fall_either_way_only_within_rounding():
     weights, batch = small_step()
-    outputs = RaggedTwin(weights, torch.float64).run(*batch).tensors
+    outputs = RaggedTwin(weights, torch.float64).run(*batch)
     weights["feat.bn2.bias"][0] -= outputs["feat.bn2"][5, 0]
-    twin = RaggedTwin(weights, torch.float64)
+    twin, gradient = RaggedTwin(weights, torch.float64), "feat.conv2.weight.grad"
     exact = twin.run(*batch)
-    near = exact.kinks[0]
-    assert (near.layer, near.row, near.channel) == ("feat.relu2", 5, 0)
-    for kink, passes in ((near, True), (type(near)(0, near.layer, 6, 0), False)):
-        flipped = twin.run(*batch, Choices(flipped=frozenset([kink]))).tensors
-        dumped = {"feat.conv2.weight.grad": flipped["feat.conv2.weight.grad"]}
-        assert max(errors_of(dumped, exact).values()) > BOUND
-        assert (max(fp32_errors(Step(weights, *batch, dumped)).values()) <= BOUND) == passes
+    for row, passes in ((5, True), (exact["feat.relu2"][:, 0].argmax(), False)):
+        relu = exact["feat.relu2"].copy()
+        relu[row, 0] = 0 if relu[row, 0] > 0 else 1e-9
+        got = {"feat.relu2": relu, gradient: twin.run(*batch, {"feat.relu2": relu})[gradient]}
+        assert errors_of(got, exact)[gradient] > BOUND
+        assert (max(followed_errors(Step(weights, *batch, got), got).values()) <= BOUND) == passes
 
 
-def test_autocast_sets_a_bound_that_fp32_meets_and_a_wrong_sign_does_not():
+def test_a_wrong_winner_shows_even_if_all_else_follows_from_it():
+    weights, batch = small_step()
+    twin = RaggedTwin(weights, torch.float64)
+    features = twin.run(*batch)["feat.bn3"]
+    rows = features.reshape(12, 9, -1).argmax(axis=1) + 9 * np.arange(12)[:, None]
+    for passes in (True, False):
+        pool = np.take_along_axis(features, rows, 0)
+        got = {"feat.pool.rows": rows, "feat.pool": pool}
+        assert (followed_errors(Step(weights, *batch, got), got)["feat.pool"] <= BOUND) == passes
+        rows[0, 0] = (rows[0, 0] + 1) % 9
+
+
+def test_autocast_sets_a_bound_that_fp32_meets_and_a_small_fault_does_not():
     weights, batch = small_step()
     name = "feat.conv1.weight.grad"
-    gradient = RaggedTwin(weights, torch.float32).run(*batch).tensors[name]
-    for sign in (1, -1):
-        ours, autocast = fp16_errors(Step(weights, *batch, {name: sign * gradient}))
-        assert BOUND < autocast[name] < 1
-        assert (ours[name] < autocast[name]) == (sign == 1)
+    got = RaggedTwin(weights, torch.float32).run(*batch)
+    step = Step(weights, *batch, got)
+    bound = followed_errors(step, autocast_tensors(step))[name]
+    assert followed_errors(step, got)[name] < BOUND < bound
+    assert followed_errors(step, got | {name: 1.2 * got[name]})[name] > bound

@@ -22,10 +22,24 @@ struct RoundPiece {
   }
 };
 
+struct WidenCell {
+  HalfRows source;
+  float* values;
+
+  __device__ void operator()(int64_t row, int64_t column) const {
+    const __half stored = __ushort_as_half(source.data[row * source.stride + column]);
+    values[row * source.width + column] = __half2float(stored) / source.scaled_by();
+  }
+};
+
 }  // namespace
 
 void round_to_half_rows(const float* values, int64_t rows, const HalfRows& result) {
   for_each(rows * result.stride / 8, RoundPiece{values, result});
+}
+
+void widen_half_rows(const HalfRows& source, int64_t rows, float* values) {
+  for_each(rows * source.width, CellOfIndex<WidenCell>{{source, values}, source.width});
 }
 
 }  // namespace cuda

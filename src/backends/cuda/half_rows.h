@@ -29,5 +29,8 @@ struct HalfRows {
 // Fills `result` from fp32 `values` [rows, result.width].
 void round_to_half_rows(const float* values, int64_t rows, const HalfRows& result);
 
+// The other way, for rows that are not split.
+void widen_half_rows(const HalfRows& source, int64_t rows, float* values);
+
 }  // namespace cuda
 }  // namespace onecu
