@@ -90,11 +90,12 @@ def test_a_relu_may_fall_either_way_only_within_rounding():
 def test_a_wrong_winner_shows_even_if_all_else_follows_from_it():
     weights, batch = small_step()
     twin = RaggedTwin(weights, torch.float64)
-    features = twin.run(*batch)["feat.bn3"]
+    exact = twin.run(*batch)
+    features = exact["feat.bn3"]
     rows = features.reshape(12, 9, -1).argmax(axis=1) + 9 * np.arange(12)[:, None]
     for passes in (True, False):
         pool = np.take_along_axis(features, rows, 0)
-        got = {"feat.pool.rows": rows, "feat.pool": pool}
+        got = exact | {"feat.pool.rows": rows, "feat.pool": pool}
         assert (followed_errors(Step(weights, *batch, got), got)["feat.pool"] <= BOUND) == passes
         rows[0, 0] = (rows[0, 0] + 1) % 9
 
