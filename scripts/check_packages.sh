@@ -16,6 +16,7 @@ cp -r "$root/examples/cpp" example
 cmake -S example -B example/build -DCMAKE_PREFIX_PATH="$scratch/prefix" \
   -DCMAKE_CXX_FLAGS="-Wall -Wextra -Werror"
 cmake --build example/build
+example/build/regress
 
 python3 -m venv venv
 venv/bin/pip install --quiet --disable-pip-version-check "git+file://$root" \

@@ -7,6 +7,9 @@ find_package(onecu 0.1 REQUIRED)
 add_executable(classify classify.cpp)
 target_link_libraries(classify PRIVATE onecu::onecu)
 
+add_executable(regress regress.cpp)
+target_link_libraries(regress PRIVATE onecu::onecu)
+
 # Only a program that makes CUDA calls of its own needs the toolkit, and even it needs no nvcc.
 find_package(CUDAToolkit QUIET)
 if(CUDAToolkit_FOUND)

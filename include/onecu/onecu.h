@@ -68,5 +68,46 @@ class __attribute__((visibility("default"))) Model {
   std::shared_ptr<const Implementation> implementation_;
 };
 
+// One layer of a BpNetwork, in the order of BP_GPU and of a .wts file.
+struct BpWeights {
+  std::vector<float> weights;  // From input j to output o at j * outputs + o.
+  std::vector<float> biases;
+};
+
+struct BpOptions {
+  ModelOptions::Device device = ModelOptions::Device::kAuto;
+  int64_t bunch_size = 128;
+  double rate = 1;  // The summed gradient is divided by the bunch size twice.
+  double momentum = 0;
+  double weight_cost = 0;
+  // The shares of the first layer's inputs, and of the other layers', that training drops.
+  float visible_omit = 0;
+  float hidden_omit = 0;
+  uint64_t seed = 0;  // Of dropout.
+};
+
+// BP_GPU's regression network, with ReLU hidden layers; docs/speech.md has its formulas. Frames are
+// rows in host memory. Errors are thrown as for Model. One thread at a time may use it.
+class __attribute__((visibility("default"))) BpNetwork {
+ public:
+  // `layer_sizes` starts with the input's. `start` has an entry for each later one.
+  BpNetwork(const std::vector<int64_t>& layer_sizes, const std::vector<BpWeights>& start,
+            const BpOptions& options = {});
+  ~BpNetwork();
+  BpNetwork(const BpNetwork&) = delete;
+  BpNetwork& operator=(const BpNetwork&) = delete;
+
+  // A step for each whole bunch, in order. Frames after the last one are left out.
+  void train(int64_t frames, const float* inputs, const float* targets);
+  // The squared error, summed over all frames and outputs.
+  double cross_validate(int64_t frames, const float* inputs, const float* targets) const;
+  // Not scaled for dropout. Throws if training has diverged.
+  std::vector<BpWeights> weights() const;
+
+ private:
+  struct Implementation;
+  std::unique_ptr<Implementation> implementation_;
+};
+
 }  // namespace v1
 }  // namespace onecu

@@ -37,9 +37,9 @@ void make_folders(const std::string& path) {
   while (end != std::string::npos) {
     end = path.find('/', end + 1);
     const std::string folder = path.substr(0, end);
-    if (!is_folder(folder) && mkdir(folder.c_str(), 0777) != 0) {
-      fail(folder, ": cannot make the folder: ", std::strerror(errno));
-    }
+    if (mkdir(folder.c_str(), 0777) == 0) continue;
+    const int cause = errno;
+    require(is_folder(folder), folder, ": cannot make the folder: ", std::strerror(cause));
   }
 }
 

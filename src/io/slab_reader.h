@@ -18,9 +18,15 @@ class SlabReader {
   // `file` must outlive the reader.
   SlabReader(const CloudFile& file, int64_t channels, Coordinates coordinates, Memory memory);
 
+  // Before the first slab: leaves out all but `count` clouds from `first` on.
+  void keep_only(int64_t first, int64_t count) {
+    position_ = first;
+    end_ = first + count;
+  }
+
   // The first cloud of the next slab.
   int64_t position() const { return position_; }
-  bool done() const { return position_ == file_.count(); }
+  bool done() const { return position_ == end_; }
 
   // At least one whole cloud. The next call overwrites the points.
   Clouds next();
@@ -33,6 +39,7 @@ class SlabReader {
   Tensor space_;
   std::vector<double> precise_;
   int64_t position_ = 0;
+  int64_t end_ = file_.count();
 };
 
 }  // namespace onecu

@@ -2,6 +2,7 @@
 // PlainPointSteps or FusedPointSteps. Each constructor is a forward pass.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -166,11 +167,13 @@ class EncoderStep {
     return feature_alignment_ ? feature_alignment_->transforms() : Tensor();
   }
 
-  void backward(const Tensor& dy, const Tensor& at_feature_transforms) {
+  void backward(const Tensor& dy, const Tensor& at_feature_transforms,
+                const std::function<void()>& after_feature_alignment) {
     Points gradient = pooling_->backward(dy, InputGradient::kNeeded);
     if (feature_alignment_) {
       gradient =
           feature_alignment_->backward(gradient, at_feature_transforms, InputGradient::kNeeded);
+      after_feature_alignment();
     }
     gradient = first_->backward(gradient,
                                 input_alignment_ ? InputGradient::kNeeded : InputGradient::kUnused);

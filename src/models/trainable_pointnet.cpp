@@ -74,7 +74,13 @@ StepResult run_step(const PointNet& model, const GradientOptions& options,
   const TraceRange range("backward");
   const Tensor at_scores =
       model.log_softmax.backward(logp, record.gradient("", "logp", loss.gradient));
-  encoder.backward(head.backward(at_scores), regulariser.gradient);
+  const auto complete_from = [&](const Tensor& gradient) {
+    if (options.on_complete) run_aside({}, [&] { options.on_complete(gradient.data()); });
+  };
+  const Tensor at_features = head.backward(at_scores);
+  complete_from(model.hidden[0].layer.weight_gradient);
+  encoder.backward(at_features, regulariser.gradient,
+                   [&] { complete_from(model.feat.fstn->conv1.layer.weight_gradient); });
   return {loss.value, logp};
 }
 

@@ -1,6 +1,7 @@
 // PointNet's loss and gradients for one batch, by either path.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "core/random.h"
@@ -16,6 +17,9 @@ struct GradientOptions {
   float dropout = 0.4F;
   float regulariser = 1e-3F;  // The weight of the feature transform's orthogonality loss.
   float label_smoothing = 0;
+  // If set, a backward pass calls it whenever the work on the current stream completes all the flat
+  // gradients from `first` on. A replayed pass repeats what it queued.
+  std::function<void(const float* first)> on_complete = nullptr;
 };
 
 // Both lie on the device, and hold until the next step.

@@ -39,11 +39,6 @@ MemoryWeights starting_weights(const LabelledClouds& data, const Recipe& recipe,
                             : fresh_pointnet(data.clouds.channels(), classes, key);
 }
 
-GradientOptions gradient_options(const Recipe& recipe, const TrainerOptions& options) {
-  return {options.fused, options.precision, recipe.dropout, recipe.regulariser,
-          recipe.label_smoothing};
-}
-
 constexpr int64_t kHistoryWidth = sizeof(kEpochColumns) / sizeof(kEpochColumns[0]);
 
 }  // namespace
@@ -58,16 +53,28 @@ Trainer::Trainer(MemoryWeights start, LabelledClouds& data, const Recipe& recipe
       options_(options),
       data_(std::move(data)),
       classes_(count_classes(data_.labels)),
-      set_(data_, classes_, std::min(recipe.batch, data_.clouds.count()), options.device,
-           options.residence),
-      model_(start, options.device, gradient_options(recipe, options)),
+      set_(data_, classes_,
+           clouds_per_rank(*options.ranks, std::min(recipe.batch, data_.clouds.count())),
+           options.device, options.residence),
+      model_(start, options.device, gradient_options()),
       optimizer_(model_.parameters(), recipe.optimizer),
       start_(std::move(start)),
-      losses_(zeros({set_.count() / set_.labels().elements()}, options.device)),
-      hits_(zeros(set_.labels().shape(), options.device)) {
+      losses_(zeros({set_.count() / set_.labels().elements() / options.ranks->count()},
+                    options.device)),
+      hits_(zeros({set_.labels().elements() * options.ranks->count()}, options.device)) {
   const int64_t channels = model_.model().info().channels;
   require(channels == data_.clouds.channels(), "model needs ", channels, " channels, data has ",
           data_.clouds.channels());
+}
+
+GradientOptions Trainer::gradient_options() {
+  GradientOptions options{options_.fused, options_.precision, recipe_.dropout, recipe_.regulariser,
+                          recipe_.label_smoothing};
+  if (!options_.ranks->joined()) return options;
+  options.on_complete = [this](const float* first) {
+    exchange_.start_gradients(model_.parameters().gradients(), first);
+  };
+  return options;
 }
 
 // Queued steps may still be reading pinned points, which the pool would hand out again.
@@ -87,6 +94,11 @@ void Trainer::test_on(LabelledClouds data) {
 }
 
 bool Trainer::run(const Progress& progress) {
+  if (options_.ranks->joined()) {
+    std::string state = concat(to_string(options_.device), steps_done());
+    for (const auto& setting : settings()) state += setting.second;
+    options_.ranks->require_same(state, "data, recipe, device or checkpoint");
+  }
   clock_started_ = Clock::now();
   clock_runs_ = true;
   while (steps_done() < total_steps()) {
@@ -106,11 +118,19 @@ void Trainer::step() {
   const int64_t step = steps_done();
   const int64_t epoch = step / steps_per_epoch();
   const int64_t index = step % steps_per_epoch();
-  set_.draw(key_for(SeedUse::kOrder, recipe_, epoch), index, recipe_.points_in(epoch),
-            recipe_.augmentation_in(epoch), key_for(SeedUse::kBatch, recipe_, step));
-  const StepResult result = model_.compute_gradients(set_.batch(), set_.labels(),
-                                                     key_for(SeedUse::kDropout, recipe_, step));
-  tally(result.loss, result.logp, set_.labels(), losses_.slice(index, 1), hits_);
+  // A step's shares follow each other, as the batches of a single process do.
+  const Ranks& ranks = *options_.ranks;
+  const auto share_of = [&](int64_t batch) { return batch * ranks.count() + ranks.rank(); };
+  set_.draw(key_for(SeedUse::kOrder, recipe_, epoch), share_of(index), recipe_.points_in(epoch),
+            recipe_.augmentation_in(epoch), key_for(SeedUse::kBatch, recipe_, share_of(step)));
+  const StepResult result = model_.compute_gradients(
+      set_.batch(), set_.labels(), key_for(SeedUse::kDropout, recipe_, share_of(step)));
+  if (ranks.joined()) {
+    exchange_.finish_gradients(model_.parameters().gradients());
+    exchange_.tally_all(result, set_.labels(), losses_.slice(index, 1), hits_);
+  } else {
+    tally(result.loss, result.logp, set_.labels(), losses_.slice(index, 1), hits_);
+  }
   optimizer_.step(rate_factor(step));
 }
 
@@ -125,7 +145,7 @@ void Trainer::end_epoch() {
   EpochMetrics metrics{static_cast<float>(recipe_.optimizer.rate * rate_factor(steps_done() - 1)),
                        banked_seconds_, mean(losses, steps_per_epoch()),
                        mean(hits, steps_per_epoch() * hits_.elements())};
-  if (!test_data_.labels.empty()) test(metrics);
+  if (!test_data_.labels.empty() && options_.ranks->is_first()) test(metrics);
   history_.push_back(metrics);
   clock_started_ = Clock::now();
 }

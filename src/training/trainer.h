@@ -13,6 +13,7 @@
 
 #include "core/checkpoint.h"
 #include "models/trainable_pointnet.h"
+#include "training/pointnet_ranks.h"
 #include "training/recipe.h"
 #include "training/training_set.h"
 
@@ -25,6 +26,8 @@ struct TrainerOptions {
   bool fused = true;
   Precision precision = Precision::kFp16;  // The least that is accepted.
   Residence residence = Residence::kAuto;
+  Ranks* ranks =
+      &Ranks::alone();  // They share each batch; the first one alone scores the test set.
 };
 
 struct EpochMetrics {
@@ -88,6 +91,7 @@ class Trainer {
   Trainer(MemoryWeights start, LabelledClouds& data, const Recipe& recipe,
           const TrainerOptions& options);
 
+  GradientOptions gradient_options();
   void step();
   void end_epoch();
   void test(EpochMetrics& metrics) const;
@@ -106,6 +110,7 @@ class Trainer {
   TrainingSet set_;
   TrainablePointNet model_;
   Optimizer optimizer_;
+  StepExchange exchange_{*options_.ranks};
   MemoryWeights start_;
   mutable std::map<std::string, std::string> settings_;  // Made on first use: it reads all points.
 

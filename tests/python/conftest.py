@@ -120,3 +120,12 @@ def backend(request, onecu_info):
 def command():
     """command("predict", ...) runs the Python package's `onecu` command."""
     return lambda *arguments: run_captured([sys.executable, "-m", "onecu", *arguments])
+
+
+@pytest.fixture(scope="session")
+def speech(onecu_bin):
+    """speech("mix", ...) runs the onecu-speech that lies beside the program."""
+    program = onecu_bin.with_name("onecu-speech")
+    if not program.exists():
+        pytest.skip("needs onecu-speech, which CMake builds")
+    return lambda *arguments, **options: run_captured([program, *arguments], **options)

@@ -64,11 +64,12 @@ void Arguments::forbid(std::initializer_list<const char*> names, const std::stri
   for (const char* name : names) require(!has(name), name, " does not go with ", context);
 }
 
-void run_command(const Command& command, const std::vector<std::string>& words) {
+void run_command(const Command& command, const std::vector<std::string>& words,
+                 const char* program) {
   if (std::none_of(words.begin(), words.end(), is_help_flag)) {
     return command.run(Arguments(command.flags, words));
   }
-  std::printf("usage: onecu %s%s\n\n%s\n", command.name, command.usage, command.summary);
+  std::printf("usage: %s %s%s\n\n%s\n", program, command.name, command.usage, command.summary);
   if (!command.flags.empty()) std::printf("\nflags:\n");
   for (const Flag& flag : command.flags) {
     std::printf("  %-30s%s\n", concat(flag.name, ' ', flag.value).c_str(), flag.help);

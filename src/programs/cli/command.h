@@ -55,6 +55,7 @@ struct Command {
 inline bool is_help_flag(const std::string& word) { return word == "--help" || word == "-h"; }
 
 // Prints the command's help if `words` ask for it, and else runs it.
-void run_command(const Command& command, const std::vector<std::string>& words);
+void run_command(const Command& command, const std::vector<std::string>& words,
+                 const char* program = "onecu");
 
 }  // namespace onecu

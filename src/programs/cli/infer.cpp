@@ -7,8 +7,10 @@
 #include "io/open_weights.h"
 #include "io/output_file.h"
 #include "io/slab_reader.h"
+#include "ops/fill.h"
 #include "ops/sample.h"
 #include "programs/cli/evaluation.h"
+#include "programs/cli/job.h"
 #include "programs/cli/predictions.h"
 #include "programs/cli/progress.h"
 #include "programs/cli/run_options.h"
@@ -43,34 +45,42 @@ Inference classify_file(const CloudFile& file, const std::shared_ptr<const Netwo
   const Coordinates coordinates =
       model.metadata.normalize ? Coordinates::kUnitSphere : settings.coordinates;
   SlabReader reader(file, model.channels, coordinates, staging_for(model.device));
-  ProgressLine progress(file.count(), "clouds");
+  Job& job = current_job();
+  job.require_same(concat(file.count(), ' ', model.classes), "clouds or classes");
+  const Ranks::Share share = job.share_of(file.count());
+  reader.keep_only(share.first, share.count);
+  ProgressLine progress(share.count, "clouds");
   Inference result;
-  result.logp = Tensor({file.count(), model.classes}, Memory::kHost);
+  // The other ranks' rows are added to these, and adding -0 changes no bit of any number.
+  result.logp = full({file.count(), model.classes}, -0.0F, Device::kCpu);
   while (!reader.done()) {
     const int64_t first = reader.position();
     Clouds slab = reader.next();
-    if (first == 0) classifier.warm_up(slab);
+    if (first == share.first) classifier.warm_up(slab);
     const Stopwatch clock;
     naming_clouds(file, first, [&] {
       if (settings.sample_size > 0) {
         require_finite_points(slab);  // Whether a NaN is reported must not depend on the seed.
         slab = sample_points(slab, settings.sample_size, settings.seed);
       }
-      const auto show = [&](int64_t done) { progress.update(first + done); };
+      const auto show = [&](int64_t done) { progress.update(first - share.first + done); };
       result.logp.slice(first, slab.count()).copy_from(classifier.predict(slab, show));
     });
     result.seconds += clock.seconds();
     result.points += slab.rows();
   }
+  job.sum(result.logp);
+  result.points = static_cast<int64_t>(job.sum(static_cast<double>(result.points)));
   return result;
 }
 
 void run_infer(const Arguments& arguments) {
   const Stopwatch whole_run;
+  const bool writes = join_job().is_first() && arguments.has("--out");
   const InferSettings settings(arguments);
   const std::string& weights_path = arguments.text("--weights");
   const CloudFile file(arguments.texts("--data"));
-  if (arguments.has("--out")) {
+  if (writes) {
     const std::string& out = arguments.text("--out");
     for (const char* flag : {"--data", "--weights"}) {
       for (const std::string& input : arguments.texts(flag)) {
@@ -86,12 +96,13 @@ void run_infer(const Arguments& arguments) {
   options.note_fallback();
 
   const Inference result = classify_file(file, network, settings);
-  if (arguments.has("--out"))
+  if (writes)
     write_predictions(arguments.text("--out"), file.entries(), result.logp,
                       model.metadata.class_names);
   std::printf("clouds: %" PRId64 "\npoints: %" PRId64 "\n", file.count(), result.points);
   std::printf("device: %s\nkernel: %s\nprecision: %s\n", to_string(model.device), model.kernel,
               to_string(model.precision));
+  print_job(Device::kCpu);
   std::printf("time: %.4f s (%.2f s with start-up and files)\n", result.seconds,
               whole_run.seconds());
   print_scores(file.entries(), result.logp, model.metadata.class_names);

@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "programs/cli/evaluation.h"
+#include "programs/cli/job.h"
 
 namespace onecu {
 
@@ -21,6 +22,7 @@ class ProgressLine {
   ProgressLine& operator=(const ProgressLine&) = delete;
 
   void update(int64_t done) {
+    if (!current_job().is_first()) return;
     const double now = clock_.seconds();
     if (now - shown_at_ < (on_terminal_ ? 0.5 : 5.0) || done == 0 || done == total_) return;
     shown_at_ = now;

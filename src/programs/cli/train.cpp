@@ -9,6 +9,7 @@
 #include "io/open_weights.h"
 #include "programs/cli/console.h"
 #include "programs/cli/evaluation.h"
+#include "programs/cli/job.h"
 #include "programs/cli/progress.h"
 #include "programs/cli/recipe_flags.h"
 #include "programs/cli/run_folder.h"
@@ -61,7 +62,8 @@ TrainingJob prepare_job(const Arguments& arguments, const Recipe& recipe, const 
   };
 
   const TrainerOptions options{run.device(), run.fused(), run.fused_options().precision,
-                               arguments.has("--stream") ? Residence::kStream : Residence::kAuto};
+                               arguments.has("--stream") ? Residence::kStream : Residence::kAuto,
+                               &current_job()};
   job.trainer = make_trainer(file, read(file), recipe, options, initial.get());
   if (test_file) naming_clouds(*test_file, 0, [&] { job.trainer->test_on(read(*test_file)); });
 
@@ -114,7 +116,8 @@ bool train_and_save(Trainer& trainer, const RunFolder& folder, double save_secon
     saved_step = trainer.steps_done();
     since_save = Stopwatch();
   };
-  stop_on_signals();
+  // A launcher passes a signal on and kills the ranks soon after, so the last checkpoint must do.
+  if (current_job().count() == 1) stop_on_signals();
   save();
   std::unique_ptr<ProgressLine> line;  // For epochs that prove long.
   int64_t line_start = 0;
@@ -143,23 +146,29 @@ bool train_and_save(Trainer& trainer, const RunFolder& folder, double save_secon
 }
 
 void run_train(const Arguments& arguments) {
+  const bool writes = join_job().is_first();
   const Recipe recipe = read_recipe(arguments);
   const auto save_seconds =
       static_cast<double>(arguments.integer_or("--save-every", 30, 0, 1000000));
   const std::string& out = arguments.text("--out");
-  RunFolder folder(out, arguments.has("--resume"));
+  RunFolder folder(out, arguments.has("--resume") || !writes);
   const RunOptions options(arguments);
   const TrainingJob job = prepare_job(arguments, recipe, options);
   Trainer& trainer = *job.trainer;
-  folder.claim();
+  if (writes) folder.claim();
   if (arguments.has("--resume")) resume_from(folder.checkpoint_path(), trainer);
   if (!job.notes.empty()) print_note(job.notes);
   options.note_fallback();
+  if (!writes) {
+    trainer.run();
+    return;
+  }
 
   std::printf("device: %s\npath: %s\nprecision: %s\n", to_string(options.device()), options.path(),
               to_string(trainer.precision()));
   std::printf("classes: %" PRId64 "\nsteps: %" PRId64 "\n", trainer.classes(),
               trainer.total_steps());
+  print_job(options.device());
   if (trainer.streams()) std::printf("data: streamed from host memory\n");
   std::fflush(stdout);
 

@@ -1,0 +1,62 @@
+// onecu-speech: BPtrain's speech enhancement trainer, and the steps around it. See docs/speech.md.
+// Libraries: sndfile kissfft-float
+#include <algorithm>
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "programs/cli/console.h"
+#include "programs/speech/bp_settings.h"
+#include "programs/speech/enhance.h"
+#include "programs/speech/epoch.h"
+#include "programs/speech/file_commands.h"
+#include "programs/speech/mix.h"
+#include "programs/speech/pack.h"
+
+namespace onecu {
+namespace {
+
+void print_speech_overview(const std::vector<Command>& commands) {
+  std::printf(
+      "usage: onecu-speech KEY=VALUE...\n"
+      "       onecu-speech COMMAND [FLAG...]\n\n"
+      "The first form is BPtrain: it trains one epoch, saves, and cross-validates.\n\n%s\n"
+      "commands, each with its own --help:\n",
+      kBpKeysHelp);
+  for (const Command& command : commands) std::printf("  %-9s%s\n", command.name, command.summary);
+}
+
+// Words that are neither flags nor their values stand for --in and --out.
+std::vector<std::string> with_operands_named(std::vector<std::string> words) {
+  std::vector<std::string> names{"--out=", "--in="};
+  for (size_t i = 0; i < words.size() && !names.empty(); ++i) {
+    if (words[i][0] != '-') {
+      words[i].insert(0, names.back());
+      names.pop_back();
+    } else if (words[i].find('=') == std::string::npos) {
+      ++i;
+    }
+  }
+  return words;
+}
+
+void dispatch_speech(const std::vector<std::string>& words) {
+  require(!words.empty(), "needs key=value words or a command; see --help");
+  const std::vector<Command> commands{mix_command(), pack_command(), init_command(),
+                                      enhance_command(), show_command()};
+  for (const Command& command : commands) {
+    if (words[0] != command.name) continue;
+    const std::vector<std::string> rest(words.begin() + 1, words.end());
+    const bool has_operands = command.flags[0].name == std::string("--in");
+    return run_command(command, has_operands ? with_operands_named(rest) : rest, "onecu-speech");
+  }
+  if (std::any_of(words.begin(), words.end(), is_help_flag)) return print_speech_overview(commands);
+  require(words[0].find('=') != std::string::npos, words[0],
+          ": is neither a command nor of the form key=value; see --help");
+  run_epoch(words);
+}
+
+}  // namespace
+}  // namespace onecu
+
+int main(int argc, char** argv) { return onecu::run_main(argc, argv, onecu::dispatch_speech); }

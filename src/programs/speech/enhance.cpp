@@ -1,0 +1,148 @@
+#include "programs/speech/enhance.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <numeric>
+
+#include "io/folders.h"
+#include "io/input_file.h"
+#include "io/output_file.h"
+#include "ops/frame_windows.h"
+#include "programs/cli/default_device.h"
+#include "programs/cli/job.h"
+#include "programs/speech/corpus.h"
+#include "programs/speech/wav_file.h"
+#include "programs/speech/words.h"
+#include "programs/speech/wts_file.h"
+
+namespace onecu {
+namespace {
+
+WtsNotes notes_with_flags(const std::string& weights_path, const Arguments& arguments) {
+  WtsNotes notes = read_wts_notes(weights_path);
+  notes.norm_file = arguments.text_or("--norm", notes.norm_file.c_str());
+  require(!notes.norm_file.empty(), notes_path(weights_path),
+          ": does not exist, so give --norm, and --omit if these weights had dropout");
+  notes.target_offset = arguments.integer_or("--offset", notes.target_offset, 0, kMaxWidth);
+  if (arguments.has("--target")) notes.target = speech_target_named(arguments.text("--target"));
+  if (arguments.has("--omit")) {
+    const auto shares = parse_list("--omit", arguments.text("--omit"), 0.0F, 1.0F);
+    require(shares.size() == 2, "--omit must be VISIBLE,HIDDEN, such as 0.1,0.2");
+    notes.dropout = {shares[0], shares[1]};
+  }
+  return notes;
+}
+
+class Enhancer {
+ public:
+  Enhancer(const std::string& path, const std::vector<BpLayer>& layers, const WtsNotes& notes,
+           Device device)
+      : model_(to_mlp_weights(layers), widths_of(layers), device, notes.dropout),
+        target_(notes.target),
+        bins_(model_.widths().back()),
+        context_(model_.widths()[0] / bins_ - 1),
+        offset_(notes.target_offset >= 0 ? notes.target_offset : context_ / 2) {
+    require(context_ >= 1 && model_.widths()[0] % bins_ == 0, path, ": its ", model_.widths()[0],
+            " inputs are not frames and a noise estimate of ", bins_, " values each");
+    require(offset_ < context_, path, ": has windows of ", context_,
+            " frames, so none has the offset ", offset_);
+    norm_ = read_norm_file(notes.norm_file, bins_);
+  }
+
+  Sound enhance(const std::string& path) const {
+    Sound sound = read_sound(path);
+    const int64_t bins = bins_at_rate(sound.rate, path);
+    require(bins == bins_, path, ": at ", sound.rate, " Hz it has ", bins,
+            " bins, and the weights are for ", bins_);
+    const auto length = static_cast<int64_t>(sound.samples.size());
+    sound.samples.resize(covered_length(length, bins));
+    Spectrum spectrum = analyse(sound.samples, bins);
+    const std::vector<float> outputs = predict(log_power(spectrum));
+    require(std::all_of(outputs.begin(), outputs.end(), is_finite), path,
+            ": the network's outputs for it are not finite");
+    apply_outputs(target_, outputs, norm_, spectrum);
+    sound.samples = synthesise(spectrum);
+    sound.samples.resize(length);
+    return sound;
+  }
+
+ private:
+  // The first and last frames repeat, so that each frame has a window.
+  std::vector<float> predict(std::vector<float> features) const {
+    constexpr int64_t kFramesAtOnce = 4096;
+    const Device device = model_.device();
+    const int64_t frames = static_cast<int64_t>(features.size()) / bins_;
+    norm_.apply(features.data(), frames);
+    const Tensor noise =
+        Tensor::from_vector(noise_estimate(features.data(), frames, bins_), {1, bins_}, device);
+    std::vector<float> outputs(features.size());
+    for (int64_t first = 0; first < frames; first += kFramesAtOnce) {
+      const int64_t count = std::min(kFramesAtOnce, frames - first);
+      const Tensor padded({count + context_ - 1, bins_}, Device::kCpu);
+      for (int64_t row = 0; row < padded.size(0); ++row) {
+        const int64_t frame = std::min(std::max<int64_t>(first + row - offset_, 0), frames - 1);
+        std::copy_n(&features[frame * bins_], bins_, padded.data() + row * bins_);
+      }
+      std::vector<int32_t> starts(count);
+      std::iota(starts.begin(), starts.end(), 0);
+      const Tensor inputs = frame_windows(
+          padded.to(device), IndexTensor::from_vector(starts, {count}, device), context_, noise,
+          IndexTensor::from_vector(std::vector<int32_t>(count), {count}, device));
+      Tensor::borrow(&outputs[first * bins_], {count, bins_}, Memory::kHost)
+          .copy_from(model_.predict(inputs));
+    }
+    return outputs;
+  }
+
+  Mlp model_;
+  SpeechTarget target_;
+  int64_t bins_;
+  int64_t context_;
+  int64_t offset_;
+  FeatureNorm norm_;
+};
+
+void run_enhance(const Arguments& arguments) {
+  Job& job = join_job();
+  const std::string& in = arguments.text("--in");
+  const std::string& out = arguments.text("--out");
+  const std::string weights_path = arguments.text_or("--weights", "speech.wts");
+  const std::vector<BpLayer> layers = read_wts(weights_path);
+  const WtsNotes notes = notes_with_flags(weights_path, arguments);
+  for (const std::string& input : {in, weights_path, notes.norm_file})
+    require(!is_same_file(out, input), out, ": the result would overwrite an input");
+  const std::vector<std::string> paths = list_wavs({in});
+  const std::string device_name = arguments.text_or("--device", "");
+  const Device device = device_name.empty()     ? default_device()
+                        : device_name == "cuda" ? Device::kCuda
+                                                : Device::kCpu;
+  require_usable(device);
+  const Enhancer enhancer(weights_path, layers, notes, device);
+
+  const bool in_folders = is_folder(in);
+  if (in_folders) make_folders(out);
+  const Ranks::Share share = job.share_of(paths.size());
+  for (int64_t i = share.first; i < share.first + share.count; ++i) {
+    write_wav(in_folders ? concat(out, '/', file_name(paths[i])) : out, enhancer.enhance(paths[i]));
+  }
+  if (device_name.empty()) note_if_no_gpu();
+}
+
+}  // namespace
+
+Command enhance_command() {
+  return {"enhance",
+          "Take the noise out of a WAV, or out of each in a folder.",
+          " NOISY.wav CLEAN.wav [FLAG...]",
+          {{"--in", "WAV", "the first word: a file, or a folder"},
+           {"--out", "WAV", "the second word: where the result goes"},
+           {"--weights", "F.wts", "default: speech.wts; F.wts.txt gives the next four"},
+           {"--norm", "F", "the norm file of training"},
+           {"--omit", "VISIBLE,HIDDEN", "the dropout of training (default: 0,0)"},
+           {"--offset", "N", "the targ_offset of training (default: the middle)"},
+           {"--target", "plain|mask", "what the network learnt (default: plain)"},
+           {"--device", "cpu|cuda", "default: the GPU if it is usable"}},
+          run_enhance};
+}
+
+}  // namespace onecu

@@ -1,0 +1,185 @@
+#include "programs/speech/epoch.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <fstream>
+#include <iomanip>
+#include <numeric>
+
+#include "io/input_file.h"
+#include "io/output_file.h"
+#include "programs/cli/default_device.h"
+#include "programs/cli/job.h"
+#include "programs/speech/bp_settings.h"
+#include "programs/speech/rand48.h"
+#include "programs/speech/wts_file.h"
+
+namespace onecu {
+namespace {
+
+// Windows are made for about so many samples at a time.
+constexpr int64_t kSlabSamples = 4096;
+
+// Lines go to standard output and to the log file, which can be followed while it grows.
+class EpochLog {
+ public:
+  explicit EpochLog(const std::string& path) : path_(path) {
+    if (!path.empty()) file_.open(path);
+  }
+
+  template <class... Parts>
+  void line(const Parts&... parts) {
+    const std::string text = concat(std::fixed, parts..., '\n');
+    std::fputs(text.c_str(), stdout);
+    std::fflush(stdout);
+    require(path_.empty() || (file_ << text << std::flush).good(), path_, ": cannot write");
+  }
+
+ private:
+  std::string path_;
+  std::ofstream file_;
+};
+
+// A recipe's gpu_used=1 also runs on a machine that has none. More than one is a promise.
+Device device_for(int wanted, const Job& job) {
+  if (wanted == 0) return Device::kCpu;
+  if (wanted < 0 || (wanted == 1 && job.gpus() == 0)) return default_device();
+  require(wanted == 1 || job.joined(), "gpu_used=", wanted,
+          " needs a process for each GPU: start it", " with mpirun -n ", wanted,
+          ", from a build with -DONECU_MPI=ON");
+  require(wanted == job.gpus(), "gpu_used=", wanted, ", but the ", job.count(), " ranks have ",
+          job.gpus(), " different GPUs");
+  require_usable(Device::kCuda);
+  return Device::kCuda;
+}
+
+Corpus open_corpus(const BpSettings& settings) {
+  Pfile features(settings.fea_file);
+  Pfile targets(settings.targ_file);
+  require(features.width() == settings.fea_dim, features.path(), ": has ", features.width(),
+          " features in a frame, but fea_dim=", settings.fea_dim);
+  require(targets.width() == settings.widths.back(), targets.path(), ": has ", targets.width(),
+          " features in a frame, but layersizes ends with ", settings.widths.back());
+  return {std::move(features), std::move(targets),
+          read_norm_file(settings.norm_file, settings.fea_dim), settings.context,
+          settings.target_offset};
+}
+
+std::vector<ChunkPlan> plan_chunks(const Corpus& corpus, const BpSettings& settings,
+                                   const char* key, SentenceRange range, int64_t least_samples) {
+  const Pfile& file = corpus.features();
+  require(range.last < file.sentences(), file.path(), ": has sentences 0-", file.sentences() - 1,
+          ", but ", key, " ends at ", range.last);
+  std::vector<ChunkPlan> chunks = corpus.plan(range, settings.chunk_samples);
+  const int64_t samples = chunks.empty() ? 0 : count_samples(chunks[0]);
+  require(samples >= least_samples, file.path(), ": ", key, " has ", samples, " windows of ",
+          settings.context, " frames, and needs at least ", least_samples);
+  return chunks;
+}
+
+std::vector<BpLayer> starting_layers(const BpSettings& settings, Rand48& random) {
+  const MlpWidths& widths = settings.widths;
+  if (!settings.initwts_file.empty()) {
+    std::vector<BpLayer> layers = read_wts(settings.initwts_file);
+    require(widths_of(layers) == widths, settings.initwts_file, ": has the sizes ",
+            to_text(widths_of(layers)), ", but layersizes=", to_text(widths));
+    return layers;
+  }
+  std::vector<BpLayer> layers(widths.size() - 1);
+  for (size_t i = 0; i < layers.size(); ++i) {
+    layers[i].weights =
+        random.uniform(widths[i] * widths[i + 1], settings.weight_min, settings.weight_max);
+    layers[i].biases = random.uniform(widths[i + 1], settings.bias_min, settings.bias_max);
+  }
+  return layers;
+}
+
+// Enough to tell when machines have been given other settings or files.
+std::string fingerprint(const std::vector<std::string>& words, const Corpus& corpus,
+                        const std::vector<BpLayer>& layers, Device device) {
+  std::string text = concat(to_string(device), corpus.features().frames());
+  for (const std::string& word : words)
+    text += word.find("_file=") == std::string::npos ? word : "";
+  for (const BpLayer& layer : layers)
+    text += concat(std::hexfloat, std::accumulate(layer.weights.begin(), layer.weights.end(), 0.0));
+  return text;
+}
+
+void train_chunks(BpTrainer& trainer, Corpus& corpus, const std::vector<ChunkPlan>& chunks,
+                  int64_t bunch_size, Rand48& random, EpochLog& log) {
+  const int64_t slab = round_up(kSlabSamples, bunch_size);
+  int64_t number = 0;
+  for (const int64_t index : random.permutation(chunks.size())) {
+    const int64_t samples = count_samples(chunks[index]);
+    log.line("Starting chunk ", ++number, " of ", chunks.size(), " containing ", samples,
+             " samples.");
+    const Chunk chunk =
+        corpus.load(chunks[index], random.permutation(samples), trainer.model().device());
+    for (int64_t first = 0; first < samples; first += slab) {
+      const int64_t count = std::min(slab, samples - first);
+      trainer.train(chunk.inputs(first, count), chunk.targets.slice(first, count));
+    }
+  }
+}
+
+double mean_squared_error(const BpTrainer& trainer, Corpus& corpus,
+                          const std::vector<ChunkPlan>& chunks) {
+  double error = 0;
+  int64_t samples = 0;
+  for (const ChunkPlan& plan : chunks) {
+    const Chunk chunk = corpus.load(plan, {}, trainer.model().device());
+    for (int64_t first = 0; first < chunk.size(); first += kSlabSamples) {
+      const int64_t count = std::min(kSlabSamples, chunk.size() - first);
+      error +=
+          trainer.cross_validate(chunk.inputs(first, count), chunk.targets.slice(first, count));
+    }
+    samples += chunk.size();
+  }
+  return error / samples;
+}
+
+}  // namespace
+
+void run_epoch(const std::vector<std::string>& words) {
+  const auto start = std::chrono::steady_clock::now();
+  Job& job = join_job();
+  const BpSettings settings(words);
+  Corpus corpus = open_corpus(settings);
+  const auto train_plan = plan_chunks(corpus, settings, "train_sent_range", settings.train_range,
+                                      settings.training.bunch_size);
+  std::vector<ChunkPlan> cv_plan;
+  if (settings.cross_validates)
+    cv_plan = plan_chunks(corpus, settings, "cv_sent_range", settings.cv_range, 1);
+  const WtsNotes notes{settings.norm_file, settings.target_offset, settings.training.dropout,
+                       speech_target_named(corpus.targets().header(kTargetHeaderName))};
+  Rand48 random(settings.seed);
+  const std::vector<BpLayer> layers = starting_layers(settings, random);
+  if (job.is_first()) {
+    require_writable(settings.outwts_file);
+    if (!settings.log_file.empty()) require_writable(settings.log_file);
+  }
+  const Device device = device_for(settings.gpus, job);
+  if (job.joined())
+    job.require_same(fingerprint(words, corpus, layers, device), "keys, frames or weights");
+  BpTrainer trainer(layers, device, settings.training, job);
+
+  for (const std::string& key : settings.ignored_keys)
+    print_note("ignoring the unknown key " + key);
+  if (settings.gpus != 0) note_if_no_gpu();
+  std::printf("device: %s\n", to_string(device));
+  print_job(device);
+  EpochLog log(job.is_first() ? settings.log_file : "");
+  train_chunks(trainer, corpus, train_plan, settings.training.bunch_size, random, log);
+  if (job.is_first()) {
+    write_wts(settings.outwts_file, trainer.layers());
+    // A device, such as /dev/null, gets no notes.
+    if (why_unreadable(settings.outwts_file).empty()) write_wts_notes(settings.outwts_file, notes);
+  }
+  if (settings.cross_validates)
+    log.line("CV over. squared error: ", mean_squared_error(trainer, corpus, cv_plan));
+  const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+  log.line("Total cost time: ", std::setprecision(1), seconds.count(), " s.");
+}
+
+}  // namespace onecu

@@ -1,0 +1,11 @@
+// Small commands on the trainer's files.
+#pragma once
+
+#include "programs/cli/command.h"
+
+namespace onecu {
+
+Command init_command();
+Command show_command();
+
+}  // namespace onecu

@@ -1,0 +1,95 @@
+#include "programs/speech/wav_file.h"
+
+#include <sndfile.h>
+#include <strings.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <numeric>
+
+#include "core/error.h"
+#include "io/folders.h"
+#include "io/input_file.h"
+#include "io/output_file.h"
+
+namespace onecu {
+namespace {
+
+constexpr int64_t kMaxSoundSamples = int64_t{1} << 28;
+// In full scales. Far past it, a frame's power would overflow.
+constexpr float kMaxSoundLevel = 1e6F;
+
+using SoundHandle = std::unique_ptr<SNDFILE, int (*)(SNDFILE*)>;
+
+bool has_wav_suffix(const std::string& name) {
+  return name.size() > 4 && strcasecmp(&name[name.size() - 4], ".wav") == 0;
+}
+
+}  // namespace
+
+Sound read_sound(const std::string& path) {
+  const std::string problem = why_unreadable(path);
+  require(problem.empty(), path, ": ", problem);
+  SF_INFO info{};
+  const SoundHandle file(sf_open(path.c_str(), SFM_READ, &info), sf_close);
+  require(file != nullptr, path, ": cannot be read as sound: ", sf_strerror(nullptr));
+  require(info.frames <= kMaxSoundSamples / info.channels, path, ": has more than ",
+          kMaxSoundSamples, " samples; cut it into parts");
+  std::vector<float> samples(info.frames * info.channels);
+  const int64_t count = sf_readf_float(file.get(), samples.data(), info.frames);
+  require(count > 0, path, ": has no samples");
+  for (int64_t i = 0; i < count; ++i) {
+    const float* channels = &samples[i * info.channels];
+    const float mean = std::accumulate(channels, channels + info.channels, 0.0F) / info.channels;
+    require(std::abs(mean) <= kMaxSoundLevel, path, ": sample ", i, " is ", mean);
+    samples[i] = mean * kFullScale;
+  }
+  samples.resize(count);
+  return {info.samplerate, std::move(samples)};
+}
+
+void write_wav(const std::string& path, const Sound& sound) {
+  std::vector<int16_t> samples;
+  samples.reserve(sound.samples.size());
+  for (const float sample : sound.samples) {
+    samples.push_back(
+        static_cast<int16_t>(std::min(std::max(sample, -kFullScale), kFullScale - 1)));
+  }
+  // libsndfile seeks back to finish the header, which an OutputFile cannot do.
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> scratch(std::tmpfile(), std::fclose);
+  require(scratch != nullptr, path, ": cannot write: there is no room for a temporary file");
+  SF_INFO info{0, sound.rate, 1, SF_FORMAT_WAV | SF_FORMAT_PCM_16, 0, 0};
+  SoundHandle wav(sf_open_fd(fileno(scratch.get()), SFM_WRITE, &info, SF_FALSE), sf_close);
+  const auto count = static_cast<sf_count_t>(samples.size());
+  if (!wav || sf_write_short(wav.get(), samples.data(), count) != count)
+    fail(path, ": cannot write: ", sf_strerror(wav.get()));
+  wav.reset();
+
+  OutputFile file(path);
+  std::rewind(scratch.get());
+  char block[65536];
+  while (const size_t bytes = std::fread(block, 1, sizeof block, scratch.get()))
+    file.write(block, bytes);
+  file.commit();
+}
+
+std::vector<std::string> list_wavs(const std::vector<std::string>& paths) {
+  std::vector<std::string> files;
+  for (const std::string& path : paths) {
+    if (!is_folder(path)) {
+      files.push_back(path);
+      continue;
+    }
+    const size_t before = files.size();
+    for (const std::string& name : list_names(path)) {
+      if (has_wav_suffix(name)) files.push_back(concat(path, '/', name));
+    }
+    require(files.size() > before, path, ": has no .wav files");
+  }
+  return files;
+}
+
+}  // namespace onecu

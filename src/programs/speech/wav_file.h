@@ -1,0 +1,27 @@
+// Sound files, through libsndfile.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace onecu {
+
+constexpr float kFullScale = 32768;
+
+struct Sound {
+  int rate = 0;
+  std::vector<float> samples;  // On the int16 scale, whatever the file stores.
+};
+
+// Several channels are averaged. It refuses a file with no samples, or with more than 2^28.
+Sound read_sound(const std::string& path);
+
+// Mono 16-bit PCM. Samples are clipped, and truncated toward zero.
+void write_wav(const std::string& path, const Sound& sound);
+
+// Each of `paths`, with a folder replaced by its .wav files in the order of their names.
+std::vector<std::string> list_wavs(const std::vector<std::string>& paths);
+
+inline std::string file_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+}  // namespace onecu
