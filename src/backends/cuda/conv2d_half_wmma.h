@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backends/half_conv_args.h"
+
+namespace onecu {
+namespace cuda {
+
+// For sm_70 and later.
+void conv2d_half_wmma(const HalfConvArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
