@@ -11,7 +11,7 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 # Shared, with the CUDA runtime inside it, so that a user's build needs to find nothing else.
-add_library(onecu-api SHARED bp_network.cpp model.cpp)
+add_library(onecu-api SHARED bp_network.cpp face_identification.cpp model.cpp)
 add_library(onecu::onecu ALIAS onecu-api)
 set_target_properties(onecu-api PROPERTIES
   OUTPUT_NAME onecu EXPORT_NAME onecu SOVERSION 1 INSTALL_RPATH_USE_LINK_PATH ON)

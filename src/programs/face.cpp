@@ -1,0 +1,35 @@
+// onecu-face: face recognition with SeetaFace's models. See docs/face.md.
+// Libraries: stb
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "programs/cli/console.h"
+#include "programs/face/recognition.h"
+#include "programs/face/timing.h"
+#include "programs/face/training.h"
+
+namespace onecu {
+namespace face {
+namespace {
+
+void dispatch(const std::vector<std::string>& words) {
+  const std::vector<Command> commands{train_command(),    extract_command(),  compare_command(),
+                                      identify_command(), selftest_command(), crop_command(),
+                                      bench_command()};
+  require(!words.empty(), "needs a command; see onecu-face --help");
+  for (const Command& command : commands) {
+    if (words[0] != command.name) continue;
+    return run_command(command, {words.begin() + 1, words.end()}, "onecu-face");
+  }
+  require(is_help_flag(words[0]), words[0], ": is not a command; see onecu-face --help");
+  std::printf("usage: onecu-face COMMAND [FLAG...]\n\ncommands, each with its own --help:\n");
+  for (const Command& command : commands) std::printf("  %-10s%s\n", command.name, command.summary);
+  std::printf("\nFACES stands for --pictures FILE..., --list FILE or --people DIR.\n");
+}
+
+}  // namespace
+}  // namespace face
+}  // namespace onecu
+
+int main(int argc, char** argv) { return onecu::run_main(argc, argv, onecu::face::dispatch); }

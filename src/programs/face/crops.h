@@ -1,0 +1,19 @@
+// From the faces' files to batches on the host, on all threads.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/half_images.h"
+#include "programs/face/faces.h"
+
+namespace onecu {
+namespace face {
+
+// [faces, height, width, channels]. A picture is aligned if it has landmarks, and else stretched.
+ByteTensor read_crops(const Faces& faces, int64_t channels, Size2d size);
+
+// [faces, channels, height, width], unrounded, for faces with landmarks.
+Tensor read_aligned(const Faces& faces, int64_t channels, Size2d size);
+
+}  // namespace face
+}  // namespace onecu

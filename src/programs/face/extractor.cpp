@@ -1,0 +1,65 @@
+#include "programs/face/extractor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "io/seeta_model.h"
+#include "programs/cli/default_device.h"
+#include "programs/cli/progress.h"
+#include "programs/face/crops.h"
+
+namespace onecu {
+namespace face {
+namespace {
+
+Precision precision_from(const Arguments& arguments) {
+  return arguments.text_or("--precision", "fp32") == "fp16" ? Precision::kFp16 : Precision::kFp32;
+}
+
+}  // namespace
+
+Device device_from(const Arguments& arguments) {
+  if (!arguments.has("--device")) return default_device();
+  const Device device = arguments.text("--device") == "cuda" ? Device::kCuda : Device::kCpu;
+  require_usable(device);
+  return device;
+}
+
+std::vector<Flag> with_model_flags(const std::vector<Flag>& flags) {
+  std::vector<Flag> all{{"--model", "FILE", "a SeetaFace .bin"},
+                        kDeviceFlag,
+                        {"--precision", "fp32|fp16", "default fp32; fp16 is for tensor cores"}};
+  all.insert(all.end(), flags.begin(), flags.end());
+  return with_face_flags(all);
+}
+
+Extractor::Extractor(const Arguments& arguments)
+    : network_(read_seeta_model(arguments.text("--model")), device_from(arguments),
+               precision_from(arguments)),
+      device_is_known_(arguments.has("--device")) {
+  require(network_.channels() == 1 || network_.channels() == 3, arguments.text("--model"),
+          ": takes ", network_.channels(), " channels, but pictures have 1 or 3");
+}
+
+Tensor Extractor::features(const Faces& faces) {
+  const auto count = static_cast<int64_t>(faces.size());
+  const int64_t channels = network_.channels();
+  const Size2d size = network_.crop_size();
+  Tensor result({count, network_.feature_size()}, Device::kCpu);
+  {
+    ProgressLine progress(count, "faces");
+    for (int64_t first = 0; first < count; first += network_.batch_size()) {
+      const int64_t end = std::min(count, first + network_.batch_size());
+      const Faces batch(faces.begin() + first, faces.begin() + end);
+      result.slice(first, end - first)
+          .copy_from(batch[0].has_landmarks ? network_.features(read_aligned(batch, channels, size))
+                                            : network_.features(read_crops(batch, channels, size)));
+      progress.update(end);
+    }
+  }
+  if (!std::exchange(device_is_known_, true)) note_if_no_gpu();
+  return result;
+}
+
+}  // namespace face
+}  // namespace onecu

@@ -1,0 +1,25 @@
+// Pictures as SeetaFace takes them: bytes [1, height, width, channels], grey or in BGR order.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "ops/half_images.h"
+#include "ops/window.h"
+
+namespace onecu {
+namespace face {
+
+// By the name's ending, in any letter case.
+bool is_picture_name(const std::string& name);
+
+// `channels` is 1 or 3, whatever the file has.
+ByteTensor read_picture(const std::string& path, int64_t channels);
+
+void write_png(const std::string& path, const ByteTensor& picture);
+
+// Bilinear between pixel centres, with no smoothing: OpenCV's default, which SeetaFace's tests use.
+ByteTensor resized(const ByteTensor& picture, Size2d size);
+
+}  // namespace face
+}  // namespace onecu

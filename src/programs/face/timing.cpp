@@ -1,0 +1,62 @@
+#include "programs/face/timing.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "io/json_object.h"
+#include "io/npy.h"
+#include "programs/cli/evaluation.h"
+#include "programs/face/crops.h"
+#include "programs/face/extractor.h"
+
+namespace onecu {
+namespace face {
+namespace {
+
+constexpr int kTimedRounds = 5;
+
+// The median of the rounds, after one that warms up.
+template <class Work>
+double milliseconds_each(Device device, int64_t repeats, const Work& work) {
+  std::vector<double> rounds;
+  for (int round = 0; round <= kTimedRounds; ++round) {
+    const Stopwatch clock;
+    for (int64_t i = 0; i < repeats; ++i) work();
+    synchronize(device);
+    if (round > 0) rounds.push_back(1e3 * clock.seconds() / repeats);
+  }
+  std::sort(rounds.begin(), rounds.end());
+  return rounds[kTimedRounds / 2];
+}
+
+void run_bench(const Arguments& arguments) {
+  const Device device = device_from(arguments);
+  const int64_t repeats = arguments.integer_or("--repeats", 20, 1, 1000000);
+  const Faces faces = faces_from(arguments);
+  Extractor extractor(arguments);
+  FaceNetwork& network = extractor.network();
+  require(static_cast<int64_t>(faces.size()) <= network.batch_size(), "a batch has up to ",
+          network.batch_size(), " faces here, not ", faces.size());
+  const ByteTensor crops = read_crops(faces, network.channels(), network.crop_size());
+  const FaceValue resident{crops.to(device), {}, {}};
+  JsonObject report;
+  report.add("device", device == Device::kCuda ? gpu_info().name : "cpu");
+  report.add("faces", static_cast<double>(faces.size()));
+  report.add("resident_ms", milliseconds_each(device, repeats, [&] { network.queue(resident); }));
+  if (arguments.has("--out")) write_npy(arguments.text("--out"), network.queue(resident));
+  report.add("from_host_ms", milliseconds_each(device, repeats, [&] { network.features(crops); }));
+  std::fputs(report.text().c_str(), stdout);
+}
+
+}  // namespace
+
+Command bench_command() {
+  return {"bench", "Times the faces as one batch, from crops to features, and prints JSON",
+          " --model FILE FACES",
+          with_model_flags({{"--repeats", "N", "batches in each of five rounds; default 20"},
+                            {"--out", "FILE", "a .npy for the features of the timed work"}}),
+          run_bench};
+}
+
+}  // namespace face
+}  // namespace onecu

@@ -1,0 +1,12 @@
+// The command that times the network.
+#pragma once
+
+#include "programs/cli/command.h"
+
+namespace onecu {
+namespace face {
+
+Command bench_command();
+
+}  // namespace face
+}  // namespace onecu
