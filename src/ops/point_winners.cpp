@@ -4,7 +4,6 @@
 #include "backends/cuda/winner_rows.h"
 #include "backends/for_each.h"
 #include "backends/reduce.h"
-#include "core/side_work.h"
 #include "ops/cloud_argmax.h"
 #include "ops/linear.h"
 #include "ops/pack.h"
@@ -177,19 +176,15 @@ WinnerGradient winner_gradient(const PointWinners& winners, const Tensor& dy) {
   WinnerGradient result{{Tensor({dy.size(1)}, device), Tensor(winners.weight.shape(), device)}, {}};
   float* covariance = result.moments.covariance.data();
   const Tensor energies({dy.size(1)}, device);
-  if (winners.x.is_half()) result.scale = Tensor({1}, device);
-  run_aside({}, [&] {
-    reduce(device, dy.size(1), 1, WinnerChannelSums(winners, dy, result.moments.mean, energies),
-           64);
-    if (result.scale.defined()) reduce(device, 1, 1, ChooseGradientScale(energies, result.scale));
-  });
+  reduce(device, dy.size(1), 1, WinnerChannelSums(winners, dy, result.moments.mean, energies), 64);
   if (winners.x.is_half()) {
+    result.scale = Tensor({1}, device);
+    reduce(device, 1, 1, ChooseGradientScale(energies, result.scale));
     ONECU_CUDA_ONLY(cuda::sum_winner_products(half_winners(winners), dy.data(), share, covariance));
   } else {
     for_each(device, winners.weight.elements(),
              ExactWinnerProduct{ExactWinners::of(winners, dy), share, covariance});
   }
-  join_side_work();
   return result;
 }
 

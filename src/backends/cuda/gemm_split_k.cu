@@ -70,7 +70,7 @@ class Strip {
 };
 
 template <bool kAAlongK, bool kBAlongK>
-__global__ void __launch_bounds__(kThreads, 2) gemm_split_k(const GemmArgs args, int shares) {
+__global__ void __launch_bounds__(kThreads, 1) gemm_split_k(const GemmArgs args, int shares) {
   ptx::wait_for_earlier_kernels();
   __shared__ __align__(16) float shared[2 * kDepth * kStride];
   static_assert(kTeams * kEdge * kEdge <= 2 * kDepth * kStride, "it also holds the teams' sums");
@@ -127,6 +127,7 @@ __global__ void __launch_bounds__(kThreads, 2) gemm_split_k(const GemmArgs args,
     float* own = shared + threadIdx.x;
     if (threadIdx.x < kResults) *own = total;
     ptx::sync_cluster();
+#pragma unroll 1
     for (int other = 1; other < (share == 0 && threadIdx.x < kResults ? shares : 0); ++other) {
       total += *ptx::in_block(other, own);
     }
@@ -140,11 +141,11 @@ __global__ void __launch_bounds__(kThreads, 2) gemm_split_k(const GemmArgs args,
   }
 }
 
-// As many as leave each a whole slice, with all blocks on the card at once.
+// As many as leave each a whole slice, with an SM for every block.
 int shares_for(const GemmArgs& args, int64_t squares) {
   int shares = 1;
   while (launches_like_hopper() && shares < kMostShares && 2 * shares * kDepth <= args.k &&
-         shares * squares <= gpu_info().multiprocessors) {
+         2 * shares * squares <= gpu_info().multiprocessors) {
     shares *= 2;
   }
   return shares;
