@@ -21,11 +21,12 @@ constexpr int kFewestWarps = 2;
 constexpr int kStripRows = 16;
 constexpr int kPatchColumns = 64;  // Of sums.
 constexpr int kPatchStride = kPatchColumns + 4;
+constexpr int kVectorEntries = 3 * kMaxHalfWidth;
 
 // Shared memory holds the bias, the centres, the weights [out][all terms' columns + 8], and then
 // the patches.
 __host__ __device__ int fixed_bytes(int total_stride, int result_stride) {
-  return 3 * kMaxHalfWidth * sizeof(float) + result_stride * (total_stride + 8) * sizeof(__half);
+  return kVectorEntries * sizeof(float) + result_stride * (total_stride + 8) * sizeof(__half);
 }
 
 // A patch holds a strip of all terms side by side, and afterwards some of its sums.
@@ -73,7 +74,7 @@ class Block {
         weight_stride_(total_stride(args) + 8),
         bias_(reinterpret_cast<float*>(shared)),
         centres_(bias_ + kMaxHalfWidth),
-        weights_(reinterpret_cast<__half*>(centres_ + 2 * kMaxHalfWidth)),
+        weights_(reinterpret_cast<__half*>(bias_ + kVectorEntries)),
         patch_(shared + fixed_bytes(total_stride(args), kOut) +
                threadIdx.x / 32 * patch_bytes(total_stride(args))),
         scale_(args.result.scaled_by()) {
@@ -84,13 +85,13 @@ class Block {
   }
 
   __device__ __forceinline__ void load_weights(int cloud) {
-    for (int i = threadIdx.x; i < kOut; i += blockDim.x) {
-      const int out = args_.result.true_column(i);
-      bias_[i] = args_.bias != nullptr && out < args_.result.width ? args_.bias[out] : 0.0F;
-    }
+    const float own_entry = vector_entry(threadIdx.x);  // On its way while the weights come.
 #pragma unroll 1
     for (int i = 0; i < args_.term_count; ++i) {
       round_weights(args_.terms[i], cloud, i * args_.terms[0].x.stride);
+    }
+    for (int i = threadIdx.x; i < kVectorEntries; i += blockDim.x) {
+      bias_[i] = i == threadIdx.x ? own_entry : vector_entry(i);
     }
     __syncthreads();
     take_centres_from_bias();
@@ -163,14 +164,22 @@ class Block {
     return (row * kOut + first_column + patch_column()) / 8;
   }
 
+  // Entry `i` of the bias and the centres, as they lie in shared memory.
+  __device__ __forceinline__ float vector_entry(int i) const {
+    const bool second = args_.term_count == 2 && i >= kMaxHalfWidth + args_.terms[0].x.stride;
+    const float* source = second ? args_.terms[1].centre : args_.terms[0].centre;
+    int width = second ? args_.terms[1].x.width : args_.terms[0].x.width;
+    int index = i - kMaxHalfWidth - (second ? args_.terms[0].x.stride : 0);
+    if (i < kMaxHalfWidth) {
+      source = args_.bias, width = args_.result.width, index = args_.result.true_column(i);
+    }
+    return source != nullptr && index < width ? source[index] : 0.0F;
+  }
+
   // A thread takes a piece at a time. Neighbours follow whichever direction is contiguous in
   // memory.
   __device__ __forceinline__ void round_weights(const HalfTerm& term, int cloud,
                                                 int first_column) const {
-    for (int i = threadIdx.x; i < term.x.stride; i += blockDim.x) {
-      const bool centred = term.centre != nullptr && i < term.x.width;
-      centres_[first_column + i] = centred ? term.centre[i] : 0.0F;
-    }
     const float factor = scale_ / term.x.scaled_by();
     const int in_stride = static_cast<int>(term.weight.column_stride);
     const int row_pieces = term.x.stride / 8;
@@ -226,7 +235,7 @@ class Block {
     for (auto& fragment : sums) wmma::fill_fragment(fragment, 0.0F);
     finish_copies();
     __syncwarp();
-#pragma unroll 1
+#pragma unroll 2
     for (int k = 0; k < weight_stride_ - 8; k += 16) {
       wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::row_major> points;
       wmma::load_matrix_sync(points, reinterpret_cast<const __half*>(patch_) + k, weight_stride_);

@@ -110,7 +110,9 @@ __global__ void __launch_bounds__(kScatterThreads, 4)
         const int row = __ldg(rows + c);
         const int slot = __ldg(winners.owners + row) - first_slot;
         const float gradient = factor * __ldg(dy + blockIdx.y * winners.width + c);
-        terms[at] = {slot, slot >= 0 && slot < kSlots && c == first + at ? gradient : 0.0F};
+        // Other terms add zero, since a branch would make the weights' loads wait for each other.
+        const bool counts = slot >= 0 && slot < kSlots && c == first + at;
+        terms[at] = counts ? Term{slot, gradient} : Term{at, 0.0F};
         if (first == first_slot) owned_rows[i] = slot == at ? row : -1;
       }
       __syncthreads();
@@ -125,7 +127,6 @@ __global__ void __launch_bounds__(kScatterThreads, 4)
 #pragma unroll
         for (int i = 0; i < kTogether; ++i) {
           const Term term = terms[at + i * kScatterThreads / 8];
-          if (term.gradient == 0) continue;
           atomicAdd(&sums[term.slot][threadIdx.x % 8], __float2int_rn(term.gradient * weights[i]));
         }
       }
