@@ -13,10 +13,8 @@ struct Omission {
   // The number of the first row in a larger batch, so that a part of it is treated like the whole.
   int64_t first_row = 0;
 
-  ONECU_HOST_DEVICE float operator()(float x, int64_t row, int64_t column, int64_t columns) const {
-    const bool omitted =
-        probability > 0 && key.uniform((first_row + row) * columns + column) < probability;
-    return omitted ? 0.0F : x;
+  ONECU_HOST_DEVICE bool omits(int64_t row, int64_t column, int64_t columns) const {
+    return key.uniform((first_row + row) * columns + column) < probability;
   }
 };
 

@@ -11,13 +11,13 @@ struct SgdElement {
   float* values;
   const float* gradients;
   float* velocity;
-  float rate, momentum, decay;
+  SgdRule rule;
 
   ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    const float value = values[i];
-    const float speed = momentum * velocity[i] + (gradients[i] + decay * value);
+    float value = values[i], speed = velocity[i];
+    rule(value, gradients[i], speed);
     velocity[i] = speed;
-    values[i] = value - rate * speed;
+    values[i] = value;
   }
 };
 
@@ -26,19 +26,14 @@ struct AdamElement {
   const float* gradients;
   float* first;
   float* second;
-  float first_share, second_share;  // 1 - beta.
-  float step_size, second_correction, epsilon;
-  float coupled_decay, shrinkage;
+  AdamRule rule;
 
   ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    const float value = values[i];
-    const float gradient = gradients[i] + coupled_decay * value;
-    const float mean = first[i] + first_share * (gradient - first[i]);
-    const float square = second[i] + second_share * (gradient * gradient - second[i]);
+    float value = values[i], mean = first[i], square = second[i];
+    rule(value, gradients[i], mean, square);
     first[i] = mean;
     second[i] = square;
-    const float direction = mean / (sqrtf(square) * second_correction + epsilon);
-    values[i] = value - (shrinkage * value + step_size * direction);
+    values[i] = value;
   }
 };
 
@@ -51,30 +46,37 @@ float* data_beside(const Tensor& values, const Tensor& other) {
 
 }  // namespace
 
+SgdRule rule_of(const SgdStep& step) {
+  return {static_cast<float>(step.rate), static_cast<float>(step.momentum),
+          static_cast<float>(step.weight_decay)};
+}
+
+AdamRule rule_of(const AdamStep& step) {
+  const auto number = static_cast<double>(step.number);
+  AdamRule rule{};
+  rule.first_share = static_cast<float>(1 - step.beta1);
+  rule.second_share = static_cast<float>(1 - step.beta2);
+  rule.step_size = static_cast<float>(step.rate / (1 - std::pow(step.beta1, number)));
+  rule.second_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, number)));
+  rule.epsilon = static_cast<float>(step.epsilon);
+  rule.coupled_decay = static_cast<float>(step.decoupled ? 0 : step.weight_decay);
+  rule.shrinkage = static_cast<float>(step.decoupled ? step.rate * step.weight_decay : 0);
+  return rule;
+}
+
 void sgd_step(const Tensor& values, const Tensor& gradients, const Tensor& velocity,
               const SgdStep& step) {
   for_each(values.device(), values.elements(),
            SgdElement{values.data(), data_beside(values, gradients), data_beside(values, velocity),
-                      static_cast<float>(step.rate), static_cast<float>(step.momentum),
-                      static_cast<float>(step.weight_decay)});
+                      rule_of(step)});
 }
 
 void adam_step(const Tensor& values, const Tensor& gradients, const Tensor& first_moment,
                const Tensor& second_moment, const AdamStep& step) {
-  const auto number = static_cast<double>(step.number);
-  AdamElement element{};
-  element.values = values.data();
-  element.gradients = data_beside(values, gradients);
-  element.first = data_beside(values, first_moment);
-  element.second = data_beside(values, second_moment);
-  element.first_share = static_cast<float>(1 - step.beta1);
-  element.second_share = static_cast<float>(1 - step.beta2);
-  element.step_size = static_cast<float>(step.rate / (1 - std::pow(step.beta1, number)));
-  element.second_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, number)));
-  element.epsilon = static_cast<float>(step.epsilon);
-  element.coupled_decay = static_cast<float>(step.decoupled ? 0 : step.weight_decay);
-  element.shrinkage = static_cast<float>(step.decoupled ? step.rate * step.weight_decay : 0);
-  for_each(values.device(), values.elements(), element);
+  for_each(
+      values.device(), values.elements(),
+      AdamElement{values.data(), data_beside(values, gradients), data_beside(values, first_moment),
+                  data_beside(values, second_moment), rule_of(step)});
 }
 
 }  // namespace onecu

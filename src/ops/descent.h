@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "backends/descent_rules.h"
 #include "core/tensor.h"
 
 namespace onecu {
@@ -22,6 +23,9 @@ struct AdamStep {
   bool decoupled;  // AdamW: the decay shrinks the values, and stays out of the moments.
   int64_t number;  // From 1.
 };
+
+SgdRule rule_of(const SgdStep& step);
+AdamRule rule_of(const AdamStep& step);
 
 // All tensors have one size. The velocity and the moments start as zeros.
 void sgd_step(const Tensor& values, const Tensor& gradients, const Tensor& velocity,

@@ -12,7 +12,8 @@ struct OmittedCell {
   Omission omission;
 
   ONECU_HOST_DEVICE void operator()(int64_t row, int64_t column) const {
-    y[row * columns + column] = omission(x[row * columns + column], row, column, columns);
+    y[row * columns + column] =
+        omission.omits(row, column, columns) ? 0.0F : x[row * columns + column];
   }
 };
 

@@ -5,6 +5,17 @@
 #include "ops/take_rows.h"
 
 namespace onecu {
+namespace {
+
+FusedMlp fused_form_of(const Mlp& model, MlpMath math) {
+  std::vector<FusedMlp::Layer> layers;
+  for (const Linear& layer : model.layers()) {
+    layers.push_back({{layer.weight, layer.bias}, {layer.weight_gradient, layer.bias_gradient}});
+  }
+  return {layers, math != MlpMath::kTf32};
+}
+
+}  // namespace
 
 MlpMath mlp_math_named(const std::string& name) {
   if (name == "plain") return MlpMath::kPlain;
@@ -28,11 +39,17 @@ MlpTrainer::MlpTrainer(const Weights& weights, const MlpWidths& widths, Device d
     : training_(training),
       model_(weights, widths, device, training.dropout),
       parameters_(ParameterSet::of(model_)),
-      optimizer_(parameters_, training.optimizer) {}
+      optimizer_(parameters_, training.optimizer),
+      fused_(fused_form_of(model_, training.math)) {}
 
 void MlpTrainer::step(const MlpBatch& batch) {
-  compute_gradients(batch);
-  update();
+  if (!fuses(batch)) {
+    compute_gradients(batch);
+    return update();
+  }
+  require_batch(batch);
+  const std::vector<Omission> dropout = omissions(batch);  // Before the step is counted.
+  fused_.descend(batch, dropout, optimizer_.delegate_step());
 }
 
 void MlpTrainer::compute_gradients(const MlpBatch& batch, const GradientHook& queued) {
@@ -40,6 +57,7 @@ void MlpTrainer::compute_gradients(const MlpBatch& batch, const GradientHook& qu
   const auto announce = [&](size_t layer) {
     if (queued) queued(gradients_of(layer));
   };
+  if (fuses(batch)) return fused_.write_gradients(batch, omissions(batch), announce);
   if (batch.size() == 0) {
     fill(parameters_.gradients(), 0);
     for (size_t layer = model_.layers().size(); layer-- > 0;) announce(layer);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "models/mlp.h"
+#include "ops/fused_mlp.h"
 #include "training/optimizer.h"
 
 namespace onecu {
@@ -31,21 +32,6 @@ struct MlpTraining {
 // no cost on biases. BP_GPU's gradient is that of a loss_scale of 1 / rows^2.
 OptimizerOptions damped_momentum(double rate, double momentum, double weight_cost);
 
-// Samples that lie on the trainer's device. A batch may have any number of rows, even none.
-struct MlpBatch {
-  Tensor inputs;   // [samples, first width]
-  Tensor targets;  // [samples, last width]
-  // The samples to take, such as a slice of a shuffled order. If undefined, all are taken.
-  IndexTensor rows;
-  // The loss is this times the sum, over rows and outputs, of (prediction - target)^2.
-  float loss_scale = 1;
-  // Where this is one rank's part of a batch: the place of its first row in the whole, so that
-  // dropout treats it as it would there.
-  int64_t first_row = 0;
-
-  int64_t size() const { return rows.defined() ? rows.elements() : inputs.size(0); }
-};
-
 class MlpTrainer {
  public:
   // Receives one layer's part of parameters().gradients(), weight and bias together, as soon as the
@@ -63,6 +49,10 @@ class MlpTrainer {
 
   const Mlp& model() const { return model_; }
   const ParameterSet& parameters() const { return parameters_; }
+  // Whether the fused kernels would take this batch.
+  bool fuses(const MlpBatch& batch) const {
+    return training_.math != MlpMath::kPlain && fused_.takes(batch);
+  }
   int64_t steps() const { return optimizer_.steps(); }
   MemoryWeights weights() const { return parameters_.snapshot(0); }
 
@@ -75,6 +65,7 @@ class MlpTrainer {
   Mlp model_;
   ParameterSet parameters_;
   Optimizer optimizer_;
+  FusedMlp fused_;
 };
 
 }  // namespace onecu

@@ -1,6 +1,5 @@
 #include "training/optimizer.h"
 
-#include "ops/descent.h"
 #include "ops/fill.h"
 
 namespace onecu {
@@ -37,16 +36,33 @@ void Optimizer::step(double rate_factor) {
   }
 }
 
+Descent Optimizer::delegate_step() {
+  ++steps_;
+  const auto rules = [&](double decay) {
+    return Descent::Rules{rule_of(sgd_at(options_.rate, decay)),
+                          rule_of(adam_at(options_.rate, decay))};
+  };
+  return {parameters_.values().data(), first_.data(), second_.data(), rules(options_.weight_decay),
+          rules(options_.decays_biases ? options_.weight_decay : 0)};
+}
+
+SgdStep Optimizer::sgd_at(double rate, double decay) const {
+  return {rate, options_.momentum, decay};
+}
+
+AdamStep Optimizer::adam_at(double rate, double decay) const {
+  const bool decoupled = options_.kind == OptimizerKind::kAdamW;
+  return {rate, options_.beta1, options_.beta2, options_.epsilon, decay, decoupled, steps_};
+}
+
 void Optimizer::descend(int64_t first, int64_t count, double rate, double decay) const {
-  const auto part = [&](const Tensor& flat) { return flat.slice(first, count); };
+  const Tensor values = parameters_.values().slice(first, count);
+  const Tensor gradients = parameters_.gradients().slice(first, count);
   if (options_.kind == OptimizerKind::kSgd) {
-    sgd_step(part(parameters_.values()), part(parameters_.gradients()), part(first_),
-             {rate, options_.momentum, decay});
+    sgd_step(values, gradients, first_.slice(first, count), sgd_at(rate, decay));
   } else {
-    adam_step(part(parameters_.values()), part(parameters_.gradients()), part(first_),
-              part(second_),
-              {rate, options_.beta1, options_.beta2, options_.epsilon, decay,
-               options_.kind == OptimizerKind::kAdamW, steps_});
+    adam_step(values, gradients, first_.slice(first, count), second_.slice(first, count),
+              adam_at(rate, decay));
   }
 }
 

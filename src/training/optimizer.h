@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "layers/parameter_set.h"
+#include "ops/descent.h"
 
 namespace onecu {
 
@@ -37,6 +38,8 @@ class Optimizer {
 
   // Queues an update from the current gradients, at `rate_factor` times the rate.
   void step(double rate_factor = 1);
+  // Counts a step, and leaves it to the caller's kernel.
+  Descent delegate_step();
 
   int64_t steps() const { return steps_; }
   void set_steps(int64_t steps) { steps_ = steps; }
@@ -46,6 +49,8 @@ class Optimizer {
   std::vector<std::pair<std::string, Tensor>> state() const;
 
  private:
+  SgdStep sgd_at(double rate, double decay) const;
+  AdamStep adam_at(double rate, double decay) const;
   void descend(int64_t first, int64_t count, double rate, double decay) const;
 
   ParameterSet parameters_;

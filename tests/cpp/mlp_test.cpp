@@ -123,5 +123,114 @@ TEST_P(MlpTest, RefusesWhatDoesNotFit) {
 
 ON_EVERY_DEVICE(MlpTest);
 
+struct FusedCase {
+  const char* name;
+  MlpWidths widths;
+  int64_t rows;
+
+  friend std::ostream& operator<<(std::ostream& out, const FusedCase& c) { return out << c.name; }
+};
+
+// Unlike the plain step's sums, tf32's fall on the other side of a ReLU now and then, which changes
+// a whole term of a gradient. Biases far from zero, of both signs, keep every sum clear of it.
+MemoryWeights decided_mlp(const MlpWidths& widths) {
+  MemoryWeights weights = fresh_mlp(widths);
+  for (size_t layer = 0; layer + 2 < widths.size(); ++layer) {
+    for (float& weight : weights.tensors[Mlp::layer_name(layer) + ".weight"].values) weight /= 4;
+    int place = 0;
+    for (float& bias : weights.tensors[Mlp::layer_name(layer) + ".bias"].values) {
+      bias += place++ % 3 == 2 ? -2 : 2;
+    }
+  }
+  return weights;
+}
+
+class FusedMlpTest : public testing::TestWithParam<FusedCase> {
+ protected:
+  void SetUp() override {
+    if (!gpu_info().usable) GTEST_SKIP() << gpu_info().why_unusable;
+    if (gpu_info().code_capability < 80) GTEST_SKIP() << "this card and build have no tf32";
+  }
+
+  static MlpTrainer trainer(MlpMath math, const OptimizerOptions& optimizer) {
+    return {decided_mlp(GetParam().widths),
+            GetParam().widths,
+            Device::kCuda,
+            {optimizer, {0.1F, 0.2F}, 3, math}};
+  }
+
+  // Odd steps pick their rows.
+  static MlpBatch batch(uint64_t step) {
+    const RandomKey key(step);
+    const int64_t rows = GetParam().rows;
+    MlpBatch batch{uniform({rows, GetParam().widths.front()}, 1, key.fork(0), Device::kCuda),
+                   uniform({rows, GetParam().widths.back()}, 1, key.fork(1), Device::kCuda),
+                   {},
+                   1 / static_cast<float>(rows),
+                   5};
+    std::vector<int32_t> picked(rows);
+    for (int64_t i = 0; i < rows; ++i) picked[i] = static_cast<int32_t>(key.shuffled(i, rows));
+    if (step % 2 == 1) batch.rows = IndexTensor::from_vector(picked, {rows}, Device::kCuda);
+    return batch;
+  }
+};
+
+TEST_P(FusedMlpTest, GradientsMatchThePlainStep) {
+  const OptimizerOptions adam(OptimizerKind::kAdam);
+  MlpTrainer plain = trainer(MlpMath::kPlain, adam);
+  plain.compute_gradients(batch(1));
+  for (const MlpMath math : {MlpMath::kFp32, MlpMath::kTf32}) {
+    MlpTrainer fused = trainer(math, adam);
+    ASSERT_TRUE(fused.fuses(batch(1)));
+    for (const auto& entry : fused.parameters().entries()) fill(entry.gradient, NAN);
+    fused.compute_gradients(batch(1));
+    for (size_t i = 0; i < plain.parameters().entries().size(); ++i) {
+      const auto& entry = fused.parameters().entries()[i];
+      EXPECT_TRUE(close_to(entry.gradient, plain.parameters().entries()[i].gradient.to_vector(),
+                           math == MlpMath::kFp32 ? 1e-5 : 3e-3))
+          << entry.name;
+    }
+  }
+}
+
+TEST_P(FusedMlpTest, AStepIsItsGradientsAndThenAnUpdate) {
+  OptimizerOptions adam(OptimizerKind::kAdamW);
+  adam.rate = 1e-5;
+  adam.epsilon = 1e-3;  // Or rounding would decide the direction where a gradient is near zero.
+  adam.weight_decay = 100;
+  for (const OptimizerOptions& optimizer : {adam, damped_momentum(1e-4, 0.5, 10)}) {
+    for (const MlpMath math : {MlpMath::kFp32, MlpMath::kTf32}) {
+      MlpTrainer whole = trainer(math, optimizer), again = trainer(math, optimizer),
+                 parts = trainer(math, optimizer);
+      const Tensor start = whole.parameters().values().clone();
+      for (uint64_t step = 0; step < 3; ++step) {
+        const MlpBatch samples = batch(step);
+        whole.step(samples);
+        again.step(samples);
+        parts.compute_gradients(samples);
+        parts.update();
+      }
+      const Tensor& values = whole.parameters().values();
+      EXPECT_TRUE(
+          close_to(sub(values, start), sub(parts.parameters().values(), start).to_vector(), 1e-3));
+      EXPECT_TRUE(values.to_vector() == again.parameters().values().to_vector());
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Shapes, FusedMlpTest,
+                         testing::Values(FusedCase{"small_one_of_each", {1, 1}, 1},
+                                         FusedCase{"small_odd", {5, 33, 7, 3}, 17},
+                                         FusedCase{"small_past_a_block", {36, 300, 260, 129}, 45},
+                                         FusedCase{"small_deep",
+                                                   MlpWidths(kMostFusedLayers + 1, 12), 16},
+                                         FusedCase{"bikeshare", {23, 256, 256, 256, 1}, 1024},
+                                         FusedCase{"small_wide_odd", {771, 131, 66, 2}, 129},
+                                         FusedCase{"small_wide_single", {1000, 5}, 1},
+                                         FusedCase{"wide_odd", {1027, 1061, 5}, 77},
+                                         FusedCase{"wide_long", {40, 800, 36}, 5000},
+                                         FusedCase{"speech", {1548, 2048, 2048, 2048, 129}, 128}),
+                         [](const auto& row) { return row.param.name; });
+
 }  // namespace
 }  // namespace onecu
