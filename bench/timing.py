@@ -22,6 +22,19 @@ def median_ms(work: Callable[[], ResultT], device: str, repeats: int) -> tuple[f
     return 1e3 * statistics.median(seconds[1:]), result
 
 
+def graphed(work: Callable[[], object]) -> Callable[[], None]:
+    """`work` as a CUDA graph. A capture needs earlier runs, on a stream that is not the default."""
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+        for _ in range(3):
+            work()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        work()
+    return graph.replay
+
+
 def sustained_fp16_tflops(repeats: int) -> float:
     """cuBLAS's rate on random data, over a burst about as long as one pass over 3D MNIST."""
     size, products = 8192, 16

@@ -24,3 +24,12 @@ def find_program(root: Path = ROOT) -> Path:
             if subprocess.run(["bash", *script], cwd=root, check=False).returncode:
                 raise InputError(f"{root / script[0]}: the build failed")
     return program
+
+
+def find_beside(name: str) -> Path:
+    """onecu-NAME: beside ONECU_BIN if that is set, and else in the checkout or in its build/."""
+    named = os.environ.get("ONECU_BIN")
+    for folder in [Path(named).resolve().parent] if named else [ROOT, ROOT / "build"]:
+        if (program := folder / f"onecu-{name}").is_file():
+            return program
+    raise InputError(f"{program}: is missing; run: cmake -B build && cmake --build build")

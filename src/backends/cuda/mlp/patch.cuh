@@ -30,11 +30,9 @@ __device__ __forceinline__ Four four_at(const float* address) {
 // costs less than a test. With kAligned, `columns` is a multiple of four.
 template <bool kAligned>
 __device__ __forceinline__ Four four_of(const float* row, unsigned column, unsigned columns) {
-  if (kAligned) return four_at(row + min(column, columns - 4));
-  Four four;
-#pragma unroll
-  for (unsigned i = 0; i < 4; ++i) four.at[i] = row[min(column + i, columns - 1)];
-  return four;
+  const auto one = [&](unsigned i) { return row[min(column + i, columns - 1)]; };
+  return kAligned ? four_at(row + min(column, columns - 4))
+                  : Four{{one(0), one(1), one(2), one(3)}};
 }
 
 __device__ __forceinline__ void transpose(Four (&square)[4]) {

@@ -1,0 +1,84 @@
+"""The two MLP trainers in PyTorch: gpu-course's Adam, and BP_GPU's momentum rule."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+class Rand48:
+    """POSIX's drand48 and lrand48, from which both originals draw."""
+
+    def __init__(self, seed: int) -> None:
+        self._state = (seed & 0xFFFFFFFF) << 16 | 0x330E
+
+    def _advance(self) -> int:
+        self._state = (0x5DEECE66D * self._state + 0xB) % (1 << 48)
+        return self._state
+
+    def fractions(self, count: int) -> np.ndarray:
+        return np.array([self._advance() for _ in range(count)]) / (1 << 48)
+
+    def below(self, count: int) -> int:
+        return (self._advance() >> 17) % count
+
+
+def network(widths: Sequence[int]) -> nn.Sequential:
+    """Layers fc1, fc2, ... with a ReLU between each two."""
+    modules: OrderedDict[str, nn.Module] = OrderedDict()
+    for number, (inputs, outputs) in enumerate(pairwise(widths), 1):
+        modules[f"fc{number}"] = nn.Linear(inputs, outputs)
+        modules[f"relu{number}"] = nn.ReLU()
+    modules.popitem()
+    return nn.Sequential(modules)
+
+
+def course_network(widths: Sequence[int], random: Rand48) -> nn.Sequential:
+    """With gpu-course's starting weights."""
+    net, state = network(widths), {}
+    for number, (inputs, outputs) in enumerate(pairwise(widths), 1):
+        drawn = (2 * random.fractions(inputs * outputs) - 1) / inputs
+        state[f"fc{number}.weight"] = torch.from_numpy(drawn.reshape(inputs, outputs).T)
+        state[f"fc{number}.bias"] = torch.zeros(outputs)
+    net.load_state_dict(state)
+    return net
+
+
+def course_epochs(
+    net: nn.Module, table: Tensor, training_rows: int, batch: int, random: Rand48
+) -> Iterator[float]:
+    """Trains on the table's last column for ever, and yields the test loss after each epoch."""
+    optimizer = torch.optim.Adam(net.parameters())
+    x, y = table[:, :-1], table[:, -1:]
+    order = list(range(training_rows))
+    while True:
+        for rows in torch.tensor(order, device=table.device).split(batch):  # type: ignore[no-untyped-call]
+            optimizer.zero_grad()
+            (net(x[rows]) - y[rows]).square().sum().backward()
+            optimizer.step()
+        for i in range(training_rows - 1):
+            j = i + random.below(training_rows - i)
+            order[i], order[j] = order[j], order[i]
+        with torch.no_grad():
+            loss = float((net(x[training_rows:]) - y[training_rows:]).square().mean())
+        yield loss
+
+
+class BpGpuRule:
+    """change = momentum change - (1 - momentum) rate (g / n + cost W), for a mean loss's g."""
+
+    def __init__(self, net: nn.Module, rate: float, momentum: float, weight_cost: float) -> None:
+        self._net, self._rate, self._momentum, self._cost = net, rate, momentum, weight_cost
+        self._changes = [torch.zeros_like(parameter) for parameter in net.parameters()]
+
+    def step(self, x: Tensor, y: Tensor) -> None:
+        parameters = list(self._net.parameters())
+        gradients = torch.autograd.grad((self._net(x) - y).square().sum() / len(x), parameters)
+        with torch.no_grad():
+            for value, gradient, change in zip(parameters, gradients, self._changes, strict=True):
+                slope = gradient / len(x) + (self._cost * value if value.dim() == 2 else 0)
+                change.mul_(self._momentum).sub_((1 - self._momentum) * self._rate * slope)
+                value.add_(change)

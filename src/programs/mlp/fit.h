@@ -1,0 +1,10 @@
+#pragma once
+
+#include "programs/cli/command.h"
+
+namespace onecu {
+
+// Trains a model on a table.
+Command fit_command();
+
+}  // namespace onecu

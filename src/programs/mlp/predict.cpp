@@ -1,0 +1,63 @@
+#include "programs/mlp/predict.h"
+
+#include <algorithm>
+
+#include "io/csv_writer.h"
+#include "programs/mlp/regression.h"
+#include "programs/mlp/settings.h"
+
+namespace onecu {
+namespace {
+
+std::vector<float> predictions_for(const Regression& model, const Table& table, Device device) {
+  constexpr int64_t kRowsAtOnce = 4096;
+  const Tensor inputs =
+      model.feature_scaling.applied(table.numbers(model.features_in(table)), device);
+  const Mlp network(model.weights, model.widths, device);
+  const Tensor outputs({table.rows(), 1}, device);
+  for (int64_t first = 0; first < table.rows(); first += kRowsAtOnce) {
+    const int64_t rows = std::min(kRowsAtOnce, table.rows() - first);
+    outputs.slice(first, rows).copy_from_async(network.predict(inputs.slice(first, rows)));
+  }
+  std::vector<float> values = outputs.to_vector();
+  for (int64_t row = 0; row < table.rows(); ++row) {
+    values[row] = values[row] * model.target_scaling.deviations[0] + model.target_scaling.means[0];
+    require(is_finite(values[row]), table.path(), ": row ", table.row_number(row),
+            " is too far from the training data: its prediction overflows");
+  }
+  return values;
+}
+
+void predict_table(const Arguments& arguments) {
+  const std::string& out = arguments.text("--out");
+  for (const char* flag : {"--model", "--data"}) {
+    require(!is_same_file(out, arguments.text(flag)), arguments.text(flag),
+            ": --out would overwrite it");
+  }
+  const Regression model = Regression::load(arguments.text("--model"));
+  const Table table(arguments.text("--data"), arguments);
+  const std::vector<float> values = predictions_for(model, table, mlp_device(arguments));
+  CsvWriter file(out);
+  note_mlp_fallback(arguments);
+  file.add_text("prediction");
+  file.end_row();
+  for (const float value : values) {
+    file.add_float(value);
+    file.end_row();
+  }
+  file.commit();
+}
+
+}  // namespace
+
+Command predict_command() {
+  return {"predict", "Writes a saved model's prediction for each row of a table.",
+          " --model FILE --data FILE.csv --out FILE.csv [FLAG...]",
+          with_table_flags({{"--model", "FILE", "from --out, in training"},
+                            {"--data", "FILE", "a table that holds the model's features"},
+                            {"--out", "FILE", "a CSV file of one column"},
+                            kMlpDeviceFlag}),
+          predict_table};
+}
+
+}  // namespace onecu

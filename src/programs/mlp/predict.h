@@ -1,0 +1,10 @@
+#pragma once
+
+#include "programs/cli/command.h"
+
+namespace onecu {
+
+// Applies a saved model to a table.
+Command predict_command();
+
+}  // namespace onecu

@@ -1,0 +1,79 @@
+#include "programs/mlp/time_steps.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "io/json_object.h"
+#include "ops/random.h"
+#include "ops/reductions.h"
+#include "programs/cli/evaluation.h"
+#include "programs/mlp/settings.h"
+#include "training/fresh_weights.h"
+
+namespace onecu {
+namespace {
+
+void time_steps(const Arguments& arguments) {
+  constexpr int64_t kBatches = 8, kRuns = 5;
+  const Device device = mlp_device(arguments);
+  const int64_t rows = mlp_batch(arguments);
+  const int64_t steps = arguments.integer_or("--steps", 50, 1, 1000000);
+  const MlpWidths widths = mlp_widths(arguments, arguments.integer_or("--inputs", 23, 1, kMaxWidth),
+                                      arguments.integer_or("--outputs", 1, 1, kMaxWidth));
+  const RandomKey key(0);
+  FreshWeights weights(key.fork(0));
+  for (size_t layer = 0; layer + 1 < widths.size(); ++layer) {
+    weights.add_linear(Mlp::layer_name(layer), widths[layer], widths[layer + 1]);
+  }
+  MlpTraining training;
+  training.math = mlp_math(arguments);
+  if (arguments.text_or("--optimizer", "adam") == "momentum")
+    training.optimizer = damped_momentum(1e-2, 0.9, 0);
+  MlpTrainer trainer(weights, widths, device, training);
+
+  // As in training, each step picks its rows from a larger, shuffled set.
+  const int64_t samples = kBatches * rows;
+  std::vector<int32_t> order(samples);
+  for (int64_t i = 0; i < samples; ++i) order[i] = static_cast<int32_t>(key.shuffled(i, samples));
+  const auto picked = IndexTensor::from_vector(order, {samples}, device);
+  MlpBatch batch{uniform({samples, widths.front()}, 2, key.fork(1), device),
+                 uniform({samples, widths.back()}, 2, key.fork(2), device),
+                 {},
+                 1 / static_cast<float>(rows * widths.back())};
+  std::vector<double> seconds;
+  for (int run = 0; run <= kRuns; ++run) {
+    const Stopwatch clock;
+    for (int64_t step = 0; step < steps; ++step) {
+      batch.rows = picked.slice(step % kBatches * rows, rows);
+      trainer.step(batch);
+    }
+    synchronize(device);
+    if (run > 0) seconds.push_back(clock.seconds());
+  }
+  require(!has_nan(trainer.parameters().values()), "the weights are no longer finite");
+  std::sort(seconds.begin(), seconds.end());
+  JsonObject result;
+  result.add("device", device == Device::kCuda ? gpu_info().name : "CPU")
+      .add("math", trainer.fuses(batch) ? arguments.text_or("--math", "fp32") : "plain")
+      .add("step_us", 1e6 * seconds[kRuns / 2] / steps);
+  std::fputs(result.text().c_str(), stdout);
+}
+
+}  // namespace
+
+Command time_steps_command() {
+  return {"bench",
+          "Prints, as JSON, a training step's time on random data: the median of five runs.",
+          " [FLAG...]",
+          {{"--inputs", "N", "default: 23"},
+           kMlpHiddenFlag,
+           {"--outputs", "N", "default: 1"},
+           kMlpBatchFlag,
+           {"--optimizer", "adam|momentum", "default: adam"},
+           {"--steps", "N", "in each run (default: 50)"},
+           kMlpDeviceFlag,
+           kMlpMathFlag},
+          time_steps};
+}
+
+}  // namespace onecu

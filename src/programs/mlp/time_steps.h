@@ -1,0 +1,10 @@
+#pragma once
+
+#include "programs/cli/command.h"
+
+namespace onecu {
+
+// Times training steps, for bench/mlp.py.
+Command time_steps_command();
+
+}  // namespace onecu
