@@ -25,6 +25,10 @@ def check(settings: Settings) -> int:
         from harness.gradients import check_gradients  # It imports PyTorch, which takes seconds.
 
         return check_gradients(settings)
+    if settings.trainer:
+        from harness.trainers import check_trainer
+
+        return check_trainer(settings)
     inputs, pyout, cuout = (settings.data_dir / name for name in ("beat", "pyout", "cuout"))
     if settings.mode == "regenerate":
         _regenerate(settings, inputs)

@@ -47,6 +47,7 @@ class Settings:
     sizes: tuple[int, ...]  # A layer's input width, then its output width if it has one.
     argmax: bool
     gradients: bool
+    trainer: str | None
     dumps: Path | None
     points: int | None
     seed: int | None
@@ -62,6 +63,8 @@ def read_settings(description: str | None = None, argv: list[str] | None = None)
         written = yaml.safe_load(args.config.read_bytes())
     config = _merge(DEFAULTS, written, f"{args.config}: ")
 
+    if args.trainer and (args.gradients or args.dumps or args.name or args.precision or args.kernel):
+        raise InputError("--trainer goes only with --seed, --device and --path")
     if args.gradients:
         if args.dumps or args.mode or args.kernel or args.name not in (None, "pointnet"):
             raise InputError("--gradients takes no --dumps, --mode, --kernel or other --name")
@@ -101,6 +104,7 @@ def read_settings(description: str | None = None, argv: list[str] | None = None)
         sizes=tuple(counts[key] for key in sizes),
         argmax=config["pointnet"]["argmax"] if args.argmax is None else args.argmax,
         gradients=args.gradients,
+        trainer=args.trainer,
         dumps=args.dumps,
         points=args.points,
         seed=args.seed,
@@ -154,6 +158,7 @@ def _parser(description: str | None) -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("what to check").add_argument
     add("--gradients", action="store_true", help="PointNet's training steps, in place of inference")
+    add("--trainer", choices=("mlp", "speech"), help="100 steps of that program, in its place too")
     add("--dumps", type=Path, metavar="DIR", help="your own program's dumps, in place of onecu")
     add("--path", choices=PATHS, help="default: both")
     add("--device", choices=("cpu", "cuda"), help="default: the GPU if there is one")

@@ -25,6 +25,14 @@ class Rand48:
     def below(self, count: int) -> int:
         return (self._advance() >> 17) % count
 
+    def permutation(self, count: int) -> list[int]:
+        """BPtrain's shuffle: the place of each item."""
+        order = list(range(count))
+        for last in range(count - 1, 0, -1):
+            other = self.below(last + 1)
+            order[other], order[last] = order[last], order[other]
+        return order
+
 
 def network(widths: Sequence[int]) -> nn.Sequential:
     """Layers fc1, fc2, ... with a ReLU between each two."""

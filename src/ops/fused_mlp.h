@@ -34,7 +34,7 @@ class FusedMlp {
     Affine gradients;
   };
 
-  // `split` gives each operand a second tf32 part, for about fp32's accuracy.
+  // With `split`, an operand keeps what tf32 rounds away, for about fp32's accuracy.
   FusedMlp(const std::vector<Layer>& layers, bool split);
 
   // If not, use the twin. The batch's shapes must suit the layers.

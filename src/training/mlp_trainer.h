@@ -14,7 +14,7 @@ namespace onecu {
 // How a training step multiplies. The CPU, and cards before Ampere, take the plain step for all.
 enum class MlpMath {
   kPlain,  // One fp32 op after another. It defines what the others mean.
-  kFp32,   // Fused kernels on tensor cores, with each operand split into two tf32 parts.
+  kFp32,   // Fused kernels on tensor cores, with each operand split to keep about 20 bits.
   kTf32,   // The same kernels, with each operand rounded to tf32's 11 bits.
 };
 

@@ -168,6 +168,8 @@ class FusedMlpTest : public testing::TestWithParam<FusedCase> {
                    {},
                    1 / static_cast<float>(rows),
                    5};
+    // Away from the predictions, or a lone row's error could be all rounding.
+    add_(batch.targets, full({1}, 4, Device::kCuda));
     std::vector<int32_t> picked(rows);
     for (int64_t i = 0; i < rows; ++i) picked[i] = static_cast<int32_t>(key.shuffled(i, rows));
     if (step % 2 == 1) batch.rows = IndexTensor::from_vector(picked, {rows}, Device::kCuda);

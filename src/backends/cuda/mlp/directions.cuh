@@ -2,7 +2,7 @@
 // not depend on the product, so a kernel can call it early.
 #pragma once
 
-#include "backends/cuda/mlp/patch.cuh"
+#include "backends/cuda/mlp/square.cuh"
 #include "backends/mlp_args.h"
 
 namespace onecu {
@@ -17,6 +17,14 @@ struct Backward;
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 __device__ __forceinline__ int64_t sample_of(const MlpPassArgs& pass, int row) {
   return pass.picked != nullptr ? pass.picked[row] : row;
+}
+
+// Four columns of a row. Those from `columns` on repeat the last, which costs less than a test.
+__device__ __forceinline__ Four four_of(const float* row, unsigned column, unsigned columns) {
+  Four four;
+#pragma unroll
+  for (unsigned i = 0; i < 4; ++i) four.at[i] = row[min(column + i, columns - 1)];
+  return four;
 }
 
 // Zeroes the columns from `columns` on, and those that `omission` picks.
@@ -35,14 +43,13 @@ __device__ __forceinline__ Four trimmed(Four four, const Omission& omission, int
 // Writes the first layer's input, and returns it.
 __device__ __forceinline__ Four take_input(const MlpPassArgs& pass, int row, int column) {
   const MlpLayerArgs& first = pass.layers[0];
-  const Four four =
-      four_of<false>(pass.samples + sample_of(pass, row) * first.in, column, first.in);
+  const Four four = four_of(pass.samples + sample_of(pass, row) * first.in, column, first.in);
   return four_at(first.input + int64_t{row} * padded_width(first.in) + column) =
              trimmed(four, first.omission, row, column, first.in);
 }
 
 struct Forward {
-  static constexpr bool kTermsAlongRows = true;  // Of the weight.
+  static constexpr Terms kTerms = Terms::kAlongRows;  // Of the weight.
 
   struct Fetched {
     Four bias, target;
@@ -55,10 +62,9 @@ struct Forward {
   __device__ __forceinline__ static Fetched fetch(const MlpPassArgs& pass, int index, int row,
                                                   int column) {
     const MlpLayerArgs& layer = pass.layers[index];
-    Fetched fetched{four_of<true>(layer.bias, column, (layer.out + 3) & ~3), {}};
+    Fetched fetched{four_at(layer.bias + min(column, (layer.out - 1) & ~3)), {}};
     if (index + 1 == pass.layer_count) {
-      fetched.target =
-          four_of<false>(pass.targets + sample_of(pass, row) * layer.out, column, layer.out);
+      fetched.target = four_of(pass.targets + sample_of(pass, row) * layer.out, column, layer.out);
     }
     return fetched;
   }
@@ -81,7 +87,7 @@ struct Forward {
 };
 
 struct Backward {
-  static constexpr bool kTermsAlongRows = false;
+  static constexpr Terms kTerms = Terms::kDownColumns;
 
   using Fetched = Four;
 

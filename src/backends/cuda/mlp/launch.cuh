@@ -8,15 +8,14 @@ namespace mlp {
 
 constexpr int kWarps = 8;
 constexpr int kThreads = 32 * kWarps;
-constexpr size_t kMostSharedBytes = 99 * 1024;  // What every card from Ampere on allows a block.
 
 // Like launch_chained, but outside a graph too: a step's numbers change, and it has few kernels.
 template <class... Parameters, class... Arguments>
 void launch(const char* name, void (*kernel)(Parameters...), dim3 blocks, size_t shared_bytes,
             const Arguments&... arguments) {
   if (shared_bytes > 48 * 1024) {
-    ONECU_CUDA_CALL(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                         kMostSharedBytes));
+    ONECU_CUDA_CALL(
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
   }
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;

@@ -26,58 +26,41 @@ __device__ __forceinline__ Four four_at(const float* address) {
   return *reinterpret_cast<const Four*>(address);
 }
 
-// Columns `column` to `column + 3` of a row. Those from `columns` on repeat earlier ones, which
-// costs less than a test. With kAligned, `columns` is a multiple of four.
-template <bool kAligned>
-__device__ __forceinline__ Four four_of(const float* row, unsigned column, unsigned columns) {
-  const auto one = [&](unsigned i) { return row[min(column + i, columns - 1)]; };
-  return kAligned ? four_at(row + min(column, columns - 4))
-                  : Four{{one(0), one(1), one(2), one(3)}};
-}
-
-__device__ __forceinline__ void transpose(Four (&square)[4]) {
-#pragma unroll
-  for (int i = 0; i < 16; ++i) {
-    if (i / 4 >= i % 4) continue;
-    const float kept = square[i / 4].at[i % 4];
-    square[i / 4].at[i % 4] = square[i % 4].at[i / 4];
-    square[i % 4].at[i / 4] = kept;
-  }
-}
-
-// What a lane supplies: four terms from term(), of rows row(), row() + 8, ... of the left operand
-// and of the four columns from column() of the right one.
+// A lane supplies four terms, from term(), of some rows of the left operand and of four columns,
+// from line(), of the right one. Lanes with the same group() have the same rows and columns.
 struct Lane {
-  __device__ static int row() { return threadIdx.x % 32 / 4; }
+  __device__ static int group() { return threadIdx.x % 32 / 4; }
   __device__ static int term() { return threadIdx.x % 4 * 4; }
-  __device__ static int column() { return row() / 2 * 4 + row() % 2 * 16; }
-  // It gets the same rows of the result, and four columns from each result_column(0 or 1).
+  __device__ static int line() { return group() / 2 * 4 + group() % 2 * 16; }
+  // It gets its rows of the result, and four columns from each result_column(0 or 1).
   __device__ static int result_column(int half) { return term() + 16 * half; }
 };
 
-// 8 * kRows rows and 32 columns. With kSplit, each operand is a high and a low tf32 part, and three
-// of the four products are summed.
+// 8 * kRows rows and 32 columns. With kSplit, an operand is a tf32 number and a remainder. A second
+// product, in bf16 and of twice as many terms, adds each remainder times the other operand.
 template <int kRows, bool kSplit>
 class Patch {
  public:
-  __device__ __forceinline__ void add_product(const Four (&left)[kRows], const Four (&right)[4]) {
+  __device__ __forceinline__ void add_product(const Four* left, const Four* right) {
     Parts a[kRows], b[4];
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) a[i] = parts_of(left[i]);
+    for (int i = 0; i < kRows; ++i) a[i] = parts_of(left[i], true);
 #pragma unroll
-    for (int j = 0; j < 4; ++j) b[j] = parts_of(right[j]);
+    for (int j = 0; j < 4; ++j) b[j] = parts_of(right[j], false);
 #pragma unroll
     for (int i = 0; i < kRows; i += 2) {
       // Tensor cores round their sums toward zero, so the exact kind keeps those sums short.
       float fresh[4][4] = {};
       float(&sums)[4][4] = kSplit ? fresh : sums_[i / 2];
 #pragma unroll
-      for (int step = kSplit ? 0 : 4; step < 6; ++step) {
-        const int k = step % 2 * 2, of_a = step / 2 == 0, of_b = step / 2 == 1;
+      for (int j = 0; kSplit && j < 8; ++j) {
+        const int k = j / 4 * 2;
+        ptx::mma_bf16(sums[j % 4], a[i].pairs + k, a[i + 1].pairs + k, b[j % 4].pairs + k);
+      }
 #pragma unroll
-        for (int j = 0; j < 4; ++j) {
-          ptx::mma_tf32(sums[j], a[i].at[of_a] + k, a[i + 1].at[of_a] + k, b[j].at[of_b] + k);
-        }
+      for (int j = 0; j < 8; ++j) {
+        const int k = j / 4 * 2;
+        ptx::mma_tf32(sums[j % 4], a[i].high + k, a[i + 1].high + k, b[j % 4].high + k);
       }
 #pragma unroll
       for (int j = 0; kSplit && j < 16; ++j) sums_[i / 2][j / 4][j % 4] += fresh[j / 4][j % 4];
@@ -93,15 +76,25 @@ class Patch {
 
  private:
   struct Parts {
-    float at[2][4];  // High, then low.
+    float high[4];
+    uint32_t pairs[4];
   };
 
-  __device__ __forceinline__ static Parts parts_of(const Four& four) {
-    Parts parts;
+  __device__ __forceinline__ static Parts parts_of(const Four& four, bool remainder_first) {
+    Parts parts{};
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      parts.at[0][i] = ptx::nearest_tf32(four.at[i]);
-      parts.at[1][i] = four.at[i] - parts.at[0][i];
+      const float x = four.at[i];
+      if (kSplit) {
+        parts.high[i] = ptx::nearest_tf32(x);
+        const float remainder = x - parts.high[i];
+        parts.pairs[i] =
+            remainder_first ? ptx::to_bf16_pair(remainder, x) : ptx::to_bf16_pair(x, remainder);
+      } else {
+        // Half a last place is added, and the product cuts the low bits off. Around a lone
+        // nearest_tf32, ptxas would add two moves for each value.
+        parts.high[i] = fmaf(__uint_as_float(__float_as_uint(x) & 0xff800000), 1.0F / 2048, x);
+      }
     }
     return parts;
   }

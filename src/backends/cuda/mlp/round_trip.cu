@@ -1,7 +1,6 @@
 // Rows do not meet before the weights' gradients, so a block takes 16 of them up through all the
 // layers and down again, between two buffers in shared memory. A warp owns 32 columns of a layer at
-// a time, and its weights go from L2 straight to registers, a few batches of terms ahead of their
-// use.
+// a time. Its weights stream through a ring of its own, which runs ahead into the next layer.
 #include <algorithm>
 
 #include "backends/cuda/mlp/directions.cuh"
@@ -14,6 +13,7 @@ namespace mlp {
 namespace trip {
 
 constexpr int kRows = 16;
+constexpr int kRing = 4;
 // Every block reads every weight twice. Past this many, a kernel for each layer is faster.
 constexpr int64_t kMostWeights = 1 << 19;
 
@@ -25,109 +25,106 @@ inline int stride_for(const MlpPassArgs& pass) {
 }
 
 inline size_t shared_bytes(const MlpPassArgs& pass) {
-  return 2 * kRows * stride_for(pass) * sizeof(float);
+  return (kWarps * kRing * kSquareFloats + 2 * kRows * stride_for(pass)) * sizeof(float);
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-// Past the weight's edge it holds other weights, which meet zeros or give columns that are zeroed.
-template <class Direction, bool kAligned>
-struct WeightBatch {
-  static constexpr int kSteps = 2;
-  static constexpr int kTerms = kSteps * kPatchTerms;
-  static_assert(kTerms == padded_width(1), "a buffer's rows must hold whole batches");
+// A warp's squares of weights, in the order in which it uses them.
+class WeightStream {
+ public:
+  __device__ __forceinline__ WeightStream(const MlpPassArgs& pass, Square ring) : ring_(ring) {
+    next_leg(pass);
+#pragma unroll 1
+    for (int i = 1; i < kRing; ++i) start_one(pass);
+  }
 
-  Four steps[kSteps][4];
+  // The square before it must have been read.
+  __device__ __forceinline__ Square next(const MlpPassArgs& pass) {
+    ptx::wait_for_stages<kRing - 2>();
+    __syncwarp();
+    start_one(pass);
+    return ring_ + started_ % kRing;
+  }
 
-  __device__ __forceinline__ void load(const MlpLayerArgs& layer, int left, int first_term) {
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const int term = first_term + step * kPatchTerms + Lane::term();
-      const int column = left + Lane::column();
-      const int top = Direction::kTermsAlongRows ? column : term;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const unsigned start = min(top + i, layer.out - 1) * layer.in;
-        const unsigned along = Direction::kTermsAlongRows ? term : column;
-        steps[step][i] = four_of<kAligned>(layer.weight, start + along, start + layer.in);
+ private:
+  // Legs go forward through all layers, and then backward through all but the first.
+  __device__ __forceinline__ void next_leg(const MlpPassArgs& pass) {
+    left_ = threadIdx.x / 32 * kSide;
+    for (; ++leg_ < 2 * pass.layer_count - 1;) {
+      forward_ = leg_ < pass.layer_count;
+      const MlpLayerArgs& layer = pass.layers[forward_ ? leg_ : 2 * pass.layer_count - 1 - leg_];
+      weight_ = {layer.weight, layer.out, layer.in};
+      if (left_ < (forward_ ? layer.out : layer.in)) return;
+    }
+    weight_.data = nullptr;
+  }
+
+  __device__ __forceinline__ void start_one(const MlpPassArgs& pass) {
+    if (weight_.data != nullptr) {
+      (ring_ + started_ % kRing).stage(weight_, forward_ ? left_ : term_, forward_ ? term_ : left_);
+      term_ += kSide;
+      if (term_ >= (forward_ ? weight_.columns : weight_.rows)) {
+        term_ = 0;
+        left_ += kWarps * kSide;
+        if (left_ >= (forward_ ? weight_.rows : weight_.columns)) next_leg(pass);
       }
     }
+    ptx::close_stage();
+    ++started_;
   }
 
-  template <class Sums>
-  __device__ __forceinline__ void multiply(Sums& patch, const float* from, int stride,
-                                           int first_term) {
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const float* own =
-          from + Lane::row() * stride + first_term + step * kPatchTerms + Lane::term();
-      const Four rows[2] = {four_at(own), four_at(own + 8 * stride)};
-      if (!Direction::kTermsAlongRows) transpose(steps[step]);
-      patch.add_product(rows, steps[step]);
-    }
-  }
+  Square ring_;
+  unsigned started_ = 0;
+  Matrix weight_{};
+  bool forward_ = true;
+  int leg_ = -1, left_ = 0, term_ = 0;
 };
 
-// Its barrier, which waits for `from`, comes after the first loads have been started.
-template <class Direction, bool kAligned, bool kSplit>
-__device__ __forceinline__ void cross(const MlpPassArgs& pass, int index, const float* from,
-                                      float* to, int stride) {
-  using Batch = WeightBatch<Direction, kAligned>;
-  constexpr int kAhead = kAligned ? 3 : 1;
+struct RowBuffers {
+  float* from;
+  float* to;
+  int stride;
+};
+
+template <class Direction, bool kSplit>
+__device__ __forceinline__ void cross(const MlpPassArgs& pass, int index, WeightStream& weights,
+                                      RowBuffers& rows) {
   const MlpLayerArgs& layer = pass.layers[index];
   const int terms = Direction::terms(layer), columns = Direction::columns(layer);
-  const int top = blockIdx.x * kRows;
-  for (int first = 0; first < columns; first += kWarps * kPatchColumns) {
-    const int left = first + threadIdx.x / 32 * kPatchColumns;
-    Batch ahead[kAhead];
+  const int top = blockIdx.x * kRows + Lane::group();
+  const int own = Lane::group() * rows.stride, lower = 8 * rows.stride;
+  __syncthreads();
+  for (int left = threadIdx.x / 32 * kSide; left < columns; left += kWarps * kSide) {
     typename Direction::Fetched fetched[4];
-    if (left < columns) {
 #pragma unroll
-      for (int i = 0; i < kAhead; ++i) {
-        if (i * Batch::kTerms < terms) ahead[i].load(layer, left, i * Batch::kTerms);
-      }
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int row = min(top + Lane::row() + i / 2 * 8, pass.rows - 1);
-        fetched[i] = Direction::fetch(pass, index, row, left + Lane::result_column(i % 2));
-      }
+    for (int i = 0; i < 4; ++i) {
+      fetched[i] = Direction::fetch(pass, index, min(top + i / 2 * 8, pass.rows - 1),
+                                    left + Lane::result_column(i % 2));
     }
-    if (first == 0) __syncthreads();
-    if (left >= columns) break;
-
     Patch<2, kSplit> patch;
-    for (int term = 0; term < terms;) {
+#pragma unroll 1
+    for (int first = 0; first < terms; first += kSide) {
+      const Square square = weights.next(pass);
 #pragma unroll
-      for (int i = 0; i < kAhead; ++i, term += Batch::kTerms) {
-        if (term >= terms) break;
-        ahead[i].multiply(patch, from, stride, term);
-        const int later = term + kAhead * Batch::kTerms;
-        if (later < terms) ahead[i].load(layer, left, later);
+      for (int term = 0; term < kSide; term += kPatchTerms) {
+        const float* upper = rows.from + own + first + term + Lane::term();
+        const Four a[2] = {four_at(upper), four_at(upper + lower)};
+        Four b[4];
+        square.read<Direction::kTerms>(term, b);
+        patch.add_product(a, b);
       }
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const int row = Lane::row() + i / 2 * 8, column = left + Lane::result_column(i % 2);
+      const int row = top + i / 2 * 8, column = left + Lane::result_column(i % 2);
       Four result{};
-      if (top + row < pass.rows) {
-        result = Direction::finish(pass, index, top + row, column, patch.result(i / 2, i % 2),
-                                   fetched[i]);
-      }
-      four_at(to + row * stride + column) = result;
+      if (row < pass.rows)
+        result =
+            Direction::finish(pass, index, row, column, patch.result(i / 2, i % 2), fetched[i]);
+      four_at(rows.to + own + i / 2 * lower + column) = result;
     }
   }
-}
-
-template <class Direction, bool kSplit>
-__device__ __forceinline__ void cross(const MlpPassArgs& pass, int index, float*& from, float*& to,
-                                      int stride) {
-  if (pass.layers[index].in % 4 == 0) {
-    cross<Direction, true, kSplit>(pass, index, from, to, stride);
-  } else {
-    cross<Direction, false, kSplit>(pass, index, from, to, stride);
-  }
-  float* const read = from;
-  from = to;
-  to = read;
+  rows = {rows.to, rows.from, rows.stride};
 }
 #endif
 
@@ -136,17 +133,19 @@ __global__ void __launch_bounds__(kThreads, 1)
     round_trip_kernel(const MlpPassArgs pass, int stride) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   extern __shared__ Four buffers[];
-  float* from = buffers[0].at;
-  float* to = from + kRows * stride;
+  const Square rings{buffers[0].at};
+  float* const from = (rings + kWarps * kRing).data;
+  RowBuffers rows{from, from + kRows * stride, stride};
   ptx::wait_for_earlier_kernels();
+  WeightStream weights(pass, rings + threadIdx.x / 32 * kRing);
   const int fours = padded_width(pass.layers[0].in) / 4;
   for (int i = threadIdx.x; i < kRows * fours; i += kThreads) {
     const int row = blockIdx.x * kRows + i / fours, column = i % fours * 4;
     four_at(from + i / fours * stride + column) =
         row < pass.rows ? take_input(pass, row, column) : Four{};
   }
-  for (int i = 0; i < pass.layer_count; ++i) cross<Forward, kSplit>(pass, i, from, to, stride);
-  for (int i = pass.layer_count - 1; i > 0; --i) cross<Backward, kSplit>(pass, i, from, to, stride);
+  for (int i = 0; i < pass.layer_count; ++i) cross<Forward, kSplit>(pass, i, weights, rows);
+  for (int i = pass.layer_count - 1; i > 0; --i) cross<Backward, kSplit>(pass, i, weights, rows);
 #endif
 }
 
@@ -156,7 +155,8 @@ bool suits_round_trip(const MlpPassArgs& pass) {
   int64_t weights = 0;
   for (int i = 0; i < pass.layer_count; ++i)
     weights += int64_t{pass.layers[i].in} * pass.layers[i].out;
-  return weights <= trip::kMostWeights && trip::shared_bytes(pass) <= kMostSharedBytes;
+  return weights <= trip::kMostWeights &&
+         trip::shared_bytes(pass) <= gpu_info().shared_bytes_per_block;
 }
 
 void round_trip(const MlpPassArgs& pass) {

@@ -1,10 +1,9 @@
 // One launch covers the tiles of several layers. A warp sums a patch of 32 x 32 over the batch's
-// rows, straight from L1. The block then regroups its patches in shared memory, so that the
-// optimiser reads and writes whole runs of a weight's row, each once.
+// rows. The block then regroups its patches in shared memory, so that the optimiser reads and
+// writes whole runs of a weight's row, each once.
 #include "backends/cuda/mlp/launch.cuh"
-#include "backends/cuda/mlp/patch.cuh"
+#include "backends/cuda/mlp/square.cuh"
 #include "backends/cuda/mlp/weight_step.h"
-#include "backends/cuda/ptx/prefetch.cuh"
 
 namespace onecu {
 namespace cuda {
@@ -14,11 +13,18 @@ namespace weights {
 // A block's warps, as patches down and across a tile, and as shares of the batch's rows.
 template <int kPatchesDown, int kPatchesAcross>
 struct Tiling {
+  static constexpr int kDown = kPatchesDown;
   static constexpr int kAcross = kPatchesAcross;
   static constexpr int kPatches = kPatchesDown * kPatchesAcross;
   static constexpr int kShares = kWarps / kPatches;
   static constexpr int kRows = 32 * kPatchesDown;
   static constexpr int kColumns = 32 * kPatchesAcross;
+  // A stage has bands of 32 rows of the batch, each with the gradient's squares, then the input's.
+  static constexpr int kBands = (kShares + 1) / 2;
+  static constexpr int kBandSquares = kPatchesDown + kPatchesAcross;
+  static constexpr int kStages = 3;
+  static constexpr size_t kSharedBytes =
+      kStages * kBands * kBandSquares * kSquareFloats * sizeof(float);
 
   ONECU_HOST_DEVICE static int across(const MlpLayerArgs& layer) {
     return (layer.in - 1) / kColumns + 1;
@@ -92,48 +98,79 @@ __device__ __forceinline__ void settle_fours(const Descent& descent, const MlpLa
 template <class Tiles>
 __device__ __forceinline__ void prefetch_tile(const Descent& descent, const MlpLayerArgs& layer,
                                               int top, int left) {
-  const int row = threadIdx.x / Tiles::kAcross, column = left + threadIdx.x % Tiles::kAcross * 32;
-  if (descent.values == nullptr || row >= Tiles::kRows || top + row >= layer.out ||
-      column >= layer.in)
-    return;
-  const int64_t i = layer.weight - descent.values + (top + row) * layer.in + column;
-  ptx::prefetch_to_l2(descent.values + i);
-  ptx::prefetch_to_l2(descent.first + i);
-  if (descent.second != nullptr) ptx::prefetch_to_l2(descent.second + i);
+  const int array = threadIdx.x / Tiles::kRows;
+  const float* data = array == 0 ? descent.values : array == 1 ? descent.first : descent.second;
+  if (array > 2 || data == nullptr) return;
+  const Matrix matrix{data + (layer.weight - descent.values), layer.out, layer.in};
+  matrix.prefetch(top + threadIdx.x % Tiles::kRows, left, Tiles::kColumns);
 }
 
-// A lane's four outputs from top + 4 * Lane::row() serve as its four rows of the patch.
-template <bool kSplit>
-struct BatchSums {
-  Patch<4, kSplit> patch;
-  Four biases{};  // This lane's share.
+// Each share's sums, in the place of the stages.
+template <class Tiles>
+struct TileSums {
+  Four weights[Tiles::kShares][Tiles::kRows][Tiles::kColumns / 4];
+  float biases[Tiles::kShares][Tiles::kRows];
 
-  __device__ __forceinline__ void add(const MlpLayerArgs& layer, int top, int left, int first_row,
-                                      int row_step, int rows) {
-    constexpr int kSteps = kSplit ? 1 : 2;  // As many as the registers hold.
-    const unsigned outputs = padded_width(layer.out), inputs = padded_width(layer.in);
-    const float* gradient = layer.gradient + top + 4 * Lane::row();
-    const float* input = layer.input + left + Lane::column();
-    for (int first = first_row; first < rows; first += kSteps * row_step) {
-      Four a[kSteps][4] = {}, b[kSteps][4] = {};
-#pragma unroll
-      for (int i = 0; i < 4 * kSteps; ++i) {
-        const int row = first + i / 4 * row_step + Lane::term() + i % 4;
-        if (row >= rows) continue;
-        a[i / 4][i % 4] = four_at(gradient + row * outputs);
-        b[i / 4][i % 4] = four_at(input + row * inputs);
-      }
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-#pragma unroll
-        for (int i = 0; i < 16; ++i) biases.at[i % 4] += a[step][i / 4].at[i % 4];
-        transpose(a[step]);
-        transpose(b[step]);
-        patch.add_product(a[step], b[step]);
-      }
-    }
+  // The swizzle spreads a warp's stores over the banks.
+  __device__ Four& at(int share, int row, int column) {
+    return weights[share][row][(column ^ (row & 16)) / 4];
   }
 };
+
+template <class Tiles, bool kSplit>
+__device__ __forceinline__ void sum_over_batch(const MlpLayerArgs& layer, int rows, int top,
+                                               int left, TileSums<Tiles>& sums) {
+  static_assert(sizeof(sums) <= Tiles::kSharedBytes, "the sums must fit where the stages were");
+  constexpr int kStageRows = Tiles::kBands * kSide;
+  const int warp = threadIdx.x / 32, share = warp / Tiles::kPatches;
+  const int down = warp % Tiles::kPatches / Tiles::kAcross, across = warp % Tiles::kAcross;
+  const int square = warp % Tiles::kBandSquares;
+  const bool copies_gradient = square < Tiles::kDown;
+  const Matrix copied{copies_gradient ? layer.gradient : layer.input, rows,
+                      padded_width(copies_gradient ? layer.out : layer.in)};
+  const int column =
+      copies_gradient ? top + square * kSide : left + (square - Tiles::kDown) * kSide;
+  const bool idle = top + down * kSide >= layer.out || left + across * kSide >= layer.in;
+  const bool sums_biases = left == 0 && across == 0;
+
+  Patch<4, kSplit> patch;
+  float biases[4] = {};
+  for_each_stage<Tiles::kStages, Tiles::kBands * Tiles::kBandSquares>(
+      {sums.weights[0][0][0].at}, (rows - 1) / kStageRows + 1,
+      [&](Square to, int stage) {
+        to.stage(copied, stage * kStageRows + warp / Tiles::kBandSquares * kSide, column);
+      },
+      [&](Square squares, int /*stage*/) {
+        if (idle) return;
+        const Square band = squares + share / 2 * Tiles::kBandSquares;
+        const Square gradients = band + down, inputs = band + Tiles::kDown + across;
+#pragma unroll
+        for (int step = 0; step < 2 * Tiles::kBands / Tiles::kShares; ++step) {
+          const int term = (step + share % 2) * kPatchTerms;
+          Four a[4], b[4];
+          gradients.read<Terms::kDownColumns>(term, a);
+          inputs.read<Terms::kDownColumns>(term, b);
+          if (sums_biases) {
+#pragma unroll
+            for (int i = 0; i < 16; ++i) biases[i % 4] += a[i % 4].at[i / 4];
+          }
+          patch.add_product(a, b);
+        }
+      });
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int row = down * kSide + Lane::line() + i;
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      sums.at(share, row, across * kSide + Lane::result_column(half)) = patch.result(i, half);
+    if (!sums_biases) continue;
+    biases[i] += __shfl_xor_sync(~0U, biases[i], 1);
+    biases[i] += __shfl_xor_sync(~0U, biases[i], 2);
+    if (Lane::term() == 0) sums.biases[share][row] = biases[i];
+  }
+  __syncthreads();
+}
 #endif
 
 // It takes the layers from `index` on, and then from the start. If descent.values is null, it
@@ -143,9 +180,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     weight_step_kernel(const MlpPassArgs pass, int index, const Descent descent) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   constexpr int kFoursAcross = Tiles::kColumns / 4;
-  // The extra four spreads a warp's stores over the banks.
-  __shared__ Four sums[Tiles::kShares][Tiles::kRows][kFoursAcross + 1];
-  __shared__ float bias_sums[Tiles::kShares][Tiles::kRows];
+  extern __shared__ Four buffers[];
+  auto& sums = *reinterpret_cast<TileSums<Tiles>*>(buffers);
   int tile = blockIdx.x;
   for (; tile >= Tiles::tiles(pass.layers[index]);
        index = index + 1 < pass.layer_count ? index + 1 : 0) {
@@ -154,30 +190,9 @@ __global__ void __launch_bounds__(kThreads, 2)
   const MlpLayerArgs& layer = pass.layers[index];
   const int top = tile / Tiles::across(layer) * Tiles::kRows;
   const int left = tile % Tiles::across(layer) * Tiles::kColumns;
-  prefetch_tile<Tiles>(descent, layer, top, left);
+  if (!(pass.variant & 2)) prefetch_tile<Tiles>(descent, layer, top, left);
   ptx::wait_for_earlier_kernels();
-
-  const int warp = threadIdx.x / 32, share = warp / Tiles::kPatches;
-  const int own_top = warp % Tiles::kPatches / Tiles::kAcross * 32,
-            own_left = warp % Tiles::kAcross * 32;
-  BatchSums<kSplit> own;
-  if (top + own_top < layer.out && left + own_left < layer.in) {
-    own.add(layer, top + own_top, left + own_left, share * kPatchTerms,
-            Tiles::kShares * kPatchTerms, pass.rows);
-  }
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int row = own_top + 4 * Lane::row() + i;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      sums[share][row][(own_left + Lane::result_column(half)) / 4] = own.patch.result(i, half);
-    }
-    float bias = own.biases.at[i];
-    bias += __shfl_xor_sync(~0U, bias, 1);
-    bias += __shfl_xor_sync(~0U, bias, 2);
-    if (own_left == 0 && Lane::term() == 0) bias_sums[share][row] = bias;
-  }
-  __syncthreads();
+  sum_over_batch<Tiles, kSplit>(layer, pass.rows, top, left, sums);
 
   if (layer.in % 4 == 0) {
     constexpr int kFours = Tiles::kRows * kFoursAcross / kThreads;
@@ -194,7 +209,7 @@ __global__ void __launch_bounds__(kThreads, 2)
         places[i] = exists ? (top + row) * layer.in + left + column : -1;
 #pragma unroll
         for (int j = 0; j < 4 * Tiles::kShares; ++j)
-          gradients[i].at[j % 4] += sums[j / 4][row][column / 4].at[j % 4];
+          gradients[i].at[j % 4] += sums.at(j / 4, row, column).at[j % 4];
       }
       settle_fours(descent, layer, places, gradients);
     }
@@ -204,7 +219,7 @@ __global__ void __launch_bounds__(kThreads, 2)
          row += kThreads / Tiles::kColumns) {
       if (top + row >= layer.out || left + column >= layer.in) break;
       float gradient = 0;
-      for (int i = 0; i < Tiles::kShares; ++i) gradient += sums[i][row][column / 4].at[column % 4];
+      for (int i = 0; i < Tiles::kShares; ++i) gradient += sums.at(i, row, column).at[column % 4];
       const int place = (top + row) * layer.in + left + column;
       settle_one(descent, descent.weights, layer.weight + place, layer.weight_gradient + place,
                  gradient);
@@ -213,7 +228,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   const int output = top + threadIdx.x;
   if (left == 0 && threadIdx.x < Tiles::kRows && output < layer.out) {
     float gradient = 0;
-    for (int i = 0; i < Tiles::kShares; ++i) gradient += bias_sums[i][threadIdx.x];
+    for (int i = 0; i < Tiles::kShares; ++i) gradient += sums.biases[i][threadIdx.x];
     settle_one(descent, descent.biases, layer.bias + output, layer.bias_gradient + output,
                gradient);
   }
@@ -232,7 +247,7 @@ template <class Tiles>
 void launch_tiles(const MlpPassArgs& pass, int first, int count, const Descent& descent) {
   launch("mlp weight step",
          pass.split ? weight_step_kernel<Tiles, true> : weight_step_kernel<Tiles, false>,
-         count_tiles<Tiles>(pass, first, count), 0, pass, first, descent);
+         count_tiles<Tiles>(pass, first, count), Tiles::kSharedBytes, pass, first, descent);
 }
 
 inline void step(const MlpPassArgs& pass, int first, int count, const Descent& descent) {

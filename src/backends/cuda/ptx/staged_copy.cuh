@@ -20,6 +20,13 @@ __device__ __forceinline__ void stage_one(float* to, const float* from, bool exi
                : "memory");
 }
 
+// Before Hopper it does nothing. The address and the size are multiples of 16 bytes.
+__device__ __forceinline__ void prefetch_run_to_l2(const void* global, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+#endif
+}
+
 __device__ __forceinline__ void close_stage() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }

@@ -1,3 +1,4 @@
+// Rounding to tf32, and the bf16 product that makes up for it.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +16,21 @@ __device__ __forceinline__ float nearest_tf32(float x) {
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
 #endif
   return __uint_as_float(bits);
+}
+
+__device__ __forceinline__ uint32_t to_bf16_pair(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// Like mma_tf32, with a pair of terms in the place of each value.
+__device__ __forceinline__ void mma_bf16(float (&d)[4], const uint32_t* upper,
+                                         const uint32_t* lower, const uint32_t* b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9},"
+      "{%0,%1,%2,%3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(b[0]), "r"(b[1]));
 }
 
 }  // namespace ptx

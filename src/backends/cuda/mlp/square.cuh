@@ -1,0 +1,98 @@
+// Operands pass through shared memory as squares of 32 x 32, each copied by one warp. One swizzle
+// keeps the copy, and reads along rows or down columns, free of bank conflicts.
+#pragma once
+
+#include "backends/cuda/mlp/patch.cuh"
+#include "backends/cuda/ptx/staged_copy.cuh"
+
+namespace onecu {
+namespace cuda {
+namespace mlp {
+
+constexpr int kSide = 32;
+constexpr int kSquareFloats = kSide * kSide;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+// Row-major, of fewer than 2^31 elements, starting on a multiple of 16 bytes.
+struct Matrix {
+  const float* data;
+  int rows, columns;
+
+  // Starts to bring a part of a row into L2, if it exists and is aligned.
+  __device__ __forceinline__ void prefetch(int row, int column, int count) const {
+    if (row >= rows || column >= columns || columns % 4 != 0) return;
+    ptx::prefetch_run_to_l2(data + (row * columns + column), 4 * min(count, columns - column));
+  }
+};
+
+enum class Terms { kAlongRows, kDownColumns };
+
+struct Square {
+  float* data;
+
+  __device__ Square operator+(int squares) const { return {data + squares * kSquareFloats}; }
+
+  // Starts the copy, with zeros beyond the matrix.
+  __device__ __forceinline__ void stage(const Matrix& from, int top, int left) const {
+    const int lane = threadIdx.x % 32;
+    if (from.columns % 4 == 0) {
+      const int row = lane / 8, column = lane % 8 * 4;
+      const int rows_left = left + column < from.columns ? from.rows - top - row : 0;
+      const unsigned first = (top + row) * from.columns + left + column;
+#pragma unroll
+      for (int i = 0; i < kSide; i += 4) {
+        ptx::stage_four(data + (row + i) * kSide + (column ^ i),
+                        from.data + (first + i * from.columns), i < rows_left);
+      }
+      return;
+    }
+    const int rows_left = left + lane < from.columns ? from.rows - top : 0;
+    const unsigned first = top * from.columns + left + lane;
+#pragma unroll 4
+    for (int row = 0; row < kSide; ++row) {
+      ptx::stage_one(at(row, lane), from.data + (first + row * from.columns), row < rows_left);
+    }
+  }
+
+  // A Patch's operand for the 16 terms from `first`: the four lines from Lane::line().
+  template <Terms kTerms>
+  __device__ __forceinline__ void read(int first, Four* lines) const {
+    constexpr bool kAlong = kTerms == Terms::kAlongRows;
+    const int term = first + Lane::term();
+    const float* start = kAlong ? at(Lane::line(), term) : at(term, Lane::line());
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const Four four = four_at(start + i * kSide);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) (kAlong ? lines[i].at[j] : lines[j].at[i]) = four.at[j];
+    }
+  }
+
+  __device__ float* at(int row, int column) const {
+    return data + row * kSide + (column ^ (row & 28));
+  }
+};
+
+// A block's loop over `count` stages of kSquares squares, of which kStages are in shared memory at
+// a time. Warp w copies square w of each, with start(square, stage).
+template <int kStages, int kSquares, class Start, class Use>
+__device__ __forceinline__ void for_each_stage(Square ring, int count, const Start& start,
+                                               const Use& use) {
+  const int warp = threadIdx.x / 32;
+#pragma unroll 1
+  for (int stage = 1 - kStages; stage < count; ++stage) {
+    if (stage >= 0) {
+      ptx::wait_for_stages<kStages - 2>();
+      __syncthreads();
+    }
+    const unsigned ahead = stage + kStages - 1;
+    if (ahead < count && warp < kSquares) start(ring + (ahead % kStages * kSquares + warp), ahead);
+    ptx::close_stage();
+    if (stage >= 0) use(ring + (ahead + 1) % kStages * kSquares, stage);
+  }
+}
+#endif
+
+}  // namespace mlp
+}  // namespace cuda
+}  // namespace onecu
