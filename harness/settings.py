@@ -63,7 +63,9 @@ def read_settings(description: str | None = None, argv: list[str] | None = None)
         written = yaml.safe_load(args.config.read_bytes())
     config = _merge(DEFAULTS, written, f"{args.config}: ")
 
-    if args.trainer and (args.gradients or args.dumps or args.name or args.precision or args.kernel):
+    if args.trainer and (
+        args.gradients or args.dumps or args.name or args.precision or args.kernel
+    ):
         raise InputError("--trainer goes only with --seed, --device and --path")
     if args.gradients:
         if args.dumps or args.mode or args.kernel or args.name not in (None, "pointnet"):

@@ -21,8 +21,10 @@ from reference import mlp, speech_files
 from reference.command import InputError
 
 STEPS = 100
-DRIFT_BOUND = 1
-LOSS_BOUND = 1
+# In 100 steps, rounding puts a few sums on the other side of a ReLU, and the runs drift apart.
+# That takes PyTorch's own fp32 up to about a hundredth of the way from its float64.
+DRIFT_BOUND = 5e-2
+LOSS_BOUND = 1e-3
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Trial:
-    """`twin` trains a copy of `start`, in its type, and returns the losses that the program logs."""
+    """`twin` trains a copy of `start`, and returns the losses that the program should log."""
 
     description: str
     start: nn.Module
@@ -127,15 +129,19 @@ def _speech_trial(seed: int, device: str | None, folder: Path) -> Trial:
         log = _output("speech", [f"{k}={value}" for k, value in (keys | {"math": math}).items()])
         trained = [x.T for layer in speech_files.read_wts(folder / "outwts") for x in layer]
         losses = re.findall(r"squared error: ([\d.]+)", log)
-        return Outcome(dict(zip(start.state_dict(), trained, strict=True)), list(map(float, losses)))
+        return Outcome(
+            dict(zip(start.state_dict(), trained, strict=True)), list(map(float, losses))
+        )
 
     return Trial(f"{'-'.join(map(str, widths))}, bunch {bunch}, momentum", start, twin, program)
 
 
 def errors_of(outcome: Outcome, exact: Outcome, start: Outcome) -> dict[str, float]:
-    """Each tensor's distance from the twin's, over the way that has come; then the worst loss."""
+    """Each tensor's error, as a share of how far training moved it; then the worst loss's."""
     errors = {
-        name: float(np.linalg.norm(outcome.tensors[name] - x) / np.linalg.norm(x - start.tensors[name]))
+        name: float(
+            np.linalg.norm(outcome.tensors[name] - x) / np.linalg.norm(x - start.tensors[name])
+        )
         for name, x in exact.tensors.items()
     }
     return errors | {"loss": float(np.max(np.abs(np.divide(outcome.losses, exact.losses) - 1)))}

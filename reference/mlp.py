@@ -19,8 +19,8 @@ class Rand48:
         self._state = (0x5DEECE66D * self._state + 0xB) % (1 << 48)
         return self._state
 
-    def fractions(self, count: int) -> np.ndarray:
-        return np.array([self._advance() for _ in range(count)]) / (1 << 48)
+    def fractions(self, *shape: int) -> np.ndarray:
+        return np.reshape([self._advance() for _ in np.ndindex(shape)], shape) / (1 << 48)
 
     def below(self, count: int) -> int:
         return (self._advance() >> 17) % count
@@ -48,8 +48,8 @@ def course_network(widths: Sequence[int], random: Rand48) -> nn.Sequential:
     """With gpu-course's starting weights."""
     net, state = network(widths), {}
     for number, (inputs, outputs) in enumerate(pairwise(widths), 1):
-        drawn = (2 * random.fractions(inputs * outputs) - 1) / inputs
-        state[f"fc{number}.weight"] = torch.from_numpy(drawn.reshape(inputs, outputs).T)
+        drawn = (2 * random.fractions(inputs, outputs) - 1) / inputs
+        state[f"fc{number}.weight"] = torch.from_numpy(drawn.T)
         state[f"fc{number}.bias"] = torch.zeros(outputs)
     net.load_state_dict(state)
     return net

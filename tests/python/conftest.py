@@ -122,10 +122,19 @@ def command():
     return lambda *arguments: run_captured([sys.executable, "-m", "onecu", *arguments])
 
 
+def runner_beside(onecu_bin, name):
+    program = onecu_bin.with_name(name)
+    if not program.exists():
+        pytest.skip(f"needs {name}, which CMake builds")
+    return lambda *arguments, **options: run_captured([program, *arguments], **options)
+
+
 @pytest.fixture(scope="session")
 def speech(onecu_bin):
     """speech("mix", ...) runs the onecu-speech that lies beside the program."""
-    program = onecu_bin.with_name("onecu-speech")
-    if not program.exists():
-        pytest.skip("needs onecu-speech, which CMake builds")
-    return lambda *arguments, **options: run_captured([program, *arguments], **options)
+    return runner_beside(onecu_bin, "onecu-speech")
+
+
+@pytest.fixture(scope="session")
+def mlp(onecu_bin):
+    return runner_beside(onecu_bin, "onecu-mlp")

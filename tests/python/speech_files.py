@@ -1,33 +1,11 @@
 """The speech trainer's formats and formulas, written again in NumPy, and a corpus to train on."""
 
-import struct
 import wave
 
 import numpy as np
 
-
-def write_pfile(path, sentences, labels=0, index=True):
-    frames, width = sum(map(len, sentences)), sentences[0].shape[1]
-    columns = 2 + width + labels
-    lines = [
-        "-pfile_header version 0 size 32768",
-        f"-num_sentences {len(sentences)}",
-        f"-num_frames {frames}",
-        "-first_feature_column 2",
-        f"-num_features {width}",
-        f"-first_label_column {2 + width}",
-        f"-num_labels {labels}",
-        f"-format dd{'f' * width}{'d' * labels}",
-        f"-data size {frames * columns} offset 0 ndim 2 nrow {frames} ncol {columns}",
-        *[f"-sent_table_data size {len(sentences) + 1} offset {frames * columns} ndim 1"] * index,
-        "-end\n",
-    ]
-    data = "\n".join(lines).encode().ljust(32768, b"\0")
-    for number, sentence in enumerate(sentences):
-        for frame, values in enumerate(sentence):
-            data += struct.pack(f">2i{width}f{labels}i", number, frame, *values, *[7] * labels)
-    totals = np.cumsum([0, *map(len, sentences)]).astype(">i4")
-    path.write_bytes(data + totals.tobytes() * index)
+from reference.mlp import Rand48
+from reference.speech_files import write_norm, write_pfile
 
 
 def read_pfile(path, count, width):
@@ -35,30 +13,6 @@ def read_pfile(path, count, width):
     index = np.frombuffer(data[-4 * (count + 1) :], ">i4")
     rows = np.frombuffer(data, ">f4", index[-1] * (2 + width), 32768).reshape(-1, 2 + width)
     return np.split(rows[:, 2:], index[1:-1])
-
-
-def write_norm(path, means, multipliers):
-    title = f"vec {len(means)}"
-    path.write_text("\n".join(map(str, [title, *means, title, *multipliers])) + "\n")
-
-
-def wts_bytes(layers):
-    """Each layer is ([inputs, outputs], [outputs])."""
-    data = b""
-    for i, (weights, biases) in enumerate(layers, 1):
-        for name, matrix in ((f"weights{i}{i + 1}", weights), (f"bias{i + 1}", biases[:, None])):
-            data += struct.pack("<5i", 10, *matrix.shape[::-1], 0, len(name) + 1)
-            data += name.encode() + b"\0" + matrix.astype("<f4").tobytes()
-    return data
-
-
-def read_wts(path):
-    data, matrices = path.read_bytes(), []
-    while data:
-        _, rows, columns, _, name = struct.unpack_from("<5i", data)
-        matrices.append(np.frombuffer(data, "<f4", rows * columns, 20 + name).reshape(-1, rows))
-        data = data[20 + name + 4 * rows * columns :]
-    return [(w, b[:, 0]) for w, b in zip(matrices[::2], matrices[1::2], strict=True)]
 
 
 def flat(layers):
@@ -99,26 +53,6 @@ def layer_inputs(layers, x, omit=(0, 0)):
         y = values[-1] @ weights * (1 - omit[min(i, 1)]) + biases
         values.append(np.maximum(y, 0) if i + 1 < len(layers) else y)
     return values
-
-
-class Rand48:
-    def __init__(self, seed):
-        self.state = (seed & 0xFFFFFFFF) << 16 | 0x330E
-
-    def next(self):
-        self.state = (self.state * 0x5DEECE66D + 0xB) % 2**48
-        return self.state
-
-    def uniform(self, *shape):
-        values = [-0.1 + 0.2 * self.next() / 2**48 for _ in range(np.prod(shape))]
-        return np.reshape(values, shape)
-
-    def permutation(self, count):
-        order = list(range(count))
-        for i in range(count - 1):
-            j, last = (self.next() >> 17) % (count - i), count - 1 - i
-            order[j], order[last] = order[last], order[j]
-        return order
 
 
 class Corpus:
@@ -174,7 +108,8 @@ class Corpus:
     def expected_layers(self):
         """An epoch by BPtrain's rules, in float64."""
         random, n, m = Rand48(27863875), 7, 0.6
-        layers = [[random.uniform(a, b), random.uniform(b)] for a, b in ((20, 17), (17, 9), (9, 4))]
+        shapes = [((a, b), (b,)) for a, b in ((20, 17), (17, 9), (9, 4))]
+        layers = [[0.2 * random.fractions(*shape) - 0.1 for shape in pair] for pair in shapes]
         deltas = [[0, 0] for _ in layers]
         inputs, targets = self.samples(0, 5)
         chunks = np.split(np.arange(len(inputs)), range(50, len(inputs), 50))

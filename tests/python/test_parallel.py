@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import run_captured
-from speech_files import Corpus, flat, read_wts, write_norm, write_wav
+from speech_files import Corpus, flat, write_wav
 from test_training import Runs
 from workspace import CPU, Workspace, assert_refused, random_clouds, relative_error
+
+from reference.speech_files import read_wts, write_norm
 
 # Open MPI's settings for a container: as root, with few cores, and through shared memory only.
 LOCAL = os.environ | {

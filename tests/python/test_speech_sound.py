@@ -7,6 +7,7 @@ from scipy.io import wavfile
 from workspace import assert_refused
 
 from bench.speech import read_wav, si_sdr
+from reference.speech_files import write_norm, write_pfile, wts_bytes
 
 
 def noise(count, seed=0, level=2000):
@@ -63,7 +64,7 @@ def test_pack_follows_the_formulas(run, tmp_path, rate, size):
         np.testing.assert_allclose(np.vstack(packed), expected, atol=2e-3)
     sentences = files.read_pfile(tmp_path / "noisy.pfile", 2, bins)
     np.testing.assert_allclose(np.vstack(sentences), features, atol=2e-3)
-    files.write_pfile(tmp_path / "again", sentences)
+    write_pfile(tmp_path / "again", sentences)
     assert (tmp_path / "again").read_bytes() == (tmp_path / "noisy.pfile").read_bytes()
     norm = np.loadtxt(tmp_path / "noisy.norm", comments="vec")
     np.testing.assert_allclose(norm, np.r_[mean, 1 / deviation], rtol=1e-3)
@@ -77,8 +78,8 @@ def model(tmp_path):
         (generator.normal(0, 0.05, shape), generator.uniform(0, 0.5, shape[1]))
         for shape in ((516, 8), (8, 129))
     ]
-    (tmp_path / "speech.wts").write_bytes(files.wts_bytes(layers))
-    files.write_norm(tmp_path / "norm", [19] * 129, [0.5] * 129)
+    (tmp_path / "speech.wts").write_bytes(wts_bytes(layers))
+    write_norm(tmp_path / "norm", [19] * 129, [0.5] * 129)
     return layers
 
 

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from speech_files import Corpus, flat, read_wts, write_pfile, wts_bytes
+from speech_files import Corpus, flat
 from workspace import assert_refused, relative_error
+
+from reference.speech_files import read_wts, write_pfile, wts_bytes
 
 
 @pytest.fixture

@@ -190,7 +190,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   const MlpLayerArgs& layer = pass.layers[index];
   const int top = tile / Tiles::across(layer) * Tiles::kRows;
   const int left = tile % Tiles::across(layer) * Tiles::kColumns;
-  if (!(pass.variant & 2)) prefetch_tile<Tiles>(descent, layer, top, left);
+  prefetch_tile<Tiles>(descent, layer, top, left);
   ptx::wait_for_earlier_kernels();
   sum_over_batch<Tiles, kSplit>(layer, pass.rows, top, left, sums);
 

@@ -1,7 +1,6 @@
 // A block multiplies a tile of 128 x 128, as 2 x 4 warps, through three stages of 32 terms in
 // shared memory. A small batch has too few tiles to fill the card, so the terms are cut into slices
-// too. A second kernel adds the slices in order, and meanwhile the next product's blocks are
-// already fetching their weights into L2.
+// too. A second kernel adds the slices in order.
 #include <algorithm>
 
 #include "backends/cuda/mlp/directions.cuh"
@@ -25,7 +24,6 @@ struct Slices {
   int count;
   int terms;    // In each.
   float* sums;  // [count, rows, padded_width(columns)]
-  int variant;
 };
 
 template <class Direction, bool kSplit>
@@ -38,12 +36,6 @@ __global__ void __launch_bounds__(kThreads, 1)
   const Matrix weight{layer.weight, layer.out, layer.in};
   const int top = blockIdx.x * kTile, left = blockIdx.y * kTile;
   const int first_term = blockIdx.z * slices.terms;
-  if (top == 0 && !(slices.variant & 1)) {
-    for (int i = threadIdx.x; i < (kAlong ? kTile : slices.terms); i += kThreads) {
-      kAlong ? weight.prefetch(left + i, first_term, slices.terms)
-             : weight.prefetch(first_term + i, left, kTile);
-    }
-  }
 
   const int warp = threadIdx.x / 32;
   const int own_top = warp % 2 * 2 * kSide, own_left = warp / 2 * kSide;
@@ -127,7 +119,7 @@ void cross(const MlpPassArgs& pass, int index, int terms, int columns) {
   const int slice_terms = round_up(ceil_div(terms, wanted), kSide);
   const int count = ceil_div(terms, slice_terms);
   const Tensor sums({count, pass.rows, padded_width(columns)}, Device::kCuda);
-  const Slices slices{count, slice_terms, sums.data(), pass.variant};
+  const Slices slices{count, slice_terms, sums.data()};
   launch("mlp product",
          pass.split ? product_kernel<Direction, true> : product_kernel<Direction, false>,
          dim3(tiles.x, tiles.y, count), kSharedBytes, pass.layers[index], pass.rows, slices);

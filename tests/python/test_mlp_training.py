@@ -1,0 +1,62 @@
+"""Both MLP trainers beside their PyTorch twins."""
+
+import re
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from workspace import assert_refused
+
+from harness import trainers
+from harness.settings import read_settings
+from reference import mlp as twin
+
+EPOCH_LINE = r"epoch (\d+): test loss (\d+\.\d{6}), elapsed \d+\.\d{4}s"
+
+
+def twin_losses(table, training_rows, epochs, device="cpu"):
+    random = twin.Rand48(1)
+    net = twin.course_network((table.shape[1] - 1, 256, 256, 256, 1), random).to(device)
+    values = torch.tensor(table, dtype=torch.float32, device=device)
+    return list(islice(twin.course_epochs(net, values, training_rows, 1024, random), epochs))
+
+
+def test_with_no_arguments_it_is_the_courses_program(mlp, tmp_path):
+    assert_refused(mlp(cwd=tmp_path), "bikeshare.csv")
+    table = np.random.default_rng(0).uniform(0, 1, (30, 24))
+    np.savetxt(tmp_path / "bikeshare.csv", table, delimiter=",")
+    result = mlp(cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (0, "")
+    lines = re.findall(f"^{EPOCH_LINE}$", result.stderr, re.MULTILINE)
+    assert [int(epoch) for epoch, _ in lines] == list(range(1, 101))
+    expected = twin_losses(table, 27, 10)
+    assert [float(loss) for _, loss in lines[:10]] == pytest.approx(expected, rel=1e-4)
+    assert [path.name for path in tmp_path.iterdir()] == ["bikeshare.csv"]
+
+
+def test_bikeshare_ends_within_a_tenth_of_the_twin(mlp, shared, device):
+    path, epochs = shared / "data/bikeshare/hour.csv", 100 if device == "cuda" else 5
+    columns = ("--target", "cnt", "--drop", "instant,dteday,casual,registered")
+    result = mlp("--data", path, *columns, "--epochs", epochs, "--device", device)
+    table = np.loadtxt(path, delimiter=",", skiprows=1, usecols=[*range(2, 14), 16])
+    expected = twin_losses(table, 15641, epochs, device)[-1]
+    assert float(re.findall(EPOCH_LINE, result.stderr)[-1][1]) == pytest.approx(expected, rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["mlp", "speech"])
+def test_a_hundred_steps_follow_the_twin(python, request, name, device):
+    request.getfixturevalue(name)
+    path = ("--path", "layers") if device == "cpu" else ()
+    result = python("-m", "beat", "--trainer", name, "--device", device, *path)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "[AC]" in result.stdout
+
+
+@pytest.mark.usefixtures("speech")
+def test_a_twin_with_a_slightly_wrong_rule_fails(monkeypatch, capsys):
+    rule = twin.BpGpuRule
+    monkeypatch.setattr(trainers, "STEPS", 5)
+    monkeypatch.setattr(twin, "BpGpuRule", lambda net, rate, *rest: rule(net, 1.1 * rate, *rest))
+    assert trainers.check_trainer(read_settings(argv=["--trainer", "speech"])) == 1
+    assert "[WA] 2 of 2" in capsys.readouterr().out
