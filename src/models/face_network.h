@@ -14,6 +14,7 @@ class FaceNetwork {
  public:
   FaceNetwork(const FaceGraph& graph, Device device, Precision precision);
 
+  Device device() const { return device_; }
   int64_t channels() const { return crop_[1]; }
   Size2d crop_size() const { return {crop_[2], crop_[3]}; }
   int64_t feature_size() const { return feature_size_; }

@@ -1,5 +1,5 @@
 // onecu-face: face recognition with SeetaFace's models. See docs/face.md.
-// Libraries: stb
+// Libraries: exif stb
 #include <cstdio>
 #include <string>
 #include <vector>

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from face_workspace import FaceWorkspace, identity_model, noise, relative_error, small_model
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from torch.nn import functional
 from workspace import assert_refused
 
@@ -30,6 +30,16 @@ def test_a_picture_is_read_in_bgr_order(face, name):
     face.save_picture(name, picture, quality=100, subsampling=0)
     error = face.extract("--pictures", name).reshape(3, 6, 9) - picture
     assert error.abs().max() <= (4 if name == "a.JPG" else 0)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_jpeg_is_turned_as_a_viewer_turns_it(face, orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    face.save_picture("a.jpg", noise(1, 6, 9), exif=exif)
+    shown = np.array(ImageOps.exif_transpose(Image.open(face.folder / "a.jpg")))
+    face.save_model(identity_model(1, *shown.shape))
+    assert np.abs(face.extract("--pictures", "a.jpg").numpy() - shown.ravel()).max() <= 2
 
 
 @pytest.mark.parametrize("size", [(5, 4), (40, 23), (1, 1)])

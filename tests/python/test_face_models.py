@@ -13,6 +13,7 @@ from reference.seeta_file import Model, Net, chain, container, integers, model_b
 from reference.viplfacenet import adder, pooling, random_crops, random_viplfacenet
 
 CROP = (3, 14, 17)
+PUBLISHED_BYTES = 115_947_430  # Of seeta_fr_v1.0.bin.
 TOLERANCES = {"fp32": 2e-5, "fp16": 3e-3}
 
 
@@ -116,6 +117,7 @@ def test_fusing_keeps_the_meaning_of_any_chain(face, seed):
 
 def test_viplfacenet_matches_its_twin(face, device):
     model, crops = face.save_model(random_viplfacenet(random_crops(4))), random_crops(2)
+    assert (face.folder / "model.bin").stat().st_size == PUBLISHED_BYTES
     expected = features(model, crops.double())
     assert torch.cosine_similarity(*expected, dim=0) < 0.95
     flags = ["--device", device, "--pictures"]

@@ -27,9 +27,9 @@ Tensor aligned_crop(const Face& face, int64_t channels, Size2d size) {
 
 }  // namespace
 
-ByteTensor read_crops(const Faces& faces, int64_t channels, Size2d size) {
+ByteTensor read_crops(const Faces& faces, int64_t channels, Size2d size, Memory memory) {
   const auto count = static_cast<int64_t>(faces.size());
-  ByteTensor crops({count, size.height, size.width, channels}, Device::kCpu);
+  ByteTensor crops({count, size.height, size.width, channels}, memory);
   parallel_for(count, [&](int64_t i) {
     const Face& face = faces[i];
     crops.slice(i, 1).copy_from(face.has_landmarks
@@ -39,9 +39,9 @@ ByteTensor read_crops(const Faces& faces, int64_t channels, Size2d size) {
   return crops;
 }
 
-Tensor read_aligned(const Faces& faces, int64_t channels, Size2d size) {
+Tensor read_aligned(const Faces& faces, int64_t channels, Size2d size, Memory memory) {
   const auto count = static_cast<int64_t>(faces.size());
-  Tensor crops({count, channels, size.height, size.width}, Device::kCpu);
+  Tensor crops({count, channels, size.height, size.width}, memory);
   parallel_for(count, [&](int64_t i) {
     crops.slice(i, 1).copy_from(aligned_crop(faces[i], channels, size));
   });

@@ -10,10 +10,10 @@ namespace onecu {
 namespace face {
 
 // [faces, height, width, channels]. A picture is aligned if it has landmarks, and else stretched.
-ByteTensor read_crops(const Faces& faces, int64_t channels, Size2d size);
+ByteTensor read_crops(const Faces& faces, int64_t channels, Size2d size, Memory memory);
 
 // [faces, channels, height, width], unrounded, for faces with landmarks.
-Tensor read_aligned(const Faces& faces, int64_t channels, Size2d size);
+Tensor read_aligned(const Faces& faces, int64_t channels, Size2d size, Memory memory);
 
 }  // namespace face
 }  // namespace onecu

@@ -45,6 +45,7 @@ Tensor Extractor::features(const Faces& faces) {
   const auto count = static_cast<int64_t>(faces.size());
   const int64_t channels = network_.channels();
   const Size2d size = network_.crop_size();
+  const Memory memory = staging_for(network_.device());
   Tensor result({count, network_.feature_size()}, Device::kCpu);
   {
     ProgressLine progress(count, "faces");
@@ -52,8 +53,9 @@ Tensor Extractor::features(const Faces& faces) {
       const int64_t end = std::min(count, first + network_.batch_size());
       const Faces batch(faces.begin() + first, faces.begin() + end);
       result.slice(first, end - first)
-          .copy_from(batch[0].has_landmarks ? network_.features(read_aligned(batch, channels, size))
-                                            : network_.features(read_crops(batch, channels, size)));
+          .copy_from(batch[0].has_landmarks
+                         ? network_.features(read_aligned(batch, channels, size, memory))
+                         : network_.features(read_crops(batch, channels, size, memory)));
       progress.update(end);
     }
   }

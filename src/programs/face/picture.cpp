@@ -11,6 +11,7 @@
 
 #include "io/input_file.h"
 #include "io/output_file.h"
+#include "programs/face/orientation.h"
 
 namespace onecu {
 namespace face {
@@ -80,7 +81,7 @@ ByteTensor read_picture(const std::string& path, int64_t channels) {
   ByteTensor picture({1, height, width, channels}, Device::kCpu);
   std::copy_n(decoded.get(), picture.elements(), picture.data());
   swap_red_and_blue(picture);
-  return picture;
+  return file[0] == '\xFF' ? upright(picture, file) : picture;
 }
 
 void write_png(const std::string& path, const ByteTensor& picture) {

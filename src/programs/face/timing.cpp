@@ -30,14 +30,15 @@ double milliseconds_each(Device device, int64_t repeats, const Work& work) {
 }
 
 void run_bench(const Arguments& arguments) {
-  const Device device = device_from(arguments);
   const int64_t repeats = arguments.integer_or("--repeats", 20, 1, 1000000);
   const Faces faces = faces_from(arguments);
   Extractor extractor(arguments);
   FaceNetwork& network = extractor.network();
+  const Device device = network.device();
   require(static_cast<int64_t>(faces.size()) <= network.batch_size(), "a batch has up to ",
           network.batch_size(), " faces here, not ", faces.size());
-  const ByteTensor crops = read_crops(faces, network.channels(), network.crop_size());
+  const ByteTensor crops =
+      read_crops(faces, network.channels(), network.crop_size(), staging_for(device));
   const FaceValue resident{crops.to(device), {}, {}};
   JsonObject report;
   report.add("device", device == Device::kCuda ? gpu_info().name : "cpu");

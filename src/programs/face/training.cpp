@@ -26,7 +26,7 @@ constexpr size_t kMostTrainingFaces = 100000;
 
 ByteTensor read_stock_crops(const Faces& faces) {
   const int64_t side = FaceArchitecture().crop;
-  return read_crops(faces, TrainableFaceNet::kChannels, {side, side});
+  return read_crops(faces, TrainableFaceNet::kChannels, {side, side}, Memory::kHost);
 }
 
 // A picture's second face is NAME-2.png.
