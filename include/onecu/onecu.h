@@ -1,4 +1,4 @@
-// onecu's public C++ API: all that is in this file stays compatible, and nothing else is promised.
+// onecu's public C++ API: all in this folder stays compatible, and nothing else is promised.
 // It needs C++14, and neither CUDA's headers nor HDF5's. Link onecu::onecu; see docs/cpp.md.
 #pragma once
 

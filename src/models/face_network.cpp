@@ -49,9 +49,11 @@ Tensor FaceNetwork::queue(const FaceValue& crops) {
   require(shape.resized(0, 1) == one, origin_, ": takes crops of ", one, ", not ", shape);
   const Replay::Signature signature{reinterpret_cast<intptr_t>(crops.bytes.data()),
                                     reinterpret_cast<intptr_t>(crops.planar.data()), shape[0]};
-  if (device_ == Device::kCuda && replay_.run(signature, [&] { replayed_ = run_steps(crops); })) {
-    return replayed_;
-  }
+  const auto record = [&] {
+    const Tensor result = run_steps(crops);
+    replayed_ = Tensor::borrow(result.data(), result.shape(), result.memory());
+  };
+  if (device_ == Device::kCuda && replay_.run(signature, record)) return replayed_;
   return run_steps(crops);
 }
 

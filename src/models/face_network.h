@@ -26,7 +26,7 @@ class FaceNetwork {
   Tensor features(const ByteTensor& crops);
   Tensor features(const Tensor& crops);
 
-  // Queues the work for crops that are on the device. The next call may overwrite the result.
+  // Queues the work for crops that are on the device. The result lasts until the next call.
   Tensor queue(const FaceValue& crops);
 
  private:
@@ -43,7 +43,7 @@ class FaceNetwork {
   std::vector<FaceStep> steps_;
   std::vector<size_t> last_reader_;  // The step after which each value is released.
   Replay replay_;
-  Tensor replayed_;  // Released before replay_.
+  Tensor replayed_;  // A view of memory that the recorded graph holds.
 };
 
 }  // namespace onecu

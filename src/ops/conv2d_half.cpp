@@ -189,12 +189,11 @@ void HalfConv2d::run(const HalfImages& x, const Shape& out, EightHalves* output,
   args.steps = weights_.size(0);
   args.step_length = args.tap_at(kPiecesPerStep);
   args.activation = activation_;
-  if (kernel_ == HalfConvKernel::kWgmma) {
-    ONECU_CUDA_ONLY(cuda::conv2d_half_wgmma(args));
-  } else if (kernel_ == HalfConvKernel::kWmma) {
-    ONECU_CUDA_ONLY(cuda::conv2d_half_wmma(args));
-  } else {
+  if (kernel_ == HalfConvKernel::kPlain) {
     for_each(weights_.device(), int64_t{args.rows} * args.out_pieces, PlainHalfConv{args});
+  } else {
+    ONECU_CUDA_ONLY(kernel_ == HalfConvKernel::kWgmma ? cuda::conv2d_half_wgmma(args)
+                                                      : cuda::conv2d_half_wmma(args));
   }
 }
 

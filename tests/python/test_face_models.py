@@ -138,6 +138,18 @@ def test_replayed_batches_give_their_own_features(face, device, precision):
     assert relative_error(actual, expected) < TOLERANCES[precision]
 
 
+def test_a_second_kind_of_batch_is_recorded_afresh(face, device):
+    face.save_model(small_model())
+    names = [face.save_picture(f"{i}/a.png", crop) for i, crop in enumerate(noise(3, 3, 8, 8))]
+    marks = " 2 2 5 2 4 4 2 6 5 6"
+    (face.folder / "known.txt").write_text("\n".join(names * 200))
+    (face.folder / "new.txt").write_text("\n".join([name + marks for name in names] * 200))
+    flags = ["--model", "model.bin", "--gallery", "known.txt", "--list", "new.txt"]
+    lines = face.output("identify", *flags, "--device", device, "--precision", "fp16").splitlines()
+    assert len(set(lines)) == 3
+    assert lines == lines[:3] * 200
+
+
 def test_an_fp16_overflow_is_reported(face, device):
     face.save_model(Model((3, 2, 2), 8, chain(scale(1e4), conv(2, 3, 1, 1))))
     flags = ["--device", device, "--pictures", face.save_picture("a.png", noise(3, 2, 2))]
