@@ -7,7 +7,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")"
 source scripts/setup.sh
 
 need_packages cmake g++ libgtest-dev libhdf5-dev make pkg-config python3-dev
-need_packages libcsv-dev libexif-dev libkissfft-dev libopenmpi-dev libsndfile1-dev libstb-dev openmpi-bin
+need_packages libcsv-dev libexif-dev libkissfft-dev libopenmpi-dev libsndfile1-dev libsoxr-dev libstb-dev openmpi-bin
 need_python requirements.txt
 
 cmake -S . -B build -DONECU_MPI="$(command -v mpirun >/dev/null && echo ON || echo OFF)" \

@@ -35,11 +35,12 @@ def si_sdr(clean: Samples, estimate: Samples) -> float:
 def train(
     speech: Program, clean: list[Path], noise_part: str, work: Path, options: argparse.Namespace
 ) -> Path:
-    """BPtrain's recipe, at a lower rate and for fewer epochs. Returns the last weights."""
+    """BPtrain's recipe, for fewer epochs. Returns the last weights."""
     mixed, packed = work / "train", work / "packed"
     speech.run(
         *("mix", "--clean", *clean, "--noise", options.data / "noise", "--noise-part", noise_part),
         *("--snr", "-5,0,5,10", "--copies", options.copies, "--gain", 10, "--out", mixed),
+        *("--speed", options.speed, "--tilt", options.tilt),
     )
     sizes = speech.run(
         *("pack", "--noisy", mixed / "noisy", "--clean", mixed / "clean"),
@@ -99,9 +100,11 @@ def main() -> None:
     parser.add_argument("--program", type=Path, default=Path("build/onecu-speech"))
     parser.add_argument("--target", choices=["mask", "plain"], default="mask")
     parser.add_argument("--hidden", default="2048,2048,2048")
-    parser.add_argument("--rate", type=float, default=0.3)
-    parser.add_argument("--epochs", type=int, default=5)
-    parser.add_argument("--copies", type=int, default=2, help="of each training mixture")
+    parser.add_argument("--rate", type=float, default=1)
+    parser.add_argument("--speed", type=float, default=0.5)
+    parser.add_argument("--tilt", type=float, default=0.9)
+    parser.add_argument("--epochs", type=int, default=6)
+    parser.add_argument("--copies", type=int, default=6, help="of each training mixture")
     parser.add_argument(
         "--validate",
         metavar="PREFIX",

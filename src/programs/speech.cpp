@@ -1,5 +1,5 @@
 // onecu-speech: BPtrain's speech enhancement trainer, and the steps around it. See docs/speech.md.
-// Libraries: sndfile kissfft-float
+// Libraries: sndfile soxr kissfft-float
 #include <algorithm>
 #include <cstdio>
 #include <string>

@@ -47,6 +47,25 @@ def test_mix_meets_each_snr_without_clipping_inside_its_part_of_the_noise(run, t
         assert np.corrcoef(*copies)[0, 1] < 0.5
 
 
+def test_mix_resamples_and_varies_the_voice(run, tmp_path):
+    t = np.arange(44100) / 44100
+    tones = 3000 * (np.sin(2 * np.pi * 200 * t) + np.sin(2 * np.pi * 2000 * t))
+    files.write_wav(tmp_path / "a.wav", tones, 44100)
+    files.write_wav(tmp_path / "n.wav", noise(9000), 16000)
+    flags = ("--rate=8000", "--speed=0.5", "--tilt=0.9", "--copies=20")
+    run("mix", "--clean=a.wav", "--noise=n.wav", "--snr=0", "--out=.", *flags)
+    speeds, tilts = [], []
+    for path in (tmp_path / "clean").iterdir():
+        samples, rate = read_wav(path)
+        assert rate == 8000 and samples.std() == pytest.approx(3000, rel=0.01)
+        power = abs(np.fft.rfft(samples)) ** 2
+        assert power[:999].argmax() == 200  # Every cycle is still there.
+        speeds.append(8000 / len(samples))
+        tilts.append(power[:999].sum() / power[999:].sum())
+    assert 1 / 1.5 <= min(speeds) < 0.8 and 1.25 < max(speeds) <= 1.5
+    assert min(tilts) < 0.3 and max(tilts) > 3
+
+
 @pytest.mark.parametrize(("rate", "size"), [(8000, 256), (16000, 512)])
 def test_pack_follows_the_formulas(run, tmp_path, rate, size):
     clean = [noise(count, count) for count in (size, 3001)]
@@ -113,6 +132,16 @@ def test_float_and_stereo_files_and_silence(run, tmp_path, model):
     assert not any(results["silent"])
 
 
+def test_enhance_keeps_another_rate_and_its_timing(speech, tmp_path, model):
+    (tmp_path / "speech.wts").write_bytes(files.wts_bytes([(np.zeros((258, 129)), np.ones(129))]))
+    samples = voice(30001, 300, 44100)
+    files.write_wav(tmp_path / "in.wav", samples, 44100)
+    result = speech("enhance", "in.wav", "out.wav", "--norm=norm", "--target=mask", cwd=tmp_path)
+    assert "in.wav: enhanced at the network's 8000 Hz" in result.stderr
+    actual, rate = read_wav(tmp_path / "out.wav")
+    assert rate == 44100 and si_sdr(samples, actual) > 40
+
+
 @pytest.mark.parametrize("target", ["plain", "mask"])
 def test_from_wavs_to_a_cleaner_wav_in_a_folder_that_has_moved(run, speech, tmp_path, target):
     for pitch in range(180, 230, 10):
@@ -142,12 +171,11 @@ def test_from_wavs_to_a_cleaner_wav_in_a_folder_that_has_moved(run, speech, tmp_
     [
         ("enhance a.wav o.wav", "speech.wts.txt: does not exist, so give --norm"),
         ("enhance a.wav ./a.wav --norm norm", "would overwrite an input"),
-        ("enhance wide.wav o.wav --norm norm", "wide.wav: at 16000 Hz it has 257 bins"),
-        ("enhance cd.wav o.wav --norm norm", "cd.wav: is at 44100 Hz; resample"),
+        ("pack --noisy cd.wav --clean cd.wav --out o", "cd.wav: is at 44100 Hz"),
+        ("pack --noisy a.wav --clean wide.wav --out o", "wide.wav: is at 16000 Hz"),
         ("enhance norm o.wav --norm norm", "norm: cannot be read as sound"),
         ("enhance empty.wav o.wav --norm norm", "empty.wav: has no samples"),
         ("enhance nan.wav o.wav --norm norm", "nan.wav: sample 1 is"),
-        ("mix --clean a.wav --noise wide.wav --snr 0 --out o", "wide.wav: is at 16000 Hz"),
         ("mix --clean zero.wav --noise a.wav --snr 0 --out o", "zero.wav: is silent"),
         ("mix --clean a.wav a.wav --noise a.wav --snr 0 --out o", "another input has this name"),
         ("mix --clean a.wav --noise a.wav --snr 0 --out .", "clean: is not empty"),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <numeric>
+#include <utility>
 
 #include "io/folders.h"
 #include "io/input_file.h"
@@ -40,6 +41,7 @@ class Enhancer {
       : model_(to_mlp_weights(layers), widths_of(layers), device, notes.dropout),
         target_(notes.target),
         bins_(model_.widths().back()),
+        rate_(rate_of_bins(bins_, path)),
         context_(model_.widths()[0] / bins_ - 1),
         offset_(notes.target_offset >= 0 ? notes.target_offset : context_ / 2) {
     require(context_ >= 1 && model_.widths()[0] % bins_ == 0, path, ": its ", model_.widths()[0],
@@ -51,17 +53,17 @@ class Enhancer {
 
   Sound enhance(const std::string& path) const {
     Sound sound = read_sound(path);
-    const int64_t bins = bins_at_rate(sound.rate, path);
-    require(bins == bins_, path, ": at ", sound.rate, " Hz it has ", bins,
-            " bins, and the weights are for ", bins_);
-    const auto length = static_cast<int64_t>(sound.samples.size());
-    sound.samples.resize(covered_length(length, bins));
-    Spectrum spectrum = analyse(sound.samples, bins);
+    const int rate = sound.rate;
+    const size_t length = sound.samples.size();
+    sound = resampled(std::move(sound), rate_, path);
+    sound.samples.resize(covered_length(sound.samples.size(), bins_));
+    Spectrum spectrum = analyse(sound.samples, bins_);
     const std::vector<float> outputs = predict(log_power(spectrum));
     require(std::all_of(outputs.begin(), outputs.end(), is_finite), path,
             ": the network's outputs for it are not finite");
     apply_outputs(target_, outputs, norm_, spectrum);
-    sound.samples = synthesise(spectrum);
+    if (rate != rate_) print_note(concat(path, ": enhanced at the network's ", rate_, " Hz"));
+    sound = resampled({rate_, synthesise(spectrum)}, rate, path);
     sound.samples.resize(length);
     return sound;
   }
@@ -97,6 +99,7 @@ class Enhancer {
   Mlp model_;
   SpeechTarget target_;
   int64_t bins_;
+  int rate_;
   int64_t context_;
   int64_t offset_;
   FeatureNorm norm_;

@@ -32,8 +32,8 @@ double energy_of(const std::vector<float>& samples) {
   return energy;
 }
 
-NamedSound read_noise(const std::string& path, const Arguments& arguments) {
-  Sound noise = read_sound(path);
+NamedSound read_noise(const std::string& path, int rate, const Arguments& arguments) {
+  Sound noise = resampled(read_sound(path), rate, path);
   if (arguments.has("--noise-part")) {
     const auto part = parse_list("--noise-part", arguments.text("--noise-part"), 0.0, 1.0);
     require(part.size() == 2 && part[0] < part[1], "--noise-part must be FROM,TO, such as 0,0.75");
@@ -59,6 +59,41 @@ std::vector<float> stretch_of(const NamedSound& noise, size_t count, RandomKey k
   }
   fail(noise.path, ": is silent almost everywhere");
 }
+
+// Random changes that make a few recordings stand for many speakers and microphones.
+class Variety {
+ public:
+  explicit Variety(const Arguments& arguments)
+      : gain_(parse_number("--gain", arguments.text_or("--gain", "0"), 0.0, 60.0)),
+        speed_(parse_number("--speed", arguments.text_or("--speed", "0"), 0.0, 3.0)),
+        tilt_(parse_number("--tilt", arguments.text_or("--tilt", "0"), 0.0, 0.99)) {}
+
+  double gain(RandomKey key) const { return std::pow(10, gain_ * either_way(key, 1) / 20); }
+
+  // The tilt is a first-order filter that favours low or high tones, and keeps the level.
+  Sound voice(const Sound& clean, int rate, const std::string& path, RandomKey key) const {
+    Sound sound = resampled(clean, rate, path, std::pow(1 + speed_, either_way(key, 2)));
+    const double energy = energy_of(sound.samples);
+    require(energy > 0, path, ": is silent at ", rate, " Hz, so it has no SNR");
+    const double tilt = tilt_ * either_way(key, 3);
+    float before = 0;
+    for (float& sample : sound.samples) {
+      const float input = sample;
+      sample += tilt * before;
+      before = tilt > 0 ? sample : input;
+    }
+    const double level = std::sqrt(energy / energy_of(sound.samples));
+    for (float& sample : sound.samples) sample *= level;
+    return sound;
+  }
+
+ private:
+  static double either_way(RandomKey key, int use) { return 2 * key.uniform(use) - 1; }
+
+  double gain_;
+  double speed_;
+  double tilt_;
+};
 
 // Scales the noise to the SNR, then both sounds by `gain`, or by less if they would clip.
 void write_mixture(const std::string& folder, const std::string& name, Sound clean,
@@ -92,7 +127,7 @@ void run_mix(const Arguments& arguments) {
   const std::vector<std::string> noise_paths = list_wavs(arguments.texts("--noise"));
   const auto snrs = parse_list("--snr", arguments.text("--snr"), -100.0, 100.0);
   const int64_t copies = arguments.integer_or("--copies", 1, 1, 10000);
-  const double spread = parse_number("--gain", arguments.text_or("--gain", "0"), 0.0, 60.0);
+  const Variety variety(arguments);
   const RandomKey seed(arguments.integer_or("--seed", 0, 0, std::numeric_limits<int64_t>::max()));
   const std::string& out = arguments.text("--out");
   require(!out.empty(), "--out needs a folder");
@@ -103,15 +138,11 @@ void run_mix(const Arguments& arguments) {
 
   std::vector<NamedSound> noises;
   noises.reserve(noise_paths.size());
-  for (const std::string& path : noise_paths) noises.push_back(read_noise(path, arguments));
-  for (const std::string& path : clean_paths) {
-    const Sound clean = read_sound(path);
-    require(energy_of(clean.samples) > 0, path, ": is silent, so it has no SNR");
-    for (const NamedSound& noise : noises) {
-      require(noise.sound.rate == clean.rate, noise.path, ": is at ", noise.sound.rate, " Hz, and ",
-              path, " at ", clean.rate);
-    }
-  }
+  const int rate = arguments.has("--rate") ? std::stoi(arguments.text("--rate"))
+                                           : read_sound(clean_paths[0]).rate;
+  for (const std::string& path : noise_paths) noises.push_back(read_noise(path, rate, arguments));
+  for (const std::string& path : clean_paths)
+    require(energy_of(read_sound(path).samples) > 0, path, ": is silent, so it has no SNR");
   const std::string folders[] = {out + "/clean", out + "/noisy"};
   for (const std::string& folder : folders) {
     require(!is_folder(folder) || list_names(folder).empty(), folder,
@@ -126,10 +157,10 @@ void run_mix(const Arguments& arguments) {
       for (const double snr : snrs) {
         for (int64_t copy = 0; copy < copies; ++copy) {
           const RandomKey key = seed.fork(count++);
+          const Sound voice = variety.voice(clean, rate, path, key);
           write_mixture(
               out, concat(stem_of(path), '+', stem_of(noise.path), '_', snr, "dB_", copy, ".wav"),
-              clean, stretch_of(noise, clean.samples.size(), key.fork(0)), snr,
-              std::pow(10, spread * (2 * key.uniform(1) - 1) / 20));
+              voice, stretch_of(noise, voice.samples.size(), key.fork(0)), snr, variety.gain(key));
         }
       }
     }
@@ -150,6 +181,9 @@ Command mix_command() {
            {"--noise-part", "FROM,TO", "use only this share of each noise (default: 0,1)"},
            {"--copies", "N", "of each mixture, on other stretches of noise (default: 1)"},
            {"--gain", "DB", "change each pair's level by up to so much (default: 0)"},
+           {"--speed", "X", "change each voice's speed and pitch by a factor of up to 1 + X"},
+           {"--tilt", "X", "make each voice duller or brighter by up to X, below 1"},
+           {"--rate", "8000|16000", "of the results (default: the first clean file's)"},
            {"--seed", "S", "default: 0"}},
           run_mix};
 }

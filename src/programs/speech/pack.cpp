@@ -1,11 +1,14 @@
 #include "programs/speech/pack.h"
 
+#include <algorithm>
 #include <cinttypes>
 #include <cmath>
 #include <cstdio>
 #include <numeric>
+#include <utility>
 
 #include "core/error.h"
+#include "core/thread_pool.h"
 #include "io/folders.h"
 #include "io/input_file.h"
 #include "programs/speech/pfile.h"
@@ -68,27 +71,33 @@ class FeatureMoments {
   int64_t frames_ = 0;
 };
 
-// Checks every pair, and returns each one's frame count.
-std::vector<int64_t> survey_pairs(const std::vector<SentencePair>& pairs, int rate, int64_t bins,
-                                  FeatureMoments& moments) {
-  std::vector<int64_t> frames;
-  for (const SentencePair& pair : pairs) {
-    const auto read = [&](const std::string& path) {
-      Sound sound = read_sound(path);
-      require(sound.rate == rate, path, ": is at ", sound.rate, " Hz, and ", pairs[0].noisy, " at ",
-              rate);
-      return std::move(sound.samples);
-    };
-    const std::vector<float> noisy = read(pair.noisy);
-    const size_t clean_length = read(pair.clean).size();
-    require(clean_length == noisy.size(), pair.clean, ": has ", clean_length, " samples, and ",
-            pair.noisy, " has ", noisy.size());
-    const Spectrum spectrum = analyse(noisy, bins);
-    require(spectrum.frames() > 0, pair.noisy, ": is shorter than one frame");
-    moments.add(log_power(spectrum));
-    frames.push_back(spectrum.frames());
+// Calls make(pair) on all threads, for a few pairs at a time, and use(result) in the pairs' order.
+template <class Make, class Use>
+void for_each_pair(const std::vector<SentencePair>& pairs, const Make& make, const Use& use) {
+  const size_t at_once = 2 * thread_count();
+  for (size_t first = 0; first < pairs.size(); first += at_once) {
+    std::vector<decltype(make(pairs[0]))> results(std::min(at_once, pairs.size() - first));
+    parallel_for(results.size(), [&](int64_t i) { results[i] = make(pairs[first + i]); });
+    for (const auto& result : results) use(result);
   }
-  return frames;
+}
+
+// The noisy features, once the pair has been checked against `first_path`, which has `rate`.
+std::vector<float> checked_features(const SentencePair& pair, int rate,
+                                    const std::string& first_path) {
+  const auto read = [&](const std::string& path) {
+    Sound sound = read_sound(path);
+    require(sound.rate == rate, path, ": is at ", sound.rate, " Hz, and ", first_path, " at ",
+            rate);
+    return std::move(sound.samples);
+  };
+  const std::vector<float> noisy = read(pair.noisy);
+  const size_t clean_length = read(pair.clean).size();
+  require(clean_length == noisy.size(), pair.clean, ": has ", clean_length, " samples, and ",
+          pair.noisy, " has ", noisy.size());
+  const Spectrum spectrum = analyse(noisy, bins_at_rate(rate, first_path));
+  require(spectrum.frames() > 0, pair.noisy, ": is shorter than one frame");
+  return log_power(spectrum);
 }
 
 void run_pack(const Arguments& arguments) {
@@ -99,7 +108,13 @@ void run_pack(const Arguments& arguments) {
   const int rate = read_sound(pairs[0].noisy).rate;
   const int64_t bins = bins_at_rate(rate, pairs[0].noisy);
   FeatureMoments moments(bins);
-  const std::vector<int64_t> frames = survey_pairs(pairs, rate, bins, moments);
+  std::vector<int64_t> frames;
+  for_each_pair(
+      pairs, [&](const SentencePair& pair) { return checked_features(pair, rate, pairs[0].noisy); },
+      [&](const std::vector<float>& features) {
+        moments.add(features);
+        frames.push_back(features.size() / bins);
+      });
   const FeatureNorm norm =
       arguments.has("--norm") ? read_norm_file(arguments.text("--norm"), bins) : moments.norm();
 
@@ -109,12 +124,15 @@ void run_pack(const Arguments& arguments) {
                       target == SpeechTarget::kPlain
                           ? ""
                           : concat(kTargetHeaderName, ' ', to_string(target), '\n'));
-  for (const SentencePair& pair : pairs) {
+  const auto make_rows = [&](const SentencePair& pair) {
     const Spectrum noisy = analyse(read_sound(pair.noisy).samples, bins);
     const Spectrum clean = analyse(read_sound(pair.clean).samples, bins);
-    features.add_sentence(log_power(noisy));
-    targets.add_sentence(make_targets(target, noisy, clean, norm));
-  }
+    return std::make_pair(log_power(noisy), make_targets(target, noisy, clean, norm));
+  };
+  for_each_pair(pairs, make_rows, [&](const auto& rows) {
+    features.add_sentence(rows.first);
+    targets.add_sentence(rows.second);
+  });
   features.commit();
   targets.commit();
   write_norm_file(out + "/noisy.norm", norm);

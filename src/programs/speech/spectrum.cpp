@@ -39,8 +39,14 @@ struct Framing {
 
 int64_t bins_at_rate(int rate, const std::string& path) {
   require(rate == 8000 || rate == 16000, path, ": is at ", rate,
-          " Hz; resample it to 8000 or 16000, as with: sox IN.wav -r 16000 OUT.wav");
+          " Hz; it must be at 8000 or 16000, which mix --rate gives");
   return rate == 8000 ? 129 : 257;
+}
+
+int rate_of_bins(int64_t bins, const std::string& path) {
+  require(bins == 129 || bins == 257, path, ": gives ", bins,
+          " values a frame; sound at 8 kHz has 129, and at 16 kHz 257");
+  return bins == 129 ? 8000 : 16000;
 }
 
 int64_t covered_length(int64_t samples, int64_t bins) {

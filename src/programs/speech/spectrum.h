@@ -8,8 +8,9 @@
 
 namespace onecu {
 
-// 129 at 8 kHz and 257 at 16 kHz. Another rate is an error, which names `path`.
+// 129 bins go with 8 kHz, and 257 with 16 kHz. Others are an error, which names `path`.
 int64_t bins_at_rate(int rate, const std::string& path);
+int rate_of_bins(int64_t bins, const std::string& path);
 
 struct Spectrum {
   int64_t bins = 0;

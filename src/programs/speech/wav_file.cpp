@@ -1,6 +1,7 @@
 #include "programs/speech/wav_file.h"
 
 #include <sndfile.h>
+#include <soxr.h>
 #include <strings.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <memory>
+#include <mutex>
 #include <numeric>
 
 #include "core/error.h"
@@ -24,6 +26,14 @@ constexpr float kMaxSoundLevel = 1e6F;
 
 using SoundHandle = std::unique_ptr<SNDFILE, int (*)(SNDFILE*)>;
 
+SoundHandle open_sound(const std::string& path, SF_INFO& info) {
+  static std::mutex mutex;  // libsndfile keeps why an open failed in a global.
+  const std::lock_guard<std::mutex> lock(mutex);
+  SoundHandle file(sf_open(path.c_str(), SFM_READ, &info), sf_close);
+  require(file != nullptr, path, ": cannot be read as sound: ", sf_strerror(nullptr));
+  return file;
+}
+
 bool has_wav_suffix(const std::string& name) {
   return name.size() > 4 && strcasecmp(&name[name.size() - 4], ".wav") == 0;
 }
@@ -34,10 +44,11 @@ Sound read_sound(const std::string& path) {
   const std::string problem = why_unreadable(path);
   require(problem.empty(), path, ": ", problem);
   SF_INFO info{};
-  const SoundHandle file(sf_open(path.c_str(), SFM_READ, &info), sf_close);
-  require(file != nullptr, path, ": cannot be read as sound: ", sf_strerror(nullptr));
+  const SoundHandle file = open_sound(path, info);
   require(info.frames <= kMaxSoundSamples / info.channels, path, ": has more than ",
           kMaxSoundSamples, " samples; cut it into parts");
+  require(info.samplerate >= 1000 && info.samplerate <= 1000000, path, ": has a rate of ",
+          info.samplerate, " Hz, outside 1 kHz to 1 MHz");
   std::vector<float> samples(info.frames * info.channels);
   const int64_t count = sf_readf_float(file.get(), samples.data(), info.frames);
   require(count > 0, path, ": has no samples");
@@ -49,6 +60,20 @@ Sound read_sound(const std::string& path) {
   }
   samples.resize(count);
   return {info.samplerate, std::move(samples)};
+}
+
+Sound resampled(Sound sound, int rate, const std::string& path, double speed) {
+  const double played_rate = sound.rate * speed;
+  if (played_rate == rate) return sound;
+  const double count = std::ceil(sound.samples.size() * (rate / played_rate));
+  require(count <= kMaxSoundSamples, path, ": would have more than ", kMaxSoundSamples,
+          " samples at ", rate, " Hz; cut it into parts");
+  Sound result{rate, std::vector<float>(static_cast<size_t>(count))};
+  const soxr_error_t error = soxr_oneshot(
+      played_rate, rate, 1, sound.samples.data(), sound.samples.size(), nullptr,
+      result.samples.data(), result.samples.size(), nullptr, nullptr, nullptr, nullptr);
+  if (error != nullptr) fail(path, ": cannot be resampled: ", error);
+  return result;
 }
 
 void write_wav(const std::string& path, const Sound& sound) {

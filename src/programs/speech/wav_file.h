@@ -1,4 +1,4 @@
-// Sound files, through libsndfile.
+// Sound files, through libsndfile, and their rates, through libsoxr.
 #pragma once
 
 #include <string>
@@ -15,6 +15,9 @@ struct Sound {
 
 // Several channels are averaged. It refuses a file with no samples, or with more than 2^28.
 Sound read_sound(const std::string& path);
+
+// The sound at `rate`, played `speed` times as fast. `path` names it in an error.
+Sound resampled(Sound sound, int rate, const std::string& path, double speed = 1);
 
 // Mono 16-bit PCM. Samples are clipped, and truncated toward zero.
 void write_wav(const std::string& path, const Sound& sound);
