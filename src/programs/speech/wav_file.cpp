@@ -69,9 +69,10 @@ Sound resampled(Sound sound, int rate, const std::string& path, double speed) {
   require(count <= kMaxSoundSamples, path, ": would have more than ", kMaxSoundSamples,
           " samples at ", rate, " Hz; cut it into parts");
   Sound result{rate, std::vector<float>(static_cast<size_t>(count))};
+  const soxr_quality_spec_t quality = soxr_quality_spec(SOXR_HQ, 0);
   const soxr_error_t error = soxr_oneshot(
       played_rate, rate, 1, sound.samples.data(), sound.samples.size(), nullptr,
-      result.samples.data(), result.samples.size(), nullptr, nullptr, nullptr, nullptr);
+      result.samples.data(), result.samples.size(), nullptr, nullptr, &quality, nullptr);
   if (error != nullptr) fail(path, ": cannot be resampled: ", error);
   return result;
 }
