@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/setup.sh
 
-need_packages clang-tidy shellcheck
+need_packages clang-tidy libopenmpi-dev shellcheck
 need_python requirements-lint.txt
 
 # Usage: check PATTERN... -- COMMAND...
@@ -18,7 +18,7 @@ check() {
 }
 
 # clang-tidy cannot parse current CUDA headers, so it sees the sources as the CPU build does.
-cmake -S . -B build-cpu -DONECU_CUDA=OFF -DONECU_PYTHON=ON \
+cmake -S . -B build-cpu -DONECU_CUDA=OFF -DONECU_MPI=ON -DONECU_PYTHON=ON \
   -DPython_EXECUTABLE="$(command -v python)" >/dev/null
 
 status=0
