@@ -34,6 +34,7 @@ Tensor predict_together(Ranks& ranks, const Mlp& model, const Tensor& x) {
   constexpr int64_t kRowsAtOnce = 4096;
   // Adding -0 changes no bit of any number.
   Tensor y = full({x.size(0), model.widths().back()}, -0.0F, Device::kCpu);
+  ranks.require_same(concat(y.shape()), "row counts");
   const Ranks::Share share = ranks.share_of(x.size(0));
   for (int64_t done = 0; done < share.count; done += kRowsAtOnce) {
     const int64_t first = share.first + done;

@@ -7,6 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from conftest import run_captured
@@ -71,6 +72,36 @@ def test_speech_gets_the_weights_of_one_process(mpirun, speech, tmp_path, device
     errors = [re.findall(r"error: (.*)", result.stdout) for result in (alone, together)]
     assert np.float64(errors[1]) == pytest.approx(np.float64(errors[0]), rel=1e-5)
     assert f"device: {device}\nranks: {ranks}, summed by" in together.stdout
+
+
+def test_a_table_gets_the_weights_and_predictions_of_one_process(
+    mpirun, onecu_bin, tmp_path, device
+):
+    x = np.random.default_rng(0).normal(size=(501, 23))
+    table = tmp_path / "table.csv"
+    np.savetxt(table, np.c_[x, abs(x[:, 0]) + x[:, 1]], delimiter=",")
+    starters = {
+        "alone": lambda *words: run_captured([onecu_bin.with_name("onecu-mlp"), *words]),
+        "together": lambda *words: mpirun(2, "onecu-mlp", *words),
+    }
+    results = []
+    for name, start in starters.items():
+        model, out, flags = (
+            tmp_path / f"{name}.h5",
+            tmp_path / name,
+            ("--data", table, "--device", device),
+        )
+        # 450 rows train, so each epoch ends with a batch of one.
+        log = start(
+            *flags, "--out", model, "--epochs", 3, "--batch", 449, "--hidden", "64,64"
+        ).stderr
+        start("predict", *flags, "--model", model, "--out", out)
+        with h5py.File(model) as file:
+            weights = np.concatenate([file[key][...].ravel() for key in file if key[:2] == "fc"])
+        losses = np.float64(re.findall(r"test loss ([\d.]+)", log))
+        results.append((weights, losses, np.loadtxt(out, skiprows=1)))
+    for alone, together in zip(*results, strict=True):
+        assert relative_error(together, alone) < 1e-5
 
 
 def test_more_gpus_than_there_are_is_one_message(mpirun, tmp_path):

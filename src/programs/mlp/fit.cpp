@@ -10,9 +10,11 @@
 #include "io/input_file.h"
 #include "io/output_file.h"
 #include "programs/cli/evaluation.h"
+#include "programs/cli/job.h"
 #include "programs/mlp/course_random.h"
 #include "programs/mlp/regression.h"
 #include "programs/mlp/settings.h"
+#include "training/mlp_ranks.h"
 
 namespace onecu {
 namespace {
@@ -93,7 +95,8 @@ void train_epoch(MlpTrainer& trainer, const SplitSamples& samples,
   const int64_t rows = samples.training_rows;
   const auto picked = IndexTensor::from_vector(order, {rows}, samples.inputs.device());
   for (int64_t first = 0; first < rows; first += batch) {
-    trainer.step(
+    step_together(
+        current_job(), trainer,
         {samples.inputs, samples.targets, picked.slice(first, std::min(batch, rows - first))});
   }
 }
@@ -101,12 +104,14 @@ void train_epoch(MlpTrainer& trainer, const SplitSamples& samples,
 // Over the rows from `first` on.
 double mean_loss(const Mlp& network, const SplitSamples& samples, int64_t first) {
   const int64_t rows = samples.inputs.size(0) - first;
-  return network.squared_error(samples.inputs.slice(first, rows),
-                               samples.targets.slice(first, rows)) /
+  return squared_error_together(current_job(), network, samples.inputs.slice(first, rows),
+                                samples.targets.slice(first, rows)) /
          rows;
 }
 
 void fit(const Arguments& arguments) {
+  Job& job = join_job();
+  const bool saves = job.is_first() && arguments.has("--out");
   const int64_t epochs = arguments.integer_or("--epochs", 100, 1, 1000000000);
   const int64_t batch = mlp_batch(arguments);
   CourseRandom random(arguments.integer_or("--seed", 1, 0, UINT32_MAX));
@@ -116,7 +121,7 @@ void fit(const Arguments& arguments) {
   require(arguments.has("--data") || path_exists(kCourseTable), kCourseTable,
           ": is not in this folder; name a table with --data, or see --help");
   const std::string path = arguments.text_or("--data", kCourseTable);
-  if (arguments.has("--out")) {
+  if (saves) {
     require(!is_same_file(arguments.text("--out"), path), path, ": --out would overwrite it");
     require_writable(arguments.text("--out"));
   }
@@ -126,6 +131,11 @@ void fit(const Arguments& arguments) {
   model.widths = mlp_widths(arguments, samples.inputs.size(1), 1);
   MlpTrainer trainer(random.weights(model.widths), model.widths, samples.inputs.device(), training);
   note_mlp_fallback(arguments);
+  job.require_same(
+      concat(to_string(samples.inputs.device()), samples.inputs.shape(), ' ', samples.training_rows,
+             ' ', batch, ' ', epochs, ' ', training.optimizer.rate, ' ',
+             trainer.parameters().values().elements(), ' ', arguments.text_or("--seed", "1")),
+      "table's size, flags or device");
 
   const bool tests = samples.training_rows < samples.inputs.size(0);
   const double unit = model.target_scaling.deviations[0];
@@ -139,10 +149,11 @@ void fit(const Arguments& arguments) {
         unit * unit * mean_loss(trainer.model(), samples, tests ? samples.training_rows : 0);
     require(std::isfinite(loss), path, ": the loss is not finite after epoch ", epoch,
             "; try --scale, or a lower --lr");
+    if (!job.is_first()) continue;
     std::fprintf(stderr, "epoch %" PRId64 ": %s loss %f, elapsed %0.4fs\n", epoch,
                  tests ? "test" : "training", loss, clock.seconds());
   }
-  if (!arguments.has("--out")) return;
+  if (!saves) return;
   model.weights = trainer.weights();
   model.save(arguments.text("--out"));
 }

@@ -1,25 +1,19 @@
 #include "programs/mlp/predict.h"
 
-#include <algorithm>
-
 #include "io/csv_writer.h"
+#include "programs/cli/job.h"
 #include "programs/mlp/regression.h"
 #include "programs/mlp/settings.h"
+#include "training/mlp_ranks.h"
 
 namespace onecu {
 namespace {
 
 std::vector<float> predictions_for(const Regression& model, const Table& table, Device device) {
-  constexpr int64_t kRowsAtOnce = 4096;
   const Tensor inputs =
-      model.feature_scaling.applied(table.numbers(model.features_in(table)), device);
+      model.feature_scaling.applied(table.numbers(model.features_in(table)), Device::kCpu);
   const Mlp network(model.weights, model.widths, device);
-  const Tensor outputs({table.rows(), 1}, device);
-  for (int64_t first = 0; first < table.rows(); first += kRowsAtOnce) {
-    const int64_t rows = std::min(kRowsAtOnce, table.rows() - first);
-    outputs.slice(first, rows).copy_from_async(network.predict(inputs.slice(first, rows)));
-  }
-  std::vector<float> values = outputs.to_vector();
+  std::vector<float> values = predict_together(current_job(), network, inputs).to_vector();
   for (int64_t row = 0; row < table.rows(); ++row) {
     values[row] = values[row] * model.target_scaling.deviations[0] + model.target_scaling.means[0];
     require(is_finite(values[row]), table.path(), ": row ", table.row_number(row),
@@ -29,6 +23,7 @@ std::vector<float> predictions_for(const Regression& model, const Table& table, 
 }
 
 void predict_table(const Arguments& arguments) {
+  const bool writes = join_job().is_first();
   const std::string& out = arguments.text("--out");
   for (const char* flag : {"--model", "--data"}) {
     require(!is_same_file(out, arguments.text(flag)), arguments.text(flag),
@@ -37,6 +32,7 @@ void predict_table(const Arguments& arguments) {
   const Regression model = Regression::load(arguments.text("--model"));
   const Table table(arguments.text("--data"), arguments);
   const std::vector<float> values = predictions_for(model, table, mlp_device(arguments));
+  if (!writes) return;
   CsvWriter file(out);
   note_mlp_fallback(arguments);
   file.add_text("prediction");
