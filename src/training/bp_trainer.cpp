@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/transpose.h"
 #include "training/mlp_ranks.h"
 
 namespace onecu {
@@ -20,6 +19,20 @@ MlpTraining to_mlp_training(const BpTraining& training) {
   result.dropout = training.dropout;
   result.seed = training.seed;
   result.math = training.math;
+  return result;
+}
+
+// In strips that stay in the cache, since each run of a recipe turns every matrix twice.
+std::vector<float> transposed(const std::vector<float>& matrix, int64_t rows) {
+  constexpr int64_t kStripRows = 16;
+  const int64_t columns = static_cast<int64_t>(matrix.size()) / rows;
+  std::vector<float> result(matrix.size());
+  for (int64_t first = 0; first < rows; first += kStripRows) {
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = first; row < std::min(rows, first + kStripRows); ++row)
+        result[column * rows + row] = matrix[row * columns + column];
+    }
+  }
   return result;
 }
 
@@ -43,9 +56,7 @@ MemoryWeights to_mlp_weights(const std::vector<BpLayer>& layers) {
   const MlpWidths widths = widths_of(layers);
   MemoryWeights weights;
   for (size_t i = 0; i < layers.size(); ++i) {
-    const Tensor stored =
-        Tensor::from_vector(layers[i].weights, {widths[i], widths[i + 1]}, Device::kCpu);
-    weights.tensors[Mlp::layer_name(i) + ".weight"] = {transpose(stored, 0, 1).to_vector(),
+    weights.tensors[Mlp::layer_name(i) + ".weight"] = {transposed(layers[i].weights, widths[i]),
                                                        {widths[i + 1], widths[i]}};
     weights.tensors[Mlp::layer_name(i) + ".bias"] = {layers[i].biases, {widths[i + 1]}};
   }
@@ -86,10 +97,8 @@ std::vector<BpLayer> BpTrainer::layers() const {
   };
   std::vector<BpLayer> layers;
   for (size_t i = 0; i + 1 < widths.size(); ++i) {
-    const Tensor weight = Tensor::from_vector(values_of(Mlp::layer_name(i) + ".weight"),
-                                              {widths[i + 1], widths[i]}, Device::kCpu);
-    layers.push_back(
-        {transpose(weight, 0, 1).to_vector(), values_of(Mlp::layer_name(i) + ".bias")});
+    layers.push_back({transposed(values_of(Mlp::layer_name(i) + ".weight"), widths[i + 1]),
+                      values_of(Mlp::layer_name(i) + ".bias")});
   }
   return layers;
 }

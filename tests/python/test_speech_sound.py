@@ -133,7 +133,7 @@ def test_float_and_stereo_files_and_silence(run, tmp_path, model):
 
 
 def test_enhance_keeps_another_rate_and_its_timing(speech, tmp_path, model):
-    (tmp_path / "speech.wts").write_bytes(files.wts_bytes([(np.zeros((258, 129)), np.ones(129))]))
+    (tmp_path / "speech.wts").write_bytes(wts_bytes([(np.zeros((258, 129)), np.ones(129))]))
     samples = voice(30001, 300, 44100)
     files.write_wav(tmp_path / "in.wav", samples, 44100)
     result = speech("enhance", "in.wav", "out.wav", "--norm=norm", "--target=mask", cwd=tmp_path)

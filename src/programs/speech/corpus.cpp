@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "core/thread_pool.h"
 #include "ops/frame_windows.h"
 
 namespace onecu {
@@ -67,12 +68,12 @@ std::vector<ChunkPlan> Corpus::plan(SentenceRange range, int64_t chunk_samples) 
   return chunks;
 }
 
-void Corpus::read_normalised(int64_t sentence, int64_t first, int64_t count, float* frames) {
+void Corpus::read_normalised(int64_t sentence, int64_t first, int64_t count, float* frames) const {
   features_.read(sentence, first, count, frames);
   norm_.apply(frames, count);
 }
 
-Chunk Corpus::load(const ChunkPlan& plan, const std::vector<int64_t>& places, Device device) {
+Chunk Corpus::load(const ChunkPlan& plan, const std::vector<int64_t>& places, Device device) const {
   const int64_t samples = count_samples(plan);
   const auto runs = static_cast<int64_t>(plan.size());
   const int64_t frame_count = samples + runs * (context_ - 1);
@@ -86,13 +87,14 @@ Chunk Corpus::load(const ChunkPlan& plan, const std::vector<int64_t>& places, De
   const IndexTensor starts({samples}, Device::kCpu);
   const IndexTensor noise_rows({samples}, Device::kCpu);
 
-  std::vector<float> scratch;
-  int64_t sample = 0;
-  int64_t frame = 0;
-  for (int64_t row = 0; row < runs; ++row) {
+  std::vector<int64_t> first_samples{0};
+  for (const SampleRun& run : plan) first_samples.push_back(first_samples.back() + run.count);
+  parallel_for(runs, [&](int64_t row) {
+    int64_t sample = first_samples[row];
+    const int64_t frame = sample + row * (context_ - 1);
     const SampleRun& run = plan[row];
     const int64_t leading = std::min(kNoiseFrames, frames_of(run.sentence));
-    scratch.resize(std::max(leading * width, run.count * outputs));
+    std::vector<float> scratch(std::max(leading * width, run.count * outputs));
     read_normalised(run.sentence, 0, leading, scratch.data());
     std::copy_n(noise_estimate(scratch.data(), leading, width).data(), width,
                 noises.data() + row * width);
@@ -105,8 +107,7 @@ Chunk Corpus::load(const ChunkPlan& plan, const std::vector<int64_t>& places, De
       noise_rows.data()[place] = row;
       std::copy_n(&scratch[i * outputs], outputs, targets.data() + place * outputs);
     }
-    frame += run.count + context_ - 1;
-  }
+  });
   return {context_,          frames.to(device),     noises.to(device),
           starts.to(device), noise_rows.to(device), targets.to(device)};
 }

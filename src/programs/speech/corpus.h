@@ -56,11 +56,11 @@ class Corpus {
   // The range's samples in file order, `chunk_samples` to a chunk.
   std::vector<ChunkPlan> plan(SentenceRange range, int64_t chunk_samples) const;
   // Sample k goes to row places[k]; with no places, to row k.
-  Chunk load(const ChunkPlan& plan, const std::vector<int64_t>& places, Device device);
+  Chunk load(const ChunkPlan& plan, const std::vector<int64_t>& places, Device device) const;
 
  private:
   int64_t frames_of(int64_t sentence) const;
-  void read_normalised(int64_t sentence, int64_t first, int64_t count, float* frames);
+  void read_normalised(int64_t sentence, int64_t first, int64_t count, float* frames) const;
 
   Pfile features_;
   Pfile targets_;

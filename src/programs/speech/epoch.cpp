@@ -106,7 +106,7 @@ std::string fingerprint(const std::vector<std::string>& words, const Corpus& cor
   return text;
 }
 
-void train_chunks(BpTrainer& trainer, Corpus& corpus, const std::vector<ChunkPlan>& chunks,
+void train_chunks(BpTrainer& trainer, const Corpus& corpus, const std::vector<ChunkPlan>& chunks,
                   int64_t bunch_size, Rand48& random, EpochLog& log) {
   const int64_t slab = round_up(kSlabSamples, bunch_size);
   int64_t number = 0;
@@ -123,7 +123,7 @@ void train_chunks(BpTrainer& trainer, Corpus& corpus, const std::vector<ChunkPla
   }
 }
 
-double mean_squared_error(const BpTrainer& trainer, Corpus& corpus,
+double mean_squared_error(const BpTrainer& trainer, const Corpus& corpus,
                           const std::vector<ChunkPlan>& chunks) {
   double error = 0;
   int64_t samples = 0;
@@ -145,7 +145,7 @@ void run_epoch(const std::vector<std::string>& words) {
   const auto start = std::chrono::steady_clock::now();
   Job& job = join_job();
   const BpSettings settings(words);
-  Corpus corpus = open_corpus(settings);
+  const Corpus corpus = open_corpus(settings);
   const auto train_plan = plan_chunks(corpus, settings, "train_sent_range", settings.train_range,
                                       settings.training.bunch_size);
   std::vector<ChunkPlan> cv_plan;

@@ -37,7 +37,7 @@ void print_first_values(const char* title, const std::vector<float>& values) {
 }
 
 void show_pfile(const std::string& path) {
-  Pfile file(path);
+  const Pfile file(path);
   std::fputs(concat("sentences: ", file.sentences(), "\nframes: ", file.frames(),
                     "\nfeatures: ", file.width(), "\nlabels: ", file.labels(), '\n')
                  .c_str(),

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "core/random.h"
+#include "core/thread_pool.h"
 #include "io/folders.h"
 #include "io/input_file.h"
 #include "programs/speech/wav_file.h"
@@ -131,8 +132,9 @@ void run_mix(const Arguments& arguments) {
   const RandomKey seed(arguments.integer_or("--seed", 0, 0, std::numeric_limits<int64_t>::max()));
   const std::string& out = arguments.text("--out");
   require(!out.empty(), "--out needs a folder");
-  require(std::set<double>(snrs.begin(), snrs.end()).size() == snrs.size(),
-          "--snr repeats a value; --copies gives more mixtures");
+  std::set<std::string> snr_names;
+  for (const double snr : snrs) snr_names.insert(concat(snr));
+  require(snr_names.size() == snrs.size(), "--snr repeats a value; --copies gives more mixtures");
   require_distinct_stems(clean_paths);
   require_distinct_stems(noise_paths);
 
@@ -150,20 +152,21 @@ void run_mix(const Arguments& arguments) {
   }
   for (const std::string& folder : folders) make_folders(folder);
 
+  const int64_t per_noise = snrs.size() * copies;
+  const int64_t per_voice = noises.size() * per_noise;
   int64_t count = 0;
   for (const std::string& path : clean_paths) {
     const Sound clean = read_sound(path);
-    for (const NamedSound& noise : noises) {
-      for (const double snr : snrs) {
-        for (int64_t copy = 0; copy < copies; ++copy) {
-          const RandomKey key = seed.fork(count++);
-          const Sound voice = variety.voice(clean, rate, path, key);
-          write_mixture(
-              out, concat(stem_of(path), '+', stem_of(noise.path), '_', snr, "dB_", copy, ".wav"),
-              voice, stretch_of(noise, voice.samples.size(), key.fork(0)), snr, variety.gain(key));
-        }
-      }
-    }
+    parallel_for(per_voice, [&](int64_t i) {
+      const NamedSound& noise = noises[i / per_noise];
+      const double snr = snrs[i % per_noise / copies];
+      const RandomKey key = seed.fork(count + i);
+      const Sound voice = variety.voice(clean, rate, path, key);
+      write_mixture(
+          out, concat(stem_of(path), '+', stem_of(noise.path), '_', snr, "dB_", i % copies, ".wav"),
+          voice, stretch_of(noise, voice.samples.size(), key.fork(0)), snr, variety.gain(key));
+    });
+    count += per_voice;
   }
   std::printf("mixtures: %" PRId64 "\n", count);
 }

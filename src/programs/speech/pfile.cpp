@@ -1,6 +1,7 @@
 #include "programs/speech/pfile.h"
 
 #include <endian.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -29,14 +30,15 @@ void write_big_endian(OutputFile& file, std::vector<uint32_t> words) {
 Pfile::Pfile(std::string path) : path_(std::move(path)) {
   const std::string problem = why_unreadable(path_);
   require(problem.empty(), path_, ": ", problem);
-  file_.open(path_, std::ios::binary);
+  file_.reset(std::fopen(path_.c_str(), "rb"));
+  require(file_ != nullptr, path_, ": cannot be opened");
   read_header();
   const int64_t sentences = header_count("-num_sentences", 1, kMaxPfileFrames);
   const int64_t frames = header_count("-num_frames", 1, kMaxPfileFrames);
   width_ = header_count("-num_features", 1, kMaxFrameWidth);
   labels_ = header_count("-num_labels", 0, kMaxFrameWidth);
 
-  const int64_t bytes = file_.seekg(0, std::ios::end).tellg();
+  const int64_t bytes = lseek(fileno(file_.get()), 0, SEEK_END);
   const int64_t rows_end = kPfileHeaderBytes + 4 * frames * row_words();
   if (bytes == rows_end && header("-sent_table_data").empty() && sentences <= frames) {
     rebuild_index(sentences, frames);
@@ -49,8 +51,7 @@ Pfile::Pfile(std::string path) : path_(std::move(path)) {
 
 void Pfile::read_header() {
   std::string text(kPfileHeaderBytes, '\0');
-  file_.read(&text[0], kPfileHeaderBytes);
-  file_.clear();
+  text.resize(std::fread(&text[0], 1, text.size(), file_.get()));
   std::istringstream lines(text.substr(0, text.find('\0')));
   for (std::string line; std::getline(lines, line);) {
     const size_t space = line.find(' ');
@@ -96,16 +97,19 @@ void Pfile::rebuild_index(int64_t sentences, int64_t frames) {
   std::partial_sum(index_.begin(), index_.end(), index_.begin());
 }
 
-std::vector<uint32_t> Pfile::read_words(int64_t first, int64_t count) {
+std::vector<uint32_t> Pfile::read_words(int64_t first, int64_t count) const {
   std::vector<uint32_t> words(count);
-  file_.seekg(kPfileHeaderBytes + 4 * first);
-  require(file_.read(reinterpret_cast<char*>(words.data()), 4 * count).good(), path_,
-          ": cannot be read");
+  for (int64_t done = 0; done < 4 * count;) {
+    const ssize_t bytes = pread(fileno(file_.get()), reinterpret_cast<char*>(words.data()) + done,
+                                4 * count - done, kPfileHeaderBytes + 4 * first + done);
+    require(bytes > 0, path_, ": cannot be read");
+    done += bytes;
+  }
   for (uint32_t& word : words) word = be32toh(word);
   return words;
 }
 
-void Pfile::read(int64_t sentence, int64_t first, int64_t count, float* features) {
+void Pfile::read(int64_t sentence, int64_t first, int64_t count, float* features) const {
   const auto words = read_words((index_[sentence] + first) * row_words(), count * row_words());
   for (int64_t row = 0; row < count; ++row, features += width_) {
     std::memcpy(features, &words[row * row_words() + 2], 4 * width_);

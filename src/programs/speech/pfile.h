@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <fstream>
+#include <cstdio>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -13,7 +14,7 @@ namespace onecu {
 
 constexpr int64_t kMaxFrameWidth = 65536;
 
-// Reads frames as they are asked for, so a file may be larger than memory.
+// Reads frames as they are asked for, so a file may be larger than memory. Threads may share one.
 class Pfile {
  public:
   explicit Pfile(std::string path);
@@ -29,18 +30,18 @@ class Pfile {
   std::string header(const std::string& name) const;
 
   // The features of `count` frames of one sentence, from its frame `first` on. They are finite.
-  void read(int64_t sentence, int64_t first, int64_t count, float* features);
+  void read(int64_t sentence, int64_t first, int64_t count, float* features) const;
 
  private:
   void read_header();
   int64_t header_count(const char* name, int64_t low, int64_t high) const;
   void read_index(int64_t sentences, int64_t frames);
   void rebuild_index(int64_t sentences, int64_t frames);
-  std::vector<uint32_t> read_words(int64_t first, int64_t count);
+  std::vector<uint32_t> read_words(int64_t first, int64_t count) const;
   int64_t row_words() const { return 2 + width_ + labels_; }
 
   std::string path_;
-  std::ifstream file_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
   std::map<std::string, std::string> header_;
   int64_t width_ = 0;
   int64_t labels_ = 0;
