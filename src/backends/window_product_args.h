@@ -98,7 +98,8 @@ struct WindowProductArgs {
   RowsOperand<float> out;
   const float* bias = nullptr;
   Activation activation = Activation::kNone;
-  // The depth is cut into `runs` runs of `run_depth`, whose results lie rows * columns apart.
+  // The depth is cut into `runs` runs of `run_depth`, a multiple of 4, whose results lie
+  // rows * columns apart.
   int runs = 1;
   int run_depth = INT32_MAX;
 

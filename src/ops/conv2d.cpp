@@ -4,7 +4,7 @@
 
 #include "backends/cpu/window_product.h"
 #include "backends/cuda/window_product.h"
-#include "core/cuda_check.h"
+#include "backends/for_each.h"
 #include "ops/sum.h"
 
 namespace onecu {
@@ -82,6 +82,19 @@ void window_product(Device device, const WindowProductArgs& args) {
   }
 }
 
+// Adds up the runs of a forward pass, and gives them the ending that the kernel left out.
+struct FinishConvRuns {
+  WindowProductArgs args;
+  const float* parts;
+  Axis elements;  // As (image, filter, pixel).
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    double total = 0;
+    for (int64_t run = 0; run < args.runs; ++run) total += parts[run * elements.count + i];
+    args.out.data[i] = args.finish(elements.split(i).y, static_cast<float>(total));
+  }
+};
+
 }  // namespace
 
 Shape conv2d_shape(const Shape& images, const Shape& filters, const Sliding& sliding) {
@@ -110,14 +123,32 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const S
             " does not suit weight ", weight.shape());
   }
   Tensor y(sizes.result, x.device());
-  window_product(x.device(), {sizes.out,
-                              sizes.pixels(),
-                              sizes.taps(),
-                              {weight.data(), sizes.taps().count, sizes.filter_steps()},
-                              sizes.images(x, sizes.tap_steps(), sizes.pixel_steps()),
-                              {y.data(), sizes.output_plane(), sizes.output_steps()},
-                              bias.data(),
-                              then});
+  WindowProductArgs args{sizes.out,
+                         sizes.pixels(),
+                         sizes.taps(),
+                         {weight.data(), sizes.taps().count, sizes.filter_steps()},
+                         sizes.images(x, sizes.tap_steps(), sizes.pixel_steps()),
+                         {y.data(), sizes.output_plane(), sizes.output_steps()},
+                         bias.data(),
+                         then};
+  // A longer fp32 sum of terms of one sign drifts by more than 1e-5.
+  constexpr int64_t kLongestRun = 1024;
+  constexpr int64_t kMostRuns = 1024;
+  if (args.depth.count <= kLongestRun) {
+    window_product(x.device(), args);
+    return y;
+  }
+  const int64_t wanted = std::min(ceil_div(args.depth.count, kLongestRun), kMostRuns);
+  args.run_depth = round_up(ceil_div(args.depth.count, wanted), 32);
+  args.runs = ceil_div(args.depth.count, args.run_depth);
+  const Tensor parts({args.runs, y.elements()}, x.device());
+  const FinishConvRuns finish{args, parts.data(),
+                              ConvSizes::axis(sizes.batch, sizes.out, sizes.output_plane())};
+  args.out.data = parts.data();
+  args.bias = nullptr;
+  args.activation = Activation::kNone;
+  window_product(x.device(), args);
+  for_each(x.device(), y.elements(), finish);
   return y;
 }
 
@@ -168,7 +199,7 @@ void conv2d_backward_weight(const Tensor& x, const Tensor& dy, const Sliding& sl
   constexpr int64_t kEnoughResults = 4 << 20;
   const int64_t pixels = sizes.pixels().count;
   const int64_t wanted = std::min(ceil_div(kEnoughResults, gradient.elements()), kMostRuns);
-  const int64_t run_depth = std::max(round_up(ceil_div(pixels, wanted), 16), kShortestRun);
+  const int64_t run_depth = std::max(round_up(ceil_div(pixels, wanted), 32), kShortestRun);
   const int64_t runs = std::max<int64_t>(ceil_div(pixels, run_depth), 1);
   const Tensor parts = runs == 1 ? gradient : Tensor({runs, gradient.elements()}, x.device());
   window_product(x.device(), {sizes.out,

@@ -11,6 +11,7 @@ namespace cpu {
 constexpr int kGroupRows = 8;
 constexpr int kPanelColumns = 48;
 constexpr int kMaximumLanes = 16;
+static_assert(kPanelColumns % kMaximumLanes == 0, "a row of a panel is whole vectors");
 
 enum class PanelResult {
   kSums,       // out[row][48] = sums

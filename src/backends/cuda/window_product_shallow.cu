@@ -2,6 +2,7 @@
 // registers, and takes 64 rows past them, one at a time, from shared memory. Each sum is stored as
 // soon as it is made, so that arithmetic hides behind the stream of stores.
 #include "backends/cuda/chained_launch.cuh"
+#include "backends/cuda/ptx/word_copies.cuh"
 #include "backends/cuda/window_product_shallow.h"
 #include "core/stream.h"
 
@@ -41,20 +42,23 @@ __global__ void __launch_bounds__(kThreads, 3) product(const WindowProductArgs a
   if (threadIdx.x < rows) biases[threadIdx.x] = args.bias ? args.bias[top + threadIdx.x] : 0.0F;
   __syncthreads();
 
+  // Columns past the end repeat the last one, and store its results again.
   float window[kColumnsPerThread][kDepth];
   float* results[kColumnsPerThread];
 #pragma unroll
   for (int j = 0; j < kColumnsPerThread; ++j) {
     const int column = min(left + 32 * j + lane, args.columns.count - 1);
     const WindowPlace corner = args.window.of_column(args.columns.split(column));
-    results[j] = args.result(0, column) + top * args.out.row_step;
+    results[j] = ptx::held(args.result(0, column) + top * args.out.row_step);
+    const float* source = ptx::held(args.window.data + corner.offset);
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
       const bool inside = (k < args.depth.count) & args.window.holds(places[k], corner);
-      window[j][k] = inside ? __ldg(args.window.data + (places[k].offset + corner.offset)) : 0.0F;
+      window[j][k] = inside ? __ldg(source + places[k].offset) : 0.0F;
     }
   }
 
+  const float least = args.activation == Activation::kRelu ? 0.0F : -INFINITY;
 #pragma unroll 2
   for (int row = 0; row < rows; ++row) {
     float sums[kColumnsPerThread];
@@ -73,9 +77,7 @@ __global__ void __launch_bounds__(kThreads, 3) product(const WindowProductArgs a
     }
 #pragma unroll
     for (int j = 0; j < kColumnsPerThread; ++j) {
-      if (left + 32 * j + lane < args.columns.count) {
-        results[j][row * args.out.row_step] = activate(args.activation, sums[j]);
-      }
+      __stcs(results[j] + row * args.out.row_step, sums[j] < least ? least : sums[j]);
     }
   }
 }
