@@ -80,6 +80,7 @@ endif()
 
 # src/programs/NAME.cpp and the folder src/programs/NAME/ make onecu-NAME. A line in the entry file
 # such as "// Libraries: sndfile fftw3f" names what else it links, here and in compile.sh.
+# "// Standard: C++17" is for a library whose headers need that.
 function(add_program entry)
   get_filename_component(name ${entry} NAME_WE)
   string(REGEX REPLACE "^onecu-main$" "onecu" program "onecu-${name}")
@@ -96,10 +97,14 @@ function(add_program entry)
   endforeach()
   file(GLOB_RECURSE own_sources CONFIGURE_DEPENDS src/programs/${name}/*.cpp)
   if(cuda_sources)
-    file(GLOB_RECURSE own_kernels CONFIGURE_DEPENDS src/programs/${name}/*.cu)
+    file(GLOB own_kernels CONFIGURE_DEPENDS src/programs/${name}/*.cu)
   endif()
   add_executable(${program} ${entry} ${own_sources} ${own_kernels})
   target_link_libraries(${program} PRIVATE onecu-commands ${parallel_library} ${libraries})
+  file(STRINGS ${entry} wants_17 REGEX "^// Standard: C[+][+]17$")
+  if(wants_17)
+    set_target_properties(${program} PROPERTIES CXX_STANDARD 17 CUDA_STANDARD 17)
+  endif()
 endfunction()
 
 find_package(HDF5 COMPONENTS C)

@@ -52,6 +52,8 @@ if [ -d "$output" ] || [ ! -w "$(dirname "$output")" ]; then fail "cannot write 
 find_hdf5
 # A program's entry file names the other libraries that it links.
 read -r -a libraries <<<"$(sed -n 's|^// Libraries: ||p' "$root/merged.cu")"
+standard=c++14
+if grep -qx '// Standard: C++17' "$root/merged.cu"; then standard=c++17; fi
 
 nvcc=${NVCC:-$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v nvcc || echo none)}
 if [ "$nvcc" = none ]; then
@@ -67,6 +69,6 @@ fi
 
 temporary=$output.tmp$$
 trap 'rm -f "$temporary"' EXIT
-"${compiler[@]}" -std=c++14 -O3 "$root/merged.cu" -o "$temporary" "${hdf5_flags[@]}" \
+"${compiler[@]}" -std=$standard -O3 "$root/merged.cu" -o "$temporary" "${hdf5_flags[@]}" \
   "${libraries[@]/#/-l}" -ldl
 mv "$temporary" "$output"

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parents[2] / "src"
-FILES = sorted(path for path in SOURCES.rglob("*") if path.is_file())
+LESSONS = SOURCES / "programs/lessons"  # Each rung builds alone, so they include only each other.
+FILES = sorted(path for path in SOURCES.rglob("*.*") if LESSONS not in path.parents)
 MAY_INCLUDE = {
     "core": {"core"},
     "io": {"core", "io"},
