@@ -2,7 +2,7 @@
 # Relative paths start from this file's folder.
 
 # model: pointnet, encoder, stn3d, stnkd
-# layer: linear, conv1d, batchnorm1d
+# layer: linear, conv1d, batchnorm1d, conv2d, maxpool2d, batchnorm2d
 # op:    max, argmax, transpose
 target: model
 name: pointnet
@@ -29,5 +29,18 @@ conv1d:
   out_channels: 128
 batchnorm1d:
   in_channels: 100
+conv2d: # A pair is [height, width]; one number stands for both.
+  in_channels: 24
+  out_channels: 70
+  kernel_size: [3, 2]
+  stride: [2, 1]
+  padding: [1, 2]
+maxpool2d:
+  kernel_size: [3, 3]
+  stride: [2, 2]
+  padding: [0, 0]
+  ceil_mode: true
+batchnorm2d:
+  in_channels: 20
 pointnet:
   argmax: true # Compare the predicted classes too.

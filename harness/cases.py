@@ -1,10 +1,14 @@
-"""The inputs: one folder per case, with input.npy and, for a model, offsets.npy."""
+"""The inputs: one folder per case, with input.npy and, for a model, offsets.npy.
+
+An image layer's case also has output.grad.npy, which starts the backward pass.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from harness.images import IMAGE_LAYERS, Window, random_images
 from harness.settings import MAX_POINTS
 from harness.subject import Subject
 from reference.command import InputError, reading
@@ -32,6 +36,7 @@ class Case:
     folder: Path
     input: np.ndarray
     offsets: np.ndarray  # [clouds + 1]
+    gradient: np.ndarray | None = None  # At the output.
 
     @property
     def name(self) -> str:
@@ -51,6 +56,11 @@ def write_cases(folder: Path, subject: Subject, count: int, seed: int, points: i
             sizes = _cloud_sizes(index, points, generator)
             values = np.concatenate([_cloud(subject, size, generator) for size in sizes])
             np.save(case / "offsets.npy", np.cumsum([0, *sizes], dtype=np.int64))
+        elif subject.name in IMAGE_LAYERS:
+            window = subject.window or Window()
+            values = random_images(subject.name, subject.channels, window, index, generator)
+            gradient = generator.normal(size=subject.output_shape(values.shape))
+            np.save(case / "output.grad.npy", np.float32(gradient))
         else:
             values = _tensor(subject, index, points, generator)
         np.save(case / "input.npy", values.astype(np.float32))
@@ -82,6 +92,7 @@ def read_case(folder: Path, subject: Subject) -> Case:
     with reading(file, "a NumPy array"):
         values = np.load(file)
     dimensions = {"op": (2, 3, 4), "conv1d": (3,), "batchnorm1d": (2, 3)}
+    dimensions |= dict.fromkeys(IMAGE_LAYERS, (4,))
     allowed = dimensions.get(subject.target) or dimensions.get(subject.name, (2,))
     if (
         values.dtype != np.float32
@@ -100,7 +111,18 @@ def read_case(folder: Path, subject: Subject) -> Case:
             rising = offsets.ndim == 1 and np.all(np.diff(offsets) > 0)
             if not rising or offsets[0] != 0 or offsets[-1] != len(values):
                 raise InputError(f"{file}: offsets must rise from 0 to {len(values)}")
-    return Case(folder, values, offsets)
+    return Case(folder, values, offsets, _read_gradient(folder, subject, values))
+
+
+def _read_gradient(folder: Path, subject: Subject, values: np.ndarray) -> np.ndarray | None:
+    shape, file = subject.output_shape(values.shape), folder / "output.grad.npy"
+    if shape is None:
+        return None
+    with reading(file, "a NumPy array"):
+        gradient: np.ndarray = np.load(file)
+    if gradient.dtype != np.float32 or gradient.shape != shape:
+        raise InputError(f"{file}: is not float32 {list(shape)}; use --mode regenerate")
+    return gradient
 
 
 def _cloud_sizes(index: int, points: int | None, generator: np.random.Generator) -> list[int]:

@@ -39,8 +39,8 @@ def check(settings: Settings) -> int:
     cases = [read_case(folder, subject) for folder in folders[: settings.data_num]]
     print(f"{subject}: {len(cases)} of the {len(folders)} cases in {inputs}", flush=True)
 
-    # Only a model has a fused path.
-    paths = settings.paths if subject.target == "model" else ("layers",)
+    has_fused_path = subject.target == "model" or subject.name == "conv2d"
+    paths = settings.paths if has_fused_path else ("layers",)
     dump_folders: dict[Path, str | None] = {cuout / path: path for path in paths}
     if settings.dumps:
         dump_folders = {settings.dumps: None}
@@ -72,8 +72,9 @@ def _regenerate(settings: Settings, inputs: Path) -> None:
         with reading(last, "a seed"):
             seed = abs(int(last.read_text())) + 1
     with renewing(inputs) as scratch:
-        if settings.target == "layer" and not named_layer(settings):
-            shapes = layer_shapes(settings.name, settings.name, settings.sizes)
+        if settings.sizes and not named_layer(settings):
+            sizes = (*settings.sizes, *settings.window.kernel_size)
+            shapes = layer_shapes(settings.name, settings.name, sizes)
             write_weights(scratch / "params", random_tensors(shapes, seed))
         subject = load_subject(settings, scratch / "params")
         write_cases(scratch, subject, settings.data_num, seed, settings.points)
@@ -104,6 +105,7 @@ def _run_onecu(
         if path == "fused":
             flags |= {"--precision": settings.precision, "--kernel": settings.kernel}
         words = [str(word) for flag, value in flags.items() if value for word in (flag, value)]
+        words += subject.window.flags() if subject.window else []
         program = find_program()
         result = subprocess.run([program, "dump", *words], stdout=subprocess.DEVNULL, check=False)
     if result.returncode:

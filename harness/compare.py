@@ -97,7 +97,7 @@ def _judge_classes(case: Case, got: np.ndarray, logp: np.ndarray, margin: float)
 
 
 def _place(case: Case, layer: str, index: tuple[int, ...]) -> str:
-    if layer == "output":
+    if layer == "output" or case.gradient is not None:
         return str(list(index))
     if not is_per_point(layer):
         return f"{list(index)} (cloud {index[0]})"

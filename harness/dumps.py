@@ -72,7 +72,7 @@ def open_dumps(
     `precision` is the user's word. It can tighten what a manifest says, but never loosen it.
     """
     present = {file.stem for case in cases for file in (folder / case.name).glob("*.npy")}
-    unknown = sorted(present - {*layers, "argmax", "input", "offsets"})
+    unknown = sorted(present - {*layers, "argmax", "input", "offsets", "output.grad"})
     files = [folder / case.name / "manifest.json" for case in cases]
     runs = {_read_manifest(file, subject, path) for file in files if file.exists()}
     if not runs and not path:

@@ -53,7 +53,9 @@ def _fingerprints(subject: Subject, cases: list[Case]) -> list[str]:
     common = hashlib.sha256(f"{subject.name} {subject.prefix}".encode())
     for value in subject.tensors.values():
         common.update(value.astype(np.float32).tobytes())
-    return [
-        hashlib.sha256(common.digest() + case.input.tobytes() + case.offsets.tobytes()).hexdigest()
-        for case in cases
-    ]
+    common.update(str(subject.window or "").encode())
+    fingerprints = []
+    for case in cases:
+        arrays = [a.tobytes() for a in (case.input, case.offsets, case.gradient) if a is not None]
+        fingerprints.append(hashlib.sha256(b"".join([common.digest(), *arrays])).hexdigest())
+    return fingerprints

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from harness.cases import Case
+from harness.images import IMAGE_LAYERS
+from harness.pytorch_images import image_layer_tensors
 from harness.subject import Subject
 from reference.architecture import Architecture, Widths, outputs
 from reference.pointnet import Encoder, PointNet, STN3d, STNkd, load
@@ -24,12 +26,14 @@ class Twin:
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        if subject.target != "op":
+        if subject.target != "op" and subject.name not in IMAGE_LAYERS:
             prefix = f"{subject.prefix}." if subject.prefix else ""
             self.module = load(_build(subject), subject.tensors, prefix)
 
     def __call__(self, case: Case) -> dict[str, np.ndarray]:
         """Each tensor that a full dump holds, in order."""
+        if self.subject.name in IMAGE_LAYERS:
+            return image_layer_tensors(self.subject, case)
         if self.subject.target != "model":
             function = OPS.get(self.subject.name) or self.module
             return {"output": function(torch.tensor(case.input, dtype=torch.float64)).numpy()}

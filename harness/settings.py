@@ -1,18 +1,20 @@
 """config.yaml, and the flags that override it."""
 
 import argparse
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from harness.images import IMAGE_LAYERS, Window
 from harness.program import ROOT
 from reference.command import InputError, positive, reading
 
 NAMES = {
     "model": ("pointnet", "encoder", "stn3d", "stnkd"),
-    "layer": ("linear", "conv1d", "batchnorm1d"),
+    "layer": ("linear", "conv1d", "batchnorm1d", *IMAGE_LAYERS),
     "op": ("max", "argmax", "transpose"),
 }
 TARGET_OF = {name: target for target, names in NAMES.items() for name in names}
@@ -20,6 +22,7 @@ MODES = ("regenerate", "test", "beat")
 PATHS = ("layers", "fused")
 MAX_POINTS = 65_536  # Per case: the limit of `onecu dump`.
 MAX_COUNT = 16_384  # For data_num and for a layer's sizes.
+MAX_WINDOW = 256
 DEMO_WEIGHTS = ROOT / "data/demo/weights.h5"
 DEFAULTS: dict[str, Any] = {
     "target": "model",
@@ -31,6 +34,15 @@ DEFAULTS: dict[str, Any] = {
     "linear": {"in_features": 100, "out_features": 129},
     "conv1d": {"in_channels": 64, "out_channels": 128},
     "batchnorm1d": {"in_channels": 100},
+    "conv2d": {
+        "in_channels": 24,
+        "out_channels": 70,
+        "kernel_size": [3, 2],
+        "stride": [2, 1],
+        "padding": [1, 2],
+    },
+    "maxpool2d": {"kernel_size": [3, 3], "stride": [2, 2], "padding": [0, 0], "ceil_mode": True},
+    "batchnorm2d": {"in_channels": 20},
     "pointnet": {"argmax": True},
 }
 
@@ -45,6 +57,7 @@ class Settings:
     data_num: int
     mode: str
     sizes: tuple[int, ...]  # A layer's input width, then its output width if it has one.
+    window: Window
     argmax: bool
     gradients: bool
     trainer: str | None
@@ -85,12 +98,16 @@ def read_settings(description: str | None = None, argv: list[str] | None = None)
         if value not in choices:
             raise InputError(f"{args.config}: {key} is one of {', '.join(choices)}; not {value}")
 
-    sizes = config[name] if target == "layer" else {}
+    section = config[name] if target == "layer" else {}
+    sizes = {key: value for key, value in section.items() if not hasattr(Window, key)}
     counts = {"data_num": config["data_num"]} | sizes
     counts = {key: getattr(args, key) or value for key, value in counts.items()}
     for key, count in counts.items():
         if not 1 <= count <= MAX_COUNT:
             raise InputError(f"{args.config}: {key} is between 1 and {MAX_COUNT}; not {count}")
+    window = _window(section, args)
+    if math.prod([*(counts[key] for key in sizes), *window.kernel_size]) > MAX_COUNT**2:
+        raise InputError(f"a layer has at most {MAX_COUNT**2} weights")
     if args.points and args.points > MAX_POINTS:
         raise InputError(f"--points is at most {MAX_POINTS}; not {args.points}")
     if args.seed and args.seed < 0:
@@ -104,6 +121,7 @@ def read_settings(description: str | None = None, argv: list[str] | None = None)
         data_num=counts["data_num"],
         mode=mode,
         sizes=tuple(counts[key] for key in sizes),
+        window=window,
         argmax=config["pointnet"]["argmax"] if args.argmax is None else args.argmax,
         gradients=args.gradients,
         trainer=args.trainer,
@@ -115,6 +133,29 @@ def read_settings(description: str | None = None, argv: list[str] | None = None)
         precision=args.precision,
         kernel=args.kernel,
     )
+
+
+def _window(section: dict[str, Any], args: argparse.Namespace) -> Window:
+    chosen = {}
+    for key in vars(Window()):
+        flag = getattr(args, key)
+        if key in section:
+            chosen[key] = section[key] if flag is None else flag
+        elif flag is not None:
+            raise InputError(f"--{key.replace('_', '-')} does not go with this --name")
+    for key, least in (("kernel_size", 1), ("stride", 1), ("padding", 0)):
+        pair = chosen.get(key, [least])
+        fits = all(type(size) is int and least <= size <= MAX_WINDOW for size in pair)
+        if not fits or len(pair) not in (1, 2):
+            raise InputError(
+                f"{key} is one or two numbers from {least} to {MAX_WINDOW}; not {pair}"
+            )
+        chosen[key] = (pair[0], pair[-1])
+    window = Window(**chosen)
+    pairs = zip(window.padding, window.kernel_size, strict=True)
+    if "ceil_mode" in section and any(2 * padding > size for padding, size in pairs):
+        raise InputError(f"a pool's padding is at most half its kernel_size; not {window.padding}")
+    return window
 
 
 def _merge(defaults: dict[str, Any], written: object, where: str) -> dict[str, Any]:
@@ -129,6 +170,8 @@ def _merge(defaults: dict[str, Any], written: object, where: str) -> dict[str, A
             merged[key] = _merge(defaults[key], value, f"{where}{key}: ")
         elif type(value) is type(defaults[key]):
             merged[key] = value
+        elif type(value) is int and isinstance(defaults[key], list):
+            merged[key] = [value]
         elif value is not None:
             raise InputError(f"{where}{key} takes a value like {defaults[key]}; not {value!r}")
     return merged
@@ -148,10 +191,13 @@ def _parser(description: str | None) -> argparse.ArgumentParser:
         ("data_num", positive, "the number of cases"),
         ("in_features", positive, "linear"),
         ("out_features", positive, "linear"),
-        ("in_channels", positive, "conv1d, batchnorm1d"),
-        ("out_channels", positive, "conv1d"),
+        ("in_channels", positive, "conv1d, conv2d, batchnorm1d, batchnorm2d"),
+        ("out_channels", positive, "conv1d, conv2d"),
     ):
         add("--" + key.replace("_", "-"), type=kind, help=text)
+    for flag in ("--kernel-size", "--stride", "--padding"):
+        add(flag, type=int, nargs="+", metavar=("H", "W"), help="conv2d, maxpool2d")
+    add("--ceil-mode", action=argparse.BooleanOptionalAction, help="maxpool2d")
     add("--argmax", action=argparse.BooleanOptionalAction, help="compare the predicted classes")
 
     add = parser.add_argument_group("inputs").add_argument

@@ -1,8 +1,9 @@
 """The model, layer or op under test, with its weights."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from harness.images import IMAGE_LAYERS, Window
 from harness.settings import DEMO_WEIGHTS, Settings
 from reference.architecture import (
     Architecture,
@@ -14,6 +15,7 @@ from reference.architecture import (
     inputs,
     outputs,
     select,
+    tensor,
 )
 from reference.command import InputError
 from reference.weights import read_weights
@@ -29,15 +31,28 @@ class Subject:
     prefix: str = ""
     channels: int = 0  # The width of its input. Ops take any.
     tensors: Tensors = field(default_factory=dict)  # In PyTorch's shapes.
+    window: Window | None = None  # Of conv2d and maxpool2d.
 
     def __str__(self) -> str:
         weights = f", weights {self.weights}" if self.weights else ""
         return f"{self.target} {self.name}{weights}" + (f" ({self.prefix})" if self.prefix else "")
 
+    def output_shape(self, images: tuple[int, ...]) -> tuple[int, ...] | None:
+        """None unless it is an image layer, whose backward pass is checked too."""
+        if self.name not in IMAGE_LAYERS:
+            return None
+        filters = self.tensors.get(f"{self.prefix}.weight")
+        channels = images[1] if filters is None else len(filters)
+        return images[0], channels, *(self.window or Window()).output_size(images[2:])
+
 
 def layer_shapes(name: str, prefix: str, sizes: tuple[int, ...]) -> Shapes:
-    if name == "batchnorm1d":
+    """`sizes` are the widths of the input and the output, then the size of a conv2d's filter."""
+    if name.startswith("batchnorm"):
         return batch_norm_shapes(prefix, sizes[0])
+    if name == "conv2d":
+        norm = batch_norm_shapes(f"{prefix}.bn", sizes[1])
+        return affine_shapes(prefix, sizes[1], sizes[0], *sizes[2:]) | norm
     return affine_shapes(prefix, sizes[1], sizes[0], *([1] if name == "conv1d" else []))
 
 
@@ -54,6 +69,8 @@ def load_subject(settings: Settings, random_weights: Path) -> Subject:
     target, name = settings.target, settings.name
     if target == "op":
         return Subject(target, name)
+    if name == "maxpool2d":
+        return Subject(target, name, window=settings.window)
     if target == "model":
         weights, prefix = _param_path(settings), MODEL_PREFIXES[name]
     elif layer := named_layer(settings):
@@ -64,6 +81,8 @@ def load_subject(settings: Settings, random_weights: Path) -> Subject:
             raise InputError(f"{weights}: has no weights for {name}; use --mode regenerate")
     tensors = read_weights(weights)
     try:
+        if name == "conv2d":
+            return _conv2d(weights, prefix, tensors, settings.window)
         channels, shapes = _shapes(name, prefix, tensors)
         return Subject(target, name, weights, prefix, channels, select(tensors, shapes))
     except InputError as error:
@@ -72,6 +91,24 @@ def load_subject(settings: Settings, random_weights: Path) -> Subject:
 
 def _param_path(settings: Settings) -> Path:
     return settings.param_base / Path(settings.param_path).expanduser()
+
+
+def _conv2d(weights: Path, prefix: str, tensors: Tensors, window: Window) -> Subject:
+    """Its bias and its BatchNorm are optional. `window` sizes a filter that has no shape."""
+    shape = tensor(tensors, f"{prefix}.weight").shape
+    if len(shape) != 4:
+        height, width = window.kernel_size
+        channels = max(inputs(tensors, prefix) // (height * width), 1)
+        shape = (outputs(tensors, prefix), channels, height, width)
+    shapes = layer_shapes("conv2d", prefix, (shape[1], shape[0], *shape[2:]))
+    has_norm = f"{prefix}.bn.weight" in tensors
+    shapes = {
+        name: size
+        for name, size in shapes.items()
+        if (has_norm if name.startswith(f"{prefix}.bn.") else name in tensors)
+    }
+    window = replace(window, kernel_size=(shape[2], shape[3]))
+    return Subject("layer", "conv2d", weights, prefix, shape[1], select(tensors, shapes), window)
 
 
 def _shapes(name: str, prefix: str, tensors: Tensors) -> tuple[int, Shapes]:
@@ -85,5 +122,5 @@ def _shapes(name: str, prefix: str, tensors: Tensors) -> tuple[int, Shapes]:
         k = 3 if name == "stn3d" else channels
         return channels, widths.tnet_shapes(f"{prefix}.", channels, k)
     width = outputs(tensors, prefix)
-    channels = width if name == "batchnorm1d" else inputs(tensors, prefix)
+    channels = width if name.startswith("batchnorm") else inputs(tensors, prefix)
     return channels, layer_shapes(name, prefix, (channels, width))

@@ -10,7 +10,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from harness.check import check
 from harness.program import find_program
+from harness.settings import read_settings
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -89,6 +91,19 @@ def python():
     """python("-m", "reference.weights", ...) runs this interpreter with the checkout importable."""
     path = {"PYTHONPATH": str(ROOT)}
     return lambda *arguments: run_captured([sys.executable, *arguments], env=os.environ | path)
+
+
+@pytest.fixture
+def beat(onecu_bin, tmp_path, capsys):
+    """beat("--name", ..., status=0) runs beat.py's check on the program, and returns its text."""
+
+    def run(*flags, status=0):
+        argv = [str(word) for word in ("--data-dir", tmp_path, *flags)]
+        result, output = check(read_settings(argv=argv)), capsys.readouterr().out
+        assert result == status, output
+        return output
+
+    return run
 
 
 @pytest.fixture(scope="session")

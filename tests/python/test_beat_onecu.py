@@ -2,25 +2,13 @@
 
 import pytest
 
-from harness.check import check
-from harness.settings import DEMO_WEIGHTS, NAMES, read_settings
+from harness.settings import DEMO_WEIGHTS, NAMES
 from reference.architecture import Architecture, Widths
 from reference.random_weights import random_pointnet
 from reference.weights import write_weights
 
 NARROW = Widths((24, 100, 40), (24, 16))
 UNEVEN = Architecture(6, 40, Widths((24, 100, 1000), (100, 24)), NARROW, Widths((8, 9, 10), (7, 6)))
-
-
-@pytest.fixture
-def beat(onecu_bin, tmp_path, capsys):
-    def run(*flags, status=0):
-        argv = [str(word) for word in ("--data-dir", tmp_path, *flags)]
-        result, output = check(read_settings(argv=argv)), capsys.readouterr().out
-        assert result == status, output
-        return output
-
-    return run
 
 
 def saved(tmp_path, architecture, name="w.h5"):

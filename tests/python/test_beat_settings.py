@@ -42,7 +42,7 @@ def test_a_file_saved_on_windows_reads_the_same(settings):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("target: layer", "name is one of linear, conv1d, batchnorm1d; not pointnet"),
+        ("target: layer", "maxpool2d, batchnorm2d; not pointnet"),
         ("mode: fast", "mode is one of"),
         ("data_num: 0", "data_num is between"),
         ("data_num: ten", "data_num takes a value like 10"),

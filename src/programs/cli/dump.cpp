@@ -74,6 +74,8 @@ void dump_folders(const DumpJob& job, const std::string& root) {
     if (job.arguments.text("--target") == "training") {
       input.labels = read_npy<int64_t>(folder + "/labels.npy").to_vector();
     }
+    const std::string gradient = folder + "/output.grad.npy";
+    if (path_exists(gradient)) input.gradient = read_npy<float>(gradient);
     dump_case(job, name, input, folder);
   }
 }
@@ -110,22 +112,25 @@ void run_dump(const Arguments& arguments) {
 }  // namespace
 
 Command dump_command() {
-  return {
-      "dump", "Write every layer's output as .npy files, for beat.py.",
-      " --target T --name NAME (--input IN | --data F.h5) --out OUT [FLAG...]",
-      with_run_flags({
-          {"--target", "model|layer|op|training", "the kind of thing to run"},
-          {"--name", "NAME",
-           "pointnet, encoder, stn3d, stnkd; linear, conv1d, batchnorm1d; max, argmax, transpose; "
-           "sgd, adam, adamw"},
-          {"--weights", "W", "for a model or a layer"},
-          {"--prefix", "P", "the start of its tensors' names, such as feat.conv1"},
-          {"--input", "IN", "a folder of cases, each a folder with an input.npy"},
-          {"--data", "F.h5", "or, for a model, a case for each cloud"},
-          {"--count", "N", "only the first N clouds of that file"},
-          {"--out", "OUT", "gets a folder for each case"},
-      }),
-      run_dump};
+  return {"dump", "Write every layer's output as .npy files, for beat.py.",
+          " --target T --name NAME (--input IN | --data F.h5) --out OUT [FLAG...]",
+          with_run_flags({
+              {"--target", "model|layer|op|training", "the kind of thing to run"},
+              {"--name", "NAME",
+               "pointnet, encoder, stn3d, stnkd; linear, conv1d, batchnorm1d, conv2d, maxpool2d, "
+               "batchnorm2d; max, argmax, transpose; sgd, adam, adamw"},
+              {"--weights", "W", "for a model or a layer"},
+              {"--prefix", "P", "the start of its tensors' names, such as feat.conv1"},
+              {"--kernel-size", "H W...", "for maxpool2d, and for conv2d from txt weights"},
+              {"--stride", "H W...", "for both; default: 1, or the pooling window"},
+              {"--padding", "H W...", "for both; default: 0"},
+              {"--ceil-mode", "", "a last pooling window may hang over the edge"},
+              {"--input", "IN", "a folder of cases, each a folder with an input.npy"},
+              {"--data", "F.h5", "or, for a model, a case for each cloud"},
+              {"--count", "N", "only the first N clouds of that file"},
+              {"--out", "OUT", "gets a folder for each case"},
+          }),
+          run_dump};
 }
 
 }  // namespace onecu

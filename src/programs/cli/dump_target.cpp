@@ -8,6 +8,7 @@
 #include "models/classifier.h"
 #include "ops/reductions.h"
 #include "ops/transpose.h"
+#include "programs/cli/dump_images.h"
 #include "programs/cli/dump_training.h"
 
 namespace onecu {
@@ -120,6 +121,11 @@ Clouds checked_clouds(const DumpInput& input, int64_t channels) {
 DumpTarget load_dump_target(const Arguments& arguments, const RunOptions& options) {
   const std::string& kind = arguments.text("--target");
   const std::string& name = arguments.text("--name");
+  if (kind == "layer" && is_image_layer(name)) {
+    arguments.forbid({"--data"}, "--target layer");
+    return image_layer_target(name, arguments, options);
+  }
+  arguments.forbid({"--kernel-size", "--stride", "--padding", "--ceil-mode"}, name);
   if (kind == "model") return model_target(name, arguments, options);
   arguments.forbid({"--data"}, "--target " + kind);
   if (kind == "training") {
@@ -129,8 +135,8 @@ DumpTarget load_dump_target(const Arguments& arguments, const RunOptions& option
   if (kind == "op") return op_target(name, options.device());
   if (name == "linear") return layer_target<Linear>(arguments, options.device());
   if (name == "conv1d") return layer_target<Conv1d>(arguments, options.device());
-  require(name == "batchnorm1d", "the layers are linear, conv1d and batchnorm1d, not \"", name,
-          "\"");
+  require(name == "batchnorm1d", "the layers are linear, conv1d, batchnorm1d, conv2d, maxpool2d ",
+          "and batchnorm2d, not \"", name, "\"");
   return layer_target<BatchNorm1d>(arguments, options.device());
 }
 

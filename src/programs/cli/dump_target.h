@@ -16,6 +16,7 @@ struct DumpInput {
   Tensor values;                     // On the host.
   std::vector<int64_t> offsets;      // For a model.
   std::vector<int64_t> labels = {};  // For training.
+  Tensor gradient = {};              // At an image layer's output, on the host; may be undefined.
 };
 
 // Throws unless the input is finite clouds of `channels` columns, none empty, and small enough.
