@@ -162,6 +162,13 @@ def test_pointnet_on_one_rank_changes_no_bit(mpirun, runs, device):
     assert f"ranks: 1, summed by {'NCCL' if has_nccl else 'MPI'}" in result.stdout
 
 
+def test_two_ranks_resume_the_run_of_one_process(mpirun, runs):
+    flags = ("--epochs", 60, "--batch", 12, "--points", 16, *CPU)
+    runs.interrupt("out", flags, signal.SIGINT)
+    result = mpirun(2, "onecu", *runs.words("out", (*flags, "--resume")))
+    assert "resuming after step" in result.stderr and len(runs.metrics("out")) == 60
+
+
 def test_unequal_shares_are_refused(mpirun, runs):
     result = mpirun(2, "onecu", *runs.words("out", ("--batch", 7, *CPU)), status=1)
     [message] = messages(result)

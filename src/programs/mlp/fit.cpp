@@ -14,6 +14,7 @@
 #include "programs/mlp/course_random.h"
 #include "programs/mlp/regression.h"
 #include "programs/mlp/settings.h"
+#include "training/digest.h"
 #include "training/mlp_ranks.h"
 
 namespace onecu {
@@ -109,6 +110,13 @@ double mean_loss(const Mlp& network, const SplitSamples& samples, int64_t first)
          rows;
 }
 
+std::string fingerprint(const SplitSamples& samples, const MlpTrainer& trainer) {
+  MemoryWeights all = trainer.weights();
+  all.tensors["inputs"].values = samples.inputs.to_vector();
+  all.tensors["targets"].values = samples.targets.to_vector();
+  return concat(to_string(samples.inputs.device()), digest(all), samples.training_rows);
+}
+
 void fit(const Arguments& arguments) {
   Job& job = join_job();
   const bool saves = job.is_first() && arguments.has("--out");
@@ -131,11 +139,11 @@ void fit(const Arguments& arguments) {
   model.widths = mlp_widths(arguments, samples.inputs.size(1), 1);
   MlpTrainer trainer(random.weights(model.widths), model.widths, samples.inputs.device(), training);
   note_mlp_fallback(arguments);
-  job.require_same(
-      concat(to_string(samples.inputs.device()), samples.inputs.shape(), ' ', samples.training_rows,
-             ' ', batch, ' ', epochs, ' ', training.optimizer.rate, ' ',
-             trainer.parameters().values().elements(), ' ', arguments.text_or("--seed", "1")),
-      "table's size, flags or device");
+  if (job.joined()) {
+    job.require_same(concat(fingerprint(samples, trainer), ' ', batch, ' ', epochs, ' ',
+                            training.optimizer.rate),
+                     "table, flags or device");
+  }
 
   const bool tests = samples.training_rows < samples.inputs.size(0);
   const double unit = model.target_scaling.deviations[0];
