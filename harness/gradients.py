@@ -129,7 +129,7 @@ def _judge(
 
     no_dropout = np.ones((len(clouds), len(weights["fc2.bias"])))
     model = RaggedTwin(weights, torch.float64).run(clouds, labels, no_dropout)
-    shapes = {name: value.shape for name, value in (model | weights).items()}
+    shapes = {name: value.shape for name, value in {**model, **weights}.items()}
     shapes["dropout.mask"] = no_dropout.shape
     if manifest["path"] == "fused":
         shapes = _fused_shapes(shapes, [*model], weights)
