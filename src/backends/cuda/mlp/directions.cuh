@@ -40,12 +40,15 @@ __device__ __forceinline__ Four trimmed(Four four, const Omission& omission, int
   return four;
 }
 
-// Writes the first layer's input, and returns it.
-__device__ __forceinline__ Four take_input(const MlpPassArgs& pass, int row, int column) {
+__device__ __forceinline__ Four input_of(const MlpPassArgs& pass, int row, int column) {
   const MlpLayerArgs& first = pass.layers[0];
   const Four four = four_of(pass.samples + sample_of(pass, row) * first.in, column, first.in);
-  return four_at(first.input + int64_t{row} * padded_width(first.in) + column) =
-             trimmed(four, first.omission, row, column, first.in);
+  return trimmed(four, first.omission, row, column, first.in);
+}
+
+__device__ __forceinline__ void keep_input(const MlpPassArgs& pass, int row, int column,
+                                           Four four) {
+  four_at(pass.layers[0].input + int64_t{row} * padded_width(pass.layers[0].in) + column) = four;
 }
 
 struct Forward {

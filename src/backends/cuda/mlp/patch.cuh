@@ -1,105 +1,70 @@
-// A warp's share of a matrix product on tf32 tensor cores, 16 terms at a time. The order of the
-// terms and of the columns is chosen so that a lane reads and writes only runs of four floats,
-// whichever way an operand lies.
+// A warp's share of a matrix product, with mma.sync.
 #pragma once
 
-#include "backends/cuda/ptx/mma.cuh"
-#include "backends/cuda/ptx/tf32.cuh"
+#include "backends/cuda/mlp/operands.cuh"
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 namespace onecu {
 namespace cuda {
 namespace mlp {
 
-constexpr int kPatchColumns = 32;
-constexpr int kPatchTerms = 16;
+// Finished sums in shared memory, in rows of kColumns. The swizzle spreads the stores of a Patch,
+// and those of a Tile, over the banks.
+template <int kColumns>
+struct SharedSums {
+  float* data;
 
-struct alignas(16) Four {
-  float at[4];
+  // The four that hold `column`.
+  __device__ Four& at(int row, int column) const {
+    return four_at(data + row * kColumns + ((column & ~3) ^ (row & 16) ^ (row & 6) * 2));
+  }
 };
 
-__device__ __forceinline__ Four& four_at(float* address) {
-  return *reinterpret_cast<Four*>(address);
-}
+// 8 * kLines rows and 32 columns.
+template <int kLines, bool kSplit>
+struct Patch {
+  static constexpr int kSums = 8 * kLines;
 
-__device__ __forceinline__ Four four_at(const float* address) {
-  return *reinterpret_cast<const Four*>(address);
-}
+  float sums[kSums] = {};
 
-// A lane supplies four terms, from term(), of some rows of the left operand and of four columns,
-// from line(), of the right one. Lanes with the same group() have the same rows and columns.
-struct Lane {
-  __device__ static int group() { return threadIdx.x % 32 / 4; }
-  __device__ static int term() { return threadIdx.x % 4 * 4; }
-  __device__ static int line() { return group() / 2 * 4 + group() % 2 * 16; }
-  // It gets its rows of the result, and four columns from each result_column(0 or 1).
-  __device__ static int result_column(int half) { return term() + 16 * half; }
-};
+  __device__ __forceinline__ void add_product(const LeftOperand* left, const Four* right) {
+    Parts columns[4];
+#pragma unroll
+    for (int j = 0; j < 4; ++j) columns[j] = parts_of<kSplit>(right[j], Side::kRight);
+#pragma unroll
+    for (int i = 0; i < kLines / 2; ++i) {
+#pragma unroll
+      for (int step = kSplit ? 0 : 8; step < 16; ++step) {
+        const int j = step % 4, k = step / 4 % 2;
+        float* const own = sums + 16 * i + 4 * j;
+        step < 8 ? ptx::mma_bf16(own, left[i].pairs[k], columns[j].pairs + 2 * k)
+                 : ptx::mma_tf32(own, left[i].high[k], columns[j].high + 2 * k);
+      }
+    }
+  }
 
-// 8 * kRows rows and 32 columns. With kSplit, an operand is a tf32 number and a remainder. A second
-// product, in bf16 and of twice as many terms, adds each remainder times the other operand.
-template <int kRows, bool kSplit>
-class Patch {
- public:
   __device__ __forceinline__ void add_product(const Four* left, const Four* right) {
-    Parts a[kRows], b[4];
+    LeftOperand rows[kLines / 2];
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) a[i] = parts_of(left[i], true);
+    for (int i = 0; i < kLines / 2; ++i)
+      rows[i] = left_operand<kSplit>(left[2 * i], left[2 * i + 1]);
+    add_product(rows, right);
+  }
+
+  __device__ __forceinline__ Four result(int line, int half) const {
+    const float* own = sums + line / 2 * 16 + line % 2 * 2 + half;
+    return {{own[0], own[4], own[8], own[12]}};
+  }
+
+  // For a left operand that was read from squares, one under another.
+  template <int kColumns>
+  __device__ __forceinline__ void store(SharedSums<kColumns> to, int top, int left) const {
 #pragma unroll
-    for (int j = 0; j < 4; ++j) b[j] = parts_of(right[j], false);
-#pragma unroll
-    for (int i = 0; i < kRows; i += 2) {
-      // Tensor cores round their sums toward zero, so the exact kind keeps those sums short.
-      float fresh[4][4] = {};
-      float(&sums)[4][4] = kSplit ? fresh : sums_[i / 2];
-#pragma unroll
-      for (int j = 0; kSplit && j < 8; ++j) {
-        const int k = j / 4 * 2;
-        ptx::mma_bf16(sums[j % 4], a[i].pairs + k, a[i + 1].pairs + k, b[j % 4].pairs + k);
-      }
-#pragma unroll
-      for (int j = 0; j < 8; ++j) {
-        const int k = j / 4 * 2;
-        ptx::mma_tf32(sums[j % 4], a[i].high + k, a[i + 1].high + k, b[j % 4].high + k);
-      }
-#pragma unroll
-      for (int j = 0; kSplit && j < 16; ++j) sums_[i / 2][j / 4][j % 4] += fresh[j / 4][j % 4];
+    for (int i = 0; i < 2 * kLines; ++i) {
+      const int row = top + i / 8 * 32 + Lane::line() + i / 2 % 4;
+      to.at(row, left + Lane::result_column(i % 2)) = result(i / 2, i % 2);
     }
   }
-
-  __device__ __forceinline__ Four result(int row, int half) const {
-    Four four;
-#pragma unroll
-    for (int j = 0; j < 4; ++j) four.at[j] = sums_[row / 2][j][row % 2 * 2 + half];
-    return four;
-  }
-
- private:
-  struct Parts {
-    float high[4];
-    uint32_t pairs[4];
-  };
-
-  __device__ __forceinline__ static Parts parts_of(const Four& four, bool remainder_first) {
-    Parts parts{};
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float x = four.at[i];
-      if (kSplit) {
-        parts.high[i] = ptx::nearest_tf32(x);
-        const float remainder = x - parts.high[i];
-        parts.pairs[i] =
-            remainder_first ? ptx::to_bf16_pair(remainder, x) : ptx::to_bf16_pair(x, remainder);
-      } else {
-        // Half a last place is added, and the product cuts the low bits off. Around a lone
-        // nearest_tf32, ptxas would add two moves for each value.
-        parts.high[i] = fmaf(__uint_as_float(__float_as_uint(x) & 0xff800000), 1.0F / 2048, x);
-      }
-    }
-    return parts;
-  }
-
-  float sums_[kRows / 2][4][4] = {};
 };
 
 }  // namespace mlp

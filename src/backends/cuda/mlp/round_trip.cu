@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "backends/cuda/mlp/directions.cuh"
-#include "backends/cuda/mlp/launch.cuh"
+#include "backends/cuda/mlp/patch.cuh"
 #include "backends/cuda/mlp/round_trip.h"
 
 namespace onecu {
@@ -13,19 +13,19 @@ namespace mlp {
 namespace trip {
 
 constexpr int kRows = 16;
-constexpr int kRing = 4;
+constexpr int kRing = 3;
 // Every block reads every weight twice. Past this many, a kernel for each layer is faster.
 constexpr int64_t kMostWeights = 1 << 19;
 
-// Of a buffer's rows. The extra 16 puts two neighbouring rows in different banks.
-inline int stride_for(const MlpPassArgs& pass) {
+// A buffer holds its rows as the lanes' operands, ready to multiply: two floats for each value.
+inline int buffer_floats(const MlpPassArgs& pass) {
   int widest = pass.layers[0].in;
   for (int i = 0; i < pass.layer_count; ++i) widest = std::max(widest, pass.layers[i].out);
-  return padded_width(widest) + 16;
+  return 2 * kRows * padded_width(widest);
 }
 
 inline size_t shared_bytes(const MlpPassArgs& pass) {
-  return (kWarps * kRing * kSquareFloats + 2 * kRows * stride_for(pass)) * sizeof(float);
+  return kRing * kStageBytes + 2 * buffer_floats(pass) * sizeof(float);
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -40,7 +40,7 @@ class WeightStream {
 
   // The square before it must have been read.
   __device__ __forceinline__ Square next(const MlpPassArgs& pass) {
-    ptx::wait_for_stages<kRing - 2>();
+    ptx::wait_until_copy_groups_left<kRing - 2>();
     __syncwarp();
     start_one(pass);
     return ring_ + started_ % kRing;
@@ -49,7 +49,7 @@ class WeightStream {
  private:
   // Legs go forward through all layers, and then backward through all but the first.
   __device__ __forceinline__ void next_leg(const MlpPassArgs& pass) {
-    left_ = threadIdx.x / 32 * kSide;
+    left_ = own_warp() * kSide;
     for (; ++leg_ < 2 * pass.layer_count - 1;) {
       forward_ = leg_ < pass.layer_count;
       const MlpLayerArgs& layer = pass.layers[forward_ ? leg_ : 2 * pass.layer_count - 1 - leg_];
@@ -69,7 +69,7 @@ class WeightStream {
         if (left_ >= (forward_ ? weight_.rows : weight_.columns)) next_leg(pass);
       }
     }
-    ptx::close_stage();
+    ptx::close_copy_group();
     ++started_;
   }
 
@@ -80,72 +80,101 @@ class WeightStream {
   int leg_ = -1, left_ = 0, term_ = 0;
 };
 
-struct RowBuffers {
-  float* from;
-  float* to;
-  int stride;
+// A lane's results are just the terms that it supplies to the next layer, in every warp.
+template <bool kSplit>
+struct RowBuffer {
+  uint4* lanes_own;
+
+  __device__ __forceinline__ void write(int first_term, const Four& upper,
+                                        const Four& lower) const {
+    const LeftOperand operand = left_operand<kSplit>(upper, lower);
+#pragma unroll
+    for (int k = 0; k < 2; ++k) {
+      at(first_term, k) = operand.high[k];
+      if (kSplit) at(first_term, 2 + k) = operand.pairs[k];
+    }
+  }
+
+  __device__ __forceinline__ LeftOperand read(int first_term) const {
+    return {{at(first_term, 0), at(first_term, 1)}, {at(first_term, 2), at(first_term, 3)}};
+  }
+
+  __device__ uint4& at(int first_term, int part) const {
+    return lanes_own[8 * first_term + 32 * part];
+  }
 };
 
+// From `from` to `to`, which then change places.
 template <class Direction, bool kSplit>
 __device__ __forceinline__ void cross(const MlpPassArgs& pass, int index, WeightStream& weights,
-                                      RowBuffers& rows) {
+                                      RowBuffer<kSplit>& from, RowBuffer<kSplit>& to) {
   const MlpLayerArgs& layer = pass.layers[index];
   const int terms = Direction::terms(layer), columns = Direction::columns(layer);
   const int top = blockIdx.x * kRows + Lane::group();
-  const int own = Lane::group() * rows.stride, lower = 8 * rows.stride;
   __syncthreads();
-  for (int left = threadIdx.x / 32 * kSide; left < columns; left += kWarps * kSide) {
-    typename Direction::Fetched fetched[4];
+  for (int left = own_warp() * kSide; left < columns; left += kWarps * kSide) {
+    typename Direction::Fetched fetched[2][2];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      fetched[i] = Direction::fetch(pass, index, min(top + i / 2 * 8, pass.rows - 1),
-                                    left + Lane::result_column(i % 2));
+      fetched[i / 2][i % 2] = Direction::fetch(pass, index, min(top + i % 2 * 8, pass.rows - 1),
+                                               left + Lane::result_column(i / 2));
     }
-    Patch<2, kSplit> patch;
+    LongSum<Patch<2, kSplit>, kSplit> sum;
 #pragma unroll 1
     for (int first = 0; first < terms; first += kSide) {
       const Square square = weights.next(pass);
 #pragma unroll
-      for (int term = 0; term < kSide; term += kPatchTerms) {
-        const float* upper = rows.from + own + first + term + Lane::term();
-        const Four a[2] = {four_at(upper), four_at(upper + lower)};
-        Four b[4];
-        square.read<Direction::kTerms>(term, b);
-        patch.add_product(a, b);
+      for (int term = 0; term < kSide; term += kStepTerms) {
+        const LeftOperand rows = from.read(first + term);
+        Four lines[4];
+        square.read<Direction::kTerms>(term, lines);
+        sum.recent.add_product(&rows, lines);
       }
+      sum.end_stage(first / kSide);
     }
+    const Patch<2, kSplit>& patch = sum.total();
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int row = top + i / 2 * 8, column = left + Lane::result_column(i % 2);
-      Four result{};
-      if (row < pass.rows)
-        result =
-            Direction::finish(pass, index, row, column, patch.result(i / 2, i % 2), fetched[i]);
-      four_at(rows.to + own + i / 2 * lower + column) = result;
+    for (int half = 0; half < 2; ++half) {
+      Four results[2] = {};
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        if (top + 8 * i >= pass.rows) break;
+        results[i] = Direction::finish(pass, index, top + 8 * i, left + Lane::result_column(half),
+                                       patch.result(i, half), fetched[half][i]);
+      }
+      to.write(left + half * kStepTerms, results[0], results[1]);
     }
   }
-  rows = {rows.to, rows.from, rows.stride};
+  const RowBuffer<kSplit> free = from;
+  from = to;
+  to = free;
 }
 #endif
 
 template <bool kSplit>
 __global__ void __launch_bounds__(kThreads, 1)
-    round_trip_kernel(const MlpPassArgs pass, int stride) {
+    round_trip_kernel(const MlpPassArgs pass, int floats_each) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  extern __shared__ Four buffers[];
-  const Square rings{buffers[0].at};
-  float* const from = (rings + kWarps * kRing).data;
-  RowBuffers rows{from, from + kRows * stride, stride};
+  const int warp = own_warp();
+  const Square rings{block_memory()};
+  RowBuffer<kSplit> from{reinterpret_cast<uint4*>((rings + kWarps * kRing).data) +
+                         threadIdx.x % 32};
+  RowBuffer<kSplit> to{from.lanes_own + floats_each / 4};
   ptx::wait_for_earlier_kernels();
-  WeightStream weights(pass, rings + threadIdx.x / 32 * kRing);
-  const int fours = padded_width(pass.layers[0].in) / 4;
-  for (int i = threadIdx.x; i < kRows * fours; i += kThreads) {
-    const int row = blockIdx.x * kRows + i / fours, column = i % fours * 4;
-    four_at(from + i / fours * stride + column) =
-        row < pass.rows ? take_input(pass, row, column) : Four{};
+  WeightStream weights(pass, rings + warp * kRing);
+  const int top = blockIdx.x * kRows + Lane::group();
+  for (int term = warp * kStepTerms; term < padded_width(pass.layers[0].in);
+       term += kWarps * kStepTerms) {
+    // Rows past the batch take its last one again, so that no load waits for a branch.
+    const int upper = min(top, pass.rows - 1), lower = min(top + 8, pass.rows - 1);
+    const int column = term + Lane::term();
+    const Four inputs[2] = {input_of(pass, upper, column), input_of(pass, lower, column)};
+    from.write(term, inputs[0], inputs[1]);
+    if (top < pass.rows) keep_input(pass, upper, column, inputs[0]);
+    if (top + 8 < pass.rows) keep_input(pass, lower, column, inputs[1]);
   }
-  for (int i = 0; i < pass.layer_count; ++i) cross<Forward, kSplit>(pass, i, weights, rows);
-  for (int i = pass.layer_count - 1; i > 0; --i) cross<Backward, kSplit>(pass, i, weights, rows);
+  for (int i = 0; i < pass.layer_count; ++i) cross<Forward>(pass, i, weights, from, to);
+  for (int i = pass.layer_count - 1; i > 0; --i) cross<Backward>(pass, i, weights, from, to);
 #endif
 }
 
@@ -160,9 +189,9 @@ bool suits_round_trip(const MlpPassArgs& pass) {
 }
 
 void round_trip(const MlpPassArgs& pass) {
-  launch("mlp round trip",
-         pass.split ? trip::round_trip_kernel<true> : trip::round_trip_kernel<false>,
-         ceil_div(pass.rows, trip::kRows), trip::shared_bytes(pass), pass, trip::stride_for(pass));
+  launch(
+      "mlp round trip", pass.split ? trip::round_trip_kernel<true> : trip::round_trip_kernel<false>,
+      ceil_div(pass.rows, trip::kRows), trip::shared_bytes(pass), pass, trip::buffer_floats(pass));
 }
 
 }  // namespace mlp

@@ -2,7 +2,10 @@
 // keeps the copy, and reads along rows or down columns, free of bank conflicts.
 #pragma once
 
-#include "backends/cuda/mlp/patch.cuh"
+#include "backends/cuda/mlp/launch.cuh"
+#include "backends/cuda/mlp/operands.cuh"
+#include "backends/cuda/ptx/copy_groups.cuh"
+#include "backends/cuda/ptx/data_movement.cuh"
 #include "backends/cuda/ptx/staged_copy.cuh"
 
 namespace onecu {
@@ -11,6 +14,7 @@ namespace mlp {
 
 constexpr int kSide = 32;
 constexpr int kSquareFloats = kSide * kSide;
+constexpr size_t kStageBytes = kWarps * kSquareFloats * sizeof(float);
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 // Row-major, of fewer than 2^31 elements, starting on a multiple of 16 bytes.
@@ -27,34 +31,46 @@ struct Matrix {
 
 enum class Terms { kAlongRows, kDownColumns };
 
+// The shuffle tells the compiler that all lanes agree, which moves addresses to uniform registers.
+__device__ __forceinline__ int own_warp() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
+
+// The start of the block's shared memory.
+__device__ __forceinline__ float* block_memory() {
+  extern __shared__ __align__(1024) float mlp_memory[];
+  return mlp_memory;
+}
+
 struct Square {
-  float* data;
+  float* data;  // On a multiple of 128 bytes.
 
   __device__ Square operator+(int squares) const { return {data + squares * kSquareFloats}; }
 
   // Starts the copy, with zeros beyond the matrix.
   __device__ __forceinline__ void stage(const Matrix& from, int top, int left) const {
-    const int lane = threadIdx.x % 32;
+    const unsigned lane = threadIdx.x % 32;
+    const uint32_t start = ptx::shared_address(data);
     if (from.columns % 4 == 0) {
       const int row = lane / 8, column = lane % 8 * 4;
       const int rows_left = left + column < from.columns ? from.rows - top - row : 0;
-      const unsigned first = (top + row) * from.columns + left + column;
+      const float* source = ptx::opaque(from.data + ((top + row) * from.columns + left + column));
 #pragma unroll
       for (int i = 0; i < kSide; i += 4) {
-        ptx::stage_four(data + (row + i) * kSide + (column ^ i),
-                        from.data + (first + i * from.columns), i < rows_left);
+        const uint32_t to = ((start + 16 * lane) ^ 4 * i) + 4 * kSide * i;
+        ptx::copy_or_zero(to, source, i < rows_left);
+        source = ptx::opaque(source + 4 * from.columns);
       }
       return;
     }
     const int rows_left = left + lane < from.columns ? from.rows - top : 0;
-    const unsigned first = top * from.columns + left + lane;
+    const float* first = from.data + (top * from.columns + left + lane);
 #pragma unroll 4
     for (int row = 0; row < kSide; ++row) {
-      ptx::stage_one(at(row, lane), from.data + (first + row * from.columns), row < rows_left);
+      ptx::stage_one(ptx::shared_address(at(row, lane)), first + int64_t{from.columns} * row,
+                     row < rows_left);
     }
   }
 
-  // A Patch's operand for the 16 terms from `first`: the four lines from Lane::line().
+  // A lane's operand for the 16 terms from `first`: the four lines from Lane::line().
   template <Terms kTerms>
   __device__ __forceinline__ void read(int first, Four* lines) const {
     constexpr bool kAlong = kTerms == Terms::kAlongRows;
@@ -73,22 +89,22 @@ struct Square {
   }
 };
 
-// A block's loop over `count` stages of kSquares squares, of which kStages are in shared memory at
+// A block's loop over `count` stages of eight squares, of which kStages are in shared memory at
 // a time. Warp w copies square w of each, with start(square, stage).
-template <int kStages, int kSquares, class Start, class Use>
+template <int kStages, class Start, class Use>
 __device__ __forceinline__ void for_each_stage(Square ring, int count, const Start& start,
                                                const Use& use) {
   const int warp = threadIdx.x / 32;
 #pragma unroll 1
   for (int stage = 1 - kStages; stage < count; ++stage) {
     if (stage >= 0) {
-      ptx::wait_for_stages<kStages - 2>();
+      ptx::wait_until_copy_groups_left<kStages - 2>();
       __syncthreads();
     }
     const unsigned ahead = stage + kStages - 1;
-    if (ahead < count && warp < kSquares) start(ring + (ahead % kStages * kSquares + warp), ahead);
-    ptx::close_stage();
-    if (stage >= 0) use(ring + (ahead + 1) % kStages * kSquares, stage);
+    if (ahead < count) start(ring + (ahead % kStages * kWarps + warp), ahead);
+    ptx::close_copy_group();
+    if (stage >= 0) use(ring + (ahead + 1) % kStages * kWarps, stage);
   }
 }
 #endif

@@ -1,10 +1,9 @@
-// A block multiplies a tile of 128 x 128, as 2 x 4 warps, through three stages of 32 terms in
-// shared memory. A small batch has too few tiles to fill the card, so the terms are cut into slices
-// too. A second kernel adds the slices in order.
+// A block multiplies one Tile. A small batch has too few tiles to fill the card, so the terms are
+// cut into slices too, and a second kernel adds the slices in order.
 #include <algorithm>
 
 #include "backends/cuda/mlp/directions.cuh"
-#include "backends/cuda/mlp/launch.cuh"
+#include "backends/cuda/mlp/tile.cuh"
 #include "backends/cuda/mlp/wide_layer.h"
 #include "core/tensor.h"
 
@@ -13,12 +12,8 @@ namespace cuda {
 namespace mlp {
 namespace wide {
 
-constexpr int kTile = 128;
-constexpr int kTileSquares = kTile / kSide;
 constexpr int kStages = 3;
-constexpr size_t kSharedBytes = kStages * 2 * kTileSquares * kSquareFloats * sizeof(float);
-constexpr int kMostSlices = 16;
-static_assert(kSharedBytes <= 99 * 1024, "every card from Ampere on must hold the stages");
+constexpr int kMostSlices = 32;
 
 struct Slices {
   int count;
@@ -30,47 +25,40 @@ template <class Direction, bool kSplit>
 __global__ void __launch_bounds__(kThreads, 1)
     product_kernel(const MlpLayerArgs layer, int rows, Slices slices) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  constexpr bool kAlong = Direction::kTerms == Terms::kAlongRows;
-  extern __shared__ Four buffers[];
   const Matrix source{Direction::source(layer), rows, padded_width(Direction::terms(layer))};
   const Matrix weight{layer.weight, layer.out, layer.in};
   const int top = blockIdx.x * kTile, left = blockIdx.y * kTile;
   const int first_term = blockIdx.z * slices.terms;
-
   const int warp = threadIdx.x / 32;
-  const int own_top = warp % 2 * 2 * kSide, own_left = warp / 2 * kSide;
-  const int columns = padded_width(Direction::columns(layer));
-  const bool idle = top + own_top >= rows || left + own_left >= columns;
-  const bool copies_source = warp < kTileSquares;
+  const bool copies_source = warp < kTile / kSide;
+  const bool along = copies_source || Direction::kTerms == Terms::kAlongRows;
   const Matrix copied = copies_source ? source : weight;
-  const int line = (copies_source ? top : left) + warp % kTileSquares * kSide;
-  Patch<8, kSplit> patch;
+  const int line = (copies_source ? top : left) + warp * kSide % kTile;
+  const Square ring{block_memory()};
+
+  LongSum<Tile<Terms::kAlongRows, Direction::kTerms, kSplit>, kSplit> sum;
   ptx::wait_for_earlier_kernels();
-  for_each_stage<kStages, 2 * kTileSquares>(
-      {buffers[0].at}, min(slices.terms, source.columns - first_term) / kSide,
+  for_each_stage<kStages>(
+      ring, min(slices.terms, source.columns - first_term) / kSide,
       [&](Square square, int stage) {
         const int term = first_term + stage * kSide;
-        const bool along = kAlong || copies_source;
         square.stage(copied, along ? line : term, along ? term : line);
       },
-      [&](Square squares, int /*stage*/) {
-        if (idle) return;
-#pragma unroll
-        for (int term = 0; term < kSide; term += kPatchTerms) {
-          Four a[8], b[4];
-          (squares + own_top / kSide).read<Terms::kAlongRows>(term, a);
-          (squares + own_top / kSide + 1).read<Terms::kAlongRows>(term, a + 4);
-          (squares + kTileSquares + own_left / kSide).read<Direction::kTerms>(term, b);
-          patch.add_product(a, b);
-        }
+      [&](Square squares, int stage) {
+        sum.recent.add_stage(squares, (ring + kStages * kWarps).data);
+        sum.end_stage(stage);
       });
-  if (idle) return;
-  float* sums = slices.sums + int64_t{blockIdx.z} * rows * columns + left + own_left;
+  const SharedSums<kTile> sums{ring.data};
+  __syncthreads();
+  sum.total().store(sums);
+  __syncthreads();
+
+  const int columns = padded_width(Direction::columns(layer)), column = threadIdx.x % 32 * 4;
+  if (left + column >= columns) return;
+  float* const to = slices.sums + (int64_t{blockIdx.z} * rows + top) * columns + left + column;
 #pragma unroll
-  for (int i = 0; i < 16; ++i) {
-    const int64_t row = top + own_top + i / 8 * kSide + Lane::line() + i / 2 % 4;
-    if (row < rows)
-      four_at(sums + row * columns + Lane::result_column(i % 2)) = patch.result(i / 2, i % 2);
+  for (int i = 0; i < kTile; i += kWarps) {
+    if (top + i + warp < rows) four_at(to + (i + warp) * columns) = sums.at(i + warp, column);
   }
 #endif
 }
@@ -85,16 +73,21 @@ __global__ void __launch_bounds__(kThreads)
   const int row = own / fours, column = own % fours * 4;
   ptx::wait_for_earlier_kernels();
   if (row >= pass.rows) return;
-  Four parts[kMostSlices] = {};
-#pragma unroll
-  for (int i = 0; i < kMostSlices; ++i) {
-    if (i < slices.count)
-      parts[i] = four_at(slices.sums + (int64_t{i} * pass.rows * fours + own) * 4);
-  }
+  constexpr int kAtOnce = 8;
   const auto fetched = Direction::fetch(pass, index, row, column);
+  Four sums{};
+  for (int first = 0; first < slices.count; first += kAtOnce) {
+    Four parts[kAtOnce];
 #pragma unroll
-  for (int i = 4; i < 4 * kMostSlices; ++i) parts[0].at[i % 4] += parts[i / 4].at[i % 4];
-  Direction::finish(pass, index, row, column, parts[0], fetched);
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int64_t slice = min(first + i, slices.count - 1);
+      parts[i] = four_at(slices.sums + (slice * pass.rows * fours + own) * 4);
+    }
+#pragma unroll
+    for (int i = 0; i < 4 * kAtOnce; ++i)
+      sums.at[i % 4] += first + i / 4 < slices.count ? parts[i / 4].at[i % 4] : 0.0F;
+  }
+  Direction::finish(pass, index, row, column, sums, fetched);
 #endif
 }
 
@@ -102,8 +95,9 @@ __global__ void __launch_bounds__(kThreads) input_kernel(const MlpPassArgs pass)
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   const unsigned fours = padded_width(pass.layers[0].in) / 4;
   const unsigned own = blockIdx.x * kThreads + threadIdx.x;
+  const int row = own / fours, column = own % fours * 4;
   ptx::wait_for_earlier_kernels();
-  if (own / fours < pass.rows) take_input(pass, own / fours, own % fours * 4);
+  if (row < pass.rows) keep_input(pass, row, column, input_of(pass, row, column));
 #endif
 }
 
@@ -122,7 +116,8 @@ void cross(const MlpPassArgs& pass, int index, int terms, int columns) {
   const Slices slices{count, slice_terms, sums.data()};
   launch("mlp product",
          pass.split ? product_kernel<Direction, true> : product_kernel<Direction, false>,
-         dim3(tiles.x, tiles.y, count), kSharedBytes, pass.layers[index], pass.rows, slices);
+         dim3(tiles.x, tiles.y, count), kStages * kStageBytes + tile_scratch_bytes(),
+         pass.layers[index], pass.rows, slices);
   launch("mlp finish", finish_kernel<Direction>, blocks_for(pass.rows, columns), 0, pass, index,
          slices);
 }

@@ -24,14 +24,22 @@ __device__ __forceinline__ uint32_t to_bf16_pair(float low, float high) {
   return pair;
 }
 
-// Like mma_tf32, with a pair of terms in the place of each value.
-__device__ __forceinline__ void mma_bf16(float (&d)[4], const uint32_t* upper,
-                                         const uint32_t* lower, const uint32_t* b) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9},"
-      "{%0,%1,%2,%3};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-      : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(b[0]), "r"(b[1]));
+#define ONECU_MMA(types)                                                                      \
+  asm("mma.sync.aligned.m16n8" types " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                        \
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b[0]), "r"(b[1]))
+
+// The mma_tf32 of mma.cuh, with A in its registers' order: a term of both rows, then another.
+__device__ __forceinline__ void mma_tf32(float* d, uint4 a, const uint32_t* b) {
+  ONECU_MMA("k8.row.col.f32.tf32.tf32.f32");
 }
+
+// The same, with a pair of terms in the place of each value.
+__device__ __forceinline__ void mma_bf16(float* d, uint4 a, const uint32_t* b) {
+  ONECU_MMA("k16.row.col.f32.bf16.bf16.f32");
+}
+
+#undef ONECU_MMA
 
 }  // namespace ptx
 }  // namespace onecu
