@@ -32,7 +32,6 @@ struct MlpPassArgs {
   const int32_t* picked;  // Each row's sample; null for the samples in order.
   float error_scale;      // Turns prediction - target into the gradient.
   bool split;             // Whether an operand keeps what tf32 rounds away.
-  int variant;
   int layer_count;
   MlpLayerArgs layers[kMostFusedLayers];
 };

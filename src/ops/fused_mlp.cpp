@@ -18,7 +18,6 @@ FusedMlp::FusedMlp(const std::vector<Layer>& layers, bool split) {
     return;
   }
   network_.split = split;
-  network_.variant = getenv("V") ? atoi(getenv("V")) : 0;
   for (const Layer& layer : layers) {
     MlpLayerArgs& args = network_.layers[network_.layer_count++];
     args.in = static_cast<int>(layer.values.in());

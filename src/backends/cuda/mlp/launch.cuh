@@ -20,8 +20,6 @@ void launch(const char* name, void (*kernel)(Parameters...), dim3 blocks, size_t
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
-  static const char* no = getenv("NOPDL");
-  if (no && strstr(name, no)) early.val.programmaticStreamSerializationAllowed = 0;
   const unsigned attributes = gpu_info().code_capability >= 90 ? 1 : 0;
   const cudaLaunchConfig_t config{blocks,           dim3(kThreads), shared_bytes,
                                   current_stream(), &early,         attributes};

@@ -29,6 +29,19 @@ inline size_t shared_bytes(const MlpPassArgs& pass) {
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+// The squares of a product that a warp takes: columns from `left`, and of each the terms from
+// `first`. If there is only one square's worth of columns, the warps share its terms.
+struct WarpShare {
+  bool of_terms;
+  int left, first, step;
+
+  __device__ explicit WarpShare(int columns)
+      : of_terms(columns <= kSide),
+        left(of_terms ? 0 : own_warp() * kSide),
+        first(of_terms ? own_warp() * kSide : 0),
+        step(of_terms ? kWarps * kSide : kSide) {}
+};
+
 // A warp's squares of weights, in the order in which it uses them.
 class WeightStream {
  public:
@@ -49,12 +62,14 @@ class WeightStream {
  private:
   // Legs go forward through all layers, and then backward through all but the first.
   __device__ __forceinline__ void next_leg(const MlpPassArgs& pass) {
-    left_ = own_warp() * kSide;
     for (; ++leg_ < 2 * pass.layer_count - 1;) {
       forward_ = leg_ < pass.layer_count;
       const MlpLayerArgs& layer = pass.layers[forward_ ? leg_ : 2 * pass.layer_count - 1 - leg_];
       weight_ = {layer.weight, layer.out, layer.in};
-      if (left_ < (forward_ ? layer.out : layer.in)) return;
+      const WarpShare share(forward_ ? layer.out : layer.in);
+      left_ = share.left, term_ = share.first, step_ = share.step;
+      if (forward_ ? left_ < layer.out && term_ < layer.in : left_ < layer.in && term_ < layer.out)
+        return;
     }
     weight_.data = nullptr;
   }
@@ -62,7 +77,7 @@ class WeightStream {
   __device__ __forceinline__ void start_one(const MlpPassArgs& pass) {
     if (weight_.data != nullptr) {
       (ring_ + started_ % kRing).stage(weight_, forward_ ? left_ : term_, forward_ ? term_ : left_);
-      term_ += kSide;
+      term_ += step_;
       if (term_ >= (forward_ ? weight_.columns : weight_.rows)) {
         term_ = 0;
         left_ += kWarps * kSide;
@@ -77,7 +92,7 @@ class WeightStream {
   unsigned started_ = 0;
   Matrix weight_{};
   bool forward_ = true;
-  int leg_ = -1, left_ = 0, term_ = 0;
+  int leg_ = -1, left_ = 0, term_ = 0, step_ = 0;
 };
 
 // A lane's results are just the terms that it supplies to the next layer, in every warp.
@@ -99,6 +114,24 @@ struct RowBuffer {
     return {{at(first_term, 0), at(first_term, 1)}, {at(first_term, 2), at(first_term, 3)}};
   }
 
+  // Uses the buffer to add the sums of the first `warps` warps into the first one's.
+  __device__ __forceinline__ void add_up(float (&sums)[16], int warps) const {
+    const auto slot = [&](int warp, int i) -> Four& {
+      return reinterpret_cast<Four&>(at(warp * kStepTerms, i));
+    };
+    const int own = own_warp();
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (own < warps)
+        slot(own, i) = {{sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]}};
+    }
+    __syncthreads();
+    for (int warp = 1; own == 0 && warp < warps; ++warp) {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) sums[i] += slot(warp, i / 4).at[i % 4];
+    }
+  }
+
   __device__ uint4& at(int first_term, int part) const {
     return lanes_own[8 * first_term + 32 * part];
   }
@@ -111,8 +144,10 @@ __device__ __forceinline__ void cross(const MlpPassArgs& pass, int index, Weight
   const MlpLayerArgs& layer = pass.layers[index];
   const int terms = Direction::terms(layer), columns = Direction::columns(layer);
   const int top = blockIdx.x * kRows + Lane::group();
+  const WarpShare share(columns);
+  const LineReader<Direction::kTerms> reader;
   __syncthreads();
-  for (int left = own_warp() * kSide; left < columns; left += kWarps * kSide) {
+  for (int left = share.left; left < columns; left += kWarps * kSide) {
     typename Direction::Fetched fetched[2][2];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -121,18 +156,22 @@ __device__ __forceinline__ void cross(const MlpPassArgs& pass, int index, Weight
     }
     LongSum<Patch<2, kSplit>, kSplit> sum;
 #pragma unroll 1
-    for (int first = 0; first < terms; first += kSide) {
+    for (int first = share.first; first < terms; first += share.step) {
       const Square square = weights.next(pass);
 #pragma unroll
       for (int term = 0; term < kSide; term += kStepTerms) {
         const LeftOperand rows = from.read(first + term);
         Four lines[4];
-        square.read<Direction::kTerms>(term, lines);
+        reader.read(square, term, lines);
         sum.recent.add_product(&rows, lines);
       }
       sum.end_stage(first / kSide);
     }
-    const Patch<2, kSplit>& patch = sum.total();
+    Patch<2, kSplit> patch = sum.total();
+    if (share.of_terms) {
+      to.add_up(patch.sums, min((terms - 1) / kSide + 1, kWarps));
+      if (share.first > 0) break;
+    }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       Four results[2] = {};

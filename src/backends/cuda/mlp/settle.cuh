@@ -1,73 +1,66 @@
-// What becomes of a gradient once it is known. The optimiser's rule takes it, or, if
-// descent.values is null, it is written out.
+// What becomes of a gradient once it is known: an optimiser takes it, or it is written out.
 #pragma once
 
-#include "backends/cuda/mlp/operands.cuh"
 #include "backends/descent_rules.h"
-#include "backends/mlp_args.h"
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 namespace onecu {
 namespace cuda {
 namespace mlp {
 
-__device__ __forceinline__ void apply(const Descent& descent, const Descent::Rules& rules,
-                                      float gradient, float& value, float& first, float& second) {
-  if (descent.second != nullptr) {
-    rules.adam(value, gradient, first, second);
-  } else {
-    rules.sgd(value, gradient, first);
-  }
-}
+enum class Fate { kWritten, kSgd, kAdam };
 
-__device__ __forceinline__ void settle_one(const Descent& descent, const Descent::Rules& rules,
-                                           const float* parameter, float* kept_gradient,
-                                           float gradient) {
-  if (descent.values == nullptr) {
-    *kept_gradient = gradient;
-    return;
-  }
-  const int64_t i = parameter - descent.values;
-  float value = descent.values[i], first = descent.first[i];
-  float second = descent.second != nullptr ? descent.second[i] : 0;
-  apply(descent, rules, gradient, value, first, second);
-  descent.values[i] = value;
-  descent.first[i] = first;
-  if (descent.second != nullptr) descent.second[i] = second;
-}
+// One tensor's place in each of the arrays.
+struct Learner {
+  float *gradients, *values, *first, *second;
+  Descent::Rules rules;
 
-// kCount runs of four weights, of which those with a place of -1 do not exist. All loads come
-// first.
-template <int kCount>
-__device__ __forceinline__ void settle_fours(const Descent& descent, const MlpLayerArgs& layer,
-                                             const int (&places)[kCount],
-                                             const Four (&gradients)[kCount]) {
-  const int64_t start = layer.weight - descent.values;
-  Four value[kCount], first[kCount], second[kCount] = {};
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    if (places[i] < 0 || descent.values == nullptr) continue;
-    value[i] = four_at(descent.values + start + places[i]);
-    first[i] = four_at(descent.first + start + places[i]);
-    if (descent.second != nullptr) second[i] = four_at(descent.second + start + places[i]);
+  __device__ __forceinline__ Learner(const Descent& descent, const Descent::Rules& own_rules,
+                                     const float* tensor, float* gradient)
+      : gradients(gradient),
+        values(descent.values + (tensor - descent.values)),
+        first(descent.first + (tensor - descent.values)),
+        second(descent.second + (tensor - descent.values)),
+        rules(own_rules) {}
+};
+
+// What the optimiser holds for kWidth neighbouring values. Load several before settling any, so
+// that the loads overlap.
+template <Fate kFate, int kWidth>
+class Held {
+ public:
+  struct alignas(4 * kWidth) Run {
+    float at[kWidth];
+  };
+
+  __device__ __forceinline__ void load(const Learner& tensor, int place) {
+    if (kFate != Fate::kWritten)
+      value_ = run(tensor.values, place), first_ = run(tensor.first, place);
+    if (kFate == Fate::kAdam) second_ = run(tensor.second, place);
   }
+
+  __device__ __forceinline__ void settle(const Learner& tensor, int place, const Run& gradient,
+                                         bool exists) {
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    if (places[i] < 0) continue;
-    if (descent.values == nullptr) {
-      four_at(layer.weight_gradient + places[i]) = gradients[i];
-      continue;
+    for (int i = 0; i < kWidth; ++i) {
+      if (kFate == Fate::kSgd) tensor.rules.sgd(value_.at[i], gradient.at[i], first_.at[i]);
+      if (kFate == Fate::kAdam)
+        tensor.rules.adam(value_.at[i], gradient.at[i], first_.at[i], second_.at[i]);
     }
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      apply(descent, descent.weights, gradients[i].at[j], value[i].at[j], first[i].at[j],
-            second[i].at[j]);
-    }
-    four_at(descent.values + start + places[i]) = value[i];
-    four_at(descent.first + start + places[i]) = first[i];
-    if (descent.second != nullptr) four_at(descent.second + start + places[i]) = second[i];
+    if (!exists) return;
+    if (kFate == Fate::kWritten) run(tensor.gradients, place) = gradient;
+    if (kFate != Fate::kWritten)
+      run(tensor.values, place) = value_, run(tensor.first, place) = first_;
+    if (kFate == Fate::kAdam) run(tensor.second, place) = second_;
   }
-}
+
+ private:
+  __device__ static Run& run(float* array, int place) {
+    return *reinterpret_cast<Run*>(array + place);
+  }
+
+  Run value_{}, first_{}, second_{};
+};
 
 }  // namespace mlp
 }  // namespace cuda

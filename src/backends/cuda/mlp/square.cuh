@@ -6,7 +6,8 @@
 #include "backends/cuda/mlp/operands.cuh"
 #include "backends/cuda/ptx/copy_groups.cuh"
 #include "backends/cuda/ptx/data_movement.cuh"
-#include "backends/cuda/ptx/staged_copy.cuh"
+#include "backends/cuda/ptx/settled.cuh"
+#include "backends/cuda/ptx/word_copies.cuh"
 
 namespace onecu {
 namespace cuda {
@@ -21,12 +22,6 @@ constexpr size_t kStageBytes = kWarps * kSquareFloats * sizeof(float);
 struct Matrix {
   const float* data;
   int rows, columns;
-
-  // Starts to bring a part of a row into L2, if it exists and is aligned.
-  __device__ __forceinline__ void prefetch(int row, int column, int count) const {
-    if (row >= rows || column >= columns || columns % 4 != 0) return;
-    ptx::prefetch_run_to_l2(data + (row * columns + column), 4 * min(count, columns - column));
-  }
 };
 
 enum class Terms { kAlongRows, kDownColumns };
@@ -65,28 +60,40 @@ struct Square {
     const float* first = from.data + (top * from.columns + left + lane);
 #pragma unroll 4
     for (int row = 0; row < kSide; ++row) {
-      ptx::stage_one(ptx::shared_address(at(row, lane)), first + int64_t{from.columns} * row,
-                     row < rows_left);
+      ptx::copy_words_or_zeros<1>(&at<float>(byte_of(row, lane)),
+                                  first + int64_t{from.columns} * row, row < rows_left);
     }
   }
 
-  // A lane's operand for the 16 terms from `first`: the four lines from Lane::line().
-  template <Terms kTerms>
-  __device__ __forceinline__ void read(int first, Four* lines) const {
-    constexpr bool kAlong = kTerms == Terms::kAlongRows;
-    const int term = first + Lane::term();
-    const float* start = kAlong ? at(Lane::line(), term) : at(term, Lane::line());
+  __device__ static uint32_t byte_of(int row, int column) {
+    return 4 * (row * kSide + (column ^ (row & 28)));
+  }
+  template <class T>
+  __device__ T& at(uint32_t byte) const {
+    return *reinterpret_cast<T*>(reinterpret_cast<char*>(data) + byte);
+  }
+};
+
+// Reads a lane's operands from squares.
+template <Terms kTerms>
+class LineReader {
+ public:
+  // For the 16 terms from `first`: the four lines from Lane::line().
+  __device__ __forceinline__ void read(Square square, int first, Four* lines) const {
+    const uint32_t start = (byte_ ^ 4 * first) + (kAlong ? 0 : 4 * kSide * first);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const Four four = four_at(start + i * kSide);
+      const Four four = (&square.at<Four>(start))[i * kSide / 4];
 #pragma unroll
       for (int j = 0; j < 4; ++j) (kAlong ? lines[i].at[j] : lines[j].at[i]) = four.at[j];
     }
   }
 
-  __device__ float* at(int row, int column) const {
-    return data + row * kSide + (column ^ (row & 28));
-  }
+ private:
+  static constexpr bool kAlong = kTerms == Terms::kAlongRows;
+
+  uint32_t byte_ = ptx::settled(kAlong ? Square::byte_of(Lane::line(), Lane::term())
+                                       : Square::byte_of(Lane::term(), Lane::line()));
 };
 
 // A block's loop over `count` stages of eight squares, of which kStages are in shared memory at

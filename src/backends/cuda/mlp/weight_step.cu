@@ -20,7 +20,7 @@ struct LargeTiles {
   static constexpr int kSize = kTile, kShares = 1, kStages = 2, kBlocks = kLong ? 1 : 2;
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  LongSum<Tile<Terms::kDownColumns, Terms::kDownColumns, kSplit>, kLong> sum;
+  LongSum<Tile<Terms::kDownColumns, Terms::kDownColumns, kSplit, kLong>, kLong> sum;
 
   __device__ __forceinline__ void add(Square squares) {
     sum.recent.add_stage(squares, block_memory() + kStages * kWarps * kSquareFloats);
@@ -36,12 +36,13 @@ struct SmallTiles {
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   LongSum<Patch<4, kSplit>, kSplit> sum;
+  LineReader<Terms::kDownColumns> reader;
 
   __device__ __forceinline__ void add(Square squares) {
     const int warp = threadIdx.x / 32, term = warp % 2 * kStepTerms;
     Four gradients[4], inputs[4];
-    (squares + warp / 2 * 2).read<Terms::kDownColumns>(term, gradients);
-    (squares + warp / 2 * 2 + 1).read<Terms::kDownColumns>(term, inputs);
+    reader.read(squares + warp / 2 * 2, term, gradients);
+    reader.read(squares + warp / 2 * 2 + 1, term, inputs);
     sum.recent.add_product(gradients, inputs);
   }
   __device__ __forceinline__ void store(SharedSums<kSize> sums) {
@@ -80,7 +81,8 @@ __device__ __forceinline__ float sum_over_batch(const MlpLayerArgs& layer, int r
         const int first = warp / kAcross % 2 * kStepTerms;
         float part = 0;
 #pragma unroll
-        for (int i = 0; i < kStepTerms; ++i) part += *gradients.at(first + i, threadIdx.x % 32);
+        for (int i = 0; i < kStepTerms; ++i)
+          part += gradients.at<float>(Square::byte_of(first + i, threadIdx.x % 32));
         bias += part;
       });
   __syncthreads();
@@ -88,43 +90,56 @@ __device__ __forceinline__ float sum_over_batch(const MlpLayerArgs& layer, int r
   return bias;
 }
 
-template <int kSize, int kShares>
+// A thread takes kWidth columns of several rows.
+template <class Tiles, Fate kFate, int kWidth>
 __device__ __forceinline__ void settle_weights(const Descent& descent, const MlpLayerArgs& layer,
                                                int top, int left) {
+  constexpr int kSize = Tiles::kSize, kRowStep = kWidth * kThreads / kSize;
+  constexpr int kFitting = kFate == Fate::kAdam ? 4 : 8;  // In the registers.
+  constexpr int kAtOnce = kSize / kRowStep < kFitting ? kSize / kRowStep : kFitting;
   const SharedSums<kSize> sums{block_memory()};
-  if (layer.in % 4 != 0) {
-    const int column = threadIdx.x % kSize;
-    for (int row = threadIdx.x / kSize; row < kSize; row += kThreads / kSize) {
-      if (top + row >= layer.out || left + column >= layer.in) return;
-      float gradient = 0;
-      for (int i = 0; i < kShares; ++i) gradient += sums.at(i * kSize + row, column).at[column % 4];
-      const int place = (top + row) * layer.in + left + column;
-      settle_one(descent, descent.weights, layer.weight + place, layer.weight_gradient + place,
-                 gradient);
-    }
-    return;
-  }
-  constexpr int kRowsAtOnce = 4 * kThreads / kSize, kAtOnce = kSize > kRowsAtOnce ? 4 : 1;
-  const int column = threadIdx.x * 4 % kSize;
+  const Learner weight(descent, descent.weights, layer.weight, layer.weight_gradient);
+  const int column = threadIdx.x * kWidth % kSize, rows = min(kSize, layer.out - top);
+  if (left + column >= layer.in) return;
+  const auto place = [&](int row) { return (top + min(row, rows - 1)) * layer.in + left + column; };
 #pragma unroll 1
-  for (int first = threadIdx.x * 4 / kSize; first < kSize; first += kAtOnce * kRowsAtOnce) {
-    int places[kAtOnce];
-    Four gradients[kAtOnce] = {};
+  for (int first = threadIdx.x * kWidth / kSize; first < rows; first += kAtOnce * kRowStep) {
+    Held<kFate, kWidth> held[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) held[i].load(weight, place(first + i * kRowStep));
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
-      const int row = first + i * kRowsAtOnce;
-      const bool exists = top + row < layer.out && left + column < layer.in;
-      places[i] = exists ? (top + row) * layer.in + left + column : -1;
+      const int row = first + i * kRowStep;
+      typename Held<kFate, kWidth>::Run gradient{};
 #pragma unroll
-      for (int j = 0; j < 4 * kShares; ++j)
-        gradients[i].at[j % 4] += sums.at(j / 4 * kSize + row, column).at[j % 4];
+      for (int j = 0; j < kWidth * Tiles::kShares; ++j) {
+        gradient.at[j % kWidth] +=
+            sums.at(j / kWidth * kSize + row, column).at[kWidth == 4 ? j % 4 : column % 4];
+      }
+      held[i].settle(weight, place(row), gradient, row < rows);
     }
-    settle_fours(descent, layer, places, gradients);
   }
+}
+
+template <class Tiles, Fate kFate>
+__device__ __forceinline__ void settle_tile(const Descent& descent, const MlpLayerArgs& layer,
+                                            int top, int left, const float* bias_shares) {
+  const int output = top + threadIdx.x;
+  const bool has_bias = left == 0 && threadIdx.x < Tiles::kSize && output < layer.out;
+  const Learner bias(descent, descent.biases, layer.bias, layer.bias_gradient);
+  Held<kFate, 1> held;
+  if (has_bias) held.load(bias, output);
+  layer.in % 4 == 0 ? settle_weights<Tiles, kFate, 4>(descent, layer, top, left)
+                    : settle_weights<Tiles, kFate, 1>(descent, layer, top, left);
+  if (!has_bias) return;
+  float gradient = 0;
+  for (int i = threadIdx.x; i < kThreads; i += Tiles::kSize) gradient += bias_shares[i];
+  held.settle(bias, output, {{gradient}}, true);
 }
 #endif
 
-// It takes the layers from `index` on, and then from the start.
+// It takes the layers from `index` on, and then from the start. If descent.values is null, it
+// writes the gradients.
 template <class Tiles>
 __global__ void __launch_bounds__(kThreads, Tiles::kBlocks)
     weight_step_kernel(const MlpPassArgs pass, int index, const Descent descent) {
@@ -138,22 +153,17 @@ __global__ void __launch_bounds__(kThreads, Tiles::kBlocks)
   const MlpLayerArgs& layer = pass.layers[index];
   const int across = (layer.in - 1) / kSize + 1;
   const int top = tile / across * kSize, left = tile % across * kSize;
-  if (descent.values != nullptr && threadIdx.x < 2 * kSize && !(pass.variant & 1)) {
-    const float* data =
-        (threadIdx.x < kSize ? descent.values : descent.first) + (layer.weight - descent.values);
-    Matrix{data, layer.out, layer.in}.prefetch(top + threadIdx.x % kSize, left, kSize);
-  }
   ptx::wait_for_earlier_kernels();
   float* const biases = block_memory() + Tiles::kShares * kSize * kSize;
   biases[threadIdx.x] = sum_over_batch<Tiles>(layer, pass.rows, top, left);
   __syncthreads();
-  settle_weights<kSize, Tiles::kShares>(descent, layer, top, left);
-
-  const int output = top + threadIdx.x;
-  if (left > 0 || threadIdx.x >= kSize || output >= layer.out) return;
-  float gradient = 0;
-  for (int i = threadIdx.x; i < kThreads; i += kSize) gradient += biases[i];
-  settle_one(descent, descent.biases, layer.bias + output, layer.bias_gradient + output, gradient);
+  if (descent.values == nullptr) {
+    settle_tile<Tiles, Fate::kWritten>(descent, layer, top, left, biases);
+  } else if (descent.second == nullptr) {
+    settle_tile<Tiles, Fate::kSgd>(descent, layer, top, left, biases);
+  } else {
+    settle_tile<Tiles, Fate::kAdam>(descent, layer, top, left, biases);
+  }
 #endif
 }
 

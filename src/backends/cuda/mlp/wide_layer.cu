@@ -13,7 +13,7 @@ namespace mlp {
 namespace wide {
 
 constexpr int kStages = 3;
-constexpr int kMostSlices = 32;
+constexpr int kMostSlices = 24;
 
 struct Slices {
   int count;
@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int line = (copies_source ? top : left) + warp * kSide % kTile;
   const Square ring{block_memory()};
 
-  LongSum<Tile<Terms::kAlongRows, Direction::kTerms, kSplit>, kSplit> sum;
+  LongSum<Tile<Terms::kAlongRows, Direction::kTerms, kSplit, true>, kSplit> sum;
   ptx::wait_for_earlier_kernels();
   for_each_stage<kStages>(
       ring, min(slices.terms, source.columns - first_term) / kSide,
@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 // In these two, a thread has four columns of one row.
 template <class Direction>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     finish_kernel(const MlpPassArgs pass, int index, Slices slices) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   const unsigned fours = padded_width(Direction::columns(pass.layers[index])) / 4;
@@ -75,14 +75,15 @@ __global__ void __launch_bounds__(kThreads)
   if (row >= pass.rows) return;
   constexpr int kAtOnce = 8;
   const auto fetched = Direction::fetch(pass, index, row, column);
+  const float* const own_sums = slices.sums + int64_t{own} * 4;
+  const int64_t stride = int64_t{pass.rows} * fours * 4;
   Four sums{};
+#pragma unroll 1
   for (int first = 0; first < slices.count; first += kAtOnce) {
     Four parts[kAtOnce];
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      const int64_t slice = min(first + i, slices.count - 1);
-      parts[i] = four_at(slices.sums + (slice * pass.rows * fours + own) * 4);
-    }
+    for (int i = 0; i < kAtOnce; ++i)
+      parts[i] = four_at(own_sums + min(first + i, slices.count - 1) * stride);
 #pragma unroll
     for (int i = 0; i < 4 * kAtOnce; ++i)
       sums.at[i % 4] += first + i / 4 < slices.count ? parts[i / 4].at[i % 4] : 0.0F;
