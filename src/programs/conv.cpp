@@ -1,6 +1,5 @@
 // The convolution assignment: a sequential and a parallel side, on inputs made from their indices.
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -8,20 +7,20 @@
 
 #include "ops/conv2d.h"
 #include "programs/cli/default_device.h"
+#include "programs/cli/stopwatch.h"
 #include "programs/conv/assignment.h"
 
 namespace onecu {
 namespace {
 
 constexpr int kMismatchStatus = 2;
-constexpr int kCudaFailureStatus = 255;
+constexpr int kFailureStatus = 255;
 
 template <class Work>
 double milliseconds_of(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch clock;
   work();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
-      .count();
+  return 1e3 * clock.seconds();
 }
 
 struct ParallelRun {
@@ -49,9 +48,9 @@ ParallelRun run_parallel(const Tensor& input, const Tensor& filters, const Slidi
   return {output, times[times.size() / 2]};
 }
 
-[[noreturn]] void end_on_cuda_failure(const std::string& message) {
+[[noreturn]] void end_on_failure(const std::string& message) {
   std::fprintf(stderr, "ERROR!!!:%s\n", message.c_str());
-  std::exit(kCudaFailureStatus);
+  std::exit(kFailureStatus);
 }
 
 void run_assignment(const std::vector<std::string>& words) {
@@ -60,13 +59,14 @@ void run_assignment(const std::vector<std::string>& words) {
   std::fflush(stdout);
   note_if_no_gpu();
 
-  const Tensor input = index_sums(assignment.input);
-  const Tensor filters = index_sums(assignment.filters);
+  Tensor input, filters;
   ParallelRun parallel{};
   try {
+    input = index_sums(assignment.input);
+    filters = index_sums(assignment.filters);
     parallel = run_parallel(input, filters, assignment.sliding);
   } catch (const Error& error) {
-    end_on_cuda_failure(error.what());
+    end_on_failure(error.what());
   }
   const double difference = assignment.first_mismatch(parallel.output);
   if (difference != 0) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "programs/cli/console.h"
+#include "programs/face/cropping.h"
 #include "programs/face/recognition.h"
 #include "programs/face/timing.h"
 #include "programs/face/training.h"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 
 import pytest
 from conftest import runner_beside
@@ -42,6 +43,17 @@ def test_says_so_when_there_is_no_gpu(conv):
     result = conv(*[2] * 9, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     assert result.returncode == 0
     assert "running on the CPU" in result.stderr
+
+
+@pytest.mark.parametrize("sizes", ["1 1 1 40000 40000 1 1 1 1", "1 1 40000 200 200 1 1 1 1"])
+def test_running_out_of_memory_gives_the_assignments_status(conv, sizes):
+    result = conv(
+        *sizes.split(),
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30)),
+    )
+    assert result.returncode == 255
+    assert "ERROR!!!:out of host memory" in result.stderr
 
 
 @pytest.mark.parametrize(

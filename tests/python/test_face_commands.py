@@ -32,6 +32,15 @@ def test_a_picture_is_read_in_bgr_order(face, name):
     assert error.abs().max() <= (4 if name == "a.JPG" else 0)
 
 
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "I;16"])
+def test_any_kind_of_png_gives_the_same_pixels(face, mode):
+    face.save_model(identity_model(3, 6, 9))
+    grey = noise(6, 9).numpy()
+    wide = Image.fromarray(grey.astype(np.uint16) * 257)
+    (wide if mode == "I;16" else Image.fromarray(grey).convert(mode)).save(face.folder / "a.png")
+    assert (face.extract("--pictures", "a.png").reshape(3, 6, 9).numpy() == grey).all()
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_a_jpeg_is_turned_as_a_viewer_turns_it(face, orientation):
     exif = Image.Exif()
@@ -90,7 +99,49 @@ def test_crop_keeps_a_picture_that_is_aligned_already(face):
     for written in ("a.png", "a-2.png"):
         crop = torch.tensor(np.array(Image.open(face.folder / "crops/ann" / written)))
         assert (crop.permute(2, 0, 1).flip(0).int() - picture)[:, 1:-1, 1:-1].abs().max() <= 1
-    assert_refused(face.run(*words), "exists already")
+
+
+def test_crop_goes_on_after_a_stop_and_replaces_nothing(face):
+    names = [face.save_picture(f"ann/{i}.png", noise(3, 9, 9)) for i in range(3)]
+    words = ["crop", "--out", "crops", "--pictures", *names]
+    face.output(*words[:-1])
+    face.output(*words)
+    assert len(list((face.folder / "crops/ann").iterdir())) == 3
+
+    before = (face.folder / "crops" / names[1]).read_bytes()
+    face.save_picture(names[1], noise(3, 9, 9))
+    assert_refused(face.run(*words), "crops/ann/1.png: exists already")
+    assert (face.folder / "crops" / names[1]).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("extract --model model.bin --out model.bin", "must end in"),
+        ("bench --model model.bin --out model.bin", "must end in"),
+        ("train --out ./list.txt", "is the list"),
+        ("train --out ann/a.png", "is a picture's name"),
+        ("selftest --model model.bin --features a.npy", "takes a .dat"),
+    ],
+)
+def test_a_mixed_up_file_is_refused_and_kept(face, words, cause):
+    face.save_model(small_model())
+    names = [face.save_picture(f"{person}/a.png", noise(3, 8, 8)) for person in ("ann", "bob")]
+    (face.folder / "list.txt").write_text("\n".join(names))
+    before = {path: path.read_bytes() for path in face.folder.rglob("*.*")}
+    assert_refused(face.run(*words.split(), "--list", "list.txt"), cause)
+    assert {path: path.read_bytes() for path in face.folder.rglob("*.*")} == before
+
+
+def test_it_tells_of_pictures_left_out_and_of_a_gallery_of_one(face):
+    face.save_model(small_model())
+    name = face.save_picture("known/ann/a.PNG", noise(3, 8, 8))
+    face.save_picture("known/ann/b.bmp", noise(3, 8, 8))
+    result = face.run("identify", "--model", "model.bin", "--gallery", "known", "--pictures", name)
+    assert result.stdout == f"1.000000\tann\t{name}\n"
+    assert "left out 1 " in result.stderr
+    assert "known/ann/b.bmp" in result.stderr
+    assert 'only one person, "ann"' in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -111,6 +162,7 @@ def test_a_list_is_read_however_it_was_saved(face, lead, gap, end):
     [
         ("\n", "lists no pictures"),
         ("a.png\nb.png -1", 'line 2: the picture "b.png" does not exist'),
+        ("path,label\na.png,1", "a list has no header"),
         ("a.png 1 2 3", "ends in 3 numbers"),
         ("a.png\na.png" + " 1" * 10, "every line"),
         ("a.png" + " 0.5" * 10, "in pixels"),

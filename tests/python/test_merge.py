@@ -234,3 +234,13 @@ def test_the_submission_holds_none_of_the_other_commands(tmp_path):
     assert {"programs/cli/grader", "models/fused_pointnet", "io/txt_weights"} <= parts
     commands = {f"programs/cli/{name}" for name in ("bench", "command", "dump", "infer", "info")}
     assert not parts & (commands | {"io/csv_writer", "io/hdf5_weights", "io/npy", "ops/sample"})
+
+
+@pytest.mark.parametrize("program", ["conv", "face", "lessons"])
+def test_a_merged_program_compiles_without_hdf5(tmp_path, program):
+    if program == "face" and not Path("/usr/include/stb").exists():
+        pytest.skip("needs libstb-dev")
+    source = tmp_path / "merged.cu"
+    assert merge(ROOT, program, source).returncode == 0
+    assert "hdf5.h" not in source.read_text()
+    subprocess.run(["g++", "-std=c++14", "-fsyntax-only", "-x", "c++", source], check=True)

@@ -1,25 +1,14 @@
 // Running a classifier on a cloud file, and timing it by the course's rule.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <vector>
 
 #include "io/cloud_file.h"
 #include "models/classifier.h"
+#include "programs/cli/stopwatch.h"
 
 namespace onecu {
-
-class Stopwatch {
- public:
-  Stopwatch() : start_(Clock::now()) {}
-
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_;
-};
 
 // An xyz model also takes data with a few more columns, such as normals, and says so.
 void require_channels(const CloudFile& file, int64_t model_channels);

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <cstdio>
 
-#include "programs/cli/evaluation.h"
 #include "programs/cli/job.h"
+#include "programs/cli/stopwatch.h"
 
 namespace onecu {
 

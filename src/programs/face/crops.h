@@ -12,6 +12,9 @@ namespace face {
 // [faces, height, width, channels]. A picture is aligned if it has landmarks, and else stretched.
 ByteTensor read_crops(const Faces& faces, int64_t channels, Size2d size, Memory memory);
 
+// The same, at the size that `train` takes.
+ByteTensor read_stock_crops(const Faces& faces);
+
 // [faces, channels, height, width], unrounded, for faces with landmarks.
 Tensor read_aligned(const Faces& faces, int64_t channels, Size2d size, Memory memory);
 

@@ -5,6 +5,7 @@
 
 #include "io/folders.h"
 #include "io/input_file.h"
+#include "programs/cli/console.h"
 #include "programs/face/list_file.h"
 #include "programs/face/picture.h"
 
@@ -47,15 +48,25 @@ std::string Face::person() const {
 Faces faces_of_people(const std::string& folder) {
   const std::string top = folder.substr(0, folder.find_last_not_of('/') + 1);
   Faces faces;
+  std::vector<std::string> others;
   for (const std::string& person : list_folders(folder)) {
     const size_t before = faces.size();
     const std::string own = concat(top, "/", person);
     for (const std::string& name : list_names(own)) {
-      if (is_picture_name(name)) faces.push_back({concat(own, "/", name), false, {}});
+      const std::string path = concat(own, "/", name);
+      if (is_picture_name(name)) {
+        faces.push_back({path, false, {}});
+      } else {
+        others.push_back(path);
+      }
     }
     require(faces.size() > before, own, ": holds no JPEG, PNG, PGM or PPM picture");
   }
   require(!faces.empty(), folder, ": has no sub-folders; each person needs one");
+  if (!others.empty()) {
+    print_note(concat(folder, ": left out ", others.size(), " not named as a JPEG, PNG, PGM or PPM",
+                      " picture, such as ", others[0]));
+  }
   return faces;
 }
 

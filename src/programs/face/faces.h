@@ -22,7 +22,7 @@ struct Face {
 // Never empty. Either all have landmarks, or none.
 using Faces = std::vector<Face>;
 
-// The pictures in each sub-folder, in string order.
+// The pictures in each sub-folder, in string order. A note on stderr counts what else is there.
 Faces faces_of_people(const std::string& folder);
 
 // `flags`, after those that faces_from reads.

@@ -14,6 +14,7 @@ namespace {
 
 constexpr int64_t kMostListBytes = 1 << 30;
 constexpr char kListSeparators[] = " \t,;\"";
+constexpr char kFirstLineHint[] = "; a list has no header, and its paths start from its folder";
 
 void trim_separators(std::string& text) {
   text.erase(text.find_last_not_of(kListSeparators) + 1);
@@ -34,7 +35,8 @@ std::vector<double> take_numbers(std::string& line) {
   return {numbers.rbegin(), numbers.rend()};
 }
 
-Face face_in_line(std::string line, const std::string& folder, const std::string& where) {
+Face face_in_line(std::string line, const std::string& folder, const std::string& where,
+                  const char* hint) {
   const std::vector<double> numbers = take_numbers(line);
   Face face;
   face.has_landmarks = numbers.size() == face.landmarks.size();
@@ -44,7 +46,7 @@ Face face_in_line(std::string line, const std::string& folder, const std::string
   std::replace(line.begin(), line.end(), '\\', '/');
   face.path = line[0] == '/' ? line : folder + line;
   const std::string problem = why_unreadable(face.path);
-  require(problem.empty(), where, "the picture \"", face.path.substr(0, 300), "\" ", problem);
+  require(problem.empty(), where, "the picture \"", face.path.substr(0, 300), "\" ", problem, hint);
   return face;
 }
 
@@ -64,7 +66,8 @@ Faces read_list_file(const std::string& path) {
     const std::string where = concat(path, ": line ", ++number, ": ");
     trim_separators(line);
     if (line.empty()) continue;
-    faces.push_back(face_in_line(line, path.substr(0, path.rfind('/') + 1), where));
+    faces.push_back(face_in_line(line, path.substr(0, path.rfind('/') + 1), where,
+                                 faces.empty() ? kFirstLineHint : ""));
     require(faces.back().has_landmarks == faces[0].has_landmarks, where,
             "either every line has landmarks, or none");
   }

@@ -2,11 +2,11 @@
 
 #include <stb/stb_image.h>
 #include <stb/stb_image_write.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <cmath>
 #include <memory>
-#include <regex>
 #include <sstream>
 
 #include "io/input_file.h"
@@ -56,9 +56,15 @@ struct Neighbours {
 
 }  // namespace
 
+bool has_ending(const std::string& name, const char* ending) {
+  const size_t dot = name.rfind('.');
+  return dot != std::string::npos && strcasecmp(name.c_str() + dot, ending) == 0;
+}
+
 bool is_picture_name(const std::string& name) {
-  static const std::regex ending(R"(\.(jpe?g|png|p[gpn]m)$)", std::regex::icase);
-  return std::regex_search(name, ending);
+  const auto endings = {".jpg", ".jpeg", ".png", ".pgm", ".ppm", ".pnm"};
+  return std::any_of(endings.begin(), endings.end(),
+                     [&](const char* ending) { return has_ending(name, ending); });
 }
 
 ByteTensor read_picture(const std::string& path, int64_t channels) {

@@ -10,7 +10,8 @@
 namespace onecu {
 namespace face {
 
-// By the name's ending, in any letter case.
+// Both go by the name's ending, such as ".npy", in any letter case.
+bool has_ending(const std::string& name, const char* ending);
 bool is_picture_name(const std::string& name);
 
 // `channels` is 1 or 3, whatever the file has.

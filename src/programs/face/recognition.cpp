@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <regex>
 
 #include "core/thread_pool.h"
 #include "io/input_file.h"
 #include "io/npy.h"
 #include "io/seeta_stream.h"
+#include "programs/cli/console.h"
 #include "programs/face/extractor.h"
 #include "programs/face/list_file.h"
+#include "programs/face/picture.h"
 
 namespace onecu {
 namespace face {
@@ -31,15 +32,13 @@ std::string field(std::string name) {
 
 void run_extract(const Arguments& arguments) {
   const std::string& out = arguments.text("--out");
-  const auto ends_in = [&](const char* ending) {
-    return std::regex_search(out, std::regex(concat("\\.", ending, "$"), std::regex::icase));
-  };
-  require(ends_in("dat") || ends_in("npy"), out, ": --out must end in .dat or .npy");
+  const bool seeta = has_ending(out, ".dat");
+  require(seeta || has_ending(out, ".npy"), out, ": --out must end in .dat or .npy");
   require_writable(out);
   require(!is_same_file(out, arguments.text("--model")), out, ": is the model");
   const Faces faces = faces_from(arguments);
   const Tensor features = Extractor(arguments).features(faces);
-  (ends_in("dat") ? write_seeta_features : write_npy<float>)(out, features);
+  (seeta ? write_seeta_features : write_npy<float>)(out, features);
   for (const Face& face : faces) std::puts(field(face.path).c_str());
 }
 
@@ -56,6 +55,12 @@ void run_identify(const Arguments& arguments) {
   const Faces faces = faces_from(arguments);
   Extractor extractor(arguments);
   const Tensor known = extractor.features(gallery), unknown = extractor.features(faces);
+  const std::string first = gallery[0].person();
+  if (std::all_of(gallery.begin(), gallery.end(),
+                  [&](const Face& face) { return face.person() == first; })) {
+    print_note(concat(source, ": has only one person, \"", first,
+                      "\"; a picture's folder names its person"));
+  }
   std::vector<double> cosines(gallery.size());
   size_t right = 0;
   for (size_t i = 0; i < faces.size(); ++i) {
@@ -73,6 +78,7 @@ void run_identify(const Arguments& arguments) {
 
 void run_selftest(const Arguments& arguments) {
   const std::string& path = arguments.text("--features");
+  require(!has_ending(path, ".npy"), path, ": --features takes a .dat, as extract writes it");
   const Tensor expected = read_seeta_features(path);
   const Faces faces = faces_from(arguments);
   Extractor extractor(arguments);

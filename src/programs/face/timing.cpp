@@ -5,9 +5,11 @@
 
 #include "io/json_object.h"
 #include "io/npy.h"
-#include "programs/cli/evaluation.h"
+#include "io/output_file.h"
+#include "programs/cli/stopwatch.h"
 #include "programs/face/crops.h"
 #include "programs/face/extractor.h"
+#include "programs/face/picture.h"
 
 namespace onecu {
 namespace face {
@@ -31,6 +33,11 @@ double milliseconds_each(Device device, int64_t repeats, const Work& work) {
 
 void run_bench(const Arguments& arguments) {
   const int64_t repeats = arguments.integer_or("--repeats", 20, 1, 1000000);
+  const std::string out = arguments.text_or("--out", "");
+  if (arguments.has("--out")) {
+    require(has_ending(out, ".npy"), out, ": --out must end in .npy");
+    require_writable(out);
+  }
   const Faces faces = faces_from(arguments);
   Extractor extractor(arguments);
   FaceNetwork& network = extractor.network();
@@ -44,7 +51,7 @@ void run_bench(const Arguments& arguments) {
   report.add("device", device == Device::kCuda ? gpu_info().name : "cpu");
   report.add("faces", static_cast<double>(faces.size()));
   report.add("resident_ms", milliseconds_each(device, repeats, [&] { network.queue(resident); }));
-  if (arguments.has("--out")) write_npy(arguments.text("--out"), network.queue(resident));
+  if (arguments.has("--out")) write_npy(out, network.queue(resident));
   report.add("from_host_ms", milliseconds_each(device, repeats, [&] { network.features(crops); }));
   std::fputs(report.text().c_str(), stdout);
 }

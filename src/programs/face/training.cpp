@@ -1,17 +1,13 @@
 #include "programs/face/training.h"
 
-#include <algorithm>
 #include <cinttypes>
 #include <cstdio>
 #include <map>
 
-#include "core/thread_pool.h"
-#include "io/folders.h"
-#include "io/input_file.h"
 #include "io/output_file.h"
 #include "io/seeta_model.h"
 #include "programs/cli/default_device.h"
-#include "programs/cli/evaluation.h"
+#include "programs/cli/stopwatch.h"
 #include "programs/face/crops.h"
 #include "programs/face/extractor.h"
 #include "programs/face/picture.h"
@@ -23,35 +19,6 @@ namespace {
 
 // Their crops take 18 GiB.
 constexpr size_t kMostTrainingFaces = 100000;
-
-ByteTensor read_stock_crops(const Faces& faces) {
-  const int64_t side = FaceArchitecture().crop;
-  return read_crops(faces, TrainableFaceNet::kChannels, {side, side}, Memory::kHost);
-}
-
-// A picture's second face is NAME-2.png.
-std::vector<std::string> crop_paths(const Faces& faces, const std::string& folder) {
-  std::map<std::string, int> uses;
-  std::vector<std::string> paths;
-  for (const Face& face : faces) {
-    const std::string name = face.path.substr(face.path.rfind('/') + 1);
-    const std::string stem =
-        concat(folder, "/", face.person(), "/", name.substr(0, name.rfind('.')));
-    std::string path = stem + ".png";
-    while (uses[path]++ > 0) path = concat(stem, "-", uses[path], ".png");
-    require(!path_exists(path), path, ": exists already");
-    paths.push_back(path);
-  }
-  return paths;
-}
-
-void run_crop(const Arguments& arguments) {
-  const Faces faces = faces_from(arguments);
-  const std::vector<std::string> paths = crop_paths(faces, arguments.text("--out"));
-  for (const std::string& path : paths) make_folders(path.substr(0, path.rfind('/')));
-  parallel_for(static_cast<int64_t>(faces.size()),
-               [&](int64_t i) { write_png(paths[i], read_stock_crops({faces[i]})); });
-}
 
 std::vector<int32_t> number_people(const Faces& faces) {
   std::map<std::string, int32_t> numbers;
@@ -71,6 +38,7 @@ void run_train(const Arguments& arguments) {
   recipe.seed = arguments.integer_or("--seed", 0, 0, INT64_MAX);
   const std::string& out = arguments.text("--out");
   require(!is_picture_name(out), out, ": is a picture's name, not a model's");
+  require(!is_same_file(out, arguments.text_or("--list", "")), out, ": is the list");
   require_writable(out);
   const Faces faces = faces_from(arguments);
   require(faces.size() <= kMostTrainingFaces, "training takes up to ", kMostTrainingFaces,
@@ -90,12 +58,6 @@ void run_train(const Arguments& arguments) {
 }
 
 }  // namespace
-
-Command crop_command() {
-  return {"crop", "Writes each face's 256 x 256 crop, as DIR/PERSON/NAME.png", " FACES --out DIR",
-          with_face_flags({{"--out", "DIR", "made if it is missing; no file is replaced"}}),
-          run_crop};
-}
 
 Command train_command() {
   return {"train", "Trains VIPLFaceNet to tell people apart, and writes a SeetaFace model",

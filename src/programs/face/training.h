@@ -1,4 +1,3 @@
-// The commands that make a model, and the crops to train it on.
 #pragma once
 
 #include "programs/cli/command.h"
@@ -6,7 +5,6 @@
 namespace onecu {
 namespace face {
 
-Command crop_command();
 Command train_command();
 
 }  // namespace face

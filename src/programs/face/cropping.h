@@ -1,0 +1,11 @@
+#pragma once
+
+#include "programs/cli/command.h"
+
+namespace onecu {
+namespace face {
+
+Command crop_command();
+
+}  // namespace face
+}  // namespace onecu
