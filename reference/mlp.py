@@ -20,7 +20,7 @@ class Rand48:
         return self._state
 
     def fractions(self, *shape: int) -> np.ndarray:
-        return np.reshape([self._advance() for _ in np.ndindex(shape)], shape) / (1 << 48)
+        return np.array([self._advance() / (1 << 48) for _ in np.ndindex(shape)]).reshape(shape)
 
     def below(self, count: int) -> int:
         return (self._advance() >> 17) % count

@@ -67,7 +67,13 @@ void require_writable(const std::string& path) {
 }
 
 bool is_same_file(const std::string& first, const std::string& second) {
-  return without_links(first) == without_links(second);
+  // A file that does not exist yet is known by its folder.
+  const auto place_of = [](const std::string& given) {
+    const std::string path = without_links(given);
+    const size_t name = path.rfind('/') + 1;
+    return without_links(path.substr(0, name) + ".") + "/" + path.substr(name);
+  };
+  return place_of(first) == place_of(second);
 }
 
 }  // namespace onecu

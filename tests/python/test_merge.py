@@ -244,3 +244,13 @@ def test_a_merged_program_compiles_without_hdf5(tmp_path, program):
     assert merge(ROOT, program, source).returncode == 0
     assert "hdf5.h" not in source.read_text()
     subprocess.run(["g++", "-std=c++14", "-fsyntax-only", "-x", "c++", source], check=True)
+
+
+@pytest.mark.parametrize("program", ["mlp", "speech"])
+def test_a_trainers_merged_file_compiles(request, tmp_path, program):
+    """Names that are private to two files clash only once those are merged."""
+    request.getfixturevalue(program)  # Skips if its libraries are missing.
+    merged = tmp_path / "merged.cu"
+    subprocess.run(["bash", ROOT / "merge.sh", program, merged], check=True)
+    hdf5 = subprocess.check_output(["pkg-config", "--cflags", "hdf5"], text=True).split()
+    subprocess.run(["c++", "-std=c++14", "-fsyntax-only", *hdf5, "-x", "c++", merged], check=True)

@@ -79,6 +79,13 @@ def test_a_saved_form_gives_the_clean_result(train, form):
     assert losses(train(SAVED_FORMS[form])) == losses(train())
 
 
+def test_a_doubt_can_be_settled(train):
+    expected = losses(train("a,b\n1.234,5\n6,7\n", ()))
+    assert losses(train("a;b\n1.234;5\n6;7\n", ("--decimal", "point"))) == expected
+    assert losses(train("a;b\n1.234;5\n6.0;7\n", ())) == expected
+    assert losses(train(",a,b\n0,1.234,5\n1,6,7\n", ("--drop", 1))) == expected
+
+
 def test_columns_by_name_or_number(train):
     expected = losses(train())
     assert losses(train(joined(row[1:] for row in rows()), ())) == expected
@@ -104,6 +111,9 @@ def test_columns_by_name_or_number(train):
         ("0,1,2\n3,4,5\n", (), "pandas"),
         ("a;b\n1,234;5\n6;7\n", (), "--decimal comma"),
         ("a;b\n1,5;5\n1.234;7\n", (), 'row 3, column 1 ("a"): "1.234" has a point'),
+        ("a;b\n987;5\n1.234;7\n", (), 'row 3, column 1 ("a"): "1.234" may have a thousands'),
+        (",a,b\n0,1,2\n1,3,4\n", (), "column 1 has no name"),
+        ("1 2\n3 4\n", (), "separate them with commas"),
         ('a,b\n1,2\n"3,4\n5,6\n', (), "row 3 opens a quote"),
         ("a,b\n1,2\n".encode("utf-16"), (), "UTF-8"),
         ("\n,,\n", (), "is empty"),

@@ -126,10 +126,12 @@ def test_float_and_stereo_files_and_silence(run, tmp_path, model):
     files.write_wav(tmp_path / "in/stereo.wav", np.c_[samples + 9, samples - 9])
     files.write_wav(tmp_path / "in/silent.wav", 0 * samples)
     wavfile.write(tmp_path / "in/float.wav", 8000, (samples / 32768).astype(np.float32))
+    whole, unknown = (tmp_path / "in/mono.wav").read_bytes(), b"\xff" * 4
+    (tmp_path / "in/piped.wav").write_bytes(b"RIFF" + unknown + whole[8:40] + unknown + whole[44:])
     run("enhance", "--norm", "norm", "in", "out")
     results = {path.stem: read_wav(path)[0].tolist() for path in (tmp_path / "out").iterdir()}
     assert results["mono"] == results["stereo"] == results["float"] != results["silent"]
-    assert not any(results["silent"])
+    assert results["piped"] == results["mono"] and not any(results["silent"])
 
 
 def test_enhance_keeps_another_rate_and_its_timing(speech, tmp_path, model):
@@ -171,6 +173,8 @@ def test_from_wavs_to_a_cleaner_wav_in_a_folder_that_has_moved(run, speech, tmp_
     [
         ("enhance a.wav o.wav", "speech.wts.txt: does not exist, so give --norm"),
         ("enhance a.wav ./a.wav --norm norm", "would overwrite an input"),
+        ("enhance a.wav ./speech.wts.txt --norm norm", "would overwrite an input"),
+        ("enhance cut.wav o.wav --norm norm", "cut.wav: is cut short"),
         ("pack --noisy cd.wav --clean cd.wav --out o", "cd.wav: is at 44100 Hz"),
         ("pack --noisy a.wav --clean wide.wav --out o", "wide.wav: is at 16000 Hz"),
         ("enhance norm o.wav --norm norm", "norm: cannot be read as sound"),
@@ -190,6 +194,7 @@ def test_refusals(speech, tmp_path, model, line, phrase):
     files.write_wav(tmp_path / "zero.wav", np.zeros(100))
     files.write_wav(tmp_path / "empty.wav", np.zeros(0))
     wavfile.write(tmp_path / "nan.wav", 8000, np.float32([0, np.nan]))
+    (tmp_path / "cut.wav").write_bytes((tmp_path / "a.wav").read_bytes()[:1000])
     before = set(tmp_path.rglob("*"))
     assert_refused(speech(*line.split(), cwd=tmp_path), phrase)
     assert set(tmp_path.rglob("*")) == before

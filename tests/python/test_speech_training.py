@@ -98,6 +98,11 @@ def test_bad_keys(speech, corpus, changes, phrase):
     assert not corpus.out.exists()
 
 
+def test_the_log_and_new_weights_cannot_be_one_file(speech, corpus, tmp_path):
+    words = corpus.words(outwts_file="new", log_file="./new")
+    assert_refused(speech(*words, cwd=tmp_path), "is given for two files")
+
+
 def test_files_that_do_not_belong_together(speech, train, corpus):
     train()
     keys = corpus.keys

@@ -22,18 +22,17 @@ CsvCells::CsvCells(const std::string& path) {
 
   // The separator that gives the most rows one width. The comma is last, as it may be a decimal
   // one.
-  char separator = ',';
   size_t most_rows = 0;
   for (const char candidate : {'\t', ';', '|', ','}) {
     CsvCells sample;
     sample.split(bytes.data(), std::min(bytes.size(), kSampleBytes), candidate);
     const auto usual = sample.usual_width();
     if (usual.first > 1 && usual.second > most_rows) {
-      separator = candidate;
+      separator_ = candidate;
       most_rows = usual.second;
     }
   }
-  const bool closed = split(bytes.data(), bytes.size(), separator);
+  const bool closed = split(bytes.data(), bytes.size(), separator_);
   require(closed, path, ": row ", open_row_.number, " opens a quote that is never closed");
   require(!rows_.empty(), path, ": is empty");
 

@@ -19,6 +19,7 @@ class CsvCells {
   // Finds the separator, and leaves out empty rows and the titles above the table.
   explicit CsvCells(const std::string& path);
 
+  char separator() const { return separator_; }
   const std::vector<Row>& rows() const { return rows_; }
   // Without the spaces around it. Past the row's end it is empty.
   const char* text(const Row& row, size_t column) const {
@@ -35,6 +36,7 @@ class CsvCells {
   // The number of cells that most rows have, and how many have it.
   std::pair<size_t, size_t> usual_width() const;
 
+  char separator_ = ',';
   std::string text_;  // Each cell, and a NUL.
   std::vector<uint32_t> starts_;
   std::vector<Row> rows_;

@@ -9,6 +9,7 @@
 
 #include "io/input_file.h"
 #include "io/output_file.h"
+#include "programs/cli/device_flag.h"
 #include "programs/cli/evaluation.h"
 #include "programs/cli/job.h"
 #include "programs/mlp/course_random.h"
@@ -43,7 +44,8 @@ void choose_columns(const Table& table, const Arguments& arguments, Regression& 
       remove(table.find(word));
   }
   require(kept.size() >= 2, table.path(),
-          ": needs a target and at least one other column, and has ", kept.size(), " to use");
+          ": needs a target and at least one other column, and has ", kept.size(), " to use",
+          table.width() == 1 ? "; separate them with commas, semicolons, tabs or bars" : "");
   model.table_width = table.width();
   model.target = arguments.has("--target") ? table.find(arguments.text("--target")) : kept.back();
   require(std::count(kept.begin(), kept.end(), model.target) == 1, "--drop names the target");
@@ -51,6 +53,9 @@ void choose_columns(const Table& table, const Arguments& arguments, Regression& 
   require(kept.size() <= kMaxWidth, table.path(), ": has ", kept.size(), " features, and at most ",
           kMaxWidth, " are allowed");
   if (table.names().empty()) return;
+  require(kept[0] > 0 || !table.names()[0].empty(), table.path(),
+          ": column 1 has no name, like the row numbers that pandas and R save; pass --drop 1, or "
+          "give it a name");
   for (const size_t column : kept) {
     // A name that two columns have is refused now, rather than in a prediction.
     model.feature_names.push_back(table.names()[table.find_name(table.names()[column])]);
@@ -86,7 +91,7 @@ SplitSamples read_samples(const std::string& path, const Arguments& arguments, R
   };
   model.feature_scaling = scaling(inputs, model.features.size());
   model.target_scaling = scaling(targets, 1);
-  const Device device = mlp_device(arguments);
+  const Device device = flagged_device(arguments);
   return {model.feature_scaling.applied(inputs, device),
           model.target_scaling.applied(targets, device), rows};
 }
@@ -138,7 +143,7 @@ void fit(const Arguments& arguments) {
   const SplitSamples samples = read_samples(path, arguments, model);
   model.widths = mlp_widths(arguments, samples.inputs.size(1), 1);
   MlpTrainer trainer(random.weights(model.widths), model.widths, samples.inputs.device(), training);
-  note_mlp_fallback(arguments);
+  note_unflagged_cpu(arguments);
   if (job.joined()) {
     job.require_same(concat(fingerprint(samples, trainer), ' ', batch, ' ', epochs, ' ',
                             training.optimizer.rate),
@@ -186,7 +191,7 @@ Command fit_command() {
            {"--lr", "X", "Adam's rate (default: 0.001)"},
            {"--split", "X", "the share of rows, from the top, to train on (default: 0.9)"},
            {"--seed", "N", "default: 1"},
-           kMlpDeviceFlag,
+           kCpuOrCudaFlag,
            kMlpMathFlag}),
       fit};
 }

@@ -1,6 +1,7 @@
 #include "programs/mlp/predict.h"
 
 #include "io/csv_writer.h"
+#include "programs/cli/device_flag.h"
 #include "programs/cli/job.h"
 #include "programs/mlp/regression.h"
 #include "programs/mlp/settings.h"
@@ -31,10 +32,10 @@ void predict_table(const Arguments& arguments) {
   }
   const Regression model = Regression::load(arguments.text("--model"));
   const Table table(arguments.text("--data"), arguments);
-  const std::vector<float> values = predictions_for(model, table, mlp_device(arguments));
+  const std::vector<float> values = predictions_for(model, table, flagged_device(arguments));
   if (!writes) return;
   CsvWriter file(out);
-  note_mlp_fallback(arguments);
+  note_unflagged_cpu(arguments);
   file.add_text("prediction");
   file.end_row();
   for (const float value : values) {
@@ -52,7 +53,7 @@ Command predict_command() {
           with_table_flags({{"--model", "FILE", "from --out, in training"},
                             {"--data", "FILE", "a table that holds the model's features"},
                             {"--out", "FILE", "a CSV file of one column"},
-                            kMlpDeviceFlag}),
+                            kCpuOrCudaFlag}),
           predict_table};
 }
 

@@ -2,20 +2,7 @@
 
 #include <sstream>
 
-#include "programs/cli/default_device.h"
-
 namespace onecu {
-
-Device mlp_device(const Arguments& arguments) {
-  if (!arguments.has("--device")) return default_device();
-  const Device device = arguments.text("--device") == "cuda" ? Device::kCuda : Device::kCpu;
-  require_usable(device);
-  return device;
-}
-
-void note_mlp_fallback(const Arguments& arguments) {
-  if (!arguments.has("--device")) note_if_no_gpu();
-}
 
 MlpMath mlp_math(const Arguments& arguments) {
   return mlp_math_named(arguments.text_or("--math", "fp32"));

@@ -29,10 +29,10 @@ bool is_decimal(const char* text, char mark) {
   return read_decimal(text, mark, ignored);
 }
 
-// Such as 1,234. `text` is a decimal with a comma.
+// Such as 1,234 or 1.234. `text` is a decimal with either mark.
 bool could_be_thousands(const char* text) {
   text += std::strspn(text, "+-");
-  const size_t before = std::strcspn(text, ",");
+  const size_t before = std::strcspn(text, ",.");
   return *text != '0' && before >= 1 && before <= 3 && std::strlen(text) == before + 4;
 }
 
@@ -124,12 +124,28 @@ size_t Table::find_name(const std::string& name) const {
 
 bool Table::has_decimal_commas(const std::vector<size_t>& columns) const {
   if (!decimal_.empty()) return decimal_ == "comma";
-  for (size_t row = first_row_; row < cells_.rows().size(); ++row) {
+  // Semicolons come from countries where 1.234 is a thousand and more.
+  bool points_are_decimal = cells_.separator() != ';';
+  const CsvCells::Row* doubtful_row = nullptr;
+  size_t doubtful_column = 0;
+  for (size_t index = first_row_; index < cells_.rows().size(); ++index) {
+    const CsvCells::Row& row = cells_.rows()[index];
     for (const size_t column : columns) {
-      const char* text = cells_.text(cells_.rows()[row], column);
+      const char* text = cells_.text(row, column);
       if (std::strchr(text, ',') != nullptr && is_decimal(text, ',') && !could_be_thousands(text))
         return true;
+      if (points_are_decimal || std::strchr(text, '.') == nullptr || !is_decimal(text, '.'))
+        continue;
+      points_are_decimal = !could_be_thousands(text);
+      if (doubtful_row != nullptr) continue;
+      doubtful_row = &row;
+      doubtful_column = column;
     }
+  }
+  if (!points_are_decimal && doubtful_row != nullptr) {
+    refuse(*doubtful_row, doubtful_column,
+           "may have a thousands separator; pass --decimal point if it is a decimal one, or save "
+           "the file without them");
   }
   return false;
 }

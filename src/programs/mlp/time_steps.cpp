@@ -6,6 +6,7 @@
 #include "io/json_object.h"
 #include "ops/random.h"
 #include "ops/reductions.h"
+#include "programs/cli/device_flag.h"
 #include "programs/cli/evaluation.h"
 #include "programs/mlp/settings.h"
 #include "training/fresh_weights.h"
@@ -15,7 +16,7 @@ namespace {
 
 void time_steps(const Arguments& arguments) {
   constexpr int64_t kBatches = 8, kRuns = 5;
-  const Device device = mlp_device(arguments);
+  const Device device = flagged_device(arguments);
   const int64_t rows = mlp_batch(arguments);
   const int64_t steps = arguments.integer_or("--steps", 50, 1, 1000000);
   const MlpWidths widths = mlp_widths(arguments, arguments.integer_or("--inputs", 23, 1, kMaxWidth),
@@ -71,7 +72,7 @@ Command time_steps_command() {
            kMlpBatchFlag,
            {"--optimizer", "adam|momentum", "default: adam"},
            {"--steps", "N", "in each run (default: 50)"},
-           kMlpDeviceFlag,
+           kCpuOrCudaFlag,
            kMlpMathFlag},
           time_steps};
 }

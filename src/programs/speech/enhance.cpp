@@ -1,7 +1,6 @@
 #include "programs/speech/enhance.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <numeric>
 #include <utility>
 
@@ -9,7 +8,7 @@
 #include "io/input_file.h"
 #include "io/output_file.h"
 #include "ops/frame_windows.h"
-#include "programs/cli/default_device.h"
+#include "programs/cli/device_flag.h"
 #include "programs/cli/job.h"
 #include "programs/speech/corpus.h"
 #include "programs/speech/wav_file.h"
@@ -112,15 +111,10 @@ void run_enhance(const Arguments& arguments) {
   const std::string weights_path = arguments.text_or("--weights", "speech.wts");
   const std::vector<BpLayer> layers = read_wts(weights_path);
   const WtsNotes notes = notes_with_flags(weights_path, arguments);
-  for (const std::string& input : {in, weights_path, notes.norm_file})
+  for (const std::string& input : {in, weights_path, notes_path(weights_path), notes.norm_file})
     require(!is_same_file(out, input), out, ": the result would overwrite an input");
   const std::vector<std::string> paths = list_wavs({in});
-  const std::string device_name = arguments.text_or("--device", "");
-  const Device device = device_name.empty()     ? default_device()
-                        : device_name == "cuda" ? Device::kCuda
-                                                : Device::kCpu;
-  require_usable(device);
-  const Enhancer enhancer(weights_path, layers, notes, device);
+  const Enhancer enhancer(weights_path, layers, notes, flagged_device(arguments));
 
   const bool in_folders = is_folder(in);
   if (in_folders) make_folders(out);
@@ -128,7 +122,7 @@ void run_enhance(const Arguments& arguments) {
   for (int64_t i = share.first; i < share.first + share.count; ++i) {
     write_wav(in_folders ? concat(out, '/', file_name(paths[i])) : out, enhancer.enhance(paths[i]));
   }
-  if (device_name.empty()) note_if_no_gpu();
+  note_unflagged_cpu(arguments);
 }
 
 }  // namespace
@@ -144,7 +138,7 @@ Command enhance_command() {
            {"--omit", "VISIBLE,HIDDEN", "the dropout of training (default: 0,0)"},
            {"--offset", "N", "the targ_offset of training (default: the middle)"},
            {"--target", "plain|mask", "what the network learnt (default: plain)"},
-           {"--device", "cpu|cuda", "default: the GPU if it is usable"}},
+           kCpuOrCudaFlag},
           run_enhance};
 }
 

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
+#include <fstream>
 #include <memory>
 #include <mutex>
 #include <numeric>
@@ -34,6 +35,18 @@ SoundHandle open_sound(const std::string& path, SF_INFO& info) {
   return file;
 }
 
+// libsndfile would read what is left without a word. A WAV that was written to a pipe does not know
+// its length, and claims about 2 or 4 GiB.
+void require_uncut(SNDFILE* file, const std::string& path) {
+  constexpr unsigned kUnknownBytes = 0x7FFF0000;
+  SF_CHUNK_INFO chunk{"data", 4, 0, nullptr};
+  const SF_CHUNK_ITERATOR* found = sf_get_chunk_iterator(file, &chunk);
+  if (found == nullptr || sf_get_chunk_size(found, &chunk) != SF_ERR_NO_ERROR) return;
+  const std::streamoff bytes = std::ifstream(path, std::ios::ate).tellg();
+  require(chunk.datalen <= bytes || chunk.datalen >= kUnknownBytes, path, ": is cut short: it has ",
+          bytes, " bytes, and its header promises ", chunk.datalen, " of sound");
+}
+
 bool has_wav_suffix(const std::string& name) {
   return name.size() > 4 && strcasecmp(&name[name.size() - 4], ".wav") == 0;
 }
@@ -45,6 +58,7 @@ Sound read_sound(const std::string& path) {
   require(problem.empty(), path, ": ", problem);
   SF_INFO info{};
   const SoundHandle file = open_sound(path, info);
+  require_uncut(file.get(), path);
   require(info.frames <= kMaxSoundSamples / info.channels, path, ": has more than ",
           kMaxSoundSamples, " samples; cut it into parts");
   require(info.samplerate >= 1000 && info.samplerate <= 1000000, path, ": has a rate of ",
