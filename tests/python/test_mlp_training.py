@@ -36,12 +36,16 @@ def test_with_no_arguments_it_is_the_courses_program(mlp, tmp_path):
 
 
 def test_bikeshare_ends_within_a_tenth_of_the_twin(mlp, shared, device):
+    """Late in a run the loss jumps by a quarter from epoch to epoch, so it takes a median."""
     path, epochs = shared / "data/bikeshare/hour.csv", 100 if device == "cuda" else 5
     columns = ("--target", "cnt", "--drop", "instant,dteday,casual,registered")
     result = mlp("--data", path, *columns, "--epochs", epochs, "--device", device)
+    ours = [float(loss) for _, loss in re.findall(EPOCH_LINE, result.stderr)]
     table = np.loadtxt(path, delimiter=",", skiprows=1, usecols=[*range(2, 14), 16])
-    expected = twin_losses(table, 15641, epochs, device)[-1]
-    assert float(re.findall(EPOCH_LINE, result.stderr)[-1][1]) == pytest.approx(expected, rel=0.1)
+    theirs = twin_losses(table, 15641, epochs, device)
+    late = [np.median(losses[epochs * 4 // 5 :]) for losses in (ours, theirs)]
+    print(f"onecu and the twin: {ours[-1]:.0f} and {theirs[-1]:.0f} at the end, {late} lately")
+    assert late[0] == pytest.approx(late[1], rel=0.1)
 
 
 @pytest.mark.parametrize("name", ["mlp", "speech"])

@@ -109,9 +109,15 @@ __device__ __forceinline__ void for_each_stage(Square ring, int count, const Sta
       __syncthreads();
     }
     const unsigned ahead = stage + kStages - 1;
-    if (ahead < count) start(ring + (ahead % kStages * kWarps + warp), ahead);
-    ptx::close_copy_group();
+    const auto copy = [&] {
+      if (ahead < count) start(ring + (ahead % kStages * kWarps + warp), ahead);
+      ptx::close_copy_group();
+    };
+    // With a stage to spare, half the warps copy while the others multiply.
+    const bool copies_first = kStages == 2 || warp < kWarps / 2;
+    if (copies_first) copy();
     if (stage >= 0) use(ring + (ahead + 1) % kStages * kWarps, stage);
+    if (!copies_first) copy();
   }
 }
 #endif
