@@ -4,6 +4,7 @@
 #include "backends/cuda/mlp/settle.cuh"
 #include "backends/cuda/mlp/tile.cuh"
 #include "backends/cuda/mlp/weight_step.h"
+#include "backends/cuda/ptx/prefetch.cuh"
 
 namespace onecu {
 namespace cuda {
@@ -56,6 +57,14 @@ ONECU_HOST_DEVICE inline int tiles_in(const MlpLayerArgs& layer, int size) {
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+// Memory would be idle while the blocks multiply, so each stage asks for 32 rows of the weights.
+__device__ __forceinline__ void prefetch_band(const MlpLayerArgs& layer, int top, int left) {
+  const int lane = threadIdx.x % 32;
+  const int row = top + threadIdx.x / 32 * 4 + lane % 4, column = left + lane / 4 * kSide;
+  if (lane < 16 && row < layer.out && column < layer.in)
+    ptx::prefetch_to_l2(layer.weight + (row * layer.in + column));
+}
+
 // Returns this thread's share of the gradient of bias top + threadIdx.x % kSize.
 template <class Tiles>
 __device__ __forceinline__ float sum_over_batch(const MlpLayerArgs& layer, int rows, int top,
@@ -74,6 +83,7 @@ __device__ __forceinline__ float sum_over_batch(const MlpLayerArgs& layer, int r
       {block_memory()}, (rows - 1) / kStageRows + 1,
       [&](Square square, int stage) { square.stage(copied, stage * kStageRows + row, column); },
       [&](Square squares, int stage) {
+        if (kSize == kTile && stage < kAcross) prefetch_band(layer, top + stage * kSide, left);
         tile.add(squares);
         tile.sum.end_stage(stage);
         if (left > 0) return;

@@ -37,7 +37,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   const Square ring{block_memory()};
 
   LongSum<Tile<Terms::kAlongRows, Direction::kTerms, kSplit, true>, kSplit> sum;
-  ptx::wait_for_earlier_kernels();
+  // The kernel before this one never writes weights, so their first copies need not wait for it.
+  if (copies_source) ptx::wait_for_earlier_kernels();
   for_each_stage<kStages>(
       ring, min(slices.terms, source.columns - first_term) / kSide,
       [&](Square square, int stage) {
@@ -45,6 +46,7 @@ __global__ void __launch_bounds__(kThreads, 1)
         square.stage(copied, along ? line : term, along ? term : line);
       },
       [&](Square squares, int stage) {
+        if (stage == 0 && !copies_source) ptx::wait_for_earlier_kernels();
         sum.recent.add_stage(squares, (ring + kStages * kWarps).data);
         sum.end_stage(stage);
       });
