@@ -10,7 +10,7 @@
 namespace onecu {
 
 constexpr int kTilePoints = 64;
-constexpr int kGroupTiles = 16;      // Tiles come in groups that are all of one cloud.
+constexpr int kGroupTiles = 32;      // Tiles come in groups that are all of one cloud.
 constexpr int kChunkPoints = 32768;  // A larger cloud is sorted in parts.
 constexpr int kPointsPerSample = 96;
 
@@ -22,9 +22,9 @@ struct alignas(16) TilePoint {
 
 struct alignas(16) TileBox {
   float centre[3];
-  int cloud;  // Negative for a tile that only fills its group; it has no points.
+  int cloud;
   float reach[3];
-  int unused;
+  int end;  // The tiles up to that one are of the same cloud. From it on, they only fill the group.
 };
 
 // Every distinct point of a cloud is in one of its tiles, and a tile holds nothing else.

@@ -18,7 +18,7 @@ constexpr int64_t kGpuBatchRows = int64_t{5} << 19;
 
 // Nothing hides the first copy to the GPU, so the first batch is small. A copy takes about half the
 // time of the work on it, so each batch hides the copy of one twice its size.
-constexpr int64_t kFirstUploadRows = int64_t{5} << 16;
+constexpr int64_t kFirstUploadRows = int64_t{5} << 17;
 constexpr int64_t kUploadGrowth = 2;
 
 // At least one, however large.
@@ -28,9 +28,10 @@ int64_t clouds_that_fit(const Clouds& clouds, int64_t first, int64_t max_clouds,
   return std::max<int64_t>(1, std::min(end - first, max_clouds));
 }
 
+// A count vectorises, where a search would not.
 bool all_finite(const Tensor& on_host) {
-  return std::all_of(on_host.data(), on_host.data() + on_host.elements(),
-                     [](float value) { return is_finite(value); });
+  return std::count_if(on_host.data(), on_host.data() + on_host.elements(),
+                       [](float value) { return is_finite(value); }) == on_host.elements();
 }
 
 void require_finite_cloud(const Clouds& clouds, int64_t cloud) {
@@ -105,7 +106,7 @@ Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy,
       if (aside) side_->meeting.await();
       if (in_slot) batch = uploader_->upload(batch, copy);
       if (batch.device() == info.device || copy == CloudUploader::Copy::kAll) {
-        logp.slice(first, batch.count()).copy_from_async(network_->forward(batch));
+        network_->forward_into(batch, logp.slice(first, batch.count()));
       }
       if (in_slot) uploader_->release();
     }

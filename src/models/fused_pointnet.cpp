@@ -3,7 +3,6 @@
 #include "core/trace.h"
 #include "ops/binary.h"
 #include "ops/fill.h"
-#include "ops/head_linear.h"
 
 namespace onecu {
 namespace {
@@ -20,27 +19,32 @@ std::vector<Affine> fold_point_layers(const Encoder& encoder) {
 }
 
 // The identity that a transformer adds goes into its last bias.
-std::vector<Affine> fold_head(const Stn& stn) {
+std::vector<HeadLayer> fold_head(const Stn& stn, PointKernel kernel) {
   const Tensor bias = add(stn.fc3.bias, identity({stn.k, stn.k}, stn.fc3.bias.device()).flatten());
-  return {stn.fc1.folded(), stn.fc2.folded(), {stn.fc3.weight, bias}};
+  return {{stn.fc1.folded(), kernel}, {stn.fc2.folded(), kernel}, {{stn.fc3.weight, bias}, kernel}};
 }
 
-std::vector<Affine> fold_head(const PointNet& model) {
-  std::vector<Affine> layers;
+std::vector<HeadLayer> fold_head(const PointNet& model, PointKernel kernel) {
+  std::vector<HeadLayer> layers;
   layers.reserve(model.hidden.size() + 1);
-  for (const Block<Linear>& block : model.hidden) layers.push_back(block.folded());
-  layers.push_back({model.output.weight, model.output.bias});
+  for (const Block<Linear>& block : model.hidden) layers.emplace_back(block.folded(), kernel);
+  layers.emplace_back(Affine{model.output.weight, model.output.bias}, kernel);
   return layers;
 }
 
-// In fp32: heads are a hundredth of the work.
-Tensor run_head(const std::vector<Affine>& head, Tensor x, PointKernel kernel) {
+Tensor run_head(const std::vector<HeadLayer>& head, Tensor x, HeadQueue& steps) {
   const TraceRange range("head");
-  for (const Affine& layer : head) {
-    x = head_linear(x, layer, &layer == &head.back() ? Activation::kNone : Activation::kRelu,
-                    kernel);
+  for (const HeadLayer& layer : head) {
+    x = steps.linear(x, layer, &layer == &head.back() ? Activation::kNone : Activation::kRelu);
   }
   return x;
+}
+
+// A recorder reads the value at once.
+Tensor record_step(const Recorder& record, const std::string& prefix, const char* name,
+                   const Tensor& value, HeadQueue& steps) {
+  if (record.on()) steps.run();
+  return record(prefix, name, value);
 }
 
 FusedOptions with_common_kernel(const Encoder& encoder, FusedOptions options) {
@@ -50,7 +54,7 @@ FusedOptions with_common_kernel(const Encoder& encoder, FusedOptions options) {
     passes.push_back(widths_of(fold_point_layers(*encoder.fstn, {encoder.conv1.folded()})));
   }
   options.kernel = choose_kernel(options.kernel, encoder.device(), options.precision, passes);
-  if (!has_mma(options.kernel)) options.skipping = Skipping::kNever;
+  if (!can_skip(options.kernel)) options.skipping = Skipping::kNever;
   return options;
 }
 
@@ -60,14 +64,22 @@ FusedStn::FusedStn(const Stn& stn, FusedOptions options, const std::vector<Affin
     : name_(stn.name),
       k_(stn.k),
       points_(fold_point_layers(stn, front), Activation::kRelu, options.kernel, options.precision),
-      head_(fold_head(stn)) {}
+      head_(fold_head(stn, points_.kernel())) {}
+
+Tensor FusedStn::forward(const Clouds& clouds, const Recorder& record) const {
+  HeadQueue steps(kernel(), clouds.count());
+  Tensor transforms = forward(clouds, record, {}, steps);
+  steps.run();
+  return transforms;
+}
 
 Tensor FusedStn::forward(const PointBatch& batch, const Recorder& record,
-                         const Tensor& input_transforms) const {
+                         const Tensor& input_transforms, HeadQueue& steps) const {
   const TraceRange range(name_.c_str());
-  const Tensor pooled = record(name_, "pool", points_.max_over(batch, {{0, input_transforms}}));
-  return record(name_, "transform",
-                run_head(head_, pooled, kernel()).reshape({pooled.size(0), k_, k_}));
+  const Tensor pooled = record_step(record, name_, "pool",
+                                    points_.max_over(batch, {{0, input_transforms}}, steps), steps);
+  return record_step(record, name_, "transform",
+                     run_head(head_, pooled, steps).reshape({pooled.size(0), k_, k_}), steps);
 }
 
 FusedEncoder::FusedEncoder(const Encoder& encoder, FusedOptions options)
@@ -84,24 +96,44 @@ FusedEncoder::FusedEncoder(const Encoder& encoder, FusedOptions options)
 }
 
 Tensor FusedEncoder::forward(const Clouds& clouds, const Recorder& record) const {
+  HeadQueue steps(kernel(), clouds.count());
+  Tensor pooled = forward(clouds, record, steps);
+  steps.run();
+  return pooled;
+}
+
+Tensor FusedEncoder::forward(const Clouds& clouds, const Recorder& record, HeadQueue& steps) const {
   const PointBatch batch(clouds, options_.skipping);
-  const Tensor input_transforms = stn_ ? stn_->forward(batch, record) : Tensor();
+  const Tensor input_transforms = stn_ ? stn_->forward(batch, record, {}, steps) : Tensor();
   const Tensor feature_transforms =
-      fstn_ ? fstn_->forward(batch, record, input_transforms) : Tensor();
+      fstn_ ? fstn_->forward(batch, record, input_transforms, steps) : Tensor();
   const TraceRange range(name_.c_str());
-  return record(name_, "pool",
-                points_.max_over(batch, {{0, input_transforms}, {1, feature_transforms}}));
+  return record_step(
+      record, name_, "pool",
+      points_.max_over(batch, {{0, input_transforms}, {1, feature_transforms}}, steps), steps);
 }
 
 FusedPointNet::FusedPointNet(const PointNet& model, FusedOptions options)
-    : feat_(model.feat, options), head_(fold_head(model)), info_(model.info()) {
+    : feat_(model.feat, options), head_(fold_head(model, feat_.kernel())), info_(model.info()) {
   info_.precision = precision_of(feat_.kernel());
   info_.kernel = to_string(feat_.kernel());
 }
 
 Tensor FusedPointNet::forward(const Clouds& clouds, const Recorder& record) const {
-  const Tensor scores = run_head(head_, feat_.forward(clouds, record), feat_.kernel());
-  return record("", "logp", softmax(scores, SoftmaxOutput::kLog));
+  const Tensor logp({clouds.count(), info_.classes}, info_.device);
+  classify(clouds, record, logp);
+  return record("", "logp", logp);
+}
+
+void FusedPointNet::forward_into(const Clouds& clouds, const Tensor& logp) const {
+  classify(clouds, {}, logp);
+}
+
+void FusedPointNet::classify(const Clouds& clouds, const Recorder& record,
+                             const Tensor& logp) const {
+  HeadQueue steps(feat_.kernel(), clouds.count());
+  steps.log_softmax(run_head(head_, feat_.forward(clouds, record, steps), steps), logp);
+  steps.run();
 }
 
 }  // namespace onecu

@@ -25,15 +25,16 @@ class FusedStn {
   FusedStn(const Stn& stn, FusedOptions options, const std::vector<Affine>& front = {});
 
   PointKernel kernel() const { return points_.kernel(); }
-  // `input_transforms`, if defined, are applied to the points first.
-  Tensor forward(const PointBatch& batch, const Recorder& record = {},
-                 const Tensor& input_transforms = {}) const;
+  Tensor forward(const Clouds& clouds, const Recorder& record = {}) const;
+  // The same among other steps. `input_transforms`, if defined, are applied to the points first.
+  Tensor forward(const PointBatch& batch, const Recorder& record, const Tensor& input_transforms,
+                 HeadQueue& steps) const;
 
  private:
   std::string name_;
   int64_t k_;
   PointMlp points_;
-  std::vector<Affine> head_;
+  std::vector<HeadLayer> head_;
 };
 
 class FusedEncoder {
@@ -42,6 +43,7 @@ class FusedEncoder {
 
   PointKernel kernel() const { return options_.kernel; }
   Tensor forward(const Clouds& clouds, const Recorder& record = {}) const;
+  Tensor forward(const Clouds& clouds, const Recorder& record, HeadQueue& steps) const;
 
  private:
   std::string name_;
@@ -57,10 +59,13 @@ class FusedPointNet : public Network {
 
   const NetworkInfo& info() const override { return info_; }
   Tensor forward(const Clouds& clouds, const Recorder& record = {}) const override;
+  void forward_into(const Clouds& clouds, const Tensor& logp) const override;
 
  private:
+  void classify(const Clouds& clouds, const Recorder& record, const Tensor& logp) const;
+
   FusedEncoder feat_;
-  std::vector<Affine> head_;
+  std::vector<HeadLayer> head_;
   NetworkInfo info_;
 };
 

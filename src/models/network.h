@@ -29,6 +29,11 @@ class Network {
   // Log-probabilities [clouds, classes] on info().device. Clouds on the host are uploaded in
   // pieces. A cloud with a coordinate that is not finite gets NaNs.
   virtual Tensor forward(const Clouds& clouds, const Recorder& record = {}) const = 0;
+
+  // Queues the same into `logp`, which is in the staging memory of info().device.
+  virtual void forward_into(const Clouds& clouds, const Tensor& logp) const {
+    logp.copy_from_async(forward(clouds));
+  }
 };
 
 }  // namespace onecu

@@ -1,7 +1,8 @@
 #include "ops/pack.h"
 
-#include "backends/cuda/split_tf32_product.h"
+#include "backends/cuda/split_product.h"
 #include "backends/for_each.h"
+#include "backends/head_functors.h"
 #include "ops/fill.h"
 #include "ops/transform.h"
 
@@ -29,37 +30,39 @@ struct PackElement {
   }
 };
 
-struct PackTurnedElement {
-  const float *weight, *turns;  // [out, in] and [clouds, 3, 3]
-  float* packed;
-  int out, in;
+#ifdef __CUDACC__
+struct InvertRowNorm {
+  const __half* packed;
+  float* inverse_norms;
   PackLayout layout;
 
-  ONECU_HOST_DEVICE void operator()(int64_t cloud, int64_t within) const {
-    const int row = static_cast<int>(within) / layout.in;
-    const int column = static_cast<int>(within) % layout.in;
-    float value = 0;
-    if (row < out && column < 3) {
-      for (int k = 0; k < 3; ++k) value += weight[row * in + k] * turns[cloud * 9 + column * 3 + k];
-    } else if (row < out && column < in) {
-      value = weight[row * in + column];
+  ONECU_HOST_DEVICE void operator()(int64_t row) const {
+    float sum = 0;
+    for (int column = 0; column < layout.in; ++column) {
+      const float w = __half2float(packed[layout.index(static_cast<int>(row), column)]);
+      sum += w * w;
     }
-    packed[cloud * layout.elements() + layout.index(row, column)] = value;
+    inverse_norms[row] = 1 / sqrtf(sum);
   }
 };
+#endif
 
 template <class T>
 PackedTensor pack_as(const Tensor& weight, const PackLayout& layout) {
-  const int64_t count = weight.shape().product(0, weight.rank() - 2) * layout.elements();
-  PackedTensor packed({count, sizeof(T)}, weight.device());
+  const int64_t matrices = weight.shape().product(0, weight.rank() - 2);
+  PackedTensor packed = packed_space(matrices, layout, weight.device());
   for_each(
-      weight.device(), count,
+      weight.device(), matrices * layout.elements(),
       PackElement<T>{weight.data(), reinterpret_cast<T*>(packed.data()),
                      static_cast<int>(weight.size(-2)), static_cast<int>(weight.size(-1)), layout});
   return packed;
 }
 
 }  // namespace
+
+PackedTensor packed_space(int64_t matrices, const PackLayout& layout, Device device) {
+  return {{matrices * layout.elements(), layout.is_half() ? 2 : 4}, device};
+}
 
 PackedTensor pack_weight(const Tensor& weight, const PackLayout& layout) {
   require(weight.size(-2) <= layout.out && weight.size(-1) <= layout.in, "pack: ", weight.shape(),
@@ -68,28 +71,43 @@ PackedTensor pack_weight(const Tensor& weight, const PackLayout& layout) {
   return pack_as<float>(weight, layout);
 }
 
-PackedTensor pack_folded(const Tensor& weight, const Tensor& transforms, const PackLayout& layout) {
+FoldKind fold_kind(const Tensor& weight, const Tensor& transforms, const PackLayout& layout) {
   require_same_device("transform", weight, transforms);
+  const int64_t clouds = transforms.size(0), in = weight.size(1);
+  if (!layout.is_half() && in >= 3 && transforms.shape() == Shape{clouds, 3, 3}) {
+    return FoldKind::kTurn;
+  }
+  const bool for_mma = layout.order == PackOrder::kSwizzled || layout.order == PackOrder::kLanes;
+  const bool unpadded = weight.size(0) == layout.out && in == kNarrowWidth && layout.in == in;
+  return for_mma && unpadded && clouds > 0 && transforms.shape() == Shape{clouds, in, in}
+             ? FoldKind::kSplitProduct
+             : FoldKind::kOther;
+}
+
+PackedTensor pack_folded(const Tensor& weight, const Tensor& transforms, const PackLayout& layout) {
+  const FoldKind kind = fold_kind(weight, transforms, layout);
+  if (kind == FoldKind::kOther) return pack_weight(fold_transforms(weight, transforms), layout);
   const int64_t clouds = transforms.size(0);
   const int out = static_cast<int>(weight.size(0));
   const int in = static_cast<int>(weight.size(1));
-  if (!layout.is_half() && in >= 3 && transforms.shape() == Shape{clouds, 3, 3}) {
-    PackedTensor packed({clouds * layout.elements(), sizeof(float)}, weight.device());
+  PackedTensor packed = packed_space(clouds, layout, weight.device());
+  if (kind == FoldKind::kTurn) {
     for_each_cell(weight.device(), clouds, layout.elements(),
                   PackTurnedElement{weight.data(), transforms.data(),
                                     reinterpret_cast<float*>(packed.data()), out, in, layout});
-    return packed;
+  } else {
+    ONECU_CUDA_ONLY(cuda::split_fold(weight.data(), transforms.data(), static_cast<int>(clouds),
+                                     layout, packed.data()));
   }
-  const bool for_mma = layout.order == PackOrder::kSwizzled || layout.order == PackOrder::kLanes;
-  if (for_mma && clouds > 0 && out == layout.out && in == kNarrowWidth && layout.in == in &&
-      transforms.shape() == Shape{clouds, in, in}) {
-    PackedTensor packed({clouds * layout.elements(), sizeof(uint16_t)}, weight.device());
-    ONECU_CUDA_ONLY(cuda::split_tf32_pack(
-        {weight.data(), transforms.data(), out, static_cast<int>(clouds * in), in}, layout,
-        packed.data()));
-    return packed;
-  }
-  return pack_weight(fold_transforms(weight, transforms), layout);
+  return packed;
+}
+
+Tensor inverse_row_norms(const PackedTensor& packed, const PackLayout& layout) {
+  Tensor norms({layout.out}, packed.device());
+  ONECU_CUDA_ONLY(for_each(
+      packed.device(), layout.out,
+      InvertRowNorm{reinterpret_cast<const __half*>(packed.data()), norms.data(), layout}));
+  return norms;
 }
 
 Tensor pack_bias(const Tensor& bias, const PackLayout& layout) {

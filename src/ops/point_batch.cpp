@@ -13,14 +13,15 @@ namespace {
 constexpr int64_t kMaxLaunchRows = int64_t{1} << 28;  // Row and tile numbers then fit an int.
 constexpr int64_t kMaxUploadValues = int64_t{16} << 20;
 
-// Smaller clouds have tiles too wide to bound, and a smaller batch is over before it is sorted.
-constexpr int64_t kLeastMeanRows = 14000;
-constexpr int64_t kLeastBatchRows = int64_t{1} << 18;
+// Where skipping breaks even on uniform noise. Smaller clouds have tiles too wide to bound, and a
+// smaller batch is over before it is sorted.
+constexpr int64_t kRowsForEachCloud = 7000;
+constexpr int64_t kRowsForBatch = 400000;
 
 bool should_sort(const Clouds& clouds, Skipping skipping) {
   if (skipping == Skipping::kNever || clouds.channels() != 3) return false;
   return skipping == Skipping::kWherePossible ||
-         clouds.rows() >= std::max(kLeastBatchRows, kLeastMeanRows * clouds.count());
+         clouds.rows() >= kRowsForBatch + kRowsForEachCloud * clouds.count();
 }
 
 // Returns the memory that `tiles` points into.

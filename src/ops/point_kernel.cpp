@@ -8,6 +8,7 @@
 #include "backends/cuda/point_mlp_max_mma.h"
 #include "backends/cuda/point_mlp_max_wgmma.h"
 #include "backends/cuda/point_mlp_max_wmma.h"
+#include "backends/cuda/sort_into_tiles.h"
 #include "core/scalar.h"
 
 namespace onecu {
@@ -48,6 +49,11 @@ const char* to_string(Precision precision) {
 
 bool has_mma(PointKernel kernel) {
   return kernel == PointKernel::kWgmma || kernel == PointKernel::kMma;
+}
+
+bool can_skip(PointKernel kernel) {
+  return precision_of(kernel) == Precision::kFp16 &&
+         gpu_info().shared_bytes_per_block >= cuda::kLeastSortSharedBytes;
 }
 
 Precision precision_of(PointKernel kernel) {

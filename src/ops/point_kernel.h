@@ -20,8 +20,11 @@ const char* to_string(Precision precision);
 
 Precision precision_of(PointKernel kernel);
 
-// Whether it comes with the other mma.sync kernels, among them those that skip.
+// Whether it comes with the mma.sync kernels of the heads.
 bool has_mma(PointKernel kernel);
+
+// Whether it can leave out work, on this card.
+bool can_skip(PointKernel kernel);
 
 // Fastest first.
 std::vector<PointKernel> available_kernels(Device device);

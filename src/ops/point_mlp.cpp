@@ -3,32 +3,24 @@
 #include <utility>
 
 #include "backends/cpu/point_mlp_max.h"
+#include "backends/cuda/bound_tiles_mma.h"
+#include "backends/cuda/bound_tiles_wgmma.h"
+#include "backends/cuda/bound_tiles_wmma.h"
+#include "backends/cuda/finish_tiles_mma.h"
+#include "backends/cuda/finish_tiles_wgmma.h"
+#include "backends/cuda/finish_tiles_wmma.h"
 #include "backends/cuda/point_mlp_max_fma.h"
 #include "backends/cuda/point_mlp_max_mma.h"
-#include "backends/cuda/point_mlp_max_skipping.h"
 #include "backends/cuda/point_mlp_max_wgmma.h"
 #include "backends/cuda/point_mlp_max_wmma.h"
-#include "backends/for_each.h"
-#include "ops/fill.h"
+#include "core/cuda_check.h"
 
 namespace onecu {
 namespace {
 
 constexpr int64_t kMaxLaunchClouds = int64_t{1} << 20;  // Tile numbers then fit an int.
-// With fewer, the wgmma kernel spends its time loading weights into a few SMs.
-constexpr int64_t kLeastWgmmaRows = 2048;
-
-// Both steps preserve order, so they give the same result after the max as before it.
-struct FinishMaximum {
-  float* maxima;
-  const float* bias;
-  int64_t width;
-  Activation activation;
-
-  ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    maxima[i] = is_finite(maxima[i]) ? activate(activation, maxima[i] + bias[i % width]) : NAN;
-  }
-};
+// Up to here, the wgmma kernel spends its time loading weights into a few SMs.
+constexpr int64_t kMostMmaRows = 2048;
 
 void launch_dense(PointKernel kernel, const PointMlpArgs& args) {
   if (kernel == PointKernel::kCpu) cpu::point_mlp_max(args);
@@ -36,6 +28,35 @@ void launch_dense(PointKernel kernel, const PointMlpArgs& args) {
   if (kernel == PointKernel::kWmma) ONECU_CUDA_ONLY(cuda::point_mlp_max_wmma(args));
   if (kernel == PointKernel::kMma) ONECU_CUDA_ONLY(cuda::point_mlp_max_mma(args));
   if (kernel == PointKernel::kWgmma) ONECU_CUDA_ONLY(cuda::point_mlp_max_wgmma(args));
+}
+
+// See backends/tile_bounds.h.
+void launch_skipping(PointKernel kernel, const PointMlpArgs& args, const Tiles& tiles,
+                     const float* inverse_norms, const void* last_in_lanes) {
+  PointMlpArgs on_samples = args;
+  on_samples.points = tiles.samples;
+  on_samples.segments = {tiles.sample_offsets, 0, Tiles::sample_rows(args.segments),
+                         args.segments.count};
+  launch_dense(kernel, on_samples);
+
+  const int64_t count = Tiles::most_tiles(args.segments);
+  const Buffer scratch(
+      count * (sizeof(TileModel) + args.layers[args.depth - 1].out * sizeof(uint16_t)),
+      Memory::kCuda);
+  auto* models = static_cast<TileModel*>(scratch.data());
+  const TileBounds bounds{inverse_norms, models, reinterpret_cast<uint16_t*>(models + count)};
+#if ONECU_WITH_CUDA
+  if (kernel == PointKernel::kWgmma) {
+    cuda::bound_tiles_wgmma(args, tiles, bounds);
+    cuda::finish_tiles_wgmma(args, tiles, bounds, last_in_lanes);
+  } else if (kernel == PointKernel::kMma) {
+    cuda::bound_tiles_mma(args, tiles, bounds);
+    cuda::finish_tiles_mma(args, tiles, bounds);
+  } else {
+    cuda::bound_tiles_wmma(args, tiles, bounds);
+    cuda::finish_tiles_wmma(args, tiles, bounds);
+  }
+#endif
 }
 
 }  // namespace
@@ -57,12 +78,9 @@ PointMlp::PointMlp(std::vector<Affine> layers, Activation last_activation, Point
   const PointMlpWidths widths = widths_of(layers_);
   kernel_ = choose_kernel(kernel, layers_[0].weight.device(), precision, {widths});
   packed_ = pack_for(kernel_);
-  if (!has_mma(kernel_)) return;
-  packed_for_mma_ = kernel_ == PointKernel::kMma ? packed_ : pack_for(PointKernel::kMma);
-  const Packed& last = packed_for_mma_.back();
-  inverse_norms_ = Tensor({last.layout.out}, Device::kCuda);
-  ONECU_CUDA_ONLY(
-      cuda::invert_row_norms(last.weight.data(), last.layout.out, inverse_norms_.data()));
+  if (kernel_ == PointKernel::kWgmma) packed_for_mma_ = pack_for(PointKernel::kMma);
+  if (can_skip(kernel_))
+    inverse_norms_ = inverse_row_norms(packed_.back().weight, packed_.back().layout);
 }
 
 std::vector<PointMlp::Packed> PointMlp::pack_for(PointKernel kernel) const {
@@ -77,10 +95,19 @@ std::vector<PointMlp::Packed> PointMlp::pack_for(PointKernel kernel) const {
 
 Tensor PointMlp::max_over(const PointBatch& batch,
                           std::initializer_list<LayerTransform> folds) const {
+  HeadQueue steps(kernel_, batch.clouds().count());
+  Tensor maxima = max_over(batch, folds, steps);
+  steps.run();
+  return maxima;
+}
+
+Tensor PointMlp::max_over(const PointBatch& batch, std::initializer_list<LayerTransform> folds,
+                          HeadQueue& steps) const {
   const Clouds& clouds = batch.clouds();
-  require(!batch.sorted() || has_mma(kernel_), "point_mlp: the ", to_string(kernel_),
+  require(!batch.sorted() || can_skip(kernel_), "point_mlp: the ", to_string(kernel_),
           " kernel cannot skip");
-  const bool by_mma = has_mma(kernel_) && (batch.sorted() || clouds.rows() < kLeastWgmmaRows);
+  const bool by_mma =
+      kernel_ == PointKernel::kWgmma && !batch.sorted() && clouds.rows() <= kMostMmaRows;
   const PointKernel kernel = by_mma ? PointKernel::kMma : kernel_;
   const std::vector<Packed>& packed = by_mma ? packed_for_mma_ : packed_;
   const Affine& last = layers_.back();
@@ -96,10 +123,11 @@ Tensor PointMlp::max_over(const PointBatch& batch,
     require(fold.layer >= 0 && fold.layer < depth - 1 && fold.transforms.size(0) == clouds.count(),
             "point_mlp: transforms ", fold.transforms.shape(), " do not suit layer ", fold.layer);
     folded[fold.layer] =
-        pack_folded(layers_[fold.layer].weight, fold.transforms, packed[fold.layer].layout);
+        steps.fold(layers_[fold.layer].weight, fold.transforms, packed[fold.layer].layout);
   }
 
-  Tensor maxima = full({clouds.count(), last.out()}, -INFINITY, device);
+  steps.run();
+  const Tensor maxima = steps.lowest(last.out());
   batch.for_each_piece(device, [&](const Clouds& piece, int64_t first_cloud, const Tiles* tiles) {
     PointMlpArgs args{piece.points().data(),
                       static_cast<int>(piece.channels()),
@@ -117,11 +145,10 @@ Tensor PointMlp::max_over(const PointBatch& batch,
       args.layers[i].cloud_stride = layer.layout.elements();
     }
     if (tiles == nullptr) return launch_dense(kernel, args);
-    ONECU_CUDA_ONLY(cuda::point_mlp_max_skipping(args, *tiles, inverse_norms_.data()));
+    launch_skipping(kernel, args, *tiles, inverse_norms_.data(),
+                    packed_for_mma_.empty() ? nullptr : packed_for_mma_.back().weight.data());
   });
-  for_each(device, maxima.elements(),
-           FinishMaximum{maxima.data(), last.bias.data(), last.out(), last_activation_});
-  return maxima;
+  return steps.finish(maxima, last.bias, last_activation_);
 }
 
 }  // namespace onecu

@@ -9,6 +9,7 @@
 #include "core/clouds.h"
 #include "core/scalar.h"
 #include "ops/affine.h"
+#include "ops/head_queue.h"
 #include "ops/pack.h"
 #include "ops/point_batch.h"
 #include "ops/point_kernel.h"
@@ -35,6 +36,9 @@ class PointMlp {
   // [clouds, width]. Clouds on the host are uploaded in pieces. A row holds a NaN if its cloud is
   // empty, has a value that is not finite, or overflows the kernel's precision.
   Tensor max_over(const PointBatch& batch, std::initializer_list<LayerTransform> folds = {}) const;
+  // The same, among other steps: the transforms may come from `steps`, and the result does.
+  Tensor max_over(const PointBatch& batch, std::initializer_list<LayerTransform> folds,
+                  HeadQueue& steps) const;
 
  private:
   struct Packed {
@@ -49,7 +53,7 @@ class PointMlp {
   Activation last_activation_;
   PointKernel kernel_;
   std::vector<Packed> packed_;
-  // The wgmma tier leaves skipping and tiny batches to mma.sync, which gives the same bits.
+  // The wgmma tier leaves tiny batches to mma.sync, which gives the same bits.
   std::vector<Packed> packed_for_mma_;
   Tensor inverse_norms_;
 };

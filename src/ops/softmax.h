@@ -1,10 +1,9 @@
 #pragma once
 
+#include "backends/softmax_row.h"
 #include "core/tensor.h"
 
 namespace onecu {
-
-enum class SoftmaxOutput { kProbability, kLog };
 
 // Over the last dimension.
 Tensor softmax(const Tensor& x, SoftmaxOutput output);

@@ -61,6 +61,23 @@ TEST_P(Classify, EachCloudEqualsItsResultAlone) {
   }
 }
 
+// Few clouds have their heads in one kernel, and more in one of two kinds of product.
+TEST_P(Classify, HeadsGiveTheSameBitsInBatchesOfAnySize) {
+  if (!engine().half()) GTEST_SKIP() << "the fp32 engines have one kind of head";
+  for (const ModelSizes& sizes :
+       {ModelSizes{}, ModelSizes{6, {64, 128, 192}, {1088, 64}, 1031, true},
+        ModelSizes{3, {64, 100, 320}, {192, 100}, 7, true}}) {
+    Classifier classifier = load(RandomWeights(sizes));
+    const Clouds clouds = random_clouds(std::vector<int64_t>(901, 3), sizes.channels, 1);
+    const Tensor together = classifier.predict(clouds);
+    for (const int64_t count : {1, 2, 8, 9, 70}) {
+      EXPECT_EQ(classifier.predict(clouds.slice(901 - count, count)).to_vector(),
+                together.slice(901 - count, count).to_vector())
+          << count;
+    }
+  }
+}
+
 TEST_P(Classify, BatchSizeAndWhereThePointsLieChangeNothing) {
   std::vector<int64_t> sizes(60);
   for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = i % 20 == 3 ? 100000 : 1 + i * 37 % 400;

@@ -141,13 +141,14 @@ TEST_P(Skipped, OneFaultyPointIsNeverSkipped) {
 }
 
 ON_ENGINES(Skipped, (std::vector<Engine>{{"wgmma", Device::kCuda, PointKernel::kWgmma},
-                                         {"mma", Device::kCuda, PointKernel::kMma}}));
+                                         {"mma", Device::kCuda, PointKernel::kMma},
+                                         {"wmma", Device::kCuda, PointKernel::kWmma}}));
 
 TEST(PointBatch, SortsOnlyLargeXyzClouds) {
   const auto sorted = [](const std::vector<int64_t>& sizes, int64_t channels, Skipping skipping) {
     return PointBatch(random_clouds(sizes, channels, 1), skipping).sorted();
   };
-  const std::vector<int64_t> large(30, 20000);
+  const std::vector<int64_t> large(40, 20000);
   EXPECT_TRUE(sorted(large, 3, Skipping::kWhereItPays));
   EXPECT_FALSE(sorted(large, 3, Skipping::kNever));
   EXPECT_FALSE(sorted(large, 4, Skipping::kWhereItPays));

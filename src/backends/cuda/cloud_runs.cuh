@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/ptx/float_maximum.cuh"
 #include "backends/point_mlp_args.h"
 #include "core/scalar.h"
 
@@ -26,7 +27,7 @@ template <int kTileRows>
 class CloudRuns {
  public:
   __device__ explicit CloudRuns(const Segments& segments) {
-    const int64_t positions = segments.rows + int64_t{kTileRows} * segments.count;
+    const int64_t positions = count_positions(segments);
     low_ = static_cast<int>(positions * blockIdx.x / gridDim.x);
     high_ = static_cast<int>(positions * (blockIdx.x + 1) / gridDim.x);
     cloud_ = segments.find(low_, kTileRows);
@@ -46,10 +47,14 @@ class CloudRuns {
     return false;
   }
 
+  ONECU_HOST_DEVICE static int64_t count_positions(const Segments& segments) {
+    return segments.rows + int64_t{kTileRows} * (segments.count - 1);
+  }
+
   // More blocks than this would find no tile.
   static int useful_blocks(const Segments& segments, int64_t resident_blocks) {
     return static_cast<int>(
-        std::min(resident_blocks, ceil_div(segments.rows, kTileRows) + segments.count));
+        std::min(resident_blocks, ceil_div(count_positions(segments), kTileRows)));
   }
 
  private:
@@ -62,17 +67,11 @@ class CloudRuns {
   int cloud_;
 };
 
-// A maximum does not depend on the order, so results repeat bit for bit. Floats order as signed
-// integers when positive, and in reverse as unsigned ones when negative.
+// A maximum does not depend on the order, so results repeat bit for bit.
 __device__ __forceinline__ void merge_maximum(const PointMlpArgs& args, int cloud, int channel,
                                               float value) {
-  if (channel >= args.width) return;
-  float* target = args.maxima + static_cast<int64_t>(cloud) * args.width + channel;
-  if (__float_as_int(value) >= 0) {
-    atomicMax(reinterpret_cast<int*>(target), __float_as_int(value));
-  } else {
-    atomicMin(reinterpret_cast<unsigned*>(target), __float_as_uint(value));
-  }
+  ptx::raise_float(args.maxima + static_cast<int64_t>(cloud) * args.width + channel, value,
+                   channel < args.width);
 }
 
 __device__ __forceinline__ void report_not_finite(const PointMlpArgs& args, int cloud) {

@@ -6,6 +6,7 @@
 #include "backends/cuda/half_rows.h"
 #include "backends/cuda/ptx/data_movement.cuh"
 #include "backends/cuda/ptx/prefetch.cuh"
+#include "backends/cuda/read_eight.cuh"
 
 namespace onecu {
 namespace cuda {
@@ -36,15 +37,6 @@ __device__ __forceinline__ uint4 pack(const float (&values)[8]) {
     memcpy(&pairs[i], &pair, sizeof pair);
   }
   return {pairs[0], pairs[1], pairs[2], pairs[3]};
-}
-
-// From an address that is a multiple of 16 bytes.
-__device__ __forceinline__ void read_eight(const float* from, float (&to)[8]) {
-#pragma unroll
-  for (int i = 0; i < 8; i += 4) {
-    const float4 four = *reinterpret_cast<const float4*>(from + i);
-    to[i] = four.x, to[i + 1] = four.y, to[i + 2] = four.z, to[i + 3] = four.w;
-  }
 }
 
 // The first `count` of eight floats that lie `stride` apart, then zeros.

@@ -13,6 +13,7 @@
 // other from its next turn on. A third warpgroup for the small layers would not fit: ptxas keeps
 // wgmma operands out of a thread's first 24 registers.
 #include "backends/cuda/cloud_runs.cuh"
+#include "backends/cuda/early_launch.cuh"
 #include "backends/cuda/point_mlp_max_wgmma.h"
 #include "backends/cuda/ptx/data_movement.cuh"
 #include "backends/cuda/tensor_core_turns.cuh"
@@ -26,8 +27,6 @@ constexpr int kThreads = 256;
 constexpr int kTileRows = 128;
 constexpr int kBlockChannels = 1024;
 
-// A slab is 64 rows of 64 halves, the unit of PackOrder::kSwizzled.
-constexpr int kSlabBytes = 64 * 64 * 2;
 struct alignas(1024) Shared {
   char last_weight[8][2 * kSlabBytes];
   char tiles[2][2][2 * kSlabBytes];  // [buffer][64 columns][128 rows]
@@ -45,7 +44,7 @@ __device__ __forceinline__ int own_row() {
 
 // All threads of the block together.
 __device__ __forceinline__ void copy_slabs(const char* to, const void* from, int slabs) {
-#pragma unroll 2
+#pragma unroll 4
   for (int byte = threadIdx.x * 16; byte < slabs * kSlabBytes; byte += kThreads * 16) {
     ptx::copy_async(ptx::shared_address(to) + byte, static_cast<const char*>(from) + byte);
   }
@@ -58,6 +57,9 @@ class SmallLayers {
       : args_(args), shared_(shared), group_(group) {}
 
   __device__ __forceinline__ void start_loading_weights(int cloud, bool also_shared_ones) const {
+    const int first_values = args_.channels * kNarrowWidth;
+    ptx::prefetch(args_.layers[0].weight_for<float>(cloud) +
+                  min(8 * threadIdx.x, first_values - 1));
     for (int layer = 1; layer < args_.depth - 1; ++layer) {
       const PackedLayer& packed = args_.layers[layer];
       if (packed.cloud_stride == 0 && !also_shared_ones) continue;
@@ -182,22 +184,20 @@ class LastLayer {
   __device__ __forceinline__ LastLayer(const PointMlpArgs& args, Shared& shared, int group)
       : args_(args), shared_(shared), group_(group) {
     const auto* weight = args.layers[args.depth - 1].weight_for<uint16_t>(0);
-    const int first_shared = blockIdx.y * kBlockChannels + 2 * kRegisterSlots * 64;
-    copy_slabs(shared.last_weight[0], weight + first_shared * kWideWidth,
-               4 * (slots() - kRegisterSlots));
-    const PackLayout layout{PackOrder::kSwizzled, kWideWidth, 64, 0};
+    weight += blockIdx.y * kBlockChannels * kWideWidth;
+    // The registers' half passes through shared memory too, which takes it in whole lines.
+    copy_slabs(shared.last_weight[0], weight, 4 * min(slots(), kRegisterSlots));
+    ptx::wait_for_copies();
+    __syncthreads();
 #pragma unroll
-    for (int piece = 0; piece < 8; ++piece) {  // Of 8 columns, in each slab.
-      const auto* pairs = reinterpret_cast<const uint32_t*>(
-          weight + layout.index(first_channel(0) + own_row(), 8 * piece + threadIdx.x % 4 * 2));
-#pragma unroll
-      for (int i = 0; i < 4 * kRegisterSlots; ++i) {
-        const int slot = i / 4, slab = i / 2 % 2, lower = i % 2;
-        const int offset = layout.index(2 * 64 * slot, 64 * slab) + lower * 8 * 64;
-        weights_[slot][16 * slab + 2 * piece + lower] =
-            slot < slots() ? __ldg(pairs + offset / 2) : 0;
-      }
+    for (int i = 0; i < kRegisterSlots * kSteps; ++i) {
+      const int slot = i / kSteps, step = i % kSteps;
+      const char* slab = shared.last_weight[2 * slot + group] + step / 4 * kSlabBytes;
+      ptx::load_matrix(weights_[slot] + 4 * step, ptx::matrix_in_slab(slab, step % 4));
     }
+    __syncthreads();
+    copy_slabs(shared.last_weight[0], weight + 2 * kRegisterSlots * 64 * kWideWidth,
+               4 * (slots() - kRegisterSlots));
 #pragma unroll
     for (float& maximum : maxima_) maximum = -INFINITY;
   }
@@ -233,13 +233,15 @@ class LastLayer {
 
   // Hands over the maxima of `cloud`, and starts afresh.
   __device__ __forceinline__ void flush(int cloud) {
+    // Of four lanes, two go on with an even slot and two with the next.
+    const int second = threadIdx.x % 4 / 2;
 #pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot) {
-      const float maximum = fmaxf(maxima_[slot], __shfl_xor_sync(~0U, maxima_[slot], 2));
-      if (threadIdx.x % 4 < 2) {
-        merge_maximum(args_, cloud, first_channel(slot) + own_row() + threadIdx.x % 2 * 8, maximum);
-      }
-      maxima_[slot] = -INFINITY;
+    for (int slot = 0; slot < kSlots; slot += 2) {
+      const float own = second ? maxima_[slot + 1] : maxima_[slot];
+      const float other = __shfl_xor_sync(~0U, second ? maxima_[slot] : maxima_[slot + 1], 2);
+      merge_maximum(args_, cloud, first_channel(slot + second) + own_row() + threadIdx.x % 2 * 8,
+                    fmaxf(own, other));
+      maxima_[slot] = maxima_[slot + 1] = -INFINITY;
     }
   }
 
@@ -259,13 +261,19 @@ class LastLayer {
 __global__ void __launch_bounds__(kThreads, 1) point_mlp_max_wgmma(const PointMlpArgs args) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ Shared wgmma_shared[];
-  CloudRuns<kTileRows> runs(args.segments);
-  CloudRun next;  // Its first tile is the one being prepared.
-  if (!runs.next(args.segments, next)) return;
   // The shuffle tells the compiler that a warp agrees on this, so descriptors stay uniform.
   const int group = __shfl_sync(~0U, threadIdx.x / 128, 0);
   SmallLayers small(args, wgmma_shared[0], group);
   LastLayer last(args, wgmma_shared[0], group);
+  ptx::wait_for_earlier_kernels();
+  // Or each step of the search for the first cloud, and each bias, would wait for L2.
+  ptx::prefetch(args.segments.offsets + min(4 * threadIdx.x, args.segments.count));
+  for (int layer = 0; layer < args.depth - 1; ++layer) {
+    ptx::prefetch(args.layers[layer].bias + 8 * threadIdx.x % args.layers[layer].out);
+  }
+  CloudRuns<kTileRows> runs(args.segments);
+  CloudRun next;  // Its first tile is the one being prepared.
+  if (!runs.next(args.segments, next)) return ptx::wait_for_copies();
   const Turns turns(group);
 
   int cloud = -1;  // Of the tile being multiplied. In the first round there is none.
@@ -309,8 +317,8 @@ void launch(const PointMlpArgs& args) {
       point_mlp_max_wgmma, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
   const dim3 blocks(CloudRuns<kTileRows>::useful_blocks(args.segments, gpu_info().multiprocessors),
                     ceil_div(args.width, kBlockChannels));
-  point_mlp_max_wgmma<<<blocks, kThreads, sizeof(Shared), current_stream()>>>(args);
-  check_launch("point_mlp_max_wgmma");
+  launch_early("point_mlp_max_wgmma", point_mlp_max_wgmma, {blocks, kThreads, sizeof(Shared)},
+               args);
 }
 
 }  // namespace wgmma_tier

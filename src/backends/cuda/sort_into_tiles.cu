@@ -13,18 +13,21 @@ constexpr int kThreads = 1024;
 constexpr int kPointsEach = kChunkPoints / kThreads;
 constexpr int kAxisBits = 5;
 constexpr int kCountWords = (1 << 3 * kAxisBits) / 2;  // Two 16-bit counts to a word.
-constexpr int kHashSlots = 24 * 1024;
+constexpr int kMostHashSlots = 48 * 1024;
 static_assert(kPointsEach <= 32 && kChunkPoints <= 0x8000, "a bit a point, and 15 for an index");
 
-struct alignas(16) Shared {
-  uint32_t words[kHashSlots];  // The hash table, and later the cells' counts.
-  float warp_lows[6][32];      // Of x, y, z, then of their negatives.
+struct Shared {
+  float warp_lows[6][32];  // Of x, y, z, then of their negatives.
+  float sample_lows[6][32];
+  float grid_lows[6];
   int warp_totals[32];
   int first_tile;
+  alignas(16) uint32_t words[kMostHashSlots];  // The hash table, and later the cells' counts.
 };
-static_assert(kCountWords <= kHashSlots && sizeof(Shared) <= 99 * 1024, "sm_86 gives 99 KB");
+constexpr size_t kFixedBytes = offsetof(Shared, words);
+static_assert(kFixedBytes + kCountWords * sizeof(uint32_t) <= kLeastSortSharedBytes, "");
 
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
 struct Bounds {
   float lows[6] = {INFINITY, INFINITY, INFINITY, INFINITY, INFINITY, INFINITY};
 
@@ -69,29 +72,51 @@ __device__ __forceinline__ unsigned hilbert_index(unsigned (&x)[3]) {
   return gray;
 }
 
+// The lowest of 32 values after `skipped` others, for a whole warp. None may be a NaN.
+__device__ __forceinline__ float lowest_but(int skipped, const float* values) {
+  const int lane = threadIdx.x % 32;
+  int lower = 0;
+#pragma unroll 8
+  for (int i = 0; i < 32; ++i)
+    lower += values[i] < values[lane] || (values[i] == values[lane] && i < lane);
+  return values[__ffs(__ballot_sync(~0U, lower == skipped)) - 1];
+}
+
 class Chunk {
  public:
-  __device__ Chunk(const float* points, int size, Shared& shared)
-      : points_(points), size_(size), shared_(shared) {}
+  __device__ Chunk(const float* points, int size, Shared& shared, int hash_slots)
+      : points_(points), size_(size), shared_(shared), hash_slots_(hash_slots) {}
 
-  // Returns the box around all points.
+  // Returns the box around all points but the far outliers, which would leave the rest in one cell.
   __device__ __forceinline__ Bounds drop_repeats() {
-    clear_words(kHashSlots);
-    Bounds bounds;
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    Bounds all, sample;
+    sample.include(load((32 * lane + warp) * size_ / kThreads));
+    clear_words(hash_slots_);
     for_each_point([&](int turn, const TilePoint& point) {
-      bounds.include(point);
+      all.include(point);
       if (is_repeat(point, turn * kThreads + threadIdx.x)) dropped_ |= 1U << turn;
     });
-    bounds.merge_among(32);
+    all.merge_among(32);
+    sample.merge_among(32);
 #pragma unroll
     for (int k = 0; k < 6; ++k) {
-      if (threadIdx.x % 32 == 0) shared_.warp_lows[k][threadIdx.x / 32] = bounds.lows[k];
+      if (lane == 0)
+        shared_.warp_lows[k][warp] = all.lows[k], shared_.sample_lows[k][warp] = sample.lows[k];
+    }
+    __syncthreads();
+    // Each warp has sampled the whole chunk. The median of their boxes leaves out about one point
+    // in 50 on each side, and is widened by half its size.
+    if (warp < 6) {
+      const float low = lowest_but(16, shared_.sample_lows[warp]);
+      const float size = -lowest_but(16, shared_.sample_lows[(warp + 3) % 6]) - low;
+      const float lowest = lowest_but(0, shared_.warp_lows[warp]);
+      if (lane == 0) shared_.grid_lows[warp] = size > 0 ? fmaxf(lowest, low - size / 2) : lowest;
     }
     __syncthreads();
 #pragma unroll
-    for (int k = 0; k < 6; ++k) bounds.lows[k] = shared_.warp_lows[k][threadIdx.x % 32];
-    bounds.merge_among(32);
-    return bounds;
+    for (int k = 0; k < 6; ++k) all.lows[k] = shared_.grid_lows[k];
+    return all;
   }
 
   // Leaves each cell's first position in place of its count, and returns the number of points.
@@ -185,7 +210,7 @@ class Chunk {
 #pragma unroll 1
     for (int probe = 0; probe < kProbes; ++probe) {
       hash = hash * 0x2c9277b5U + 1;
-      found = atomicCAS(&shared_.words[__umulhi(hash, kHashSlots)], 0, entry);
+      found = atomicCAS(&shared_.words[__umulhi(hash, hash_slots_)], 0, entry);
       if (found == 0 || (found ^ entry) < 0x8000) break;
     }
     if ((found ^ entry) >= 0x8000) return false;
@@ -201,12 +226,13 @@ class Chunk {
   const float* points_;
   const int size_;
   Shared& shared_;
+  const int hash_slots_;
   uint32_t dropped_ = 0;  // A bit for each turn.
 };
 
 // Eight lanes take a tile. They fill the last one by repeating the last point.
-__device__ __forceinline__ void box_tiles(int cloud, int count, int tiles, TilePoint* sorted,
-                                          TileBox* boxes) {
+__device__ __forceinline__ void box_tiles(int cloud, int count, int tiles, int end,
+                                          TilePoint* sorted, TileBox* boxes) {
   constexpr int kLanes = 8;
   for (int tile = threadIdx.x / kLanes; tile < tiles; tile += kThreads / kLanes) {
     const int first = tile * kTilePoints + threadIdx.x % kLanes;
@@ -220,7 +246,7 @@ __device__ __forceinline__ void box_tiles(int cloud, int count, int tiles, TileP
     }
     bounds.merge_among(kLanes);
     __syncwarp();
-    TileBox box{{}, real ? cloud : -1, {}, 0};
+    TileBox box{{}, cloud, {}, end};
 #pragma unroll
     for (int k = 0; k < 3; ++k) {
       box.reach[k] = bounds.reach(k);
@@ -240,8 +266,9 @@ __device__ __forceinline__ void box_tiles(int cloud, int count, int tiles, TileP
 #endif
 
 __global__ void __launch_bounds__(kThreads, 1)
-    sort_into_tiles(const float* points, const Segments segments, const Tiles tiles) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    sort_into_tiles(const float* points, const Segments segments, const Tiles tiles,
+                    int hash_slots) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
   extern __shared__ Shared sort_shared[];
   Shared& shared = sort_shared[0];
   // Cloud c has the blocks from begin(c) / kChunkPoints + c on, which are never too few.
@@ -262,7 +289,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     return;
   }
 
-  Chunk chunk(points + 3 * begin, static_cast<int>(end - begin), shared);
+  Chunk chunk(points + 3 * begin, static_cast<int>(end - begin), shared, hash_slots);
   uint16_t cells[kPointsEach];
   const int count = chunk.count_cells(chunk.drop_repeats(), cells);
   const int groups = static_cast<int>(ceil_div(count, kGroupTiles * kTilePoints));
@@ -278,7 +305,8 @@ __global__ void __launch_bounds__(kThreads, 1)
         sorted[(i / 3 * 2 + 1) * count / (2 * samples)].xyz[i % 3];
   }
   __syncthreads();
-  box_tiles(cloud, count, groups * kGroupTiles, sorted, tiles.boxes + shared.first_tile);
+  const int end_tile = shared.first_tile + static_cast<int>(ceil_div(count, kTilePoints));
+  box_tiles(cloud, count, groups * kGroupTiles, end_tile, sorted, tiles.boxes + shared.first_tile);
 #elif defined(__CUDA_ARCH__)
   __trap();
 #endif
@@ -287,13 +315,14 @@ __global__ void __launch_bounds__(kThreads, 1)
 }  // namespace tile_sort
 
 void sort_into_tiles(const float* points, const Segments& segments, const Tiles& tiles) {
-  constexpr size_t kBytes = sizeof(tile_sort::Shared);
+  size_t bytes = std::min(sizeof(tile_sort::Shared), gpu_info().shared_bytes_per_block);
+  const int hash_slots = static_cast<int>((bytes - tile_sort::kFixedBytes) / sizeof(uint32_t));
   const auto kernel = tile_sort::sort_into_tiles;
-  ONECU_CUDA_CALL(
-      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
+  ONECU_CUDA_CALL(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
   ONECU_CUDA_CALL(cudaMemsetAsync(tiles.group_count, 0, sizeof(int), current_stream()));
   const auto blocks = static_cast<unsigned>(Tiles::most_chunks(segments));
-  kernel<<<blocks, tile_sort::kThreads, kBytes, current_stream()>>>(points, segments, tiles);
+  kernel<<<blocks, tile_sort::kThreads, bytes, current_stream()>>>(points, segments, tiles,
+                                                                   hash_slots);
   check_launch("sort_into_tiles");
 }
 

@@ -1,5 +1,5 @@
 // Conversions, prefetches and ways of filling shared memory, whose addresses are offsets into it.
-// All need sm_80, and the last two sm_90a.
+// All need sm_80, and the last four sm_90a.
 #pragma once
 
 #include <cstdint>
@@ -51,6 +51,22 @@ __device__ __forceinline__ void store_matrix(uint32_t to, const uint32_t* a) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(to), "r"(a[0]),
                "r"(a[1]), "r"(a[2]), "r"(a[3])
                : "memory");
+}
+
+// The reverse.
+__device__ __forceinline__ void load_matrix(uint32_t* a, uint32_t from) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(a[0]), "=r"(a[1]), "=r"(a[2]), "=r"(a[3])
+               : "r"(from)
+               : "memory");
+}
+
+// Where the lane points in those two, for its warp's rows of a slab in the 128-byte swizzle, and
+// the 16 columns from 16 * step.
+__device__ __forceinline__ uint32_t matrix_in_slab(const void* slab, int step) {
+  const int lane = threadIdx.x % 32;
+  return shared_address(slab) + (threadIdx.x / 32 % 4 * 16 + lane % 16) * 128 +
+         ((2 * step + lane / 16) ^ lane % 8) * 16;
 }
 #endif
 

@@ -40,6 +40,21 @@ __device__ __forceinline__ void mma_tf32(float (&d)[4], const float* upper, cons
         "r"(__float_as_uint(b[1])));
 }
 
+// The same for bf16 operands of 16 columns, from two pairs each.
+__device__ __forceinline__ void mma_bfloats(float (&d)[4], const uint32_t* upper,
+                                            const uint32_t* lower, const uint32_t* b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9},"
+      "{%0,%1,%2,%3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(b[0]), "r"(b[1]));
+}
+
+__device__ __forceinline__ uint32_t to_bfloats(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
 // a * b + c, rounded once.
 __device__ __forceinline__ uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c) {
   uint32_t result;

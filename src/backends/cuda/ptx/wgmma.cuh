@@ -1,7 +1,7 @@
 // Hopper's warpgroup matrix products, D += A B', with fp16 operands and fp32 sums. A is 64 x 16 and
-// B is 128 x 16. Lane 4g + t of warp w holds rows 16w + g and 16w + g + 8: of D, elements 4j to
-// 4j + 3 are columns 8j + 2t and 8j + 2t + 1 of the first row, then of the second. A in registers
-// has that same order, in packed pairs, so one product's result can feed the next.
+// B is 128 or 64 x 16. Lane 4g + t of warp w holds rows 16w + g and 16w + g + 8: of D, elements 4j
+// to 4j + 3 are columns 8j + 2t and 8j + 2t + 1 of the first row, then of the second. A in
+// registers has that same order, in packed pairs, so one product's result can feed the next.
 #pragma once
 
 #include <cstdint>
@@ -40,6 +40,12 @@ __device__ __forceinline__ void pin_registers(float (&d)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(d[i])::"memory");
 }
 
+template <int kCount>
+__device__ __forceinline__ void pin_registers(uint32_t (&a)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(a[i])::"memory");
+}
+
 // Waits for all committed products, after which `d` may be read.
 template <int kCount>
 __device__ __forceinline__ void wgmma_wait(float (&d)[kCount]) {
@@ -51,9 +57,12 @@ __device__ __forceinline__ void wgmma_wait(float (&d)[kCount]) {
   "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
       "+f"(d[i + 6]), "+f"(d[i + 7])
 #define ONECU_D32(i) ONECU_D8(i), ONECU_D8(i + 8), ONECU_D8(i + 16), ONECU_D8(i + 24)
-#define ONECU_FIRST64                                                                        \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,"   \
-  "%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45," \
+#define ONECU_FIRST32                                                                      \
+  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23," \
+  "%24,%25,%26,%27,%28,%29,%30,%31"
+#define ONECU_FIRST64                                         \
+  ONECU_FIRST32                                               \
+  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45," \
   "%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 
 // A in four registers. Without `accumulate`, D = A B'.
@@ -64,6 +73,16 @@ __device__ __forceinline__ void wgmma(float (&d)[64], const uint32_t* a, MatrixD
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" ONECU_FIRST64
       "}, {%64,%65,%66,%67}, %68, p, 1, 1, 0;}"
       : ONECU_D32(0), ONECU_D32(32)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "r"(int{accumulate}));
+}
+
+__device__ __forceinline__ void wgmma(float (&d)[32], const uint32_t* a, MatrixDescriptor b,
+                                      bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %37, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" ONECU_FIRST32
+      "}, {%32,%33,%34,%35}, %36, p, 1, 1, 0;}"
+      : ONECU_D32(0)
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "r"(int{accumulate}));
 }
 
@@ -80,6 +99,7 @@ __device__ __forceinline__ void wgmma(float (&d)[64], MatrixDescriptor a, Matrix
 
 #undef ONECU_D8
 #undef ONECU_D32
+#undef ONECU_FIRST32
 #undef ONECU_FIRST64
 
 }  // namespace ptx
