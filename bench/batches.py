@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from bench.folded import FoldedPointNet
-from bench.program import Program
+from bench.program import ANY_WEIGHTS, Program
 from bench.pytorch_peers import pool_batch
 from bench.table import markdown
 from bench.timing import median_ms
@@ -36,9 +36,7 @@ def graph_ms(model: FoldedPointNet, shape: tuple[int, int, int]) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.batches", description=__doc__)
-    parser.add_argument(
-        "--weights", required=True, help="a txt folder, or a .h5, .safetensors or .pth file"
-    )
+    parser.add_argument("--weights", required=True, help=ANY_WEIGHTS)
     args = parser.parse_args()
     if not torch.cuda.is_available():
         raise InputError("PyTorch finds no GPU")
@@ -68,7 +66,7 @@ def main() -> int:
                     "Clouds x points": f"{clouds:,} x {points:,}",
                     "onecu ms": f"{ours:.3f}",
                     "CUDA graph ms": f"{theirs:.3f}",
-                    "Ratio": f"{theirs / ours:.1f}",
+                    "Ratio": f"{theirs / ours:.2f}",
                 }
             )
     print(f"{torch.cuda.get_device_name()}; medians of {REPEATS}\n\n{markdown(rows)}")

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from bench.folded import FoldedPointNet
-from bench.program import Program
+from bench.program import Program, add_input_flags
 from bench.pytorch_peers import Batches, run_folded, run_modules
 from bench.table import Row, markdown
 from bench.timing import median_ms, sustained_fp16_tflops
@@ -30,9 +30,8 @@ from reference.weights import read_pointnet, write_weights
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.inference", description=__doc__)
+    add_input_flags(parser)
     add = parser.add_argument
-    add("--weights", required=True, help="a txt folder, or a .h5, .safetensors or .pth file")
-    add("--data", required=True, help="an HDF5 file of clouds")
     add(
         "--expected",
         type=Path,
@@ -70,13 +69,15 @@ def tiers(programs: list[Program], device: str) -> Iterator[tuple[Program, str, 
     if device == "cuda":
         for kernel in first.info()["kernels"].split():
             yield first, f"onecu, {kernel}", ["--kernel", kernel]
-            if kernel in ("wgmma", "mma"):
+            if kernel != "fma":
                 yield first, f"onecu, {kernel}, dense", ["--kernel", kernel, "--dense"]
     else:
         yield first, "onecu, fused", []
     for program in others:
         kernel = program.info()["kernels"].split()[0] if device == "cuda" else "fused"
         yield program, f"{program.path.name}, {kernel}", []
+        if device == "cuda":
+            yield program, f"{program.path.name}, {kernel}, dense", ["--dense"]
 
 
 def peers(

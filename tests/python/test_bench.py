@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 import torch
+import trimesh
 from workspace import Workspace, random_clouds, relative_error
 
+from bench import chart
 from bench.folded import FoldedPointNet
 from bench.pytorch_peers import Batches, run_folded, run_modules
+from bench.skipping import cases
 from bench.table import Row
 from reference.architecture import Architecture, Widths
 from reference.pointnet import PointNet
@@ -80,3 +83,34 @@ def test_the_command_checks_the_program_against_the_named_rows(onecu, onecu_bin,
     failed = python(*command, "--expected", tmp_path / "logp.npy")
     assert failed.returncode == 1
     assert "FAILED onecu, fused: the relative L2 error" in failed.stderr
+
+
+def test_the_harder_clouds_are_what_their_names_say(tmp_path):
+    trimesh.creation.icosphere().export(tmp_path / "ball.ply")
+    distinct = random_clouds([300])[0].astype(np.float32)
+    made = cases([np.tile(distinct, (2, 1))] * 2, [tmp_path / "ball.ply"])
+    shuffled, meshes, outliers, noise = (list(clouds) for _, clouds in made)
+    assert sorted(shuffled[0].tolist()) == sorted(distinct.tolist())
+    assert not np.array_equal(*shuffled)
+    assert meshes[1].shape == (20_000, 3) and not np.array_equal(*meshes)
+    assert np.allclose(np.linalg.norm(meshes[1], axis=1), 1, atol=0.03)
+    assert len(outliers[0]) == 601 and outliers[0].max() > 10 * distinct.max()
+    assert len(noise) == 2
+
+
+def test_whole_runs_report_the_points_that_they_used(
+    onecu, onecu_bin, python, tmp_path, monkeypatch
+):
+    workspace = Workspace(onecu, tmp_path)
+    workspace.set_clouds(random_clouds([100, 5]), labels=[0, 1])
+    monkeypatch.setenv("ONECU_BIN", str(onecu_bin))
+    result = python("-m", "bench.process", "--weights", workspace.weights, "--data", workspace.data)
+    assert result.returncode == 0, result.stderr
+    points = [line.split("|")[2].strip() for line in result.stdout.splitlines()[4:]]
+    assert points == ["105", "1,050", "69", "105", "105", "105"]
+
+
+def test_the_chart_is_drawn_from_the_performance_page():
+    page = chart.PAGE.read_text(encoding="utf-8")
+    bars = chart.draw(page).axes[0].patches
+    assert min(bar.get_width() for bar in bars) == chart.resident_times(page)["onecu, wgmma"]
