@@ -25,6 +25,7 @@ namespace onecu {
 constexpr float kModelMargin = 1.0F / 256;  // Of |m0| + |m1| + |m2| + |m3|.
 constexpr float kLengthMargin = 1.02F;
 constexpr float kUnderflowMargin = 1.0F / 131072;  // Added to |r| squared.
+static_assert(kModelMargin > 5.0F / 2048 + 1.0F / 16384, "the roundings of r and of the sums");
 
 // A model is fitted to h at the corners of the tile's box, drawn in to this share of its size. Any
 // model would be right; this one is tight.

@@ -30,6 +30,7 @@ void launch_dense(PointKernel kernel, const PointMlpArgs& args) {
   if (kernel == PointKernel::kWgmma) ONECU_CUDA_ONLY(cuda::point_mlp_max_wgmma(args));
 }
 
+#if ONECU_WITH_CUDA
 // See backends/tile_bounds.h.
 void launch_skipping(PointKernel kernel, const PointMlpArgs& args, const Tiles& tiles,
                      const float* inverse_norms, const void* last_in_lanes) {
@@ -45,7 +46,6 @@ void launch_skipping(PointKernel kernel, const PointMlpArgs& args, const Tiles& 
       Memory::kCuda);
   auto* models = static_cast<TileModel*>(scratch.data());
   const TileBounds bounds{inverse_norms, models, reinterpret_cast<uint16_t*>(models + count)};
-#if ONECU_WITH_CUDA
   if (kernel == PointKernel::kWgmma) {
     cuda::bound_tiles_wgmma(args, tiles, bounds);
     cuda::finish_tiles_wgmma(args, tiles, bounds, last_in_lanes);
@@ -56,8 +56,8 @@ void launch_skipping(PointKernel kernel, const PointMlpArgs& args, const Tiles& 
     cuda::bound_tiles_wmma(args, tiles, bounds);
     cuda::finish_tiles_wmma(args, tiles, bounds);
   }
-#endif
 }
+#endif
 
 }  // namespace
 
@@ -145,8 +145,9 @@ Tensor PointMlp::max_over(const PointBatch& batch, std::initializer_list<LayerTr
       args.layers[i].cloud_stride = layer.layout.elements();
     }
     if (tiles == nullptr) return launch_dense(kernel, args);
-    launch_skipping(kernel, args, *tiles, inverse_norms_.data(),
-                    packed_for_mma_.empty() ? nullptr : packed_for_mma_.back().weight.data());
+    ONECU_CUDA_ONLY(
+        launch_skipping(kernel, args, *tiles, inverse_norms_.data(),
+                        packed_for_mma_.empty() ? nullptr : packed_for_mma_.back().weight.data()));
   });
   return steps.finish(maxima, last.bias, last_activation_);
 }

@@ -5,6 +5,8 @@
 #include "backends/cuda/tile_limits.cuh"
 #include "backends/cuda/warp_layers.cuh"
 
+static_assert(onecu::kCornerDistance == 0.85F, "kSlope is written in bits");
+
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 namespace onecu {
 namespace cuda {
