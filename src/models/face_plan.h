@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/face_graph.h"
+#include "core/precision.h"
 #include "ops/half_images.h"
-#include "ops/point_kernel.h"
 
 namespace onecu {
 

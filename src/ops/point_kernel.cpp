@@ -43,10 +43,6 @@ const char* to_string(PointKernel kernel) {
   return names[static_cast<int>(kernel)];
 }
 
-const char* to_string(Precision precision) {
-  return precision == Precision::kFp16 ? "fp16" : "fp32";
-}
-
 bool has_mma(PointKernel kernel) {
   return kernel == PointKernel::kWgmma || kernel == PointKernel::kMma;
 }

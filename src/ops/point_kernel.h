@@ -7,16 +7,13 @@
 
 #include "backends/point_mlp_args.h"
 #include "core/device.h"
+#include "core/precision.h"
 
 namespace onecu {
 
 enum class PointKernel { kAuto, kWgmma, kMma, kWmma, kFma, kCpu };
 
-// Of the operands. Sums are always fp32.
-enum class Precision { kFp16, kFp32 };
-
 const char* to_string(PointKernel kernel);
-const char* to_string(Precision precision);
 
 Precision precision_of(PointKernel kernel);
 

@@ -6,7 +6,7 @@
 
 #include "backends/cuda/half_rows.h"
 #include "core/clouds.h"
-#include "ops/point_kernel.h"
+#include "core/precision.h"
 
 namespace onecu {
 

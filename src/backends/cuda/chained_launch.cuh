@@ -1,5 +1,5 @@
-// A launch that, in a recorded training step on Hopper or later, is prepared while the kernel
-// before it still runs. Most of a small step's kernels take little longer than their launch.
+// Launches that, on Hopper or later, are prepared while the kernel before them still runs. Many
+// small kernels take little longer than their launch.
 #pragma once
 
 #include "backends/cuda/ptx/grid_dependency.cuh"
@@ -21,15 +21,14 @@ inline bool launches_like_hopper() {
   return CUDART_VERSION >= 12030 && gpu_info().code_capability >= 90;
 }
 
-// `kernel` must call ptx::wait_for_earlier_kernels() before it touches global memory.
 template <class... Parameters, class... Arguments>
-void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid& grid,
-                    const Arguments&... arguments) {
+void launch_kernel(const char* name, void (*kernel)(Parameters...), const Grid& grid, bool early,
+                   const Arguments&... arguments) {
 #if CUDART_VERSION >= 12030
   if (launches_like_hopper()) {
     cudaLaunchAttribute attributes[2] = {};
     attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[0].val.programmaticStreamSerializationAllowed = recording_a_graph() ? 1 : 0;
+    attributes[0].val.programmaticStreamSerializationAllowed = early ? 1 : 0;
     attributes[1].id = cudaLaunchAttributeClusterDimension;
     attributes[1].val.clusterDim = {1, 1, grid.cluster_depth};
     const cudaLaunchConfig_t config{grid.blocks,       grid.threads,
@@ -40,6 +39,22 @@ void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid&
 #endif
   kernel<<<grid.blocks, grid.threads, grid.shared_bytes, current_stream()>>>(arguments...);
   check_launch(name);
+}
+
+// Early in a recorded graph only. `kernel` must call ptx::wait_for_earlier_kernels() before it
+// touches global memory.
+template <class... Parameters, class... Arguments>
+void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid& grid,
+                    const Arguments&... arguments) {
+  launch_kernel(name, kernel, grid, recording_a_graph(), arguments...);
+}
+
+// Always early. Until it has called ptx::wait_for_earlier_kernels(), `kernel` may only read what
+// no kernel still running can write, such as a fixed model's weights.
+template <class... Parameters, class... Arguments>
+void launch_early(const char* name, void (*kernel)(Parameters...), const Grid& grid,
+                  const Arguments&... arguments) {
+  launch_kernel(name, kernel, grid, true, arguments...);
 }
 
 }  // namespace cuda

@@ -3,7 +3,7 @@
 // waits only for blocks before it in the grid, which have started by then.
 #include <cuda_fp16.h>
 
-#include "backends/cuda/early_launch.cuh"
+#include "backends/cuda/chained_launch.cuh"
 #include "backends/cuda/head_chain.h"
 #include "backends/cuda/split_terms.cuh"
 #include "backends/head_functors.h"

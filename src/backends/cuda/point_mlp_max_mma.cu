@@ -3,7 +3,7 @@
 // A warp takes a tile of 64 points through all layers by itself; see warp_layers.cuh. When tiles
 // are too few to fill the card, several warps take the same one, each with a slice of the channels.
 // A batch as small as one cloud of 1,024 points is cut into tiles of 16.
-#include "backends/cuda/early_launch.cuh"
+#include "backends/cuda/chained_launch.cuh"
 #include "backends/cuda/point_mlp_max_mma.h"
 #include "backends/cuda/warp_layers.cuh"
 #include "core/cuda_check.h"

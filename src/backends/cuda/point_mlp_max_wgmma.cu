@@ -12,8 +12,8 @@
 // The turns are the only barriers. What a warpgroup does before it passes a turn is visible to the
 // other from its next turn on. A third warpgroup for the small layers would not fit: ptxas keeps
 // wgmma operands out of a thread's first 24 registers.
+#include "backends/cuda/chained_launch.cuh"
 #include "backends/cuda/cloud_runs.cuh"
-#include "backends/cuda/early_launch.cuh"
 #include "backends/cuda/point_mlp_max_wgmma.h"
 #include "backends/cuda/ptx/data_movement.cuh"
 #include "backends/cuda/tensor_core_turns.cuh"

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "backends/cuda/early_launch.cuh"
+#include "backends/cuda/chained_launch.cuh"
 #include "backends/cuda/ptx/copy_groups.cuh"
 #include "backends/cuda/ptx/data_movement.cuh"
 #include "backends/cuda/split_product.h"

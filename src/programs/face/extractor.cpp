@@ -18,23 +18,16 @@ Precision precision_from(const Arguments& arguments) {
 
 }  // namespace
 
-Device device_from(const Arguments& arguments) {
-  if (!arguments.has("--device")) return default_device();
-  const Device device = arguments.text("--device") == "cuda" ? Device::kCuda : Device::kCpu;
-  require_usable(device);
-  return device;
-}
-
 std::vector<Flag> with_model_flags(const std::vector<Flag>& flags) {
   std::vector<Flag> all{{"--model", "FILE", "a SeetaFace .bin"},
-                        kDeviceFlag,
+                        kCpuOrCudaFlag,
                         {"--precision", "fp32|fp16", "default fp32; fp16 is for tensor cores"}};
   all.insert(all.end(), flags.begin(), flags.end());
   return with_face_flags(all);
 }
 
 Extractor::Extractor(const Arguments& arguments)
-    : network_(read_seeta_model(arguments.text("--model")), device_from(arguments),
+    : network_(read_seeta_model(arguments.text("--model")), flagged_device(arguments),
                precision_from(arguments)),
       device_is_known_(arguments.has("--device")) {
   require(network_.channels() == 1 || network_.channels() == 3, arguments.text("--model"),

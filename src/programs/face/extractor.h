@@ -4,14 +4,11 @@
 #include <vector>
 
 #include "models/face_network.h"
+#include "programs/cli/device_flag.h"
 #include "programs/face/faces.h"
 
 namespace onecu {
 namespace face {
-
-constexpr Flag kDeviceFlag{"--device", "cpu|cuda", "default: the GPU if one is usable"};
-
-Device device_from(const Arguments& arguments);
 
 // `flags`, after the faces' and those that an Extractor reads.
 std::vector<Flag> with_model_flags(const std::vector<Flag>& flags);

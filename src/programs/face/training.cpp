@@ -44,7 +44,7 @@ void run_train(const Arguments& arguments) {
   require(faces.size() <= kMostTrainingFaces, "training takes up to ", kMostTrainingFaces,
           " faces, not ", faces.size());
   const std::vector<int32_t> people = number_people(faces);
-  const Device device = device_from(arguments);
+  const Device device = flagged_device(arguments);
   FaceTrainer trainer(read_stock_crops(faces).to(device), people, recipe);
   if (!arguments.has("--device")) note_if_no_gpu();
   const Stopwatch clock;
@@ -66,7 +66,7 @@ Command train_command() {
                            {"--epochs", "N", "default 60"},
                            {"--batch", "N", "about so many faces a step; default 32"},
                            {"--seed", "N", "default 0"},
-                           kDeviceFlag}),
+                           kCpuOrCudaFlag}),
           run_train};
 }
 
