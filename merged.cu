@@ -93,7 +93,8 @@ struct Command {
 inline bool is_help_flag(const std::string& word) { return word == "--help" || word == "-h"; }
 
 // Prints the command's help if `words` ask for it, and else runs it.
-void run_command(const Command& command, const std::vector<std::string>& words);
+void run_command(const Command& command, const std::vector<std::string>& words,
+                 const char* program = "onecu");
 
 }  // namespace onecu
 
@@ -106,6 +107,8 @@ Command bench_command();
 
 // ===== src/programs/cli/console.h =====
 // What a program says on stderr, and how it ends.
+
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -151,14 +154,481 @@ void require(bool condition, const Parts&... message) {
 
 }  // namespace onecu
 
+// ===== src/programs/cli/job.h =====
+// The job that a launcher such as mpirun has made this process a part of, if any.
+
+
+// ===== src/core/ranks.h =====
+// The processes of a data-parallel job, as the library sees them. This class is a process that
+// works alone; the folder parallel/ has the one that talks to others.
+
+#include <cstdint>
+#include <string>
+
+
+// ===== src/core/tensor.h =====
+// A contiguous, row-major array on the host or the GPU. The maths is in ops/.
+
+#include <cstdint>
+#include <vector>
+
+
+// ===== src/core/memory.h =====
+// Pooled memory. A released block is kept for the next request of about its size, so a warm loop
+// asks the system for nothing. A GPU block is reused only on the stream that it was taken on,
+// which makes it safe to release while kernels that use it are still queued.
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+
+// ===== src/core/device.h =====
+// Where tensors live and ops run, and what this build can do on this machine's GPU.
+
+#include <cstddef>
+#include <string>
+
+namespace onecu {
+
+enum class Device { kCpu, kCuda };
+
+inline const char* to_string(Device device) { return device == Device::kCuda ? "cuda" : "cpu"; }
+
+struct GpuInfo {
+  bool usable = false;
+  std::string why_unusable;  // Such as "no CUDA device was found".
+  std::string name;
+  int capability = 0;  // The card's, as 10 * major + minor.
+  int multiprocessors = 0;
+  size_t memory_bytes = 0;
+  size_t shared_bytes_per_block = 0;  // With opt-in.
+  int registers_per_block = 0;
+  int threads_per_block = 0;
+
+  // The device code that the driver picked from this binary, which may be older than the card.
+  int code_capability = 0;
+  bool code_has_wgmma = false;
+};
+
+// Describes the current CUDA device. The first call creates the context; it never throws.
+const GpuInfo& gpu_info();
+
+// Throws, with the reason, unless `device` can be used.
+void require_usable(Device device);
+
+}  // namespace onecu
+
+// ===== src/core/stream.h =====
+// CUDA streams and events that free themselves. GPU ops are queued on the calling thread's
+// current stream.
+
+
+struct CUstream_st;
+struct CUevent_st;
+
+namespace onecu {
+
+using StreamHandle = CUstream_st*;
+
+// The default stream unless a StreamScope is open.
+StreamHandle current_stream();
+
+// Waits for the work queued on the current stream. CPU ops are finished when they return.
+void synchronize(Device device);
+
+// Waits for every stream: cudaDeviceSynchronize.
+void synchronize_all(Device device);
+
+class StreamScope {
+ public:
+  explicit StreamScope(StreamHandle stream);
+  ~StreamScope();
+  StreamScope(const StreamScope&) = delete;
+  StreamScope& operator=(const StreamScope&) = delete;
+
+ private:
+  StreamHandle previous_;
+};
+
+// A stream that does not wait for the default one.
+class Stream {
+ public:
+  Stream();
+  ~Stream();  // NOLINT(performance-trivially-destructible): only without CUDA.
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+
+  StreamHandle handle() const { return handle_; }
+
+ private:
+  StreamHandle handle_ = nullptr;
+};
+
+// Orders the work of two streams without stopping the host.
+class Event {
+ public:
+  Event();
+  ~Event();  // NOLINT(performance-trivially-destructible): only without CUDA.
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+
+  // Marks the work queued so far on the current stream.
+  void record();
+  // Makes the current stream wait for the marked work, if any.
+  void await() const;
+
+ private:
+  CUevent_st* handle_ = nullptr;
+};
+
+}  // namespace onecu
+
+// ===== src/core/memory.h =====
+namespace onecu {
+
+// Pinned memory is host memory that the GPU copies from at full speed, without the host's help.
+enum class Memory { kHost, kPinned, kCuda };
+
+inline Memory memory_on(Device device) {
+  return device == Device::kCuda ? Memory::kCuda : Memory::kHost;
+}
+
+// The host memory to fill with data that is bound for `device`.
+inline Memory staging_for(Device device) {
+  return device == Device::kCuda ? Memory::kPinned : Memory::kHost;
+}
+
+struct MemoryStats {
+  size_t reserved_bytes = 0;  // In use or pooled.
+  size_t peak_reserved_bytes = 0;
+  int64_t system_allocations = 0;
+};
+
+MemoryStats memory_stats(Memory memory);
+
+// While a stream is held, the GPU blocks taken on it are never returned to the system, because a
+// recorded graph has their addresses.
+void hold_stream_memory(StreamHandle stream);
+void release_stream_memory(StreamHandle stream);
+
+struct MemoryBlock;
+
+// A counted reference to a pooled block, aligned to at least 64 bytes.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(size_t bytes, Memory memory);
+  Buffer(const Buffer& other);
+  Buffer(Buffer&& other) noexcept { std::swap(block_, other.block_); }
+  Buffer& operator=(Buffer other) noexcept {
+    std::swap(block_, other.block_);
+    return *this;
+  }
+  ~Buffer();
+
+  void* data() const;
+
+ private:
+  MemoryBlock* block_ = nullptr;
+};
+
+// Queues a copy on the current stream. Pinned memory must stay alive and untouched, and a host
+// destination unread, until that stream has been synchronised.
+void copy_bytes_async(void* to, Memory to_memory, const void* from, Memory from_memory,
+                      size_t bytes);
+
+}  // namespace onecu
+
+// ===== src/core/shape.h =====
+// The sizes of a tensor's dimensions, held inline.
+
+#include <algorithm>
+#include <cstdint>
+#include <initializer_list>
+#include <ostream>
+
+
+namespace onecu {
+
+constexpr int kMaxRank = 4;
+
+// As in PyTorch, a negative `dim` counts from the end, and rank 0 is one number.
+class Shape {
+ public:
+  Shape() = default;
+  Shape(std::initializer_list<int64_t> sizes) {
+    for (const int64_t size : sizes) *this = inserted(rank_, size);
+  }
+
+  int rank() const { return rank_; }
+  int64_t operator[](int dim) const { return sizes_[resolve(dim)]; }
+  int64_t elements() const { return product(0, rank_); }
+
+  // Of the sizes of the dimensions from `first` up to, not including, `last`.
+  int64_t product(int first, int last) const {
+    int64_t result = 1;
+    for (int dim = first; dim < last; ++dim) result *= sizes_[dim];
+    return result;
+  }
+
+  // The non-negative form of `dim`.
+  int resolve(int dim) const {
+    require(dim >= -rank_ && dim < rank_, "shape ", *this, " has no dimension ", dim);
+    return dim < 0 ? dim + rank_ : dim;
+  }
+
+  Shape resized(int dim, int64_t size) const { return removed(dim).inserted(resolve(dim), size); }
+
+  Shape removed(int dim) const {
+    Shape result = *this;
+    for (int i = resolve(dim); i + 1 < rank_; ++i) result.sizes_[i] = sizes_[i + 1];
+    --result.rank_;
+    return result;
+  }
+
+  Shape inserted(int dim, int64_t size) const {
+    require(rank_ < kMaxRank, "a tensor has at most ", kMaxRank, " dimensions");
+    require(size >= 0, "a dimension cannot have size ", size);
+    Shape result = *this;
+    ++result.rank_;
+    const int place = result.resolve(dim);
+    for (int i = 0; i < kMaxRank; ++i) {
+      if (i >= place) result.sizes_[i] = i == place ? size : sizes_[std::max(i - 1, 0)];
+    }
+    return result;
+  }
+
+  bool operator==(const Shape& other) const {
+    return rank_ == other.rank_ && std::equal(sizes_, sizes_ + rank_, other.sizes_);
+  }
+  bool operator!=(const Shape& other) const { return !(*this == other); }
+
+  friend std::ostream& operator<<(std::ostream& out, const Shape& shape) {
+    out << '[';
+    for (int dim = 0; dim < shape.rank_; ++dim) out << (dim > 0 ? ", " : "") << shape.sizes_[dim];
+    return out << ']';
+  }
+
+ private:
+  int64_t sizes_[kMaxRank] = {};
+  int rank_ = 0;
+};
+
+}  // namespace onecu
+
+// ===== src/core/tensor.h =====
+namespace onecu {
+
+// As in PyTorch, copies and views share one storage, which goes back to the pool with the last of
+// them; clone() makes a separate one.
+template <class T>
+class TensorOf {
+ public:
+  TensorOf() = default;
+  // The elements start undefined.
+  TensorOf(const Shape& shape, Memory memory)
+      : buffer_(shape.elements() * sizeof(T), memory),
+        data_(static_cast<T*>(buffer_.data())),
+        shape_(shape),
+        memory_(memory) {}
+  TensorOf(const Shape& shape, Device device) : TensorOf(shape, memory_on(device)) {}
+
+  static TensorOf from_vector(const std::vector<T>& values, const Shape& shape, Device device) {
+    require(static_cast<int64_t>(values.size()) == shape.elements(), values.size(),
+            " values do not fill shape ", shape);
+    TensorOf result(shape, device);
+    copy_bytes_async(result.data_, result.memory_, values.data(), Memory::kHost, result.bytes());
+    return result;
+  }
+
+  // A view of memory that is someone else's, who keeps it alive for as long as it is used.
+  static TensorOf borrow(T* data, const Shape& shape, Memory memory) {
+    TensorOf result;
+    result.data_ = data;
+    result.shape_ = shape;
+    result.memory_ = memory;
+    return result;
+  }
+
+  bool defined() const { return data_ != nullptr; }
+  T* data() const { return data_; }
+  const Shape& shape() const { return shape_; }
+  int rank() const { return shape_.rank(); }
+  int64_t size(int dim) const { return shape_[dim]; }
+  int64_t elements() const { return shape_.elements(); }
+  size_t bytes() const { return elements() * sizeof(T); }
+  Memory memory() const { return memory_; }
+  Device device() const { return memory_ == Memory::kCuda ? Device::kCuda : Device::kCpu; }
+
+  // Views.
+  TensorOf reshape(const Shape& shape) const {
+    require(shape.elements() == elements(), "reshape: ", shape_, " does not fit ", shape);
+    return view(0, shape);
+  }
+  TensorOf flatten() const { return view(0, {elements()}); }
+  TensorOf squeeze(int dim) const { return size(dim) == 1 ? view(0, shape_.removed(dim)) : *this; }
+  TensorOf unsqueeze(int dim) const { return view(0, shape_.inserted(dim, 1)); }
+  // `count` entries of the first dimension.
+  TensorOf slice(int64_t first, int64_t count) const {
+    require(first >= 0 && count >= 0 && first + count <= size(0), "slice: ", count, " rows from ",
+            first, " lie outside ", shape_);
+    return view(first * shape_.product(1, rank()), shape_.resized(0, count));
+  }
+
+  // Copies. See copy_bytes_async for what the first one asks of its caller.
+  void copy_from_async(const TensorOf& source) const {
+    require(source.shape_ == shape_, "copy: ", source.shape_, " does not match ", shape_);
+    copy_bytes_async(data_, memory_, source.data_, source.memory_, bytes());
+  }
+  void copy_from(const TensorOf& source) const {
+    copy_from_async(source);
+    if (source.device() != device()) synchronize(Device::kCuda);
+  }
+  TensorOf clone() const { return copied_to(device()); }
+  // The tensor itself if it is already there.
+  TensorOf to(Device target) const { return target == device() ? *this : copied_to(target); }
+  std::vector<T> to_vector() const {
+    std::vector<T> values(elements());
+    copy_bytes_async(values.data(), Memory::kHost, data_, memory_, bytes());
+    synchronize(device());
+    return values;
+  }
+
+ private:
+  TensorOf view(int64_t offset, const Shape& shape) const {
+    TensorOf result = *this;
+    result.data_ += offset;
+    result.shape_ = shape;
+    return result;
+  }
+
+  TensorOf copied_to(Device target) const {
+    TensorOf result(shape_, target);
+    result.copy_from(*this);
+    return result;
+  }
+
+  Buffer buffer_;
+  T* data_ = nullptr;
+  Shape shape_{0};
+  Memory memory_ = Memory::kHost;
+};
+
+using Tensor = TensorOf<float>;
+using IndexTensor = TensorOf<int32_t>;
+
+template <class A, class B>
+void require_same_device(const char* op, const A& a, const B& b) {
+  require(a.device() == b.device(), op, ": one operand is on ", to_string(a.device()),
+          " and another on ", to_string(b.device()));
+}
+
+inline void require_gradient_of(const char* op, const Tensor& value, const Tensor& gradient) {
+  require_same_device(op, value, gradient);
+  require(value.shape() == gradient.shape(), op, ": gradient ", gradient.shape(),
+          " does not match ", value.shape());
+}
+
+}  // namespace onecu
+
+// ===== src/core/ranks.h =====
+namespace onecu {
+
+// All ranks must make the same calls in the same order.
+class Ranks {
+ public:
+  struct Share {
+    int64_t first;
+    int64_t count;
+  };
+
+  Ranks() = default;
+  virtual ~Ranks() = default;
+  Ranks(const Ranks&) = delete;
+  Ranks& operator=(const Ranks&) = delete;
+
+  static Ranks& alone();
+
+  // Whether this is a job, even one of a single rank.
+  bool joined() const { return joined_; }
+  int rank() const { return rank_; }
+  int count() const { return count_; }
+  bool is_first() const { return rank_ == 0; }
+  // This rank's run of `total` items. Runs differ in length by at most one.
+  Share share_of(int64_t total) const;
+
+  // Says that the work queued so far completes `values`, which may now be summed over the ranks,
+  // in place and beside later work. A graph may record this call, and each replay repeats it.
+  virtual void start_sum(int /*slot*/, const Tensor& /*values*/) {}
+  // Later work on the current stream sees that sum. A graph must not record this call.
+  virtual void finish_sum(int /*slot*/) {}
+
+  void sum(const Tensor& values);
+  double sum(double value);
+  // Throws unless all ranks give the same text. `what` names it in the error.
+  void require_same(const std::string& text, const char* what);
+
+ protected:
+  Ranks(int rank, int count) : joined_(true), rank_(rank), count_(count) {}
+
+ private:
+  bool joined_ = false;
+  int rank_ = 0;
+  int count_ = 1;
+};
+
+}  // namespace onecu
+
+// ===== src/programs/cli/job.h =====
+namespace onecu {
+
+class Job : public Ranks {
+ public:
+  Job() = default;
+
+  // How many different cards the ranks have been given.
+  virtual int gpus() const { return gpu_info().usable ? 1 : 0; }
+  // What carries the sums of tensors on `device`.
+  virtual const char* transport(Device /*device*/) const { return "nothing"; }
+  // After a failure, it ends every rank.
+  virtual void leave(bool /*succeeded*/) {}
+
+ protected:
+  Job(int rank, int count) : Ranks(rank, count) {}
+};
+
+// A command that shares its work calls this before it touches the GPU. From then on only the first
+// rank has a standard output.
+Job& join_job();
+
+// A job of this process alone, until join_job() finds a launcher.
+Job& current_job();
+
+// The line "ranks: 2, summed by MPI", if there is a job.
+void print_job(Device device);
+
+}  // namespace onecu
+
 // ===== src/programs/cli/console.h =====
 namespace onecu {
 
 // Always one line, whatever a user's file or cloud is called.
-inline void print_note(std::string text) {
+inline void print_line(std::string text) {
   std::replace_if(
       text.begin(), text.end(), [](unsigned char c) { return c < ' '; }, '?');
   std::fprintf(stderr, "onecu: %s\n", text.c_str());
+}
+
+inline void print_note(const std::string& text) {
+  if (current_job().is_first()) print_line(text);
+}
+
+// Most faults strike every rank alike. The first one then ends the others before they repeat it.
+inline void print_failure(const std::string& text) {
+  if (current_job().is_first()) return print_line(text);
+  sleep(2);
+  print_line(concat("rank ", current_job().rank(), ": ", text));
 }
 
 // Runs `program` on the words after the program's name. Returns the exit status.
@@ -166,12 +636,14 @@ inline int run_main(int argc, char** argv, void (*program)(const std::vector<std
   try {
     program({argv + std::min(argc, 1), argv + argc});
     require(std::fflush(stdout) == 0, "cannot write to standard output");
+    current_job().leave(true);
     return 0;
   } catch (const std::bad_alloc&) {
-    print_note("out of host memory");
+    print_failure("out of host memory");
   } catch (const std::exception& error) {
-    print_note(error.what());
+    print_failure(error.what());
   }
+  current_job().leave(false);
   return 1;
 }
 
@@ -665,373 +1137,6 @@ inline std::unique_ptr<Weights> open_weights(const std::string& path) {
 #include <vector>
 
 
-// ===== src/core/tensor.h =====
-// A contiguous, row-major array on the host or the GPU. The maths is in ops/.
-
-#include <cstdint>
-#include <vector>
-
-
-// ===== src/core/memory.h =====
-// Pooled memory. A released block is kept for the next request of about its size, so a warm loop
-// asks the system for nothing. A GPU block is reused only on the stream that it was taken on,
-// which makes it safe to release while kernels that use it are still queued.
-
-#include <cstddef>
-#include <cstdint>
-#include <utility>
-
-
-// ===== src/core/device.h =====
-// Where tensors live and ops run, and what this build can do on this machine's GPU.
-
-#include <cstddef>
-#include <string>
-
-namespace onecu {
-
-enum class Device { kCpu, kCuda };
-
-inline const char* to_string(Device device) { return device == Device::kCuda ? "cuda" : "cpu"; }
-
-struct GpuInfo {
-  bool usable = false;
-  std::string why_unusable;  // Such as "no CUDA device was found".
-  std::string name;
-  int capability = 0;  // The card's, as 10 * major + minor.
-  int multiprocessors = 0;
-  size_t memory_bytes = 0;
-  size_t shared_bytes_per_block = 0;  // With opt-in.
-  int registers_per_block = 0;
-  int threads_per_block = 0;
-
-  // The device code that the driver picked from this binary, which may be older than the card.
-  int code_capability = 0;
-  bool code_has_wgmma = false;
-};
-
-// Describes the current CUDA device. The first call creates the context; it never throws.
-const GpuInfo& gpu_info();
-
-// Throws, with the reason, unless `device` can be used.
-void require_usable(Device device);
-
-}  // namespace onecu
-
-// ===== src/core/stream.h =====
-// CUDA streams and events that free themselves. GPU ops are queued on the calling thread's
-// current stream.
-
-
-struct CUstream_st;
-struct CUevent_st;
-
-namespace onecu {
-
-using StreamHandle = CUstream_st*;
-
-// The default stream unless a StreamScope is open.
-StreamHandle current_stream();
-
-// Waits for the work queued on the current stream. CPU ops are finished when they return.
-void synchronize(Device device);
-
-// Waits for every stream: cudaDeviceSynchronize.
-void synchronize_all(Device device);
-
-class StreamScope {
- public:
-  explicit StreamScope(StreamHandle stream);
-  ~StreamScope();
-  StreamScope(const StreamScope&) = delete;
-  StreamScope& operator=(const StreamScope&) = delete;
-
- private:
-  StreamHandle previous_;
-};
-
-// A stream that does not wait for the default one.
-class Stream {
- public:
-  Stream();
-  ~Stream();  // NOLINT(performance-trivially-destructible): only without CUDA.
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
-
-  StreamHandle handle() const { return handle_; }
-
- private:
-  StreamHandle handle_ = nullptr;
-};
-
-// Orders the work of two streams without stopping the host.
-class Event {
- public:
-  Event();
-  ~Event();  // NOLINT(performance-trivially-destructible): only without CUDA.
-  Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
-
-  // Marks the work queued so far on the current stream.
-  void record();
-  // Makes the current stream wait for the marked work, if any.
-  void await() const;
-
- private:
-  CUevent_st* handle_ = nullptr;
-};
-
-}  // namespace onecu
-
-// ===== src/core/memory.h =====
-namespace onecu {
-
-// Pinned memory is host memory that the GPU copies from at full speed, without the host's help.
-enum class Memory { kHost, kPinned, kCuda };
-
-inline Memory memory_on(Device device) {
-  return device == Device::kCuda ? Memory::kCuda : Memory::kHost;
-}
-
-// The host memory to fill with data that is bound for `device`.
-inline Memory staging_for(Device device) {
-  return device == Device::kCuda ? Memory::kPinned : Memory::kHost;
-}
-
-struct MemoryStats {
-  size_t reserved_bytes = 0;  // In use or pooled.
-  size_t peak_reserved_bytes = 0;
-  int64_t system_allocations = 0;
-};
-
-MemoryStats memory_stats(Memory memory);
-
-// While a stream is held, the GPU blocks taken on it are never returned to the system, because a
-// recorded graph has their addresses.
-void hold_stream_memory(StreamHandle stream);
-void release_stream_memory(StreamHandle stream);
-
-struct MemoryBlock;
-
-// A counted reference to a pooled block, aligned to at least 64 bytes.
-class Buffer {
- public:
-  Buffer() = default;
-  Buffer(size_t bytes, Memory memory);
-  Buffer(const Buffer& other);
-  Buffer(Buffer&& other) noexcept { std::swap(block_, other.block_); }
-  Buffer& operator=(Buffer other) noexcept {
-    std::swap(block_, other.block_);
-    return *this;
-  }
-  ~Buffer();
-
-  void* data() const;
-
- private:
-  MemoryBlock* block_ = nullptr;
-};
-
-// Queues a copy on the current stream. Pinned memory must stay alive and untouched, and a host
-// destination unread, until that stream has been synchronised.
-void copy_bytes_async(void* to, Memory to_memory, const void* from, Memory from_memory,
-                      size_t bytes);
-
-}  // namespace onecu
-
-// ===== src/core/shape.h =====
-// The sizes of a tensor's dimensions, held inline.
-
-#include <algorithm>
-#include <cstdint>
-#include <initializer_list>
-#include <ostream>
-
-
-namespace onecu {
-
-constexpr int kMaxRank = 4;
-
-// As in PyTorch, a negative `dim` counts from the end, and rank 0 is one number.
-class Shape {
- public:
-  Shape() = default;
-  Shape(std::initializer_list<int64_t> sizes) {
-    for (const int64_t size : sizes) *this = inserted(rank_, size);
-  }
-
-  int rank() const { return rank_; }
-  int64_t operator[](int dim) const { return sizes_[resolve(dim)]; }
-  int64_t elements() const { return product(0, rank_); }
-
-  // Of the sizes of the dimensions from `first` up to, not including, `last`.
-  int64_t product(int first, int last) const {
-    int64_t result = 1;
-    for (int dim = first; dim < last; ++dim) result *= sizes_[dim];
-    return result;
-  }
-
-  // The non-negative form of `dim`.
-  int resolve(int dim) const {
-    require(dim >= -rank_ && dim < rank_, "shape ", *this, " has no dimension ", dim);
-    return dim < 0 ? dim + rank_ : dim;
-  }
-
-  Shape resized(int dim, int64_t size) const { return removed(dim).inserted(resolve(dim), size); }
-
-  Shape removed(int dim) const {
-    Shape result = *this;
-    for (int i = resolve(dim); i + 1 < rank_; ++i) result.sizes_[i] = sizes_[i + 1];
-    --result.rank_;
-    return result;
-  }
-
-  Shape inserted(int dim, int64_t size) const {
-    require(rank_ < kMaxRank, "a tensor has at most ", kMaxRank, " dimensions");
-    require(size >= 0, "a dimension cannot have size ", size);
-    Shape result = *this;
-    ++result.rank_;
-    const int place = result.resolve(dim);
-    for (int i = 0; i < kMaxRank; ++i) {
-      if (i >= place) result.sizes_[i] = i == place ? size : sizes_[std::max(i - 1, 0)];
-    }
-    return result;
-  }
-
-  bool operator==(const Shape& other) const {
-    return rank_ == other.rank_ && std::equal(sizes_, sizes_ + rank_, other.sizes_);
-  }
-  bool operator!=(const Shape& other) const { return !(*this == other); }
-
-  friend std::ostream& operator<<(std::ostream& out, const Shape& shape) {
-    out << '[';
-    for (int dim = 0; dim < shape.rank_; ++dim) out << (dim > 0 ? ", " : "") << shape.sizes_[dim];
-    return out << ']';
-  }
-
- private:
-  int64_t sizes_[kMaxRank] = {};
-  int rank_ = 0;
-};
-
-}  // namespace onecu
-
-// ===== src/core/tensor.h =====
-namespace onecu {
-
-// As in PyTorch, copies and views share one storage, which goes back to the pool with the last of
-// them; clone() makes a separate one.
-template <class T>
-class TensorOf {
- public:
-  TensorOf() = default;
-  // The elements start undefined.
-  TensorOf(const Shape& shape, Memory memory)
-      : buffer_(shape.elements() * sizeof(T), memory),
-        data_(static_cast<T*>(buffer_.data())),
-        shape_(shape),
-        memory_(memory) {}
-  TensorOf(const Shape& shape, Device device) : TensorOf(shape, memory_on(device)) {}
-
-  static TensorOf from_vector(const std::vector<T>& values, const Shape& shape, Device device) {
-    require(static_cast<int64_t>(values.size()) == shape.elements(), values.size(),
-            " values do not fill shape ", shape);
-    TensorOf result(shape, device);
-    copy_bytes_async(result.data_, result.memory_, values.data(), Memory::kHost, result.bytes());
-    return result;
-  }
-
-  // A view of memory that is someone else's, who keeps it alive for as long as it is used.
-  static TensorOf borrow(T* data, const Shape& shape, Memory memory) {
-    TensorOf result;
-    result.data_ = data;
-    result.shape_ = shape;
-    result.memory_ = memory;
-    return result;
-  }
-
-  bool defined() const { return data_ != nullptr; }
-  T* data() const { return data_; }
-  const Shape& shape() const { return shape_; }
-  int rank() const { return shape_.rank(); }
-  int64_t size(int dim) const { return shape_[dim]; }
-  int64_t elements() const { return shape_.elements(); }
-  size_t bytes() const { return elements() * sizeof(T); }
-  Memory memory() const { return memory_; }
-  Device device() const { return memory_ == Memory::kCuda ? Device::kCuda : Device::kCpu; }
-
-  // Views.
-  TensorOf reshape(const Shape& shape) const {
-    require(shape.elements() == elements(), "reshape: ", shape_, " does not fit ", shape);
-    return view(0, shape);
-  }
-  TensorOf flatten() const { return view(0, {elements()}); }
-  TensorOf squeeze(int dim) const { return size(dim) == 1 ? view(0, shape_.removed(dim)) : *this; }
-  TensorOf unsqueeze(int dim) const { return view(0, shape_.inserted(dim, 1)); }
-  // `count` entries of the first dimension.
-  TensorOf slice(int64_t first, int64_t count) const {
-    require(first >= 0 && count >= 0 && first + count <= size(0), "slice: ", count, " rows from ",
-            first, " lie outside ", shape_);
-    return view(first * shape_.product(1, rank()), shape_.resized(0, count));
-  }
-
-  // Copies. See copy_bytes_async for what the first one asks of its caller.
-  void copy_from_async(const TensorOf& source) const {
-    require(source.shape_ == shape_, "copy: ", source.shape_, " does not match ", shape_);
-    copy_bytes_async(data_, memory_, source.data_, source.memory_, bytes());
-  }
-  void copy_from(const TensorOf& source) const {
-    copy_from_async(source);
-    if (source.device() != device()) synchronize(Device::kCuda);
-  }
-  TensorOf clone() const { return copied_to(device()); }
-  // The tensor itself if it is already there.
-  TensorOf to(Device target) const { return target == device() ? *this : copied_to(target); }
-  std::vector<T> to_vector() const {
-    std::vector<T> values(elements());
-    copy_bytes_async(values.data(), Memory::kHost, data_, memory_, bytes());
-    synchronize(device());
-    return values;
-  }
-
- private:
-  TensorOf view(int64_t offset, const Shape& shape) const {
-    TensorOf result = *this;
-    result.data_ += offset;
-    result.shape_ = shape;
-    return result;
-  }
-
-  TensorOf copied_to(Device target) const {
-    TensorOf result(shape_, target);
-    result.copy_from(*this);
-    return result;
-  }
-
-  Buffer buffer_;
-  T* data_ = nullptr;
-  Shape shape_{0};
-  Memory memory_ = Memory::kHost;
-};
-
-using Tensor = TensorOf<float>;
-using IndexTensor = TensorOf<int32_t>;
-
-template <class A, class B>
-void require_same_device(const char* op, const A& a, const B& b) {
-  require(a.device() == b.device(), op, ": one operand is on ", to_string(a.device()),
-          " and another on ", to_string(b.device()));
-}
-
-inline void require_gradient_of(const char* op, const Tensor& value, const Tensor& gradient) {
-  require_same_device(op, value, gradient);
-  require(value.shape() == gradient.shape(), op, ": gradient ", gradient.shape(),
-          " does not match ", value.shape());
-}
-
-}  // namespace onecu
-
-// ===== src/core/clouds.h =====
 namespace onecu {
 
 // What a kernel sees of a batch: cloud c owns rows begin(c) up to begin(c + 1).
@@ -1252,21 +1357,32 @@ constexpr int kWideWidth = 128;
 
 }  // namespace onecu
 
+// ===== src/core/precision.h =====
+namespace onecu {
+
+// Of a product's operands. Sums are always fp32.
+enum class Precision { kFp16, kFp32 };
+
+inline const char* to_string(Precision precision) {
+  return precision == Precision::kFp16 ? "fp16" : "fp32";
+}
+
+}  // namespace onecu
+
 // ===== src/ops/point_kernel.h =====
 namespace onecu {
 
 enum class PointKernel { kAuto, kWgmma, kMma, kWmma, kFma, kCpu };
 
-// Of the operands. Sums are always fp32.
-enum class Precision { kFp16, kFp32 };
-
 const char* to_string(PointKernel kernel);
-const char* to_string(Precision precision);
 
 Precision precision_of(PointKernel kernel);
 
-// Whether it comes with the other mma.sync kernels, among them those that skip.
+// Whether it comes with the mma.sync kernels of the heads.
 bool has_mma(PointKernel kernel);
+
+// Whether it can leave out work, on this card.
+bool can_skip(PointKernel kernel);
 
 // Fastest first.
 std::vector<PointKernel> available_kernels(Device device);
@@ -1306,6 +1422,11 @@ class Network {
   // Log-probabilities [clouds, classes] on info().device. Clouds on the host are uploaded in
   // pieces. A cloud with a coordinate that is not finite gets NaNs.
   virtual Tensor forward(const Clouds& clouds, const Recorder& record = {}) const = 0;
+
+  // Queues the same into `logp`, which is in the staging memory of info().device.
+  virtual void forward_into(const Clouds& clouds, const Tensor& logp) const {
+    logp.copy_from_async(forward(clouds));
+  }
 };
 
 }  // namespace onecu
@@ -1890,10 +2011,40 @@ class Dropout {
 
 }  // namespace onecu
 
-// ===== src/ops/softmax.h =====
+// ===== src/backends/softmax_row.h =====
+#include <cstdint>
+
+
 namespace onecu {
 
 enum class SoftmaxOutput { kProbability, kLog };
+
+// One thread a row: rows are class scores, and short. `output` may be `input`.
+struct SoftmaxRow {
+  const float* input;
+  float* output;
+  int64_t width;
+  SoftmaxOutput kind;
+
+  ONECU_HOST_DEVICE void operator()(int64_t row) const {
+    const float* x = input + row * width;
+    float* y = output + row * width;
+    float largest = -INFINITY;
+    for (int64_t i = 0; i < width; ++i) largest = max_keeping_nan(largest, x[i]);
+    float total = 0;
+    for (int64_t i = 0; i < width; ++i) total += expf(x[i] - largest);
+    const float log_total = logf(total);
+    for (int64_t i = 0; i < width; ++i) {
+      const float shifted = x[i] - largest;
+      y[i] = kind == SoftmaxOutput::kLog ? shifted - log_total : expf(shifted) / total;
+    }
+  }
+};
+
+}  // namespace onecu
+
+// ===== src/ops/softmax.h =====
+namespace onecu {
 
 // Over the last dimension.
 Tensor softmax(const Tensor& x, SoftmaxOutput output);
@@ -2130,6 +2281,109 @@ class PointNet : public Network {
 #include <vector>
 
 
+// ===== src/ops/head_queue.h =====
+// What the fused path does between its point passes: it finishes the maxima, runs a head, and folds
+// the resulting transforms into the next pass's weights. A cloud's result is the same in any batch.
+//
+// For a few clouds on tensor cores, launches would take longer than the work. The steps are then
+// held back, and run as one kernel. So their results may go straight to further steps, but anything
+// else must call run() first.
+
+#include <cstdint>
+#include <vector>
+
+
+// ===== src/backends/cuda/head_chain.h =====
+// All the steps between two point passes in one launch, for a batch of a few clouds. Each gives the
+// bits that it gives as a kernel of its own. From sm_80 on.
+
+
+// ===== src/backends/cuda/split_product.h =====
+// Products of small fp32 matrices on tensor cores, from sm_80 on, with 16 bits of each operand. An
+// element's sum is taken in an order that depends on k alone. Matrices are contiguous, and aligned
+// to 16 bytes.
+
+#include <cstdint>
+
+
+namespace onecu {
+namespace cuda {
+
+// A layer with its weight as split_weight leaves it.
+struct SplitLayer {
+  static constexpr int kSliceDepth = 64;
+  static constexpr int kMaxSlices = 16;
+  static bool takes_inputs(int64_t in) {
+    return in % kSliceDepth == 0 && in <= kSliceDepth * kMaxSlices;
+  }
+  static int64_t weight_bytes(int64_t out, int64_t in) { return round_up(out, 8) * in * 4; }
+
+  const void* weight;
+  const float* bias;
+  int out, in;
+  Activation activation;
+};
+
+void split_weight(const float* weight, int out, int in, void* split);
+
+// y [rows, out] = activation(x [rows, in] times the weight's transpose + bias).
+void split_linear(const float* x, int rows, const SplitLayer& layer, float* y);
+
+// Stores `weight` [layout.out, 64] times the transpose of each 64 x 64 transform as one packed
+// matrix of halves, in PackOrder::kSwizzled or kLanes.
+void split_fold(const float* weight, const float* transforms, int clouds, const PackLayout& layout,
+                void* packed);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/head_chain.h =====
+namespace onecu {
+namespace cuda {
+
+struct ChainStep {
+  enum Kind {
+    kFinish,      // y = x.
+    kLinear,      // split_linear.
+    kTurn,        // PackTurnedElement.
+    kFold,        // split_fold.
+    kLogSoftmax,  // SoftmaxRow.
+  };
+  static constexpr int kMaxRowWidth = 1024;  // Of x, for all but kFold.
+
+  // [clouds, width]. With a bias, these are maxima, and finished_maximum is applied to them.
+  struct Input {
+    const float* values;
+    int width;
+    const float* bias;
+    Activation activation;
+    bool awaited;  // It is the y of an earlier step of the chain.
+  };
+
+  Kind kind;
+  Input x;
+  void* y;  // Must be filled with minus infinity beforehand, if a later step awaits it.
+  SplitLayer linear;
+  // Of kTurn and kFold.
+  const float* weight;  // [out, in]
+  int out, in;
+  PackLayout layout;
+};
+
+struct HeadChain {
+  static constexpr int kMaxClouds = 8;
+  static constexpr int kMaxSteps = 6;
+
+  int clouds;
+  int count;
+  ChainStep steps[kMaxSteps];
+};
+
+void run_head_chain(const HeadChain& chain);
+
+}  // namespace cuda
+}  // namespace onecu
+
 // ===== src/ops/pack.h =====
 // Pads, rounds and reorders parameters for a fused kernel.
 
@@ -2140,13 +2394,68 @@ namespace onecu {
 
 using PackedTensor = TensorOf<uint8_t>;
 
+PackedTensor packed_space(int64_t matrices, const PackLayout& layout, Device device);
+
 // `weight` is [out, in], or [clouds, out, in] for one packed matrix after another.
 PackedTensor pack_weight(const Tensor& weight, const PackLayout& layout);
+
+// The usual shapes: xyz turned before the fp32 first layer, and 64 features before an mma.sync or
+// wgmma layer.
+enum class FoldKind { kTurn, kSplitProduct, kOther };
+FoldKind fold_kind(const Tensor& weight, const Tensor& transforms, const PackLayout& layout);
 
 // pack_weight(fold_transforms(weight, transforms), layout), in one step for the usual shapes.
 PackedTensor pack_folded(const Tensor& weight, const Tensor& transforms, const PackLayout& layout);
 
+// 1 / the length of each row of one packed matrix of halves.
+Tensor inverse_row_norms(const PackedTensor& packed, const PackLayout& layout);
+
 Tensor pack_bias(const Tensor& bias, const PackLayout& layout);
+
+}  // namespace onecu
+
+// ===== src/ops/head_queue.h =====
+namespace onecu {
+
+struct HeadLayer {
+  // With the wgmma and mma kernels it runs on tensor cores, where its shape allows.
+  HeadLayer(Affine layer, PointKernel kernel);
+
+  Affine affine;
+  PackedTensor split_weight;  // Defined in that case.
+};
+
+class HeadQueue {
+ public:
+  // `kernel` is the one that runs the point layers.
+  HeadQueue(PointKernel kernel, int64_t clouds);
+
+  // [clouds, width] of minus infinity.
+  Tensor lowest(int64_t width);
+
+  // activation(maxima + bias), or NaN where a maximum is not finite. It may overwrite `maxima`.
+  Tensor finish(const Tensor& maxima, const Tensor& bias, Activation activation);
+  Tensor linear(const Tensor& x, const HeadLayer& layer, Activation activation);
+  // As pack_folded().
+  PackedTensor fold(const Tensor& weight, const Tensor& transforms, const PackLayout& layout);
+  // `logp` is on the scores' device, or in pinned memory.
+  void log_softmax(const Tensor& scores, const Tensor& logp);
+
+  void run();
+
+ private:
+  bool holds_back(int64_t width) const {
+    return chained_ && width <= cuda::ChainStep::kMaxRowWidth;
+  }
+  cuda::ChainStep& hold_back(cuda::ChainStep::Kind kind, const Tensor& x, void* y);
+
+  PointKernel kernel_;
+  int64_t clouds_;
+  bool chained_;
+  Tensor spare_;  // Filled for lowest(), so that one launch serves a whole model.
+  cuda::HeadChain chain_{};
+  Tensor inputs_[cuda::HeadChain::kMaxSteps];  // Kept alive for the chain.
+};
 
 }  // namespace onecu
 
@@ -2168,7 +2477,7 @@ Tensor pack_bias(const Tensor& bias, const PackLayout& layout);
 namespace onecu {
 
 constexpr int kTilePoints = 64;
-constexpr int kGroupTiles = 16;      // Tiles come in groups that are all of one cloud.
+constexpr int kGroupTiles = 32;      // Tiles come in groups that are all of one cloud.
 constexpr int kChunkPoints = 32768;  // A larger cloud is sorted in parts.
 constexpr int kPointsPerSample = 96;
 
@@ -2180,9 +2489,9 @@ struct alignas(16) TilePoint {
 
 struct alignas(16) TileBox {
   float centre[3];
-  int cloud;  // Negative for a tile that only fills its group; it has no points.
+  int cloud;
   float reach[3];
-  int unused;
+  int end;  // The tiles up to that one are of the same cloud. From it on, they only fill the group.
 };
 
 // Every distinct point of a cloud is in one of its tiles, and a tile holds nothing else.
@@ -2260,6 +2569,9 @@ class PointMlp {
   // [clouds, width]. Clouds on the host are uploaded in pieces. A row holds a NaN if its cloud is
   // empty, has a value that is not finite, or overflows the kernel's precision.
   Tensor max_over(const PointBatch& batch, std::initializer_list<LayerTransform> folds = {}) const;
+  // The same, among other steps: the transforms may come from `steps`, and the result does.
+  Tensor max_over(const PointBatch& batch, std::initializer_list<LayerTransform> folds,
+                  HeadQueue& steps) const;
 
  private:
   struct Packed {
@@ -2274,7 +2586,7 @@ class PointMlp {
   Activation last_activation_;
   PointKernel kernel_;
   std::vector<Packed> packed_;
-  // The wgmma tier leaves skipping and tiny batches to mma.sync, which gives the same bits.
+  // The wgmma tier leaves tiny batches to mma.sync, which gives the same bits.
   std::vector<Packed> packed_for_mma_;
   Tensor inverse_norms_;
 };
@@ -2296,15 +2608,16 @@ class FusedStn {
   FusedStn(const Stn& stn, FusedOptions options, const std::vector<Affine>& front = {});
 
   PointKernel kernel() const { return points_.kernel(); }
-  // `input_transforms`, if defined, are applied to the points first.
-  Tensor forward(const PointBatch& batch, const Recorder& record = {},
-                 const Tensor& input_transforms = {}) const;
+  Tensor forward(const Clouds& clouds, const Recorder& record = {}) const;
+  // The same among other steps. `input_transforms`, if defined, are applied to the points first.
+  Tensor forward(const PointBatch& batch, const Recorder& record, const Tensor& input_transforms,
+                 HeadQueue& steps) const;
 
  private:
   std::string name_;
   int64_t k_;
   PointMlp points_;
-  std::vector<Affine> head_;
+  std::vector<HeadLayer> head_;
 };
 
 class FusedEncoder {
@@ -2313,6 +2626,7 @@ class FusedEncoder {
 
   PointKernel kernel() const { return options_.kernel; }
   Tensor forward(const Clouds& clouds, const Recorder& record = {}) const;
+  Tensor forward(const Clouds& clouds, const Recorder& record, HeadQueue& steps) const;
 
  private:
   std::string name_;
@@ -2328,10 +2642,13 @@ class FusedPointNet : public Network {
 
   const NetworkInfo& info() const override { return info_; }
   Tensor forward(const Clouds& clouds, const Recorder& record = {}) const override;
+  void forward_into(const Clouds& clouds, const Tensor& logp) const override;
 
  private:
+  void classify(const Clouds& clouds, const Recorder& record, const Tensor& logp) const;
+
   FusedEncoder feat_;
-  std::vector<Affine> head_;
+  std::vector<HeadLayer> head_;
   NetworkInfo info_;
 };
 
@@ -2377,7 +2694,6 @@ void bench_training(const Arguments& arguments, const RunOptions& options, int64
 // ===== src/programs/cli/evaluation.h =====
 // Running a classifier on a cloud file, and timing it by the course's rule.
 
-#include <chrono>
 #include <cstdint>
 #include <vector>
 
@@ -2587,7 +2903,9 @@ inline int predicted_class(const float* logp, int64_t classes) {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/evaluation.h =====
+// ===== src/programs/cli/stopwatch.h =====
+#include <chrono>
+
 namespace onecu {
 
 class Stopwatch {
@@ -2600,6 +2918,11 @@ class Stopwatch {
   using Clock = std::chrono::steady_clock;
   Clock::time_point start_;
 };
+
+}  // namespace onecu
+
+// ===== src/programs/cli/evaluation.h =====
+namespace onecu {
 
 // An xyz model also takes data with a few more columns, such as normals, and says so.
 void require_channels(const CloudFile& file, int64_t model_channels);
@@ -2825,16 +3148,430 @@ void Arguments::forbid(std::initializer_list<const char*> names, const std::stri
   for (const char* name : names) require(!has(name), name, " does not go with ", context);
 }
 
-void run_command(const Command& command, const std::vector<std::string>& words) {
+void run_command(const Command& command, const std::vector<std::string>& words,
+                 const char* program) {
   if (std::none_of(words.begin(), words.end(), is_help_flag)) {
     return command.run(Arguments(command.flags, words));
   }
-  std::printf("usage: onecu %s%s\n\n%s\n", command.name, command.usage, command.summary);
+  std::printf("usage: %s %s%s\n\n%s\n", program, command.name, command.usage, command.summary);
   if (!command.flags.empty()) std::printf("\nflags:\n");
   for (const Flag& flag : command.flags) {
     std::printf("  %-30s%s\n", concat(flag.name, ' ', flag.value).c_str(), flag.help);
   }
 }
+
+}  // namespace onecu
+
+// ===== src/programs/cli/job.cpp =====
+#include <cstdio>
+#include <cstdlib>
+
+namespace onecu {
+
+#ifdef ONECU_WITH_MPI
+Job* start_mpi_job();  // In parallel/, which merge.sh does not reach.
+#endif
+
+namespace {
+
+Job* joined_job = nullptr;
+
+// 0 without a launcher.
+long launched_processes() {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    if (const char* size = std::getenv(name)) return std::strtol(size, nullptr, 10);
+  }
+  return 0;
+}
+
+}  // namespace
+
+Job& join_job() {
+#ifdef ONECU_WITH_MPI
+  if (joined_job == nullptr && launched_processes() > 0) joined_job = start_mpi_job();
+#else
+  require(launched_processes() <= 1,
+          "this build runs as one process only; for mpirun, build with cmake -DONECU_MPI=ON");
+#endif
+  return current_job();
+}
+
+Job& current_job() {
+  static Job lone_job;
+  return joined_job != nullptr ? *joined_job : lone_job;
+}
+
+void print_job(Device device) {
+  const Job& job = current_job();
+  if (job.joined()) std::printf("ranks: %d, summed by %s\n", job.count(), job.transport(device));
+}
+
+}  // namespace onecu
+
+// ===== src/core/ranks.cpp =====
+#include <numeric>
+#include <vector>
+
+
+namespace onecu {
+
+Ranks& Ranks::alone() {
+  static Ranks ranks;
+  return ranks;
+}
+
+Ranks::Share Ranks::share_of(int64_t total) const {
+  const int64_t first = total * rank_ / count_;
+  return {first, total * (rank_ + 1) / count_ - first};
+}
+
+void Ranks::sum(const Tensor& values) {
+  constexpr int kOwnSlot = -1;
+  start_sum(kOwnSlot, values);
+  finish_sum(kOwnSlot);
+}
+
+// Each rank's value travels as two floats, in places of its own.
+double Ranks::sum(double value) {
+  if (!joined_) return value;
+  std::vector<float> parts(2 * count_);
+  parts[2 * rank_] = static_cast<float>(value);
+  parts[2 * rank_ + 1] = static_cast<float>(value - parts[2 * rank_]);
+  sum(Tensor::borrow(parts.data(), {2 * count_}, Memory::kHost));
+  return std::accumulate(parts.begin(), parts.end(), 0.0);
+}
+
+void Ranks::require_same(const std::string& text, const char* what) {
+  RandomKey key(0);
+  for (const char letter : text) key = key.fork(letter);
+  const auto hash = static_cast<double>(key.bits(0) >> 32);
+  require(sum(hash) == hash * count_, "the ranks differ in their ", what,
+          "; give each the same files, flags and kind of device");
+}
+
+}  // namespace onecu
+
+// ===== src/core/memory.cpp =====
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <vector>
+
+
+// ===== src/core/cuda_check.h =====
+// The one place that includes the CUDA runtime. Every call and launch is checked in every build.
+
+
+#if ONECU_WITH_CUDA
+#include <cuda_runtime.h>
+
+namespace onecu {
+
+inline void check_cuda(cudaError_t status, const char* action) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or the next launch would report this error as its own.
+  fail("CUDA: ", action, ": ", cudaGetErrorString(status));
+}
+
+inline void check_launch(const char* kernel) { check_cuda(cudaGetLastError(), kernel); }
+
+}  // namespace onecu
+
+// Runs a statement that exists only in builds with CUDA.
+#define ONECU_CUDA_ONLY(...) __VA_ARGS__
+#else
+#define ONECU_CUDA_ONLY(...) ::onecu::fail("this build has no CUDA support")
+#endif
+
+#define ONECU_CUDA_CALL(call) ONECU_CUDA_ONLY(::onecu::check_cuda(call, #call))
+
+// ===== src/core/memory.cpp =====
+namespace onecu {
+
+struct MemoryBlock {
+  void* data = nullptr;
+  size_t bytes = 0;
+  Memory memory = Memory::kHost;
+  StreamHandle stream = nullptr;
+  std::atomic<int> references{0};
+};
+
+namespace {
+
+constexpr size_t kSmallestBlock = 512;
+constexpr size_t kAlwaysPooledBytes = size_t{64} << 20;
+
+// Sizes come in eight steps to each doubling, so that ragged batches share blocks.
+size_t block_size_for(size_t bytes) {
+  size_t step = kSmallestBlock;
+  while (step * 16 < bytes) step *= 2;
+  return std::max<size_t>(1, (bytes + step - 1) / step) * step;
+}
+
+// Returns null when the memory has run out.
+void* system_allocate(size_t bytes, Memory memory) {
+  void* data = nullptr;
+  if (memory == Memory::kHost) return posix_memalign(&data, 64, bytes) == 0 ? data : nullptr;
+  require_usable(Device::kCuda);
+#if ONECU_WITH_CUDA
+  const cudaError_t status =
+      memory == Memory::kCuda ? cudaMalloc(&data, bytes) : cudaMallocHost(&data, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  check_cuda(status, "allocating memory");
+#endif
+  return data;
+}
+
+void system_free(const MemoryBlock& block) {
+  if (block.memory == Memory::kHost) free(block.data);
+  if (block.memory == Memory::kPinned) ONECU_CUDA_CALL(cudaFreeHost(block.data));
+  if (block.memory == Memory::kCuda) ONECU_CUDA_CALL(cudaFree(block.data));
+}
+
+class MemoryPool {
+ public:
+  MemoryBlock* take(size_t wanted, Memory memory) {
+    const size_t bytes = block_size_for(wanted);
+    StreamHandle stream = memory == Memory::kCuda ? current_stream() : nullptr;
+    const std::lock_guard<std::mutex> lock(mutex_);
+    MemoryBlock* block = reuse(bytes, stream);
+    if (block == nullptr) block = allocate(bytes, memory, stream);
+    used_bytes_ += block->bytes;
+    peak_used_bytes_ = std::max(peak_used_bytes_, used_bytes_);
+    block->references = 1;
+    return block;
+  }
+
+  void give_back(MemoryBlock* block) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    used_bytes_ -= block->bytes;
+    idle_.push_back(block);
+  }
+
+  void hold(StreamHandle stream) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    held_.insert(stream);
+  }
+
+  void release(StreamHandle stream) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    held_.erase(stream);
+  }
+
+  MemoryStats stats() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return stats_;
+  }
+
+ private:
+  // The smallest idle block that fits and is less than twice too large.
+  MemoryBlock* reuse(size_t bytes, StreamHandle stream) {
+    auto best = idle_.end();
+    for (auto it = idle_.begin(); it != idle_.end(); ++it) {
+      const size_t size = (*it)->bytes;
+      const bool fits = (*it)->stream == stream && size >= bytes && size < 2 * bytes;
+      if (fits && (best == idle_.end() || size < (*best)->bytes)) best = it;
+    }
+    if (best == idle_.end()) return nullptr;
+    MemoryBlock* block = *best;
+    idle_.erase(best);
+    return block;
+  }
+
+  // The pool holds at most twice what was ever in use at once, however the sizes vary.
+  MemoryBlock* allocate(size_t bytes, Memory memory, StreamHandle stream) {
+    const size_t limit = 2 * std::max(peak_used_bytes_, used_bytes_ + bytes) + kAlwaysPooledBytes;
+    const bool recording = held_.count(stream) != 0;  // cudaFree would spoil the recording.
+    if (!recording) free_idle_blocks_above(limit - bytes);
+    auto block = std::make_unique<MemoryBlock>();
+    block->data = system_allocate(bytes, memory);
+    if (block->data == nullptr && !recording) {
+      free_idle_blocks_above(0);
+      block->data = system_allocate(bytes, memory);
+    }
+    require(block->data != nullptr, "out of ", memory == Memory::kCuda ? "GPU" : "host",
+            " memory: could not get ", bytes, " bytes");
+    block->bytes = bytes;
+    block->memory = memory;
+    block->stream = stream;
+    ++stats_.system_allocations;
+    stats_.reserved_bytes += bytes;
+    stats_.peak_reserved_bytes = std::max(stats_.peak_reserved_bytes, stats_.reserved_bytes);
+    return block.release();
+  }
+
+  // Longest idle first.
+  void free_idle_blocks_above(size_t reserved_bytes) {
+    for (auto it = idle_.begin(); it != idle_.end() && stats_.reserved_bytes > reserved_bytes;) {
+      if (held_.count((*it)->stream) != 0) {
+        ++it;
+        continue;
+      }
+      const std::unique_ptr<MemoryBlock> block(*it);
+      it = idle_.erase(it);
+      stats_.reserved_bytes -= block->bytes;
+      system_free(*block);
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<MemoryBlock*> idle_;
+  std::set<StreamHandle> held_;
+  size_t used_bytes_ = 0;
+  size_t peak_used_bytes_ = 0;
+  MemoryStats stats_;
+};
+
+// Never destroyed: a static Tensor may outlive any static pool, and the CUDA context too.
+MemoryPool& pool_for(Memory memory) {
+  static auto* const pools = new MemoryPool[3];
+  return pools[static_cast<int>(memory)];
+}
+
+}  // namespace
+
+MemoryStats memory_stats(Memory memory) { return pool_for(memory).stats(); }
+
+void hold_stream_memory(StreamHandle stream) { pool_for(Memory::kCuda).hold(stream); }
+
+void release_stream_memory(StreamHandle stream) { pool_for(Memory::kCuda).release(stream); }
+
+Buffer::Buffer(size_t bytes, Memory memory) : block_(pool_for(memory).take(bytes, memory)) {}
+
+Buffer::Buffer(const Buffer& other) : block_(other.block_) {
+  if (block_ != nullptr) ++block_->references;
+}
+
+Buffer::~Buffer() {
+  if (block_ != nullptr && --block_->references == 0) pool_for(block_->memory).give_back(block_);
+}
+
+void* Buffer::data() const { return block_ != nullptr ? block_->data : nullptr; }
+
+void copy_bytes_async(void* to, Memory to_memory, const void* from, Memory from_memory,
+                      size_t bytes) {
+  if (bytes == 0) return;
+  if (to_memory != Memory::kCuda && from_memory != Memory::kCuda) {
+    std::memmove(to, from, bytes);
+  } else {
+    ONECU_CUDA_CALL(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, current_stream()));
+  }
+}
+
+}  // namespace onecu
+
+// ===== src/core/device_code.h =====
+// Asks the GPU which of the binary's compiled variants it runs. Host code cannot know: no macro
+// tells it sm_90 from sm_90a, and the driver may compile older PTX for a newer card.
+
+namespace onecu {
+
+struct DeviceCode {
+  int capability;  // 0 if the binary holds nothing that this card can run.
+  bool has_wgmma;
+};
+
+DeviceCode probe_device_code();
+
+}  // namespace onecu
+
+// ===== src/core/device.cpp =====
+namespace onecu {
+namespace {
+
+#if ONECU_WITH_CUDA
+void inspect_gpu(GpuInfo& info) {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  require(status == cudaSuccess && count > 0, "no CUDA device was found (",
+          cudaGetErrorString(status), ")");
+  int ordinal = 0;
+  cudaDeviceProp card{};
+  ONECU_CUDA_CALL(cudaGetDevice(&ordinal));
+  ONECU_CUDA_CALL(cudaGetDeviceProperties(&card, ordinal));
+  info.name = card.name;
+  info.capability = 10 * card.major + card.minor;
+  info.multiprocessors = card.multiProcessorCount;
+  info.memory_bytes = card.totalGlobalMem;
+  info.shared_bytes_per_block = card.sharedMemPerBlockOptin;
+  info.registers_per_block = card.regsPerBlock;
+  info.threads_per_block = card.maxThreadsPerBlock;
+
+  const DeviceCode code = probe_device_code();
+  require(code.capability != 0, "this build has no code for the ", info.name, " (sm_",
+          info.capability, "); rebuild it with compile.sh");
+  info.code_capability = code.capability;
+  info.code_has_wgmma = code.has_wgmma;
+}
+#endif
+
+}  // namespace
+
+const GpuInfo& gpu_info() {
+  static const GpuInfo found = [] {
+    GpuInfo info;
+    try {
+      ONECU_CUDA_ONLY(inspect_gpu(info));
+      info.usable = true;
+    } catch (const Error& error) {
+      info.why_unusable = error.what();
+    }
+    return info;
+  }();
+  return found;
+}
+
+void require_usable(Device device) {
+  if (device == Device::kCpu) return;
+  require(gpu_info().usable, "cannot use the GPU: ", gpu_info().why_unusable);
+}
+
+}  // namespace onecu
+
+// ===== src/core/stream.cpp =====
+namespace onecu {
+namespace {
+
+thread_local StreamHandle thread_stream = nullptr;
+
+}  // namespace
+
+StreamHandle current_stream() { return thread_stream; }
+
+void synchronize(Device device) {
+  if (device == Device::kCuda) ONECU_CUDA_CALL(cudaStreamSynchronize(thread_stream));
+}
+
+void synchronize_all(Device device) {
+  if (device == Device::kCuda) ONECU_CUDA_CALL(cudaDeviceSynchronize());
+}
+
+StreamScope::StreamScope(StreamHandle stream) : previous_(thread_stream) { thread_stream = stream; }
+
+StreamScope::~StreamScope() { thread_stream = previous_; }
+
+Stream::Stream() { ONECU_CUDA_CALL(cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking)); }
+
+Event::Event() { ONECU_CUDA_CALL(cudaEventCreateWithFlags(&handle_, cudaEventDisableTiming)); }
+
+#if ONECU_WITH_CUDA
+Stream::~Stream() { cudaStreamDestroy(handle_); }
+Event::~Event() { cudaEventDestroy(handle_); }
+#else
+Stream::~Stream() = default;
+Event::~Event() = default;
+#endif
+
+void Event::record() { ONECU_CUDA_CALL(cudaEventRecord(handle_, thread_stream)); }
+
+void Event::await() const { ONECU_CUDA_CALL(cudaStreamWaitEvent(thread_stream, handle_, 0)); }
 
 }  // namespace onecu
 
@@ -2931,6 +3668,7 @@ struct DumpInput {
   Tensor values;                     // On the host.
   std::vector<int64_t> offsets;      // For a model.
   std::vector<int64_t> labels = {};  // For training.
+  Tensor gradient = {};              // At an image layer's output, on the host; may be undefined.
 };
 
 // Throws unless the input is finite clouds of `channels` columns, none empty, and small enough.
@@ -3016,6 +3754,8 @@ void dump_folders(const DumpJob& job, const std::string& root) {
     if (job.arguments.text("--target") == "training") {
       input.labels = read_npy<int64_t>(folder + "/labels.npy").to_vector();
     }
+    const std::string gradient = folder + "/output.grad.npy";
+    if (path_exists(gradient)) input.gradient = read_npy<float>(gradient);
     dump_case(job, name, input, folder);
   }
 }
@@ -3052,22 +3792,25 @@ void run_dump(const Arguments& arguments) {
 }  // namespace
 
 Command dump_command() {
-  return {
-      "dump", "Write every layer's output as .npy files, for beat.py.",
-      " --target T --name NAME (--input IN | --data F.h5) --out OUT [FLAG...]",
-      with_run_flags({
-          {"--target", "model|layer|op|training", "the kind of thing to run"},
-          {"--name", "NAME",
-           "pointnet, encoder, stn3d, stnkd; linear, conv1d, batchnorm1d; max, argmax, transpose; "
-           "sgd, adam, adamw"},
-          {"--weights", "W", "for a model or a layer"},
-          {"--prefix", "P", "the start of its tensors' names, such as feat.conv1"},
-          {"--input", "IN", "a folder of cases, each a folder with an input.npy"},
-          {"--data", "F.h5", "or, for a model, a case for each cloud"},
-          {"--count", "N", "only the first N clouds of that file"},
-          {"--out", "OUT", "gets a folder for each case"},
-      }),
-      run_dump};
+  return {"dump", "Write every layer's output as .npy files, for beat.py.",
+          " --target T --name NAME (--input IN | --data F.h5) --out OUT [FLAG...]",
+          with_run_flags({
+              {"--target", "model|layer|op|training", "the kind of thing to run"},
+              {"--name", "NAME",
+               "pointnet, encoder, stn3d, stnkd; linear, conv1d, batchnorm1d, conv2d, maxpool2d, "
+               "batchnorm2d; max, argmax, transpose; sgd, adam, adamw"},
+              {"--weights", "W", "for a model or a layer"},
+              {"--prefix", "P", "the start of its tensors' names, such as feat.conv1"},
+              {"--kernel-size", "H W...", "for maxpool2d, and for conv2d from txt weights"},
+              {"--stride", "H W...", "for both; default: 1, or the pooling window"},
+              {"--padding", "H W...", "for both; default: 0"},
+              {"--ceil-mode", "", "a last pooling window may hang over the edge"},
+              {"--input", "IN", "a folder of cases, each a folder with an input.npy"},
+              {"--data", "F.h5", "or, for a model, a case for each cloud"},
+              {"--count", "N", "only the first N clouds of that file"},
+              {"--out", "OUT", "gets a folder for each case"},
+          }),
+          run_dump};
 }
 
 }  // namespace onecu
@@ -3161,9 +3904,15 @@ class SlabReader {
   // `file` must outlive the reader.
   SlabReader(const CloudFile& file, int64_t channels, Coordinates coordinates, Memory memory);
 
+  // Before the first slab: leaves out all but `count` clouds from `first` on.
+  void keep_only(int64_t first, int64_t count) {
+    position_ = first;
+    end_ = first + count;
+  }
+
   // The first cloud of the next slab.
   int64_t position() const { return position_; }
-  bool done() const { return position_ == file_.count(); }
+  bool done() const { return position_ == end_; }
 
   // At least one whole cloud. The next call overwrites the points.
   Clouds next();
@@ -3176,7 +3925,22 @@ class SlabReader {
   Tensor space_;
   std::vector<double> precise_;
   int64_t position_ = 0;
+  int64_t end_ = file_.count();
 };
+
+}  // namespace onecu
+
+// ===== src/ops/fill.h =====
+namespace onecu {
+
+void fill(const Tensor& x, float value);
+
+Tensor full(const Shape& shape, float value, Device device);
+inline Tensor zeros(const Shape& shape, Device device) { return full(shape, 0.0F, device); }
+inline Tensor ones(const Shape& shape, Device device) { return full(shape, 1.0F, device); }
+
+// Ones on the diagonal of each matrix in the last two dimensions.
+Tensor identity(const Shape& shape, Device device);
 
 }  // namespace onecu
 
@@ -3236,6 +4000,7 @@ class ProgressLine {
   ProgressLine& operator=(const ProgressLine&) = delete;
 
   void update(int64_t done) {
+    if (!current_job().is_first()) return;
     const double now = clock_.seconds();
     if (now - shown_at_ < (on_terminal_ ? 0.5 : 5.0) || done == 0 || done == total_) return;
     shown_at_ = now;
@@ -3285,34 +4050,42 @@ Inference classify_file(const CloudFile& file, const std::shared_ptr<const Netwo
   const Coordinates coordinates =
       model.metadata.normalize ? Coordinates::kUnitSphere : settings.coordinates;
   SlabReader reader(file, model.channels, coordinates, staging_for(model.device));
-  ProgressLine progress(file.count(), "clouds");
+  Job& job = current_job();
+  job.require_same(concat(file.count(), ' ', model.classes), "clouds or classes");
+  const Ranks::Share share = job.share_of(file.count());
+  reader.keep_only(share.first, share.count);
+  ProgressLine progress(share.count, "clouds");
   Inference result;
-  result.logp = Tensor({file.count(), model.classes}, Memory::kHost);
+  // The other ranks' rows are added to these, and adding -0 changes no bit of any number.
+  result.logp = full({file.count(), model.classes}, -0.0F, Device::kCpu);
   while (!reader.done()) {
     const int64_t first = reader.position();
     Clouds slab = reader.next();
-    if (first == 0) classifier.warm_up(slab);
+    if (first == share.first) classifier.warm_up(slab);
     const Stopwatch clock;
     naming_clouds(file, first, [&] {
       if (settings.sample_size > 0) {
         require_finite_points(slab);  // Whether a NaN is reported must not depend on the seed.
         slab = sample_points(slab, settings.sample_size, settings.seed);
       }
-      const auto show = [&](int64_t done) { progress.update(first + done); };
+      const auto show = [&](int64_t done) { progress.update(first - share.first + done); };
       result.logp.slice(first, slab.count()).copy_from(classifier.predict(slab, show));
     });
     result.seconds += clock.seconds();
     result.points += slab.rows();
   }
+  job.sum(result.logp);
+  result.points = static_cast<int64_t>(job.sum(static_cast<double>(result.points)));
   return result;
 }
 
 void run_infer(const Arguments& arguments) {
   const Stopwatch whole_run;
+  const bool writes = join_job().is_first() && arguments.has("--out");
   const InferSettings settings(arguments);
   const std::string& weights_path = arguments.text("--weights");
   const CloudFile file(arguments.texts("--data"));
-  if (arguments.has("--out")) {
+  if (writes) {
     const std::string& out = arguments.text("--out");
     for (const char* flag : {"--data", "--weights"}) {
       for (const std::string& input : arguments.texts(flag)) {
@@ -3328,12 +4101,13 @@ void run_infer(const Arguments& arguments) {
   options.note_fallback();
 
   const Inference result = classify_file(file, network, settings);
-  if (arguments.has("--out"))
+  if (writes)
     write_predictions(arguments.text("--out"), file.entries(), result.logp,
                       model.metadata.class_names);
   std::printf("clouds: %" PRId64 "\npoints: %" PRId64 "\n", file.count(), result.points);
   std::printf("device: %s\nkernel: %s\nprecision: %s\n", to_string(model.device), model.kernel,
               to_string(model.precision));
+  print_job(Device::kCpu);
   std::printf("time: %.4f s (%.2f s with start-up and files)\n", result.seconds,
               whole_run.seconds());
   print_scores(file.entries(), result.logp, model.metadata.class_names);
@@ -3532,6 +4306,91 @@ void draw_batch(const Tensor& points, const TensorOf<SourceCloud>& sources,
 #include <vector>
 
 
+// ===== src/ops/descent.h =====
+// One step of torch.optim's SGD, Adam or AdamW, in place and in one launch.
+
+#include <cstdint>
+
+
+// ===== src/backends/descent_rules.h =====
+// What an optimiser does to one value. Plain steps and fused kernels share it.
+
+#include <cmath>
+
+
+namespace onecu {
+
+struct SgdRule {
+  float rate, momentum, decay;
+
+  ONECU_HOST_DEVICE void operator()(float& value, float gradient, float& velocity) const {
+    velocity = momentum * velocity + (gradient + decay * value);
+    value -= rate * velocity;
+  }
+};
+
+struct AdamRule {
+  float first_share, second_share;  // 1 - beta.
+  float step_size, second_correction, epsilon;
+  float coupled_decay, shrinkage;
+
+  ONECU_HOST_DEVICE void operator()(float& value, float gradient, float& mean,
+                                    float& square) const {
+    gradient += coupled_decay * value;
+    mean += first_share * (gradient - mean);
+    square += second_share * (gradient * gradient - square);
+    const float direction = mean / (sqrtf(square) * second_correction + epsilon);
+    value -= shrinkage * value + step_size * direction;
+  }
+};
+
+// One step of either, for a kernel that applies it as it finds the gradients. The three arrays run
+// side by side.
+struct Descent {
+  struct Rules {
+    SgdRule sgd;
+    AdamRule adam;
+  };
+
+  float* values;
+  float* first;
+  float* second;  // Null for SGD.
+  Rules weights, biases;
+};
+
+}  // namespace onecu
+
+// ===== src/ops/descent.h =====
+namespace onecu {
+
+struct SgdStep {
+  double rate;
+  double momentum;
+  double weight_decay;
+};
+
+struct AdamStep {
+  double rate;
+  double beta1;
+  double beta2;
+  double epsilon;
+  double weight_decay;
+  bool decoupled;  // AdamW: the decay shrinks the values, and stays out of the moments.
+  int64_t number;  // From 1.
+};
+
+SgdRule rule_of(const SgdStep& step);
+AdamRule rule_of(const AdamStep& step);
+
+// All tensors have one size. The velocity and the moments start as zeros.
+void sgd_step(const Tensor& values, const Tensor& gradients, const Tensor& velocity,
+              const SgdStep& step);
+void adam_step(const Tensor& values, const Tensor& gradients, const Tensor& first_moment,
+               const Tensor& second_moment, const AdamStep& step);
+
+}  // namespace onecu
+
+// ===== src/training/optimizer.h =====
 namespace onecu {
 
 enum class OptimizerKind { kSgd, kAdam, kAdamW };
@@ -3548,7 +4407,8 @@ struct OptimizerOptions {
   OptimizerKind kind;
   double rate = 1e-3;
   double weight_decay;
-  double momentum = 0;  // SGD's.
+  bool decays_biases = true;  // If not, only tensors of two or more dimensions decay.
+  double momentum = 0;        // SGD's.
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
@@ -3560,6 +4420,8 @@ class Optimizer {
 
   // Queues an update from the current gradients, at `rate_factor` times the rate.
   void step(double rate_factor = 1);
+  // Counts a step, and leaves it to the caller's kernel.
+  Descent delegate_step();
 
   int64_t steps() const { return steps_; }
   void set_steps(int64_t steps) { steps_ = steps; }
@@ -3569,6 +4431,10 @@ class Optimizer {
   std::vector<std::pair<std::string, Tensor>> state() const;
 
  private:
+  SgdStep sgd_at(double rate, double decay) const;
+  AdamStep adam_at(double rate, double decay) const;
+  void descend(int64_t first, int64_t count, double rate, double decay) const;
+
   ParameterSet parameters_;
   OptimizerOptions options_;
   Tensor first_;
@@ -3686,6 +4552,7 @@ Recipe read_recipe(const Arguments& arguments);
 // ===== src/models/trainable_pointnet.h =====
 // PointNet's loss and gradients for one batch, by either path.
 
+#include <functional>
 #include <memory>
 
 
@@ -3736,6 +4603,9 @@ struct GradientOptions {
   float dropout = 0.4F;
   float regulariser = 1e-3F;  // The weight of the feature transform's orthogonality loss.
   float label_smoothing = 0;
+  // If set, a backward pass calls it whenever the work on the current stream completes all the flat
+  // gradients from `first` on. A replayed pass repeats what it queued.
+  std::function<void(const float* first)> on_complete = nullptr;
 };
 
 // Both lie on the device, and hold until the next step.
@@ -3781,6 +4651,40 @@ class TrainablePointNet {
   Tensor dropout_masks_;  // Kept, so that a graph finds each step's mask at one address.
   Replay replay_;
   StepResult replayed_;
+};
+
+}  // namespace onecu
+
+// ===== src/training/pointnet_ranks.h =====
+// What ranks exchange in a step of PointNet. Each has an equal share of the batch, and its own
+// BatchNorm statistics.
+
+#include <cstdint>
+#include <vector>
+
+
+namespace onecu {
+
+// Throws unless `batch` clouds divide into shares of two or more.
+int64_t clouds_per_rank(const Ranks& ranks, int64_t batch);
+
+class StepExchange {
+ public:
+  explicit StepExchange(Ranks& ranks) : ranks_(ranks) {}
+
+  // Starts to sum the part of `all` from `first` on that no earlier call of this step has taken.
+  void start_gradients(const Tensor& all, const float* first);
+  // Sums the rest, and leaves the mean over the ranks in `all`.
+  void finish_gradients(const Tensor& all);
+
+  // As the op tally, for the joined batch: `hits` has a place for each of its clouds.
+  void tally_all(const StepResult& result, const IndexTensor& labels, const Tensor& noted_loss,
+                 const Tensor& hits);
+
+ private:
+  Ranks& ranks_;
+  // Where each slot's part starts. They outlast a step, since a replayed one calls nothing here.
+  std::vector<const float*> starts_;
 };
 
 }  // namespace onecu
@@ -3850,6 +4754,8 @@ struct TrainerOptions {
   bool fused = true;
   Precision precision = Precision::kFp16;  // The least that is accepted.
   Residence residence = Residence::kAuto;
+  Ranks* ranks =
+      &Ranks::alone();  // They share each batch; the first one alone scores the test set.
 };
 
 struct EpochMetrics {
@@ -3913,6 +4819,7 @@ class Trainer {
   Trainer(MemoryWeights start, LabelledClouds& data, const Recipe& recipe,
           const TrainerOptions& options);
 
+  GradientOptions gradient_options();
   void step();
   void end_epoch();
   void test(EpochMetrics& metrics) const;
@@ -3931,6 +4838,7 @@ class Trainer {
   TrainingSet set_;
   TrainablePointNet model_;
   Optimizer optimizer_;
+  StepExchange exchange_{*options_.ranks};
   MemoryWeights start_;
   mutable std::map<std::string, std::string> settings_;  // Made on first use: it reads all points.
 
@@ -4039,7 +4947,8 @@ TrainingJob prepare_job(const Arguments& arguments, const Recipe& recipe, const 
   };
 
   const TrainerOptions options{run.device(), run.fused(), run.fused_options().precision,
-                               arguments.has("--stream") ? Residence::kStream : Residence::kAuto};
+                               arguments.has("--stream") ? Residence::kStream : Residence::kAuto,
+                               &current_job()};
   job.trainer = make_trainer(file, read(file), recipe, options, initial.get());
   if (test_file) naming_clouds(*test_file, 0, [&] { job.trainer->test_on(read(*test_file)); });
 
@@ -4092,7 +5001,8 @@ bool train_and_save(Trainer& trainer, const RunFolder& folder, double save_secon
     saved_step = trainer.steps_done();
     since_save = Stopwatch();
   };
-  stop_on_signals();
+  // A launcher passes a signal on and kills the ranks soon after, so the last checkpoint must do.
+  if (current_job().count() == 1) stop_on_signals();
   save();
   std::unique_ptr<ProgressLine> line;  // For epochs that prove long.
   int64_t line_start = 0;
@@ -4121,23 +5031,29 @@ bool train_and_save(Trainer& trainer, const RunFolder& folder, double save_secon
 }
 
 void run_train(const Arguments& arguments) {
+  const bool writes = join_job().is_first();
   const Recipe recipe = read_recipe(arguments);
   const auto save_seconds =
       static_cast<double>(arguments.integer_or("--save-every", 30, 0, 1000000));
   const std::string& out = arguments.text("--out");
-  RunFolder folder(out, arguments.has("--resume"));
+  RunFolder folder(out, arguments.has("--resume") || !writes);
   const RunOptions options(arguments);
   const TrainingJob job = prepare_job(arguments, recipe, options);
   Trainer& trainer = *job.trainer;
-  folder.claim();
+  if (writes) folder.claim();
   if (arguments.has("--resume")) resume_from(folder.checkpoint_path(), trainer);
   if (!job.notes.empty()) print_note(job.notes);
   options.note_fallback();
+  if (!writes) {
+    trainer.run();
+    return;
+  }
 
   std::printf("device: %s\npath: %s\nprecision: %s\n", to_string(options.device()), options.path(),
               to_string(trainer.precision()));
   std::printf("classes: %" PRId64 "\nsteps: %" PRId64 "\n", trainer.classes(),
               trainer.total_steps());
+  print_job(options.device());
   if (trainer.streams()) std::printf("data: streamed from host memory\n");
   std::fflush(stdout);
 
@@ -4728,33 +5644,6 @@ Tensor mask(const Tensor& x, const Tensor& keep);
 
 }  // namespace onecu
 
-// ===== src/ops/fill.h =====
-namespace onecu {
-
-void fill(const Tensor& x, float value);
-
-Tensor full(const Shape& shape, float value, Device device);
-inline Tensor zeros(const Shape& shape, Device device) { return full(shape, 0.0F, device); }
-inline Tensor ones(const Shape& shape, Device device) { return full(shape, 1.0F, device); }
-
-// Ones on the diagonal of each matrix in the last two dimensions.
-Tensor identity(const Shape& shape, Device device);
-
-}  // namespace onecu
-
-// ===== src/ops/head_linear.h =====
-// linear() for the fused path's heads, on tensor cores where the card and the shape allow.
-
-
-namespace onecu {
-
-// `x` is [rows, in]. `kernel` is the one that runs the point layers; with any but wgmma and mma,
-// this is linear(). A row's result is the same in any batch.
-Tensor head_linear(const Tensor& x, const Affine& affine, Activation activation,
-                   PointKernel kernel);
-
-}  // namespace onecu
-
 // ===== src/models/fused_pointnet.cpp =====
 namespace onecu {
 namespace {
@@ -4771,27 +5660,32 @@ std::vector<Affine> fold_point_layers(const Encoder& encoder) {
 }
 
 // The identity that a transformer adds goes into its last bias.
-std::vector<Affine> fold_head(const Stn& stn) {
+std::vector<HeadLayer> fold_head(const Stn& stn, PointKernel kernel) {
   const Tensor bias = add(stn.fc3.bias, identity({stn.k, stn.k}, stn.fc3.bias.device()).flatten());
-  return {stn.fc1.folded(), stn.fc2.folded(), {stn.fc3.weight, bias}};
+  return {{stn.fc1.folded(), kernel}, {stn.fc2.folded(), kernel}, {{stn.fc3.weight, bias}, kernel}};
 }
 
-std::vector<Affine> fold_head(const PointNet& model) {
-  std::vector<Affine> layers;
+std::vector<HeadLayer> fold_head(const PointNet& model, PointKernel kernel) {
+  std::vector<HeadLayer> layers;
   layers.reserve(model.hidden.size() + 1);
-  for (const Block<Linear>& block : model.hidden) layers.push_back(block.folded());
-  layers.push_back({model.output.weight, model.output.bias});
+  for (const Block<Linear>& block : model.hidden) layers.emplace_back(block.folded(), kernel);
+  layers.emplace_back(Affine{model.output.weight, model.output.bias}, kernel);
   return layers;
 }
 
-// In fp32: heads are a hundredth of the work.
-Tensor run_head(const std::vector<Affine>& head, Tensor x, PointKernel kernel) {
+Tensor run_head(const std::vector<HeadLayer>& head, Tensor x, HeadQueue& steps) {
   const TraceRange range("head");
-  for (const Affine& layer : head) {
-    x = head_linear(x, layer, &layer == &head.back() ? Activation::kNone : Activation::kRelu,
-                    kernel);
+  for (const HeadLayer& layer : head) {
+    x = steps.linear(x, layer, &layer == &head.back() ? Activation::kNone : Activation::kRelu);
   }
   return x;
+}
+
+// A recorder reads the value at once.
+Tensor record_step(const Recorder& record, const std::string& prefix, const char* name,
+                   const Tensor& value, HeadQueue& steps) {
+  if (record.on()) steps.run();
+  return record(prefix, name, value);
 }
 
 FusedOptions with_common_kernel(const Encoder& encoder, FusedOptions options) {
@@ -4801,7 +5695,7 @@ FusedOptions with_common_kernel(const Encoder& encoder, FusedOptions options) {
     passes.push_back(widths_of(fold_point_layers(*encoder.fstn, {encoder.conv1.folded()})));
   }
   options.kernel = choose_kernel(options.kernel, encoder.device(), options.precision, passes);
-  if (!has_mma(options.kernel)) options.skipping = Skipping::kNever;
+  if (!can_skip(options.kernel)) options.skipping = Skipping::kNever;
   return options;
 }
 
@@ -4811,14 +5705,22 @@ FusedStn::FusedStn(const Stn& stn, FusedOptions options, const std::vector<Affin
     : name_(stn.name),
       k_(stn.k),
       points_(fold_point_layers(stn, front), Activation::kRelu, options.kernel, options.precision),
-      head_(fold_head(stn)) {}
+      head_(fold_head(stn, points_.kernel())) {}
+
+Tensor FusedStn::forward(const Clouds& clouds, const Recorder& record) const {
+  HeadQueue steps(kernel(), clouds.count());
+  Tensor transforms = forward(clouds, record, {}, steps);
+  steps.run();
+  return transforms;
+}
 
 Tensor FusedStn::forward(const PointBatch& batch, const Recorder& record,
-                         const Tensor& input_transforms) const {
+                         const Tensor& input_transforms, HeadQueue& steps) const {
   const TraceRange range(name_.c_str());
-  const Tensor pooled = record(name_, "pool", points_.max_over(batch, {{0, input_transforms}}));
-  return record(name_, "transform",
-                run_head(head_, pooled, kernel()).reshape({pooled.size(0), k_, k_}));
+  const Tensor pooled = record_step(record, name_, "pool",
+                                    points_.max_over(batch, {{0, input_transforms}}, steps), steps);
+  return record_step(record, name_, "transform",
+                     run_head(head_, pooled, steps).reshape({pooled.size(0), k_, k_}), steps);
 }
 
 FusedEncoder::FusedEncoder(const Encoder& encoder, FusedOptions options)
@@ -4835,24 +5737,44 @@ FusedEncoder::FusedEncoder(const Encoder& encoder, FusedOptions options)
 }
 
 Tensor FusedEncoder::forward(const Clouds& clouds, const Recorder& record) const {
+  HeadQueue steps(kernel(), clouds.count());
+  Tensor pooled = forward(clouds, record, steps);
+  steps.run();
+  return pooled;
+}
+
+Tensor FusedEncoder::forward(const Clouds& clouds, const Recorder& record, HeadQueue& steps) const {
   const PointBatch batch(clouds, options_.skipping);
-  const Tensor input_transforms = stn_ ? stn_->forward(batch, record) : Tensor();
+  const Tensor input_transforms = stn_ ? stn_->forward(batch, record, {}, steps) : Tensor();
   const Tensor feature_transforms =
-      fstn_ ? fstn_->forward(batch, record, input_transforms) : Tensor();
+      fstn_ ? fstn_->forward(batch, record, input_transforms, steps) : Tensor();
   const TraceRange range(name_.c_str());
-  return record(name_, "pool",
-                points_.max_over(batch, {{0, input_transforms}, {1, feature_transforms}}));
+  return record_step(
+      record, name_, "pool",
+      points_.max_over(batch, {{0, input_transforms}, {1, feature_transforms}}, steps), steps);
 }
 
 FusedPointNet::FusedPointNet(const PointNet& model, FusedOptions options)
-    : feat_(model.feat, options), head_(fold_head(model)), info_(model.info()) {
+    : feat_(model.feat, options), head_(fold_head(model, feat_.kernel())), info_(model.info()) {
   info_.precision = precision_of(feat_.kernel());
   info_.kernel = to_string(feat_.kernel());
 }
 
 Tensor FusedPointNet::forward(const Clouds& clouds, const Recorder& record) const {
-  const Tensor scores = run_head(head_, feat_.forward(clouds, record), feat_.kernel());
-  return record("", "logp", softmax(scores, SoftmaxOutput::kLog));
+  const Tensor logp({clouds.count(), info_.classes}, info_.device);
+  classify(clouds, record, logp);
+  return record("", "logp", logp);
+}
+
+void FusedPointNet::forward_into(const Clouds& clouds, const Tensor& logp) const {
+  classify(clouds, {}, logp);
+}
+
+void FusedPointNet::classify(const Clouds& clouds, const Recorder& record,
+                             const Tensor& logp) const {
+  HeadQueue steps(feat_.kernel(), clouds.count());
+  steps.log_softmax(run_head(head_, feat_.forward(clouds, record, steps), steps), logp);
+  steps.run();
 }
 
 }  // namespace onecu
@@ -4933,330 +5855,6 @@ Clouds Clouds::laid_out_in(const Tensor& point_space, const Offsets& offset_spac
 
 }  // namespace onecu
 
-// ===== src/core/memory.cpp =====
-#include <algorithm>
-#include <atomic>
-#include <cstdlib>
-#include <cstring>
-#include <memory>
-#include <mutex>
-#include <set>
-#include <vector>
-
-
-// ===== src/core/cuda_check.h =====
-// The one place that includes the CUDA runtime. Every call and launch is checked in every build.
-
-
-#if ONECU_WITH_CUDA
-#include <cuda_runtime.h>
-
-namespace onecu {
-
-inline void check_cuda(cudaError_t status, const char* action) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // Or the next launch would report this error as its own.
-  fail("CUDA: ", action, ": ", cudaGetErrorString(status));
-}
-
-inline void check_launch(const char* kernel) { check_cuda(cudaGetLastError(), kernel); }
-
-}  // namespace onecu
-
-// Runs a statement that exists only in builds with CUDA.
-#define ONECU_CUDA_ONLY(...) __VA_ARGS__
-#else
-#define ONECU_CUDA_ONLY(...) ::onecu::fail("this build has no CUDA support")
-#endif
-
-#define ONECU_CUDA_CALL(call) ONECU_CUDA_ONLY(::onecu::check_cuda(call, #call))
-
-// ===== src/core/memory.cpp =====
-namespace onecu {
-
-struct MemoryBlock {
-  void* data = nullptr;
-  size_t bytes = 0;
-  Memory memory = Memory::kHost;
-  StreamHandle stream = nullptr;
-  std::atomic<int> references{0};
-};
-
-namespace {
-
-constexpr size_t kSmallestBlock = 512;
-constexpr size_t kAlwaysPooledBytes = size_t{64} << 20;
-
-// Sizes come in eight steps to each doubling, so that ragged batches share blocks.
-size_t block_size_for(size_t bytes) {
-  size_t step = kSmallestBlock;
-  while (step * 16 < bytes) step *= 2;
-  return std::max<size_t>(1, (bytes + step - 1) / step) * step;
-}
-
-// Returns null when the memory has run out.
-void* system_allocate(size_t bytes, Memory memory) {
-  void* data = nullptr;
-  if (memory == Memory::kHost) return posix_memalign(&data, 64, bytes) == 0 ? data : nullptr;
-  require_usable(Device::kCuda);
-#if ONECU_WITH_CUDA
-  const cudaError_t status =
-      memory == Memory::kCuda ? cudaMalloc(&data, bytes) : cudaMallocHost(&data, bytes);
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    return nullptr;
-  }
-  check_cuda(status, "allocating memory");
-#endif
-  return data;
-}
-
-void system_free(const MemoryBlock& block) {
-  if (block.memory == Memory::kHost) free(block.data);
-  if (block.memory == Memory::kPinned) ONECU_CUDA_CALL(cudaFreeHost(block.data));
-  if (block.memory == Memory::kCuda) ONECU_CUDA_CALL(cudaFree(block.data));
-}
-
-class MemoryPool {
- public:
-  MemoryBlock* take(size_t wanted, Memory memory) {
-    const size_t bytes = block_size_for(wanted);
-    StreamHandle stream = memory == Memory::kCuda ? current_stream() : nullptr;
-    const std::lock_guard<std::mutex> lock(mutex_);
-    MemoryBlock* block = reuse(bytes, stream);
-    if (block == nullptr) block = allocate(bytes, memory, stream);
-    used_bytes_ += block->bytes;
-    peak_used_bytes_ = std::max(peak_used_bytes_, used_bytes_);
-    block->references = 1;
-    return block;
-  }
-
-  void give_back(MemoryBlock* block) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    used_bytes_ -= block->bytes;
-    idle_.push_back(block);
-  }
-
-  void hold(StreamHandle stream) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    held_.insert(stream);
-  }
-
-  void release(StreamHandle stream) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    held_.erase(stream);
-  }
-
-  MemoryStats stats() {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    return stats_;
-  }
-
- private:
-  // The smallest idle block that fits and is less than twice too large.
-  MemoryBlock* reuse(size_t bytes, StreamHandle stream) {
-    auto best = idle_.end();
-    for (auto it = idle_.begin(); it != idle_.end(); ++it) {
-      const size_t size = (*it)->bytes;
-      const bool fits = (*it)->stream == stream && size >= bytes && size < 2 * bytes;
-      if (fits && (best == idle_.end() || size < (*best)->bytes)) best = it;
-    }
-    if (best == idle_.end()) return nullptr;
-    MemoryBlock* block = *best;
-    idle_.erase(best);
-    return block;
-  }
-
-  // The pool holds at most twice what was ever in use at once, however the sizes vary.
-  MemoryBlock* allocate(size_t bytes, Memory memory, StreamHandle stream) {
-    const size_t limit = 2 * std::max(peak_used_bytes_, used_bytes_ + bytes) + kAlwaysPooledBytes;
-    const bool recording = held_.count(stream) != 0;  // cudaFree would spoil the recording.
-    if (!recording) free_idle_blocks_above(limit - bytes);
-    auto block = std::make_unique<MemoryBlock>();
-    block->data = system_allocate(bytes, memory);
-    if (block->data == nullptr && !recording) {
-      free_idle_blocks_above(0);
-      block->data = system_allocate(bytes, memory);
-    }
-    require(block->data != nullptr, "out of ", memory == Memory::kCuda ? "GPU" : "host",
-            " memory: could not get ", bytes, " bytes");
-    block->bytes = bytes;
-    block->memory = memory;
-    block->stream = stream;
-    ++stats_.system_allocations;
-    stats_.reserved_bytes += bytes;
-    stats_.peak_reserved_bytes = std::max(stats_.peak_reserved_bytes, stats_.reserved_bytes);
-    return block.release();
-  }
-
-  // Longest idle first.
-  void free_idle_blocks_above(size_t reserved_bytes) {
-    for (auto it = idle_.begin(); it != idle_.end() && stats_.reserved_bytes > reserved_bytes;) {
-      if (held_.count((*it)->stream) != 0) {
-        ++it;
-        continue;
-      }
-      const std::unique_ptr<MemoryBlock> block(*it);
-      it = idle_.erase(it);
-      stats_.reserved_bytes -= block->bytes;
-      system_free(*block);
-    }
-  }
-
-  std::mutex mutex_;
-  std::vector<MemoryBlock*> idle_;
-  std::set<StreamHandle> held_;
-  size_t used_bytes_ = 0;
-  size_t peak_used_bytes_ = 0;
-  MemoryStats stats_;
-};
-
-// Never destroyed: a static Tensor may outlive any static pool, and the CUDA context too.
-MemoryPool& pool_for(Memory memory) {
-  static auto* const pools = new MemoryPool[3];
-  return pools[static_cast<int>(memory)];
-}
-
-}  // namespace
-
-MemoryStats memory_stats(Memory memory) { return pool_for(memory).stats(); }
-
-void hold_stream_memory(StreamHandle stream) { pool_for(Memory::kCuda).hold(stream); }
-
-void release_stream_memory(StreamHandle stream) { pool_for(Memory::kCuda).release(stream); }
-
-Buffer::Buffer(size_t bytes, Memory memory) : block_(pool_for(memory).take(bytes, memory)) {}
-
-Buffer::Buffer(const Buffer& other) : block_(other.block_) {
-  if (block_ != nullptr) ++block_->references;
-}
-
-Buffer::~Buffer() {
-  if (block_ != nullptr && --block_->references == 0) pool_for(block_->memory).give_back(block_);
-}
-
-void* Buffer::data() const { return block_ != nullptr ? block_->data : nullptr; }
-
-void copy_bytes_async(void* to, Memory to_memory, const void* from, Memory from_memory,
-                      size_t bytes) {
-  if (bytes == 0) return;
-  if (to_memory != Memory::kCuda && from_memory != Memory::kCuda) {
-    std::memmove(to, from, bytes);
-  } else {
-    ONECU_CUDA_CALL(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, current_stream()));
-  }
-}
-
-}  // namespace onecu
-
-// ===== src/core/device_code.h =====
-// Asks the GPU which of the binary's compiled variants it runs. Host code cannot know: no macro
-// tells it sm_90 from sm_90a, and the driver may compile older PTX for a newer card.
-
-namespace onecu {
-
-struct DeviceCode {
-  int capability;  // 0 if the binary holds nothing that this card can run.
-  bool has_wgmma;
-};
-
-DeviceCode probe_device_code();
-
-}  // namespace onecu
-
-// ===== src/core/device.cpp =====
-namespace onecu {
-namespace {
-
-#if ONECU_WITH_CUDA
-void inspect_gpu(GpuInfo& info) {
-  int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  require(status == cudaSuccess && count > 0, "no CUDA device was found (",
-          cudaGetErrorString(status), ")");
-  int ordinal = 0;
-  cudaDeviceProp card{};
-  ONECU_CUDA_CALL(cudaGetDevice(&ordinal));
-  ONECU_CUDA_CALL(cudaGetDeviceProperties(&card, ordinal));
-  info.name = card.name;
-  info.capability = 10 * card.major + card.minor;
-  info.multiprocessors = card.multiProcessorCount;
-  info.memory_bytes = card.totalGlobalMem;
-  info.shared_bytes_per_block = card.sharedMemPerBlockOptin;
-  info.registers_per_block = card.regsPerBlock;
-  info.threads_per_block = card.maxThreadsPerBlock;
-
-  const DeviceCode code = probe_device_code();
-  require(code.capability != 0, "this build has no code for the ", info.name, " (sm_",
-          info.capability, "); rebuild it with compile.sh");
-  info.code_capability = code.capability;
-  info.code_has_wgmma = code.has_wgmma;
-}
-#endif
-
-}  // namespace
-
-const GpuInfo& gpu_info() {
-  static const GpuInfo found = [] {
-    GpuInfo info;
-    try {
-      ONECU_CUDA_ONLY(inspect_gpu(info));
-      info.usable = true;
-    } catch (const Error& error) {
-      info.why_unusable = error.what();
-    }
-    return info;
-  }();
-  return found;
-}
-
-void require_usable(Device device) {
-  if (device == Device::kCpu) return;
-  require(gpu_info().usable, "cannot use the GPU: ", gpu_info().why_unusable);
-}
-
-}  // namespace onecu
-
-// ===== src/core/stream.cpp =====
-namespace onecu {
-namespace {
-
-thread_local StreamHandle thread_stream = nullptr;
-
-}  // namespace
-
-StreamHandle current_stream() { return thread_stream; }
-
-void synchronize(Device device) {
-  if (device == Device::kCuda) ONECU_CUDA_CALL(cudaStreamSynchronize(thread_stream));
-}
-
-void synchronize_all(Device device) {
-  if (device == Device::kCuda) ONECU_CUDA_CALL(cudaDeviceSynchronize());
-}
-
-StreamScope::StreamScope(StreamHandle stream) : previous_(thread_stream) { thread_stream = stream; }
-
-StreamScope::~StreamScope() { thread_stream = previous_; }
-
-Stream::Stream() { ONECU_CUDA_CALL(cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking)); }
-
-Event::Event() { ONECU_CUDA_CALL(cudaEventCreateWithFlags(&handle_, cudaEventDisableTiming)); }
-
-#if ONECU_WITH_CUDA
-Stream::~Stream() { cudaStreamDestroy(handle_); }
-Event::~Event() { cudaEventDestroy(handle_); }
-#else
-Stream::~Stream() = default;
-Event::~Event() = default;
-#endif
-
-void Event::record() { ONECU_CUDA_CALL(cudaEventRecord(handle_, thread_stream)); }
-
-void Event::await() const { ONECU_CUDA_CALL(cudaStreamWaitEvent(thread_stream, handle_, 0)); }
-
-}  // namespace onecu
-
 // ===== src/ops/point_kernel.cpp =====
 #include <algorithm>
 #include <string>
@@ -5275,6 +5873,7 @@ namespace cpu {
 constexpr int kGroupRows = 8;
 constexpr int kPanelColumns = 48;
 constexpr int kMaximumLanes = 16;
+static_assert(kPanelColumns % kMaximumLanes == 0, "a row of a panel is whole vectors");
 
 enum class PanelResult {
   kSums,       // out[row][48] = sums
@@ -5340,6 +5939,8 @@ namespace cuda {
 // Shared memory has room for this many layers of 64 to 64.
 constexpr int kWgmmaMaxNarrowLayers = 2;
 constexpr int kWgmmaWidthStep = 128;
+// A slab is 64 rows of 64 halves, the unit of PackOrder::kSwizzled.
+constexpr int kSlabBytes = 64 * 64 * 2;
 
 // See PointMlpArgs. For sm_90a; the layers after the first are PackOrder::kSwizzled.
 void point_mlp_max_wgmma(const PointMlpArgs& args);
@@ -5355,6 +5956,22 @@ constexpr int kWmmaWidthStep = 32;
 
 // See PointMlpArgs. For sm_70 and up; the layers after the first are PackOrder::kBlocks16.
 void point_mlp_max_wmma(const PointMlpArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/sort_into_tiles.h =====
+#include <cstddef>
+
+
+namespace onecu {
+namespace cuda {
+
+// A block needs this much shared memory, which Turing lacks.
+constexpr size_t kLeastSortSharedBytes = 96 * 1024;
+
+// Fills `tiles` from `points`, which is [segments.rows, 3]. From sm_70 on.
+void sort_into_tiles(const float* points, const Segments& segments, const Tiles& tiles);
 
 }  // namespace cuda
 }  // namespace onecu
@@ -5392,12 +6009,13 @@ const char* to_string(PointKernel kernel) {
   return names[static_cast<int>(kernel)];
 }
 
-const char* to_string(Precision precision) {
-  return precision == Precision::kFp16 ? "fp16" : "fp32";
-}
-
 bool has_mma(PointKernel kernel) {
   return kernel == PointKernel::kWgmma || kernel == PointKernel::kMma;
+}
+
+bool can_skip(PointKernel kernel) {
+  return precision_of(kernel) == Precision::kFp16 &&
+         gpu_info().shared_bytes_per_block >= cuda::kLeastSortSharedBytes;
 }
 
 Precision precision_of(PointKernel kernel) {
@@ -5647,15 +6265,15 @@ Tensor to_parameter(const StoredTensor& stored, const Weights& weights, const st
 
 
 #if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_104
-#define ONECU_MERGED_104
+#ifndef ONECU_MERGED_115
+#define ONECU_MERGED_115
 
 // ===== src/backends/cuda/chained_launch.cuh =====
-// A launch that, in a recorded training step on Hopper or later, is prepared while the kernel
-// before it still runs. Most of a small step's kernels take little longer than their launch.
+// Launches that, on Hopper or later, are prepared while the kernel before them still runs. Many
+// small kernels take little longer than their launch.
 
-#ifndef ONECU_MERGED_105
-#define ONECU_MERGED_105
+#ifndef ONECU_MERGED_116
+#define ONECU_MERGED_116
 
 // ===== src/backends/cuda/ptx/grid_dependency.cuh =====
 namespace onecu {
@@ -5672,9 +6290,9 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_105
-#ifndef ONECU_MERGED_106
-#define ONECU_MERGED_106
+#endif  // ONECU_MERGED_116
+#ifndef ONECU_MERGED_117
+#define ONECU_MERGED_117
 
 // ===== src/core/side_work.h =====
 // Work that nothing waits for soon, such as a weight's gradient. In a graph that is being recorded
@@ -5717,7 +6335,7 @@ class SideBranch {
 };
 
 }  // namespace onecu
-#endif  // ONECU_MERGED_106
+#endif  // ONECU_MERGED_117
 
 // ===== src/backends/cuda/chained_launch.cuh =====
 namespace onecu {
@@ -5727,19 +6345,27 @@ struct Grid {
   dim3 blocks;
   dim3 threads;
   size_t shared_bytes;
+  unsigned cluster_depth = 1;  // Blocks in z that form a cluster; see launches_like_hopper.
 };
 
-// `kernel` must call ptx::wait_for_earlier_kernels() before it touches global memory.
+// Whether launches can be chained, and have clusters. Runtimes before 12.3 cannot record a chain.
+inline bool launches_like_hopper() {
+  return CUDART_VERSION >= 12030 && gpu_info().code_capability >= 90;
+}
+
 template <class... Parameters, class... Arguments>
-void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid& grid,
-                    const Arguments&... arguments) {
-#if CUDART_VERSION >= 12030  // Earlier runtimes cannot record such a launch.
-  if (recording_a_graph() && gpu_info().code_capability >= 90) {
-    cudaLaunchAttribute early{};
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{grid.blocks,      grid.threads, grid.shared_bytes,
-                                    current_stream(), &early,       1};
+void launch_kernel(const char* name, void (*kernel)(Parameters...), const Grid& grid, bool early,
+                   const Arguments&... arguments) {
+#if CUDART_VERSION >= 12030
+  if (launches_like_hopper()) {
+    cudaLaunchAttribute attributes[2] = {};
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = early ? 1 : 0;
+    attributes[1].id = cudaLaunchAttributeClusterDimension;
+    attributes[1].val.clusterDim = {1, 1, grid.cluster_depth};
+    const cudaLaunchConfig_t config{grid.blocks,       grid.threads,
+                                    grid.shared_bytes, current_stream(),
+                                    attributes,        grid.cluster_depth > 1 ? 2U : 1U};
     return check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
   }
 #endif
@@ -5747,9 +6373,25 @@ void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid&
   check_launch(name);
 }
 
+// Early in a recorded graph only. `kernel` must call ptx::wait_for_earlier_kernels() before it
+// touches global memory.
+template <class... Parameters, class... Arguments>
+void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid& grid,
+                    const Arguments&... arguments) {
+  launch_kernel(name, kernel, grid, recording_a_graph(), arguments...);
+}
+
+// Always early. Until it has called ptx::wait_for_earlier_kernels(), `kernel` may only read what
+// no kernel still running can write, such as a fixed model's weights.
+template <class... Parameters, class... Arguments>
+void launch_early(const char* name, void (*kernel)(Parameters...), const Grid& grid,
+                  const Arguments&... arguments) {
+  launch_kernel(name, kernel, grid, true, arguments...);
+}
+
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_104
+#endif  // ONECU_MERGED_115
 
 // ===== src/backends/for_each.h =====
 #endif
@@ -6643,28 +7285,6 @@ void fill_dropout_mask(const Tensor& mask, float probability, RandomKey key) {
 namespace onecu {
 namespace {
 
-// One thread a row: rows are class scores, and short.
-struct SoftmaxRow {
-  const float* input;
-  float* output;
-  int64_t width;
-  SoftmaxOutput kind;
-
-  ONECU_HOST_DEVICE void operator()(int64_t row) const {
-    const float* x = input + row * width;
-    float* y = output + row * width;
-    float largest = -INFINITY;
-    for (int64_t i = 0; i < width; ++i) largest = max_keeping_nan(largest, x[i]);
-    float total = 0;
-    for (int64_t i = 0; i < width; ++i) total += expf(x[i] - largest);
-    const float log_total = logf(total);
-    for (int64_t i = 0; i < width; ++i) {
-      const float shifted = x[i] - largest;
-      y[i] = kind == SoftmaxOutput::kLog ? shifted - log_total : expf(shifted) / total;
-    }
-  }
-};
-
 struct SoftmaxGradientRow {
   const float *y, *dy;
   float* dx;
@@ -7058,16 +7678,107 @@ void point_mlp_max(const PointMlpArgs& args);
 }  // namespace cpu
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_mlp_max_skipping.h =====
+// ===== src/backends/tile_bounds.h =====
+// What the kernels that skip work know of each tile. docs/skipping.md has the proof, and the
+// reasons for the margins.
+//
+// Over a small tile, the last layer's input h is nearly linear in a point's place p in [-1, 1]^3:
+// h = m0 + p1 m1 + p2 m2 + p3 m3 + r, with a short r. So for a channel with weights w,
+//
+//   w.h <= w.m0 + |w.m1| + |w.m2| + |w.m3| + |w| |r|
+//
+//   1. The dense kernel runs on the samples. That gives every maximum a floor.
+//   2. bound_tiles makes each tile's model m, and finds each channel's slack: how long r would have
+//      to be for the channel to pass its floor.
+//   3. finish_tiles computes h, measures the tile's longest r, and multiplies only the channels
+//      whose slack is no more than that. The maxima then have the dense kernel's bits.
+//
+// Each tier has its own pair of those two kernels, and its own order for what they share.
+
+#include <cstdint>
+
+
+namespace onecu {
+
+constexpr float kModelMargin = 1.0F / 256;  // Of |m0| + |m1| + |m2| + |m3|.
+constexpr float kLengthMargin = 1.02F;
+constexpr float kUnderflowMargin = 1.0F / 131072;  // Added to |r| squared.
+static_assert(kModelMargin > 5.0F / 2048 + 1.0F / 16384, "the roundings of r and of the sums");
+
+// A model is fitted to h at the corners of the tile's box, drawn in to this share of its size. Any
+// model would be right; this one is tight.
+constexpr float kCornerDistance = 0.85F;
+
+struct alignas(16) TileModel {
+  uint32_t pairs[4 * kWideWidth / 2];  // Of halves: m0, -m1, -m2 and -m3.
+};
+
+struct TileBounds {
+  const float* inverse_norms;  // 1 / |w| for each padded channel.
+  TileModel* models;
+  uint16_t* slacks;  // Halves: [tiles, padded channels].
+};
+
+}  // namespace onecu
+
+// ===== src/backends/cuda/bound_tiles_mma.h =====
 namespace onecu {
 namespace cuda {
 
-// For each row of a packed last layer, 1 / its length.
-void invert_row_norms(const void* weight, int rows, float* inverse_norms);
+// See tile_bounds.h. `args` are as for point_mlp_max_mma, whose maxima are the floors.
+void bound_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
 
-// Gives the bits that point_mlp_max_mma(args) gives, from the tiles of args.points.
-void point_mlp_max_skipping(const PointMlpArgs& args, const Tiles& tiles,
-                            const float* inverse_norms);
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/bound_tiles_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// See tile_bounds.h. `args` are as for point_mlp_max_wgmma, whose maxima are the floors.
+void bound_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/bound_tiles_wmma.h =====
+namespace onecu {
+namespace cuda {
+
+// See tile_bounds.h. `args` are as for point_mlp_max_wmma, whose maxima are the floors.
+void bound_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/finish_tiles_mma.h =====
+namespace onecu {
+namespace cuda {
+
+// See tile_bounds.h. It follows bound_tiles_mma.
+void finish_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/finish_tiles_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// See tile_bounds.h. It follows bound_tiles_wgmma, and takes the last weight in PackOrder::kLanes
+// too.
+void finish_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds,
+                        const void* last_in_lanes);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/finish_tiles_wmma.h =====
+namespace onecu {
+namespace cuda {
+
+// See tile_bounds.h. It follows bound_tiles_wmma.
+void finish_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
 
 }  // namespace cuda
 }  // namespace onecu
@@ -7077,20 +7788,8 @@ namespace onecu {
 namespace {
 
 constexpr int64_t kMaxLaunchClouds = int64_t{1} << 20;  // Tile numbers then fit an int.
-// With fewer, the wgmma kernel spends its time loading weights into a few SMs.
-constexpr int64_t kLeastWgmmaRows = 2048;
-
-// Both steps preserve order, so they give the same result after the max as before it.
-struct FinishMaximum {
-  float* maxima;
-  const float* bias;
-  int64_t width;
-  Activation activation;
-
-  ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    maxima[i] = is_finite(maxima[i]) ? activate(activation, maxima[i] + bias[i % width]) : NAN;
-  }
-};
+// Up to here, the wgmma kernel spends its time loading weights into a few SMs.
+constexpr int64_t kMostMmaRows = 2048;
 
 void launch_dense(PointKernel kernel, const PointMlpArgs& args) {
   if (kernel == PointKernel::kCpu) cpu::point_mlp_max(args);
@@ -7099,6 +7798,35 @@ void launch_dense(PointKernel kernel, const PointMlpArgs& args) {
   if (kernel == PointKernel::kMma) ONECU_CUDA_ONLY(cuda::point_mlp_max_mma(args));
   if (kernel == PointKernel::kWgmma) ONECU_CUDA_ONLY(cuda::point_mlp_max_wgmma(args));
 }
+
+#if ONECU_WITH_CUDA
+// See backends/tile_bounds.h.
+void launch_skipping(PointKernel kernel, const PointMlpArgs& args, const Tiles& tiles,
+                     const float* inverse_norms, const void* last_in_lanes) {
+  PointMlpArgs on_samples = args;
+  on_samples.points = tiles.samples;
+  on_samples.segments = {tiles.sample_offsets, 0, Tiles::sample_rows(args.segments),
+                         args.segments.count};
+  launch_dense(kernel, on_samples);
+
+  const int64_t count = Tiles::most_tiles(args.segments);
+  const Buffer scratch(
+      count * (sizeof(TileModel) + args.layers[args.depth - 1].out * sizeof(uint16_t)),
+      Memory::kCuda);
+  auto* models = static_cast<TileModel*>(scratch.data());
+  const TileBounds bounds{inverse_norms, models, reinterpret_cast<uint16_t*>(models + count)};
+  if (kernel == PointKernel::kWgmma) {
+    cuda::bound_tiles_wgmma(args, tiles, bounds);
+    cuda::finish_tiles_wgmma(args, tiles, bounds, last_in_lanes);
+  } else if (kernel == PointKernel::kMma) {
+    cuda::bound_tiles_mma(args, tiles, bounds);
+    cuda::finish_tiles_mma(args, tiles, bounds);
+  } else {
+    cuda::bound_tiles_wmma(args, tiles, bounds);
+    cuda::finish_tiles_wmma(args, tiles, bounds);
+  }
+}
+#endif
 
 }  // namespace
 
@@ -7119,12 +7847,9 @@ PointMlp::PointMlp(std::vector<Affine> layers, Activation last_activation, Point
   const PointMlpWidths widths = widths_of(layers_);
   kernel_ = choose_kernel(kernel, layers_[0].weight.device(), precision, {widths});
   packed_ = pack_for(kernel_);
-  if (!has_mma(kernel_)) return;
-  packed_for_mma_ = kernel_ == PointKernel::kMma ? packed_ : pack_for(PointKernel::kMma);
-  const Packed& last = packed_for_mma_.back();
-  inverse_norms_ = Tensor({last.layout.out}, Device::kCuda);
-  ONECU_CUDA_ONLY(
-      cuda::invert_row_norms(last.weight.data(), last.layout.out, inverse_norms_.data()));
+  if (kernel_ == PointKernel::kWgmma) packed_for_mma_ = pack_for(PointKernel::kMma);
+  if (can_skip(kernel_))
+    inverse_norms_ = inverse_row_norms(packed_.back().weight, packed_.back().layout);
 }
 
 std::vector<PointMlp::Packed> PointMlp::pack_for(PointKernel kernel) const {
@@ -7139,10 +7864,19 @@ std::vector<PointMlp::Packed> PointMlp::pack_for(PointKernel kernel) const {
 
 Tensor PointMlp::max_over(const PointBatch& batch,
                           std::initializer_list<LayerTransform> folds) const {
+  HeadQueue steps(kernel_, batch.clouds().count());
+  Tensor maxima = max_over(batch, folds, steps);
+  steps.run();
+  return maxima;
+}
+
+Tensor PointMlp::max_over(const PointBatch& batch, std::initializer_list<LayerTransform> folds,
+                          HeadQueue& steps) const {
   const Clouds& clouds = batch.clouds();
-  require(!batch.sorted() || has_mma(kernel_), "point_mlp: the ", to_string(kernel_),
+  require(!batch.sorted() || can_skip(kernel_), "point_mlp: the ", to_string(kernel_),
           " kernel cannot skip");
-  const bool by_mma = has_mma(kernel_) && (batch.sorted() || clouds.rows() < kLeastWgmmaRows);
+  const bool by_mma =
+      kernel_ == PointKernel::kWgmma && !batch.sorted() && clouds.rows() <= kMostMmaRows;
   const PointKernel kernel = by_mma ? PointKernel::kMma : kernel_;
   const std::vector<Packed>& packed = by_mma ? packed_for_mma_ : packed_;
   const Affine& last = layers_.back();
@@ -7158,10 +7892,11 @@ Tensor PointMlp::max_over(const PointBatch& batch,
     require(fold.layer >= 0 && fold.layer < depth - 1 && fold.transforms.size(0) == clouds.count(),
             "point_mlp: transforms ", fold.transforms.shape(), " do not suit layer ", fold.layer);
     folded[fold.layer] =
-        pack_folded(layers_[fold.layer].weight, fold.transforms, packed[fold.layer].layout);
+        steps.fold(layers_[fold.layer].weight, fold.transforms, packed[fold.layer].layout);
   }
 
-  Tensor maxima = full({clouds.count(), last.out()}, -INFINITY, device);
+  steps.run();
+  const Tensor maxima = steps.lowest(last.out());
   batch.for_each_piece(device, [&](const Clouds& piece, int64_t first_cloud, const Tiles* tiles) {
     PointMlpArgs args{piece.points().data(),
                       static_cast<int>(piece.channels()),
@@ -7179,45 +7914,203 @@ Tensor PointMlp::max_over(const PointBatch& batch,
       args.layers[i].cloud_stride = layer.layout.elements();
     }
     if (tiles == nullptr) return launch_dense(kernel, args);
-    ONECU_CUDA_ONLY(cuda::point_mlp_max_skipping(args, *tiles, inverse_norms_.data()));
+    ONECU_CUDA_ONLY(
+        launch_skipping(kernel, args, *tiles, inverse_norms_.data(),
+                        packed_for_mma_.empty() ? nullptr : packed_for_mma_.back().weight.data()));
   });
-  for_each(device, maxima.elements(),
-           FinishMaximum{maxima.data(), last.bias.data(), last.out(), last_activation_});
-  return maxima;
+  return steps.finish(maxima, last.bias, last_activation_);
 }
 
 }  // namespace onecu
 
-// ===== src/backends/cuda/split_tf32_product.h =====
-// Products of small fp32 matrices on tensor cores, from sm_80 on, nearly as exact as in fp32. An
-// element's sum is taken in an order that depends on k alone.
+// ===== src/ops/head_queue.cpp =====
+#include <algorithm>
+#include <utility>
+
+
+// ===== src/backends/head_functors.h =====
+// The scalar maths between two point passes, which runs either by for_each or in a head chain.
 
 #include <cstdint>
 
 
 namespace onecu {
-namespace cuda {
 
-// a [m, k] times the transpose of b [n, k]. Both are contiguous, and aligned to 16 bytes.
-struct RowProduct {
-  static constexpr int kSliceDepth = 64;
-  static constexpr int kMaxSlices = 16;
-  static bool takes_depth(int64_t k) {
-    return k % kSliceDepth == 0 && k <= kSliceDepth * kMaxSlices;
+// Both steps preserve order, so they give the same result after the max as before it.
+ONECU_HOST_DEVICE inline float finished_maximum(float maximum, float bias, Activation activation) {
+  return is_finite(maximum) ? activate(activation, maximum + bias) : NAN;
+}
+
+struct PackTurnedElement {
+  const float *weight, *turns;  // [out, in] and [clouds, 3, 3]
+  float* packed;
+  int out, in;
+  PackLayout layout;
+
+  ONECU_HOST_DEVICE void operator()(int64_t cloud, int64_t within) const {
+    const int row = static_cast<int>(within) / layout.in;
+    const int column = static_cast<int>(within) % layout.in;
+    float value = 0;
+    if (row < out && column < 3) {
+      for (int k = 0; k < 3; ++k) {
+        value = fmaf(weight[row * in + k], turns[cloud * 9 + column * 3 + k], value);
+      }
+    } else if (row < out && column < in) {
+      value = weight[row * in + column];
+    }
+    packed[cloud * layout.elements() + layout.index(row, column)] = value;
   }
-
-  const float *a, *b;
-  int m, n, k;
 };
 
-// y [m, n] = activation(product + bias [n]).
-void split_tf32_linear(const RowProduct& product, const float* bias, Activation activation,
-                       float* y);
+}  // namespace onecu
 
-// Stores each layout.in columns of the product as one packed matrix of halves. m is layout.out.
-void split_tf32_pack(const RowProduct& product, const PackLayout& layout, void* packed);
+// ===== src/ops/head_queue.cpp =====
+namespace onecu {
+namespace {
 
-}  // namespace cuda
+constexpr int64_t kSpareValuesPerCloud = 16384;  // The stock model takes 12,576.
+
+// These two take four values at a time, since a thread for each would take twice as long.
+struct alignas(16) FourLowest {
+  float values[4] = {-INFINITY, -INFINITY, -INFINITY, -INFINITY};
+};
+
+struct FillLowest {
+  FourLowest* to;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const { to[i] = FourLowest(); }
+};
+
+struct FinishFourClouds {
+  float* maxima;
+  const float* bias;
+  int64_t clouds, width;
+  Activation activation;
+
+  ONECU_HOST_DEVICE void operator()(int64_t four, int64_t channel) const {
+    float* first = maxima + 4 * four * width + channel;
+    const int64_t count = clouds - 4 * four;
+    float values[4];
+    for (int i = 0; i < 4; ++i) values[i] = i < count ? first[i * width] : 0;
+    for (int i = 0; i < 4 && i < count; ++i) {
+      first[i * width] = finished_maximum(values[i], bias[channel], activation);
+    }
+  }
+};
+
+}  // namespace
+
+HeadLayer::HeadLayer(Affine layer, PointKernel kernel) : affine(std::move(layer)) {
+  if (!has_mma(kernel) || !cuda::SplitLayer::takes_inputs(affine.in())) return;
+  split_weight =
+      PackedTensor({cuda::SplitLayer::weight_bytes(affine.out(), affine.in())}, Device::kCuda);
+  ONECU_CUDA_ONLY(cuda::split_weight(affine.weight.data(), static_cast<int>(affine.out()),
+                                     static_cast<int>(affine.in()), split_weight.data()));
+}
+
+HeadQueue::HeadQueue(PointKernel kernel, int64_t clouds)
+    : kernel_(kernel),
+      clouds_(clouds),
+      chained_(has_mma(kernel) && clouds > 0 && clouds <= cuda::HeadChain::kMaxClouds) {
+  chain_.clouds = static_cast<int>(clouds);
+}
+
+Tensor HeadQueue::lowest(int64_t width) {
+  const Device device = kernel_ == PointKernel::kCpu ? Device::kCpu : Device::kCuda;
+  const int64_t taken = round_up(clouds_ * width, 4);
+  if (!spare_.defined() || spare_.elements() < taken) {
+    spare_ = Tensor({std::max(taken, chained_ ? clouds_ * kSpareValuesPerCloud : 0)}, device);
+    for_each(device, spare_.elements() / 4,
+             FillLowest{reinterpret_cast<FourLowest*>(spare_.data())});
+  }
+  Tensor front = spare_.slice(0, clouds_ * width).reshape({clouds_, width});
+  spare_ = chained_ ? spare_.slice(taken, spare_.elements() - taken) : Tensor();
+  return front;
+}
+
+Tensor HeadQueue::finish(const Tensor& maxima, const Tensor& bias, Activation activation) {
+  const int64_t width = maxima.size(1);
+  if (!holds_back(width)) {
+    for_each_cell(maxima.device(), ceil_div(clouds_, 4), width,
+                  FinishFourClouds{maxima.data(), bias.data(), clouds_, width, activation});
+    return maxima;
+  }
+  Tensor pooled = lowest(width);
+  cuda::ChainStep::Input& x = hold_back(cuda::ChainStep::kFinish, maxima, pooled.data()).x;
+  x.bias = bias.data(), x.activation = activation;
+  return pooled;
+}
+
+Tensor HeadQueue::linear(const Tensor& x, const HeadLayer& layer, Activation activation) {
+  const Affine& affine = layer.affine;
+  if (!layer.split_weight.defined() || clouds_ == 0) {
+    run();
+    return onecu::linear(x, affine, activation);
+  }
+  affine.require_input("linear", x.size(1), x.device());
+  const cuda::SplitLayer split{layer.split_weight.data(), affine.bias.data(),
+                               static_cast<int>(affine.out()), static_cast<int>(affine.in()),
+                               activation};
+  Tensor y = chained_ ? lowest(split.out) : Tensor({clouds_, split.out}, x.device());
+  if (chained_) {
+    hold_back(cuda::ChainStep::kLinear, x, y.data()).linear = split;
+  } else {
+    ONECU_CUDA_ONLY(cuda::split_linear(x.data(), chain_.clouds, split, y.data()));
+  }
+  return y;
+}
+
+PackedTensor HeadQueue::fold(const Tensor& weight, const Tensor& transforms,
+                             const PackLayout& layout) {
+  const FoldKind kind = fold_kind(weight, transforms, layout);
+  if (!chained_ || kind == FoldKind::kOther) {
+    run();
+    return pack_folded(weight, transforms, layout);
+  }
+  PackedTensor packed = packed_space(clouds_, layout, weight.device());
+  cuda::ChainStep& step =
+      hold_back(kind == FoldKind::kTurn ? cuda::ChainStep::kTurn : cuda::ChainStep::kFold,
+                transforms, packed.data());
+  step.weight = weight.data(), step.layout = layout;
+  step.out = static_cast<int>(weight.size(0)), step.in = static_cast<int>(weight.size(1));
+  return packed;
+}
+
+void HeadQueue::log_softmax(const Tensor& scores, const Tensor& logp) {
+  require(logp.shape() == scores.shape(), "softmax: ", scores.shape(), " does not fit ",
+          logp.shape());
+  if (holds_back(scores.size(1))) {
+    hold_back(cuda::ChainStep::kLogSoftmax, scores, logp.data());
+  } else {
+    run();
+    logp.copy_from_async(softmax(scores, SoftmaxOutput::kLog));
+  }
+}
+
+void HeadQueue::run() {
+  if (chain_.count == 0) return;
+  ONECU_CUDA_ONLY(cuda::run_head_chain(chain_));
+  chain_.count = 0;
+}
+
+cuda::ChainStep& HeadQueue::hold_back(cuda::ChainStep::Kind kind, const Tensor& x, void* y) {
+  if (chain_.count == cuda::HeadChain::kMaxSteps) run();
+  cuda::ChainStep::Input input{
+      x.data(), static_cast<int>(x.elements() / clouds_), nullptr, {}, false};
+  for (int i = 0; i < chain_.count; ++i) {
+    const cuda::ChainStep& earlier = chain_.steps[i];
+    if (earlier.y != x.data()) continue;
+    input.awaited = true;
+    // Finishing the maxima again is quicker than waiting for them.
+    if (earlier.kind == cuda::ChainStep::kFinish) input = earlier.x;
+  }
+  inputs_[chain_.count] = x;
+  cuda::ChainStep& step = chain_.steps[chain_.count++];
+  step = {};
+  step.kind = kind, step.x = input, step.y = y;
+  return step;
+}
+
 }  // namespace onecu
 
 // ===== src/ops/pack.cpp =====
@@ -7245,37 +8138,39 @@ struct PackElement {
   }
 };
 
-struct PackTurnedElement {
-  const float *weight, *turns;  // [out, in] and [clouds, 3, 3]
-  float* packed;
-  int out, in;
+#ifdef __CUDACC__
+struct InvertRowNorm {
+  const __half* packed;
+  float* inverse_norms;
   PackLayout layout;
 
-  ONECU_HOST_DEVICE void operator()(int64_t cloud, int64_t within) const {
-    const int row = static_cast<int>(within) / layout.in;
-    const int column = static_cast<int>(within) % layout.in;
-    float value = 0;
-    if (row < out && column < 3) {
-      for (int k = 0; k < 3; ++k) value += weight[row * in + k] * turns[cloud * 9 + column * 3 + k];
-    } else if (row < out && column < in) {
-      value = weight[row * in + column];
+  ONECU_HOST_DEVICE void operator()(int64_t row) const {
+    float sum = 0;
+    for (int column = 0; column < layout.in; ++column) {
+      const float w = __half2float(packed[layout.index(static_cast<int>(row), column)]);
+      sum += w * w;
     }
-    packed[cloud * layout.elements() + layout.index(row, column)] = value;
+    inverse_norms[row] = 1 / sqrtf(sum);
   }
 };
+#endif
 
 template <class T>
 PackedTensor pack_as(const Tensor& weight, const PackLayout& layout) {
-  const int64_t count = weight.shape().product(0, weight.rank() - 2) * layout.elements();
-  PackedTensor packed({count, sizeof(T)}, weight.device());
+  const int64_t matrices = weight.shape().product(0, weight.rank() - 2);
+  PackedTensor packed = packed_space(matrices, layout, weight.device());
   for_each(
-      weight.device(), count,
+      weight.device(), matrices * layout.elements(),
       PackElement<T>{weight.data(), reinterpret_cast<T*>(packed.data()),
                      static_cast<int>(weight.size(-2)), static_cast<int>(weight.size(-1)), layout});
   return packed;
 }
 
 }  // namespace
+
+PackedTensor packed_space(int64_t matrices, const PackLayout& layout, Device device) {
+  return {{matrices * layout.elements(), layout.is_half() ? 2 : 4}, device};
+}
 
 PackedTensor pack_weight(const Tensor& weight, const PackLayout& layout) {
   require(weight.size(-2) <= layout.out && weight.size(-1) <= layout.in, "pack: ", weight.shape(),
@@ -7284,28 +8179,43 @@ PackedTensor pack_weight(const Tensor& weight, const PackLayout& layout) {
   return pack_as<float>(weight, layout);
 }
 
-PackedTensor pack_folded(const Tensor& weight, const Tensor& transforms, const PackLayout& layout) {
+FoldKind fold_kind(const Tensor& weight, const Tensor& transforms, const PackLayout& layout) {
   require_same_device("transform", weight, transforms);
+  const int64_t clouds = transforms.size(0), in = weight.size(1);
+  if (!layout.is_half() && in >= 3 && transforms.shape() == Shape{clouds, 3, 3}) {
+    return FoldKind::kTurn;
+  }
+  const bool for_mma = layout.order == PackOrder::kSwizzled || layout.order == PackOrder::kLanes;
+  const bool unpadded = weight.size(0) == layout.out && in == kNarrowWidth && layout.in == in;
+  return for_mma && unpadded && clouds > 0 && transforms.shape() == Shape{clouds, in, in}
+             ? FoldKind::kSplitProduct
+             : FoldKind::kOther;
+}
+
+PackedTensor pack_folded(const Tensor& weight, const Tensor& transforms, const PackLayout& layout) {
+  const FoldKind kind = fold_kind(weight, transforms, layout);
+  if (kind == FoldKind::kOther) return pack_weight(fold_transforms(weight, transforms), layout);
   const int64_t clouds = transforms.size(0);
   const int out = static_cast<int>(weight.size(0));
   const int in = static_cast<int>(weight.size(1));
-  if (!layout.is_half() && in >= 3 && transforms.shape() == Shape{clouds, 3, 3}) {
-    PackedTensor packed({clouds * layout.elements(), sizeof(float)}, weight.device());
+  PackedTensor packed = packed_space(clouds, layout, weight.device());
+  if (kind == FoldKind::kTurn) {
     for_each_cell(weight.device(), clouds, layout.elements(),
                   PackTurnedElement{weight.data(), transforms.data(),
                                     reinterpret_cast<float*>(packed.data()), out, in, layout});
-    return packed;
+  } else {
+    ONECU_CUDA_ONLY(cuda::split_fold(weight.data(), transforms.data(), static_cast<int>(clouds),
+                                     layout, packed.data()));
   }
-  const bool for_mma = layout.order == PackOrder::kSwizzled || layout.order == PackOrder::kLanes;
-  if (for_mma && clouds > 0 && out == layout.out && in == kNarrowWidth && layout.in == in &&
-      transforms.shape() == Shape{clouds, in, in}) {
-    PackedTensor packed({clouds * layout.elements(), sizeof(uint16_t)}, weight.device());
-    ONECU_CUDA_ONLY(cuda::split_tf32_pack(
-        {weight.data(), transforms.data(), out, static_cast<int>(clouds * in), in}, layout,
-        packed.data()));
-    return packed;
-  }
-  return pack_weight(fold_transforms(weight, transforms), layout);
+  return packed;
+}
+
+Tensor inverse_row_norms(const PackedTensor& packed, const PackLayout& layout) {
+  Tensor norms({layout.out}, packed.device());
+  ONECU_CUDA_ONLY(for_each(
+      packed.device(), layout.out,
+      InvertRowNorm{reinterpret_cast<const __half*>(packed.data()), norms.data(), layout}));
+  return norms;
 }
 
 Tensor pack_bias(const Tensor& bias, const PackLayout& layout) {
@@ -7321,31 +8231,21 @@ Tensor pack_bias(const Tensor& bias, const PackLayout& layout) {
 #include <utility>
 
 
-// ===== src/backends/cuda/sort_into_tiles.h =====
-namespace onecu {
-namespace cuda {
-
-// Fills `tiles` from `points`, which is [segments.rows, 3]. From sm_80 on.
-void sort_into_tiles(const float* points, const Segments& segments, const Tiles& tiles);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/ops/point_batch.cpp =====
 namespace onecu {
 namespace {
 
 constexpr int64_t kMaxLaunchRows = int64_t{1} << 28;  // Row and tile numbers then fit an int.
 constexpr int64_t kMaxUploadValues = int64_t{16} << 20;
 
-// Smaller clouds have tiles too wide to bound, and a smaller batch is over before it is sorted.
-constexpr int64_t kLeastMeanRows = 14000;
-constexpr int64_t kLeastBatchRows = int64_t{1} << 18;
+// Where skipping breaks even on uniform noise. Smaller clouds have tiles too wide to bound, and a
+// smaller batch is over before it is sorted.
+constexpr int64_t kRowsForEachCloud = 7000;
+constexpr int64_t kRowsForBatch = 400000;
 
 bool should_sort(const Clouds& clouds, Skipping skipping) {
   if (skipping == Skipping::kNever || clouds.channels() != 3) return false;
   return skipping == Skipping::kWherePossible ||
-         clouds.rows() >= std::max(kLeastBatchRows, kLeastMeanRows * clouds.count());
+         clouds.rows() >= kRowsForBatch + kRowsForEachCloud * clouds.count();
 }
 
 // Returns the memory that `tiles` points into.
@@ -7730,7 +8630,7 @@ constexpr int64_t kGpuBatchRows = int64_t{5} << 19;
 
 // Nothing hides the first copy to the GPU, so the first batch is small. A copy takes about half the
 // time of the work on it, so each batch hides the copy of one twice its size.
-constexpr int64_t kFirstUploadRows = int64_t{5} << 16;
+constexpr int64_t kFirstUploadRows = int64_t{5} << 17;
 constexpr int64_t kUploadGrowth = 2;
 
 // At least one, however large.
@@ -7740,9 +8640,10 @@ int64_t clouds_that_fit(const Clouds& clouds, int64_t first, int64_t max_clouds,
   return std::max<int64_t>(1, std::min(end - first, max_clouds));
 }
 
+// A count vectorises, where a search would not.
 bool all_finite(const Tensor& on_host) {
-  return std::all_of(on_host.data(), on_host.data() + on_host.elements(),
-                     [](float value) { return is_finite(value); });
+  return std::count_if(on_host.data(), on_host.data() + on_host.elements(),
+                       [](float value) { return is_finite(value); }) == on_host.elements();
 }
 
 void require_finite_cloud(const Clouds& clouds, int64_t cloud) {
@@ -7817,7 +8718,7 @@ Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy,
       if (aside) side_->meeting.await();
       if (in_slot) batch = uploader_->upload(batch, copy);
       if (batch.device() == info.device || copy == CloudUploader::Copy::kAll) {
-        logp.slice(first, batch.count()).copy_from_async(network_->forward(batch));
+        network_->forward_into(batch, logp.slice(first, batch.count()));
       }
       if (in_slot) uploader_->release();
     }
@@ -7914,9 +8815,9 @@ void make_folders(const std::string& path) {
   while (end != std::string::npos) {
     end = path.find('/', end + 1);
     const std::string folder = path.substr(0, end);
-    if (!is_folder(folder) && mkdir(folder.c_str(), 0777) != 0) {
-      fail(folder, ": cannot make the folder: ", std::strerror(errno));
-    }
+    if (mkdir(folder.c_str(), 0777) == 0) continue;
+    const int cause = errno;
+    require(is_folder(folder), folder, ": cannot make the folder: ", std::strerror(cause));
   }
 }
 
@@ -8092,7 +8993,13 @@ void require_writable(const std::string& path) {
 }
 
 bool is_same_file(const std::string& first, const std::string& second) {
-  return without_links(first) == without_links(second);
+  // A file that does not exist yet is known by its folder.
+  const auto place_of = [](const std::string& given) {
+    const std::string path = without_links(given);
+    const size_t name = path.rfind('/') + 1;
+    return without_links(path.substr(0, name) + ".") + "/" + path.substr(name);
+  };
+  return place_of(first) == place_of(second);
 }
 
 }  // namespace onecu
@@ -8122,6 +9029,23 @@ Tensor max_backward(const Shape& input, int dim, const IndexTensor& indices, con
 
 // Waits for the device.
 bool has_nan(const Tensor& x);
+
+}  // namespace onecu
+
+// ===== src/programs/cli/dump_images.h =====
+// `onecu dump` for the layers that take images, forward and backward.
+
+#include <string>
+
+
+namespace onecu {
+
+inline bool is_image_layer(const std::string& name) {
+  return name == "conv2d" || name == "maxpool2d" || name == "batchnorm2d";
+}
+
+DumpTarget image_layer_target(const std::string& name, const Arguments& arguments,
+                              const RunOptions& options);
 
 }  // namespace onecu
 
@@ -8246,6 +9170,11 @@ Clouds checked_clouds(const DumpInput& input, int64_t channels) {
 DumpTarget load_dump_target(const Arguments& arguments, const RunOptions& options) {
   const std::string& kind = arguments.text("--target");
   const std::string& name = arguments.text("--name");
+  if (kind == "layer" && is_image_layer(name)) {
+    arguments.forbid({"--data"}, "--target layer");
+    return image_layer_target(name, arguments, options);
+  }
+  arguments.forbid({"--kernel-size", "--stride", "--padding", "--ceil-mode"}, name);
   if (kind == "model") return model_target(name, arguments, options);
   arguments.forbid({"--data"}, "--target " + kind);
   if (kind == "training") {
@@ -8255,8 +9184,8 @@ DumpTarget load_dump_target(const Arguments& arguments, const RunOptions& option
   if (kind == "op") return op_target(name, options.device());
   if (name == "linear") return layer_target<Linear>(arguments, options.device());
   if (name == "conv1d") return layer_target<Conv1d>(arguments, options.device());
-  require(name == "batchnorm1d", "the layers are linear, conv1d and batchnorm1d, not \"", name,
-          "\"");
+  require(name == "batchnorm1d", "the layers are linear, conv1d, batchnorm1d, conv2d, maxpool2d ",
+          "and batchnorm2d, not \"", name, "\"");
   return layer_target<BatchNorm1d>(arguments, options.device());
 }
 
@@ -8314,6 +9243,46 @@ void SlabReader::read_normalized(int64_t cloud, float* values) {
   file_.read_points(cloud, channels, precise_.data());
   fit_unit_sphere(precise_, channels);
   std::copy(precise_.begin(), precise_.end(), values);
+}
+
+}  // namespace onecu
+
+// ===== src/ops/fill.cpp =====
+namespace onecu {
+namespace {
+
+struct FillElement {
+  float* x;
+  float value;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const { x[i] = value; }
+};
+
+struct IdentityElement {
+  float* x;
+  int64_t rows, columns;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    x[i] = i / columns % rows == i % columns ? 1.0F : 0.0F;
+  }
+};
+
+}  // namespace
+
+void fill(const Tensor& x, float value) {
+  for_each(x.device(), x.elements(), FillElement{x.data(), value});
+}
+
+Tensor full(const Shape& shape, float value, Device device) {
+  Tensor x(shape, device);
+  fill(x, value);
+  return x;
+}
+
+Tensor identity(const Shape& shape, Device device) {
+  Tensor x(shape, device);
+  for_each(device, x.elements(), IdentityElement{x.data(), shape[-2], shape[-1]});
+  return x;
 }
 
 }  // namespace onecu
@@ -9010,38 +9979,6 @@ void draw_batch(const Tensor& points, const TensorOf<SourceCloud>& sources,
 
 }  // namespace onecu
 
-// ===== src/ops/descent.h =====
-// One step of torch.optim's SGD, Adam or AdamW, in place and in one launch.
-
-#include <cstdint>
-
-
-namespace onecu {
-
-struct SgdStep {
-  double rate;
-  double momentum;
-  double weight_decay;
-};
-
-struct AdamStep {
-  double rate;
-  double beta1;
-  double beta2;
-  double epsilon;
-  double weight_decay;
-  bool decoupled;  // AdamW: the decay shrinks the values, and stays out of the moments.
-  int64_t number;  // From 1.
-};
-
-// All tensors have one size. The velocity and the moments start as zeros.
-void sgd_step(const Tensor& values, const Tensor& gradients, const Tensor& velocity,
-              const SgdStep& step);
-void adam_step(const Tensor& values, const Tensor& gradients, const Tensor& first_moment,
-               const Tensor& second_moment, const AdamStep& step);
-
-}  // namespace onecu
-
 // ===== src/training/optimizer.cpp =====
 namespace onecu {
 
@@ -9067,13 +10004,43 @@ Optimizer::Optimizer(const ParameterSet& parameters, const OptimizerOptions& opt
 void Optimizer::step(double rate_factor) {
   const double rate = options_.rate * rate_factor;
   ++steps_;
+  if (options_.decays_biases || options_.weight_decay == 0) {
+    return descend(0, parameters_.values().elements(), rate, options_.weight_decay);
+  }
+  for (const ParameterSet::Entry& entry : parameters_.entries()) {
+    if (!entry.gradient.defined()) continue;
+    descend(entry.value.data() - parameters_.values().data(), entry.value.elements(), rate,
+            entry.value.rank() > 1 ? options_.weight_decay : 0);
+  }
+}
+
+Descent Optimizer::delegate_step() {
+  ++steps_;
+  const auto rules = [&](double decay) {
+    return Descent::Rules{rule_of(sgd_at(options_.rate, decay)),
+                          rule_of(adam_at(options_.rate, decay))};
+  };
+  return {parameters_.values().data(), first_.data(), second_.data(), rules(options_.weight_decay),
+          rules(options_.decays_biases ? options_.weight_decay : 0)};
+}
+
+SgdStep Optimizer::sgd_at(double rate, double decay) const {
+  return {rate, options_.momentum, decay};
+}
+
+AdamStep Optimizer::adam_at(double rate, double decay) const {
+  const bool decoupled = options_.kind == OptimizerKind::kAdamW;
+  return {rate, options_.beta1, options_.beta2, options_.epsilon, decay, decoupled, steps_};
+}
+
+void Optimizer::descend(int64_t first, int64_t count, double rate, double decay) const {
+  const Tensor values = parameters_.values().slice(first, count);
+  const Tensor gradients = parameters_.gradients().slice(first, count);
   if (options_.kind == OptimizerKind::kSgd) {
-    sgd_step(parameters_.values(), parameters_.gradients(), first_,
-             {rate, options_.momentum, options_.weight_decay});
+    sgd_step(values, gradients, first_.slice(first, count), sgd_at(rate, decay));
   } else {
-    adam_step(parameters_.values(), parameters_.gradients(), first_, second_,
-              {rate, options_.beta1, options_.beta2, options_.epsilon, options_.weight_decay,
-               options_.kind == OptimizerKind::kAdamW, steps_});
+    adam_step(values, gradients, first_.slice(first, count), second_.slice(first, count),
+              adam_at(rate, decay));
   }
 }
 
@@ -9090,6 +10057,87 @@ std::vector<std::pair<std::string, Tensor>> Optimizer::state() const {
     if (second_.defined()) add(".exp_avg_sq", second_);
   }
   return views;
+}
+
+}  // namespace onecu
+
+// ===== src/ops/descent.cpp =====
+#include <cmath>
+
+
+namespace onecu {
+namespace {
+
+struct SgdElement {
+  float* values;
+  const float* gradients;
+  float* velocity;
+  SgdRule rule;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    float value = values[i], speed = velocity[i];
+    rule(value, gradients[i], speed);
+    velocity[i] = speed;
+    values[i] = value;
+  }
+};
+
+struct AdamElement {
+  float* values;
+  const float* gradients;
+  float* first;
+  float* second;
+  AdamRule rule;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    float value = values[i], mean = first[i], square = second[i];
+    rule(value, gradients[i], mean, square);
+    first[i] = mean;
+    second[i] = square;
+    values[i] = value;
+  }
+};
+
+float* data_beside(const Tensor& values, const Tensor& other) {
+  require_same_device("optimizer", values, other);
+  require(other.elements() == values.elements(), "optimizer: ", other.shape(),
+          " does not match the values, ", values.shape());
+  return other.data();
+}
+
+}  // namespace
+
+SgdRule rule_of(const SgdStep& step) {
+  return {static_cast<float>(step.rate), static_cast<float>(step.momentum),
+          static_cast<float>(step.weight_decay)};
+}
+
+AdamRule rule_of(const AdamStep& step) {
+  const auto number = static_cast<double>(step.number);
+  AdamRule rule{};
+  rule.first_share = static_cast<float>(1 - step.beta1);
+  rule.second_share = static_cast<float>(1 - step.beta2);
+  rule.step_size = static_cast<float>(step.rate / (1 - std::pow(step.beta1, number)));
+  rule.second_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, number)));
+  rule.epsilon = static_cast<float>(step.epsilon);
+  rule.coupled_decay = static_cast<float>(step.decoupled ? 0 : step.weight_decay);
+  rule.shrinkage = static_cast<float>(step.decoupled ? step.rate * step.weight_decay : 0);
+  return rule;
+}
+
+void sgd_step(const Tensor& values, const Tensor& gradients, const Tensor& velocity,
+              const SgdStep& step) {
+  for_each(values.device(), values.elements(),
+           SgdElement{values.data(), data_beside(values, gradients), data_beside(values, velocity),
+                      rule_of(step)});
+}
+
+void adam_step(const Tensor& values, const Tensor& gradients, const Tensor& first_moment,
+               const Tensor& second_moment, const AdamStep& step) {
+  for_each(
+      values.device(), values.elements(),
+      AdamElement{values.data(), data_beside(values, gradients), data_beside(values, first_moment),
+                  data_beside(values, second_moment), rule_of(step)});
 }
 
 }  // namespace onecu
@@ -9294,11 +10342,6 @@ MemoryWeights starting_weights(const LabelledClouds& data, const Recipe& recipe,
                             : fresh_pointnet(data.clouds.channels(), classes, key);
 }
 
-GradientOptions gradient_options(const Recipe& recipe, const TrainerOptions& options) {
-  return {options.fused, options.precision, recipe.dropout, recipe.regulariser,
-          recipe.label_smoothing};
-}
-
 constexpr int64_t kHistoryWidth = sizeof(kEpochColumns) / sizeof(kEpochColumns[0]);
 
 }  // namespace
@@ -9313,16 +10356,28 @@ Trainer::Trainer(MemoryWeights start, LabelledClouds& data, const Recipe& recipe
       options_(options),
       data_(std::move(data)),
       classes_(count_classes(data_.labels)),
-      set_(data_, classes_, std::min(recipe.batch, data_.clouds.count()), options.device,
-           options.residence),
-      model_(start, options.device, gradient_options(recipe, options)),
+      set_(data_, classes_,
+           clouds_per_rank(*options.ranks, std::min(recipe.batch, data_.clouds.count())),
+           options.device, options.residence),
+      model_(start, options.device, gradient_options()),
       optimizer_(model_.parameters(), recipe.optimizer),
       start_(std::move(start)),
-      losses_(zeros({set_.count() / set_.labels().elements()}, options.device)),
-      hits_(zeros(set_.labels().shape(), options.device)) {
+      losses_(zeros({set_.count() / set_.labels().elements() / options.ranks->count()},
+                    options.device)),
+      hits_(zeros({set_.labels().elements() * options.ranks->count()}, options.device)) {
   const int64_t channels = model_.model().info().channels;
   require(channels == data_.clouds.channels(), "model needs ", channels, " channels, data has ",
           data_.clouds.channels());
+}
+
+GradientOptions Trainer::gradient_options() {
+  GradientOptions options{options_.fused, options_.precision, recipe_.dropout, recipe_.regulariser,
+                          recipe_.label_smoothing};
+  if (!options_.ranks->joined()) return options;
+  options.on_complete = [this](const float* first) {
+    exchange_.start_gradients(model_.parameters().gradients(), first);
+  };
+  return options;
 }
 
 // Queued steps may still be reading pinned points, which the pool would hand out again.
@@ -9342,6 +10397,11 @@ void Trainer::test_on(LabelledClouds data) {
 }
 
 bool Trainer::run(const Progress& progress) {
+  if (options_.ranks->joined()) {
+    std::string state = concat(to_string(options_.device), steps_done());
+    for (const auto& setting : settings()) state += setting.second;
+    options_.ranks->require_same(state, "data, recipe, device or checkpoint");
+  }
   clock_started_ = Clock::now();
   clock_runs_ = true;
   while (steps_done() < total_steps()) {
@@ -9361,11 +10421,19 @@ void Trainer::step() {
   const int64_t step = steps_done();
   const int64_t epoch = step / steps_per_epoch();
   const int64_t index = step % steps_per_epoch();
-  set_.draw(key_for(SeedUse::kOrder, recipe_, epoch), index, recipe_.points_in(epoch),
-            recipe_.augmentation_in(epoch), key_for(SeedUse::kBatch, recipe_, step));
-  const StepResult result = model_.compute_gradients(set_.batch(), set_.labels(),
-                                                     key_for(SeedUse::kDropout, recipe_, step));
-  tally(result.loss, result.logp, set_.labels(), losses_.slice(index, 1), hits_);
+  // A step's shares follow each other, as the batches of a single process do.
+  const Ranks& ranks = *options_.ranks;
+  const auto share_of = [&](int64_t batch) { return batch * ranks.count() + ranks.rank(); };
+  set_.draw(key_for(SeedUse::kOrder, recipe_, epoch), share_of(index), recipe_.points_in(epoch),
+            recipe_.augmentation_in(epoch), key_for(SeedUse::kBatch, recipe_, share_of(step)));
+  const StepResult result = model_.compute_gradients(
+      set_.batch(), set_.labels(), key_for(SeedUse::kDropout, recipe_, share_of(step)));
+  if (ranks.joined()) {
+    exchange_.finish_gradients(model_.parameters().gradients());
+    exchange_.tally_all(result, set_.labels(), losses_.slice(index, 1), hits_);
+  } else {
+    tally(result.loss, result.logp, set_.labels(), losses_.slice(index, 1), hits_);
+  }
   optimizer_.step(rate_factor(step));
 }
 
@@ -9380,7 +10448,7 @@ void Trainer::end_epoch() {
   EpochMetrics metrics{static_cast<float>(recipe_.optimizer.rate * rate_factor(steps_done() - 1)),
                        banked_seconds_, mean(losses, steps_per_epoch()),
                        mean(hits, steps_per_epoch() * hits_.elements())};
-  if (!test_data_.labels.empty()) test(metrics);
+  if (!test_data_.labels.empty() && options_.ranks->is_first()) test(metrics);
   history_.push_back(metrics);
   clock_started_ = Clock::now();
 }
@@ -9574,6 +10642,9 @@ struct HalfRows {
 // Fills `result` from fp32 `values` [rows, result.width].
 void round_to_half_rows(const float* values, int64_t rows, const HalfRows& result);
 
+// The other way, for rows that are not split.
+void widen_half_rows(const HalfRows& source, int64_t rows, float* values);
+
 }  // namespace cuda
 }  // namespace onecu
 
@@ -9592,6 +10663,8 @@ struct PointMatrix {
   int64_t rows() const { return batch.rows(); }
   Device device() const { return batch.device(); }
   cuda::HalfRows half_rows() const;
+  // [rows, width] in fp32, of a matrix that is not split.
+  Tensor values() const;
 
   Clouds batch;
   int64_t width = 0;
@@ -9762,8 +10835,8 @@ struct FusedPointSteps {
 // One training step's pass through a Block, in plain fp32. Constructing it is the forward pass; it
 // keeps what the backward pass needs.
 
-#ifndef ONECU_MERGED_106
-#define ONECU_MERGED_106
+#ifndef ONECU_MERGED_117
+#define ONECU_MERGED_117
 
 // ===== src/core/side_work.h =====
 // Work that nothing waits for soon, such as a weight's gradient. In a graph that is being recorded
@@ -9806,7 +10879,7 @@ class SideBranch {
 };
 
 }  // namespace onecu
-#endif  // ONECU_MERGED_106
+#endif  // ONECU_MERGED_117
 
 // ===== src/layers/block_step.h =====
 namespace onecu {
@@ -9983,6 +11056,7 @@ struct PlainPointSteps {
 // One training step's pass through PointNet, written once for both paths. `Steps` is
 // PlainPointSteps or FusedPointSteps. Each constructor is a forward pass.
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -10142,11 +11216,13 @@ class EncoderStep {
     return feature_alignment_ ? feature_alignment_->transforms() : Tensor();
   }
 
-  void backward(const Tensor& dy, const Tensor& at_feature_transforms) {
+  void backward(const Tensor& dy, const Tensor& at_feature_transforms,
+                const std::function<void()>& after_feature_alignment) {
     Points gradient = pooling_->backward(dy, InputGradient::kNeeded);
     if (feature_alignment_) {
       gradient =
           feature_alignment_->backward(gradient, at_feature_transforms, InputGradient::kNeeded);
+      after_feature_alignment();
     }
     gradient = first_->backward(gradient,
                                 input_alignment_ ? InputGradient::kNeeded : InputGradient::kUnused);
@@ -10261,7 +11337,13 @@ StepResult run_step(const PointNet& model, const GradientOptions& options,
   const TraceRange range("backward");
   const Tensor at_scores =
       model.log_softmax.backward(logp, record.gradient("", "logp", loss.gradient));
-  encoder.backward(head.backward(at_scores), regulariser.gradient);
+  const auto complete_from = [&](const Tensor& gradient) {
+    if (options.on_complete) run_aside({}, [&] { options.on_complete(gradient.data()); });
+  };
+  const Tensor at_features = head.backward(at_scores);
+  complete_from(model.hidden[0].layer.weight_gradient);
+  encoder.backward(at_features, regulariser.gradient,
+                   [&] { complete_from(model.feat.fstn->conv1.layer.weight_gradient); });
   return {loss.value, logp};
 }
 
@@ -10398,6 +11480,67 @@ bool Replay::run(const Signature& signature, const std::function<void()>& work) 
   }
   graph_->launch();
   return true;
+}
+
+}  // namespace onecu
+
+// ===== src/training/pointnet_ranks.cpp =====
+#include <algorithm>
+
+
+// ===== src/ops/unary.h =====
+// Element-wise functions of one tensor. A trailing underscore means in place.
+
+
+namespace onecu {
+
+Tensor exp(const Tensor& x);
+Tensor log(const Tensor& x);
+
+// `y` is exp's result, and `x` log's input.
+inline Tensor exp_backward(const Tensor& y, const Tensor& dy) { return mul(dy, y); }
+inline Tensor log_backward(const Tensor& x, const Tensor& dy) { return div(dy, x); }
+
+void exp_(const Tensor& x);
+void log_(const Tensor& x);
+void square_(const Tensor& x);
+void scale_(const Tensor& x, float factor);
+
+}  // namespace onecu
+
+// ===== src/training/pointnet_ranks.cpp =====
+namespace onecu {
+
+int64_t clouds_per_rank(const Ranks& ranks, int64_t batch) {
+  require(ranks.count() == 1 || (batch % ranks.count() == 0 && batch >= 2 * ranks.count()),
+          "a batch of ", batch, " clouds does not give ", ranks.count(),
+          " ranks equal shares of two or more; change --batch");
+  return batch / ranks.count();
+}
+
+void StepExchange::start_gradients(const Tensor& all, const float* first) {
+  const size_t slot = std::find(starts_.begin(), starts_.end(), first) - starts_.begin();
+  if (slot == starts_.size()) starts_.push_back(first);
+  const float* end = slot == 0 ? all.data() + all.elements() : starts_[slot - 1];
+  ranks_.start_sum(static_cast<int>(slot), all.slice(first - all.data(), end - first));
+}
+
+void StepExchange::finish_gradients(const Tensor& all) {
+  start_gradients(all, all.data());
+  for (size_t slot = 0; slot < starts_.size(); ++slot) ranks_.finish_sum(static_cast<int>(slot));
+  scale_(all, 1.0F / ranks_.count());
+}
+
+void StepExchange::tally_all(const StepResult& result, const IndexTensor& labels,
+                             const Tensor& noted_loss, const Tensor& hits) {
+  const int64_t batch = hits.elements();
+  const int64_t share = labels.elements();
+  const Tensor scores = zeros({batch + 1}, hits.device());
+  const Tensor loss = scores.slice(batch, 1);
+  tally(result.loss, result.logp, labels, loss, scores.slice(ranks_.rank() * share, share));
+  ranks_.sum(scores);
+  add_(hits, scores.slice(0, batch));
+  noted_loss.copy_from_async(broadcast_to(loss, {1}, 1.0F / ranks_.count()));
 }
 
 }  // namespace onecu
@@ -10715,65 +11858,6 @@ void add_(const Tensor& a, const Tensor& b, float a_weight, float b_weight) {
 
 void mask_fill_(const Tensor& x, const Tensor& where, float value) {
   zip_in_place("mask_fill_", x, where, FillWhere{value});
-}
-
-}  // namespace onecu
-
-// ===== src/ops/fill.cpp =====
-namespace onecu {
-namespace {
-
-struct FillElement {
-  float* x;
-  float value;
-
-  ONECU_HOST_DEVICE void operator()(int64_t i) const { x[i] = value; }
-};
-
-struct IdentityElement {
-  float* x;
-  int64_t rows, columns;
-
-  ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    x[i] = i / columns % rows == i % columns ? 1.0F : 0.0F;
-  }
-};
-
-}  // namespace
-
-void fill(const Tensor& x, float value) {
-  for_each(x.device(), x.elements(), FillElement{x.data(), value});
-}
-
-Tensor full(const Shape& shape, float value, Device device) {
-  Tensor x(shape, device);
-  fill(x, value);
-  return x;
-}
-
-Tensor identity(const Shape& shape, Device device) {
-  Tensor x(shape, device);
-  for_each(device, x.elements(), IdentityElement{x.data(), shape[-2], shape[-1]});
-  return x;
-}
-
-}  // namespace onecu
-
-// ===== src/ops/head_linear.cpp =====
-namespace onecu {
-
-Tensor head_linear(const Tensor& x, const Affine& affine, Activation activation,
-                   PointKernel kernel) {
-  if (!has_mma(kernel) || !cuda::RowProduct::takes_depth(affine.in()) || x.size(0) == 0) {
-    return linear(x, affine, activation);
-  }
-  affine.require_input("linear", x.size(1), x.device());
-  Tensor y({x.size(0), affine.out()}, x.device());
-  ONECU_CUDA_ONLY(
-      cuda::split_tf32_linear({x.data(), affine.weight.data(), static_cast<int>(x.size(0)),
-                               static_cast<int>(affine.out()), static_cast<int>(affine.in())},
-                              affine.bias.data(), activation, y.data()));
-  return y;
 }
 
 }  // namespace onecu
@@ -11436,6 +12520,685 @@ bool has_nan(const Tensor& x) {
 
 }  // namespace onecu
 
+// ===== src/programs/cli/dump_images.cpp =====
+#include <cstdlib>
+#include <memory>
+
+
+// ===== src/layers/conv2d.h =====
+#include <string>
+
+
+// ===== src/ops/batch_norm2d.h =====
+// BatchNorm with the batch's own statistics, for images [batch, channels, height, width]. It gives
+// what ops/batch_norm_training.h gives, but reads whole planes, and shares a channel among blocks.
+
+
+namespace onecu {
+
+NormalizedBatch batch_norm2d_training(const Tensor& x, const BatchNormParameters& norm,
+                                      Activation then);
+
+// Writes `gradients`, and returns the gradient at the input.
+Tensor batch_norm2d_backward(const NormalizedBatch& forward, const Tensor& dy,
+                             const BatchNormParameters& norm, const BatchNormGradients& gradients);
+
+}  // namespace onecu
+
+// ===== src/layers/batch_norm2d.h =====
+namespace onecu {
+
+// torch.nn.BatchNorm2d, on [batch, channels, height, width].
+class BatchNorm2d : private BatchNorm1d {
+ public:
+  using BatchNorm1d::BatchNorm1d;
+  using BatchNorm1d::forward;
+  using BatchNorm1d::gradients;
+  using BatchNorm1d::list_parameters;
+  using BatchNorm1d::parameters;
+  using BatchNorm1d::tensor_names;
+
+  // With the batch's statistics, which also go into the running ones.
+  NormalizedBatch forward_training(const Tensor& x, Activation then = Activation::kNone) const {
+    return batch_norm2d_training(x, parameters, then);
+  }
+
+  // Writes the parameters' gradients, and returns that of the input.
+  Tensor backward(const NormalizedBatch& forward, const Tensor& dy) const {
+    return batch_norm2d_backward(forward, dy, parameters, gradients);
+  }
+};
+
+}  // namespace onecu
+
+// ===== src/ops/conv2d.h =====
+// Cross-correlation of images [batch, in, height, width] with filters [out, in, height, width], as
+// torch.nn.functional.conv2d. The order of a sum may depend on the sizes, but not on the run.
+
+
+// ===== src/ops/window.h =====
+// How a window moves over images, which are [batch, channels, height, width].
+
+#include <algorithm>
+#include <cstdint>
+#include <ostream>
+
+
+namespace onecu {
+
+// The ops on images index with 32 bits. This bounds each tensor, padding included.
+constexpr int64_t kMostImageElements = 2000000000;
+
+struct Size2d {
+  int64_t height, width;
+
+  friend std::ostream& operator<<(std::ostream& out, const Size2d& size) {
+    return out << size.height << " x " << size.width;
+  }
+};
+
+struct Sliding {
+  Size2d stride{1, 1};
+  Size2d padding{0, 0};  // On each side.
+};
+
+inline void require_indexable(const char* op, const Shape& shape) {
+  double elements = 1;
+  for (int dim = 0; dim < shape.rank(); ++dim) elements *= std::max<int64_t>(shape[dim], 1);
+  require(elements <= kMostImageElements, op, ": ", shape, " has more than ", kMostImageElements,
+          " elements");
+}
+
+// Throws unless `images` and `sliding` make sense. Returns the padded size of an image.
+inline Size2d padded_size(const char* op, const Shape& images, const Sliding& sliding) {
+  require(images.rank() == 4 && images[1] > 0 && images[2] > 0 && images[3] > 0, op,
+          ": input must be [batch, channels, height, width], not ", images);
+  require_indexable(op, images);
+  const auto within = [](Size2d size, int64_t least) {
+    return std::min(size.height, size.width) >= least &&
+           std::max(size.height, size.width) <= kMostImageElements;
+  };
+  require(within(sliding.stride, 1), op, ": the stride cannot be ", sliding.stride);
+  require(within(sliding.padding, 0), op, ": the padding cannot be ", sliding.padding);
+  const Size2d padded{images[2] + 2 * sliding.padding.height,
+                      images[3] + 2 * sliding.padding.width};
+  require_indexable(op, {images[0], images[1], padded.height, padded.width});
+  return padded;
+}
+
+}  // namespace onecu
+
+// ===== src/ops/conv2d.h =====
+namespace onecu {
+
+// Throws unless the two shapes can be convolved.
+Shape conv2d_shape(const Shape& images, const Shape& filters, const Sliding& sliding);
+
+// `bias` is [out], or undefined.
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Sliding& sliding,
+              Activation then = Activation::kNone);
+
+// The gradient at an input of shape `images`, from that at the output.
+Tensor conv2d_backward_input(const Shape& images, const Tensor& weight, const Tensor& dy,
+                             const Sliding& sliding);
+
+// These two write to `gradient`, which has its parameter's shape.
+void conv2d_backward_weight(const Tensor& x, const Tensor& dy, const Sliding& sliding,
+                            const Tensor& gradient);
+void conv2d_backward_bias(const Tensor& dy, const Tensor& gradient);
+
+}  // namespace onecu
+
+// ===== src/layers/conv2d.h =====
+namespace onecu {
+
+// torch.nn.Conv2d, without dilation or groups.
+class Conv2d {
+ public:
+  // Reads NAME.weight as `filters`, [out, in, height, width], and NAME.bias if there is one.
+  Conv2d(const Weights& weights, const std::string& name, Device device, const Shape& filters,
+         const Sliding& how = {})
+      : weight(load_parameter(weights, name + ".weight", filters, device)), sliding(how) {
+    if (weights.contains(name + ".bias")) {
+      bias = load_parameter(weights, name + ".bias", {filters[0]}, device);
+    }
+  }
+
+  Tensor forward(const Tensor& x, Activation then = Activation::kNone) const {
+    return conv2d(x, weight, bias, sliding, then);
+  }
+
+  // For inference: one layer equal to this one followed by `norm` with its running statistics.
+  Conv2d fused_with(const BatchNorm2d& norm) const {
+    const int64_t out = weight.size(0);
+    const Affine folded = fold_batch_norm({weight.reshape({out, weight.elements() / out}),
+                                           bias.defined() ? bias : zeros({out}, weight.device())},
+                                          norm.parameters);
+    Conv2d fused = *this;
+    fused.weight = folded.weight.reshape(weight.shape());
+    fused.bias = folded.bias;
+    return fused;
+  }
+
+  // All that a network's first layer needs of its backward pass.
+  void backward_parameters(const Tensor& x, const Tensor& dy) const {
+    conv2d_backward_weight(x, dy, sliding, weight_gradient);
+    if (bias.defined()) conv2d_backward_bias(dy, bias_gradient);
+  }
+
+  // Writes the parameters' gradients, and returns that of `x`, the forward pass's input. `dy` is
+  // the gradient before any activation.
+  Tensor backward(const Tensor& x, const Tensor& dy) const {
+    backward_parameters(x, dy);
+    return conv2d_backward_input(x.shape(), weight, dy, sliding);
+  }
+
+  void list_parameters(ParameterList& list, const std::string& name) {
+    list.add(name + ".weight", weight, weight_gradient);
+    if (bias.defined()) list.add(name + ".bias", bias, bias_gradient);
+  }
+
+  Tensor weight;
+  Tensor bias;             // May be undefined.
+  Tensor weight_gradient;  // Both come from a ParameterSet.
+  Tensor bias_gradient;
+  Sliding sliding;
+};
+
+}  // namespace onecu
+
+// ===== src/ops/max_pool2d.h =====
+// The maximum of each window of images [batch, channels, height, width], as
+// torch.nn.functional.max_pool2d. A NaN wins, the first wins a tie, and padding never wins.
+
+
+namespace onecu {
+
+// With kCeil, a last window may hang over the edge, if it starts before the padding does.
+enum class Rounding { kFloor, kCeil };
+
+struct Pooling {
+  Size2d window;
+  Sliding sliding;
+  Rounding rounding = Rounding::kFloor;
+};
+
+struct PooledImages {
+  Tensor y;
+
+  // For the backward pass.
+  IndexTensor winners;  // Each maximum's place in its plane.
+  Shape input;
+};
+
+// Throws unless such images can be pooled.
+Shape max_pool2d_shape(const Shape& images, const Pooling& pooling);
+
+PooledImages max_pool2d(const Tensor& x, const Pooling& pooling);
+
+Tensor max_pool2d_backward(const PooledImages& forward, const Tensor& dy, const Pooling& pooling);
+
+}  // namespace onecu
+
+// ===== src/layers/max_pool2d.h =====
+namespace onecu {
+
+// torch.nn.MaxPool2d.
+class MaxPool2d {
+ public:
+  explicit MaxPool2d(const Pooling& how) : pooling(how) {}
+  // A square window, without padding.
+  MaxPool2d(int64_t window, int64_t stride, Rounding rounding = Rounding::kFloor)
+      : pooling{{window, window}, {{stride, stride}, {0, 0}}, rounding} {}
+
+  PooledImages forward(const Tensor& x) const { return max_pool2d(x, pooling); }
+  Tensor backward(const PooledImages& forward, const Tensor& dy) const {
+    return max_pool2d_backward(forward, dy, pooling);
+  }
+
+  Pooling pooling;
+};
+
+}  // namespace onecu
+
+// ===== src/ops/conv2d_half.h =====
+// Convolution on tensor cores: fp16 operands and fp32 sums, with bias, BatchNorm and ReLU applied
+// to the sums. Operands beyond 65,504 become infinite.
+
+#include <vector>
+
+
+// ===== src/backends/half_conv_args.h =====
+// An fp16 convolution as a matrix product that is never laid out. A row is an output pixel, a
+// column is a filter, and the depth runs over a filter's rows, its columns and then the channels,
+// in pieces of eight. Kernels take the depth in steps of eight pieces.
+
+#include <cstdint>
+
+
+// ===== src/backends/eight_halves.h =====
+// Eight fp16 values: the 16 bytes in which the tensor-core convolution moves everything.
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+
+
+#ifdef __CUDACC__
+#include <cuda_fp16.h>
+#endif
+
+namespace onecu {
+
+// To the nearest, ties to even. A build without CUDA has no half type to do this.
+inline uint32_t half_bits_of(float value) {
+  if (is_nan(value)) return 0x7fff;
+  const uint32_t sign = std::signbit(value) ? 0x8000 : 0;
+  const float size = std::fabs(value);
+  if (size >= 65520.0F) return sign | 0x7c00;
+  const int exponent = size < 1.0F / (1 << 14) ? -14 : std::ilogb(size);
+  const auto units = static_cast<uint32_t>(std::nearbyint(std::ldexp(size, 10 - exponent)));
+  return sign | ((static_cast<uint32_t>(exponent + 14) << 10) + units);
+}
+
+inline float value_of_half_bits(uint32_t bits) {
+  const uint32_t exponent = bits >> 10 & 31, fraction = bits & 1023;
+  const uint32_t normal = (exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13;
+  float size = 0;
+  std::memcpy(&size, &normal, sizeof size);
+  if (exponent == 0) size = static_cast<float>(fraction) / (1 << 24);
+  return (bits & 0x8000) != 0 ? -size : size;
+}
+
+struct alignas(16) EightHalves {
+  uint32_t pairs[4];
+
+  ONECU_HOST_DEVICE static EightHalves rounded(const float (&values)[8]) {
+    EightHalves result;
+    for (int i = 0; i < 8; i += 2) {
+#ifdef __CUDA_ARCH__
+      const __half2 pair = __floats2half2_rn(values[i], values[i + 1]);
+      memcpy(&result.pairs[i / 2], &pair, sizeof pair);
+#else
+      result.pairs[i / 2] = half_bits_of(values[i]) | half_bits_of(values[i + 1]) << 16;
+#endif
+    }
+    return result;
+  }
+
+  ONECU_HOST_DEVICE float operator[](int i) const {
+    const auto bits = static_cast<uint16_t>(pairs[i / 2] >> (i % 2 * 16));
+#ifdef __CUDA_ARCH__
+    return __half2float(__ushort_as_half(bits));
+#else
+    return value_of_half_bits(bits);
+#endif
+  }
+
+  // The greater of each value and `other`'s, provided that none here is negative: halves then
+  // order as signed integers do, with rounded()'s NaN above all.
+  ONECU_HOST_DEVICE void raise_to(const EightHalves other) {
+    for (int i = 0; i < 4; ++i) {
+#ifdef __CUDA_ARCH__
+      pairs[i] = __vmaxs2(pairs[i], other.pairs[i]);
+#else
+      for (const uint32_t mask : {0xffffU, 0xffff0000U}) {
+        const uint32_t theirs = other.pairs[i] & mask;
+        const bool greater = (theirs & 0x80008000U) == 0 && theirs > (pairs[i] & mask);
+        if (greater) pairs[i] = (pairs[i] & ~mask) | theirs;
+      }
+#endif
+    }
+  }
+};
+
+}  // namespace onecu
+
+// ===== src/backends/half_conv_args.h =====
+namespace onecu {
+
+constexpr int kPiecesPerStep = 8;
+
+// A place in the depth, or a distance along it.
+struct FilterTap {
+  int y, x, piece;
+};
+
+// Where a row's window lies in the input. It may start in the padding.
+struct ConvWindow {
+  int y, x;
+  int first_piece;
+};
+
+struct HalfConvArgs {
+  const EightHalves* input;    // [images, height, width, pieces]
+  const EightHalves* weights;  // [steps, 8 * out_pieces, kPiecesPerStep], with zeros past the ends.
+  const float *scale, *shift;  // [8 * out_pieces]
+  EightHalves* output;         // [rows, out_pieces], or null for
+  float* planar_output;        // [images, filters, out_height, out_width].
+  int height, width, pieces;
+  int filter_height, filter_width;
+  int stride_y, stride_x, pad_y, pad_x;
+  int out_height, out_width, out_pieces;
+  int rows, filters, steps;
+  FilterTap step_length;  // tap_at(kPiecesPerStep)
+  Activation activation;
+
+  ONECU_HOST_DEVICE FilterTap tap_at(int depth) const {
+    return {depth / pieces / filter_width, depth / pieces % filter_width, depth % pieces};
+  }
+
+  // Moves `tap` on by one step, with no division.
+  ONECU_HOST_DEVICE void advance(FilterTap& tap) const {
+    tap = {tap.y + step_length.y, tap.x + step_length.x, tap.piece + step_length.piece};
+    if (tap.piece >= pieces) tap.piece -= pieces, ++tap.x;
+    if (tap.x >= filter_width) tap.x -= filter_width, ++tap.y;
+  }
+
+  // A row past the last has a window that covers nothing.
+  ONECU_HOST_DEVICE ConvWindow window_of(int row) const {
+    if (row >= rows) return {height, 0, 0};
+    const unsigned line = static_cast<unsigned>(row) / out_width;
+    const int image = static_cast<int>(line / out_height);
+    const int y = (static_cast<int>(line) - image * out_height) * stride_y - pad_y;
+    const int x = (row - static_cast<int>(line) * out_width) * stride_x - pad_x;
+    return {y, x, ((image * height + y) * width + x) * pieces};
+  }
+
+  // False in the padding, and past the end of the depth.
+  ONECU_HOST_DEVICE bool covers(const ConvWindow& window, const FilterTap& tap) const {
+    return (tap.y < filter_height) &
+           (static_cast<unsigned>(window.y + tap.y) < static_cast<unsigned>(height)) &
+           (static_cast<unsigned>(window.x + tap.x) < static_cast<unsigned>(width));
+  }
+
+  ONECU_HOST_DEVICE const EightHalves* input_at(const ConvWindow& window,
+                                                const FilterTap& tap) const {
+    return input + (window.first_piece + ((tap.y * width + tap.x) * pieces + tap.piece));
+  }
+
+  ONECU_HOST_DEVICE const EightHalves* weights_at(int step, int filter, int piece) const {
+    return weights + ((step * 8 * out_pieces + filter) * kPiecesPerStep + piece);
+  }
+
+  // Finishes and stores the sums of eight filters, if the result has such a place.
+  ONECU_HOST_DEVICE void store(int row, int out_piece, float (&sums)[8]) const {
+    if (row >= rows || out_piece >= out_pieces) return;
+    struct alignas(16) Eight {
+      float at[8];
+    };
+    const Eight scales = reinterpret_cast<const Eight*>(scale)[out_piece];
+    const Eight shifts = reinterpret_cast<const Eight*>(shift)[out_piece];
+    for (int i = 0; i < 8; ++i)
+      sums[i] = activate(activation, sums[i] * scales.at[i] + shifts.at[i]);
+    if (output != nullptr) {
+      output[row * out_pieces + out_piece] = EightHalves::rounded(sums);
+      return;
+    }
+    const int64_t plane = int64_t{out_height} * out_width;
+    const int image = row / (out_height * out_width);
+    float* first = planar_output + (int64_t{image} * (filters - 1) + 8 * out_piece) * plane + row;
+    for (int i = 0; i < 8; ++i) {
+      if (8 * out_piece + i < filters) first[i * plane] = sums[i];
+    }
+  }
+};
+
+}  // namespace onecu
+
+// ===== src/ops/half_images.h =====
+// Images in fp16 with the channels last, as the tensor-core convolution takes and gives them.
+
+#include <cstdint>
+
+
+namespace onecu {
+
+enum class HalfLayout {
+  kPixels,  // A pixel's channels are padded with zeros to whole pieces of eight.
+  kPairs,   // For up to four channels: a piece holds two neighbours in a row.
+};
+
+struct HalfImages {
+  HalfImages() = default;
+  // The values start undefined. `shape` is [images, channels, height, width].
+  HalfImages(const Shape& shape, HalfLayout layout, Device device);
+
+  Shape shape;
+  HalfLayout layout = HalfLayout::kPixels;
+  TensorOf<EightHalves> pieces;  // [images, height, pixels or pairs, pieces of each]
+};
+
+// What is done to images, in fp32, on their way to fp16.
+struct HalfIntake {
+  HalfLayout layout = HalfLayout::kPixels;
+  Tensor addend;       // Optional: [1, channels, height, width], of which any may be 1.
+  int64_t margin = 0;  // Cut from each side, after the addition.
+};
+
+using ByteTensor = TensorOf<uint8_t>;
+
+// From [images, channels, height, width].
+HalfImages to_half_images(const Tensor& planar, const HalfIntake& intake = {});
+// From [images, height, width, channels].
+HalfImages to_half_images(const ByteTensor& interleaved, const HalfIntake& intake = {});
+
+// The rest need HalfLayout::kPixels.
+Tensor to_planar(const HalfImages& images);
+
+// ReLU, then a maximum over square windows: ceil((size - window) / stride) + 1 of them each way.
+// The last may overhang, and gives 0 if it lies wholly outside.
+HalfImages rectified_max_pool(const HalfImages& images, int64_t window, int64_t stride);
+
+}  // namespace onecu
+
+// ===== src/ops/conv2d_half.h =====
+namespace onecu {
+
+// kPlain needs no tensor cores, and is slow. It defines the others' result.
+enum class HalfConvKernel { kAuto, kWgmma, kWmma, kPlain };
+
+const char* to_string(HalfConvKernel kernel);
+
+// Fastest first.
+std::vector<HalfConvKernel> available_half_conv_kernels(Device device);
+
+// What follows the sums. Whatever is undefined is left out.
+struct HalfConvEnding {
+  Tensor bias;  // [filters]
+  BatchNormParameters norm;
+  Activation activation = Activation::kNone;
+};
+
+// Filters that have been rounded and laid out once, for any number of batches.
+class HalfConv2d {
+ public:
+  // `weight` is [filters, channels, height, width]. Inputs will come in `layout`.
+  HalfConv2d(const Tensor& weight, const Sliding& sliding, const HalfConvEnding& ending,
+             HalfLayout layout = HalfLayout::kPixels,
+             HalfConvKernel kernel = HalfConvKernel::kAuto);
+
+  // The layout that leaves the least padding to multiply.
+  static HalfLayout best_layout(int64_t channels, const Sliding& sliding);
+
+  // The result is in HalfLayout::kPixels.
+  HalfImages forward(const HalfImages& x) const;
+  // [images, filters, height, width], never rounded to fp16.
+  Tensor forward_planar(const HalfImages& x) const;
+
+ private:
+  Shape output_shape(const HalfImages& x) const;
+  void run(const HalfImages& x, const Shape& out, EightHalves* output, float* planar_output) const;
+
+  Shape filter_shape_;
+  Sliding sliding_;
+  Activation activation_;
+  HalfLayout layout_;
+  HalfConvKernel kernel_;
+  TensorOf<EightHalves> weights_;
+  Tensor scale_and_shift_;
+};
+
+// All of that in one call, from and to [images, channels, height, width].
+Tensor conv2d_half(const Tensor& x, const Tensor& weight, const Sliding& sliding,
+                   const HalfConvEnding& ending = {},
+                   HalfConvKernel kernel = HalfConvKernel::kAuto);
+
+}  // namespace onecu
+
+// ===== src/programs/cli/dump_images.cpp =====
+namespace onecu {
+namespace {
+
+// As in PyTorch, one number stands for both.
+Size2d size_flag(const Arguments& arguments, const char* name, Size2d fallback, int64_t least) {
+  if (!arguments.has(name)) return fallback;
+  const std::vector<std::string>& words = arguments.texts(name);
+  const auto number = [&](const std::string& word) -> int64_t {
+    char* end = nullptr;
+    const int64_t value = std::strtoll(word.c_str(), &end, 10);
+    require(
+        words.size() <= 2 && !word.empty() && *end == '\0' && value >= least && value <= kMaxWidth,
+        name, " takes one or two whole numbers from ", least, " to ", kMaxWidth);
+    return value;
+  };
+  return {number(words.front()), number(words.back())};
+}
+
+Sliding sliding_flags(const Arguments& arguments, Size2d usual_stride) {
+  return {size_flag(arguments, "--stride", usual_stride, 1),
+          size_flag(arguments, "--padding", {0, 0}, 0)};
+}
+
+// The flag is needed only where the weights' format keeps no shapes.
+Shape dumped_filter_shape(const Weights& weights, const std::string& prefix,
+                          const Arguments& arguments) {
+  const StoredTensor stored = weights.read(prefix + ".weight");
+  const std::vector<int64_t>& shape = stored.shape;
+  if (shape.size() == 4) return {shape[0], shape[1], shape[2], shape[3]};
+  require(arguments.has("--kernel-size"), weights.origin(), ": tensor ", prefix,
+          ".weight is not stored with four dimensions, so --kernel-size is needed");
+  const Size2d size = size_flag(arguments, "--kernel-size", {}, 1);
+  const int64_t out = common_length(weights, {prefix + ".bias"});
+  const auto count = static_cast<int64_t>(stored.values.size());
+  return {out, ceil_div(count, out * size.height * size.width), size.height, size.width};
+}
+
+// Runs `step` on a copy of `layer` that has gradients, and records what the step wrote.
+template <class Layer, class Step>
+void dump_backward(Layer layer, const Recorder& record, const Step& step) {
+  ParameterList list;
+  layer.list_parameters(list, "");
+  const ParameterSet parameters(list);
+  record.gradient("", "input", step(layer));
+  for (const ParameterSet::Entry& entry : parameters.entries()) {
+    const char* name = entry.name.c_str() + 1;  // Past the dot.
+    entry.gradient.defined() ? record.gradient("", name, entry.gradient)
+                             : record("", name, entry.value);
+  }
+}
+
+// kAuto stands for fp32. Without tensor cores, fp16 is slow, and runs only if it is asked for.
+HalfConvKernel dumped_half_kernel(const Arguments& arguments, Device device) {
+  const std::string name = arguments.text_or("--kernel", "auto");
+  const std::string precision = arguments.text_or("--precision", "");
+  if (name == "fma") require(device == Device::kCuda, "the fma kernel needs a GPU");
+  if (name == "fma" || (name == "auto" && precision == "fp32")) return HalfConvKernel::kAuto;
+  require(precision != "fp32", "--kernel ", name, " does not go with --precision fp32");
+  for (const HalfConvKernel kernel : available_half_conv_kernels(device)) {
+    if (name != "auto" && name != to_string(kernel)) continue;
+    return kernel == HalfConvKernel::kPlain && precision.empty() ? HalfConvKernel::kAuto : kernel;
+  }
+  fail("conv2d has no ", name, " kernel for this build and device");
+}
+
+// The convolution alone, and with its BatchNorm and a ReLU in the same kernel.
+DumpTarget fused_conv2d_target(const Conv2d& conv, const std::shared_ptr<BatchNorm2d>& norm,
+                               HalfConvKernel kernel) {
+  const Device device = conv.weight.device();
+  const auto run = [=](const DumpInput& input, const DumpOutput& output) {
+    const Tensor x = input.values.to(device);
+    const auto half = [&](const BatchNormParameters& parameters, Activation then) {
+      return conv2d_half(x, conv.weight, conv.sliding, {conv.bias, parameters, then}, kernel);
+    };
+    const bool in_fp32 = kernel == HalfConvKernel::kAuto;
+    output.record("", "output", in_fp32 ? conv.forward(x) : half({}, Activation::kNone));
+    if (!norm) return;
+    output.record("bn_relu", "output",
+                  in_fp32 ? conv.fused_with(*norm).forward(x, Activation::kRelu)
+                          : half(norm->parameters, Activation::kRelu));
+  };
+  if (kernel != HalfConvKernel::kAuto)
+    return {run, 0, "fused", to_string(kernel), Precision::kFp16};
+  return {run, 0, "fused", device == Device::kCuda ? "fma" : "cpu"};
+}
+
+DumpTarget conv2d_target(const Arguments& arguments, const RunOptions& options) {
+  const std::string& prefix = arguments.text("--prefix");
+  const auto weights = open_weights(arguments.text("--weights"));
+  const Device device = options.device();
+  const Conv2d conv(*weights, prefix, device, dumped_filter_shape(*weights, prefix, arguments),
+                    sliding_flags(arguments, {1, 1}));
+  std::shared_ptr<BatchNorm2d> norm;
+  if (weights->contains(prefix + ".bn.weight")) {
+    norm = std::make_shared<BatchNorm2d>(*weights, prefix + ".bn", device, conv.weight.size(0));
+  }
+  if (options.fused())
+    return fused_conv2d_target(conv, norm, dumped_half_kernel(arguments, device));
+  return {[=](const DumpInput& input, const DumpOutput& output) {
+    const Tensor x = input.values.to(device);
+    const Tensor y = output.record("", "output", conv.forward(x));
+    if (norm) output.record("bn_relu", "output", relu(norm->forward(y)));
+    if (!input.gradient.defined()) return;
+    dump_backward(conv, output.record, [&](const Conv2d& layer) {
+      return layer.backward(x, input.gradient.to(device));
+    });
+  }};
+}
+
+DumpTarget max_pool2d_target(const Arguments& arguments, Device device) {
+  require(arguments.has("--kernel-size"), "maxpool2d needs --kernel-size");
+  const Size2d window = size_flag(arguments, "--kernel-size", {}, 1);
+  const MaxPool2d pool({window, sliding_flags(arguments, window),
+                        arguments.has("--ceil-mode") ? Rounding::kCeil : Rounding::kFloor});
+  return {[=](const DumpInput& input, const DumpOutput& output) {
+    const PooledImages pooled = pool.forward(input.values.to(device));
+    output.record("", "output", pooled.y);
+    if (!input.gradient.defined()) return;
+    output.record.gradient("", "input", pool.backward(pooled, input.gradient.to(device)));
+  }};
+}
+
+DumpTarget batch_norm2d_target(const Arguments& arguments, Device device) {
+  const std::string& prefix = arguments.text("--prefix");
+  const BatchNorm2d norm(*open_weights(arguments.text("--weights")), prefix, device);
+  return {[=](const DumpInput& input, const DumpOutput& output) {
+    padded_size("batch_norm2d", input.values.shape(), {});
+    const Tensor x = input.values.to(device);
+    output.record("", "output", norm.forward(x));
+    if (!input.gradient.defined()) return;
+    dump_backward(norm, output.record, [&](const BatchNorm2d& layer) {
+      const NormalizedBatch batch = layer.forward_training(x);
+      output.record("training", "output", batch.y);
+      return layer.backward(batch, input.gradient.to(device));
+    });
+  }};
+}
+
+}  // namespace
+
+DumpTarget image_layer_target(const std::string& name, const Arguments& arguments,
+                              const RunOptions& options) {
+  if (name == "maxpool2d") return max_pool2d_target(arguments, options.device());
+  arguments.forbid({"--ceil-mode"}, name);
+  if (name == "conv2d") return conv2d_target(arguments, options);
+  arguments.forbid({"--kernel-size", "--stride", "--padding"}, name);
+  return batch_norm2d_target(arguments, options.device());
+}
+
+}  // namespace onecu
+
 // ===== src/programs/cli/dump_training.cpp =====
 #include <memory>
 
@@ -11598,85 +13361,6 @@ void Hdf5Writer::commit() {
   output.write(image.data(), image.size());
   output.flush_to_disk();
   output.commit();
-}
-
-}  // namespace onecu
-
-// ===== src/ops/descent.cpp =====
-#include <cmath>
-
-
-namespace onecu {
-namespace {
-
-struct SgdElement {
-  float* values;
-  const float* gradients;
-  float* velocity;
-  float rate, momentum, decay;
-
-  ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    const float value = values[i];
-    const float speed = momentum * velocity[i] + (gradients[i] + decay * value);
-    velocity[i] = speed;
-    values[i] = value - rate * speed;
-  }
-};
-
-struct AdamElement {
-  float* values;
-  const float* gradients;
-  float* first;
-  float* second;
-  float first_share, second_share;  // 1 - beta.
-  float step_size, second_correction, epsilon;
-  float coupled_decay, shrinkage;
-
-  ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    const float value = values[i];
-    const float gradient = gradients[i] + coupled_decay * value;
-    const float mean = first[i] + first_share * (gradient - first[i]);
-    const float square = second[i] + second_share * (gradient * gradient - second[i]);
-    first[i] = mean;
-    second[i] = square;
-    const float direction = mean / (sqrtf(square) * second_correction + epsilon);
-    values[i] = value - (shrinkage * value + step_size * direction);
-  }
-};
-
-float* data_beside(const Tensor& values, const Tensor& other) {
-  require_same_device("optimizer", values, other);
-  require(other.elements() == values.elements(), "optimizer: ", other.shape(),
-          " does not match the values, ", values.shape());
-  return other.data();
-}
-
-}  // namespace
-
-void sgd_step(const Tensor& values, const Tensor& gradients, const Tensor& velocity,
-              const SgdStep& step) {
-  for_each(values.device(), values.elements(),
-           SgdElement{values.data(), data_beside(values, gradients), data_beside(values, velocity),
-                      static_cast<float>(step.rate), static_cast<float>(step.momentum),
-                      static_cast<float>(step.weight_decay)});
-}
-
-void adam_step(const Tensor& values, const Tensor& gradients, const Tensor& first_moment,
-               const Tensor& second_moment, const AdamStep& step) {
-  const auto number = static_cast<double>(step.number);
-  AdamElement element{};
-  element.values = values.data();
-  element.gradients = data_beside(values, gradients);
-  element.first = data_beside(values, first_moment);
-  element.second = data_beside(values, second_moment);
-  element.first_share = static_cast<float>(1 - step.beta1);
-  element.second_share = static_cast<float>(1 - step.beta2);
-  element.step_size = static_cast<float>(step.rate / (1 - std::pow(step.beta1, number)));
-  element.second_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, number)));
-  element.epsilon = static_cast<float>(step.epsilon);
-  element.coupled_decay = static_cast<float>(step.decoupled ? 0 : step.weight_decay);
-  element.shrinkage = static_cast<float>(step.decoupled ? step.rate * step.weight_decay : 0);
-  for_each(values.device(), values.elements(), element);
 }
 
 }  // namespace onecu
@@ -11894,6 +13578,7 @@ MemoryWeights fresh_pointnet(int64_t channels, int64_t classes, RandomKey key) {
 
 // ===== src/layers/fused_point_steps.cpp =====
 #include <utility>
+#include <vector>
 
 
 // ===== src/ops/point_linear.h =====
@@ -11945,12 +13630,14 @@ InputCorrection write_gradients(const Block<Conv1d>& block, const FoldedBatch& f
 
 }  // namespace
 
-FusedPointSteps::Lift::Lift(const Block<Conv1d>& block, const Points& x, const Recorder& /*record*/)
+FusedPointSteps::Lift::Lift(const Block<Conv1d>& block, const Points& x, const Recorder& record)
     : block_(block),
       x_(x),
       folded_(fold_for_batch(block, x)),
       y_(point_linear({&x, folded_.weight, WeightOrder::kOutByIn, folded_.input.mean},
-                      block.norm.parameters.bias, block.activation())) {}
+                      block.norm.parameters.bias, block.activation())) {
+  if (record.on() && y_.rectified) record(block.prefix(), block.names().relu, y_.values());
+}
 
 PointMatrix FusedPointSteps::Lift::backward(const Points& dy, InputGradient input) const {
   const Tensor& mean = folded_.input.mean;
@@ -11963,11 +13650,17 @@ PointMatrix FusedPointSteps::Lift::backward(const Points& dy, InputGradient inpu
                         correction.constant, nullptr, dy.scale);
 }
 
-FusedPointSteps::Pool::Pool(const Block<Conv1d>& block, const Points& x, const Recorder& /*record*/)
+FusedPointSteps::Pool::Pool(const Block<Conv1d>& block, const Points& x, const Recorder& record)
     : block_(block),
       folded_(fold_for_batch(block, x)),
       winners_(point_winners(x, folded_.weight, folded_.input.mean, block.norm.parameters.bias,
-                             block.activation())) {}
+                             block.activation())) {
+  if (!record.on()) return;
+  // A batch has few enough rows for a float to number them exactly.
+  const std::vector<int32_t> rows = winners_.rows.to_vector();
+  record(block.prefix(), "pool.rows",
+         Tensor::from_vector({rows.begin(), rows.end()}, output().shape(), Device::kCpu));
+}
 
 PointMatrix FusedPointSteps::Pool::backward(const Tensor& dy) const {
   const Tensor gated = block_.activation() == Activation::kRelu ? Relu::backward(output(), dy) : dy;
@@ -12002,6 +13695,110 @@ PointMatrix FusedPointSteps::Align::backward_to_points(const Points& dy,
 }  // namespace onecu
 
 // ===== src/ops/moment_norm.cpp =====
+#if ONECU_WITH_CUDA
+#ifndef ONECU_MERGED_175
+#define ONECU_MERGED_175
+
+// ===== src/backends/cuda/product_then_reduce.cuh =====
+// A matrix times a small square one, and then reduce_and_apply over each row of the result, in one
+// launch. A block owns eight rows. Four threads share each column's sums, and then a warp takes a
+// row. Its twin is a gemm followed by reduce_and_apply.
+
+
+namespace onecu {
+namespace cuda {
+
+constexpr int kMaxSquareWidth = 128;
+
+// result [rows, width] = left [rows, width] x square [width, width]
+struct SquareProduct {
+  const float *left, *square;
+  float* result;
+  int rows, width;
+};
+
+namespace square_product {
+
+constexpr int kRows = 8;
+constexpr int kParts = 4;
+constexpr int kThreads = kParts * kMaxSquareWidth;
+
+template <class Reducer>
+__device__ __forceinline__ void reduce_row(const Reducer& reducer, int row, int width) {
+  const int lane = threadIdx.x % 32;
+  auto state = reducer.identity();
+#pragma unroll
+  for (int j = lane, i = 0; i < kMaxSquareWidth / 32; ++i, j += 32) {
+    state = reducer.combine(state, j < width ? reducer.load(row, j, 0) : reducer.identity());
+  }
+  for (double& sum : state.sums) {
+    for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0U, sum, distance);
+  }
+  if (lane == 0) state = reducer.store(row, 0, state);
+  for (double& sum : state.sums) sum = __shfl_sync(~0U, sum, 0);
+  for (int j = lane; j < width; j += 32) reducer.apply(row, j, 0, state);
+}
+
+template <class Reducer>
+__global__ void __launch_bounds__(kThreads)
+    product_then_reduce(const SquareProduct args, const Reducer reducer) {
+  ptx::wait_for_earlier_kernels();
+  __shared__ __align__(16) float left[kMaxSquareWidth][kRows];
+  __shared__ float parts[kParts][kRows][kMaxSquareWidth];
+  const int top = blockIdx.x * kRows;
+  const int column = threadIdx.x % kMaxSquareWidth;
+  const int part = threadIdx.x / kMaxSquareWidth;
+  const bool inside = column < args.width;
+
+  float square[kMaxSquareWidth / kParts];
+#pragma unroll
+  for (int i = 0, k = part; i < kMaxSquareWidth / kParts; ++i, k += kParts) {
+    square[i] = inside && k < args.width ? args.square[k * args.width + column] : 0.0F;
+  }
+#pragma unroll
+  for (int i = 0, row = part; i < kRows / kParts; ++i, row += kParts) {
+    left[column][row] =
+        inside && top + row < args.rows ? args.left[(top + row) * args.width + column] : 0.0F;
+  }
+  __syncthreads();
+  float sums[kRows] = {};
+#pragma unroll
+  for (int i = 0; i < kMaxSquareWidth / kParts; ++i) {
+    if (!inside || i * kParts >= args.width) break;
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) sums[row] += left[i * kParts + part][row] * square[i];
+  }
+#pragma unroll
+  for (int row = 0; row < kRows; ++row) parts[part][row][column] = sums[row];
+  __syncthreads();
+
+  const int row = threadIdx.x / 32;
+  if (row >= kRows || top + row >= args.rows) return;
+  for (int j = threadIdx.x % 32; j < args.width; j += 32) {
+    args.result[(top + row) * args.width + j] =
+        (parts[0][row][j] + parts[1][row][j]) + (parts[2][row][j] + parts[3][row][j]);
+  }
+  reduce_row(reducer, top + row, args.width);
+}
+
+}  // namespace square_product
+
+// `reducer` is a Summing one, whose groups are the result's rows. Its load(row, j) may read the
+// result at that place, and no other.
+template <class Reducer>
+void product_then_reduce(const SquareProduct& args, const Reducer& reducer) {
+  namespace own = square_product;
+  launch_chained("product_then_reduce", own::product_then_reduce<Reducer>,
+                 {dim3(ceil_div(args.rows, own::kRows)), dim3(own::kThreads), 0}, args, reducer);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_175
+
+// ===== src/ops/moment_norm.cpp =====
+#endif
+
 namespace onecu {
 namespace {
 
@@ -12096,9 +13893,18 @@ FoldedBatch fold_batch_statistics(const Affine& layer, const BatchNormParameters
   layer.require_input("moment_norm", input.mean.elements(), device);
   norm.require_input(layer.out(), device);
   require(rows > 1, "batch_norm: training needs more than one value for each channel");
-  FoldedBatch batch{Tensor(layer.weight.shape(), device), input, rows,
-                    linear_backward_input(layer.weight, input.covariance),
-                    Tensor({layer.out()}, device)};
+  FoldedBatch batch{
+      Tensor(layer.weight.shape(), device), input, rows, {}, Tensor({layer.out()}, device)};
+#if ONECU_WITH_CUDA
+  if (device == Device::kCuda && layer.in() <= cuda::kMaxSquareWidth) {
+    batch.spread = Tensor(layer.weight.shape(), device);
+    cuda::product_then_reduce({layer.weight.data(), input.covariance.data(), batch.spread.data(),
+                               static_cast<int>(layer.out()), static_cast<int>(layer.in())},
+                              FoldChannel(layer, norm, batch));
+    return batch;
+  }
+#endif
+  batch.spread = linear_backward_input(layer.weight, input.covariance);
   reduce_and_apply(device, layer.out(), 1, FoldChannel(layer, norm, batch));
   return batch;
 }
@@ -12147,26 +13953,6 @@ void point_products_wmma(const PointProductsArgs& args);
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/ops/unary.h =====
-// Element-wise functions of one tensor. A trailing underscore means in place.
-
-
-namespace onecu {
-
-Tensor exp(const Tensor& x);
-Tensor log(const Tensor& x);
-
-// `y` is exp's result, and `x` log's input.
-inline Tensor exp_backward(const Tensor& y, const Tensor& dy) { return mul(dy, y); }
-inline Tensor log_backward(const Tensor& x, const Tensor& dy) { return div(dy, x); }
-
-void exp_(const Tensor& x);
-void log_(const Tensor& x);
-void square_(const Tensor& x);
-void scale_(const Tensor& x, float factor);
-
-}  // namespace onecu
-
 // ===== src/ops/point_moments.cpp =====
 namespace onecu {
 namespace {
@@ -12174,10 +13960,10 @@ namespace {
 struct CentreElement {
   const float *x, *centre;
   float* y;
-  uint32_t width;
+  int64_t width;
 
-  ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    y[i] = x[i] - centre[static_cast<uint32_t>(i) % width];
+  ONECU_HOST_DEVICE void operator()(int64_t row, int64_t column) const {
+    y[row * width + column] = x[row * width + column] - centre[column];
   }
 };
 
@@ -12207,11 +13993,11 @@ Moments half_moments(const PointMatrix& a, const PointMatrix& b, const float* b_
 
 Tensor centred(const Tensor& x, const Tensor& centre) {
   require_same_device("centred", x, centre);
-  require(x.rank() == 2 && centre.shape() == Shape{x.size(1)} && x.elements() <= UINT32_MAX,
-          "centred: cannot take ", centre.shape(), " from ", x.shape());
+  require(x.rank() == 2 && centre.shape() == Shape{x.size(1)}, "centred: cannot take ",
+          centre.shape(), " from ", x.shape());
   Tensor y(x.shape(), x.device());
-  for_each(x.device(), x.elements(),
-           CentreElement{x.data(), centre.data(), y.data(), static_cast<uint32_t>(x.size(1))});
+  for_each_cell(x.device(), x.size(0), x.size(1),
+                CentreElement{x.data(), centre.data(), y.data(), x.size(1)});
   return y;
 }
 
@@ -12313,6 +14099,13 @@ cuda::HalfRows PointMatrix::half_rows() const {
   return {halves.data(), static_cast<int>(width), half_stride(width), split, scale.data()};
 }
 
+Tensor PointMatrix::values() const {
+  if (!is_half()) return exact;
+  Tensor result({rows(), width}, device());
+  ONECU_CUDA_ONLY(cuda::widen_half_rows(half_rows(), rows(), result.data()));
+  return result;
+}
+
 bool runs_in_half(Device device, int64_t in, int64_t out) {
   if (device != Device::kCuda || gpu_info().code_capability < 70) return false;
   if (in > cuda::kMaxHalfWidth || out > cuda::kMaxHalfWidth) return false;
@@ -12323,7 +14116,7 @@ bool runs_in_half(Device device, int64_t in, int64_t out) {
 
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_argmax_wmma.h =====
+// ===== src/backends/cuda/point_argmax.h =====
 namespace onecu {
 namespace cuda {
 
@@ -12336,13 +14129,11 @@ struct PointArgmaxArgs {
   HalfRows x;
   const uint16_t* weight;  // PackOrder::kBlocks16, [width rounded up to 32, 128].
   int width;
-  uint64_t* keys;  // [segments.count, width]; see winning_row.
+  uint64_t* keys;  // [segments.count, width]; see winner_keys.cuh.
 };
 
-ONECU_HOST_DEVICE inline int32_t winning_row(uint64_t key) { return static_cast<int32_t>(~key); }
-
 // For sm_70 and up.
-void point_argmax_wmma(const PointArgmaxArgs& args);
+void point_argmax(const PointArgmaxArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
@@ -12363,7 +14154,7 @@ struct WinnerRows {
   int32_t* owners;  // [rows of x]: at a winning row, any one of the channels that it wins.
 };
 
-// Fills `rows` and `owners` from point_argmax_wmma's keys, and, in fp32,
+// Fills `rows` and `owners` from point_argmax's keys, and, in fp32,
 // values[cloud, c] = activation(weight[c] . (x[row] - centre) + bias[c]).
 void evaluate_winners(const WinnerRows& winners, const uint64_t* keys, const float* bias,
                       Activation activation, float* values);
@@ -12404,9 +14195,9 @@ void find_in_half(PointWinners& winners, const Tensor& bias, Activation activati
   winners.values = Tensor(keys.shape(), batch.device());
   winners.rows = IndexTensor(keys.shape(), batch.device());
   winners.owners = IndexTensor({batch.rows()}, batch.device());
-  ONECU_CUDA_ONLY(cuda::point_argmax_wmma({batch.segments(), winners.x.half_rows(),
-                                           reinterpret_cast<const uint16_t*>(packed.data()), width,
-                                           keys.data()}));
+  ONECU_CUDA_ONLY(
+      cuda::point_argmax({batch.segments(), winners.x.half_rows(),
+                          reinterpret_cast<const uint16_t*>(packed.data()), width, keys.data()}));
   ONECU_CUDA_ONLY(cuda::evaluate_winners(half_winners(winners), keys.data(), bias.data(),
                                          activation, winners.values.data()));
   static_cast<void>(bias), static_cast<void>(activation);
@@ -12546,19 +14337,15 @@ WinnerGradient winner_gradient(const PointWinners& winners, const Tensor& dy) {
   WinnerGradient result{{Tensor({dy.size(1)}, device), Tensor(winners.weight.shape(), device)}, {}};
   float* covariance = result.moments.covariance.data();
   const Tensor energies({dy.size(1)}, device);
-  if (winners.x.is_half()) result.scale = Tensor({1}, device);
-  run_aside({}, [&] {
-    reduce(device, dy.size(1), 1, WinnerChannelSums(winners, dy, result.moments.mean, energies),
-           64);
-    if (result.scale.defined()) reduce(device, 1, 1, ChooseGradientScale(energies, result.scale));
-  });
+  reduce(device, dy.size(1), 1, WinnerChannelSums(winners, dy, result.moments.mean, energies), 64);
   if (winners.x.is_half()) {
+    result.scale = Tensor({1}, device);
+    reduce(device, 1, 1, ChooseGradientScale(energies, result.scale));
     ONECU_CUDA_ONLY(cuda::sum_winner_products(half_winners(winners), dy.data(), share, covariance));
   } else {
     for_each(device, winners.weight.elements(),
              ExactWinnerProduct{ExactWinners::of(winners, dy), share, covariance});
   }
-  join_side_work();
   return result;
 }
 
@@ -12843,6 +14630,1114 @@ Loss orthogonality_loss(const Tensor& transforms, float weight) {
 
 }  // namespace onecu
 
+// ===== src/ops/unary.cpp =====
+namespace onecu {
+namespace {
+
+struct Exp {
+  ONECU_HOST_DEVICE float operator()(float x) const { return expf(x); }
+};
+
+struct Log {
+  ONECU_HOST_DEVICE float operator()(float x) const { return logf(x); }
+};
+
+struct Square {
+  ONECU_HOST_DEVICE float operator()(float x) const { return x * x; }
+};
+
+struct Scale {
+  float factor;
+  ONECU_HOST_DEVICE float operator()(float x) const { return x * factor; }
+};
+
+}  // namespace
+
+Tensor exp(const Tensor& x) { return mapped(x, Exp{}); }
+Tensor log(const Tensor& x) { return mapped(x, Log{}); }
+
+void exp_(const Tensor& x) { map_in_place(x, Exp{}); }
+void log_(const Tensor& x) { map_in_place(x, Log{}); }
+void square_(const Tensor& x) { map_in_place(x, Square{}); }
+void scale_(const Tensor& x, float factor) { map_in_place(x, Scale{factor}); }
+
+}  // namespace onecu
+
+// ===== src/ops/batch_norm2d.cpp =====
+// Each direction is three steps: sums over parts of each channel, their totals, and a pass over
+// the elements. A Pass gives an element's two terms, and says what becomes of the totals.
+
+
+// ===== src/backends/window_product_args.h =====
+// The implicit matrix product that all three directions of a convolution come to:
+//
+//   out(row, column) = activation(sum over depth of dense(row, depth) window(depth, column) + bias)
+//
+// No matrix is laid out. Each index is walked along an Axis, and an element's place is the sum of
+// its two indices' places. Offsets are 32-bit.
+
+#include <cstdint>
+
+
+namespace onecu {
+
+// Divides numbers from 0 to 2^31 - 1 with one multiplication.
+class Divisor {
+ public:
+  explicit Divisor(int64_t value = 1) : value_(static_cast<int>(value > 0 ? value : 1)) {
+    while ((int64_t{1} << (shift_ - 31)) < value_) ++shift_;
+    multiplier_ = static_cast<uint32_t>((uint64_t{1} << shift_) / value_ + 1);
+  }
+
+  ONECU_HOST_DEVICE int value() const { return value_; }
+  ONECU_HOST_DEVICE int quotient(int number) const {
+    return static_cast<int>(uint64_t{multiplier_} * static_cast<uint32_t>(number) >> shift_);
+  }
+
+ private:
+  int value_;
+  int shift_ = 31;
+  uint32_t multiplier_;
+};
+
+// An index into planes of rows, such as (image, y, x) or (channel, filter row, filter column).
+struct PlaneIndex {
+  int plane, y, x;
+};
+
+struct Axis {
+  int count;
+  Divisor height, width;
+
+  ONECU_HOST_DEVICE PlaneIndex split(int index) const {
+    const int line = width.quotient(index);
+    const int plane = height.quotient(line);
+    return {plane, line - plane * height.value(), index - line * width.value()};
+  }
+};
+
+// How far one step of each part of a PlaneIndex moves in a tensor.
+struct Steps {
+  int plane, y, x;
+
+  ONECU_HOST_DEVICE int offset(PlaneIndex i) const { return i.plane * plane + i.y * y + i.x * x; }
+};
+
+// A place in the window operand: y and x within its plane, and the offset that includes them.
+struct WindowPlace {
+  int offset, y, x;
+};
+
+struct WindowOperand {
+  const float* data;
+  int height, width;     // Outside these, an element is zero.
+  int top, left;         // Where depth 0 of column 0 lies.
+  Steps depth, columns;  // The planes' in elements, the others' in pixels.
+
+  ONECU_HOST_DEVICE WindowPlace of_depth(PlaneIndex i) const { return place(depth, i, 0, 0); }
+  ONECU_HOST_DEVICE WindowPlace of_column(PlaneIndex i) const {
+    return place(columns, i, top, left);
+  }
+  ONECU_HOST_DEVICE bool holds(WindowPlace a, WindowPlace b) const {
+    return static_cast<unsigned>(a.y + b.y) < static_cast<unsigned>(height) &&
+           static_cast<unsigned>(a.x + b.x) < static_cast<unsigned>(width);
+  }
+
+ private:
+  ONECU_HOST_DEVICE WindowPlace place(Steps steps, PlaneIndex i, int y, int x) const {
+    y += i.y * steps.y;
+    x += i.x * steps.x;
+    return {i.plane * steps.plane + y * width + x, y, x};
+  }
+};
+
+// Rows lie evenly apart; `along` is for the other index.
+template <class T>
+struct RowsOperand {
+  T* data;
+  int row_step;
+  Steps along;
+};
+
+struct WindowProductArgs {
+  int rows;
+  Axis columns, depth;
+  RowsOperand<const float> dense;
+  WindowOperand window;
+  RowsOperand<float> out;
+  const float* bias = nullptr;
+  Activation activation = Activation::kNone;
+  // The depth is cut into `runs` runs of `run_depth`, a multiple of 4, whose results lie
+  // rows * columns apart.
+  int runs = 1;
+  int run_depth = INT32_MAX;
+
+  ONECU_HOST_DEVICE int run_length(int run) const {
+    const int left = depth.count - run * run_depth;
+    return left < run_depth ? left : run_depth;
+  }
+  ONECU_HOST_DEVICE float* result(int run, int column) const {
+    return out.data + int64_t{run} * rows * columns.count + out.along.offset(columns.split(column));
+  }
+  ONECU_HOST_DEVICE float finish(int row, float sum) const {
+    return activate(activation, bias != nullptr ? sum + bias[row] : sum);
+  }
+};
+
+}  // namespace onecu
+
+// ===== src/ops/batch_norm2d.cpp =====
+namespace onecu {
+namespace {
+
+using PlaneSums = Summing<2>::State;
+
+// A group is one part of one channel.
+template <class Pass>
+struct SumChannelPart : Summing<2> {
+  Pass pass;
+  Divisor channels, plane;
+  int64_t part_rows;
+  PlaneSums* parts;
+
+  ONECU_HOST_DEVICE int64_t begin(int64_t group) const {
+    return channels.quotient(group) * part_rows;
+  }
+  ONECU_HOST_DEVICE int64_t end(int64_t group) const {
+    return begin(group) + part_rows < rows ? begin(group) + part_rows : rows;
+  }
+  ONECU_HOST_DEVICE State load(int64_t group, int64_t row, int64_t /*column*/) const {
+    const int c = group - channels.quotient(group) * channels.value();
+    const int planes_skipped = plane.quotient(row) * (channels.value() - 1) + c;
+    return pass.terms(planes_skipped * plane.value() + static_cast<int>(row), c);
+  }
+  ONECU_HOST_DEVICE void store(int64_t group, int64_t /*column*/, State total) const {
+    parts[group] = total;
+  }
+};
+
+template <class Pass>
+struct SumChannelParts : Summing<2> {
+  Pass pass;
+  const PlaneSums* parts;
+  int64_t channels, count;
+
+  ONECU_HOST_DEVICE State load(int64_t /*group*/, int64_t part, int64_t c) const {
+    return parts[part * channels + c];
+  }
+  ONECU_HOST_DEVICE void store(int64_t /*group*/, int64_t c, State total) const {
+    pass.conclude(c, total.sums[0], total.sums[1], count);
+  }
+};
+
+template <class Pass>
+struct ApplyToPlanes {
+  Pass pass;
+  Axis elements;  // As (image, channel, pixel).
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const { pass.apply(i, elements.split(i).y); }
+};
+
+template <class Pass>
+void pass_over_channels(const Tensor& x, const Pass& pass) {
+  constexpr int64_t kPartRows = 8192;
+  const int64_t channels = x.size(1);
+  const Divisor plane(x.size(2) * x.size(3));
+  const int64_t rows = x.elements() / channels;
+  const TensorOf<PlaneSums> parts({ceil_div(rows, kPartRows), channels}, x.device());
+  SumChannelPart<Pass> first;
+  first.rows = rows, first.pass = pass, first.channels = Divisor(channels), first.plane = plane;
+  first.part_rows = ceil_div(rows, parts.size(0)), first.parts = parts.data();
+  reduce(x.device(), parts.elements(), 1, first, first.part_rows);
+  SumChannelParts<Pass> second;
+  second.rows = parts.size(0), second.pass = pass, second.parts = parts.data();
+  second.channels = channels, second.count = rows;
+  reduce(x.device(), 1, channels, second, second.rows);
+  for_each(x.device(), x.elements(),
+           ApplyToPlanes<Pass>{pass, {static_cast<int>(x.elements()), Divisor(channels), plane}});
+}
+
+struct NormalizePlanes {
+  const float *x, *weight, *bias;
+  float *y, *means, *scales;
+  RunningStatistics running;
+  float eps;
+  Activation activation;
+
+  ONECU_HOST_DEVICE PlaneSums terms(int i, int /*c*/) const {
+    const double value = x[i];
+    return {{value, value * value}};
+  }
+  ONECU_HOST_DEVICE void conclude(int c, double sum, double squares, int64_t count) const {
+    const double mean = sum / static_cast<double>(count);
+    const double spread = squares / static_cast<double>(count) - mean * mean;
+    const double variance = spread < 0 ? 0 : spread;
+    running.update(c, mean, variance, count);
+    means[c] = static_cast<float>(mean);
+    scales[c] = 1 / sqrtf(static_cast<float>(variance) + eps);
+  }
+  ONECU_HOST_DEVICE void apply(int i, int c) const {
+    y[i] = activate(activation, (x[i] - means[c]) * (scales[c] * weight[c]) + bias[c]);
+  }
+};
+
+struct PlaneGradients {
+  const float *x, *rectified, *dy, *means, *scales, *weight;
+  float *dx, *weight_gradient, *bias_gradient;
+  float share;  // Of one element in its channel.
+
+  ONECU_HOST_DEVICE float arriving(int i) const {
+    const float gradient = dy[i];
+    return rectified != nullptr && rectified[i] <= 0 ? 0.0F : gradient;
+  }
+  ONECU_HOST_DEVICE float normalized(int i, int c) const { return (x[i] - means[c]) * scales[c]; }
+
+  ONECU_HOST_DEVICE PlaneSums terms(int i, int c) const {
+    const double gradient = arriving(i);
+    return {{gradient, gradient * normalized(i, c)}};
+  }
+  ONECU_HOST_DEVICE void conclude(int c, double sum, double products, int64_t /*count*/) const {
+    bias_gradient[c] = static_cast<float>(sum);
+    weight_gradient[c] = static_cast<float>(products);
+  }
+  ONECU_HOST_DEVICE void apply(int i, int c) const {
+    const float shared = (bias_gradient[c] + normalized(i, c) * weight_gradient[c]) * share;
+    dx[i] = (arriving(i) - shared) * weight[c] * scales[c];
+  }
+};
+
+}  // namespace
+
+NormalizedBatch batch_norm2d_training(const Tensor& x, const BatchNormParameters& norm,
+                                      Activation then) {
+  padded_size("batch_norm2d", x.shape(), {});
+  const int64_t channels = x.size(1);
+  norm.require_input(channels, x.device());
+  require(x.elements() > channels, "batch_norm2d: training needs more than one value for each ",
+          "channel, and the input is ", x.shape());
+  NormalizedBatch batch{Tensor(x.shape(), x.device()), x, Tensor({2, channels}, x.device()), then};
+  pass_over_channels(x,
+                     NormalizePlanes{x.data(), norm.weight.data(), norm.bias.data(), batch.y.data(),
+                                     batch.statistics.data(), batch.statistics.data() + channels,
+                                     RunningStatistics::of(norm), norm.eps, then});
+  return batch;
+}
+
+Tensor batch_norm2d_backward(const NormalizedBatch& forward, const Tensor& dy,
+                             const BatchNormParameters& norm, const BatchNormGradients& gradients) {
+  require_gradient_of("batch_norm2d", forward.x, dy);
+  require_gradient_of("batch_norm2d", norm.weight, gradients.weight);
+  require_gradient_of("batch_norm2d", norm.bias, gradients.bias);
+  const int64_t channels = dy.size(1);
+  const float* statistics = forward.statistics.data();
+  Tensor dx(dy.shape(), dy.device());
+  pass_over_channels(
+      dy, PlaneGradients{forward.x.data(),
+                         forward.activation == Activation::kRelu ? forward.y.data() : nullptr,
+                         dy.data(), statistics, statistics + channels, norm.weight.data(),
+                         dx.data(), gradients.weight.data(), gradients.bias.data(),
+                         static_cast<float>(channels) / static_cast<float>(dy.elements())});
+  return dx;
+}
+
+}  // namespace onecu
+
+// ===== src/ops/conv2d.cpp =====
+#include <algorithm>
+
+
+// ===== src/backends/cpu/window_product.h =====
+namespace onecu {
+namespace cpu {
+
+void window_product(const WindowProductArgs& args);
+
+}  // namespace cpu
+}  // namespace onecu
+
+// ===== src/backends/cuda/window_product.h =====
+namespace onecu {
+namespace cuda {
+
+void window_product(const WindowProductArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/ops/conv2d.cpp =====
+namespace onecu {
+namespace {
+
+// One of a convolution's two directions in the plane.
+struct ConvDirection {
+  int input, filter, output, stride, padding;
+
+  // The inputs `first`, `first` + stride, ... meet only every stride-th tap, so the gradient at
+  // them is a convolution of stride 1.
+  struct Phase {
+    int inputs, first_tap, taps, first_output;
+  };
+  Phase phase(int first) const {
+    const int tap = (first + padding) % stride;
+    return {static_cast<int>(ceil_div(input - first, stride)), std::min(tap, filter - 1),
+            static_cast<int>(ceil_div(filter - tap, stride)), (first + padding) / stride};
+  }
+};
+
+struct ConvSizes {
+  ConvSizes(const Shape& images, const Shape& filters, const Sliding& sliding)
+      : result(conv2d_shape(images, filters, sliding)),
+        batch(images[0]),
+        in(images[1]),
+        out(filters[0]) {
+    const auto direction = [&](int dim, int64_t stride, int64_t padding) {
+      // A stride past the padded image does what one of just that size does.
+      stride = std::min(stride, images[dim] + 2 * padding);
+      return ConvDirection{static_cast<int>(images[dim]), static_cast<int>(filters[dim]),
+                           static_cast<int>(result[dim]), static_cast<int>(stride),
+                           static_cast<int>(padding)};
+    };
+    y = direction(2, sliding.stride.height, sliding.padding.height);
+    x = direction(3, sliding.stride.width, sliding.padding.width);
+  }
+
+  int input_plane() const { return y.input * x.input; }
+  int filter_plane() const { return y.filter * x.filter; }
+  int output_plane() const { return y.output * x.output; }
+
+  // Every output pixel of the batch, and its steps in the input and in the output.
+  Axis pixels() const { return axis(batch, y.output, x.output); }
+  Steps pixel_steps() const { return {in * input_plane(), y.stride, x.stride}; }
+  Steps output_steps() const { return {out * output_plane(), x.output, 1}; }
+  // Every weight of a filter, and its steps in the input and in the filter.
+  Axis taps() const { return axis(in, y.filter, x.filter); }
+  Steps tap_steps() const { return {input_plane(), 1, 1}; }
+  Steps filter_steps() const { return {filter_plane(), x.filter, 1}; }
+
+  WindowOperand images(const Tensor& input, Steps depth, Steps columns) const {
+    return {input.data(), y.input, x.input, -y.padding, -x.padding, depth, columns};
+  }
+
+  void require_gradient(const Tensor& dy) const {
+    require(dy.shape() == result, "conv2d: gradient ", dy.shape(), " does not match ", result);
+  }
+
+  static Axis axis(int planes, int height, int width) {
+    return {planes * height * width, Divisor(height), Divisor(width)};
+  }
+
+  Shape result;
+  int batch, in, out;
+  ConvDirection y{}, x{};
+};
+
+void window_product(Device device, const WindowProductArgs& args) {
+  if (args.columns.count == 0) return;
+  if (device == Device::kCpu) {
+    cpu::window_product(args);
+  } else {
+    ONECU_CUDA_ONLY(cuda::window_product(args));
+  }
+}
+
+// Adds up the runs of a forward pass, and gives them the ending that the kernel left out.
+struct FinishConvRuns {
+  WindowProductArgs args;
+  const float* parts;
+  Axis elements;  // As (image, filter, pixel).
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    double total = 0;
+    for (int64_t run = 0; run < args.runs; ++run) total += parts[run * elements.count + i];
+    args.out.data[i] = args.finish(elements.split(i).y, static_cast<float>(total));
+  }
+};
+
+}  // namespace
+
+Shape conv2d_shape(const Shape& images, const Shape& filters, const Sliding& sliding) {
+  const Size2d padded = padded_size("conv2d", images, sliding);
+  require_indexable("conv2d", filters);
+  require(filters.rank() == 4 && filters.elements() > 0,
+          "conv2d: weight must be [out, in, height, width], not ", filters);
+  require(images[1] == filters[1], "conv2d: input has ", images[1], " channels, weight expects ",
+          filters[1]);
+  require(filters[2] <= padded.height && filters[3] <= padded.width, "conv2d: a filter of ",
+          Size2d{filters[2], filters[3]}, " does not fit in an image of ", padded);
+  const Shape result{images[0], filters[0],
+                     (padded.height - filters[2]) / sliding.stride.height + 1,
+                     (padded.width - filters[3]) / sliding.stride.width + 1};
+  require_indexable("conv2d", result);
+  return result;
+}
+
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Sliding& sliding,
+              Activation then) {
+  const ConvSizes sizes(x.shape(), weight.shape(), sliding);
+  require_same_device("conv2d", x, weight);
+  if (bias.defined()) {
+    require_same_device("conv2d", x, bias);
+    require(bias.shape() == Shape{sizes.out}, "conv2d: bias ", bias.shape(),
+            " does not suit weight ", weight.shape());
+  }
+  Tensor y(sizes.result, x.device());
+  WindowProductArgs args{sizes.out,
+                         sizes.pixels(),
+                         sizes.taps(),
+                         {weight.data(), sizes.taps().count, sizes.filter_steps()},
+                         sizes.images(x, sizes.tap_steps(), sizes.pixel_steps()),
+                         {y.data(), sizes.output_plane(), sizes.output_steps()},
+                         bias.data(),
+                         then};
+  // A longer fp32 sum of terms of one sign drifts by more than 1e-5.
+  constexpr int64_t kLongestRun = 1024;
+  constexpr int64_t kMostRuns = 1024;
+  if (args.depth.count <= kLongestRun) {
+    window_product(x.device(), args);
+    return y;
+  }
+  const int64_t wanted = std::min(ceil_div(args.depth.count, kLongestRun), kMostRuns);
+  args.run_depth = round_up(ceil_div(args.depth.count, wanted), 32);
+  args.runs = ceil_div(args.depth.count, args.run_depth);
+  const Tensor parts({args.runs, y.elements()}, x.device());
+  const FinishConvRuns finish{args, parts.data(),
+                              ConvSizes::axis(sizes.batch, sizes.out, sizes.output_plane())};
+  args.out.data = parts.data();
+  args.bias = nullptr;
+  args.activation = Activation::kNone;
+  window_product(x.device(), args);
+  for_each(x.device(), y.elements(), finish);
+  return y;
+}
+
+Tensor conv2d_backward_input(const Shape& images, const Tensor& weight, const Tensor& dy,
+                             const Sliding& sliding) {
+  const ConvSizes sizes(images, weight.shape(), sliding);
+  require_same_device("conv2d", dy, weight);
+  sizes.require_gradient(dy);
+  const ConvDirection& y = sizes.y;
+  const ConvDirection& x = sizes.x;
+  Tensor dx(images, dy.device());
+  for (int top = 0; top < std::min(y.stride, y.input); ++top) {
+    for (int left = 0; left < std::min(x.stride, x.input); ++left) {
+      const ConvDirection::Phase down = y.phase(top);
+      const ConvDirection::Phase across = x.phase(left);
+      window_product(dy.device(),
+                     {sizes.in,
+                      ConvSizes::axis(sizes.batch, down.inputs, across.inputs),
+                      ConvSizes::axis(sizes.out, down.taps, across.taps),
+                      {weight.data() + down.first_tap * x.filter + across.first_tap,
+                       sizes.filter_plane(),
+                       {sizes.taps().count, y.stride * x.filter, x.stride}},
+                      {dy.data(),
+                       y.output,
+                       x.output,
+                       down.first_output,
+                       across.first_output,
+                       {sizes.output_plane(), -1, -1},
+                       {sizes.out * sizes.output_plane(), 1, 1}},
+                      {dx.data() + top * x.input + left,
+                       sizes.input_plane(),
+                       {sizes.in * sizes.input_plane(), y.stride * x.input, x.stride}}});
+    }
+  }
+  return dx;
+}
+
+void conv2d_backward_weight(const Tensor& x, const Tensor& dy, const Sliding& sliding,
+                            const Tensor& gradient) {
+  const ConvSizes sizes(x.shape(), gradient.shape(), sliding);
+  require_same_device("conv2d", x, dy);
+  require_same_device("conv2d", x, gradient);
+  sizes.require_gradient(dy);
+  // One long fp32 sum would lose accuracy and leave most of the device idle, so the pixels are cut
+  // into runs, whose results are added in float64.
+  constexpr int64_t kShortestRun = 256;
+  constexpr int64_t kMostRuns = 256;
+  constexpr int64_t kEnoughResults = 4 << 20;
+  const int64_t pixels = sizes.pixels().count;
+  const int64_t wanted = std::min(ceil_div(kEnoughResults, gradient.elements()), kMostRuns);
+  const int64_t run_depth = std::max(round_up(ceil_div(pixels, wanted), 32), kShortestRun);
+  const int64_t runs = std::max<int64_t>(ceil_div(pixels, run_depth), 1);
+  const Tensor parts = runs == 1 ? gradient : Tensor({runs, gradient.elements()}, x.device());
+  window_product(x.device(), {sizes.out,
+                              sizes.taps(),
+                              sizes.pixels(),
+                              {dy.data(), sizes.output_plane(), sizes.output_steps()},
+                              sizes.images(x, sizes.pixel_steps(), sizes.tap_steps()),
+                              {parts.data(), sizes.taps().count, sizes.filter_steps()},
+                              nullptr,
+                              Activation::kNone,
+                              static_cast<int>(runs),
+                              static_cast<int>(run_depth)});
+  if (runs > 1) sum_into(gradient.flatten(), parts, 0);
+}
+
+void conv2d_backward_bias(const Tensor& dy, const Tensor& gradient) {
+  require(dy.rank() == 4, "conv2d: gradient ", dy.shape(), " is not of images");
+  sum_into(gradient, sum(dy.reshape({dy.size(0), dy.size(1), dy.size(2) * dy.size(3)}), 2), 0);
+}
+
+}  // namespace onecu
+
+// ===== src/ops/max_pool2d.cpp =====
+namespace onecu {
+namespace {
+
+struct PoolRange {
+  int first, end;
+};
+
+// One of a pooling's two directions in the plane.
+struct PoolDirection {
+  int input, output, window, padding;
+  Divisor stride;
+
+  ONECU_HOST_DEVICE PoolRange inputs_of(int place) const {
+    const int start = place * stride.value() - padding;
+    return {start < 0 ? 0 : start, window < input - start ? start + window : input};
+  }
+  ONECU_HOST_DEVICE PoolRange outputs_of(int place) const {
+    const int padded = place + padding;
+    const int end = stride.quotient(padded) + 1;
+    return {padded < window ? 0 : stride.quotient(padded - window) + 1,
+            end < output ? end : output};
+  }
+};
+
+struct PoolPlanes {
+  // `walked` is the shape that has a thread for each element.
+  PoolPlanes(const Shape& input, const Shape& output, const Shape& walked, const Pooling& pooling)
+      : elements{static_cast<int>(walked.elements()), Divisor(walked[2]), Divisor(walked[3])} {
+    const auto direction = [&](int dim, int64_t Size2d::*part) {
+      return PoolDirection{static_cast<int>(input[dim]), static_cast<int>(output[dim]),
+                           static_cast<int>(pooling.window.*part),
+                           static_cast<int>(pooling.sliding.padding.*part),
+                           Divisor(pooling.sliding.stride.*part)};
+    };
+    down = direction(2, &Size2d::height);
+    across = direction(3, &Size2d::width);
+  }
+
+  Axis elements;
+  PoolDirection down, across;
+};
+
+struct WindowMaximum {
+  PoolPlanes planes;
+  const float* x;
+  float* y;
+  int32_t* winners;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    const PlaneIndex at = planes.elements.split(i);
+    const PoolRange rows = planes.down.inputs_of(at.y);
+    const PoolRange columns = planes.across.inputs_of(at.x);
+    const float* plane = x + at.plane * planes.down.input * planes.across.input;
+    Winner best = Winner::none();
+    for (int row = rows.first; row < rows.end; ++row) {
+      for (int column = columns.first; column < columns.end; ++column) {
+        const int place = row * planes.across.input + column;
+        best = Winner::of(best, {plane[place], place});
+      }
+    }
+    y[i] = best.value;
+    winners[i] = best.index;
+  }
+};
+
+// An input collects from the windows that it won, which needs no atomics.
+struct WonGradients {
+  PoolPlanes planes;
+  const int32_t* winners;
+  const float* dy;
+  float* dx;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    const PlaneIndex at = planes.elements.split(i);
+    const PoolRange rows = planes.down.outputs_of(at.y);
+    const PoolRange columns = planes.across.outputs_of(at.x);
+    float total = 0;
+    for (int row = rows.first; row < rows.end; ++row) {
+      for (int column = columns.first; column < columns.end; ++column) {
+        const int window = (at.plane * planes.down.output + row) * planes.across.output + column;
+        if (winners[window] == at.y * planes.across.input + at.x) total += dy[window];
+      }
+    }
+    dx[i] = total;
+  }
+};
+
+}  // namespace
+
+Shape max_pool2d_shape(const Shape& images, const Pooling& pooling) {
+  const Size2d padded = padded_size("max_pool2d", images, pooling.sliding);
+  const auto windows = [&](int64_t Size2d::*part) {
+    const int64_t window = pooling.window.*part;
+    const int64_t stride = pooling.sliding.stride.*part;
+    const int64_t padding = pooling.sliding.padding.*part;
+    require(window >= 1 && window <= kMostImageElements, "max_pool2d: the window cannot be ",
+            pooling.window);
+    require(2 * padding <= window, "max_pool2d: padding of ", pooling.sliding.padding,
+            " is more than half a window of ", pooling.window);
+    const int64_t room =
+        padded.*part - window + (pooling.rounding == Rounding::kCeil ? stride - 1 : 0);
+    require(room >= 0, "max_pool2d: a window of ", pooling.window, " does not fit in an image of ",
+            padded);
+    return std::min(room / stride + 1, ceil_div(padded.*part - padding, stride));
+  };
+  return {images[0], images[1], windows(&Size2d::height), windows(&Size2d::width)};
+}
+
+PooledImages max_pool2d(const Tensor& x, const Pooling& pooling) {
+  const Shape shape = max_pool2d_shape(x.shape(), pooling);
+  PooledImages pooled{Tensor(shape, x.device()), IndexTensor(shape, x.device()), x.shape()};
+  for_each(x.device(), shape.elements(),
+           WindowMaximum{PoolPlanes(x.shape(), shape, shape, pooling), x.data(), pooled.y.data(),
+                         pooled.winners.data()});
+  return pooled;
+}
+
+Tensor max_pool2d_backward(const PooledImages& forward, const Tensor& dy, const Pooling& pooling) {
+  require_gradient_of("max_pool2d", forward.y, dy);
+  Tensor dx(forward.input, dy.device());
+  for_each(dy.device(), dx.elements(),
+           WonGradients{PoolPlanes(dx.shape(), dy.shape(), dx.shape(), pooling),
+                        forward.winners.data(), dy.data(), dx.data()});
+  return dx;
+}
+
+}  // namespace onecu
+
+// ===== src/ops/conv2d_half.cpp =====
+#include <algorithm>
+
+
+// ===== src/backends/cuda/conv2d_half_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// For sm_90a.
+void conv2d_half_wgmma(const HalfConvArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/conv2d_half_wmma.h =====
+namespace onecu {
+namespace cuda {
+
+// For sm_70 and later.
+void conv2d_half_wmma(const HalfConvArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/ops/conv2d_half.cpp =====
+namespace onecu {
+namespace {
+
+// See HalfConvArgs::weights.
+struct PackFilterPiece {
+  const float* weight;
+  EightHalves* packed;
+  int filters, channels, height, width;
+  int stored_filters, stored_width, pieces;
+  bool paired;
+
+  ONECU_HOST_DEVICE void operator()(int64_t index) const {
+    const int64_t row = index / kPiecesPerStep, filter = row % stored_filters;
+    const int64_t depth = row / stored_filters * kPiecesPerStep + index % kPiecesPerStep;
+    const int64_t y = depth / pieces / stored_width, stored_x = depth / pieces % stored_width;
+    float values[8];
+    for (int i = 0; i < 8; ++i) {
+      const int64_t x = paired ? 2 * stored_x + i / 4 : stored_x;
+      const int64_t c = paired ? i % 4 : depth % pieces * 8 + i;
+      const bool real = filter < filters && c < channels && y < height && x < width;
+      values[i] = real ? weight[((filter * channels + c) * height + y) * width + x] : 0;
+    }
+    packed[index] = EightHalves::rounded(values);
+  }
+};
+
+struct FoldEnding {
+  const float *bias, *weight, *offset, *mean, *variance;
+  float eps;
+  float *scale, *shift;
+  int64_t filters;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    scale[i] = i < filters ? 1.0F : 0.0F;
+    shift[i] = i < filters && bias != nullptr ? bias[i] : 0.0F;
+    if (i >= filters || weight == nullptr) return;
+    scale[i] = weight[i] / sqrtf(variance[i] + eps);
+    shift[i] = (shift[i] - mean[i]) * scale[i] + offset[i];
+  }
+};
+
+struct PlainHalfConv {
+  HalfConvArgs args;
+
+  ONECU_HOST_DEVICE void operator()(int64_t index) const {
+    const int row = static_cast<int>(index / args.out_pieces);
+    const int out_piece = static_cast<int>(index % args.out_pieces);
+    const ConvWindow window = args.window_of(row);
+    float sums[8] = {};
+    for (int depth = 0; depth < args.steps * kPiecesPerStep; ++depth) {
+      const FilterTap tap = args.tap_at(depth);
+      if (!args.covers(window, tap)) continue;
+      const EightHalves x = *args.input_at(window, tap);
+      for (int filter = 0; filter < 8; ++filter) {
+        const EightHalves w = *args.weights_at(depth / kPiecesPerStep, 8 * out_piece + filter,
+                                               depth % kPiecesPerStep);
+        for (int i = 0; i < 8; ++i) sums[filter] += x[i] * w[i];
+      }
+    }
+    args.store(row, out_piece, sums);
+  }
+};
+
+HalfConvKernel choose_half_conv_kernel(HalfConvKernel request, Device device) {
+  require_usable(device);
+  std::string names;
+  for (const HalfConvKernel kernel : available_half_conv_kernels(device)) {
+    if (request == HalfConvKernel::kAuto || request == kernel) return kernel;
+    names += concat(" ", to_string(kernel));
+  }
+  fail("the ", to_string(request), " convolution is not available here; available:", names);
+}
+
+Tensor fold_ending(const HalfConvEnding& ending, int64_t filters, Device device) {
+  require(!ending.bias.defined() ||
+              (ending.bias.shape() == Shape{filters} && ending.bias.device() == device),
+          "conv2d_half: the bias is not [", filters, "] on ", to_string(device));
+  const BatchNormParameters& norm = ending.norm;
+  if (norm.weight.defined()) norm.require_input(filters, device);
+  Tensor folded({2, round_up(filters, 8)}, device);
+  for_each(device, folded.size(1),
+           FoldEnding{ending.bias.data(), norm.weight.data(), norm.bias.data(),
+                      norm.running_mean.data(), norm.running_var.data(), norm.eps, folded.data(),
+                      folded.data() + folded.size(1), filters});
+  return folded;
+}
+
+int pixels_per_piece(HalfLayout layout) { return layout == HalfLayout::kPairs ? 2 : 1; }
+
+}  // namespace
+
+const char* to_string(HalfConvKernel kernel) {
+  const char* const names[] = {"auto", "wgmma", "wmma", "plain"};
+  return names[static_cast<int>(kernel)];
+}
+
+std::vector<HalfConvKernel> available_half_conv_kernels(Device device) {
+  if (device == Device::kCpu) return {HalfConvKernel::kPlain};
+  std::vector<HalfConvKernel> kernels;
+  if (gpu_info().code_has_wgmma) kernels.push_back(HalfConvKernel::kWgmma);
+  if (gpu_info().code_capability >= 70) kernels.push_back(HalfConvKernel::kWmma);
+  if (gpu_info().usable) kernels.push_back(HalfConvKernel::kPlain);
+  return kernels;
+}
+
+HalfConv2d::HalfConv2d(const Tensor& weight, const Sliding& sliding, const HalfConvEnding& ending,
+                       HalfLayout layout, HalfConvKernel kernel)
+    : filter_shape_(weight.shape()),
+      sliding_(sliding),
+      activation_(ending.activation),
+      layout_(layout),
+      kernel_(choose_half_conv_kernel(kernel, weight.device())) {
+  require(weight.rank() == 4 && weight.elements() > 0, "conv2d_half: weight ", weight.shape(),
+          " is not [filters, channels, height, width]");
+  require(layout == HalfLayout::kPixels || layout == best_layout(weight.size(1), sliding),
+          "conv2d_half: pairs of pixels need up to 4 channels, and an even stride and padding");
+  const auto size = [&](int dim) { return static_cast<int>(weight.size(dim)); };
+  const int64_t stored_width = ceil_div(size(3), pixels_per_piece(layout));
+  const int64_t pieces = ceil_div(size(1), 8);
+  const Shape stored{ceil_div(size(2) * stored_width * pieces, kPiecesPerStep),
+                     round_up(size(0), 8), kPiecesPerStep};
+  require(stored.elements() <= 1 << 30, "conv2d_half: weight ", weight.shape(), " is too large");
+  weights_ = TensorOf<EightHalves>(stored, weight.device());
+  for_each(weight.device(), stored.elements(),
+           PackFilterPiece{weight.data(), weights_.data(), size(0), size(1), size(2), size(3),
+                           static_cast<int>(stored[1]), static_cast<int>(stored_width),
+                           static_cast<int>(pieces), layout == HalfLayout::kPairs});
+  scale_and_shift_ = fold_ending(ending, size(0), weight.device());
+}
+
+HalfLayout HalfConv2d::best_layout(int64_t channels, const Sliding& sliding) {
+  const bool pairs =
+      channels <= 4 && sliding.stride.width % 2 == 0 && sliding.padding.width % 2 == 0;
+  return pairs ? HalfLayout::kPairs : HalfLayout::kPixels;
+}
+
+HalfImages HalfConv2d::forward(const HalfImages& x) const {
+  HalfImages y(output_shape(x), HalfLayout::kPixels, weights_.device());
+  run(x, y.shape, y.pieces.data(), nullptr);
+  return y;
+}
+
+Tensor HalfConv2d::forward_planar(const HalfImages& x) const {
+  Tensor y(output_shape(x), weights_.device());
+  run(x, y.shape(), nullptr, y.data());
+  return y;
+}
+
+Shape HalfConv2d::output_shape(const HalfImages& x) const {
+  require_same_device("conv2d_half", x.pieces, weights_);
+  require(x.layout == layout_, "conv2d_half: the input is not in the layout that was prepared for");
+  return conv2d_shape(x.shape, filter_shape_, sliding_);
+}
+
+void HalfConv2d::run(const HalfImages& x, const Shape& out, EightHalves* output,
+                     float* planar_output) const {
+  if (out.elements() == 0) return;
+  const int pixels = pixels_per_piece(layout_);
+  HalfConvArgs args{};
+  args.input = x.pieces.data();
+  args.weights = weights_.data();
+  args.scale = scale_and_shift_.data();
+  args.shift = args.scale + scale_and_shift_.size(1);
+  args.output = output;
+  args.planar_output = planar_output;
+  args.height = x.pieces.size(1);
+  args.width = x.pieces.size(2);
+  args.pieces = x.pieces.size(3);
+  args.filter_height = filter_shape_[2];
+  args.filter_width = ceil_div(filter_shape_[3], pixels);
+  args.stride_y = sliding_.stride.height;
+  args.stride_x = sliding_.stride.width / pixels;
+  args.pad_y = sliding_.padding.height;
+  args.pad_x = sliding_.padding.width / pixels;
+  args.out_height = out[2];
+  args.out_width = out[3];
+  args.out_pieces = ceil_div(out[1], 8);
+  args.rows = out[0] * out[2] * out[3];
+  args.filters = out[1];
+  args.steps = weights_.size(0);
+  args.step_length = args.tap_at(kPiecesPerStep);
+  args.activation = activation_;
+  if (kernel_ == HalfConvKernel::kPlain) {
+    for_each(weights_.device(), int64_t{args.rows} * args.out_pieces, PlainHalfConv{args});
+  } else {
+    ONECU_CUDA_ONLY(kernel_ == HalfConvKernel::kWgmma ? cuda::conv2d_half_wgmma(args)
+                                                      : cuda::conv2d_half_wmma(args));
+  }
+}
+
+Tensor conv2d_half(const Tensor& x, const Tensor& weight, const Sliding& sliding,
+                   const HalfConvEnding& ending, HalfConvKernel kernel) {
+  HalfIntake intake;
+  intake.layout = HalfConv2d::best_layout(weight.size(1), sliding);
+  const HalfConv2d conv(weight, sliding, ending, intake.layout, kernel);
+  return conv.forward_planar(to_half_images(x, intake));
+}
+
+}  // namespace onecu
+
+// ===== src/ops/half_images.cpp =====
+#include <climits>
+
+
+namespace onecu {
+namespace {
+
+struct ImageStrides {
+  int channel, y, x;
+
+  ONECU_HOST_DEVICE int at(int c, int row, int column) const {
+    return c * channel + row * y + column * x;
+  }
+};
+
+// The sizes of HalfImages::pieces. HalfImages' limit keeps every index within 32 bits, whose
+// divisions are much the quicker.
+struct PieceGrid {
+  unsigned height, width, pieces;
+
+  struct Place {
+    int image, y, x, piece;
+  };
+
+  static PieceGrid of(const HalfImages& images) {
+    const auto size = [&](int dim) { return static_cast<unsigned>(images.pieces.size(dim)); };
+    return {size(1), size(2), size(3)};
+  }
+
+  ONECU_HOST_DEVICE Place place_of(int64_t index) const {
+    const unsigned pixel = static_cast<unsigned>(index) / pieces, line = pixel / width;
+    return {static_cast<int>(line / height), static_cast<int>(line % height),
+            static_cast<int>(pixel % width),
+            static_cast<int>(static_cast<unsigned>(index) % pieces)};
+  }
+  ONECU_HOST_DEVICE unsigned index_of(int image, int y, int x, int piece) const {
+    return ((image * height + y) * width + x) * pieces + piece;
+  }
+};
+
+// Makes the same piece of several images, which share its addends and its index arithmetic.
+template <class T>
+struct TakeInPiece {
+  static constexpr int kImages = 8;
+
+  const T* source;
+  const float* addend;
+  EightHalves* result;
+  ImageStrides strides, addend_strides;
+  int64_t image_stride;
+  PieceGrid grid;
+  int images, channels, width, margin;
+  bool paired;
+
+  ONECU_HOST_DEVICE void operator()(int64_t index) const {
+    const PieceGrid::Place at = grid.place_of(index);
+    int offsets[8];
+    float addends[8];
+    for (int i = 0; i < 8; ++i) {
+      const int x = paired ? 2 * at.x + i / 4 : at.x, c = paired ? i % 4 : 8 * at.piece + i;
+      const bool real = c < channels && x < width;
+      offsets[i] = real ? strides.at(c, at.y + margin, x + margin) : -1;
+      addends[i] = real && addend ? addend[addend_strides.at(c, at.y + margin, x + margin)] : 0;
+    }
+    for (int image = at.image * kImages; image < (at.image + 1) * kImages && image < images;
+         ++image) {
+      const T* own = source + image * image_stride;
+      float values[8];
+      for (int i = 0; i < 8; ++i) values[i] = offsets[i] < 0 ? 0 : own[offsets[i]] + addends[i];
+      result[grid.index_of(image, at.y, at.x, at.piece)] = EightHalves::rounded(values);
+    }
+  }
+};
+
+struct PlanarOfPiece {
+  const EightHalves* source;
+  float* result;
+  PieceGrid grid;
+  int64_t channels;
+
+  ONECU_HOST_DEVICE void operator()(int64_t index) const {
+    const PieceGrid::Place at = grid.place_of(index);
+    const EightHalves piece = source[index];
+    for (int i = 0; i < 8; ++i) {
+      const int64_t c = 8 * at.piece + i, plane = at.image * channels + c;
+      if (c < channels) result[(plane * grid.height + at.y) * grid.width + at.x] = piece[i];
+    }
+  }
+};
+
+struct PoolPiece {
+  const EightHalves* source;
+  EightHalves* result;
+  PieceGrid from, to;
+  int window, stride;
+
+  ONECU_HOST_DEVICE void operator()(int64_t index) const {
+    const PieceGrid::Place at = to.place_of(index);
+    EightHalves best{};
+    // Three by three at a time, so that the loads overlap. Past the end it repeats the last.
+    const int top = at.y * stride, bottom = clipped(top + window, from.height) - 1;
+    const int left = at.x * stride, right = clipped(left + window, from.width) - 1;
+    for (int y = top; y <= bottom; y += 3) {
+      for (int x = left; x <= right; x += 3) {
+        for (int i = 0; i < 9; ++i) {
+          best.raise_to(source[from.index_of(at.image, clipped(y + i / 3, bottom),
+                                             clipped(x + i % 3, right), at.piece)]);
+        }
+      }
+    }
+    result[index] = best;
+  }
+
+  ONECU_HOST_DEVICE static int clipped(int value, int limit) {
+    return value < limit ? value : limit;
+  }
+};
+
+// Of [1, channels, height, width], with 0 for a dimension that is broadcast.
+ImageStrides planar_strides(const Shape& shape) {
+  const auto stride = [&](int dim) {
+    return shape[dim] == 1 ? 0 : static_cast<int>(shape.product(dim + 1, 4));
+  };
+  return {stride(1), stride(2), stride(3)};
+}
+
+template <class T>
+HalfImages take_in(const TensorOf<T>& source, const Shape& shape, const ImageStrides& strides,
+                   const HalfIntake& intake) {
+  const int64_t margin = intake.margin, image_values = shape.product(1, 4);
+  require(margin >= 0 && 2 * margin < std::min(shape[2], shape[3]) && image_values <= INT_MAX,
+          "to_half_images: cannot take images of ", shape, " with a margin of ", margin);
+  ImageStrides addend_strides{};
+  if (intake.addend.defined()) {
+    const Shape& own = intake.addend.shape();
+    require_same_device("to_half_images", source, intake.addend);
+    for (int dim = 0; dim < 4; ++dim) {
+      require(own.rank() == 4 && (own[dim] == 1 || (dim > 0 && own[dim] == shape[dim])),
+              "to_half_images: cannot add ", own, " to each of ", shape);
+    }
+    addend_strides = planar_strides(own);
+  }
+  HalfImages result({shape[0], shape[1], shape[2] - 2 * margin, shape[3] - 2 * margin},
+                    intake.layout, source.device());
+  for_each(source.device(),
+           ceil_div(shape[0], TakeInPiece<T>::kImages) * result.pieces.shape().product(1, 4),
+           TakeInPiece<T>{source.data(), intake.addend.data(), result.pieces.data(), strides,
+                          addend_strides, image_values, PieceGrid::of(result),
+                          static_cast<int>(shape[0]), static_cast<int>(shape[1]),
+                          static_cast<int>(result.shape[3]), static_cast<int>(margin),
+                          intake.layout == HalfLayout::kPairs});
+  return result;
+}
+
+}  // namespace
+
+HalfImages::HalfImages(const Shape& shape, HalfLayout layout, Device device)
+    : shape(shape), layout(layout) {
+  const bool paired = layout == HalfLayout::kPairs;
+  require(!paired || shape[1] <= 4, "pairs of pixels hold up to 4 channels, not ", shape[1]);
+  const Shape stored{shape[0], shape[2], ceil_div(shape[3], paired ? 2 : 1), ceil_div(shape[1], 8)};
+  require(stored.elements() <= 1 << 30, "fp16 images of ", shape, " are over the limit of 16 GiB");
+  pieces = TensorOf<EightHalves>(stored, device);
+}
+
+HalfImages to_half_images(const Tensor& planar, const HalfIntake& intake) {
+  require(planar.rank() == 4, "to_half_images: ", planar.shape(), " is not a batch of images");
+  return take_in(planar, planar.shape(), planar_strides(planar.shape()), intake);
+}
+
+HalfImages to_half_images(const ByteTensor& interleaved, const HalfIntake& intake) {
+  const Shape& own = interleaved.shape();
+  require(own.rank() == 4, "to_half_images: ", own, " is not a batch of images");
+  return take_in(interleaved, {own[0], own[3], own[1], own[2]},
+                 {1, static_cast<int>(own[2] * own[3]), static_cast<int>(own[3])}, intake);
+}
+
+Tensor to_planar(const HalfImages& images) {
+  require(images.layout == HalfLayout::kPixels, "to_planar: the pixels are in pairs");
+  Tensor result(images.shape, images.pieces.device());
+  for_each(
+      result.device(), images.pieces.elements(),
+      PlanarOfPiece{images.pieces.data(), result.data(), PieceGrid::of(images), result.size(1)});
+  return result;
+}
+
+HalfImages rectified_max_pool(const HalfImages& images, int64_t window, int64_t stride) {
+  const Shape& shape = images.shape;
+  require(images.layout == HalfLayout::kPixels, "rectified_max_pool: the pixels are in pairs");
+  require(window >= 1 && stride >= 1 && stride <= 1 << 30 &&
+              window - stride < std::min(shape[2], shape[3]),
+          "rectified_max_pool: a window of ", window, " with stride ", stride, " does not fit ",
+          shape);
+  const auto pooled = [&](int dim) { return (shape[dim] - window + 2 * stride - 1) / stride; };
+  HalfImages result({shape[0], shape[1], pooled(2), pooled(3)}, HalfLayout::kPixels,
+                    images.pieces.device());
+  for_each(images.pieces.device(), result.pieces.elements(),
+           PoolPiece{images.pieces.data(), result.pieces.data(), PieceGrid::of(images),
+                     PieceGrid::of(result), static_cast<int>(window), static_cast<int>(stride)});
+  return result;
+}
+
+}  // namespace onecu
+
 // ===== src/ops/point_linear.cpp =====
 namespace onecu {
 namespace {
@@ -12893,13 +15788,14 @@ void multiply_exactly(const PointTerm& term, const PointMatrix& result, const Te
 struct FinishPointElement {
   float* y;
   const float *second_term, *bias, *addend, *gate;
-  uint32_t width;
+  int64_t width;
   Activation activation;
 
-  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+  ONECU_HOST_DEVICE void operator()(int64_t row, int64_t column) const {
+    const int64_t i = row * width + column;
     float value = y[i];
     if (second_term != nullptr) value += second_term[i];
-    if (bias != nullptr) value += bias[static_cast<uint32_t>(i) % width];
+    if (bias != nullptr) value += bias[column];
     if (addend != nullptr) value += addend[i];
     y[i] = gate != nullptr && gate[i] <= 0 ? 0.0F : activate(activation, value);
   }
@@ -12914,10 +15810,10 @@ void run_exactly(std::initializer_list<PointTerm> terms, const Extras& extras,
     multiply_exactly(terms.begin()[1], result, second);
   }
   const auto data = [](const PointMatrix* x) { return x != nullptr ? x->exact.data() : nullptr; };
-  for_each(result.device(), result.exact.elements(),
-           FinishPointElement{result.exact.data(), second.data(), extras.bias, data(extras.addend),
-                              data(extras.gate), static_cast<uint32_t>(result.width),
-                              extras.activation});
+  for_each_cell(
+      result.device(), result.rows(), result.width,
+      FinishPointElement{result.exact.data(), second.data(), extras.bias, data(extras.addend),
+                         data(extras.gate), result.width, extras.activation});
 }
 
 void run_in_half(std::initializer_list<PointTerm> terms, const Extras& extras,
@@ -12976,40 +15872,912 @@ PointMatrix point_gradient(const PointMatrix& input, std::initializer_list<Point
 
 }  // namespace onecu
 
-// ===== src/ops/unary.cpp =====
+// ===== src/backends/cpu/window_product.cpp =====
+// The dense operand is repacked once. A task gathers a panel of 48 columns from the window
+// operand, and takes every row past it.
+
+#include <algorithm>
+
+
 namespace onecu {
+namespace cpu {
 namespace {
 
-struct Exp {
-  ONECU_HOST_DEVICE float operator()(float x) const { return expf(x); }
-};
+void pack_dense_group(const WindowProductArgs& args, int run, int top, float* group) {
+  for (int k = 0; k < args.run_length(run); ++k) {
+    const PlaneIndex index = args.depth.split(run * args.run_depth + k);
+    const float* first = args.dense.data + args.dense.along.offset(index);
+    for (int row = top; row < top + kGroupRows; ++row) {
+      *group++ = row < args.rows ? first[row * args.dense.row_step] : 0.0F;
+    }
+  }
+}
 
-struct Log {
-  ONECU_HOST_DEVICE float operator()(float x) const { return logf(x); }
-};
+void gather_window_panel(const WindowProductArgs& args, int run, int left, int width,
+                         float* panel) {
+  const WindowOperand window = args.window;
+  WindowPlace columns[kPanelColumns];
+  for (int j = 0; j < kPanelColumns; ++j) {
+    columns[j] = window.of_column(args.columns.split(left + std::min(j, width - 1)));
+  }
+  for (int k = 0; k < args.run_length(run); ++k) {
+    const WindowPlace depth = window.of_depth(args.depth.split(run * args.run_depth + k));
+    for (const WindowPlace& column : columns) {
+      *panel++ = window.holds(depth, column) ? window.data[depth.offset + column.offset] : 0.0F;
+    }
+  }
+}
 
-struct Square {
-  ONECU_HOST_DEVICE float operator()(float x) const { return x * x; }
-};
-
-struct Scale {
-  float factor;
-  ONECU_HOST_DEVICE float operator()(float x) const { return x * factor; }
-};
+void scatter_window_sums(const WindowProductArgs args, int run, int left, int width,
+                         const float* sums) {
+  float* results[kPanelColumns];
+  for (int j = 0; j < width; ++j) results[j] = args.result(run, left + j);
+  for (int row = 0; row < args.rows; ++row, sums += kPanelColumns) {
+    for (int j = 0; j < width; ++j) results[j][row * args.out.row_step] = args.finish(row, sums[j]);
+  }
+}
 
 }  // namespace
 
-Tensor exp(const Tensor& x) { return mapped(x, Exp{}); }
-Tensor log(const Tensor& x) { return mapped(x, Log{}); }
+void window_product(const WindowProductArgs& args) {
+  const int64_t groups = ceil_div(args.rows, kGroupRows);
+  const int64_t rows = groups * kGroupRows;
+  const Tensor packed({rows, args.depth.count}, Device::kCpu);
+  const auto packed_run = [&](int run) { return packed.data() + rows * run * args.run_depth; };
+  parallel_for(args.runs * groups, [&](int64_t task) {
+    const int run = task / groups;
+    const int64_t top = task % groups * kGroupRows;
+    pack_dense_group(args, run, top, packed_run(run) + top * args.run_length(run));
+  });
 
-void exp_(const Tensor& x) { map_in_place(x, Exp{}); }
-void log_(const Tensor& x) { map_in_place(x, Log{}); }
-void square_(const Tensor& x) { map_in_place(x, Square{}); }
-void scale_(const Tensor& x, float factor) { map_in_place(x, Scale{factor}); }
+  const int64_t panels = ceil_div(args.columns.count, kPanelColumns);
+  parallel_for(args.runs * panels, [&](int64_t task) {
+    const int run = task / panels;
+    const int left = task % panels * kPanelColumns;
+    const int width = std::min(args.columns.count - left, int{kPanelColumns});
+    const Tensor panel({args.run_length(run), kPanelColumns}, Device::kCpu);
+    const Tensor sums({rows, kPanelColumns}, Device::kCpu);
+    gather_window_panel(args, run, left, width, panel.data());
+    multiply_panel({packed_run(run), panel.data(), rows, panel.size(0), PanelResult::kSums, nullptr,
+                    sums.data()});
+    scatter_window_sums(args, run, left, width, sums.data());
+  });
+}
 
+}  // namespace cpu
 }  // namespace onecu
 
 #ifdef __CUDACC__
+
+// ===== src/backends/cuda/head_chain.cu =====
+// Each step has blocks of its own. They fetch their weights at once, then wait for their input, and
+// the input itself tells them: minus infinity stands for "not yet", and no step stores it. A block
+// waits only for blocks before it in the grid, which have started by then.
+#include <cuda_fp16.h>
+
+#ifndef ONECU_MERGED_115
+#define ONECU_MERGED_115
+
+// ===== src/backends/cuda/chained_launch.cuh =====
+// Launches that, on Hopper or later, are prepared while the kernel before them still runs. Many
+// small kernels take little longer than their launch.
+
+#ifndef ONECU_MERGED_116
+#define ONECU_MERGED_116
+
+// ===== src/backends/cuda/ptx/grid_dependency.cuh =====
+namespace onecu {
+namespace ptx {
+
+// Waits until the kernels before this one have finished and their writes are visible, then lets
+// the next one be placed on the SMs. After an ordinary launch it returns at once.
+__device__ __forceinline__ void wait_for_earlier_kernels() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif  // ONECU_MERGED_116
+
+// ===== src/backends/cuda/chained_launch.cuh =====
+namespace onecu {
+namespace cuda {
+
+struct Grid {
+  dim3 blocks;
+  dim3 threads;
+  size_t shared_bytes;
+  unsigned cluster_depth = 1;  // Blocks in z that form a cluster; see launches_like_hopper.
+};
+
+// Whether launches can be chained, and have clusters. Runtimes before 12.3 cannot record a chain.
+inline bool launches_like_hopper() {
+  return CUDART_VERSION >= 12030 && gpu_info().code_capability >= 90;
+}
+
+template <class... Parameters, class... Arguments>
+void launch_kernel(const char* name, void (*kernel)(Parameters...), const Grid& grid, bool early,
+                   const Arguments&... arguments) {
+#if CUDART_VERSION >= 12030
+  if (launches_like_hopper()) {
+    cudaLaunchAttribute attributes[2] = {};
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = early ? 1 : 0;
+    attributes[1].id = cudaLaunchAttributeClusterDimension;
+    attributes[1].val.clusterDim = {1, 1, grid.cluster_depth};
+    const cudaLaunchConfig_t config{grid.blocks,       grid.threads,
+                                    grid.shared_bytes, current_stream(),
+                                    attributes,        grid.cluster_depth > 1 ? 2U : 1U};
+    return check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
+  }
+#endif
+  kernel<<<grid.blocks, grid.threads, grid.shared_bytes, current_stream()>>>(arguments...);
+  check_launch(name);
+}
+
+// Early in a recorded graph only. `kernel` must call ptx::wait_for_earlier_kernels() before it
+// touches global memory.
+template <class... Parameters, class... Arguments>
+void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid& grid,
+                    const Arguments&... arguments) {
+  launch_kernel(name, kernel, grid, recording_a_graph(), arguments...);
+}
+
+// Always early. Until it has called ptx::wait_for_earlier_kernels(), `kernel` may only read what
+// no kernel still running can write, such as a fixed model's weights.
+template <class... Parameters, class... Arguments>
+void launch_early(const char* name, void (*kernel)(Parameters...), const Grid& grid,
+                  const Arguments&... arguments) {
+  launch_kernel(name, kernel, grid, true, arguments...);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_115
+#ifndef ONECU_MERGED_185
+#define ONECU_MERGED_185
+
+// ===== src/backends/cuda/split_terms.cuh =====
+// The arithmetic of split_product.h. Each fp32 operand is split into a high and a low bf16 part,
+// which keeps its range and 16 of its bits, and three of the four products are summed.
+//
+// A sum is that of its slices of 64 terms, in order. So a large product can give a warp all slices
+// of its patch, and a small one can give each slice a warp, with the same result.
+
+#ifndef ONECU_MERGED_186
+#define ONECU_MERGED_186
+
+// ===== src/backends/cuda/ptx/mma.cuh =====
+// A warp's matrix product from Ampere on, with fp16 operands and fp32 sums, and arithmetic on the
+// pairs of halves that its operands come in.
+
+#include <cstdint>
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+namespace onecu {
+namespace ptx {
+
+// D = A B' + C, for A of 16 x 16 and B of 8 x 16. Lane 4g + t holds columns 2t and 2t + 1 of rows g
+// and g + 8 of D. Of A it holds the same, then the same 8 columns on; of B, those of row g alone.
+__device__ __forceinline__ void mma(float (&d)[4], const uint32_t* a, uint32_t b0, uint32_t b1,
+                                    const float* c) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9},"
+      "{%10,%11,%12,%13};"
+      : "=f"(d[0]), "=f"(d[1]), "=f"(d[2]), "=f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1), "f"(c[0]), "f"(c[1]),
+        "f"(c[2]), "f"(c[3]));
+}
+
+// The same for A of 16 x 8 and B of 8 x 8, with C and D in halves too.
+__device__ __forceinline__ uint2 mma_halves(uint2 a, uint32_t b, uint2 c) {
+  uint2 d;
+  asm("mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0,%1}, {%2,%3}, {%4}, {%5,%6};"
+      : "=r"(d.x), "=r"(d.y)
+      : "r"(a.x), "r"(a.y), "r"(b), "r"(c.x), "r"(c.y));
+  return d;
+}
+
+// D += A B' for tf32 operands of 8 columns, from two values each of rows g and g + 8 of A and of
+// row g of B. The low 13 bits of a value are ignored.
+__device__ __forceinline__ void mma_tf32(float (&d)[4], const float* upper, const float* lower,
+                                         const float* b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9},"
+      "{%0,%1,%2,%3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(__float_as_uint(upper[0])), "r"(__float_as_uint(lower[0])),
+        "r"(__float_as_uint(upper[1])), "r"(__float_as_uint(lower[1])), "r"(__float_as_uint(b[0])),
+        "r"(__float_as_uint(b[1])));
+}
+
+// The same for bf16 operands of 16 columns, from two pairs each.
+__device__ __forceinline__ void mma_bfloats(float (&d)[4], const uint32_t* upper,
+                                            const uint32_t* lower, const uint32_t* b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9},"
+      "{%0,%1,%2,%3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(b[0]), "r"(b[1]));
+}
+
+__device__ __forceinline__ uint32_t to_bfloats(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// a * b + c, rounded once.
+__device__ __forceinline__ uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t result;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
+// 0xffff for each half of `a` that is greater than that of `b`; 0 if either is a NaN.
+__device__ __forceinline__ uint32_t greater_halves(uint32_t a, uint32_t b) {
+  uint32_t mask;
+  asm("set.gt.u32.f16x2 %0, %1, %2;" : "=r"(mask) : "r"(a), "r"(b));
+  return mask;
+}
+
+// The greatest of each half of three pairs that have been through a ReLU; NaN if any is one.
+__device__ __forceinline__ uint32_t max_rectified_halves(uint32_t a, uint32_t b, uint32_t c) {
+#if __CUDA_ARCH__ == 900
+  return __vimax3_u16x2(a, b, c);
+#else
+  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(c));
+  return a;
+#endif
+}
+
+__device__ __forceinline__ uint32_t to_halves_toward_zero(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rz.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// Within a few units in the last place.
+__device__ __forceinline__ float rough_sqrt(float x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ __forceinline__ float2 from_halves(uint32_t pair) {
+  float2 result;
+  asm("{.reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}"
+      : "=f"(result.x), "=f"(result.y)
+      : "r"(pair));
+  return result;
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_186
+
+// ===== src/backends/cuda/split_terms.cuh =====
+namespace onecu {
+namespace cuda {
+
+constexpr int kSliceSteps = SplitLayer::kSliceDepth / 16;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+// Four neighbouring terms of a row. Lane 4g + t has those from 4t of every 16, which only reorders
+// the sum.
+struct alignas(16) SplitTerms {
+  uint32_t high[2], low[2];
+
+  __device__ __forceinline__ static SplitTerms of(const float4& four) {
+    const auto rest = [](uint32_t pair, float left, float right) {
+      return ptx::to_bfloats(left - __uint_as_float(pair << 16),
+                             right - __uint_as_float(pair & 0xffff0000));
+    };
+    const uint32_t first = ptx::to_bfloats(four.x, four.y),
+                   second = ptx::to_bfloats(four.z, four.w);
+    return {{first, second}, {rest(first, four.x, four.y), rest(second, four.z, four.w)}};
+  }
+};
+
+// A warp's 16 * kDown rows and 8 * kAcross columns of a result.
+template <int kDown, int kAcross>
+struct Patch {
+  float sums[kDown][kAcross][4];
+
+  // Adds 16 terms. a_at(i) gives the lane's of the patch's row 8i + g, and b_at those of its
+  // column.
+  template <class A, class B>
+  __device__ __forceinline__ void add_step(const A& a_at, const B& b_at) {
+    SplitTerms a[2 * kDown], b[kAcross];
+#pragma unroll
+    for (int i = 0; i < 2 * kDown; ++i) a[i] = a_at(i);
+#pragma unroll
+    for (int j = 0; j < kAcross; ++j) b[j] = b_at(j);
+#pragma unroll
+    for (int part = 0; part < 3; ++part) {
+#pragma unroll
+      for (int n = 0; n < kDown * kAcross; ++n) {
+        const SplitTerms &upper = a[n / kAcross * 2], &lower = a[n / kAcross * 2 + 1];
+        ptx::mma_bfloats(sums[n / kAcross][n % kAcross], part == 0 ? upper.low : upper.high,
+                         part == 0 ? lower.low : lower.high,
+                         part == 1 ? b[n % kAcross].low : b[n % kAcross].high);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void add(const Patch& other) {
+#pragma unroll
+    for (int i = 0; i < 4 * kDown * kAcross; ++i) {
+      sums[i / 4 / kAcross][i / 4 % kAcross][i % 4] +=
+          other.sums[i / 4 / kAcross][i / 4 % kAcross][i % 4];
+    }
+  }
+
+  // Columns 8j + 2t and the next, of row 8i + g.
+  __device__ float2 pair(int i, int j) const {
+    return {sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]};
+  }
+};
+
+// Where the lane's terms of step 0 are, for eight rows from `top` of [rows, k]. Each step is four
+// on. Rows past the last repeat it. A block's x dimension must be the lane.
+__device__ __forceinline__ const float4* float_terms(const float* matrix, int rows, int k,
+                                                     int top) {
+  const int64_t row = min(top + static_cast<int>(threadIdx.x / 4), rows - 1);
+  return reinterpret_cast<const float4*>(matrix + row * k) + threadIdx.x % 4;
+}
+
+// The same in a split weight, where each step is 32 on.
+__device__ __forceinline__ const SplitTerms* weight_terms(const SplitLayer& layer, int top) {
+  return static_cast<const SplitTerms*>(layer.weight) + min(top, layer.out - 1) / 8 * 2 * layer.in +
+         threadIdx.x;
+}
+#endif
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_185
+
+// ===== src/backends/cuda/head_chain.cu =====
+namespace onecu {
+namespace cuda {
+namespace head_chain {
+
+constexpr int kWarps = SplitLayer::kMaxSlices;
+constexpr int kFoldRows = 16;  // Of a transform, for a block.
+
+struct Plan {
+  HeadChain chain;
+  int first_blocks[HeadChain::kMaxSteps];
+};
+
+// A warp takes one slice of eight columns.
+ONECU_HOST_DEVICE int columns_per_block(const SplitLayer& linear) {
+  return kWarps / (linear.in / SplitLayer::kSliceDepth) * 8;
+}
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+constexpr int kThreads = 32 * kWarps;
+
+__device__ __forceinline__ int own_thread() { return 32 * threadIdx.y + threadIdx.x; }
+
+// An overflow spoils the cloud either way.
+__device__ __forceinline__ void publish(float* to, float value) {
+  *static_cast<volatile float*>(to) = value == -INFINITY ? NAN : value;
+}
+
+// Copies `count` values of x from `first` on. Maxima are taken whole.
+__device__ __forceinline__ void stage(const ChainStep::Input& x, int first, int count, float* to) {
+  ptx::wait_for_earlier_kernels();
+#pragma unroll 1
+  for (int start = own_thread(); start < count; start += 2 * kThreads) {
+    const int indices[2] = {start, start + kThreads < count ? start + kThreads : start};
+    float biases[2], values[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      biases[i] = x.bias == nullptr ? 0 : __ldg(x.bias + indices[i] % x.width);
+    do {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        values[i] = static_cast<const volatile float*>(x.values)[first + indices[i]];
+      }
+    } while (x.awaited && (values[0] == -INFINITY || values[1] == -INFINITY));
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      to[indices[i]] =
+          x.bias == nullptr ? values[i] : finished_maximum(values[i], biases[i], x.activation);
+    }
+  }
+  __syncthreads();
+}
+
+__device__ __forceinline__ void run_linear(const ChainStep& step, int clouds, int block, float* x) {
+  __shared__ float2 parts[kWarps][32];
+  const SplitLayer& layer = step.linear;
+  const int slices = layer.in / SplitLayer::kSliceDepth;
+  const int first_step = threadIdx.y % slices * kSliceSteps, own_left = threadIdx.y / slices * 8;
+  const int left = block * columns_per_block(layer) + own_left;
+  const int column = left + threadIdx.x % 4 * 2;
+  SplitTerms weights[kSliceSteps];
+#pragma unroll
+  for (int i = 0; i < kSliceSteps; ++i)
+    weights[i] = weight_terms(layer, left)[32 * (first_step + i)];
+  const float biases[2] = {layer.bias[min(column, layer.out - 1)],
+                           layer.bias[min(column + 1, layer.out - 1)]};
+  stage(step.x, 0, clouds * layer.in, x);
+
+  const float4* terms = float_terms(x, clouds, layer.in, 0) + 4 * first_step;
+  Patch<1, 1> part{};
+#pragma unroll
+  for (int i = 0; i < kSliceSteps; ++i) {
+    part.add_step([&](int lower) { return lower ? SplitTerms{} : SplitTerms::of(terms[4 * i]); },
+                  [&](int) { return weights[i]; });
+  }
+  parts[threadIdx.y][threadIdx.x] = part.pair(0, 0);
+  __syncthreads();
+  const int cloud = threadIdx.x / 4;
+  if (first_step != 0 || own_left >= columns_per_block(layer) || cloud >= clouds) return;
+  float totals[2] = {};
+#pragma unroll 4
+  for (int i = 0; i < slices; ++i) {
+    const float2 sums = parts[threadIdx.y + i][threadIdx.x];
+    totals[0] += sums.x, totals[1] += sums.y;
+  }
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    if (column + i >= layer.out) break;
+    publish(static_cast<float*>(step.y) + cloud * layer.out + column + i,
+            activate(layer.activation, totals[i] + biases[i]));
+  }
+}
+
+__device__ __forceinline__ void run_fold(const ChainStep& step, int block, float* x) {
+  const int top = threadIdx.y / 2 * 16, left = threadIdx.y % 2 * 8;
+  SplitTerms weights[kSliceSteps][2];
+#pragma unroll
+  for (int i = 0; i < 2 * kSliceSteps; ++i) {
+    const float4* terms = float_terms(step.weight, step.out, kNarrowWidth, top + i % 2 * 8);
+    weights[i / 2][i % 2] = SplitTerms::of(terms[i / 2 * 4]);
+  }
+  stage(step.x, block * kFoldRows * kNarrowWidth, kFoldRows * kNarrowWidth, x);
+  if (top >= step.out) return;
+  const float4* terms = float_terms(x, kFoldRows, kNarrowWidth, left);
+  Patch<1, 1> patch{};
+#pragma unroll
+  for (int i = 0; i < kSliceSteps; ++i) {
+    patch.add_step([&](int lower) { return weights[i][lower]; },
+                   [&](int) { return SplitTerms::of(terms[4 * i]); });
+  }
+  const int column = block * kFoldRows + left + threadIdx.x % 4 * 2;  // Among all clouds'.
+  __half* packed = static_cast<__half*>(step.y) + column / kNarrowWidth * step.layout.elements();
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const int at = step.layout.index(top + 8 * i + threadIdx.x / 4, column % kNarrowWidth);
+    *reinterpret_cast<__half2*>(packed + at) = __float22half2_rn(patch.pair(i, 0));
+  }
+}
+
+__device__ __forceinline__ void run_scalar_step(const ChainStep& step, int clouds, float* x) {
+  const int thread = own_thread();
+  auto* y = static_cast<float*>(step.y);
+  stage(step.x, 0, clouds * step.x.width, x);
+  if (step.kind == ChainStep::kFinish) {
+    for (int i = thread; i < clouds * step.x.width; i += kThreads) publish(y + i, x[i]);
+  } else if (step.kind == ChainStep::kTurn) {
+    const PackTurnedElement turn{step.weight, x, y, step.out, step.in, step.layout};
+    const int elements = step.layout.elements();
+    for (int i = thread; i < clouds * elements; i += kThreads) turn(i / elements, i % elements);
+  } else {
+    // In place, so that whole rows leave at once: y may be on the host.
+    if (thread < clouds) SoftmaxRow{x, x, step.x.width, SoftmaxOutput::kLog}(thread);
+    __syncthreads();
+    for (int i = thread; i < clouds * step.x.width; i += kThreads) y[i] = x[i];
+  }
+}
+#endif
+
+__global__ void __launch_bounds__(32 * kWarps, 2) run_head_chain(const Plan plan) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  extern __shared__ __align__(16) float chain_input[];
+  int index = plan.chain.count - 1;
+  while (static_cast<int>(blockIdx.x) < plan.first_blocks[index]) --index;
+  const ChainStep& step = plan.chain.steps[index];
+  const int block = blockIdx.x - plan.first_blocks[index];
+  if (step.kind == ChainStep::kLinear) {
+    run_linear(step, plan.chain.clouds, block, chain_input);
+  } else if (step.kind == ChainStep::kFold) {
+    run_fold(step, block, chain_input);
+  } else {
+    run_scalar_step(step, plan.chain.clouds, chain_input);
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+int blocks_for(const ChainStep& step, int clouds) {
+  if (step.kind == ChainStep::kFold) return clouds * kNarrowWidth / kFoldRows;
+  if (step.kind != ChainStep::kLinear) return 1;
+  return static_cast<int>(ceil_div(step.linear.out, columns_per_block(step.linear)));
+}
+
+}  // namespace head_chain
+
+void run_head_chain(const HeadChain& chain) {
+  static_assert(head_chain::kFoldRows * kNarrowWidth <= ChainStep::kMaxRowWidth, "");
+  head_chain::Plan plan{chain, {}};
+  unsigned blocks = 0;
+  for (int i = 0; i < chain.count; ++i) {
+    plan.first_blocks[i] = static_cast<int>(blocks);
+    blocks += head_chain::blocks_for(chain.steps[i], chain.clouds);
+  }
+  const size_t bytes = sizeof(float) * chain.clouds * ChainStep::kMaxRowWidth;
+  launch_early("head_chain", head_chain::run_head_chain,
+               {blocks, dim3(32, head_chain::kWarps), bytes}, plan);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/split_product.cu =====
+// See split_terms.cuh for the arithmetic.
+#include <cuda_fp16.h>
+
+#include <algorithm>
+
+#ifndef ONECU_MERGED_187
+#define ONECU_MERGED_187
+
+// ===== src/backends/cuda/ptx/copy_groups.cuh =====
+// Asynchronous copies to shared memory that are waited for in groups, oldest first. They need
+// sm_80.
+
+#include <cstdint>
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+namespace onecu {
+namespace ptx {
+
+// 16 bytes. Unless `wanted`, it writes zeros and reads nothing.
+__device__ __forceinline__ void copy_or_zero(uint32_t to, const void* from, bool wanted) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(wanted ? 16 : 0)
+               : "memory");
+}
+
+__device__ __forceinline__ void close_copy_group() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+template <int kGroups>
+__device__ __forceinline__ void wait_until_copy_groups_left() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kGroups) : "memory");
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_187
+#ifndef ONECU_MERGED_188
+#define ONECU_MERGED_188
+
+// ===== src/backends/cuda/ptx/data_movement.cuh =====
+// Conversions, prefetches and ways of filling shared memory, whose addresses are offsets into it.
+// All need sm_80, and the last four sm_90a.
+
+#include <cstdint>
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+namespace onecu {
+namespace ptx {
+
+// ReLU and rounding to a pair of halves, in one instruction. A NaN stays one.
+__device__ __forceinline__ uint32_t relu_to_halves(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+__device__ __forceinline__ void prefetch(const void* global) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
+}
+
+// Hides from the compiler how `pointer` was made, or it would make each nearby address anew.
+template <class T>
+__device__ __forceinline__ T* opaque(T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
+__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Starts a copy of 16 bytes that passes through no register.
+__device__ __forceinline__ void copy_async(uint32_t to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+
+__device__ __forceinline__ void wait_for_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// Makes this thread's writes to shared memory visible to wgmma, once a barrier has followed.
+__device__ __forceinline__ void publish_to_wgmma() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Stores a warp's 16 x 16 halves from an A operand's four registers. Lane l gives the address of
+// row l % 16, column 8 * (l / 16).
+__device__ __forceinline__ void store_matrix(uint32_t to, const uint32_t* a) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(to), "r"(a[0]),
+               "r"(a[1]), "r"(a[2]), "r"(a[3])
+               : "memory");
+}
+
+// The reverse.
+__device__ __forceinline__ void load_matrix(uint32_t* a, uint32_t from) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(a[0]), "=r"(a[1]), "=r"(a[2]), "=r"(a[3])
+               : "r"(from)
+               : "memory");
+}
+
+// Where the lane points in those two, for its warp's rows of a slab in the 128-byte swizzle, and
+// the 16 columns from 16 * step.
+__device__ __forceinline__ uint32_t matrix_in_slab(const void* slab, int step) {
+  const int lane = threadIdx.x % 32;
+  return shared_address(slab) + (threadIdx.x / 32 % 4 * 16 + lane % 16) * 128 +
+         ((2 * step + lane / 16) ^ lane % 8) * 16;
+}
+#endif
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_188
+
+// ===== src/backends/cuda/split_product.cu =====
+namespace onecu {
+namespace cuda {
+namespace split_product {
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+// Where a patch goes. It is made early, so that nothing waits for the biases.
+template <int kAcross>
+class Outputs {
+ public:
+  __device__ __forceinline__ Outputs(const SplitLayer& layer, int left)
+      : layer_(layer), column_(left + threadIdx.x % 4 * 2) {
+#pragma unroll
+    for (int j = 0; j < kAcross; ++j) {
+      biases_[j] = {layer.bias[min(column_ + 8 * j, layer.out - 1)],
+                    layer.bias[min(column_ + 8 * j + 1, layer.out - 1)]};
+    }
+  }
+
+  template <int kDown>
+  __device__ __forceinline__ void store(const Patch<kDown, kAcross>& patch, int top, int rows,
+                                        float* y) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kDown; ++i) {
+      const int64_t row = top + 8 * i + threadIdx.x / 4;
+      float* to = y + row * layer_.out + column_;
+      const int room = row < rows ? layer_.out - column_ : 0;
+#pragma unroll
+      for (int j = 0; j < kAcross; ++j) {
+        const float2 pair{activate(layer_.activation, patch.pair(i, j).x + biases_[j].x),
+                          activate(layer_.activation, patch.pair(i, j).y + biases_[j].y)};
+        const bool paired = layer_.out % 2 == 0;
+        if (paired && 8 * j < room) *reinterpret_cast<float2*>(to + 8 * j) = pair;
+        if (!paired && 8 * j < room) to[8 * j] = pair.x;
+        if (!paired && 8 * j + 1 < room) to[8 * j + 1] = pair.y;
+      }
+    }
+  }
+
+ private:
+  const SplitLayer& layer_;
+  const int column_;
+  float2 biases_[kAcross];
+};
+#endif
+
+// A warp takes one step of eight rows.
+__global__ void split_weight(const float* weight, int out, int in, void* split) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  const int top = 8 * blockIdx.x, step = blockIdx.y;
+  const SplitLayer layer{split, nullptr, out, in};
+  const_cast<SplitTerms*>(weight_terms(layer, top))[32 * step] =
+      SplitTerms::of(float_terms(weight, out, in, top)[4 * step]);
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+constexpr int kEdge = 64;
+constexpr int kWarps = 4;
+constexpr int kStages = 3;
+
+// One slice of both operands. Odd rows of x swap their steps in pairs, so that two rows fall in
+// different banks.
+struct Stage {
+  float4 x[kEdge][4 * kSliceSteps];
+  uint4 weights[kEdge / 8][32 * kSliceSteps];
+};
+static_assert(kStages * sizeof(Stage) <= 99 * 1024, "sm_86 gives 99 KB");
+
+// A block takes 64 x 64 of the result, and each warp a quarter.
+__global__ void __launch_bounds__(32 * kWarps, 2)
+    warp_to_each_patch(const float* x, int rows, const SplitLayer layer, float* y) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  extern __shared__ Stage product_stages[];
+  const int lane = threadIdx.x, warp = threadIdx.y;
+  const int slices = layer.in / SplitLayer::kSliceDepth;
+  const int first_row = kEdge * blockIdx.y, first_column = kEdge * blockIdx.x;
+  const auto start_loading = [&](int slice) {
+    Stage& stage = product_stages[slice % kStages];
+    if (slice < slices) {
+#pragma unroll
+      for (int i = 0; i < 32 / kWarps; ++i) {
+        const int row = 2 * (kWarps * i + warp) + lane / 16;
+        const int64_t first = int64_t{min(first_row + row, rows - 1)} * layer.in;
+        ptx::copy_async(ptx::shared_address(&stage.x[row][lane % 16 ^ lane / 16 * 4]),
+                        x + first + slice * SplitLayer::kSliceDepth + lane % 16 * 4);
+        const int eight = i / kSliceSteps * kWarps + warp, step = i % kSliceSteps;
+        ptx::copy_async(
+            ptx::shared_address(&stage.weights[eight][32 * step + lane]),
+            weight_terms(layer, first_column + 8 * eight) + 32 * (kSliceSteps * slice + step));
+      }
+    }
+    ptx::close_copy_group();
+  };
+  ptx::wait_for_earlier_kernels();
+#pragma unroll
+  for (int slice = 0; slice < kStages - 1; ++slice) start_loading(slice);
+
+  const int top = warp / 2 * 32, left = warp % 2 * 32;
+  const Outputs<4> outputs(layer, first_column + left);
+  Patch<2, 4> total{};
+#pragma unroll 1
+  for (int slice = 0; slice < slices; ++slice) {
+    ptx::wait_until_copy_groups_left<kStages - 2>();
+    __syncthreads();
+    start_loading(slice + kStages - 1);
+    const Stage& stage = product_stages[slice % kStages];
+    Patch<2, 4> part{};
+#pragma unroll
+    for (int step = 0; step < kSliceSteps; ++step) {
+      const int piece = (step ^ lane / 4 % 2) * 4 + lane % 4;
+      part.add_step([&](int i) { return SplitTerms::of(stage.x[top + 8 * i + lane / 4][piece]); },
+                    [&](int j) {
+                      return reinterpret_cast<const SplitTerms*>(
+                          stage.weights[left / 8 + j])[32 * step + lane];
+                    });
+    }
+    total.add(part);
+  }
+  outputs.store(total, first_row + top, rows, y);
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+// A block takes 16 x 16 of the result.
+__global__ void __launch_bounds__(32 * SplitLayer::kMaxSlices, 1)
+    warp_to_each_slice(const float* x, int rows, const SplitLayer layer, float* y) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  __shared__ __align__(16) Patch<1, 2> parts[SplitLayer::kMaxSlices][32];
+  const int top = 16 * blockIdx.y;
+  const int left = 16 * blockIdx.x;
+  const Outputs<2> outputs(layer, left);
+  ptx::wait_for_earlier_kernels();
+  Patch<1, 2> part{};
+#pragma unroll
+  for (int own = 0; own < kSliceSteps; ++own) {
+    const int step = kSliceSteps * threadIdx.y + own;
+    part.add_step(
+        [&](int i) {
+          return SplitTerms::of(float_terms(x, rows, layer.in, top + 8 * i)[4 * step]);
+        },
+        [&](int j) { return weight_terms(layer, left + 8 * j)[32 * step]; });
+  }
+  parts[threadIdx.y][threadIdx.x] = part;
+  __syncthreads();
+  if (threadIdx.y != 0) return;
+  Patch<1, 2> total{};
+  for (unsigned slice = 0; slice < blockDim.y; ++slice) total.add(parts[slice][threadIdx.x]);
+  outputs.store(total, top, rows, y);
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+// A warp keeps 32 rows of the weight, and takes half a transform at a time. It picks the half's
+// rows so that a lane's eight results are neighbours in the packed order.
+__global__ void __launch_bounds__(kWideWidth, 2)
+    split_fold(const float* weight, const float* transforms, int halves, const PackLayout layout,
+               __half* packed) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  const int top = 32 * threadIdx.y, g = threadIdx.x / 4, t = threadIdx.x % 4;
+  const bool in_lanes = layout.order == PackOrder::kLanes;
+  SplitTerms weights[kSliceSteps][4];
+#pragma unroll
+  for (int i = 0; i < 4 * kSliceSteps; ++i) {
+    const float4* terms = float_terms(weight, layout.out, kNarrowWidth, top + i % 4 * 8);
+    weights[i / 4][i % 4] = SplitTerms::of(terms[i / 4 * 4]);
+  }
+  ptx::wait_for_earlier_kernels();
+  for (int64_t half = blockIdx.x; half < halves; half += gridDim.x) {
+    const auto* rows = reinterpret_cast<const float4*>(transforms + half * 32 * kNarrowWidth);
+    float4 terms[kSliceSteps][4];
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const int row = in_lanes ? 8 * j + g : g / 2 * 8 + 2 * j + g % 2;
+#pragma unroll
+      for (int step = 0; step < kSliceSteps; ++step)
+        terms[step][j] = rows[row * kNarrowWidth / 4 + 4 * step + t];
+    }
+    Patch<2, 4> patch{};
+#pragma unroll
+    for (int step = 0; step < kSliceSteps; ++step) {
+      patch.add_step([&](int i) { return weights[step][i]; },
+                     [&](int j) { return SplitTerms::of(terms[step][j]); });
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      alignas(16) __half2 piece[4];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) piece[j] = __float22half2_rn(patch.pair(i, j));
+      const int at = layout.index(top + 8 * i + g, half % 2 * 32 + (in_lanes ? 2 : 8) * t);
+      *reinterpret_cast<uint4*>(packed + half / 2 * layout.elements() + at) =
+          *reinterpret_cast<uint4*>(piece);
+    }
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace split_product
+
+void split_weight(const float* weight, int out, int in, void* split) {
+  split_product::split_weight<<<dim3(ceil_div(out, 8), in / 16), 32, 0, current_stream()>>>(
+      weight, out, in, split);
+  check_launch("split_weight");
+}
+
+void split_linear(const float* x, int rows, const SplitLayer& layer, float* y) {
+  const auto blocks_of = [&](int down, int across) {
+    return dim3(ceil_div(layer.out, across), ceil_div(rows, down));
+  };
+  if (int64_t{rows} * layer.out < int64_t{1536} * gpu_info().multiprocessors) {
+    const dim3 threads(32, layer.in / SplitLayer::kSliceDepth);
+    return launch_early("split_linear", split_product::warp_to_each_slice,
+                        {blocks_of(16, 16), threads, 0}, x, rows, layer, y);
+  }
+  constexpr size_t kBytes = split_product::kStages * sizeof(split_product::Stage);
+  const auto kernel = split_product::warp_to_each_patch;
+  ONECU_CUDA_CALL(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
+  // An early launch would crowd these blocks onto the SMs that are free first.
+  const dim3 blocks = blocks_of(split_product::kEdge, split_product::kEdge);
+  kernel<<<blocks, dim3(32, split_product::kWarps), kBytes, current_stream()>>>(x, rows, layer, y);
+  check_launch("split_linear");
+}
+
+void split_fold(const float* weight, const float* transforms, int clouds, const PackLayout& layout,
+                void* packed) {
+  const unsigned blocks = std::min(2 * clouds, 2 * gpu_info().multiprocessors);
+  split_product::split_fold<<<blocks, dim3(32, layout.out / 32), 0, current_stream()>>>(
+      weight, transforms, 2 * clouds, layout, static_cast<__half*>(packed));
+  check_launch("split_fold");
+}
+
+}  // namespace cuda
+}  // namespace onecu
 
 // ===== src/core/device_code.cu =====
 namespace onecu {
@@ -13047,15 +16815,37 @@ DeviceCode probe_device_code() {
 // holds 8 x 8 sums. Hidden activations are [channel][128 points] in a scratch area of the block's
 // own, which stays in cache: shared memory would cap the widths. Both operands are then rows of
 // 128 floats, one for each input channel, and pass through 16 KB of double-buffered shared memory.
-#ifndef ONECU_MERGED_152
-#define ONECU_MERGED_152
+#ifndef ONECU_MERGED_189
+#define ONECU_MERGED_189
 
 // ===== src/backends/cuda/cloud_runs.cuh =====
 // How the fused point kernels share a ragged batch among blocks and merge their maxima.
 
 #include <algorithm>
 
+#ifndef ONECU_MERGED_190
+#define ONECU_MERGED_190
 
+// ===== src/backends/cuda/ptx/float_maximum.cuh =====
+namespace onecu {
+namespace ptx {
+
+// If `wanted`, raises a float in global memory to `value`, atomically and with no branch. Floats
+// order as signed integers when positive, and in reverse as unsigned ones when negative.
+__device__ __forceinline__ void raise_float(float* global, float value, bool wanted) {
+  asm volatile(
+      "{.reg .pred w, p, n; setp.ne.b32 w, %2, 0; setp.ge.and.s32 p|n, %1, 0, w;"
+      "@p red.global.max.s32 [%0], %1; @n red.global.min.u32 [%0], %1;}" ::"l"(
+          __cvta_generic_to_global(global)),
+      "r"(__float_as_int(value)), "r"(int{wanted})
+      : "memory");
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif  // ONECU_MERGED_190
+
+// ===== src/backends/cuda/cloud_runs.cuh =====
 namespace onecu {
 namespace cuda {
 
@@ -13076,7 +16866,7 @@ template <int kTileRows>
 class CloudRuns {
  public:
   __device__ explicit CloudRuns(const Segments& segments) {
-    const int64_t positions = segments.rows + int64_t{kTileRows} * segments.count;
+    const int64_t positions = count_positions(segments);
     low_ = static_cast<int>(positions * blockIdx.x / gridDim.x);
     high_ = static_cast<int>(positions * (blockIdx.x + 1) / gridDim.x);
     cloud_ = segments.find(low_, kTileRows);
@@ -13096,10 +16886,14 @@ class CloudRuns {
     return false;
   }
 
+  ONECU_HOST_DEVICE static int64_t count_positions(const Segments& segments) {
+    return segments.rows + int64_t{kTileRows} * (segments.count - 1);
+  }
+
   // More blocks than this would find no tile.
   static int useful_blocks(const Segments& segments, int64_t resident_blocks) {
     return static_cast<int>(
-        std::min(resident_blocks, ceil_div(segments.rows, kTileRows) + segments.count));
+        std::min(resident_blocks, ceil_div(count_positions(segments), kTileRows)));
   }
 
  private:
@@ -13112,17 +16906,11 @@ class CloudRuns {
   int cloud_;
 };
 
-// A maximum does not depend on the order, so results repeat bit for bit. Floats order as signed
-// integers when positive, and in reverse as unsigned ones when negative.
+// A maximum does not depend on the order, so results repeat bit for bit.
 __device__ __forceinline__ void merge_maximum(const PointMlpArgs& args, int cloud, int channel,
                                               float value) {
-  if (channel >= args.width) return;
-  float* target = args.maxima + static_cast<int64_t>(cloud) * args.width + channel;
-  if (__float_as_int(value) >= 0) {
-    atomicMax(reinterpret_cast<int*>(target), __float_as_int(value));
-  } else {
-    atomicMin(reinterpret_cast<unsigned*>(target), __float_as_uint(value));
-  }
+  ptx::raise_float(args.maxima + static_cast<int64_t>(cloud) * args.width + channel, value,
+                   channel < args.width);
 }
 
 __device__ __forceinline__ void report_not_finite(const PointMlpArgs& args, int cloud) {
@@ -13141,7 +16929,7 @@ __device__ __forceinline__ int sum_through_lane(int value) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_152
+#endif  // ONECU_MERGED_189
 
 // ===== src/backends/cuda/point_mlp_max_fma.cu =====
 namespace onecu {
@@ -13300,8 +17088,9 @@ void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args); }
 //
 // A warp takes a tile of 64 points through all layers by itself; see warp_layers.cuh. When tiles
 // are too few to fill the card, several warps take the same one, each with a slice of the channels.
-#ifndef ONECU_MERGED_153
-#define ONECU_MERGED_153
+// A batch as small as one cloud of 1,024 points is cut into tiles of 16.
+#ifndef ONECU_MERGED_191
+#define ONECU_MERGED_191
 
 // ===== src/backends/cuda/warp_layers.cuh =====
 // A point MLP as one warp runs it with mma.sync. The warp keeps its points' activations in
@@ -13310,165 +17099,7 @@ void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args); }
 //
 // Every sum starts from its bias and takes 16 columns at a time, in order, as in the wgmma kernel.
 
-#ifndef ONECU_MERGED_154
-#define ONECU_MERGED_154
 
-// ===== src/backends/cuda/ptx/data_movement.cuh =====
-// Conversions, prefetches and ways of filling shared memory, whose addresses are offsets into it.
-// All need sm_80, and the last two sm_90a.
-
-#include <cstdint>
-
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-namespace onecu {
-namespace ptx {
-
-// ReLU and rounding to a pair of halves, in one instruction. A NaN stays one.
-__device__ __forceinline__ uint32_t relu_to_halves(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-__device__ __forceinline__ void prefetch(const void* global) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
-}
-
-// Hides from the compiler how `pointer` was made, or it would make each nearby address anew.
-template <class T>
-__device__ __forceinline__ T* opaque(T* pointer) {
-  asm("" : "+l"(pointer));
-  return pointer;
-}
-
-__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
-// Starts a copy of 16 bytes that passes through no register.
-__device__ __forceinline__ void copy_async(uint32_t to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
-}
-
-__device__ __forceinline__ void wait_for_copies() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
-}
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-// Makes this thread's writes to shared memory visible to wgmma, once a barrier has followed.
-__device__ __forceinline__ void publish_to_wgmma() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-// Stores a warp's 16 x 16 halves from an A operand's four registers. Lane l gives the address of
-// row l % 16, column 8 * (l / 16).
-__device__ __forceinline__ void store_matrix(uint32_t to, const uint32_t* a) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(to), "r"(a[0]),
-               "r"(a[1]), "r"(a[2]), "r"(a[3])
-               : "memory");
-}
-#endif
-
-}  // namespace ptx
-}  // namespace onecu
-#endif
-#endif  // ONECU_MERGED_154
-#ifndef ONECU_MERGED_155
-#define ONECU_MERGED_155
-
-// ===== src/backends/cuda/ptx/mma.cuh =====
-// A warp's matrix product from Ampere on, with fp16 operands and fp32 sums, and arithmetic on the
-// pairs of halves that its operands come in.
-
-#include <cstdint>
-
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-namespace onecu {
-namespace ptx {
-
-// D = A B' + C, for A of 16 x 16 and B of 8 x 16. Lane 4g + t holds columns 2t and 2t + 1 of rows g
-// and g + 8 of D. Of A it holds the same, then the same 8 columns on; of B, those of row g alone.
-__device__ __forceinline__ void mma(float (&d)[4], const uint32_t* a, uint32_t b0, uint32_t b1,
-                                    const float* c) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9},"
-      "{%10,%11,%12,%13};"
-      : "=f"(d[0]), "=f"(d[1]), "=f"(d[2]), "=f"(d[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1), "f"(c[0]), "f"(c[1]),
-        "f"(c[2]), "f"(c[3]));
-}
-
-// The same for A of 16 x 8 and B of 8 x 8, with C and D in halves too.
-__device__ __forceinline__ uint2 mma_halves(uint2 a, uint32_t b, uint2 c) {
-  uint2 d;
-  asm("mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0,%1}, {%2,%3}, {%4}, {%5,%6};"
-      : "=r"(d.x), "=r"(d.y)
-      : "r"(a.x), "r"(a.y), "r"(b), "r"(c.x), "r"(c.y));
-  return d;
-}
-
-// D += A B' for tf32 operands of 8 columns, from two values each of rows g and g + 8 of A and of
-// row g of B. The low 13 bits of a value are ignored.
-__device__ __forceinline__ void mma_tf32(float (&d)[4], const float* upper, const float* lower,
-                                         const float* b) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9},"
-      "{%0,%1,%2,%3};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-      : "r"(__float_as_uint(upper[0])), "r"(__float_as_uint(lower[0])),
-        "r"(__float_as_uint(upper[1])), "r"(__float_as_uint(lower[1])), "r"(__float_as_uint(b[0])),
-        "r"(__float_as_uint(b[1])));
-}
-
-// a * b + c, rounded once.
-__device__ __forceinline__ uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c) {
-  uint32_t result;
-  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
-  return result;
-}
-
-// 0xffff for each half of `a` that is greater than that of `b`; 0 if either is a NaN.
-__device__ __forceinline__ uint32_t greater_halves(uint32_t a, uint32_t b) {
-  uint32_t mask;
-  asm("set.gt.u32.f16x2 %0, %1, %2;" : "=r"(mask) : "r"(a), "r"(b));
-  return mask;
-}
-
-// The greatest of each half of three pairs that have been through a ReLU; NaN if any is one.
-__device__ __forceinline__ uint32_t max_rectified_halves(uint32_t a, uint32_t b, uint32_t c) {
-#if __CUDA_ARCH__ == 900
-  return __vimax3_u16x2(a, b, c);
-#else
-  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(c));
-  return a;
-#endif
-}
-
-__device__ __forceinline__ uint32_t to_halves_toward_zero(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rz.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-// Within a few units in the last place.
-__device__ __forceinline__ float rough_sqrt(float x) {
-  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-__device__ __forceinline__ float2 from_halves(uint32_t pair) {
-  float2 result;
-  asm("{.reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}"
-      : "=f"(result.x), "=f"(result.y)
-      : "r"(pair));
-  return result;
-}
-
-}  // namespace ptx
-}  // namespace onecu
-#endif
-#endif  // ONECU_MERGED_155
-
-// ===== src/backends/cuda/warp_layers.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 namespace onecu {
 namespace cuda {
@@ -13707,7 +17338,7 @@ __device__ __forceinline__ void run_last_layer(const PointMlpArgs& args, int clo
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_153
+#endif  // ONECU_MERGED_191
 
 // ===== src/backends/cuda/point_mlp_max_mma.cu =====
 namespace onecu {
@@ -13715,13 +17346,57 @@ namespace cuda {
 namespace mma_tier {
 
 constexpr int kWarps = 8;
-constexpr int kTileRows = 64;
+constexpr int kLongTile = 64;
+constexpr int kShortTile = 16;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+using namespace warp_layers;
+
+// Every layer but the last, on the first kRows points of `run`.
+template <int kRows>
+struct SmallLayers {
+  __device__ __forceinline__ static Activations<kRows, kWideWidth> run(const PointMlpArgs& args,
+                                                                       const CloudRun& run,
+                                                                       bool& finite) {
+    FirstLayer<kRows> first(args.layers[0], run.cloud);
+    const auto add_channel = [&](int channel) {
+      float x[kRows / 8];
+#pragma unroll
+      for (int i = 0; i < kRows / 8; ++i) {
+        const int64_t point = min(run.begin + lane_row() + 8 * i, run.end - 1);
+        x[i] = __ldg(args.points + point * args.channels + channel);
+        finite &= is_finite(x[i]);
+      }
+      first.add_channel(x);
+    };
+    int channel = 0;
+    if (args.channels >= 3) {  // Three sets of loads in flight.
+#pragma unroll
+      for (; channel < 3; ++channel) add_channel(channel);
+    }
+#pragma unroll 1
+    for (; channel < args.channels; ++channel) add_channel(channel);
+    return run_hidden_layers(args, run.cloud, first, finite);
+  }
+};
+
+template <>
+struct SmallLayers<kLongTile> {
+  __device__ __forceinline__ static Activations<kLongTile, kWideWidth> run(const PointMlpArgs& args,
+                                                                           const CloudRun& run,
+                                                                           bool& finite) {
+    return in_two_halves<kLongTile>([&](int from) {
+      return SmallLayers<kLongTile / 2>::run(args, {run.cloud, run.begin + from, run.end}, finite);
+    });
+  }
+};
+#endif
 
 // The channels are cut gridDim.y * block_slices ways.
-__global__ void __launch_bounds__(32 * kWarps, 1)
+template <int kTileRows>
+__global__ void __launch_bounds__(32 * kWarps, kTileRows == kShortTile ? 2 : 1)
     point_mlp_max_mma(const PointMlpArgs args, int block_slices) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  using namespace warp_layers;
   __shared__ Outbox outboxes[kWarps];
   const int warp = threadIdx.x / 32;
   const int out = args.layers[args.depth - 1].out;
@@ -13730,6 +17405,7 @@ __global__ void __launch_bounds__(32 * kWarps, 1)
   const int first_channel = out / 8 * slice / slices * 8;
   const int channels = out / 8 * (slice + 1) / slices * 8 - first_channel;
   const int row_step = blockDim.x / 32 / block_slices * kTileRows;
+  ptx::wait_for_earlier_kernels();
   if (channels == 0) return;
 
   CloudRuns<kTileRows> runs(args.segments);
@@ -13739,27 +17415,7 @@ __global__ void __launch_bounds__(32 * kWarps, 1)
     int row = run.begin + ahead;
     for (; row < run.end; row += row_step) {
       bool finite = true;
-      const auto wide = in_two_halves<kTileRows>([&](int from) {
-        FirstLayer<kTileRows / 2> first(args.layers[0], run.cloud);
-        const auto add_channel = [&](int channel) {
-          float x[kTileRows / 16];
-#pragma unroll
-          for (int i = 0; i < kTileRows / 16; ++i) {
-            const int64_t point = min(row + from + lane_row() + 8 * i, run.end - 1);
-            x[i] = __ldg(args.points + point * args.channels + channel);
-            finite &= is_finite(x[i]);
-          }
-          first.add_channel(x);
-        };
-        int channel = 0;
-        if (args.channels >= 3) {  // Three sets of loads in flight.
-#pragma unroll
-          for (; channel < 3; ++channel) add_channel(channel);
-        }
-#pragma unroll 1
-        for (; channel < args.channels; ++channel) add_channel(channel);
-        return run_hidden_layers(args, run.cloud, first, finite);
-      });
+      const auto wide = SmallLayers<kTileRows>::run(args, {run.cloud, row, run.end}, finite);
       if (!finite || !wide.finite()) report_not_finite(args, run.cloud);
       run_last_layer(
           args, run.cloud, wide, channels,
@@ -13775,15 +17431,22 @@ __global__ void __launch_bounds__(32 * kWarps, 1)
 void launch(const PointMlpArgs& args) {
   constexpr int kMostSlicesAcross = 8;
   const int multiprocessors = gpu_info().multiprocessors;
-  const int tiles = CloudRuns<kTileRows>::useful_blocks(args.segments, INT32_MAX);
+  const int short_tiles = CloudRuns<kShortTile>::useful_blocks(args.segments, INT32_MAX);
+  if (short_tiles <= 2 * multiprocessors) {
+    const int down = static_cast<int>(ceil_div(short_tiles, kWarps));
+    const dim3 blocks(down, std::min(multiprocessors / down, 2 * kMostSlicesAcross));
+    return launch_early("point_mlp_max_mma", point_mlp_max_mma<kShortTile>,
+                        {blocks, 32 * kWarps, 0}, args, 1);
+  }
+  const int tiles = CloudRuns<kLongTile>::useful_blocks(args.segments, INT32_MAX);
   const dim3 blocks(std::min(tiles, multiprocessors),
                     std::max(1, std::min(multiprocessors / tiles, kMostSlicesAcross)));
   // A slice repeats the small layers, so a lone tile gets only one warp for each tensor core.
   const int tiles_each = static_cast<int>(ceil_div(tiles, blocks.x));
   const int warps = tiles_each == 1 ? 4 : kWarps;
   const int block_slices = tiles_each <= 3 ? 4 : (tiles_each <= 12 ? 2 : 1);
-  point_mlp_max_mma<<<blocks, 32 * warps, 0, current_stream()>>>(args, block_slices);
-  check_launch("point_mlp_max_mma");
+  launch_early("point_mlp_max_mma", point_mlp_max_mma<kLongTile>, {blocks, 32 * warps, 0}, args,
+               block_slices);
 }
 
 }  // namespace mma_tier
@@ -13808,8 +17471,15 @@ void point_mlp_max_mma(const PointMlpArgs& args) { mma_tier::launch(args); }
 // The turns are the only barriers. What a warpgroup does before it passes a turn is visible to the
 // other from its next turn on. A third warpgroup for the small layers would not fit: ptxas keeps
 // wgmma operands out of a thread's first 24 registers.
-#ifndef ONECU_MERGED_156
-#define ONECU_MERGED_156
+#ifndef ONECU_MERGED_192
+#define ONECU_MERGED_192
+
+// ===== src/backends/cuda/tensor_core_turns.cuh =====
+// Gives the tensor cores to a block's two warpgroups alternately, warpgroup 0 first, so that each
+// one's other work hides behind the other's products.
+
+#ifndef ONECU_MERGED_193
+#define ONECU_MERGED_193
 
 // ===== src/backends/cuda/ptx/barrier.cuh =====
 // Barriers among some of a block's threads.
@@ -13830,15 +17500,15 @@ __device__ __forceinline__ void barrier_arrive(int barrier, int threads) {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_156
-#ifndef ONECU_MERGED_157
-#define ONECU_MERGED_157
+#endif  // ONECU_MERGED_193
+#ifndef ONECU_MERGED_194
+#define ONECU_MERGED_194
 
 // ===== src/backends/cuda/ptx/wgmma.cuh =====
 // Hopper's warpgroup matrix products, D += A B', with fp16 operands and fp32 sums. A is 64 x 16 and
-// B is 128 x 16. Lane 4g + t of warp w holds rows 16w + g and 16w + g + 8: of D, elements 4j to
-// 4j + 3 are columns 8j + 2t and 8j + 2t + 1 of the first row, then of the second. A in registers
-// has that same order, in packed pairs, so one product's result can feed the next.
+// B is 128 or 64 x 16. Lane 4g + t of warp w holds rows 16w + g and 16w + g + 8: of D, elements 4j
+// to 4j + 3 are columns 8j + 2t and 8j + 2t + 1 of the first row, then of the second. A in
+// registers has that same order, in packed pairs, so one product's result can feed the next.
 
 #include <cstdint>
 
@@ -13876,6 +17546,12 @@ __device__ __forceinline__ void pin_registers(float (&d)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(d[i])::"memory");
 }
 
+template <int kCount>
+__device__ __forceinline__ void pin_registers(uint32_t (&a)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(a[i])::"memory");
+}
+
 // Waits for all committed products, after which `d` may be read.
 template <int kCount>
 __device__ __forceinline__ void wgmma_wait(float (&d)[kCount]) {
@@ -13887,9 +17563,12 @@ __device__ __forceinline__ void wgmma_wait(float (&d)[kCount]) {
   "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
       "+f"(d[i + 6]), "+f"(d[i + 7])
 #define ONECU_D32(i) ONECU_D8(i), ONECU_D8(i + 8), ONECU_D8(i + 16), ONECU_D8(i + 24)
-#define ONECU_FIRST64                                                                        \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,"   \
-  "%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45," \
+#define ONECU_FIRST32                                                                      \
+  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23," \
+  "%24,%25,%26,%27,%28,%29,%30,%31"
+#define ONECU_FIRST64                                         \
+  ONECU_FIRST32                                               \
+  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45," \
   "%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 
 // A in four registers. Without `accumulate`, D = A B'.
@@ -13900,6 +17579,16 @@ __device__ __forceinline__ void wgmma(float (&d)[64], const uint32_t* a, MatrixD
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" ONECU_FIRST64
       "}, {%64,%65,%66,%67}, %68, p, 1, 1, 0;}"
       : ONECU_D32(0), ONECU_D32(32)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "r"(int{accumulate}));
+}
+
+__device__ __forceinline__ void wgmma(float (&d)[32], const uint32_t* a, MatrixDescriptor b,
+                                      bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %37, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" ONECU_FIRST32
+      "}, {%32,%33,%34,%35}, %36, p, 1, 1, 0;}"
+      : ONECU_D32(0)
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "r"(int{accumulate}));
 }
 
@@ -13916,12 +17605,59 @@ __device__ __forceinline__ void wgmma(float (&d)[64], MatrixDescriptor a, Matrix
 
 #undef ONECU_D8
 #undef ONECU_D32
+#undef ONECU_FIRST32
 #undef ONECU_FIRST64
 
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_157
+#endif  // ONECU_MERGED_194
+
+// ===== src/backends/cuda/tensor_core_turns.cuh =====
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+namespace onecu {
+namespace cuda {
+
+class Turns {
+ public:
+  __device__ explicit Turns(int group) : group_(group) {
+    if (group_ == 1) pass();
+  }
+  __device__ ~Turns() {
+    if (group_ == 0) take();
+  }
+
+  __device__ void take() const { ptx::barrier_wait(1 + group_, kBothGroups); }
+  __device__ void pass() const { ptx::barrier_arrive(2 - group_, kBothGroups); }
+
+  // Issues product(0) .. product(kSteps - 1) in one turn.
+  template <int kSteps, class Product>
+  __device__ __forceinline__ void start(const Product& product) const {
+    take();
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) product(step);
+    ptx::wgmma_commit();
+    pass();
+  }
+
+  // The same, and waits for their result.
+  template <int kSteps, class Product>
+  __device__ __forceinline__ void multiply(float (&sums)[64], const Product& product) const {
+    start<kSteps>(product);
+    ptx::wgmma_wait(sums);
+  }
+
+ private:
+  static constexpr int kBothGroups = 256;
+
+  const int group_;
+};
+
+}  // namespace cuda
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_192
 
 // ===== src/backends/cuda/point_mlp_max_wgmma.cu =====
 namespace onecu {
@@ -13932,8 +17668,6 @@ constexpr int kThreads = 256;
 constexpr int kTileRows = 128;
 constexpr int kBlockChannels = 1024;
 
-// A slab is 64 rows of 64 halves, the unit of PackOrder::kSwizzled.
-constexpr int kSlabBytes = 64 * 64 * 2;
 struct alignas(1024) Shared {
   char last_weight[8][2 * kSlabBytes];
   char tiles[2][2][2 * kSlabBytes];  // [buffer][64 columns][128 rows]
@@ -13944,35 +17678,6 @@ static_assert(sizeof(Shared) <= 227 * 1024, "a block has 227 KB of shared memory
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 using ptx::MatrixDescriptor;
 
-// The tensor cores go to the two warpgroups alternately, warpgroup 0 first.
-class Turns {
- public:
-  __device__ explicit Turns(int group) : group_(group) {
-    if (group_ == 1) pass();
-  }
-  __device__ ~Turns() {
-    if (group_ == 0) take();
-  }
-
-  __device__ void take() const { ptx::barrier_wait(1 + group_, kThreads); }
-  __device__ void pass() const { ptx::barrier_arrive(2 - group_, kThreads); }
-
-  // Runs product(0) .. product(kSteps - 1) in one turn, and waits for their result.
-  template <int kSteps, class Product>
-  __device__ __forceinline__ void multiply(float (&sums)[64], const Product& product) const {
-    take();
-    ptx::wgmma_fence();
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) product(step);
-    ptx::wgmma_commit();
-    pass();
-    ptx::wgmma_wait(sums);
-  }
-
- private:
-  const int group_;
-};
-
 // The upper of this thread's two rows of a product.
 __device__ __forceinline__ int own_row() {
   return threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
@@ -13980,7 +17685,7 @@ __device__ __forceinline__ int own_row() {
 
 // All threads of the block together.
 __device__ __forceinline__ void copy_slabs(const char* to, const void* from, int slabs) {
-#pragma unroll 2
+#pragma unroll 4
   for (int byte = threadIdx.x * 16; byte < slabs * kSlabBytes; byte += kThreads * 16) {
     ptx::copy_async(ptx::shared_address(to) + byte, static_cast<const char*>(from) + byte);
   }
@@ -13993,6 +17698,9 @@ class SmallLayers {
       : args_(args), shared_(shared), group_(group) {}
 
   __device__ __forceinline__ void start_loading_weights(int cloud, bool also_shared_ones) const {
+    const int first_values = args_.channels * kNarrowWidth;
+    ptx::prefetch(args_.layers[0].weight_for<float>(cloud) +
+                  min(8 * threadIdx.x, first_values - 1));
     for (int layer = 1; layer < args_.depth - 1; ++layer) {
       const PackedLayer& packed = args_.layers[layer];
       if (packed.cloud_stride == 0 && !also_shared_ones) continue;
@@ -14117,22 +17825,20 @@ class LastLayer {
   __device__ __forceinline__ LastLayer(const PointMlpArgs& args, Shared& shared, int group)
       : args_(args), shared_(shared), group_(group) {
     const auto* weight = args.layers[args.depth - 1].weight_for<uint16_t>(0);
-    const int first_shared = blockIdx.y * kBlockChannels + 2 * kRegisterSlots * 64;
-    copy_slabs(shared.last_weight[0], weight + first_shared * kWideWidth,
-               4 * (slots() - kRegisterSlots));
-    const PackLayout layout{PackOrder::kSwizzled, kWideWidth, 64, 0};
+    weight += blockIdx.y * kBlockChannels * kWideWidth;
+    // The registers' half passes through shared memory too, which takes it in whole lines.
+    copy_slabs(shared.last_weight[0], weight, 4 * min(slots(), kRegisterSlots));
+    ptx::wait_for_copies();
+    __syncthreads();
 #pragma unroll
-    for (int piece = 0; piece < 8; ++piece) {  // Of 8 columns, in each slab.
-      const auto* pairs = reinterpret_cast<const uint32_t*>(
-          weight + layout.index(first_channel(0) + own_row(), 8 * piece + threadIdx.x % 4 * 2));
-#pragma unroll
-      for (int i = 0; i < 4 * kRegisterSlots; ++i) {
-        const int slot = i / 4, slab = i / 2 % 2, lower = i % 2;
-        const int offset = layout.index(2 * 64 * slot, 64 * slab) + lower * 8 * 64;
-        weights_[slot][16 * slab + 2 * piece + lower] =
-            slot < slots() ? __ldg(pairs + offset / 2) : 0;
-      }
+    for (int i = 0; i < kRegisterSlots * kSteps; ++i) {
+      const int slot = i / kSteps, step = i % kSteps;
+      const char* slab = shared.last_weight[2 * slot + group] + step / 4 * kSlabBytes;
+      ptx::load_matrix(weights_[slot] + 4 * step, ptx::matrix_in_slab(slab, step % 4));
     }
+    __syncthreads();
+    copy_slabs(shared.last_weight[0], weight + 2 * kRegisterSlots * 64 * kWideWidth,
+               4 * (slots() - kRegisterSlots));
 #pragma unroll
     for (float& maximum : maxima_) maximum = -INFINITY;
   }
@@ -14168,13 +17874,15 @@ class LastLayer {
 
   // Hands over the maxima of `cloud`, and starts afresh.
   __device__ __forceinline__ void flush(int cloud) {
+    // Of four lanes, two go on with an even slot and two with the next.
+    const int second = threadIdx.x % 4 / 2;
 #pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot) {
-      const float maximum = fmaxf(maxima_[slot], __shfl_xor_sync(~0U, maxima_[slot], 2));
-      if (threadIdx.x % 4 < 2) {
-        merge_maximum(args_, cloud, first_channel(slot) + own_row() + threadIdx.x % 2 * 8, maximum);
-      }
-      maxima_[slot] = -INFINITY;
+    for (int slot = 0; slot < kSlots; slot += 2) {
+      const float own = second ? maxima_[slot + 1] : maxima_[slot];
+      const float other = __shfl_xor_sync(~0U, second ? maxima_[slot] : maxima_[slot + 1], 2);
+      merge_maximum(args_, cloud, first_channel(slot + second) + own_row() + threadIdx.x % 2 * 8,
+                    fmaxf(own, other));
+      maxima_[slot] = maxima_[slot + 1] = -INFINITY;
     }
   }
 
@@ -14194,13 +17902,19 @@ class LastLayer {
 __global__ void __launch_bounds__(kThreads, 1) point_mlp_max_wgmma(const PointMlpArgs args) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ Shared wgmma_shared[];
-  CloudRuns<kTileRows> runs(args.segments);
-  CloudRun next;  // Its first tile is the one being prepared.
-  if (!runs.next(args.segments, next)) return;
   // The shuffle tells the compiler that a warp agrees on this, so descriptors stay uniform.
   const int group = __shfl_sync(~0U, threadIdx.x / 128, 0);
   SmallLayers small(args, wgmma_shared[0], group);
   LastLayer last(args, wgmma_shared[0], group);
+  ptx::wait_for_earlier_kernels();
+  // Or each step of the search for the first cloud, and each bias, would wait for L2.
+  ptx::prefetch(args.segments.offsets + min(4 * threadIdx.x, args.segments.count));
+  for (int layer = 0; layer < args.depth - 1; ++layer) {
+    ptx::prefetch(args.layers[layer].bias + 8 * threadIdx.x % args.layers[layer].out);
+  }
+  CloudRuns<kTileRows> runs(args.segments);
+  CloudRun next;  // Its first tile is the one being prepared.
+  if (!runs.next(args.segments, next)) return ptx::wait_for_copies();
   const Turns turns(group);
 
   int cloud = -1;  // Of the tile being multiplied. In the first round there is none.
@@ -14244,8 +17958,8 @@ void launch(const PointMlpArgs& args) {
       point_mlp_max_wgmma, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
   const dim3 blocks(CloudRuns<kTileRows>::useful_blocks(args.segments, gpu_info().multiprocessors),
                     ceil_div(args.width, kBlockChannels));
-  point_mlp_max_wgmma<<<blocks, kThreads, sizeof(Shared), current_stream()>>>(args);
-  check_launch("point_mlp_max_wgmma");
+  launch_early("point_mlp_max_wgmma", point_mlp_max_wgmma, {blocks, kThreads, sizeof(Shared)},
+               args);
 }
 
 }  // namespace wgmma_tier
@@ -14263,33 +17977,49 @@ void point_mlp_max_wgmma(const PointMlpArgs& args) { wgmma_tier::launch(args); }
 // 32 channels of the last layer at a time, holds their weights in registers (128 of them on a
 // V100, whose fragments are twice the size), and passes over the whole tile. Each fragment read
 // from shared memory so feeds two products, and the weights come from L2 once a tile.
+#ifndef ONECU_MERGED_195
+#define ONECU_MERGED_195
+
+// ===== src/backends/cuda/wmma_layers.cuh =====
+// A point MLP's layers in WMMA, on a tile of shared memory that has a row for each point.
 //
 // The order of a fragment's elements differs between cards, so only element-wise work is done in
 // registers; the rest goes through a small patch of shared memory that each warp has.
+
 #include <cuda_fp16.h>
 
+#ifndef ONECU_MERGED_196
+#define ONECU_MERGED_196
 
+// ===== src/backends/cuda/read_eight.cuh =====
+namespace onecu {
+namespace cuda {
+
+// From an address that is a multiple of 16 bytes.
+__device__ __forceinline__ void read_eight(const float* from, float (&to)[8]) {
+#pragma unroll
+  for (int i = 0; i < 8; i += 4) {
+    const float4 four = *reinterpret_cast<const float4*>(from + i);
+    to[i] = four.x, to[i + 1] = four.y, to[i + 2] = four.z, to[i + 3] = four.w;
+  }
+}
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_196
+
+// ===== src/backends/cuda/wmma_layers.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
 #include <mma.h>
 #endif
 
 namespace onecu {
 namespace cuda {
-namespace wmma_tier {
+namespace wmma_layers {
 
-constexpr int kBlockChannels = 1024;
 // Rows are padded by 16 bytes, so that those of a fragment fall in different banks.
 constexpr int kTileStride = kWideWidth + 8;
 constexpr int kPatchStride = kWmmaWidthStep + 4;
-
-template <int kWarps>
-struct alignas(128) Shared {
-  __half tile[32 * kWarps][kTileStride];
-  float patches[kWarps][16][kPatchStride];
-  float maxima[kBlockChannels];  // Each entry is used by one thread only.
-};
-static_assert(sizeof(Shared<8>) <= 96 * 1024, "a V100 gives a block 96 KB");
-static_assert(sizeof(Shared<4>) <= 48 * 1024, "every card gives a block 48 KB");
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
 namespace wmma = nvcuda::wmma;
@@ -14313,23 +18043,14 @@ __device__ __forceinline__ bool store_rectified(const float (&sums)[8], __half* 
   return fits;
 }
 
-__device__ __forceinline__ void load_eight(const float* from, float (&to)[8]) {
-#pragma unroll
-  for (int i = 0; i < 8; i += 4) {
-    const float4 four = *reinterpret_cast<const float4*>(from + i);
-    to[i] = four.x, to[i + 1] = four.y, to[i + 2] = four.z, to[i + 3] = four.w;
-  }
-}
-
 // A lane takes one point.
-__device__ __forceinline__ bool run_first_layer(const PointMlpArgs& args, int cloud, int row,
-                                                __half* to) {
-  const float* point = args.points + static_cast<int64_t>(row) * args.channels;
+__device__ __forceinline__ bool run_first_layer(const PointMlpArgs& args, int cloud,
+                                                const float* point, __half* to) {
   const float* weight = args.layers[0].weight_for<float>(cloud);
   bool finite = true;
   float sums[kNarrowWidth / 8][8];
 #pragma unroll
-  for (int j = 0; j < kNarrowWidth / 8; ++j) load_eight(args.layers[0].bias + 8 * j, sums[j]);
+  for (int j = 0; j < kNarrowWidth / 8; ++j) read_eight(args.layers[0].bias + 8 * j, sums[j]);
 #pragma unroll 1
   for (int channel = 0; channel < args.channels; ++channel) {
     const float x = point[channel];
@@ -14337,7 +18058,7 @@ __device__ __forceinline__ bool run_first_layer(const PointMlpArgs& args, int cl
 #pragma unroll
     for (int j = 0; j < kNarrowWidth / 8; ++j) {
       float w[8];
-      load_eight(weight + channel * kNarrowWidth + 8 * j, w);
+      read_eight(weight + channel * kNarrowWidth + 8 * j, w);
 #pragma unroll
       for (int i = 0; i < 8; ++i) sums[j][i] += x * w[i];
     }
@@ -14374,14 +18095,14 @@ __device__ __forceinline__ bool run_hidden_layer(const PackedLayer& layer, int c
       wmma::mma_sync(sums[1], points[1][step], weight, sums[1]);
     }
     float bias[8];
-    load_eight(layer.bias + first + column, bias);
+    read_eight(layer.bias + first + column, bias);
     wmma::store_matrix_sync(patch, sums[0], kPatchStride, wmma::mem_row_major);
     wmma::store_matrix_sync(patch + 16, sums[1], kPatchStride, wmma::mem_row_major);
     __syncwarp();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       float values[8];
-      load_eight(patch + row * kPatchStride + 16 * half + column, values);
+      read_eight(patch + row * kPatchStride + 16 * half + column, values);
 #pragma unroll
       for (int i = 0; i < 8; ++i) values[i] += bias[i];
       finite &= store_rectified(values, rows + (16 * half + row) * kTileStride + first + column);
@@ -14391,55 +18112,95 @@ __device__ __forceinline__ bool run_hidden_layer(const PackedLayer& layer, int c
   return finite;
 }
 
-// For the 32 channels at `weight`, returns to lane l the maximum of channel l over the tile's
-// first `rows` rows, rounded up to 32.
-__device__ __forceinline__ float run_last_layer(const __half* weight, const __half* tile, int rows,
-                                                float* patch) {
-  constexpr int kSteps = kWideWidth / 16;
-  WeightFragment weights[2][kSteps];
-#pragma unroll
-  for (int i = 0; i < 2 * kSteps; ++i) {
-    wmma::load_matrix_sync(weights[i / kSteps][i % kSteps], weight + i * 256, 16);
-  }
-  SumFragment maxima[2];
-  wmma::fill_fragment(maxima[0], -INFINITY);
-  wmma::fill_fragment(maxima[1], -INFINITY);
-#pragma unroll 1
-  for (int row = 0; row < rows; row += 32) {
-    SumFragment sums[4];  // Four independent chains hide a product's latency.
-#pragma unroll
-    for (int i = 0; i < 4; ++i) wmma::fill_fragment(sums[i], 0.0F);
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        PointFragment points;
-        wmma::load_matrix_sync(points, tile + (row + 16 * half) * kTileStride + 16 * step,
-                               kTileStride);
-        wmma::mma_sync(sums[2 * half], points, weights[0][step], sums[2 * half]);
-        wmma::mma_sync(sums[2 * half + 1], points, weights[1][step], sums[2 * half + 1]);
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-#pragma unroll
-      for (int e = 0; e < SumFragment::num_elements; ++e) {
-        maxima[i % 2].x[e] = fmaxf(maxima[i % 2].x[e], sums[i].x[e]);
-      }
-    }
-  }
-  wmma::store_matrix_sync(patch, maxima[0], kPatchStride, wmma::mem_row_major);
-  wmma::store_matrix_sync(patch + 16, maxima[1], kPatchStride, wmma::mem_row_major);
+// Every layer but the last, from each lane's `point` to its row of the warp's 32 `rows`. Returns
+// false if a value is not finite.
+__device__ __forceinline__ bool run_small_layers(const PointMlpArgs& args, int cloud,
+                                                 const float* point, __half* rows, float* patch) {
+  bool finite = run_first_layer(args, cloud, point, rows + threadIdx.x % 32 * kTileStride);
   __syncwarp();
-  float maximum = -INFINITY;
-#pragma unroll
-  for (int row = 0; row < 16; ++row) {
-    maximum = fmaxf(maximum, patch[row * kPatchStride + threadIdx.x % 32]);
+  for (int layer = 1; layer < args.depth - 1; ++layer) {
+    finite &= run_hidden_layer(args.layers[layer], cloud, rows, patch);
   }
-  __syncwarp();
-  return maximum;
+  return finite;
 }
+
+// 32 channels of the last layer.
+struct LastWeights {
+  static constexpr int kSteps = kWideWidth / 16;
+  WeightFragment fragments[2][kSteps];
+
+  __device__ __forceinline__ void load(const __half* weight) {
+#pragma unroll
+    for (int i = 0; i < 2 * kSteps; ++i) {
+      wmma::load_matrix_sync(fragments[i / kSteps][i % kSteps], weight + i * 256, 16);
+    }
+  }
+
+  // Returns to lane l the maximum of channel l over the tile's first `rows` rows, rounded up to 32.
+  __device__ __forceinline__ float max_over(const __half* tile, int rows, float* patch) const {
+    SumFragment maxima[2];
+    wmma::fill_fragment(maxima[0], -INFINITY);
+    wmma::fill_fragment(maxima[1], -INFINITY);
+#pragma unroll 1
+    for (int row = 0; row < rows; row += 32) {
+      SumFragment sums[4];  // Four independent chains hide a product's latency.
+#pragma unroll
+      for (int i = 0; i < 4; ++i) wmma::fill_fragment(sums[i], 0.0F);
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          PointFragment points;
+          wmma::load_matrix_sync(points, tile + (row + 16 * half) * kTileStride + 16 * step,
+                                 kTileStride);
+          wmma::mma_sync(sums[2 * half], points, fragments[0][step], sums[2 * half]);
+          wmma::mma_sync(sums[2 * half + 1], points, fragments[1][step], sums[2 * half + 1]);
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+#pragma unroll
+        for (int e = 0; e < SumFragment::num_elements; ++e) {
+          maxima[i % 2].x[e] = fmaxf(maxima[i % 2].x[e], sums[i].x[e]);
+        }
+      }
+    }
+    wmma::store_matrix_sync(patch, maxima[0], kPatchStride, wmma::mem_row_major);
+    wmma::store_matrix_sync(patch + 16, maxima[1], kPatchStride, wmma::mem_row_major);
+    __syncwarp();
+    float maximum = -INFINITY;
+#pragma unroll
+    for (int row = 0; row < 16; ++row) {
+      maximum = fmaxf(maximum, patch[row * kPatchStride + threadIdx.x % 32]);
+    }
+    __syncwarp();
+    return maximum;
+  }
+};
 #endif
+
+}  // namespace wmma_layers
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_195
+
+// ===== src/backends/cuda/point_mlp_max_wmma.cu =====
+namespace onecu {
+namespace cuda {
+namespace wmma_tier {
+
+using namespace wmma_layers;
+
+constexpr int kBlockChannels = 1024;
+
+template <int kWarps>
+struct alignas(128) Shared {
+  __half tile[32 * kWarps][kTileStride];
+  float patches[kWarps][16][kPatchStride];
+  float maxima[kBlockChannels];  // Each entry is used by one thread only.
+};
+static_assert(sizeof(Shared<8>) <= 96 * 1024, "a V100 gives a block 96 KB");
+static_assert(sizeof(Shared<4>) <= 48 * 1024, "every card gives a block 48 KB");
 
 template <int kWarps>
 __global__ void __launch_bounds__(32 * kWarps) point_mlp_max_wmma(const PointMlpArgs args) {
@@ -14463,18 +18224,15 @@ __global__ void __launch_bounds__(32 * kWarps) point_mlp_max_wmma(const PointMlp
     for (int row = run.begin; row < run.end; row += kThreads) {
       const int rows = min(run.end - row, kThreads);
       if (warp_start < rows) {
-        finite &=
-            run_first_layer(args, run.cloud, row + min(thread, rows - 1), shared.tile[thread]);
-        __syncwarp();
-        for (int layer = 1; layer < args.depth - 1; ++layer) {
-          finite &= run_hidden_layer(args.layers[layer], run.cloud, shared.tile[warp_start], patch);
-        }
+        const int64_t point = row + min(thread, rows - 1);
+        finite &= run_small_layers(args, run.cloud, args.points + point * args.channels,
+                                   shared.tile[warp_start], patch);
       }
       __syncthreads();
       for (int c = thread; c < channels; c += kThreads) {
-        const __half* weight = last_weight + c / 32 * 32 * kWideWidth;
-        shared.maxima[c] =
-            fmaxf(shared.maxima[c], run_last_layer(weight, shared.tile[0], rows, patch));
+        LastWeights weights;
+        weights.load(last_weight + c / 32 * 32 * kWideWidth);
+        shared.maxima[c] = fmaxf(shared.maxima[c], weights.max_over(shared.tile[0], rows, patch));
       }
       __syncthreads();
     }
@@ -14521,70 +18279,340 @@ void point_mlp_max_wmma(const PointMlpArgs& args) {
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/gemm.cu =====
-// fp32 matrix product for any sizes and strides. A block of 16 x 16 threads owns a square of the
-// result, and a thread kPer x kPer of it. The next slice of both operands is fetched into registers
-// while the present one is multiplied from shared memory. Every sum runs over k in order.
-#ifndef ONECU_MERGED_104
-#define ONECU_MERGED_104
+// ===== src/backends/cuda/sort_into_tiles.cu =====
+// A block takes one chunk of a cloud. It drops repeated points with a hash table, sorts the rest by
+// counting into 32 x 32 x 32 cells along a Hilbert curve, and cuts that order into tiles. The order
+// within a cell, and of the chunks, differs between runs; no maximum notices.
 
-// ===== src/backends/cuda/chained_launch.cuh =====
-// A launch that, in a recorded training step on Hopper or later, is prepared while the kernel
-// before it still runs. Most of a small step's kernels take little longer than their launch.
-
-#ifndef ONECU_MERGED_105
-#define ONECU_MERGED_105
-
-// ===== src/backends/cuda/ptx/grid_dependency.cuh =====
 namespace onecu {
-namespace ptx {
+namespace cuda {
+namespace tile_sort {
 
-// Waits until the kernels before this one have finished and their writes are visible, then lets
-// the next one be placed on the SMs. After an ordinary launch it returns at once.
-__device__ __forceinline__ void wait_for_earlier_kernels() {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+constexpr int kThreads = 1024;
+constexpr int kPointsEach = kChunkPoints / kThreads;
+constexpr int kAxisBits = 5;
+constexpr int kCountWords = (1 << 3 * kAxisBits) / 2;  // Two 16-bit counts to a word.
+constexpr int kMostHashSlots = 48 * 1024;
+static_assert(kPointsEach <= 32 && kChunkPoints <= 0x8000, "a bit a point, and 15 for an index");
+
+struct Shared {
+  float warp_lows[6][32];  // Of x, y, z, then of their negatives.
+  float sample_lows[6][32];
+  float grid_lows[6];
+  int warp_totals[32];
+  int first_tile;
+  alignas(16) uint32_t words[kMostHashSlots];  // The hash table, and later the cells' counts.
+};
+constexpr size_t kFixedBytes = offsetof(Shared, words);
+static_assert(kFixedBytes + kCountWords * sizeof(uint32_t) <= kLeastSortSharedBytes, "");
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+struct Bounds {
+  float lows[6] = {INFINITY, INFINITY, INFINITY, INFINITY, INFINITY, INFINITY};
+
+  __device__ __forceinline__ void include(const TilePoint& point) {
+#pragma unroll
+    for (int k = 0; k < 6; ++k) lows[k] = fminf(lows[k], k < 3 ? point.xyz[k] : -point.xyz[k - 3]);
+  }
+  __device__ __forceinline__ void merge_among(int lanes) {
+#pragma unroll
+    for (int other = 1; other < lanes; other *= 2) {
+#pragma unroll
+      for (float& low : lows) low = fminf(low, __shfl_xor_sync(~0U, low, other));
+    }
+  }
+  __device__ float reach(int axis) const { return -0.5F * lows[axis + 3] - 0.5F * lows[axis]; }
+  // Which of `steps` equal parts of twice `reach` holds x; the nearest one for any other x.
+  __device__ unsigned step_of(float x, int axis, float reach, unsigned steps) const {
+    return min(__float2uint_rz((x - lows[axis]) * __fdividef(0.5F * steps, reach)), steps - 1);
+  }
+};
+
+// Skilling's transform (Programming the Hilbert curve, 2004), with the axes' bits interleaved.
+__device__ __forceinline__ unsigned hilbert_index(unsigned (&x)[3]) {
+#pragma unroll
+  for (unsigned bit = 1U << (kAxisBits - 1); bit > 1; bit /= 2) {
+#pragma unroll
+    for (int k = 0; k < 3; ++k) {
+      const unsigned swapped = (x[0] ^ x[k]) & (bit - 1);
+      if (x[k] & bit) {
+        x[0] ^= bit - 1;
+      } else if (k > 0) {
+        x[0] ^= swapped, x[k] ^= swapped;
+      }
+    }
+  }
+  unsigned gray = 0;
+#pragma unroll
+  for (const unsigned bits : x)
+    gray = 2 * gray + (((bits * 0x101 & 0x100f) * 0x11 & 0x10c3) * 5 & 0x1249);
+#pragma unroll
+  for (int shift = 1; shift < 3 * kAxisBits; shift *= 2) gray ^= gray >> shift;
+  return gray;
+}
+
+// The lowest of 32 values after `skipped` others, for a whole warp. None may be a NaN.
+__device__ __forceinline__ float lowest_but(int skipped, const float* values) {
+  const int lane = threadIdx.x % 32;
+  int lower = 0;
+#pragma unroll 8
+  for (int i = 0; i < 32; ++i)
+    lower += values[i] < values[lane] || (values[i] == values[lane] && i < lane);
+  return values[__ffs(__ballot_sync(~0U, lower == skipped)) - 1];
+}
+
+class Chunk {
+ public:
+  __device__ Chunk(const float* points, int size, Shared& shared, int hash_slots)
+      : points_(points), size_(size), shared_(shared), hash_slots_(hash_slots) {}
+
+  // Returns the box around all points but the far outliers, which would leave the rest in one cell.
+  __device__ __forceinline__ Bounds drop_repeats() {
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    Bounds all, sample;
+    sample.include(load((32 * lane + warp) * size_ / kThreads));
+    clear_words(hash_slots_);
+    for_each_point([&](int turn, const TilePoint& point) {
+      all.include(point);
+      if (is_repeat(point, turn * kThreads + threadIdx.x)) dropped_ |= 1U << turn;
+    });
+    all.merge_among(32);
+    sample.merge_among(32);
+#pragma unroll
+    for (int k = 0; k < 6; ++k) {
+      if (lane == 0)
+        shared_.warp_lows[k][warp] = all.lows[k], shared_.sample_lows[k][warp] = sample.lows[k];
+    }
+    __syncthreads();
+    // Each warp has sampled the whole chunk. The median of their boxes leaves out about one point
+    // in 50 on each side, and is widened by half its size.
+    if (warp < 6) {
+      const float low = lowest_but(16, shared_.sample_lows[warp]);
+      const float size = -lowest_but(16, shared_.sample_lows[(warp + 3) % 6]) - low;
+      const float lowest = lowest_but(0, shared_.warp_lows[warp]);
+      if (lane == 0) shared_.grid_lows[warp] = size > 0 ? fmaxf(lowest, low - size / 2) : lowest;
+    }
+    __syncthreads();
+#pragma unroll
+    for (int k = 0; k < 6; ++k) all.lows[k] = shared_.grid_lows[k];
+    return all;
+  }
+
+  // Leaves each cell's first position in place of its count, and returns the number of points.
+  __device__ __forceinline__ int count_cells(const Bounds& bounds, uint16_t* cells) {
+    clear_words(kCountWords);
+    const float reach = fmaxf(bounds.reach(0), fmaxf(bounds.reach(1), bounds.reach(2)));
+    for_each_point([&](int turn, const TilePoint& point) {
+      unsigned steps[3];
+#pragma unroll
+      for (int k = 0; k < 3; ++k) steps[k] = bounds.step_of(point.xyz[k], k, reach, 1 << kAxisBits);
+      const unsigned cell = hilbert_index(steps);
+      cells[turn] = cell;
+      count_one(cell);
+    });
+    __syncthreads();
+
+    constexpr int kWordsEach = kCountWords / kThreads;
+    struct alignas(16) Words {
+      uint32_t pairs[kWordsEach];
+    };
+    Words own = reinterpret_cast<Words*>(shared_.words)[threadIdx.x];
+    int total = 0;
+#pragma unroll
+    for (uint32_t& pair : own.pairs) {
+      const uint32_t both = (pair & 0xffff) + (pair >> 16);
+      pair = total * 0x10001 + (pair << 16);
+      total += both;
+    }
+    const int through_lane = sum_through_lane(total);
+    if (threadIdx.x % 32 == 31) shared_.warp_totals[threadIdx.x / 32] = through_lane;
+    __syncthreads();
+    const int through_warp = sum_through_lane(shared_.warp_totals[threadIdx.x % 32]);
+    const int before = __shfl_sync(~0U, through_warp, threadIdx.x / 32) -
+                       shared_.warp_totals[threadIdx.x / 32] + through_lane - total;
+#pragma unroll
+    for (uint32_t& pair : own.pairs) pair += before * 0x10001U;
+    reinterpret_cast<Words*>(shared_.words)[threadIdx.x] = own;
+    return __shfl_sync(~0U, through_warp, 31);
+  }
+
+  __device__ __forceinline__ void scatter(const uint16_t* cells, TilePoint* sorted) {
+    for_each_point(
+        [&](int turn, const TilePoint& point) { sorted[count_one(cells[turn])] = point; });
+  }
+
+ private:
+  __device__ __forceinline__ TilePoint load(int index) const {
+    const float* xyz = points_ + 3 * index;
+    return {{__ldg(xyz), __ldg(xyz + 1), __ldg(xyz + 2)}, 0};
+  }
+
+  // Visits this thread's points that have not been dropped, loading two turns ahead.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_point(const Visit& visit) const {
+    int index = threadIdx.x;
+    TilePoint point = load(min(index, size_ - 1));
+    TilePoint next = load(min(index + kThreads, size_ - 1));
+#pragma unroll 3
+    for (int turn = 0; index < size_; ++turn, index += kThreads) {
+      const TilePoint later = load(min(index + 2 * kThreads, size_ - 1));
+      if ((dropped_ >> turn & 1) == 0) visit(turn, point);
+      point = next, next = later;
+    }
+  }
+
+  __device__ __forceinline__ void clear_words(int count) const {
+    for (int i = threadIdx.x; i < count / 4; i += kThreads) {
+      reinterpret_cast<uint4*>(shared_.words)[i] = {};
+    }
+    __syncthreads();
+  }
+
+  // Returns the count before.
+  __device__ unsigned count_one(unsigned cell) const {
+    const unsigned shift = cell % 2 * 16;
+    return atomicAdd(&shared_.words[cell / 2], 1U << shift) >> shift & 0xffff;
+  }
+
+  // True only if a point with the same bits is in the table, and so is kept. In a crowded table a
+  // repeat may go unnoticed. An entry is part of the hash above the point's index.
+  __device__ __forceinline__ bool is_repeat(const TilePoint& point, int index) const {
+    constexpr int kProbes = 8;
+    uint32_t hash = 0;
+#pragma unroll
+    for (const float x : point.xyz) {
+      hash = (hash ^ __float_as_uint(x)) * 0x9e3779b1U;
+      hash ^= hash >> 15;
+    }
+    const uint32_t entry = hash << 16 | 0x8000 | index;
+    uint32_t found = 0;
+#pragma unroll 1
+    for (int probe = 0; probe < kProbes; ++probe) {
+      hash = hash * 0x2c9277b5U + 1;
+      found = atomicCAS(&shared_.words[__umulhi(hash, hash_slots_)], 0, entry);
+      if (found == 0 || (found ^ entry) < 0x8000) break;
+    }
+    if ((found ^ entry) >= 0x8000) return false;
+    const TilePoint other = load(found & 0x7fff);
+    bool same = true;
+#pragma unroll
+    for (int k = 0; k < 3; ++k) {
+      same &= __float_as_uint(point.xyz[k]) == __float_as_uint(other.xyz[k]);
+    }
+    return same;
+  }
+
+  const float* points_;
+  const int size_;
+  Shared& shared_;
+  const int hash_slots_;
+  uint32_t dropped_ = 0;  // A bit for each turn.
+};
+
+// Eight lanes take a tile. They fill the last one by repeating the last point.
+__device__ __forceinline__ void box_tiles(int cloud, int count, int tiles, int end,
+                                          TilePoint* sorted, TileBox* boxes) {
+  constexpr int kLanes = 8;
+  for (int tile = threadIdx.x / kLanes; tile < tiles; tile += kThreads / kLanes) {
+    const int first = tile * kTilePoints + threadIdx.x % kLanes;
+    const bool real = tile * kTilePoints < count;
+    TilePoint points[kTilePoints / kLanes] = {};
+    Bounds bounds;
+#pragma unroll
+    for (int i = 0; i < kTilePoints / kLanes; ++i) {
+      if (real) points[i] = sorted[min(first + kLanes * i, count - 1)];
+      bounds.include(points[i]);
+    }
+    bounds.merge_among(kLanes);
+    __syncwarp();
+    TileBox box{{}, cloud, {}, end};
+#pragma unroll
+    for (int k = 0; k < 3; ++k) {
+      box.reach[k] = bounds.reach(k);
+      box.centre[k] = bounds.lows[k] + box.reach[k];
+#pragma unroll
+      for (TilePoint& point : points) {
+        point.place |= bounds.step_of(point.xyz[k], k, box.reach[k], 256) << 8 * k;
+      }
+    }
+    if (threadIdx.x % kLanes == 0) boxes[tile] = box;
+#pragma unroll
+    for (int i = 0; i < kTilePoints / kLanes; ++i) {
+      if (real) sorted[first + kLanes * i] = points[i];
+    }
+  }
+}
+#endif
+
+__global__ void __launch_bounds__(kThreads, 1)
+    sort_into_tiles(const float* points, const Segments segments, const Tiles tiles,
+                    int hash_slots) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+  extern __shared__ Shared sort_shared[];
+  Shared& shared = sort_shared[0];
+  // Cloud c has the blocks from begin(c) / kChunkPoints + c on, which are never too few.
+  const int cloud = segments.find(int64_t{kChunkPoints} * (blockIdx.x + 1) - 1, kChunkPoints);
+  const int64_t cloud_begin = segments.begin(cloud);
+  const int64_t cloud_size = segments.end(cloud) - cloud_begin;
+  const int part = static_cast<int>(blockIdx.x - cloud_begin / kChunkPoints - cloud);
+  const int parts = max(1, static_cast<int>(ceil_div(cloud_size, kChunkPoints)));
+  if (part >= parts) return;
+  const int64_t begin = cloud_begin + cloud_size * part / parts;
+  const int64_t end = cloud_begin + cloud_size * (part + 1) / parts;
+  const int64_t first_sample = begin / kPointsPerSample + cloud;
+  const int64_t end_sample = end / kPointsPerSample + cloud + (part + 1 == parts ? 1 : 0);
+  if (threadIdx.x == 0 && part + 1 == parts) tiles.sample_offsets[cloud + 1] = end_sample;
+  if (threadIdx.x == 0 && blockIdx.x == 0) tiles.sample_offsets[0] = 0;
+  if (cloud_size == 0) {
+    if (threadIdx.x < 3) tiles.samples[3 * first_sample + threadIdx.x] = NAN;
+    return;
+  }
+
+  Chunk chunk(points + 3 * begin, static_cast<int>(end - begin), shared, hash_slots);
+  uint16_t cells[kPointsEach];
+  const int count = chunk.count_cells(chunk.drop_repeats(), cells);
+  const int groups = static_cast<int>(ceil_div(count, kGroupTiles * kTilePoints));
+  if (threadIdx.x == 0) shared.first_tile = atomicAdd(tiles.group_count, groups) * kGroupTiles;
+  __syncthreads();
+  TilePoint* sorted = tiles.points + int64_t{kTilePoints} * shared.first_tile;
+  chunk.scatter(cells, sorted);
+  __syncthreads();
+
+  const int samples = static_cast<int>(end_sample - first_sample);
+  for (int i = threadIdx.x; i < 3 * samples; i += kThreads) {
+    tiles.samples[3 * first_sample + i] =
+        sorted[(i / 3 * 2 + 1) * count / (2 * samples)].xyz[i % 3];
+  }
+  __syncthreads();
+  const int end_tile = shared.first_tile + static_cast<int>(ceil_div(count, kTilePoints));
+  box_tiles(cloud, count, groups * kGroupTiles, end_tile, sorted, tiles.boxes + shared.first_tile);
+#elif defined(__CUDA_ARCH__)
+  __trap();
 #endif
 }
 
-}  // namespace ptx
-}  // namespace onecu
-#endif  // ONECU_MERGED_105
+}  // namespace tile_sort
 
-// ===== src/backends/cuda/chained_launch.cuh =====
-namespace onecu {
-namespace cuda {
-
-struct Grid {
-  dim3 blocks;
-  dim3 threads;
-  size_t shared_bytes;
-};
-
-// `kernel` must call ptx::wait_for_earlier_kernels() before it touches global memory.
-template <class... Parameters, class... Arguments>
-void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid& grid,
-                    const Arguments&... arguments) {
-#if CUDART_VERSION >= 12030  // Earlier runtimes cannot record such a launch.
-  if (recording_a_graph() && gpu_info().code_capability >= 90) {
-    cudaLaunchAttribute early{};
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{grid.blocks,      grid.threads, grid.shared_bytes,
-                                    current_stream(), &early,       1};
-    return check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
-  }
-#endif
-  kernel<<<grid.blocks, grid.threads, grid.shared_bytes, current_stream()>>>(arguments...);
-  check_launch(name);
+void sort_into_tiles(const float* points, const Segments& segments, const Tiles& tiles) {
+  size_t bytes = std::min(sizeof(tile_sort::Shared), gpu_info().shared_bytes_per_block);
+  const int hash_slots = static_cast<int>((bytes - tile_sort::kFixedBytes) / sizeof(uint32_t));
+  const auto kernel = tile_sort::sort_into_tiles;
+  ONECU_CUDA_CALL(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+  ONECU_CUDA_CALL(cudaMemsetAsync(tiles.group_count, 0, sizeof(int), current_stream()));
+  const auto blocks = static_cast<unsigned>(Tiles::most_chunks(segments));
+  kernel<<<blocks, tile_sort::kThreads, bytes, current_stream()>>>(points, segments, tiles,
+                                                                   hash_slots);
+  check_launch("sort_into_tiles");
 }
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_104
 
 // ===== src/backends/cuda/gemm.cu =====
+// fp32 matrix product for any sizes and strides. A block of 16 x 16 threads owns a square of the
+// result, and a thread kPer x kPer of it. The next slice of both operands is fetched into registers
+// while the present one is multiplied from shared memory. Every sum runs over k in order.
+
 namespace onecu {
 namespace cuda {
 namespace tiled_gemm {
@@ -14714,8 +18742,37 @@ void gemm(const GemmArgs& args) {
 // ===== src/backends/cuda/gemm_split_k.cu =====
 // fp32 matrix product for a small result with long sums, such as a training batch through a head.
 // A block owns 16 x 16 results. Each of its 32 teams of 16 threads takes every 32nd k, with 4 x 4
-// sums to a thread, and the teams' sums are added in a fixed order.
+// sums to a thread, and the teams' sums are added in a fixed order. On Hopper, a cluster of blocks
+// shares the k of one square, when that is what fills the card.
+#ifndef ONECU_MERGED_197
+#define ONECU_MERGED_197
 
+// ===== src/backends/cuda/ptx/cluster.cuh =====
+// The blocks of a cluster, which can read each other's shared memory. Needs sm_90.
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+namespace onecu {
+namespace ptx {
+
+// A barrier for all threads of the cluster, which also orders their accesses to shared memory.
+__device__ __forceinline__ void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+// The place in block `rank` that `own` is in this one.
+template <class T>
+__device__ __forceinline__ T* in_block(int rank, T* own) {
+  T* other;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(rank));
+  return other;
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_197
+
+// ===== src/backends/cuda/gemm_split_k.cu =====
 namespace onecu {
 namespace cuda {
 namespace split_k {
@@ -14726,6 +18783,7 @@ constexpr int kThreads = 16 * kTeams;
 constexpr int kDepth = 256;
 constexpr int kLoads = kEdge * kDepth / kThreads;
 constexpr int kStride = kEdge + 4;
+constexpr int kMostShares = 8;
 
 // 16 rows of a, or columns of b, on their way from memory to shared memory. Neighbouring threads
 // follow whichever direction is contiguous in memory, and each holds eight values.
@@ -14778,19 +18836,23 @@ class Strip {
 };
 
 template <bool kAAlongK, bool kBAlongK>
-__global__ void __launch_bounds__(kThreads) gemm_split_k(const GemmArgs args) {
+__global__ void __launch_bounds__(kThreads, 1) gemm_split_k(const GemmArgs args, int shares) {
   ptx::wait_for_earlier_kernels();
   __shared__ __align__(16) float shared[2 * kDepth * kStride];
   static_assert(kTeams * kEdge * kEdge <= 2 * kDepth * kStride, "it also holds the teams' sums");
   const int top = blockIdx.y * kEdge;
   const int left = blockIdx.x * kEdge;
-  const int depth = static_cast<int>(args.k);
+  const int batch = blockIdx.z / shares;
+  const int share = blockIdx.z % shares;
+  const int share_depth = (static_cast<int>(args.k) + shares - 1) / shares;
+  const int first_k = share * share_depth;
+  const int depth = min(static_cast<int>(args.k) - first_k, share_depth);
   const int team = threadIdx.x / 16;
   const int row = threadIdx.x % 16 / 4 * 4;
   const int column = threadIdx.x % 4 * 4;
-  Strip<kAAlongK> a(&args.a.at(blockIdx.z, top, 0), args.a.row_stride, args.a.column_stride,
+  Strip<kAAlongK> a(&args.a.at(batch, top, first_k), args.a.row_stride, args.a.column_stride,
                     args.m - top);
-  Strip<kBAlongK> b(&args.b.at(blockIdx.z, 0, left), args.b.column_stride, args.b.row_stride,
+  Strip<kBAlongK> b(&args.b.at(batch, first_k, left), args.b.column_stride, args.b.row_stride,
                     args.n - left);
 
   float sums[16] = {};
@@ -14820,132 +18882,132 @@ __global__ void __launch_bounds__(kThreads) gemm_split_k(const GemmArgs args) {
         sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
   }
   __syncthreads();
+  constexpr int kResults = kEdge * kEdge;
+  float total = 0;
+  if (threadIdx.x < kResults) {
+#pragma unroll
+    for (int i = 0; i < kTeams; ++i) total += shared[i * kResults + threadIdx.x];
+  }
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  if (shares > 1) {
+    float* own = shared + threadIdx.x;
+    if (threadIdx.x < kResults) *own = total;
+    ptx::sync_cluster();
+#pragma unroll 1
+    for (int other = 1; other < (share == 0 && threadIdx.x < kResults ? shares : 0); ++other) {
+      total += *ptx::in_block(other, own);
+    }
+    ptx::sync_cluster();  // A block's shared memory ends with it.
+  }
+#endif
   const int m = top + threadIdx.x / kEdge;
   const int n = left + threadIdx.x % kEdge;
-  if (threadIdx.x >= kEdge * kEdge || m >= args.m || n >= args.n) return;
-  float total = 0;
-#pragma unroll
-  for (int i = 0; i < kTeams; ++i) total += shared[i * kEdge * kEdge + threadIdx.x];
-  args.finish(blockIdx.z, m, n, total);
+  if (share == 0 && threadIdx.x < kResults && m < args.m && n < args.n) {
+    args.finish(batch, m, n, total);
+  }
+}
+
+// As many as leave each a whole slice, with an SM for every block.
+int shares_for(const GemmArgs& args, int64_t squares) {
+  int shares = 1;
+  while (launches_like_hopper() && shares < kMostShares && 2 * shares * kDepth <= args.k &&
+         2 * shares * squares <= gpu_info().multiprocessors) {
+    shares *= 2;
+  }
+  return shares;
 }
 
 }  // namespace split_k
 
 void gemm_split_k(const GemmArgs& args) {
-  const dim3 blocks(ceil_div(args.n, split_k::kEdge), ceil_div(args.m, split_k::kEdge),
-                    args.batches);
+  dim3 blocks(ceil_div(args.n, split_k::kEdge), ceil_div(args.m, split_k::kEdge), args.batches);
+  const int shares = split_k::shares_for(args, int64_t{blocks.x} * blocks.y * blocks.z);
+  blocks.z *= shares;
   using split_k::gemm_split_k;
   const bool b_along_k = args.b.row_stride == 1;
   const auto kernel = args.a.column_stride == 1
                           ? (b_along_k ? gemm_split_k<true, true> : gemm_split_k<true, false>)
                           : gemm_split_k<false, false>;
-  launch_chained("gemm_split_k", kernel, {blocks, dim3(split_k::kThreads), 0}, args);
+  launch_chained("gemm_split_k", kernel,
+                 {blocks, dim3(split_k::kThreads), 0, static_cast<unsigned>(shares)}, args, shares);
 }
 
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_mlp_max_skipping.cu =====
-// The fused point kernel that leaves out what cannot change a maximum. docs/skipping.md has the
-// proof, and the reasons for the margins.
-//
-// Over a small tile, the last layer's input h is nearly linear in a point's place p in [-1, 1]^3:
-// h = m0 + p1 m1 + p2 m2 + p3 m3 + r, with a short r. So for a channel with weights w,
-//
-//   w.h <= w.m0 + |w.m1| + |w.m2| + |w.m3| + |w| |r|
-//
-//   1. The dense kernel runs on the samples. That gives every maximum a floor.
-//   2. bound_tiles makes each tile's model m, and finds each channel's slack: how long r would have
-//      to be for the channel to pass its floor.
-//   3. finish_tiles computes h, measures the tile's longest r, and multiplies only the channels
-//      whose slack is no more than that.
+// ===== src/backends/cuda/bound_tiles_mma.cu =====
+// A warp takes 16 tiles. The weights pass through shared memory, for all of a block's warps.
+#ifndef ONECU_MERGED_198
+#define ONECU_MERGED_198
+
+// ===== src/backends/cuda/tile_models.cuh =====
+// Tiles' models in the registers of mma.sync and wgmma. In memory, each column's four halves lie
+// together.
+
+#ifndef ONECU_MERGED_199
+#define ONECU_MERGED_199
+
+// ===== src/backends/cuda/tile_limits.cuh =====
+// The two sides of the comparison that decides a skip, for every tier; see tile_bounds.h.
+
 #include <cuda_fp16.h>
 
 
 namespace onecu {
 namespace cuda {
-namespace skipping {
 
-constexpr int kBoundWarps = 4;
-constexpr int kWarps = 8;
+// What a channel's slack takes from the channel and its cloud.
+struct alignas(8) ChannelLimits {
+  float floor;
+  float inverse_norm;
 
-struct TileModel {
-  uint4 column_pairs[kWideWidth / 2];  // Halves: m0, -m1, -m2 and -m3 of each column.
-};
-struct Bounds {
-  const float* inverse_norms;
-  TileModel* models;
-  uint4* slacks;  // Halves: [tiles, padded channels].
-};
-
-__global__ void invert_row_norms(const __half* weight, float* inverse_norms) {
-  const int row = blockIdx.x * blockDim.x + threadIdx.x;
-  float sum = 0;
-  for (int i = 0; i < kWideWidth; ++i) {
-    const float w = __half2float(weight[row * kWideWidth + i]);
-    sum += w * w;
+  // Channels past the last get the last one's.
+  __device__ static ChannelLimits load(const PointMlpArgs& args, const TileBounds& bounds,
+                                       int cloud, int channel) {
+    return {__ldg(args.maxima + static_cast<int64_t>(cloud) * args.width +
+                  min(channel, args.width - 1)),
+            __ldg(bounds.inverse_norms + min(channel, args.layers[args.depth - 1].out - 1))};
   }
-  inverse_norms[row] = 1 / sqrtf(sum);
+
+  // A row of zeros, as all padding is, gives the same at every point: no tile passes its floor.
+  __device__ ChannelLimits closed_if_zero() const {
+    return {inverse_norm == INFINITY ? INFINITY : floor, inverse_norm};
+  }
+
+  __device__ float slack(float top, float margin) const {
+    return (floor - top) * inverse_norm - margin;
+  }
+};
+
+// An upper bound on |r| as a pair of halves, from the bits of its square as it was summed. Those
+// order as the values do, with NaN on top.
+__device__ __forceinline__ uint32_t residual_limit(unsigned longest) {
+  const float squared = __uint_as_float(longest) + kUnderflowMargin;
+  return 0x10001U * __half_as_ushort(__float2half_ru(kLengthMargin * squared * rsqrtf(squared)));
 }
 
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_199
+
+// ===== src/backends/cuda/tile_models.cuh =====
+static_assert(onecu::kCornerDistance == 0.85F, "kSlope is written in bits");
+
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-using namespace warp_layers;
-
-constexpr int kListChannels = 1024;
-
-constexpr float kModelMargin = 1.0F / 256;  // Of |m0| + |m1| + |m2| + |m3|.
-constexpr float kLengthMargin = 1.02F;
-constexpr float kUnderflowMargin = 1.0F / 131072;  // Added to |r| squared.
+namespace onecu {
+namespace cuda {
+namespace warp_layers {
 
 constexpr uint32_t both_halves(uint32_t bits) { return bits * 0x10001; }
-constexpr uint32_t kHalf = both_halves(0x3800);
-constexpr uint32_t kMinusHalf = both_halves(0xb800);
-constexpr uint32_t kSixth = both_halves(0x3155);
+constexpr uint32_t kOne = both_halves(0x3c00);
 constexpr uint32_t kEight = both_halves(0x4800);
 constexpr uint32_t kMinusNine = both_halves(0xc880);
+constexpr uint32_t kEighth = both_halves(0x3000);
+constexpr uint32_t kSlope = both_halves(0x30b5);  // 1 / (8 * kCornerDistance)
+constexpr uint32_t kSigns = both_halves(0x8000);
 
 __device__ __forceinline__ uint32_t& word(uint4& four, int i) {
   return i == 0 ? four.x : (i == 1 ? four.y : (i == 2 ? four.z : four.w));
-}
-
-// Row 16k + t is m_k of a group's tile t, negated unless k is 0.
-using GroupModels = Activations<4 * kGroupTiles, kWideWidth>;
-
-// From the activations at the centres of each box's faces: m0 is the mean of the six, and the
-// others are central differences. Any model would be right; this one is tight.
-__device__ __forceinline__ GroupModels make_models(const PointMlpArgs& args, int cloud,
-                                                   const TileBox* boxes) {
-  GroupModels models{};
-#pragma unroll
-  for (int axis = 0; axis < 3; ++axis) {
-    FirstLayer<2 * kGroupTiles> first(args.layers[0], cloud);
-#pragma unroll
-    for (int k = 0; k < 3; ++k) {
-      float x[4];
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const TileBox& box = boxes[lane_row() + 8 * i];
-        const float reach = k == axis ? __ldg(box.reach + k) : 0;
-        x[i] = __ldg(box.centre + k) + reach;
-        x[i + 2] = __ldg(box.centre + k) - reach;
-      }
-      first.add_channel(x);
-    }
-    bool ignored = true;  // These are no points of the cloud.
-    const auto faces = run_hidden_layers(args, cloud, first, ignored);
-#pragma unroll
-    for (int j = 0; j < kWideWidth / 8; ++j) {
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const uint32_t high = faces.at(i, j), low = faces.at(i + 2, j);
-        uint32_t& mean = models.at(i, j);
-        mean = ptx::fma_halves(high, kSixth, ptx::fma_halves(low, kSixth, mean));
-        models.at(2 * axis + 2 + i, j) =
-            ptx::fma_halves(low, kHalf, ptx::fma_halves(high, kMinusHalf, 0));
-      }
-    }
-  }
-  return models;
 }
 
 __device__ __forceinline__ float sum_over_pairs(float value) {
@@ -14953,30 +19015,66 @@ __device__ __forceinline__ float sum_over_pairs(float value) {
   return value + __shfl_xor_sync(~0U, value, 2);
 }
 
-// For the lane's tile `i` of two. Returns the tile's margin.
-__device__ __forceinline__ float store_model(const GroupModels& models, int i, TileModel& to) {
-  float squares[4] = {};
-#pragma unroll
-  for (int j = 0; j < kWideWidth / 8; ++j) {
-    uint32_t m[4];
-#pragma unroll
-    for (int k = 0; k < 4; ++k) {
-      m[k] = models.at(2 * k + i, j);
-      const float2 pair = ptx::from_halves(m[k]);
-      squares[k] = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, squares[k]));
-    }
-    __stcg(&to.column_pairs[4 * j + lane_pair()],
-           uint4{__byte_perm(m[0], m[1], 0x5410), __byte_perm(m[2], m[3], 0x5410),
-                 __byte_perm(m[0], m[1], 0x7632), __byte_perm(m[2], m[3], 0x7632)});
-  }
-  float lengths = 0;
-#pragma unroll
-  for (const float sum : squares) lengths += ptx::rough_sqrt(sum_over_pairs(sum));
-  return kModelMargin * lengths;
+// Coordinate k of an edge's two ends. Edges 0 to 3 run along z, and cover all eight corners.
+__device__ __forceinline__ float2 edge_ends(const TileBox& box, int edge, int k) {
+  const float centre = __ldg(box.centre + k), reach = kCornerDistance * __ldg(box.reach + k);
+  const float high = centre + reach, low = centre - reach;
+  if (k == 2) return {high, low};
+  return edge >> k & 1 ? float2{high, high} : float2{low, low};
 }
 
-// The greatest |r| squared of the lane's rows, as bits: they order as the values do, with NaN on
-// top. r = h + (-1, p1, p2, p3) times the stored model. One B operand holds the model of 16
+// The models of 8 * kSets tiles: row 8 * (kSets * k + set) + t is m_k of tile t of a set.
+template <int kSets>
+struct Models {
+  Activations<32 * kSets, kWideWidth> rows{};
+
+  // The lane's rows 2 * set and the next are h at the ends of that edge of its tile of the set.
+  template <int kWidth>
+  __device__ __forceinline__ void add_edge(int edge, const Activations<16 * kSets, kWidth>& ends,
+                                           int first_column = 0) {
+    const uint32_t shares[4] = {kEighth, edge & 1 ? kSlope ^ kSigns : kSlope,
+                                edge & 2 ? kSlope ^ kSigns : kSlope, kSlope};
+#pragma unroll
+    for (int j = 0; j < kWidth / 8; ++j) {
+#pragma unroll
+      for (int set = 0; set < kSets; ++set) {
+        const uint32_t high = ends.at(2 * set, j), low = ends.at(2 * set + 1, j);
+        const uint32_t sum = ptx::fma_halves(high, kOne, low);
+        const uint32_t fall = ptx::fma_halves(high, kOne ^ kSigns, low);
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+          uint32_t& m = rows.at(kSets * k + set, first_column / 8 + j);
+          m = ptx::fma_halves(k < 3 ? sum : fall, shares[k], m);
+        }
+      }
+    }
+  }
+
+  // Stores the model of the lane's tile of `set`, and returns its margin.
+  __device__ __forceinline__ float store(int set, TileModel& to) const {
+    float squares[4] = {};
+#pragma unroll
+    for (int j = 0; j < kWideWidth / 8; ++j) {
+      uint32_t m[4];
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        m[k] = rows.at(kSets * k + set, j);
+        const float2 pair = ptx::from_halves(m[k]);
+        squares[k] = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, squares[k]));
+      }
+      __stcg(reinterpret_cast<uint4*>(to.pairs) + 4 * j + lane_pair(),
+             uint4{__byte_perm(m[0], m[1], 0x5410), __byte_perm(m[2], m[3], 0x5410),
+                   __byte_perm(m[0], m[1], 0x7632), __byte_perm(m[2], m[3], 0x7632)});
+    }
+    float lengths = 0;
+#pragma unroll
+    for (const float sum : squares) lengths += ptx::rough_sqrt(sum_over_pairs(sum));
+    return kModelMargin * lengths;
+  }
+};
+
+// The greatest |r| squared of the lane's rows, as bits.
+// r = h + (-1, p1, p2, p3) times the stored model. One B operand holds the model of 16
 // columns, so each eight have an A operand with zeros for the other eight.
 template <int kRows>
 __device__ __forceinline__ unsigned longest_residual(const Activations<kRows, kWideWidth>& wide,
@@ -14993,8 +19091,7 @@ __device__ __forceinline__ unsigned longest_residual(const Activations<kRows, kW
     places[0][i] = lane_pair() < 2 ? pair : 0;
     places[1][i] = lane_pair() < 2 ? 0 : pair;
   }
-  const uint32_t* words =
-      &model.column_pairs[0].x + lane_pair() / 2 * 16 + lane_row() * 2 + lane_pair() % 2;
+  const uint32_t* words = model.pairs + lane_pair() / 2 * 16 + lane_row() * 2 + lane_pair() % 2;
   uint32_t squares[kOwnRows] = {};
 #pragma unroll
   for (int j = 0; j < kWideWidth / 8; ++j) {
@@ -15016,12 +19113,539 @@ __device__ __forceinline__ unsigned longest_residual(const Activations<kRows, kW
   return longest;
 }
 
-// An upper bound on |r| over the warp, as a pair of halves. It is not finite if any h is not.
-__device__ __forceinline__ uint32_t residual_limit(unsigned longest) {
-  const float squared = __uint_as_float(__reduce_max_sync(~0U, longest));
-  return 0x10001U * __half_as_ushort(__float2half_ru(kLengthMargin *
-                                                     ptx::rough_sqrt(squared + kUnderflowMargin)));
+}  // namespace warp_layers
+}  // namespace cuda
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_198
+
+// ===== src/backends/cuda/bound_tiles_mma.cu =====
+namespace onecu {
+namespace cuda {
+namespace mma_bound {
+
+constexpr int kWarps = 4;
+constexpr int kWarpTiles = 16;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+using namespace warp_layers;
+
+// The lane's tiles are boxes[0] and boxes[8].
+__device__ __forceinline__ Models<2> make_models(const PointMlpArgs& args, int cloud,
+                                                 const TileBox* boxes) {
+  Models<2> models;
+#pragma unroll 1
+  for (int edge = 0; edge < 4; ++edge) {
+    FirstLayer<2 * kWarpTiles> first(args.layers[0], cloud);
+#pragma unroll
+    for (int k = 0; k < 3; ++k) {
+      const float2 upper = edge_ends(boxes[0], edge, k), lower = edge_ends(boxes[8], edge, k);
+      first.add_channel({upper.x, upper.y, lower.x, lower.y});
+    }
+    bool ignored = true;  // These are no points of the cloud.
+    models.add_edge(edge, run_hidden_layers(args, cloud, first, ignored));
+  }
+  return models;
 }
+#endif
+
+__global__ void __launch_bounds__(32 * kWarps, 2)
+    bound_tiles_mma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  constexpr int kStagePieces = 32 * kWideWidth / 8;  // The weights of 32 channels.
+  __shared__ uint4 stages[2][kStagePieces];
+  const int tile_count = *tiles.group_count * kGroupTiles;
+  if (static_cast<int>(blockIdx.x) * kWarps * kWarpTiles >= tile_count) return;
+  // A warp too many repeats the last one's tiles, and writes the same values.
+  const int64_t first_tile =
+      min(static_cast<int>(blockIdx.x * kWarps + threadIdx.x / 32) * kWarpTiles,
+          tile_count - kWarpTiles);
+  const PackedLayer& last = args.layers[args.depth - 1];
+  const auto start_loading = [&](int first) {
+#pragma unroll
+    for (int i = 0; i < kStagePieces; i += 32 * kWarps) {
+      ptx::copy_async(ptx::shared_address(&stages[first / 32 % 2][i + threadIdx.x]),
+                      last.weight_for<uint4>(0) + first / 32 * kStagePieces + i + threadIdx.x);
+    }
+  };
+  start_loading(0);
+
+  const int cloud = tiles.boxes[first_tile].cloud;
+  const int64_t own_tile = first_tile + lane_row();
+  const Models<2> models = make_models(args, cloud, tiles.boxes + own_tile);
+  const float margins[2] = {models.store(0, bounds.models[own_tile]),
+                            models.store(1, bounds.models[own_tile + 8])};
+
+  ChannelLimits next_limits = ChannelLimits::load(args, bounds, cloud, threadIdx.x % 32);
+#pragma unroll 1
+  for (int first = 0; first < last.out; first += 32) {
+    ptx::wait_for_copies();
+    __syncthreads();
+    if (first + 32 < last.out) start_loading(first + 32);
+    const ChannelLimits own_limits = next_limits.closed_if_zero();
+    next_limits = ChannelLimits::load(args, bounds, cloud, first + 32 + threadIdx.x % 32);
+    uint4 slacks[2];
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      // Product j takes channels 2j and 2j + 1 of every eight, so that a lane gets eight in a row.
+      const uint4* row =
+          stages[first / 32 % 2] + (lane_row() / 2 * 8 + 2 * j + lane_row() % 2) * (kWideWidth / 8);
+      WeightRows<kWideWidth> weights;
+#pragma unroll
+      for (int i = 0; i < kWideWidth / 32; ++i)
+        weights.pieces[i] = row[(i ^ lane_row() % 2) * 4 + lane_pair()];
+      float sums[4][4];
+      weights.multiply(models.rows, sums);
+      float slack[4];
+#pragma unroll
+      for (int column = 0; column < 2; ++column) {
+        const int owner = 8 * lane_pair() + 2 * j + column;
+        const ChannelLimits limits{__shfl_sync(~0U, own_limits.floor, owner),
+                                   __shfl_sync(~0U, own_limits.inverse_norm, owner)};
+#pragma unroll
+        for (int e = column; e < 4; e += 2) {
+          const float top = sums[0][e] + fabsf(sums[1][e]) + fabsf(sums[2][e]) + fabsf(sums[3][e]);
+          slack[e] = limits.slack(top, margins[e / 2]);
+        }
+      }
+      word(slacks[0], j) = ptx::to_halves_toward_zero(slack[0], slack[1]);
+      word(slacks[1], j) = ptx::to_halves_toward_zero(slack[2], slack[3]);
+    }
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      __stcg(reinterpret_cast<uint4*>(bounds.slacks + (own_tile + 8 * i) * last.out + first) +
+                 lane_pair(),
+             slacks[i]);
+    }
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace mma_bound
+
+void bound_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  using mma_bound::kWarps;
+  const auto blocks = static_cast<unsigned>(
+      ceil_div(Tiles::most_tiles(args.segments), kWarps * mma_bound::kWarpTiles));
+  mma_bound::bound_tiles_mma<<<blocks, 32 * kWarps, 0, current_stream()>>>(args, tiles, bounds);
+  check_launch("bound_tiles_mma");
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/bound_tiles_wgmma.cu =====
+// A block, one warpgroup, takes a group of tiles, and keeps their models in registers as the rows
+// of two products. The weights pass through shared memory, 64 channels at a time.
+//
+// Slacks are stored as the lanes have them: of every 32 channels, a piece of 16 bytes holds 2t and
+// 2t + 1 of each eight.
+#ifndef ONECU_MERGED_200
+#define ONECU_MERGED_200
+
+// ===== src/backends/cuda/warpgroup_layers.cuh =====
+// Every layer of a point MLP but the last, as a warpgroup runs it with wgmma on 64 xyz points. A
+// warp's share of the activations is laid out as in warp_layers.cuh, and has the same bits.
+
+
+namespace onecu {
+namespace cuda {
+namespace warpgroup_layers {
+
+// One cloud's, in shared memory. Slabs that a model does not need may be left out of the end.
+struct alignas(1024) SmallWeights {
+  float first[4][kNarrowWidth];  // The weights of x, y and z, then the bias.
+  float biases[kWgmmaMaxNarrowLayers + 2][kNarrowWidth];
+  char slabs[kWgmmaMaxNarrowLayers + 2][kSlabBytes];
+
+  static size_t unused_bytes(const PointMlpArgs& args) {
+    return (kWgmmaMaxNarrowLayers + 3 - args.depth) * kSlabBytes;
+  }
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  // By `threads` threads, which must then meet at a barrier.
+  __device__ __forceinline__ void load(const PointMlpArgs& args, int cloud, int threads) {
+    const int thread = threadIdx.x % threads;
+    const auto copy = [&](void* to, const void* from, int bytes) {
+#pragma unroll 1
+      for (int byte = 16 * thread; byte < bytes; byte += 16 * threads) {
+        ptx::copy_async(ptx::shared_address(to) + byte, static_cast<const char*>(from) + byte);
+      }
+    };
+    copy(first, args.layers[0].weight_for<float>(cloud), 3 * sizeof first[0]);
+    copy(first[3], args.layers[0].bias, sizeof first[3]);
+#pragma unroll 1
+    for (int layer = 1; layer < args.depth - 1; ++layer) {
+      const PackedLayer& packed = args.layers[layer];
+      copy(biases[layer - 1], packed.bias, packed.out * sizeof(float));
+      copy(slabs[layer - 1], packed.weight_for<uint16_t>(cloud), packed.out / 64 * kSlabBytes);
+    }
+    ptx::wait_for_copies();
+    ptx::publish_to_wgmma();
+  }
+
+  // `xyz` has each coordinate of the lane's two rows.
+  __device__ __forceinline__ warp_layers::Activations<16, kNarrowWidth> run_first_layer(
+      const float2 (&xyz)[3]) const {
+    warp_layers::Activations<16, kNarrowWidth> narrow;
+#pragma unroll
+    for (int j = 0; j < kNarrowWidth / 8; ++j) {
+      float2 upper = own_columns(first[3], j), lower = upper;
+#pragma unroll
+      for (int k = 0; k < 3; ++k) {
+        const float2 w = own_columns(first[k], j);
+        upper = {fmaf(xyz[k].x, w.x, upper.x), fmaf(xyz[k].x, w.y, upper.y)};
+        lower = {fmaf(xyz[k].y, w.x, lower.x), fmaf(xyz[k].y, w.y, lower.y)};
+      }
+      narrow.at(0, j) = ptx::relu_to_halves(upper.x, upper.y);
+      narrow.at(1, j) = ptx::relu_to_halves(lower.x, lower.y);
+    }
+    return narrow;
+  }
+
+  // A narrow layer has one slab. The wide layer has the two from depth - 3, and may be run on one
+  // at a time.
+  template <int kOut>
+  __device__ __forceinline__ warp_layers::Activations<16, kOut> run_hidden_layer(
+      int slab, warp_layers::Activations<16, kNarrowWidth>& input) const {
+    float sums[kOut / 2];
+#pragma unroll
+    for (int j = 0; j < kOut / 8; ++j) {
+      const float2 bias = own_columns(biases[slab + j / 8], j % 8);
+      sums[4 * j] = sums[4 * j + 2] = bias.x;
+      sums[4 * j + 1] = sums[4 * j + 3] = bias.y;
+    }
+    const auto weight = ptx::MatrixDescriptor::at(ptx::shared_address(slabs[slab]));
+    ptx::pin_registers(sums);
+    ptx::pin_registers(input.pairs[0]);
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < kNarrowWidth / 16; ++step) {
+      ptx::wgmma(sums, input.pairs[0] + 4 * step, weight + 32 * step, true);
+    }
+    ptx::wgmma_commit();
+    ptx::wgmma_wait(sums);
+    warp_layers::Activations<16, kOut> output;
+#pragma unroll
+    for (int i = 0; i < kOut / 4; ++i) {
+      output.pairs[0][i] = ptx::relu_to_halves(sums[2 * i], sums[2 * i + 1]);
+    }
+    return output;
+  }
+
+ private:
+  __device__ static float2 own_columns(const float* row, int j) {
+    return reinterpret_cast<const float2*>(row)[4 * j + warp_layers::lane_pair()];
+  }
+#endif
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// Starts sums = a times the transpose of 64 rows of 128 halves, which are the two slabs at `b`.
+__device__ __forceinline__ void start_wide_product(float (&sums)[32], const uint32_t* a,
+                                                   ptx::MatrixDescriptor b) {
+#pragma unroll
+  for (int step = 0; step < kWideWidth / 16; ++step) {
+    ptx::wgmma(sums, a + 4 * step, b + (step / 4 * kSlabBytes + step % 4 * 32), step > 0);
+  }
+}
+#endif
+
+}  // namespace warpgroup_layers
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_200
+
+// ===== src/backends/cuda/bound_tiles_wgmma.cu =====
+namespace onecu {
+namespace cuda {
+namespace wgmma_bound {
+
+using namespace warpgroup_layers;
+
+constexpr int kThreads = 128;
+constexpr int kStageChannels = 64;
+constexpr int kStages = 3;
+static_assert(4 * kGroupTiles == kThreads, "a tile for every four lanes");
+
+struct Shared {
+  char stages[kStages][2 * kSlabBytes];
+  ChannelLimits limits[2][kStageChannels];
+  SmallWeights small;
+};
+static_assert(3 * (sizeof(Shared) - kSlabBytes + 1024) <= 228 * 1024, "three blocks to an SM");
+
+__global__ void __launch_bounds__(kThreads, 3)
+    bound_tiles_wgmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  using namespace warp_layers;
+  extern __shared__ Shared wgmma_bound_shared[];
+  Shared& shared = wgmma_bound_shared[0];
+  if (static_cast<int>(blockIdx.x) >= *tiles.group_count) return;
+  const int thread = threadIdx.x;
+  const int64_t tile = int64_t{kGroupTiles} * blockIdx.x + thread / 4;
+  const PackedLayer& last = args.layers[args.depth - 1];
+  const int rounds = last.out / kStageChannels;
+  const auto start_loading = [&](int round) {
+    const char* from = last.weight_for<char>(0) + round * 2 * kSlabBytes + 16 * thread;
+    const uint32_t to = ptx::shared_address(shared.stages[round % kStages]) + 16 * thread;
+#pragma unroll
+    for (int byte = 0; byte < 2 * kSlabBytes; byte += 16 * kThreads) {
+      if (round < rounds) ptx::copy_async(to + byte, from + byte);
+    }
+    ptx::close_copy_group();
+  };
+  for (int round = 0; round < kStages - 1; ++round) start_loading(round);
+
+  const int cloud = tiles.boxes[tile].cloud;
+  shared.small.load(args, cloud, kThreads);
+  __syncthreads();
+  Models<1> models;
+#pragma unroll 1
+  for (int edge = 0; edge < 4; ++edge) {
+    const TileBox& box = tiles.boxes[tile];
+    const float2 xyz[3] = {edge_ends(box, edge, 0), edge_ends(box, edge, 1),
+                           edge_ends(box, edge, 2)};
+    auto narrow = shared.small.run_first_layer(xyz);
+    // All slabs go through the same registers, since there are no more.
+#pragma unroll 1
+    for (int slab = 0; slab < args.depth - 1; ++slab) {
+      const auto output = shared.small.run_hidden_layer<64>(slab, narrow);
+      if (slab < args.depth - 3) narrow = output;
+      if (slab == args.depth - 3) models.add_edge(edge, output);
+      if (slab == args.depth - 2) models.add_edge(edge, output, 64);
+    }
+  }
+  ChannelLimits next_limits = ChannelLimits::load(args, bounds, cloud, thread % kStageChannels);
+  const float margin = models.store(0, bounds.models[tile]);
+
+  for (auto& pairs : models.rows.pairs) ptx::pin_registers(pairs);
+#pragma unroll 1
+  for (int round = 0; round < rounds; ++round) {
+    ChannelLimits* limits = shared.limits[round % 2];
+    if (thread < kStageChannels) limits[thread] = next_limits.closed_if_zero();
+    ptx::wait_until_copy_groups_left<kStages - 2>();
+    ptx::publish_to_wgmma();
+    __syncthreads();
+    const auto weight =
+        ptx::MatrixDescriptor::at(ptx::shared_address(shared.stages[round % kStages]));
+    float sums[2][32] = {};
+    ptx::wgmma_fence();
+    start_wide_product(sums[0], models.rows.pairs[0], weight);
+    start_wide_product(sums[1], models.rows.pairs[1], weight);
+    ptx::wgmma_commit();
+    start_loading(round + kStages - 1);
+    next_limits = ChannelLimits::load(args, bounds, cloud,
+                                      (round + 1) * kStageChannels + thread % kStageChannels);
+    ptx::wgmma_wait(sums[0]);
+    ptx::pin_registers(sums[1]);
+    auto* to = reinterpret_cast<uint4*>(bounds.slacks + tile * last.out + round * kStageChannels);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      uint4 piece;
+#pragma unroll
+      for (int j = 4 * half; j < 4 * half + 4; ++j) {
+        const float4 both = reinterpret_cast<const float4*>(limits)[4 * j + lane_pair()];
+        const auto slack = [&](int e, const ChannelLimits& channel) {
+          const float top =
+              sums[0][e] + fabsf(sums[0][e + 2]) + fabsf(sums[1][e]) + fabsf(sums[1][e + 2]);
+          return channel.slack(top, margin);
+        };
+        word(piece, j % 4) = ptx::to_halves_toward_zero(slack(4 * j, {both.x, both.y}),
+                                                        slack(4 * j + 1, {both.z, both.w}));
+      }
+      __stcg(to + 4 * half + lane_pair(), piece);
+    }
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace wgmma_bound
+
+void bound_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  using wgmma_bound::Shared;
+  const auto kernel = wgmma_bound::bound_tiles_wgmma;
+  ONECU_CUDA_CALL(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
+  const auto blocks = static_cast<unsigned>(Tiles::most_tiles(args.segments) / kGroupTiles);
+  const size_t bytes = sizeof(Shared) - warpgroup_layers::SmallWeights::unused_bytes(args);
+  kernel<<<blocks, wgmma_bound::kThreads, bytes, current_stream()>>>(args, tiles, bounds);
+  check_launch("bound_tiles_wgmma");
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/bound_tiles_wmma.cu =====
+// A block takes a group of tiles. Each warp runs the small layers on one corner of every tile's
+// box. The corners' rows are then replaced by the models, which all warps pass over, 32 channels
+// each.
+//
+// A model is stored row after row.
+
+namespace onecu {
+namespace cuda {
+namespace wmma_bound {
+
+using namespace wmma_layers;
+
+constexpr int kCorners = 8;
+constexpr int kThreads = 32 * kCorners;
+static_assert(kGroupTiles == 32, "a lane for each tile");
+
+struct alignas(128) Shared {
+  __half rows[kCorners][kGroupTiles][kTileStride];
+  float patches[kCorners][16][kPatchStride];
+  float margins[kGroupTiles];
+};
+static_assert(sizeof(Shared) <= 96 * 1024, "a V100 gives a block 96 KB");
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+// One warp, for one tile. Row k of the model takes the place of corner k.
+__device__ __forceinline__ void fit_model(Shared& shared, int tile, TileModel& to) {
+  float squares[4] = {};
+  for (int pair = threadIdx.x % 32; pair < kWideWidth / 2; pair += 32) {
+    const auto cell = [&](int row) -> __half2& {
+      return reinterpret_cast<__half2*>(shared.rows[row][tile])[pair];
+    };
+    float2 model[4] = {};
+#pragma unroll
+    for (int corner = 0; corner < kCorners; ++corner) {
+      const float2 h = __half22float2(cell(corner));
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        const float side = (2 * corner >> k & 1) == 1 ? -1.0F : 1.0F;
+        const float share = side / kCorners / (k == 0 ? 1 : kCornerDistance);
+        model[k] = {fmaf(share, h.x, model[k].x), fmaf(share, h.y, model[k].y)};
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      const __half2 rounded = __float22half2_rn(model[k]);
+      cell(k) = reinterpret_cast<__half2*>(to.pairs)[k * kWideWidth / 2 + pair] = rounded;
+      const float2 m = __half22float2(rounded);
+      squares[k] += m.x * m.x + m.y * m.y;
+    }
+  }
+  float lengths = 0;
+#pragma unroll
+  for (float sum : squares) {
+    for (int other = 1; other < 32; other *= 2) sum += __shfl_xor_sync(~0U, sum, other);
+    lengths += sqrtf(sum);
+  }
+  if (threadIdx.x % 32 == 0) shared.margins[tile] = kModelMargin * lengths;
+}
+
+// Leaves w.m0 + |w.m1| + |w.m2| + |w.m3| of 16 tiles and 32 channels in `patch`.
+__device__ __forceinline__ void find_tops(const Shared& shared, int first_tile,
+                                          const LastWeights& weights, float* patch) {
+  SumFragment tops[2];
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    SumFragment sums[2];
+    wmma::fill_fragment(sums[0], 0.0F);
+    wmma::fill_fragment(sums[1], 0.0F);
+#pragma unroll
+    for (int step = 0; step < LastWeights::kSteps; ++step) {
+      PointFragment model;
+      wmma::load_matrix_sync(model, shared.rows[k][first_tile] + 16 * step, kTileStride);
+      wmma::mma_sync(sums[0], model, weights.fragments[0][step], sums[0]);
+      wmma::mma_sync(sums[1], model, weights.fragments[1][step], sums[1]);
+    }
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+#pragma unroll
+      for (int e = 0; e < SumFragment::num_elements; ++e) {
+        tops[i].x[e] = k == 0 ? sums[i].x[e] : tops[i].x[e] + fabsf(sums[i].x[e]);
+      }
+    }
+  }
+  wmma::store_matrix_sync(patch, tops[0], kPatchStride, wmma::mem_row_major);
+  wmma::store_matrix_sync(patch + 16, tops[1], kPatchStride, wmma::mem_row_major);
+}
+#endif
+
+__global__ void __launch_bounds__(kThreads)
+    bound_tiles_wmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+  extern __shared__ Shared wmma_bound_shared[];
+  Shared& shared = wmma_bound_shared[0];
+  if (static_cast<int>(blockIdx.x) >= *tiles.group_count) return;
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int64_t first_tile = int64_t{kGroupTiles} * blockIdx.x;
+  const TileBox box = tiles.boxes[first_tile + lane];
+  float* patch = shared.patches[warp][0];
+  float* corner = patch + 3 * lane;
+#pragma unroll
+  for (int k = 0; k < 3; ++k) {
+    corner[k] = box.centre[k] + (warp >> k & 1 ? 1 : -1) * kCornerDistance * box.reach[k];
+  }
+  run_small_layers(args, box.cloud, corner, shared.rows[warp][0], patch);
+  __syncthreads();
+  for (int tile = warp; tile < kGroupTiles; tile += kCorners) {
+    fit_model(shared, tile, bounds.models[first_tile + tile]);
+  }
+  __syncthreads();
+
+  const PackedLayer& last = args.layers[args.depth - 1];
+  for (int channel = threadIdx.x; channel < last.out; channel += kThreads) {
+    const ChannelLimits limits =
+        ChannelLimits::load(args, bounds, box.cloud, channel).closed_if_zero();
+    LastWeights weights;
+    weights.load(last.weight_for<__half>(0) + (channel - lane) * kWideWidth);
+#pragma unroll 1
+    for (int first = 0; first < kGroupTiles; first += 16) {
+      find_tops(shared, first, weights, patch);
+      __syncwarp();
+#pragma unroll 4
+      for (int i = 0; i < 16; ++i) {
+        const float slack = limits.slack(patch[i * kPatchStride + lane], shared.margins[first + i]);
+        bounds.slacks[(first_tile + first + i) * last.out + channel] =
+            __half_as_ushort(__float2half_rz(slack));
+      }
+      __syncwarp();
+    }
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace wmma_bound
+
+void bound_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  constexpr size_t kBytes = sizeof(wmma_bound::Shared);
+  const auto kernel = wmma_bound::bound_tiles_wmma;
+  ONECU_CUDA_CALL(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
+  const auto blocks = static_cast<unsigned>(Tiles::most_tiles(args.segments) / kGroupTiles);
+  kernel<<<blocks, wmma_bound::kThreads, kBytes, current_stream()>>>(args, tiles, bounds);
+  check_launch("bound_tiles_wmma");
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/finish_tiles_mma.cu =====
+// A warp takes a tile through all layers by itself; see warp_layers.cuh. The blocks take runs of
+// tiles in turn. A block's warps draw its tiles one at a time, since tiles differ in their work;
+// neighbours need much the same channels, which so stay in L1.
+
+namespace onecu {
+namespace cuda {
+namespace mma_finish {
+
+constexpr int kWarps = 8;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+using namespace warp_layers;
+
+constexpr int kRunTiles = 16;
+constexpr int kListChannels = 1024;
 
 // Lists those of the first `channels` whose slack does not exceed `residual`, and returns how many.
 // Even and odd channels alternate for as long as both last, since they lie in different banks.
@@ -15061,92 +19685,8 @@ __device__ __forceinline__ int list_channels(const uint4* slacks, int channels, 
 }
 #endif
 
-// A warp takes a group of tiles. The weights pass through shared memory, for all of a block's
-// warps.
-__global__ void __launch_bounds__(32 * kBoundWarps, 2)
-    bound_tiles(const PointMlpArgs args, const Tiles tiles, const Bounds bounds) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  constexpr int kStagePieces = 32 * kWideWidth / 8;  // The weights of 32 channels.
-  __shared__ uint4 stages[2][kStagePieces];
-  const int groups = *tiles.group_count;
-  if (static_cast<int>(blockIdx.x) * kBoundWarps >= groups) return;
-  // A warp too many repeats the last group, and writes the same values.
-  const int group = min(static_cast<int>(blockIdx.x * kBoundWarps + threadIdx.x / 32), groups - 1);
-  const PackedLayer& last = args.layers[args.depth - 1];
-  const auto start_loading = [&](int first) {
-#pragma unroll
-    for (int i = 0; i < kStagePieces; i += 32 * kBoundWarps) {
-      ptx::copy_async(ptx::shared_address(&stages[first / 32 % 2][i + threadIdx.x]),
-                      last.weight_for<uint4>(0) + first / 32 * kStagePieces + i + threadIdx.x);
-    }
-  };
-  start_loading(0);
-
-  const int64_t first_tile = int64_t{kGroupTiles} * group;
-  const int cloud = tiles.boxes[first_tile].cloud;
-  const GroupModels models = make_models(args, cloud, tiles.boxes + first_tile);
-  const int64_t own_tile = first_tile + lane_row();
-  const float margins[2] = {store_model(models, 0, bounds.models[own_tile]),
-                            store_model(models, 1, bounds.models[own_tile + 8])};
-
-  // The floor and the inverse norm of one channel for each lane.
-  const auto limits_from = [&](int first) {
-    const int channel = first + threadIdx.x % 32;
-    return float2{__ldg(args.maxima + static_cast<int64_t>(cloud) * args.width +
-                        min(channel, args.width - 1)),
-                  __ldg(bounds.inverse_norms + min(channel, last.out - 1))};
-  };
-  float2 next_limits = limits_from(0);
-#pragma unroll 1
-  for (int first = 0; first < last.out; first += 32) {
-    ptx::wait_for_copies();
-    __syncthreads();
-    if (first + 32 < last.out) start_loading(first + 32);
-    // A row of zeros, as all padding is, gives the same at every point: no tile passes its floor.
-    const float2 limits{next_limits.y == INFINITY ? INFINITY : next_limits.x, next_limits.y};
-    next_limits = limits_from(first + 32);
-    uint4 slacks[2];
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      // Product j takes channels 2j and 2j + 1 of every eight, so that a lane gets eight in a row.
-      const uint4* row =
-          stages[first / 32 % 2] + (lane_row() / 2 * 8 + 2 * j + lane_row() % 2) * (kWideWidth / 8);
-      WeightRows<kWideWidth> weights;
-#pragma unroll
-      for (int i = 0; i < kWideWidth / 32; ++i)
-        weights.pieces[i] = row[(i ^ lane_row() % 2) * 4 + lane_pair()];
-      float sums[4][4];
-      weights.multiply(models, sums);
-      float slack[4];
-#pragma unroll
-      for (int column = 0; column < 2; ++column) {
-        const int owner = 8 * lane_pair() + 2 * j + column;
-        const float floor = __shfl_sync(~0U, limits.x, owner);
-        const float inverse_norm = __shfl_sync(~0U, limits.y, owner);
-#pragma unroll
-        for (int e = column; e < 4; e += 2) {
-          const float top = sums[0][e] + fabsf(sums[1][e]) + fabsf(sums[2][e]) + fabsf(sums[3][e]);
-          slack[e] = (floor - top) * inverse_norm - margins[e / 2];
-        }
-      }
-      word(slacks[0], j) = ptx::to_halves_toward_zero(slack[0], slack[1]);
-      word(slacks[1], j) = ptx::to_halves_toward_zero(slack[2], slack[3]);
-    }
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      __stcg(bounds.slacks + (own_tile + 8 * i) * (last.out / 8) + first / 8 + lane_pair(),
-             slacks[i]);
-    }
-  }
-#elif defined(__CUDA_ARCH__)
-  __trap();
-#endif
-}
-
-// The blocks take groups in turn. A block's warps draw its tiles one at a time, since tiles differ
-// in their work; neighbours need much the same channels, which so stay in L1.
 __global__ void __launch_bounds__(32 * kWarps, 1)
-    finish_tiles(const PointMlpArgs args, const Tiles tiles, const Bounds bounds) {
+    finish_tiles_mma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   __shared__ uint16_t lists[kWarps][kListChannels + kChannelsAhead];
   __shared__ Outbox outboxes[kWarps];
@@ -15162,19 +19702,20 @@ __global__ void __launch_bounds__(32 * kWarps, 1)
   int next_box;  // One word for each lane: a value that all share would be waited for at once.
   const auto draw = [&] {
     const int turn = __shfl_sync(~0U, lane == 0 ? atomicAdd(&drawn, 1) : 0, 0);
-    next_tile = (turn / kGroupTiles * gridDim.x + blockIdx.x) * kGroupTiles + turn % kGroupTiles;
+    next_tile = (turn / kRunTiles * gridDim.x + blockIdx.x) * kRunTiles + turn % kRunTiles;
     if (next_tile >= tile_count) return;
-    next_box = __ldg(reinterpret_cast<const int*>(tiles.boxes + next_tile) + lane % 4);
+    next_box = __ldg(reinterpret_cast<const int*>(tiles.boxes + next_tile) + lane % 8);
     ptx::prefetch(tiles.points + int64_t{kTilePoints} * next_tile + 2 * lane);
   };
   for (draw(); next_tile < tile_count;) {
     const int64_t tile = next_tile;
     const int cloud = __shfl_sync(~0U, next_box, offsetof(TileBox, cloud) / sizeof(int));
+    const int end = __shfl_sync(~0U, next_box, offsetof(TileBox, end) / sizeof(int));
     draw();
-    if (cloud < 0) continue;
+    if (tile >= end) continue;
     const TilePoint* points = tiles.points + kTilePoints * tile;
-    const uint4* slacks = bounds.slacks + tile * (out / 8);
-    ptx::prefetch(bounds.models[tile].column_pairs + 2 * lane);
+    const auto* slacks = reinterpret_cast<const uint4*>(bounds.slacks + tile * out);
+    ptx::prefetch(bounds.models[tile].pairs + 8 * lane);
     ptx::prefetch(slacks + min(2 * lane, out / 8 - 1));
     ptx::prefetch(slacks + min(2 * lane + 64, out / 8 - 1));
 
@@ -15196,7 +19737,7 @@ __global__ void __launch_bounds__(32 * kWarps, 1)
       longest = max(longest, longest_residual(half, points + from, bounds.models[tile]));
       return half;
     });
-    const uint32_t residual = residual_limit(longest);
+    const uint32_t residual = residual_limit(__reduce_max_sync(~0U, longest));
     if ((residual & 0x7fff) >= 0x7c00) finite &= wide.finite();
     if (!finite) report_not_finite(args, cloud);
 
@@ -15213,525 +19754,440 @@ __global__ void __launch_bounds__(32 * kWarps, 1)
 #endif
 }
 
-}  // namespace skipping
+}  // namespace mma_finish
 
-void invert_row_norms(const void* weight, int rows, float* inverse_norms) {
-  skipping::invert_row_norms<<<rows / kMmaWidthStep, kMmaWidthStep, 0, current_stream()>>>(
-      static_cast<const __half*>(weight), inverse_norms);
-  check_launch("invert_row_norms");
-}
-
-void point_mlp_max_skipping(const PointMlpArgs& args, const Tiles& tiles,
-                            const float* inverse_norms) {
-  using skipping::kBoundWarps;
-  using skipping::kWarps;
-  PointMlpArgs on_samples = args;
-  on_samples.points = tiles.samples;
-  on_samples.segments = {tiles.sample_offsets, 0, Tiles::sample_rows(args.segments),
-                         args.segments.count};
-  point_mlp_max_mma(on_samples);
-
-  const int64_t most_tiles = Tiles::most_tiles(args.segments);
-  const int out = args.layers[args.depth - 1].out;
-  const Buffer scratch(most_tiles * (sizeof(skipping::TileModel) + out * sizeof(__half)),
-                       Memory::kCuda);
-  auto* models = static_cast<skipping::TileModel*>(scratch.data());
-  const skipping::Bounds bounds{inverse_norms, models,
-                                reinterpret_cast<uint4*>(models + most_tiles)};
-  const auto blocks = static_cast<unsigned>(ceil_div(most_tiles / kGroupTiles, kBoundWarps));
-  skipping::bound_tiles<<<blocks, 32 * kBoundWarps, 0, current_stream()>>>(args, tiles, bounds);
-  check_launch("bound_tiles");
-  skipping::finish_tiles<<<gpu_info().multiprocessors, 32 * kWarps, 0, current_stream()>>>(
-      args, tiles, bounds);
-  check_launch("finish_tiles");
+void finish_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  mma_finish::finish_tiles_mma<<<gpu_info().multiprocessors, 32 * mma_finish::kWarps, 0,
+                                 current_stream()>>>(args, tiles, bounds);
+  check_launch("finish_tiles_mma");
 }
 
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/split_tf32_product.cu =====
-// Each operand is split into a high and a low tf32 part, and three of the four products are summed.
-// Operands go from L1 straight to registers.
-//
-// A sum is that of its slices of 64 terms, in order. So a large product can give a warp all slices
-// of its patch, and a small one can give each slice a warp, with the same result.
-#include <cuda_fp16.h>
-
+// ===== src/backends/cuda/finish_tiles_wgmma.cu =====
+// A block takes an equal, contiguous share of the tiles, and its four warpgroups draw them one at a
+// time. A warpgroup runs the small layers on its tile and leaves the result in shared memory. It
+// then gathers the weights of the open channels into registers, 64 channels to a product.
+// Neighbouring tiles need much the same channels, which so stay in L1.
 
 namespace onecu {
 namespace cuda {
-namespace split_tf32 {
+namespace wgmma_finish {
 
-constexpr int kSliceDepth = RowProduct::kSliceDepth;
+using namespace warpgroup_layers;
 
-// Both kinds of result take two neighbouring columns, of which the first exists.
-struct LinearResult {
-  const float* bias;
-  Activation activation;
-  float* y;
-  int n;
+constexpr int kGroups = 4;
+constexpr int kThreads = 128 * kGroups;
+constexpr int kBlocksPerSm = 2;  // One after the other, since shares differ in their work.
+constexpr int kListChannels = 8 * 128;
 
-  __device__ void store(int row, int column, float left, float right) const {
-    float* to = y + static_cast<int64_t>(row) * n + column;
-    to[0] = activate(activation, left + __ldg(bias + column));
-    if (column + 1 < n) to[1] = activate(activation, right + __ldg(bias + column + 1));
-  }
+// What the warps of a warpgroup tell each other.
+struct alignas(16) Notes {
+  unsigned longest[4];
+  int open_counts[4];  // Of even channels in the low half, and odd ones in the high.
+  int next_tile;
 };
 
-struct PackedResult {
-  PackLayout layout;
-  __half* packed;
-
-  __device__ void store(int row, int column, float left, float right) const {
-    __half* matrix = packed + static_cast<int64_t>(column / kNarrowWidth) * layout.elements();
-    *reinterpret_cast<__half2*>(matrix + layout.index(row, column % kNarrowWidth)) =
-        __floats2half2_rn(left, right);
-  }
+struct Shared {
+  char tiles[kGroups][2 * kSlabBytes];
+  uint16_t lists[kGroups][kListChannels];
+  Notes notes[kGroups];
+  int drawn;
+  SmallWeights small;
 };
+// With up to one narrow layer, an SM then keeps 156 KB for L1.
+static_assert(sizeof(Shared) - kSlabBytes <= 99 * 1024, "");
 
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-// A warp's 16 * kDown rows and 8 * kAcross columns of the result.
-template <int kDown, int kAcross>
-struct Patch {
-  float sums[kDown][kAcross][4];
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+using namespace warp_layers;
 
-  // The four columns that a lane loads at once serve two products, which only reorders the terms.
-  __device__ __forceinline__ static Patch of_slice(const RowProduct& product, int top, int left,
-                                                   int slice) {
-    const auto load = [&](const float* matrix, int row, int rows, int column, float(&high)[4],
-                          float(&low)[4]) {
-      const int64_t own_row = min(row + static_cast<int>(threadIdx.x / 4), rows - 1);
-      const float4 four = __ldg(
-          reinterpret_cast<const float4*>(matrix + own_row * product.k + slice * kSliceDepth) +
-          column / 4 + threadIdx.x % 4);
-      const float values[4] = {four.x, four.y, four.z, four.w};
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        high[i] = __uint_as_float(__float_as_uint(values[i]) & 0xffffe000);
-        low[i] = values[i] - high[i];
-      }
-    };
-    Patch patch{};
-#pragma unroll
-    for (int column = 0; column < kSliceDepth; column += 16) {
-      float a[2][2 * kDown][4], b[2][kAcross][4];  // High, then low.
-#pragma unroll
-      for (int i = 0; i < 2 * kDown; ++i)
-        load(product.a, top + 8 * i, product.m, column, a[0][i], a[1][i]);
-#pragma unroll
-      for (int j = 0; j < kAcross; ++j)
-        load(product.b, left + 8 * j, product.n, column, b[0][j], b[1][j]);
-#pragma unroll
-      for (int step = 0; step < 6; ++step) {
-        const int k = step / 3 * 2, of_a = step % 3 == 0, of_b = step % 3 == 1;
-#pragma unroll
-        for (int i = 0; i < kDown * kAcross; ++i) {
-          ptx::mma_tf32(patch.sums[i / kAcross][i % kAcross], a[of_a][i / kAcross * 2] + k,
-                        a[of_a][i / kAcross * 2 + 1] + k, b[of_b][i % kAcross] + k);
-        }
-      }
-    }
-    return patch;
-  }
-
-  __device__ __forceinline__ void add(const Patch& other) {
-#pragma unroll
-    for (int i = 0; i < 4 * kDown * kAcross; ++i) {
-      sums[i / 4 / kAcross][i / 4 % kAcross][i % 4] +=
-          other.sums[i / 4 / kAcross][i / 4 % kAcross][i % 4];
-    }
-  }
-
-  template <class Result>
-  __device__ __forceinline__ void store(const RowProduct& product, int top, int left,
-                                        const Result& result) const {
-#pragma unroll
-    for (int i = 0; i < 2 * kDown; ++i) {
-#pragma unroll
-      for (int j = 0; j < kAcross; ++j) {
-        const int row = top + 8 * i + threadIdx.x / 4;
-        const int column = left + 8 * j + threadIdx.x % 4 * 2;
-        const float* pair = sums[i / 2][j] + i % 2 * 2;
-        if (row < product.m && column < product.n) result.store(row, column, pair[0], pair[1]);
-      }
-    }
-  }
-};
-#endif
-
-// A block takes 64 x 64 of the result.
-template <class Result>
-__global__ void __launch_bounds__(128)
-    warp_to_each_patch(const RowProduct product, const Result result) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  const int top = 64 * blockIdx.y + threadIdx.y / 2 * 32;
-  const int left = 64 * blockIdx.x + threadIdx.y % 2 * 32;
-  Patch<2, 4> total{};
-  for (int slice = 0; slice < product.k / kSliceDepth; ++slice) {
-    total.add(Patch<2, 4>::of_slice(product, top, left, slice));
-  }
-  total.store(product, top, left, result);
-#elif defined(__CUDA_ARCH__)
-  __trap();
-#endif
-}
-
-// A block takes 16 x 16 of the result.
-template <class Result>
-__global__ void __launch_bounds__(32 * RowProduct::kMaxSlices)
-    warp_to_each_slice(const RowProduct product, const Result result) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  __shared__ __align__(16) Patch<1, 2> slices[RowProduct::kMaxSlices][32];
-  const int top = 16 * blockIdx.y;
-  const int left = 16 * blockIdx.x;
-  slices[threadIdx.y][threadIdx.x] = Patch<1, 2>::of_slice(product, top, left, threadIdx.y);
-  __syncthreads();
-  if (threadIdx.y != 0) return;
-  Patch<1, 2> total{};
-  for (unsigned slice = 0; slice < blockDim.y; ++slice) total.add(slices[slice][threadIdx.x]);
-  total.store(product, top, left, result);
-#elif defined(__CUDA_ARCH__)
-  __trap();
-#endif
-}
-
-template <class Result>
-void launch(const RowProduct& product, const Result& result) {
-  const auto blocks_of = [&](int edge) {
-    return dim3(ceil_div(product.n, edge), ceil_div(product.m, edge));
-  };
-  if (int64_t{product.m} * product.n >= int64_t{1536} * gpu_info().multiprocessors) {
-    warp_to_each_patch<<<blocks_of(64), dim3(32, 4), 0, current_stream()>>>(product, result);
-  } else {
-    warp_to_each_slice<<<blocks_of(16), dim3(32, product.k / kSliceDepth), 0, current_stream()>>>(
-        product, result);
-  }
-  check_launch("split_tf32_product");
-}
-
-}  // namespace split_tf32
-
-void split_tf32_linear(const RowProduct& product, const float* bias, Activation activation,
-                       float* y) {
-  split_tf32::launch(product, split_tf32::LinearResult{bias, activation, y, product.n});
-}
-
-void split_tf32_pack(const RowProduct& product, const PackLayout& layout, void* packed) {
-  split_tf32::launch(product, split_tf32::PackedResult{layout, static_cast<__half*>(packed)});
-}
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/sort_into_tiles.cu =====
-// A block takes one chunk of a cloud. It drops repeated points with a hash table, sorts the rest by
-// counting into 32 x 32 x 32 cells along a Hilbert curve, and cuts that order into tiles. The order
-// within a cell, and of the chunks, differs between runs; no maximum notices.
-
-namespace onecu {
-namespace cuda {
-namespace tile_sort {
-
-constexpr int kThreads = 1024;
-constexpr int kPointsEach = kChunkPoints / kThreads;
-constexpr int kAxisBits = 5;
-constexpr int kCountWords = (1 << 3 * kAxisBits) / 2;  // Two 16-bit counts to a word.
-constexpr int kHashSlots = 24 * 1024;
-static_assert(kPointsEach <= 32 && kChunkPoints <= 0x8000, "a bit a point, and 15 for an index");
-
-struct alignas(16) Shared {
-  uint32_t words[kHashSlots];  // The hash table, and later the cells' counts.
-  float warp_lows[6][32];      // Of x, y, z, then of their negatives.
-  int warp_totals[32];
-  int first_tile;
-};
-static_assert(kCountWords <= kHashSlots && sizeof(Shared) <= 99 * 1024, "sm_86 gives 99 KB");
-
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-struct Bounds {
-  float lows[6] = {INFINITY, INFINITY, INFINITY, INFINITY, INFINITY, INFINITY};
-
-  __device__ __forceinline__ void include(const TilePoint& point) {
-#pragma unroll
-    for (int k = 0; k < 6; ++k) lows[k] = fminf(lows[k], k < 3 ? point.xyz[k] : -point.xyz[k - 3]);
-  }
-  __device__ __forceinline__ void merge_among(int lanes) {
-#pragma unroll
-    for (int other = 1; other < lanes; other *= 2) {
-#pragma unroll
-      for (float& low : lows) low = fminf(low, __shfl_xor_sync(~0U, low, other));
-    }
-  }
-  __device__ float reach(int axis) const { return -0.5F * lows[axis + 3] - 0.5F * lows[axis]; }
-  // Which of `steps` equal parts of twice `reach` holds x; the nearest one for any other x.
-  __device__ unsigned step_of(float x, int axis, float reach, unsigned steps) const {
-    return min(__float2uint_rz((x - lows[axis]) * __fdividef(0.5F * steps, reach)), steps - 1);
-  }
-};
-
-// Skilling's transform (Programming the Hilbert curve, 2004), with the axes' bits interleaved.
-__device__ __forceinline__ unsigned hilbert_index(unsigned (&x)[3]) {
-#pragma unroll
-  for (unsigned bit = 1U << (kAxisBits - 1); bit > 1; bit /= 2) {
-#pragma unroll
-    for (int k = 0; k < 3; ++k) {
-      const unsigned swapped = (x[0] ^ x[k]) & (bit - 1);
-      if (x[k] & bit) {
-        x[0] ^= bit - 1;
-      } else if (k > 0) {
-        x[0] ^= swapped, x[k] ^= swapped;
-      }
-    }
-  }
-  unsigned gray = 0;
-#pragma unroll
-  for (const unsigned bits : x)
-    gray = 2 * gray + (((bits * 0x101 & 0x100f) * 0x11 & 0x10c3) * 5 & 0x1249);
-#pragma unroll
-  for (int shift = 1; shift < 3 * kAxisBits; shift *= 2) gray ^= gray >> shift;
-  return gray;
-}
-
-class Chunk {
+class Warpgroup {
  public:
-  __device__ Chunk(const float* points, int size, Shared& shared)
-      : points_(points), size_(size), shared_(shared) {}
+  __device__ Warpgroup(const PointMlpArgs& args, Shared& shared, const void* last_in_lanes)
+      : args_(args),
+        shared_(shared),
+        last_(static_cast<const uint16_t*>(last_in_lanes)),
+        // The shuffle tells the compiler that a warp agrees on this, so descriptors stay uniform.
+        own_(__shfl_sync(~0U, threadIdx.x / 128, 0)) {}
 
-  // Returns the box around all points.
-  __device__ __forceinline__ Bounds drop_repeats() {
-    clear_words(kHashSlots);
-    Bounds bounds;
-    for_each_point([&](int turn, const TilePoint& point) {
-      bounds.include(point);
-      if (is_repeat(point, turn * kThreads + threadIdx.x)) dropped_ |= 1U << turn;
-    });
-    bounds.merge_among(32);
-#pragma unroll
-    for (int k = 0; k < 6; ++k) {
-      if (threadIdx.x % 32 == 0) shared_.warp_lows[k][threadIdx.x / 32] = bounds.lows[k];
-    }
-    __syncthreads();
-#pragma unroll
-    for (int k = 0; k < 6; ++k) bounds.lows[k] = shared_.warp_lows[k][threadIdx.x % 32];
-    bounds.merge_among(32);
-    return bounds;
-  }
-
-  // Leaves each cell's first position in place of its count, and returns the number of points.
-  __device__ __forceinline__ int count_cells(const Bounds& bounds, uint16_t* cells) {
-    clear_words(kCountWords);
-    const float reach = fmaxf(bounds.reach(0), fmaxf(bounds.reach(1), bounds.reach(2)));
-    for_each_point([&](int turn, const TilePoint& point) {
-      unsigned steps[3];
-#pragma unroll
-      for (int k = 0; k < 3; ++k) steps[k] = bounds.step_of(point.xyz[k], k, reach, 1 << kAxisBits);
-      const unsigned cell = hilbert_index(steps);
-      cells[turn] = cell;
-      count_one(cell);
-    });
-    __syncthreads();
-
-    constexpr int kWordsEach = kCountWords / kThreads;
-    struct alignas(16) Words {
-      uint32_t pairs[kWordsEach];
+  // Tiles `begin` up to `end`, beside the other warpgroups. shared.drawn is the first that none
+  // has.
+  __device__ __forceinline__ void finish_run(const Tiles& tiles, const TileBounds& bounds,
+                                             int cloud, int begin, int end) {
+    const int out = args_.layers[args_.depth - 1].out;
+    Notes& notes = shared_.notes[own_];
+    const auto points_of = [&](int64_t tile) {
+      return tiles.points + kTilePoints * tile + 16 * warp();
     };
-    Words own = reinterpret_cast<Words*>(shared_.words)[threadIdx.x];
-    int total = 0;
+    const auto slacks_of = [&](int64_t tile, int first) {
+      return reinterpret_cast<const uint4*>(bounds.slacks + tile * out) +
+             min(first / 8 + thread(), out / 8 - 1);
+    };
+    bool finite = true;
+    for (int tile = begin + own_; tile < end;) {
+      const auto* points = reinterpret_cast<const float4*>(points_of(tile)) + lane_row();
+      const float4 upper = __ldg(points), lower = __ldg(points + 8);
+      uint4 slacks = __ldcs(slacks_of(tile, 0));
+      const float2 xyz[3] = {{upper.x, lower.x}, {upper.y, lower.y}, {upper.z, lower.z}};
 #pragma unroll
-    for (uint32_t& pair : own.pairs) {
-      const uint32_t both = (pair & 0xffff) + (pair >> 16);
-      pair = total * 0x10001 + (pair << 16);
-      total += both;
-    }
-    const int through_lane = sum_through_lane(total);
-    if (threadIdx.x % 32 == 31) shared_.warp_totals[threadIdx.x / 32] = through_lane;
-    __syncthreads();
-    const int through_warp = sum_through_lane(shared_.warp_totals[threadIdx.x % 32]);
-    const int before = __shfl_sync(~0U, through_warp, threadIdx.x / 32) -
-                       shared_.warp_totals[threadIdx.x / 32] + through_lane - total;
-#pragma unroll
-    for (uint32_t& pair : own.pairs) pair += before * 0x10001U;
-    reinterpret_cast<Words*>(shared_.words)[threadIdx.x] = own;
-    return __shfl_sync(~0U, through_warp, 31);
-  }
+      for (const float2& x : xyz) finite &= is_finite(x.x) & is_finite(x.y);
+      auto narrow = shared_.small.run_first_layer(xyz);
+      finite &= narrow.finite();
+#pragma unroll 1
+      for (int slab = 0; slab < args_.depth - 3; ++slab) {
+        narrow = shared_.small.run_hidden_layer<kNarrowWidth>(slab, narrow);
+        finite &= narrow.finite();
+      }
+      const auto wide = shared_.small.run_hidden_layer<kWideWidth>(args_.depth - 3, narrow);
+      const unsigned longest =
+          __reduce_max_sync(~0U, longest_residual(wide, points_of(tile), bounds.models[tile]));
+      if (longest >= 0x7f800000) finite &= wide.finite();  // If any h is not finite, neither is r.
+      if (threadIdx.x % 32 == 0) notes.longest[warp()] = longest;
+      if (thread() == 0) notes.next_tile = atomicAdd(&shared_.drawn, 1);
+      meet();  // All are done with the tile before, too.
 
-  __device__ __forceinline__ void scatter(const uint16_t* cells, TilePoint* sorted) {
-    for_each_point(
-        [&](int turn, const TilePoint& point) { sorted[count_one(cells[turn])] = point; });
+      const uint4 four = *reinterpret_cast<const uint4*>(notes.longest);
+      const uint32_t residual = residual_limit(max(max(four.x, four.y), max(four.z, four.w)));
+      const int next_tile = notes.next_tile;
+      if (next_tile < end && threadIdx.x % 32 < 8) {
+        ptx::prefetch(points_of(next_tile) + threadIdx.x % 8 * 2);
+        ptx::prefetch(bounds.models[next_tile].pairs + 64 * warp() + threadIdx.x % 8 * 8);
+      }
+      store_tile(wide);
+#pragma unroll 1
+      for (int first = 0; first < args_.width; first += kListChannels) {
+        if (first > 0) slacks = __ldcs(slacks_of(tile, first));
+        multiply_listed(cloud, first, list_channels(slacks, args_.width - first, residual));
+      }
+      tile = next_tile;
+    }
+    if (!finite) report_not_finite(args_, cloud);
   }
 
  private:
-  __device__ __forceinline__ TilePoint load(int index) const {
-    const float* xyz = points_ + 3 * index;
-    return {{__ldg(xyz), __ldg(xyz + 1), __ldg(xyz + 2)}, 0};
+  __device__ static int thread() { return threadIdx.x % 128; }
+  __device__ static int warp() { return threadIdx.x / 32 % 4; }
+  __device__ void meet() const { ptx::barrier_wait(1 + own_, 128); }
+
+  __device__ __forceinline__ void store_tile(const Activations<16, kWideWidth>& wide) const {
+#pragma unroll
+    for (int step = 0; step < kWideWidth / 16; ++step) {
+      ptx::store_matrix(ptx::matrix_in_slab(shared_.tiles[own_] + step / 4 * kSlabBytes, step % 4),
+                        wide.pairs[0] + 4 * step);
+    }
+    ptx::publish_to_wgmma();
   }
 
-  // Visits this thread's points that have not been dropped, loading two turns ahead.
-  template <class Visit>
-  __device__ __forceinline__ void for_each_point(const Visit& visit) const {
-    int index = threadIdx.x;
-    TilePoint point = load(min(index, size_ - 1));
-    TilePoint next = load(min(index + kThreads, size_ - 1));
-#pragma unroll 3
-    for (int turn = 0; index < size_; ++turn, index += kThreads) {
-      const TilePoint later = load(min(index + 2 * kThreads, size_ - 1));
-      if ((dropped_ >> turn & 1) == 0) visit(turn, point);
-      point = next, next = later;
-    }
-  }
-
-  __device__ __forceinline__ void clear_words(int count) const {
-    for (int i = threadIdx.x; i < count / 4; i += kThreads) {
-      reinterpret_cast<uint4*>(shared_.words)[i] = {};
-    }
-    __syncthreads();
-  }
-
-  // Returns the count before.
-  __device__ unsigned count_one(unsigned cell) const {
-    const unsigned shift = cell % 2 * 16;
-    return atomicAdd(&shared_.words[cell / 2], 1U << shift) >> shift & 0xffff;
-  }
-
-  // True only if a point with the same bits is in the table, and so is kept. In a crowded table a
-  // repeat may go unnoticed. An entry is part of the hash above the point's index.
-  __device__ __forceinline__ bool is_repeat(const TilePoint& point, int index) const {
-    constexpr int kProbes = 8;
-    uint32_t hash = 0;
+  // Lists those channels whose slack does not exceed `residual`, and returns how many. Even and odd
+  // channels alternate for as long as both last, since they lie in different banks.
+  __device__ __forceinline__ int list_channels(uint4 slacks, int channels,
+                                               uint32_t residual) const {
+    const int first = thread() / 4 * 32;
+    uint32_t open[4];  // The low and the high half are each 1 or 0.
 #pragma unroll
-    for (const float x : point.xyz) {
-      hash = (hash ^ __float_as_uint(x)) * 0x9e3779b1U;
-      hash ^= hash >> 15;
+    for (int j = 0; j < 4; ++j) {
+      open[j] = ~ptx::greater_halves(word(slacks, j), residual) & (first < channels ? 0x10001 : 0);
     }
-    const uint32_t entry = hash << 16 | 0x8000 | index;
-    uint32_t found = 0;
-#pragma unroll 1
-    for (int probe = 0; probe < kProbes; ++probe) {
-      hash = hash * 0x2c9277b5U + 1;
-      found = atomicCAS(&shared_.words[__umulhi(hash, kHashSlots)], 0, entry);
-      if (found == 0 || (found ^ entry) < 0x8000) break;
-    }
-    if ((found ^ entry) >= 0x8000) return false;
-    const TilePoint other = load(found & 0x7fff);
-    bool same = true;
+    const int own = open[0] + open[1] + open[2] + open[3];
+    const int through = sum_through_lane(own);
+    int* counts = shared_.notes[own_].open_counts;
+    if (threadIdx.x % 32 == 31) counts[warp()] = through;
+    meet();
+    const int4 four = *reinterpret_cast<const int4*>(counts);
+    const int totals = four.x + four.y + four.z + four.w;
+    const int paired = min(totals & 0xffff, totals >> 16);
+    int ranks = through - own + (warp() > 0 ? four.x : 0) + (warp() > 1 ? four.y : 0) +
+                (warp() > 2 ? four.z : 0);
 #pragma unroll
-    for (int k = 0; k < 3; ++k) {
-      same &= __float_as_uint(point.xyz[k]) == __float_as_uint(other.xyz[k]);
-    }
-    return same;
-  }
-
-  const float* points_;
-  const int size_;
-  Shared& shared_;
-  uint32_t dropped_ = 0;  // A bit for each turn.
-};
-
-// Eight lanes take a tile. They fill the last one by repeating the last point.
-__device__ __forceinline__ void box_tiles(int cloud, int count, int tiles, TilePoint* sorted,
-                                          TileBox* boxes) {
-  constexpr int kLanes = 8;
-  for (int tile = threadIdx.x / kLanes; tile < tiles; tile += kThreads / kLanes) {
-    const int first = tile * kTilePoints + threadIdx.x % kLanes;
-    const bool real = tile * kTilePoints < count;
-    TilePoint points[kTilePoints / kLanes] = {};
-    Bounds bounds;
+    for (int j = 0; j < 4; ++j) {
 #pragma unroll
-    for (int i = 0; i < kTilePoints / kLanes; ++i) {
-      if (real) points[i] = sorted[min(first + kLanes * i, count - 1)];
-      bounds.include(points[i]);
-    }
-    bounds.merge_among(kLanes);
-    __syncwarp();
-    TileBox box{{}, real ? cloud : -1, {}, 0};
-#pragma unroll
-    for (int k = 0; k < 3; ++k) {
-      box.reach[k] = bounds.reach(k);
-      box.centre[k] = bounds.lows[k] + box.reach[k];
-#pragma unroll
-      for (TilePoint& point : points) {
-        point.place |= bounds.step_of(point.xyz[k], k, box.reach[k], 256) << 8 * k;
+      for (int odd = 0; odd < 2; ++odd) {
+        const int rank = odd ? ranks >> 16 : ranks & 0xffff;
+        if (open[j] >> 16 * odd & 1) {
+          shared_.lists[own_][rank + min(rank + odd, paired)] =
+              first + 8 * j + 2 * lane_pair() + odd;
+        }
       }
+      ranks += open[j];
     }
-    if (threadIdx.x % kLanes == 0) boxes[tile] = box;
+    meet();
+    return (totals & 0xffff) + (totals >> 16);
+  }
+
+  // A product's channels are its rows. A warp that has none left multiplies stale ones, in vain.
+  __device__ __forceinline__ void multiply_listed(int cloud, int first, int count) const {
+    const uint16_t* list = shared_.lists[own_] + 16 * warp() + lane_row();
+    const int own_count = count - 16 * warp();
+    const auto tile = ptx::MatrixDescriptor::at(ptx::shared_address(shared_.tiles[own_]));
+    WeightRows<kWideWidth> rows[2] = {};
+    int channels[2] = {};
+    const auto start_loading = [&](int done) {
+      if (done >= own_count) return;
 #pragma unroll
-    for (int i = 0; i < kTilePoints / kLanes; ++i) {
-      if (real) sorted[first + kLanes * i] = points[i];
+      for (int i = 0; i < 2; ++i) {
+        const bool listed = done + 8 * i + lane_row() < own_count;
+        channels[i] = listed ? first + list[done + 8 * i] : args_.width;
+        rows[i].load({last_, static_cast<unsigned>(listed ? channels[i] : lane_row() % 2)});
+      }
+    };
+    start_loading(0);
+    float sums[32] = {};
+#pragma unroll 1
+    for (int done = 0; done < count; done += 64) {
+      // gridDim.y is 1. ptxas would drop a plain copy, and load the next rows into registers that
+      // the product still reads.
+      uint32_t weights[kWideWidth / 4];
+#pragma unroll
+      for (int i = 0; i < kWideWidth / 4; ++i)
+        weights[i] = word(rows[i % 2].pieces[i / 8], i / 2 % 4) * gridDim.y;
+      ptx::pin_registers(weights);
+      ptx::wgmma_fence();
+      start_wide_product(sums, weights, tile);
+      ptx::wgmma_commit();
+      // Even lanes go on with the upper row, and odd lanes with the lower.
+      const bool odd = threadIdx.x % 2 == 1;
+      const int channel = odd ? channels[1] : channels[0];
+      start_loading(done + 64);
+      ptx::wgmma_wait(sums);
+      if (done >= own_count) continue;
+      float four[4] = {sums[0], sums[1], sums[2], sums[3]};
+#pragma unroll
+      for (int i = 4; i < 32; ++i) four[i % 4] = fmaxf(four[i % 4], sums[i]);
+      const float upper = fmaxf(four[0], four[1]), lower = fmaxf(four[2], four[3]);
+      float maximum = fmaxf(odd ? lower : upper, __shfl_xor_sync(~0U, odd ? upper : lower, 1));
+      maximum = fmaxf(maximum, __shfl_xor_sync(~0U, maximum, 2));
+      merge_maximum(args_, cloud, lane_pair() < 2 ? channel : args_.width, maximum);
     }
   }
-}
+
+  const PointMlpArgs& args_;
+  Shared& shared_;
+  const uint16_t* const last_;
+  const int own_;
+};
 #endif
 
 __global__ void __launch_bounds__(kThreads, 1)
-    sort_into_tiles(const float* points, const Segments segments, const Tiles tiles) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  extern __shared__ Shared sort_shared[];
-  Shared& shared = sort_shared[0];
-  // Cloud c has the blocks from begin(c) / kChunkPoints + c on, which are never too few.
-  const int cloud = segments.find(int64_t{kChunkPoints} * (blockIdx.x + 1) - 1, kChunkPoints);
-  const int64_t cloud_begin = segments.begin(cloud);
-  const int64_t cloud_size = segments.end(cloud) - cloud_begin;
-  const int part = static_cast<int>(blockIdx.x - cloud_begin / kChunkPoints - cloud);
-  const int parts = max(1, static_cast<int>(ceil_div(cloud_size, kChunkPoints)));
-  if (part >= parts) return;
-  const int64_t begin = cloud_begin + cloud_size * part / parts;
-  const int64_t end = cloud_begin + cloud_size * (part + 1) / parts;
-  const int64_t first_sample = begin / kPointsPerSample + cloud;
-  const int64_t end_sample = end / kPointsPerSample + cloud + (part + 1 == parts ? 1 : 0);
-  if (threadIdx.x == 0 && part + 1 == parts) tiles.sample_offsets[cloud + 1] = end_sample;
-  if (threadIdx.x == 0 && blockIdx.x == 0) tiles.sample_offsets[0] = 0;
-  if (cloud_size == 0) {
-    if (threadIdx.x < 3) tiles.samples[3 * first_sample + threadIdx.x] = NAN;
-    return;
+    finish_tiles_wgmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds,
+                       const void* last_in_lanes) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ Shared wgmma_finish_shared[];
+  Shared& shared = wgmma_finish_shared[0];
+  Warpgroup warpgroup(args, shared, last_in_lanes);
+  const int64_t tile_count = *tiles.group_count * kGroupTiles;
+  const int share_end = static_cast<int>(tile_count * (blockIdx.x + 1) / gridDim.x);
+  for (int begin = static_cast<int>(tile_count * blockIdx.x / gridDim.x); begin < share_end;) {
+    const int cloud = __ldg(&tiles.boxes[begin].cloud), end = __ldg(&tiles.boxes[begin].end);
+    if (threadIdx.x == 0) shared.drawn = begin + kGroups;
+    shared.small.load(args, cloud, kThreads);
+    __syncthreads();
+    warpgroup.finish_run(tiles, bounds, cloud, begin, min(end, share_end));
+    __syncthreads();
+    begin = static_cast<int>(round_up(end, kGroupTiles));
   }
-
-  Chunk chunk(points + 3 * begin, static_cast<int>(end - begin), shared);
-  uint16_t cells[kPointsEach];
-  const int count = chunk.count_cells(chunk.drop_repeats(), cells);
-  const int groups = static_cast<int>(ceil_div(count, kGroupTiles * kTilePoints));
-  if (threadIdx.x == 0) shared.first_tile = atomicAdd(tiles.group_count, groups) * kGroupTiles;
-  __syncthreads();
-  TilePoint* sorted = tiles.points + int64_t{kTilePoints} * shared.first_tile;
-  chunk.scatter(cells, sorted);
-  __syncthreads();
-
-  const int samples = static_cast<int>(end_sample - first_sample);
-  for (int i = threadIdx.x; i < 3 * samples; i += kThreads) {
-    tiles.samples[3 * first_sample + i] =
-        sorted[(i / 3 * 2 + 1) * count / (2 * samples)].xyz[i % 3];
-  }
-  __syncthreads();
-  box_tiles(cloud, count, groups * kGroupTiles, sorted, tiles.boxes + shared.first_tile);
 #elif defined(__CUDA_ARCH__)
   __trap();
 #endif
 }
 
-}  // namespace tile_sort
+}  // namespace wgmma_finish
 
-void sort_into_tiles(const float* points, const Segments& segments, const Tiles& tiles) {
-  constexpr size_t kBytes = sizeof(tile_sort::Shared);
-  const auto kernel = tile_sort::sort_into_tiles;
+void finish_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds,
+                        const void* last_in_lanes) {
+  using wgmma_finish::Shared;
+  const auto kernel = wgmma_finish::finish_tiles_wgmma;
   ONECU_CUDA_CALL(
-      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
-  ONECU_CUDA_CALL(cudaMemsetAsync(tiles.group_count, 0, sizeof(int), current_stream()));
-  const auto blocks = static_cast<unsigned>(Tiles::most_chunks(segments));
-  kernel<<<blocks, tile_sort::kThreads, kBytes, current_stream()>>>(points, segments, tiles);
-  check_launch("sort_into_tiles");
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
+  const size_t bytes = sizeof(Shared) - warpgroup_layers::SmallWeights::unused_bytes(args);
+  kernel<<<wgmma_finish::kBlocksPerSm * gpu_info().multiprocessors, wgmma_finish::kThreads, bytes,
+           current_stream()>>>(args, tiles, bounds, last_in_lanes);
+  check_launch("finish_tiles_wgmma");
 }
 
 }  // namespace cuda
 }  // namespace onecu
-#ifndef ONECU_MERGED_158
-#define ONECU_MERGED_158
+
+// ===== src/backends/cuda/finish_tiles_wmma.cu =====
+// A block takes two neighbouring tiles, a point to a thread, and multiplies both by the channels
+// that either leaves open: WMMA can gather weights only through shared memory, which one tile would
+// not repay. The plan is otherwise that of the dense kernel.
+
+namespace onecu {
+namespace cuda {
+namespace wmma_finish {
+
+using namespace wmma_layers;
+
+constexpr int kTiles = 2;
+constexpr int kThreads = kTiles * kTilePoints;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+constexpr int kWarps = kThreads / 32;
+constexpr int kListChannels = 8 * kThreads;
+
+struct alignas(128) Shared {
+  __half rows[kThreads][kTileStride];
+  float patches[kWarps][16][kPatchStride];
+  uint16_t list[kListChannels];
+  unsigned longest[kWarps];
+  int open_counts[kWarps];
+};
+static_assert(2 * sizeof(Shared) <= 96 * 1024, "an SM of a V100 has 96 KB");
+
+struct alignas(16) Piece {
+  __half2 pairs[4];
+};
+
+// The bits of |r| squared, for r = h - m0 + p1 (-m1) + p2 (-m2) + p3 (-m3).
+__device__ __forceinline__ unsigned squared_residual(const __half* h, uint32_t place,
+                                                     const TileModel& model) {
+  __half2 factors[4] = {__float2half2_rn(-1)};
+#pragma unroll
+  for (int k = 0; k < 3; ++k)
+    factors[k + 1] = __float2half2_rn((place >> 8 * k & 0xff) / 128.0F - 1);
+  float total = 0;
+#pragma unroll 4
+  for (int i = 0; i < kWideWidth / 8; ++i) {
+    Piece r = reinterpret_cast<const Piece*>(h)[i];
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      const Piece m = reinterpret_cast<const Piece*>(model.pairs)[k * kWideWidth / 8 + i];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) r.pairs[j] = __hfma2(factors[k], m.pairs[j], r.pairs[j]);
+    }
+    __half2 squares = __float2half2_rn(0);
+#pragma unroll
+    for (const __half2& pair : r.pairs) squares = __hfma2(pair, pair, squares);
+    total += __low2float(squares) + __high2float(squares);
+  }
+  return __float_as_uint(total);
+}
+
+// Lists those channels from `first` on whose slack does not exceed the residual in one of `count`
+// tiles, and returns how many.
+__device__ __forceinline__ int list_channels(Shared& shared, const uint16_t* slacks, int out,
+                                             int count, int first) {
+  const int own_first = first + 8 * threadIdx.x;
+  unsigned open = 0;
+  for (int tile = 0; tile < count && own_first < out; ++tile) {
+    const uint32_t limit =
+        residual_limit(max(shared.longest[2 * tile], shared.longest[2 * tile + 1]));
+    const float residual = __half2float(__ushort_as_half(static_cast<uint16_t>(limit)));
+    const Piece own = *reinterpret_cast<const Piece*>(slacks + tile * out + own_first);
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const float2 slack = __half22float2(own.pairs[j]);
+      open |= (slack.x > residual ? 0 : 1U << 2 * j) | (slack.y > residual ? 0 : 2U << 2 * j);
+    }
+  }
+  int position = sum_through_lane(__popc(open));
+  if (threadIdx.x % 32 == 31) shared.open_counts[threadIdx.x / 32] = position;
+  __syncthreads();
+  int total = 0;
+#pragma unroll
+  for (unsigned warp = 0; warp < kWarps; ++warp) {
+    if (warp == threadIdx.x / 32) position += total;
+    total += shared.open_counts[warp];
+  }
+  for (; open != 0; open &= open - 1) shared.list[--position] = own_first + __ffs(open) - 1;
+  __syncthreads();
+  return total;
+}
+
+// Lane l names channel l of the 32. Two lanes move a row, and four fragments fit the patch.
+__device__ __forceinline__ LastWeights gather(const __half* weight, int channel, float* patch) {
+  const int lane = threadIdx.x % 32;
+  LastWeights weights;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int row = __shfl_sync(~0U, channel, 16 * half + lane / 2);
+    const auto* from =
+        reinterpret_cast<const uint4*>(weight + row / 16 * 16 * kWideWidth + row % 16 * 16);
+    uint4 pieces[LastWeights::kSteps];
+#pragma unroll
+    for (int step = 0; step < LastWeights::kSteps; ++step)
+      pieces[step] = __ldg(from + 32 * step + lane % 2);
+#pragma unroll
+    for (int first = 0; first < LastWeights::kSteps; first += 4) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        reinterpret_cast<uint4*>(patch)[32 * i + lane] = pieces[first + i];
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        wmma::load_matrix_sync(weights.fragments[half][first + i],
+                               reinterpret_cast<const __half*>(patch) + 256 * i, 16);
+      }
+      __syncwarp();
+    }
+  }
+  return weights;
+}
+#endif
+
+__global__ void __launch_bounds__(kThreads)
+    finish_tiles_wmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+  __shared__ Shared shared;
+  const int64_t first_tile = int64_t{kTiles} * blockIdx.x;
+  if (first_tile >= *tiles.group_count * kGroupTiles) return;
+  const int cloud = tiles.boxes[first_tile].cloud;
+  const int count = min(kTiles, tiles.boxes[first_tile].end - static_cast<int>(first_tile));
+  if (count <= 0) return;
+  const int thread = threadIdx.x, warp_start = thread / 32 * 32;
+  float* patch = shared.patches[thread / 32][0];
+  if (thread < count * kTilePoints) {
+    const TilePoint& point = tiles.points[kTilePoints * first_tile + thread];
+    if (!run_small_layers(args, cloud, point.xyz, shared.rows[warp_start], patch)) {
+      report_not_finite(args, cloud);
+    }
+    unsigned longest = squared_residual(shared.rows[thread], point.place,
+                                        bounds.models[first_tile + thread / kTilePoints]);
+    for (int other = 1; other < 32; other *= 2) {
+      longest = max(longest, __shfl_xor_sync(~0U, longest, other));
+    }
+    if (thread == warp_start) shared.longest[thread / 32] = longest;
+  }
+  __syncthreads();
+
+  const PackedLayer& last = args.layers[args.depth - 1];
+  for (int first = 0; first < last.out; first += kListChannels) {
+    const int listed =
+        list_channels(shared, bounds.slacks + first_tile * last.out, last.out, count, first);
+    for (int done = 0; done + warp_start < listed; done += kThreads) {
+      const int channel = shared.list[min(done + thread, listed - 1)];
+      const LastWeights weights = gather(last.weight_for<__half>(0), channel, patch);
+      merge_maximum(args, cloud, channel,
+                    weights.max_over(shared.rows[0], count * kTilePoints, patch));
+    }
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace wmma_finish
+
+void finish_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  const auto blocks = static_cast<unsigned>(Tiles::most_tiles(args.segments) / wmma_finish::kTiles);
+  wmma_finish::finish_tiles_wmma<<<blocks, wmma_finish::kThreads, 0, current_stream()>>>(
+      args, tiles, bounds);
+  check_launch("finish_tiles_wmma");
+}
+
+}  // namespace cuda
+}  // namespace onecu
+#ifndef ONECU_MERGED_201
+#define ONECU_MERGED_201
 
 // ===== src/backends/cuda/half_pieces.cuh =====
 // A piece is eight halves, the 16 bytes in which the training kernels move HalfRows.
 
 #include <cuda_fp16.h>
 
-#ifndef ONECU_MERGED_159
-#define ONECU_MERGED_159
+#ifndef ONECU_MERGED_202
+#define ONECU_MERGED_202
 
 // ===== src/backends/cuda/ptx/prefetch.cuh =====
 namespace onecu {
@@ -15743,7 +20199,7 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_159
+#endif  // ONECU_MERGED_202
 
 // ===== src/backends/cuda/half_pieces.cuh =====
 namespace onecu {
@@ -15775,15 +20231,6 @@ __device__ __forceinline__ uint4 pack(const float (&values)[8]) {
     memcpy(&pairs[i], &pair, sizeof pair);
   }
   return {pairs[0], pairs[1], pairs[2], pairs[3]};
-}
-
-// From an address that is a multiple of 16 bytes.
-__device__ __forceinline__ void read_eight(const float* from, float (&to)[8]) {
-#pragma unroll
-  for (int i = 0; i < 8; i += 4) {
-    const float4 four = *reinterpret_cast<const float4*>(from + i);
-    to[i] = four.x, to[i + 1] = four.y, to[i + 2] = four.z, to[i + 3] = four.w;
-  }
 }
 
 // The first `count` of eight floats that lie `stride` apart, then zeros.
@@ -15829,12 +20276,29 @@ class RowFetch {
     }
   }
 
-  __device__ __forceinline__ void stage(__half* shared) const {
-    __half* own = shared + thread() / kRowPieces * kStaged + thread() % kRowPieces * 8;
+  __device__ __forceinline__ void stage(__half* shared, int stride = kStaged) const {
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) *place(shared, stride, i) = pieces_[i];
+  }
+
+  // Both steps in one, and from sm_80 on without waiting; finish_copies() does that. Rows from
+  // `end` on are undefined.
+  __device__ __forceinline__ static void start_copy(const uint16_t* data, int first, int end,
+                                                    __half* shared, int stride) {
+#if __CUDA_ARCH__ >= 800
+    const auto* source =
+        reinterpret_cast<const uint4*>(data + static_cast<int64_t>(first) * kStride) + thread();
+    const int count = (end - first) * kRowPieces - thread();
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
-      *reinterpret_cast<uint4*>(own + i * (kThreads / kRowPieces) * kStaged) = pieces_[i];
+      if (i * kThreads >= count) break;
+      ptx::copy_async(ptx::shared_address(place(shared, stride, i)), source + i * kThreads);
     }
+#else
+    RowFetch rows;
+    rows.fetch(data, first, end);
+    rows.stage(shared, stride);
+#endif
   }
 
   // Asks the L2 cache for rows that will be fetched later.
@@ -15852,12 +20316,23 @@ class RowFetch {
 
   __device__ static int thread() { return threadIdx.x % kThreads; }
 
+  __device__ static uint4* place(__half* shared, int stride, int i) {
+    const int row = thread() / kRowPieces + i * (kThreads / kRowPieces);
+    return reinterpret_cast<uint4*>(shared + row * stride) + thread() % kRowPieces;
+  }
+
   uint4 pieces_[kPieces];
 };
 
+__device__ __forceinline__ void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  ptx::wait_for_copies();
+#endif
+}
+
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_158
+#endif  // ONECU_MERGED_201
 
 // ===== src/backends/cuda/half_rows.cu =====
 namespace onecu {
@@ -15881,10 +20356,24 @@ struct RoundPiece {
   }
 };
 
+struct WidenCell {
+  HalfRows source;
+  float* values;
+
+  __device__ void operator()(int64_t row, int64_t column) const {
+    const __half stored = __ushort_as_half(source.data[row * source.stride + column]);
+    values[row * source.width + column] = __half2float(stored) / source.scaled_by();
+  }
+};
+
 }  // namespace
 
 void round_to_half_rows(const float* values, int64_t rows, const HalfRows& result) {
   for_each(rows * result.stride / 8, RoundPiece{values, result});
+}
+
+void widen_half_rows(const HalfRows& source, int64_t rows, float* values) {
+  for_each(rows * source.width, CellOfIndex<WidenCell>{{source, values}, source.width});
 }
 
 }  // namespace cuda
@@ -16151,18 +20640,23 @@ namespace cuda {
 namespace point_linear {
 
 constexpr int kMostWarps = 16;
-constexpr int kFewestWarps = 4;
+constexpr int kFewestWarps = 2;
 constexpr int kStripRows = 16;
-constexpr int kPatchColumns = 64;  // Of sums; a strip of a term takes the same room.
+constexpr int kPatchColumns = 64;  // Of sums.
 constexpr int kPatchStride = kPatchColumns + 4;
-constexpr int kPatchBytes = kStripRows * kPatchStride * sizeof(float);
-static_assert(kPatchBytes == kStripRows * kStagedStride * sizeof(__half), "");
-static_assert(kFewestWarps * kPatchBytes >= 2 * 16 * (kMaxHalfWidth + 1) * sizeof(float),
-              "see shift");
+constexpr int kVectorEntries = 3 * kMaxHalfWidth;
 
-// Shared memory holds the bias, the weights [out][all terms' columns + 8], then the patches.
+// Shared memory holds the bias, the centres, the weights [out][all terms' columns + 8], and then
+// the patches.
 __host__ __device__ int fixed_bytes(int total_stride, int result_stride) {
-  return kMaxHalfWidth * sizeof(float) + result_stride * (total_stride + 8) * sizeof(__half);
+  return kVectorEntries * sizeof(float) + result_stride * (total_stride + 8) * sizeof(__half);
+}
+
+// A patch holds a strip of all terms side by side, and afterwards some of its sums.
+__host__ __device__ int patch_bytes(int total_stride) {
+  const int for_terms = (total_stride + 8) * sizeof(__half);
+  const int for_sums = kPatchStride * sizeof(float);
+  return kStripRows * (for_terms > for_sums ? for_terms : for_sums);
 }
 
 __host__ __device__ int total_stride(const PointLinearArgs& args) {
@@ -16172,7 +20666,7 @@ __host__ __device__ int total_stride(const PointLinearArgs& args) {
 int warps_that_fit(int total_stride, int result_stride) {
   const int spare = static_cast<int>(gpu_info().shared_bytes_per_block) -
                     fixed_bytes(total_stride, result_stride);
-  return std::min(spare / kPatchBytes, kMostWarps);
+  return std::min(spare / patch_bytes(total_stride), kMostWarps);
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
@@ -16202,8 +20696,10 @@ class Block {
       : args_(args),
         weight_stride_(total_stride(args) + 8),
         bias_(reinterpret_cast<float*>(shared)),
-        weights_(reinterpret_cast<__half*>(bias_ + kMaxHalfWidth)),
-        patches_(shared + fixed_bytes(total_stride(args), kOut)),
+        centres_(bias_ + kMaxHalfWidth),
+        weights_(reinterpret_cast<__half*>(bias_ + kVectorEntries)),
+        patch_(shared + fixed_bytes(total_stride(args), kOut) +
+               threadIdx.x / 32 * patch_bytes(total_stride(args))),
         scale_(args.result.scaled_by()) {
     if (args.addend.data == nullptr) return;
     scale_ = fminf(scale_, args.addend.scaled_by());
@@ -16212,20 +20708,24 @@ class Block {
   }
 
   __device__ __forceinline__ void load_weights(int cloud) {
-    const int out = args_.result.true_column(threadIdx.x);
-    const bool biased = args_.bias != nullptr && out < args_.result.width;
-    float bias = biased ? args_.bias[out] * scale_ : 0.0F;
-    for_each_term([&](auto stride, const HalfTerm& term, int first_column) {
-      this->template round_weights<decltype(stride)::kIn>(term, cloud, first_column);
-    });
-    __syncthreads();
-    if (threadIdx.x < kOut) {
-#pragma unroll 2
-      for (int piece = 0; piece < weight_stride_ / 8 - 1; ++piece)
-        bias -= shift(piece, threadIdx.x);
-      bias_[threadIdx.x] = bias;
+    const float own_entry = vector_entry(threadIdx.x);  // On its way while the weights come.
+#pragma unroll 1
+    for (int i = 0; i < args_.term_count; ++i) {
+      round_weights(args_.terms[i], cloud, i * args_.terms[0].x.stride);
+    }
+    for (int i = threadIdx.x; i < kVectorEntries; i += blockDim.x) {
+      bias_[i] = i == threadIdx.x ? own_entry : vector_entry(i);
     }
     __syncthreads();
+    take_centres_from_bias();
+    __syncthreads();
+  }
+
+  __device__ __forceinline__ void start_strip(int row, int end) const {
+    for_each_term([&](auto stride, const HalfTerm& term, int first_column) {
+      RowFetch<32, kStripRows, decltype(stride)::kIn>::start_copy(
+          term.x.data, row, end, reinterpret_cast<__half*>(patch_) + first_column, weight_stride_);
+    });
   }
 
   __device__ __forceinline__ void prefetch(int row, int end) const {
@@ -16238,15 +20738,16 @@ class Block {
       RowFetch<32, kStripRows, kOut>::prefetch(args_.addend.data, row, end);
   }
 
-  __device__ __forceinline__ void run_strip(int row, int end) {
-    Sums sums;
+  __device__ __forceinline__ void finish_strip(int row, int end) {
+    uint4 gates[kOut / 16];
 #pragma unroll
-    for (auto& fragment : sums) wmma::fill_fragment(fragment, 0.0F);
-    for_each_term([&](auto stride, const HalfTerm& term, int first_column) {
-      this->template multiply<decltype(stride)::kIn>(term.x, row, end, weights_ + first_column,
-                                                     sums);
-    });
-    auto* patch = reinterpret_cast<float*>(own_patch());
+    for (int i = 0; i < kOut / 16; ++i) {
+      const int64_t place = place_of(row, end, i / kPasses * kColumns, i % kPasses);
+      gates[i] = args_.gate.data != nullptr ? __ldg(pieces_of(args_.gate) + place) : uint4{};
+    }
+    Sums sums;
+    multiply(sums);
+    auto* patch = reinterpret_cast<float*>(patch_);
 #pragma unroll
     for (int first = 0; first < kOut; first += kColumns) {
 #pragma unroll
@@ -16255,7 +20756,7 @@ class Block {
                                 wmma::mem_row_major);
       }
       __syncwarp();
-      write_patch(patch, row, end, first);
+      write_patch(patch, row, end, first, gates + first / kColumns * kPasses);
       __syncwarp();
     }
   }
@@ -16263,6 +20764,8 @@ class Block {
  private:
   using Sums = wmma::fragment<wmma::accumulator, 16, 16, 16, float>[kOut / 16];
   static constexpr int kColumns = kOut < kPatchColumns ? kOut : kPatchColumns;
+  static constexpr int kRowPieces = kColumns / 8;
+  static constexpr int kPasses = kStripRows * kRowPieces / 32;  // Of a warp over its patch.
 
   template <class Action>
   __device__ __forceinline__ void for_each_term(const Action& action) const {
@@ -16274,64 +20777,95 @@ class Block {
     }
   }
 
-  __device__ char* own_patch() const { return patches_ + threadIdx.x / 32 * kPatchBytes; }
+  __device__ static uint4* pieces_of(const HalfRows& rows) { return piece_at(rows, 0, 0); }
+  __device__ static int patch_column() { return threadIdx.x % kRowPieces * 8; }
+  __device__ static int patch_row(int pass) { return (pass * 32 + threadIdx.x % 32) / kRowPieces; }
 
-  // One piece of an output's weights times the centre. These lie in the patches until they are
-  // summed.
-  __device__ float& shift(int piece, int out) const {
-    return reinterpret_cast<float*>(patches_)[piece * (kOut + 1) + out];
+  // The piece of the result that this lane writes in a pass. Past the end it is one to read only.
+  __device__ static int64_t place_of(int first_row, int end, int first_column, int pass) {
+    const int64_t row = min(first_row + patch_row(pass), end - 1);
+    return (row * kOut + first_column + patch_column()) / 8;
+  }
+
+  // Entry `i` of the bias and the centres, as they lie in shared memory.
+  __device__ __forceinline__ float vector_entry(int i) const {
+    const bool second = args_.term_count == 2 && i >= kMaxHalfWidth + args_.terms[0].x.stride;
+    const float* source = second ? args_.terms[1].centre : args_.terms[0].centre;
+    int width = second ? args_.terms[1].x.width : args_.terms[0].x.width;
+    int index = i - kMaxHalfWidth - (second ? args_.terms[0].x.stride : 0);
+    if (i < kMaxHalfWidth) {
+      source = args_.bias, width = args_.result.width, index = args_.result.true_column(i);
+    }
+    return source != nullptr && index < width ? source[index] : 0.0F;
   }
 
   // A thread takes a piece at a time. Neighbours follow whichever direction is contiguous in
   // memory.
-  template <int kIn>
   __device__ __forceinline__ void round_weights(const HalfTerm& term, int cloud,
                                                 int first_column) const {
     const float factor = scale_ / term.x.scaled_by();
-    const bool along_inputs = term.weight.column_stride == 1;
+    const int in_stride = static_cast<int>(term.weight.column_stride);
+    const int row_pieces = term.x.stride / 8;
     const float* source = &term.weight.at(cloud, 0, 0);
-#pragma unroll 2
-    for (int i = threadIdx.x; i < kOut * kIn / 8; i += blockDim.x) {
-      const int stored_out = along_inputs ? i / (kIn / 8) : i % kOut;
-      const int column = (along_inputs ? i % (kIn / 8) : i / kOut) * 8;
-      const int out = args_.result.true_column(stored_out);
-      const int in = term.x.true_column(column);
-      const int count = out < args_.result.width ? term.x.width - in : 0;
-      const int in_stride = static_cast<int>(term.weight.column_stride);
-      float weights[8], centre[8];
-      load_eight(source + out * static_cast<int>(term.weight.row_stride) + in * in_stride,
-                 in_stride, count, weights);
-      load_eight(term.centre + in, 1, term.centre != nullptr && in == column ? count : 0, centre);
+    constexpr int kTogether = kOut == 128 ? 4 : (kOut == 64 ? 2 : 1);
+#pragma unroll 1
+    for (int first = threadIdx.x; first < kOut * row_pieces; first += kTogether * blockDim.x) {
+      float weights[kTogether][8];
+      int places[kTogether];
 #pragma unroll
-      for (float& weight : weights) weight *= factor;
-      const uint4 piece = pack(weights);
-      *reinterpret_cast<uint4*>(weights_ + stored_out * weight_stride_ + first_column + column) =
-          piece;
-      // The centre goes through the rounded weights, as the points will.
-      unpack(piece, weights);
-      float sum = 0;
+      for (int j = 0; j < kTogether; ++j) {
+        const int i = first + j * blockDim.x;
+        const int stored_out = in_stride == 1 ? i >> log2_of(row_pieces) : i % kOut;
+        const int column = (in_stride == 1 ? i & (row_pieces - 1) : i / kOut) * 8;
+        const int out = args_.result.true_column(stored_out);
+        const int in = term.x.true_column(column);
+        places[j] = i < kOut * row_pieces ? stored_out * weight_stride_ + column : -1;
+        load_eight(source + out * static_cast<int>(term.weight.row_stride) + in * in_stride,
+                   in_stride, places[j] >= 0 && out < args_.result.width ? term.x.width - in : 0,
+                   weights[j]);
+      }
 #pragma unroll
-      for (int j = 0; j < 8; ++j) sum += weights[j] * centre[j];
-      shift((first_column + column) / 8, stored_out) = sum;
+      for (int j = 0; j < kTogether; ++j) {
+#pragma unroll
+        for (float& weight : weights[j]) weight *= factor;
+        if (places[j] < 0) break;
+        *reinterpret_cast<uint4*>(weights_ + first_column + places[j]) = pack(weights[j]);
+      }
     }
   }
 
-  template <int kIn>
-  __device__ __forceinline__ void multiply(const HalfRows& x, int row, int end,
-                                           const __half* weights, Sums& sums) const {
-    auto* strip = reinterpret_cast<__half*>(own_patch());
-    RowFetch<32, kStripRows, kIn> rows;
-    rows.fetch(x.data, row, end);
-    rows.stage(strip);
+  // The centres go through the rounded weights, as the points will. Four lanes share an output.
+  __device__ __forceinline__ void take_centres_from_bias() const {
+    for (int i = threadIdx.x; i < 4 * kOut; i += blockDim.x) {
+      float sum = 0;
+#pragma unroll 2
+      for (int column = i % 4 * 8; column < weight_stride_ - 8; column += 32) {
+        float weights[8], centre[8];
+        unpack(*reinterpret_cast<const uint4*>(weights_ + i / 4 * weight_stride_ + column),
+               weights);
+        read_eight(centres_ + column, centre);
+#pragma unroll
+        for (int j = 0; j < 8; ++j) sum += weights[j] * centre[j];
+      }
+      sum += __shfl_xor_sync(~0U, sum, 1);
+      sum += __shfl_xor_sync(~0U, sum, 2);
+      if (i % 4 == 0) bias_[i / 4] = bias_[i / 4] * scale_ - sum;
+    }
+  }
+
+  __device__ __forceinline__ void multiply(Sums& sums) const {
+#pragma unroll
+    for (auto& fragment : sums) wmma::fill_fragment(fragment, 0.0F);
+    finish_copies();
     __syncwarp();
 #pragma unroll 2
-    for (int k = 0; k < kIn; k += 16) {
+    for (int k = 0; k < weight_stride_ - 8; k += 16) {
       wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::row_major> points;
-      wmma::load_matrix_sync(points, strip + k, rows.kStaged);
+      wmma::load_matrix_sync(points, reinterpret_cast<const __half*>(patch_) + k, weight_stride_);
 #pragma unroll
       for (int out = 0; out < kOut; out += 16) {
         wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::col_major> weight;
-        wmma::load_matrix_sync(weight, weights + out * weight_stride_ + k, weight_stride_);
+        wmma::load_matrix_sync(weight, weights_ + out * weight_stride_ + k, weight_stride_);
         wmma::mma_sync(sums[out / 16], points, weight, sums[out / 16]);
       }
     }
@@ -16339,24 +20873,19 @@ class Block {
   }
 
   __device__ __forceinline__ void write_patch(const float* patch, int first_row, int end,
-                                              int first_column) const {
-    constexpr int kRowPieces = kColumns / 8;
-    const int patch_column = threadIdx.x % kRowPieces * 8;
-    const int column = first_column + patch_column;
+                                              int first_column, const uint4* gates) const {
+    const int column = first_column + patch_column();
     float bias[8];
     read_eight(bias_ + column, bias);
 #pragma unroll
-    for (int top = 0; top < kStripRows; top += 32 / kRowPieces) {
-      const int row = top + threadIdx.x % 32 / kRowPieces;
-      const bool inside = first_row + row < end;
-      const int64_t place =
-          (static_cast<int64_t>(inside ? first_row + row : first_row) * kOut + column) / 8;
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int64_t place = place_of(first_row, end, first_column, pass);
       float values[8], other[8];
-      read_eight(patch + row * kPatchStride + patch_column, values);
+      read_eight(patch + patch_row(pass) * kPatchStride + patch_column(), values);
 #pragma unroll
       for (int i = 0; i < 8; ++i) values[i] += bias[i];
       if (args_.addend.data != nullptr) {
-        unpack(__ldg(reinterpret_cast<const uint4*>(args_.addend.data) + place), other);
+        unpack(__ldg(pieces_of(args_.addend) + place), other);
 #pragma unroll
         for (int i = 0; i < 8; ++i) values[i] += addend_factor_ * other[i];
       }
@@ -16365,10 +20894,8 @@ class Block {
         for (float& value : values) value = rectify(value);
       }
       uint4 piece = pack_for(args_.result, column, values);
-      if (args_.gate.data != nullptr) {
-        piece = gated(piece, __ldg(reinterpret_cast<const uint4*>(args_.gate.data) + place));
-      }
-      if (inside) reinterpret_cast<uint4*>(args_.result.data)[place] = piece;
+      if (args_.gate.data != nullptr) piece = gated(piece, gates[pass]);
+      if (first_row + patch_row(pass) < end) pieces_of(args_.result)[place] = piece;
     }
   }
 
@@ -16386,8 +20913,9 @@ class Block {
   const PointLinearArgs& args_;
   const int weight_stride_;
   float* const bias_;
+  float* const centres_;
   __half* const weights_;
-  char* const patches_;
+  char* const patch_;
   float scale_;
   float addend_factor_ = 0;
 };
@@ -16405,11 +20933,12 @@ __global__ void __launch_bounds__(32 * kMostWarps) point_linear_wmma(const Point
   const int step = gridDim.x * blockDim.x / 32 * kStripRows;
   int row = begin + (blockIdx.x * blockDim.x + threadIdx.x) / 32 * kStripRows;
   Block<kOut> block(args, point_linear_shared);
-  block.prefetch(row, end);
+  block.start_strip(row, end);
   block.load_weights(blockIdx.y);
   for (; row < end; row += step) {
     block.prefetch(row + step, end);
-    block.run_strip(row, end);
+    block.finish_strip(row, end);
+    block.start_strip(row + step, end);
   }
 #elif defined(__CUDA_ARCH__)
   __trap();
@@ -16425,8 +20954,8 @@ bool point_linear_fits(int total_stride, int result_stride) {
 void point_linear_wmma(const PointLinearArgs& args) {
   namespace own = point_linear;
   const int warps = own::warps_that_fit(own::total_stride(args), args.result.stride);
-  const int bytes =
-      own::fixed_bytes(own::total_stride(args), args.result.stride) + warps * own::kPatchBytes;
+  const int bytes = own::fixed_bytes(own::total_stride(args), args.result.stride) +
+                    warps * own::patch_bytes(own::total_stride(args));
   const auto kernel = args.result.stride == 16   ? own::point_linear_wmma<16>
                       : args.result.stride == 64 ? own::point_linear_wmma<64>
                                                  : own::point_linear_wmma<128>;
@@ -16440,6 +20969,1145 @@ void point_linear_wmma(const PointLinearArgs& args) {
   const dim3 blocks(std::min(shares, ceil_div(rows, warps * own::kStripRows)), clouds);
   launch_chained("point_linear_wmma", kernel,
                  {blocks, dim3(32 * warps), static_cast<size_t>(bytes)}, args);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+#ifndef ONECU_MERGED_203
+#define ONECU_MERGED_203
+
+// ===== src/backends/cuda/point_argmax_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// For sm_90a. The keys must start at zero.
+void point_argmax_wgmma(const PointArgmaxArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_203
+#ifndef ONECU_MERGED_204
+#define ONECU_MERGED_204
+
+// ===== src/backends/cuda/point_argmax_wmma.h =====
+namespace onecu {
+namespace cuda {
+
+// For sm_70 and up. The keys must start at zero.
+void point_argmax_wmma(const PointArgmaxArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_204
+
+// ===== src/backends/cuda/point_argmax.cu =====
+namespace onecu {
+namespace cuda {
+namespace {
+
+// A kernel, because a memset would break a chain of launches.
+struct ClearKey {
+  uint64_t* keys;
+
+  __device__ void operator()(int64_t i) const { keys[i] = 0; }
+};
+
+}  // namespace
+
+void point_argmax(const PointArgmaxArgs& args) {
+  for_each(int64_t{args.segments.count} * args.width, ClearKey{args.keys});
+  gpu_info().code_has_wgmma ? point_argmax_wgmma(args) : point_argmax_wmma(args);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+#ifndef ONECU_MERGED_205
+#define ONECU_MERGED_205
+
+// ===== src/backends/cuda/winner_keys.cuh =====
+// How the argmax kernels carry a row along with its sum.
+
+
+namespace onecu {
+namespace cuda {
+
+constexpr uint32_t kLastPlace = 63;
+
+// Replaces a sum's low bits. Of equal sums that are not negative, the first place is then greatest.
+__device__ __forceinline__ float with_place(float sum, int place) {
+  return __uint_as_float((__float_as_uint(sum) & ~kLastPlace) | (kLastPlace - place));
+}
+
+__device__ __forceinline__ int place_of(float sum) { return ~__float_as_uint(sum) & kLastPlace; }
+
+// Keys order as (sum, earlier row) do.
+__device__ __forceinline__ uint64_t winner_key(float sum, int row) {
+  const uint32_t bits = __float_as_uint(sum) & ~kLastPlace;
+  const uint32_t ordered = bits >> 31 != 0 ? ~bits : bits | 0x80000000U;
+  return static_cast<uint64_t>(ordered) << 32 | ~static_cast<uint32_t>(row);
+}
+
+__device__ __forceinline__ int winning_row(uint64_t key) { return static_cast<int>(~key); }
+
+__device__ __forceinline__ void merge_winner(const PointArgmaxArgs& args, int cloud, int channel,
+                                             uint64_t key) {
+  if (channel >= args.width) return;
+  uint64_t* target = args.keys + static_cast<int64_t>(cloud) * args.width + channel;
+  atomicMax(reinterpret_cast<unsigned long long*>(target), static_cast<unsigned long long>(key));
+}
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_205
+
+// ===== src/backends/cuda/winner_rows.cu =====
+namespace onecu {
+namespace cuda {
+namespace winner_rows {
+
+constexpr int kThreads = 512;
+
+// Eight lanes share one channel of one cloud.
+__global__ void evaluate_winners(const WinnerRows winners, const uint64_t* keys, const float* bias,
+                                 Activation activation, float* values) {
+  ptx::wait_for_earlier_kernels();
+  const int count = winners.clouds * winners.width;
+  const int wanted = blockIdx.x * (kThreads / 8) + threadIdx.x / 8;
+  const int item = min(wanted, count - 1);
+  const int channel = item % winners.width;
+  const int row = winning_row(keys[item]);
+  float sum = 0;
+#pragma unroll
+  for (int column = threadIdx.x % 8 * 8, i = 0; i < kMaxHalfWidth / 64; ++i, column += 64) {
+    const int count = winners.x.width - column;
+    float x[8], weight[8], centre[8];
+    unpack(count > 0 ? *piece_at(winners.x, row, column) : uint4{}, x);
+    load_eight(winners.weight + channel * winners.x.width + column, 1, count, weight);
+    load_eight(winners.centre + column, 1, count, centre);
+#pragma unroll
+    for (int j = 0; j < 8; ++j) sum += weight[j] * (x[j] - centre[j]);
+  }
+#pragma unroll
+  for (int distance = 1; distance < 8; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
+  if (wanted >= count || threadIdx.x % 8 != 0) return;
+  values[item] = activate(activation, sum + bias[channel]);
+  winners.rows[item] = row;
+  winners.owners[row] = channel;
+}
+
+// A warp owns a channel. Its halves take the clouds in turn, with a piece of the row to a lane.
+constexpr int kProductThreads = 128;
+
+__global__ void __launch_bounds__(kProductThreads)
+    sum_winner_products(const WinnerRows winners, const float* dy, float factor, float* products) {
+  ptx::wait_for_earlier_kernels();
+  const int channel = (blockIdx.x * kProductThreads + threadIdx.x) / 32;
+  if (channel >= winners.width) return;
+  const int lane = threadIdx.x % 32;
+  const int column = lane % 16 * 8;
+  const int count = winners.x.width - column;
+  float centre[8], sums[8] = {};
+  load_eight(winners.centre + column, 1, count, centre);
+  for (int first = 0; first < winners.clouds; first += 32) {
+    const int item = min(first + lane, winners.clouds - 1) * winners.width + channel;
+    const int row = winners.rows[item];
+    const float gradient = first + lane < winners.clouds ? dy[item] : 0.0F;
+    uint4 pieces[16];
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      pieces[i] = *piece_at(winners.x, __shfl_sync(~0U, row, i, 16), count > 0 ? column : 0);
+    }
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      const float weight = __shfl_sync(~0U, gradient, i, 16);
+      float x[8];
+      unpack(pieces[i], x);
+#pragma unroll
+      for (int j = 0; j < 8; ++j) sums[j] += weight * (x[j] - centre[j]);
+    }
+  }
+#pragma unroll
+  for (int j = 0; j < 8; ++j) {
+    const float total = sums[j] + __shfl_xor_sync(~0U, sums[j], 16);
+    if (lane < 16 && j < count) products[channel * winners.x.width + column + j] = factor * total;
+  }
+}
+
+// A block owns one piece of the winning rows of one cloud. A point may win hundreds of channels;
+// their terms meet in its owner's slot, as integers, whose sum does not depend on the order. Eight
+// lanes share a term, so that few of a warp's atomics meet.
+constexpr int kScatterThreads = 256;
+constexpr int kSlots = 1024;
+constexpr int kOwnSlots = kSlots / kScatterThreads;
+constexpr float kUnit = 1 << 13;
+
+struct Term {
+  int slot;
+  float gradient;
+};
+
+__global__ void __launch_bounds__(kScatterThreads, 4)
+    add_to_winners(const WinnerRows winners, const float* dy, const HalfRows dx) {
+  ptx::wait_for_earlier_kernels();
+  __shared__ __align__(16) int sums[kSlots][8];
+  __shared__ __align__(8) Term terms[kSlots];
+  const int column = blockIdx.x * 8;
+  const int own_column = min(column + static_cast<int>(threadIdx.x) % 8, dx.width - 1);
+  const int32_t* rows = winners.rows + blockIdx.y * winners.width;
+  const float factor = kUnit * dx.scaled_by();
+  for (int first_slot = 0; first_slot < winners.width; first_slot += kSlots) {
+    for (int i = threadIdx.x; i < 2 * kSlots; i += kScatterThreads) {
+      reinterpret_cast<int4*>(sums)[i] = int4{};
+    }
+    int owned_rows[kOwnSlots] = {};  // -1 where the channel is not its row's owner.
+    for (int first = 0; first < winners.width; first += kSlots) {
+#pragma unroll
+      for (int i = 0, at = threadIdx.x; i < kOwnSlots; ++i, at += kScatterThreads) {
+        const int c = min(first + at, winners.width - 1);
+        const int row = __ldg(rows + c);
+        const int slot = __ldg(winners.owners + row) - first_slot;
+        const float gradient = factor * __ldg(dy + blockIdx.y * winners.width + c);
+        // Other terms add zero, since a branch would make the weights' loads wait for each other.
+        const bool counts = slot >= 0 && slot < kSlots && c == first + at;
+        terms[at] = counts ? Term{slot, gradient} : Term{at, 0.0F};
+        if (first == first_slot) owned_rows[i] = slot == at ? row : -1;
+      }
+      __syncthreads();
+      constexpr int kTogether = 16;
+      for (int at = threadIdx.x / 8; at < kSlots; at += kTogether * kScatterThreads / 8) {
+        float weights[kTogether];
+#pragma unroll
+        for (int i = 0; i < kTogether; ++i) {
+          const int c = min(first + at + i * kScatterThreads / 8, winners.width - 1);
+          weights[i] = __ldg(winners.weight + c * dx.width + own_column);
+        }
+#pragma unroll
+        for (int i = 0; i < kTogether; ++i) {
+          const Term term = terms[at + i * kScatterThreads / 8];
+          atomicAdd(&sums[term.slot][threadIdx.x % 8], __float2int_rn(term.gradient * weights[i]));
+        }
+      }
+      __syncthreads();
+    }
+    uint4 before[kOwnSlots], inputs[kOwnSlots];
+#pragma unroll
+    for (int i = 0; i < kOwnSlots; ++i) {
+      before[i] = owned_rows[i] >= 0 ? *piece_at(dx, owned_rows[i], column) : uint4{};
+      inputs[i] = owned_rows[i] >= 0 ? *piece_at(winners.x, owned_rows[i], column) : uint4{};
+    }
+#pragma unroll
+    for (int i = 0; i < kOwnSlots; ++i) {
+      if (owned_rows[i] < 0) continue;
+      float values[8], gates[8];
+      unpack(before[i], values);
+      unpack(inputs[i], gates);
+#pragma unroll
+      for (int j = 0; j < 8; ++j) {
+        const float sum = static_cast<float>(sums[threadIdx.x + i * kScatterThreads][j]);
+        if (gates[j] > 0) values[j] += sum / kUnit;
+      }
+      *piece_at(dx, owned_rows[i], column) = pack_for(dx, column, values);
+    }
+    __syncthreads();
+  }
+}
+
+}  // namespace winner_rows
+
+void evaluate_winners(const WinnerRows& winners, const uint64_t* keys, const float* bias,
+                      Activation activation, float* values) {
+  const auto blocks = static_cast<unsigned>(
+      ceil_div(int64_t{winners.clouds} * winners.width, winner_rows::kThreads / 8));
+  launch_chained("evaluate_winners", winner_rows::evaluate_winners,
+                 {blocks, dim3(winner_rows::kThreads), 0}, winners, keys, bias, activation, values);
+}
+
+void sum_winner_products(const WinnerRows& winners, const float* dy, float factor,
+                         float* products) {
+  const dim3 blocks(ceil_div(winners.width, winner_rows::kProductThreads / 32));
+  launch_chained("sum_winner_products", winner_rows::sum_winner_products,
+                 {blocks, dim3(winner_rows::kProductThreads), 0}, winners, dy, factor, products);
+}
+
+void add_to_winners(const WinnerRows& winners, const float* dy, const HalfRows& dx) {
+  const dim3 blocks(ceil_div(dx.width, 8), winners.clouds);
+  launch_chained("add_to_winners", winner_rows::add_to_winners,
+                 {blocks, dim3(winner_rows::kScatterThreads), 0}, winners, dy, dx);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/window_product.cu =====
+// The implicit product in fp32, for any sizes. A block of 256 threads owns a tile of one run's
+// result. The next slice of both operands is gathered into shared memory while the present one is
+// multiplied. Teams of threads take different depths of a slice, so that a thread has many sums
+// even in a small tile; the teams' sums meet in shared memory, always in the same order.
+#include <algorithm>
+
+#ifndef ONECU_MERGED_206
+#define ONECU_MERGED_206
+
+// ===== src/backends/cuda/window_product_shallow.h =====
+namespace onecu {
+namespace cuda {
+
+constexpr int kMostShallowDepth = 28;
+
+// Such as a network's first layer: writing the results takes longer than making them.
+inline bool suits_shallow_product(const WindowProductArgs& args) {
+  return args.depth.count <= kMostShallowDepth && args.runs == 1;
+}
+
+void window_product_shallow(const WindowProductArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_206
+#ifndef ONECU_MERGED_207
+#define ONECU_MERGED_207
+
+// ===== src/backends/cuda/window_slices.cuh =====
+// The tiles of the implicit product, and how a block gathers a slice of each operand for one.
+
+#include <cstdint>
+
+#ifndef ONECU_MERGED_208
+#define ONECU_MERGED_208
+
+// ===== src/backends/cuda/ptx/word_copies.cuh =====
+// Copies of one float or four from global into shared memory. From sm_80 on they pass through no
+// register and finish later; before that they finish at once.
+
+#include <cstdint>
+
+namespace onecu {
+namespace ptx {
+
+// Unless `wanted`, zeros are written, and `from` may point anywhere.
+template <int kWords>
+__device__ __forceinline__ void copy_words_or_zeros(float* to, const float* from, bool wanted) {
+  static_assert(kWords == 1 || kWords == 4, "");
+#if __CUDA_ARCH__ >= 800
+  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+  if (kWords == 1) {
+    asm volatile(
+        "{.reg .pred zero; setp.eq.b32 zero, %2, 0;"
+        "cp.async.ca.shared.global [%0], [%1], 4, zero;}" ::"r"(address),
+        "l"(from), "r"(int{wanted})
+        : "memory");
+  } else {
+    asm volatile(
+        "{.reg .pred zero; setp.eq.b32 zero, %2, 0;"
+        "cp.async.cg.shared.global [%0], [%1], 16, zero;}" ::"r"(address),
+        "l"(from), "r"(int{wanted})
+        : "memory");
+  }
+#else
+  if (kWords == 1) {
+    *to = wanted ? __ldg(from) : 0.0F;
+  } else {
+    *reinterpret_cast<float4*>(to) = wanted ? *reinterpret_cast<const float4*>(from) : float4{};
+  }
+#endif
+}
+
+__device__ __forceinline__ void wait_for_word_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+// Keeps `pointer` in registers, where the compiler would work it out again for every copy.
+template <class T>
+__device__ __forceinline__ T* held(T* pointer) {
+  asm volatile("" : "+l"(pointer));
+  return pointer;
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif  // ONECU_MERGED_208
+
+// ===== src/backends/cuda/window_slices.cuh =====
+namespace onecu {
+namespace cuda {
+namespace window_tiles {
+
+constexpr int kThreads = 256;
+constexpr int kThreadsDown = 16;
+
+// A thread owns kDown rows, 16 apart, and kAcross columns, in runs of four.
+template <int kThreadRows, int kThreadColumns, int kTeamCount, int kSliceDepth, int kResident>
+struct Tile {
+  static constexpr int kDown = kThreadRows, kAcross = kThreadColumns;
+  static constexpr int kTeams = kTeamCount, kDepth = kSliceDepth, kBlocksPerSm = kResident;
+  static constexpr int kThreadsAcross = kThreads / kThreadsDown / kTeams;
+  static constexpr int kRows = kDown * kThreadsDown, kColumns = kAcross * kThreadsAcross;
+  static constexpr int kLanes = kThreads / kDepth;  // The threads that gather one depth.
+  static_assert(kRows % (4 * kLanes) == 0 && kColumns % kLanes == 0, "all threads gather alike");
+  static constexpr int kSteps = kDepth / kTeams;
+  static_assert(kSteps % 8 == 0, "a slice ends with the set of fragments that it began with");
+
+  // Rows are padded against bank conflicts where they need it, and still aligned.
+  struct Slice {
+    float dense[kRows][kDepth + 4];
+    float window[kDepth][kColumns % 32 == 0 ? kColumns + 4 : kColumns];
+  };
+  union Shared {
+    Slice slices[2];
+    float sums[2][kTeams][kThreadsDown][kColumns + 4];
+  };
+  static_assert(sizeof(Shared) <= 49152, "every card has this much");
+};
+
+// Whether the dense operand's rows are contiguous and aligned.
+inline bool has_dense_in_fours(const WindowProductArgs& args) {
+  const Steps along = args.dense.along;
+  const int width = args.depth.width.value();
+  return along.x == 1 && along.y == width && along.plane == width * args.depth.height.value() &&
+         args.depth.count % 4 == 0 && args.dense.row_step % 4 == 0 &&
+         reinterpret_cast<uintptr_t>(args.dense.data) % 16 == 0;
+}
+
+// Copies kWords of one depth of the dense operand, in each of a thread's rows.
+template <class T, int kWords>
+__device__ __forceinline__ void fetch_dense(const WindowProductArgs& args, int top, int first,
+                                            int end, typename T::Slice& slice) {
+  const int k = kWords * threadIdx.x % T::kDepth, row = kWords * threadIdx.x / T::kDepth;
+  const int offset = kWords > 1 ? first + k : args.dense.along.offset(args.depth.split(first + k));
+  const float* source = ptx::held(args.dense.data + ((top + row) * args.dense.row_step + offset));
+  const int rows_left = first + k < end ? args.rows - top - row : 0;
+#pragma unroll
+  for (int i = 0; i < T::kRows; i += kWords * T::kLanes) {
+    ptx::copy_words_or_zeros<kWords>(&slice.dense[row + i][k], source + i * args.dense.row_step,
+                                     i < rows_left);
+  }
+}
+
+// One thread's share of the window operand. Columns past the end repeat the last one.
+template <class T>
+class WindowGatherer {
+ public:
+  __device__ WindowGatherer(const WindowProductArgs& args, int left) {
+    // Neighbouring threads follow whichever direction is longer in memory.
+    const bool along_depth = args.depth.width.value() > args.columns.width.value();
+    k_ =
+        along_depth ? threadIdx.x % 8 + threadIdx.x / (8 * T::kLanes) * 8 : threadIdx.x / T::kLanes;
+    lane_ = (along_depth ? threadIdx.x / 8 : threadIdx.x) % T::kLanes;
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const int column = min(left + lane_ + i * T::kLanes, args.columns.count - 1);
+      columns_[i] = args.window.of_column(args.columns.split(column));
+    }
+  }
+
+  __device__ __forceinline__ void fetch(const WindowProductArgs& args, int first, int end,
+                                        typename T::Slice& slice) const {
+    const WindowPlace place = args.window.of_depth(args.depth.split(first + k_));
+    const float* source = ptx::held(args.window.data + place.offset);
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const bool inside = (first + k_ < end) & args.window.holds(place, columns_[i]);
+      ptx::copy_words_or_zeros<1>(&slice.window[k_][lane_ + i * T::kLanes],
+                                  source + columns_[i].offset, inside);
+    }
+  }
+
+ private:
+  static constexpr int kLoads = T::kColumns / T::kLanes;
+
+  int k_, lane_;
+  WindowPlace columns_[kLoads];
+};
+
+}  // namespace window_tiles
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_207
+
+// ===== src/backends/cuda/window_product.cu =====
+namespace onecu {
+namespace cuda {
+namespace window_tiles {
+
+// Lanes 1 apart share a row and lanes 2 apart a column, which halves the cost of a 16-byte read.
+template <class T>
+struct Seat {
+  const int down = threadIdx.x / 8 % 8 * 2 + threadIdx.x / 2 % 2;
+  const int across =
+      (threadIdx.x / 64 * 4 + threadIdx.x / 4 % 2 * 2 + threadIdx.x % 2) % T::kThreadsAcross;
+  const int team = threadIdx.x / (kThreads / T::kTeams) % T::kTeams;
+
+  __device__ int column(int j) const { return j / 4 * 4 * T::kThreadsAcross + 4 * across + j % 4; }
+};
+
+struct alignas(16) Four {
+  float values[4];
+};
+
+// A thread's operands for one step, which is one depth. Rows are read for four steps at once.
+template <class T>
+struct Fragments {
+  Four dense[2][T::kDown], window[2][T::kAcross / 4];
+
+  __device__ __forceinline__ void read(const typename T::Slice& slice, const Seat<T>& seat,
+                                       int step) {
+    const int k = (step / 4 * T::kTeams + seat.team) * 4 + step % 4;
+#pragma unroll
+    for (int j = 0; j < T::kAcross; j += 4) {
+      window[step % 2][j / 4] = reinterpret_cast<const Four&>(slice.window[k][seat.column(j)]);
+    }
+    if (step % 4 != 0) return;
+#pragma unroll
+    for (int i = 0; i < T::kDown; ++i) {
+      dense[step / 4 % 2][i] =
+          reinterpret_cast<const Four&>(slice.dense[seat.down + i * kThreadsDown][k]);
+    }
+  }
+
+  // Back and forth, so that each multiply-add shares a register with the one before.
+  __device__ __forceinline__ void multiply(int step, float (&sums)[T::kDown][T::kAcross]) const {
+#pragma unroll
+    for (int n = 0; n < T::kDown * T::kAcross; ++n) {
+      const int i = n / T::kAcross;
+      const int j = i % 2 ? T::kAcross - 1 - n % T::kAcross : n % T::kAcross;
+      sums[i][j] += dense[step / 4 % 2][i].values[step % 4] * window[step % 2][j / 4].values[j % 4];
+    }
+  }
+};
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, T::kBlocksPerSm)
+    product(const WindowProductArgs args, bool dense_in_fours) {
+  ptx::wait_for_earlier_kernels();
+  __shared__ __align__(16) typename T::Shared shared;
+  const unsigned tiles_down = (args.rows - 1) / T::kRows + 1;
+  const int top = blockIdx.x % tiles_down * T::kRows;
+  const int left = blockIdx.x / tiles_down * T::kColumns;
+  const int begin = blockIdx.y * args.run_depth;
+  const int end = begin + args.run_length(blockIdx.y);
+  const Seat<T> seat{};
+  const WindowGatherer<T> gatherer(args, left);
+  const auto fetch_dense_slice = [&](int first, typename T::Slice& slice) {
+    dense_in_fours ? fetch_dense<T, 4>(args, top, first, end, slice)
+                   : fetch_dense<T, 1>(args, top, first, end, slice);
+  };
+  Fragments<T> fragments;
+  const auto begin_slice = [&](const typename T::Slice& slice) {
+    ptx::wait_for_word_copies();
+    __syncthreads();
+    fragments.read(slice, seat, 0);
+  };
+
+  // Each step reads the next one's operands first, so neither a read nor the barrier is waited for.
+  float sums[T::kDown][T::kAcross] = {};
+  gatherer.fetch(args, begin, end, shared.slices[0]);
+  fetch_dense_slice(begin, shared.slices[0]);
+  begin_slice(shared.slices[0]);
+  for (int first = begin, buffer = 0; first < end; first += T::kDepth, buffer ^= 1) {
+    typename T::Slice& next = shared.slices[buffer ^ 1];
+#pragma unroll
+    for (int step = 0; step < T::kSteps; ++step) {
+      step + 1 < T::kSteps ? fragments.read(shared.slices[buffer], seat, step + 1)
+                           : begin_slice(next);
+      if (step == 0) gatherer.fetch(args, first + T::kDepth, end, next);
+      if (step == 1) fetch_dense_slice(first + T::kDepth, next);
+      fragments.multiply(step, sums);
+    }
+  }
+  __syncthreads();
+
+  // One row of each thread at a time goes through shared memory, and leaves along its columns.
+  const int line = threadIdx.x / 16, lane = threadIdx.x % 16;
+  float* results[T::kColumns / 16];
+#pragma unroll
+  for (int j = 0; j < T::kColumns / 16; ++j) {
+    results[j] = args.result(blockIdx.y, min(left + lane + 16 * j, args.columns.count - 1));
+  }
+#pragma unroll
+  for (int i = 0; i < T::kDown; ++i) {
+    auto& table = shared.sums[i % 2];
+#pragma unroll
+    for (int j = 0; j < T::kAcross; ++j) {
+      // One at a time: a vector store would tie each sum to the register bank of its column.
+      const_cast<volatile float&>(table[seat.team][seat.down][seat.column(j)]) = sums[i][j];
+    }
+    __syncthreads();
+    const int row = min(top + line + i * kThreadsDown, args.rows - 1);
+#pragma unroll
+    for (int j = 0; j < T::kColumns / 16; ++j) {
+      float sum = table[0][line][lane + 16 * j];
+#pragma unroll
+      for (int team = 1; team < T::kTeams; ++team) sum += table[team][line][lane + 16 * j];
+      sum = args.finish(row, sum);
+      if (top + line + i * kThreadsDown < args.rows && left + lane + 16 * j < args.columns.count) {
+        results[j][row * args.out.row_step] = sum;
+      }
+    }
+  }
+}
+
+struct Plan {
+  double cost;
+  void (*kernel)(WindowProductArgs, bool);
+  unsigned tiles;
+};
+
+// The cost is the busiest SM's work, over the share of the peak that the tile reaches.
+template <class T>
+Plan plan(const WindowProductArgs& args, double efficiency) {
+  const int64_t tiles = ceil_div(args.rows, T::kRows) * ceil_div(args.columns.count, T::kColumns);
+  const int64_t turns = ceil_div(tiles * args.runs, gpu_info().multiprocessors);
+  return {turns * T::kRows * T::kColumns / efficiency, product<T>, static_cast<unsigned>(tiles)};
+}
+
+}  // namespace window_tiles
+
+void window_product(const WindowProductArgs& args) {
+  if (suits_shallow_product(args)) return window_product_shallow(args);
+  using window_tiles::Plan;
+  using window_tiles::plan;
+  using window_tiles::Tile;
+  const Plan best = std::min({plan<Tile<8, 16, 2, 16, 1>>(args, 0.6),   // 128 x 128
+                              plan<Tile<8, 12, 4, 32, 1>>(args, 0.56),  // 128 x 48
+                              plan<Tile<4, 8, 1, 16, 2>>(args, 0.52),   // 64 x 128
+                              plan<Tile<4, 8, 4, 32, 2>>(args, 0.47)},  // 64 x 32
+                             [](const Plan& a, const Plan& b) { return a.cost < b.cost; });
+  launch_chained("window_product", best.kernel,
+                 {dim3(best.tiles, args.runs), dim3(window_tiles::kThreads), 0}, args,
+                 window_tiles::has_dense_in_fours(args));
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/conv2d_half_wgmma.cu =====
+// The fp16 convolution for Hopper. See HalfConvArgs.
+//
+// A block owns a tile of pixels by filters. For each step of the depth, its threads gather 64
+// halves of every pixel's window and of every filter into a ring of swizzled stages, several steps
+// ahead, and each warpgroup multiplies its pixels. The gather is issued while the products run,
+// and a second block on the SM fills the gaps at the barrier and the ends.
+//
+// Every tile shape adds in the same order, so an image's result does not depend on its batch.
+#include <algorithm>
+
+#ifndef ONECU_MERGED_209
+#define ONECU_MERGED_209
+
+// ===== src/backends/cuda/ptx/wgmma_narrow.cuh =====
+// The product of wgmma.cuh for a B of 32, 64 or 96 rows, with both operands in shared memory.
+
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+namespace onecu {
+namespace ptx {
+
+#define ONECU_D4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define ONECU_D16(i) ONECU_D4(i), ONECU_D4(i + 4), ONECU_D4(i + 8), ONECU_D4(i + 12)
+#define ONECU_FIRST16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define ONECU_SECOND16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define ONECU_THIRD16 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+
+__device__ __forceinline__ void wgmma(float (&d)[16], MatrixDescriptor a, MatrixDescriptor b,
+                                      bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %18, 0;"
+      "wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {" ONECU_FIRST16
+      "}, %16, %17, p, 1, 1, 0, 0;}"
+      : ONECU_D16(0)
+      : "l"(a.bits()), "l"(b.bits()), "r"(int{accumulate}));
+}
+
+__device__ __forceinline__ void wgmma(float (&d)[32], MatrixDescriptor a, MatrixDescriptor b,
+                                      bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %34, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" ONECU_FIRST16 ONECU_SECOND16
+      "}, %32, %33, p, 1, 1, 0, 0;}"
+      : ONECU_D16(0), ONECU_D16(16)
+      : "l"(a.bits()), "l"(b.bits()), "r"(int{accumulate}));
+}
+
+__device__ __forceinline__ void wgmma(float (&d)[48], MatrixDescriptor a, MatrixDescriptor b,
+                                      bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %50, 0;"
+      "wgmma.mma_async.sync.aligned.m64n96k16.f32.f16.f16 {" ONECU_FIRST16 ONECU_SECOND16
+          ONECU_THIRD16 "}, %48, %49, p, 1, 1, 0, 0;}"
+      : ONECU_D16(0), ONECU_D16(16), ONECU_D16(32)
+      : "l"(a.bits()), "l"(b.bits()), "r"(int{accumulate}));
+}
+
+#undef ONECU_D4
+#undef ONECU_D16
+#undef ONECU_FIRST16
+#undef ONECU_SECOND16
+#undef ONECU_THIRD16
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_209
+
+// ===== src/backends/cuda/conv2d_half_wgmma.cu =====
+namespace onecu {
+namespace cuda {
+namespace half_conv_wgmma {
+
+constexpr int kRowBytes = 128;
+
+// A warpgroup has 64 pixels and all the filters.
+template <int kPixelCount, int kFilterCount, int kStageCount>
+struct Tile {
+  static constexpr int kPixels = kPixelCount;
+  static constexpr int kFilters = kFilterCount;
+  static constexpr int kStages = kStageCount;
+  static constexpr int kThreads = 2 * kPixels;
+  static constexpr int kStageBytes = (kPixels + kFilters) * kRowBytes;
+  static constexpr int kRowsPerPass = kThreads / kPiecesPerStep;
+  static_assert(kFilters % 32 == 0, "filters are reordered in runs of 32");
+  static_assert(kStages * kStageBytes <= 113 * 1024, "two blocks share an SM's 228 KB");
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// The filter that goes in `column` of the product, such that each thread ends with the sums of
+// eight neighbours in every 32.
+__device__ __forceinline__ int filter_in_column(int column) {
+  return (column & ~30) | (column & 6) << 2 | (column & 24) >> 2;
+}
+
+// A thread copies the same piece of a step for every kRowsPerPass-th row.
+template <class T>
+class Gather {
+ public:
+  __device__ Gather(const HalfConvArgs& args, int first_pixel, int first_filter)
+      : args_(args), first_filter_(first_filter), tap_(args.tap_at(piece())) {
+#pragma unroll
+    for (int i = 0; i < kWindows; ++i) {
+      windows_[i] = args.window_of(first_pixel + row() + i * T::kRowsPerPass);
+    }
+  }
+
+  // Steps must come in order. One past the last makes an empty group.
+  __device__ void start(int step, uint32_t stage) {
+    if (step < args_.steps) {
+      const uint32_t to = stage + row() * kRowBytes + (piece() ^ row() % 8) * 16;
+#pragma unroll
+      for (int i = 0; i < kWindows; ++i) {
+        ptx::copy_or_zero(to + i * T::kRowsPerPass * kRowBytes, args_.input_at(windows_[i], tap_),
+                          args_.covers(windows_[i], tap_));
+      }
+#pragma unroll
+      for (int i = 0; i < T::kFilters; i += T::kRowsPerPass) {
+        const int filter = first_filter_ + i / 32 * 32 + filter_in_column(row() + i % 32);
+        ptx::copy_or_zero(to + (T::kPixels + i) * kRowBytes,
+                          args_.weights_at(step, filter, piece()), filter < args_.filters);
+      }
+      args_.advance(tap_);
+    }
+    ptx::close_copy_group();
+  }
+
+ private:
+  static constexpr int kWindows = T::kPixels / T::kRowsPerPass;
+
+  __device__ static int row() { return threadIdx.x / kPiecesPerStep; }
+  __device__ static int piece() { return threadIdx.x % kPiecesPerStep; }
+
+  const HalfConvArgs& args_;
+  int first_filter_;
+  FilterTap tap_;
+  ConvWindow windows_[kWindows];
+};
+
+// `first_row` is that of the warpgroup.
+template <int kCount>
+__device__ __forceinline__ void store_sums(const HalfConvArgs& args, const float (&sums)[kCount],
+                                           int first_row, int first_filter) {
+  const int row = first_row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
+#pragma unroll
+  for (int run = 0; run < kCount / 16; ++run) {
+#pragma unroll
+    for (int lower = 0; lower < 2; ++lower) {
+      float eight[8];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) eight[i] = sums[16 * run + i / 2 * 4 + 2 * lower + i % 2];
+      args.store(row + 8 * lower, first_filter / 8 + 4 * run + threadIdx.x % 4, eight);
+    }
+  }
+}
+#endif
+
+template <class T>
+__global__ void __launch_bounds__(T::kThreads, 2)
+    conv2d_half_wgmma(const HalfConvArgs args, unsigned filter_tiles) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ __align__(1024) char conv_stages[];
+  const uint32_t ring = ptx::shared_address(conv_stages);
+  const int first_pixel = blockIdx.x / filter_tiles * T::kPixels;
+  const int first_filter = blockIdx.x % filter_tiles * T::kFilters;
+  const int own_pixels = __shfl_sync(~0U, threadIdx.x / 128, 0) * 64;
+  Gather<T> gather(args, first_pixel, first_filter);
+  ptx::wait_for_earlier_kernels();
+#pragma unroll 1
+  for (int step = 0; step < T::kStages - 1; ++step)
+    gather.start(step, ring + step * T::kStageBytes);
+
+  float sums[T::kFilters / 2] = {};
+  uint32_t full = ring, spent = ring + (T::kStages - 1) * T::kStageBytes;
+#pragma unroll 1
+  for (int step = 0; step < args.steps; ++step) {
+    ptx::wait_until_copy_groups_left<T::kStages - 2>();
+    ptx::publish_to_wgmma();
+    __syncthreads();
+    const auto pixels = ptx::MatrixDescriptor::at(full + own_pixels * kRowBytes);
+    const auto filters = ptx::MatrixDescriptor::at(full + T::kPixels * kRowBytes);
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int offset = 0; offset < kRowBytes; offset += 32) {
+      ptx::wgmma(sums, pixels + offset, filters + offset, true);
+    }
+    ptx::wgmma_commit();
+    gather.start(step + T::kStages - 1, spent);
+    spent = full;
+    full = full == ring + (T::kStages - 1) * T::kStageBytes ? ring : full + T::kStageBytes;
+    ptx::wgmma_wait(sums);
+  }
+  store_sums(args, sums, first_pixel + own_pixels, first_filter);
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+template <class T>
+int64_t tile_count(const HalfConvArgs& args) {
+  return ceil_div(args.rows, T::kPixels) * ceil_div(args.filters, T::kFilters);
+}
+
+template <class T>
+void launch(const HalfConvArgs& args) {
+  constexpr int kBytes = T::kStages * T::kStageBytes;
+  ONECU_CUDA_CALL(cudaFuncSetAttribute(conv2d_half_wgmma<T>,
+                                       cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
+  launch_chained("conv2d_half_wgmma", conv2d_half_wgmma<T>,
+                 {dim3(tile_count<T>(args)), dim3(T::kThreads), kBytes}, args,
+                 static_cast<unsigned>(ceil_div(args.filters, T::kFilters)));
+}
+
+template <class T>
+bool launch_if_it_fills_the_card(const HalfConvArgs& args) {
+  if (5 * tile_count<T>(args) < 3 * gpu_info().multiprocessors) return false;
+  launch<T>(args);
+  return true;
+}
+
+// Of the large tiles, the widest that wastes no more columns than the others. Small ones make more
+// blocks, and wait on memory, so their rings are deeper.
+void launch_best(const HalfConvArgs& args) {
+  const auto padded = [&](int width) { return round_up(args.filters, width); };
+  auto large = launch_if_it_fills_the_card<Tile<128, 64, 3>>;
+  if (padded(96) <= padded(64)) large = launch_if_it_fills_the_card<Tile<128, 96, 4>>;
+  if (padded(128) <= std::min(padded(96), padded(64))) {
+    large = launch_if_it_fills_the_card<Tile<128, 128, 3>>;
+  }
+  if (large(args) || launch_if_it_fills_the_card<Tile<64, 64, 6>>(args)) return;
+  launch<Tile<64, 32, 8>>(args);
+}
+
+}  // namespace half_conv_wgmma
+
+void conv2d_half_wgmma(const HalfConvArgs& args) { half_conv_wgmma::launch_best(args); }
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/conv2d_half_wmma.cu =====
+// The fp16 convolution for any card with tensor cores. See HalfConvArgs.
+//
+// A block owns 128 pixels by 64 filters, and each of its eight warps 32 by 32. While one step of
+// the depth is multiplied from shared memory, the next is on its way to registers.
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+#include <mma.h>
+#endif
+
+namespace onecu {
+namespace cuda {
+namespace half_conv_wmma {
+
+constexpr int kThreads = 256;
+constexpr int kPixels = 128;
+constexpr int kFilters = 64;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+constexpr int kRowsPerPass = kThreads / kPiecesPerStep;
+constexpr int kPixelPasses = kPixels / kRowsPerPass;
+constexpr int kPasses = (kPixels + kFilters) / kRowsPerPass;
+
+// Rows are padded by 16 bytes, so that those of a fragment fall in different banks.
+constexpr int kOperandStride = 8 * (kPiecesPerStep + 1);
+constexpr int kSumStride = kFilters + 4;
+union alignas(32) Shared {
+  EightHalves operands[kPixels + kFilters][kPiecesPerStep + 1];
+  float sums[kPixels][kSumStride];
+};
+
+namespace wmma = nvcuda::wmma;
+using Sums = wmma::fragment<wmma::accumulator, 16, 16, 16, float>;
+
+__device__ __forceinline__ void multiply_step(const Shared& shared, int pixel, int filter,
+                                              Sums (&sums)[2][2]) {
+  const auto at = [&](int row, int piece) {
+    return reinterpret_cast<const __half*>(&shared.operands[row][piece]);
+  };
+#pragma unroll
+  for (int piece = 0; piece < kPiecesPerStep; piece += 2) {
+    wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::row_major> pixels[2];
+    wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::col_major> filters[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      wmma::load_matrix_sync(pixels[i], at(pixel + 16 * i, piece), kOperandStride);
+      wmma::load_matrix_sync(filters[i], at(kPixels + filter + 16 * i, piece), kOperandStride);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      wmma::mma_sync(sums[i / 2][i % 2], pixels[i / 2], filters[i % 2], sums[i / 2][i % 2]);
+    }
+  }
+}
+#endif
+
+__global__ void __launch_bounds__(kThreads)
+    conv2d_half_wmma(const HalfConvArgs args, unsigned filter_tiles) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+  __shared__ Shared shared;
+  const int first_pixel = blockIdx.x / filter_tiles * kPixels;
+  const int first_filter = blockIdx.x % filter_tiles * kFilters;
+  const int row = threadIdx.x / kPiecesPerStep, piece = threadIdx.x % kPiecesPerStep;
+  const int warp_pixel = threadIdx.x / 64 * 32, warp_filter = threadIdx.x / 32 % 2 * 32;
+  ConvWindow windows[kPixelPasses];
+  Sums sums[2][2];
+#pragma unroll
+  for (int i = 0; i < kPixelPasses; ++i) {
+    windows[i] = args.window_of(first_pixel + row + i * kRowsPerPass);
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) wmma::fill_fragment(sums[i / 2][i % 2], 0.0F);
+  FilterTap tap = args.tap_at(piece);
+  ptx::wait_for_earlier_kernels();
+
+  for (int step = 0; step < args.steps; ++step, args.advance(tap)) {
+    EightHalves next[kPasses] = {};
+#pragma unroll
+    for (int i = 0; i < kPixelPasses; ++i) {
+      if (args.covers(windows[i], tap)) next[i] = *args.input_at(windows[i], tap);
+    }
+#pragma unroll
+    for (int i = kPixelPasses; i < kPasses; ++i) {
+      const int filter = first_filter + row + (i - kPixelPasses) * kRowsPerPass;
+      if (filter < args.filters) next[i] = *args.weights_at(step, filter, piece);
+    }
+    if (step > 0) multiply_step(shared, warp_pixel, warp_filter, sums);
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kPasses; ++i) shared.operands[row + i * kRowsPerPass][piece] = next[i];
+    __syncthreads();
+  }
+  multiply_step(shared, warp_pixel, warp_filter, sums);
+  __syncthreads();
+
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    wmma::store_matrix_sync(&shared.sums[warp_pixel + i / 2 * 16][warp_filter + i % 2 * 16],
+                            sums[i / 2][i % 2], kSumStride, wmma::mem_row_major);
+  }
+  __syncthreads();
+  static_assert(kFilters == 8 * kPiecesPerStep, "a thread stores the piece that it gathered");
+  for (int pixel = row; pixel < kPixels; pixel += kRowsPerPass) {
+    float eight[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) eight[i] = shared.sums[pixel][8 * piece + i];
+    args.store(first_pixel + pixel, first_filter / 8 + piece, eight);
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+void launch(const HalfConvArgs& args) {
+  const auto filter_tiles = static_cast<unsigned>(ceil_div(args.filters, kFilters));
+  launch_chained("conv2d_half_wmma", conv2d_half_wmma,
+                 {dim3(ceil_div(args.rows, kPixels) * filter_tiles), dim3(kThreads), 0}, args,
+                 filter_tiles);
+}
+
+}  // namespace half_conv_wmma
+
+void conv2d_half_wmma(const HalfConvArgs& args) { half_conv_wmma::launch(args); }
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_argmax_wgmma.cu =====
+// point_argmax on Hopper. A block's two warpgroups each hold the weights of 128 channels in
+// registers, and pass over the same points, 128 at a time, through three buffers of shared memory.
+// While one group has the tensor cores, the other finds its winners: the low bits of each sum are
+// replaced by its place in the thread's row, so that a plain maximum keeps the place.
+
+namespace onecu {
+namespace cuda {
+namespace hopper_argmax {
+
+constexpr int kThreads = 256;
+constexpr int kBlockChannels = 256;
+constexpr int kTileRows = 128;
+constexpr int kTileBytes = kTileRows * kMaxHalfWidth * sizeof(__half);
+constexpr int kBuffers = 3;
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr int kSteps = kMaxHalfWidth / 16;
+constexpr int kSlabBytes = kTileBytes / 2;  // 64 columns.
+
+// Each tile is the start of what is left of a run. After the last, `cloud` is -1.
+class Tiles {
+ public:
+  __device__ explicit Tiles(const Segments& segments) : segments_(segments), runs_(segments) {}
+
+  __device__ CloudRun next() {
+    rest_.begin += kTileRows;
+    if (rest_.begin >= rest_.end && !runs_.next(segments_, rest_)) rest_ = {-1, 0, 0};
+    return rest_;
+  }
+
+ private:
+  const Segments& segments_;
+  CloudRuns<kTileRows> runs_;
+  CloudRun rest_{};
+};
+
+// Rows past the end repeat the last one, and columns past the stride are zeros.
+__device__ __forceinline__ void start_copy(const HalfRows& x, const CloudRun& tile, char* buffer) {
+  if (tile.cloud < 0) return;
+  const int piece = threadIdx.x % 16;
+  const int first = threadIdx.x / 16;
+  char* own = buffer + piece / 8 * kSlabBytes + first * 128 + (piece % 8 ^ first % 8) * 16;
+#pragma unroll
+  for (int row = 0; row < kTileRows; row += 16) {
+    if (8 * piece < x.stride) {
+      ptx::copy_async(ptx::shared_address(own + row * 128),
+                      piece_at(x, min(tile.begin + first + row, tile.end - 1), 8 * piece));
+    } else {
+      *reinterpret_cast<uint4*>(own + row * 128) = uint4{};
+    }
+  }
+}
+
+// A thread's share of 64 channels: `channel_` and the one 8 further.
+class Channels {
+ public:
+  __device__ Channels(const PointArgmaxArgs& args, int first_channel)
+      : channel_(first_channel + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4) {
+    const int block_row = min(channel_, args.width - 1) / 16;
+    const auto* pairs = reinterpret_cast<const uint32_t*>(args.weight) + block_row * kSteps * 128 +
+                        channel_ % 8 * 8 + threadIdx.x % 4;
+#pragma unroll
+    for (int i = 0; i < 4 * kSteps; ++i) {
+      weights_[i] = __ldg(pairs + i / 4 * 128 + i % 2 * 64 + i / 2 % 2 * 4);
+    }
+  }
+
+  // `meanwhile` runs while the tensor cores work.
+  template <class Action>
+  __device__ __forceinline__ void pass_over(const CloudRun& tile, const char* buffer,
+                                            const Turns& turns, const Action& meanwhile) {
+    const auto points = ptx::MatrixDescriptor::at(ptx::shared_address(buffer));
+    float sums[64] = {};
+    turns.start<kSteps>([&](int step) {
+      ptx::wgmma(sums, weights_ + 4 * step, points + (step / 4 * kSlabBytes + step % 4 * 32),
+                 step > 0);
+    });
+    meanwhile();
+    ptx::wgmma_wait(sums);
+    float tops[4];
+#pragma unroll
+    for (int i = 0; i < 64; ++i) {
+      const float marked = with_place(sums[i], i / 4 * 2 + i % 2);
+      tops[i % 4] = i < 4 ? marked : fmaxf(tops[i % 4], marked);
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float top = fmaxf(tops[2 * half], tops[2 * half + 1]);
+      const int row = tile.begin + place_of(top) / 2 * 8 + threadIdx.x % 4 * 2 + place_of(top) % 2;
+      const uint64_t key = winner_key(top, min(row, tile.end - 1));
+      if (key > keys_[half]) keys_[half] = key;
+    }
+  }
+
+  __device__ __forceinline__ void finish(const PointArgmaxArgs& args, int cloud) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      merge_winner(args, cloud, channel_ + 8 * half, keys_[half]);
+      keys_[half] = 0;
+    }
+  }
+
+ private:
+  const int channel_;
+  uint32_t weights_[4 * kSteps];
+  uint64_t keys_[2] = {};
+};
+#endif
+
+__global__ void __launch_bounds__(kThreads, 1) point_argmax_wgmma(const PointArgmaxArgs args) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ __align__(1024) char argmax_tiles[];
+  const auto buffer = [&](int number) { return argmax_tiles + number % kBuffers * kTileBytes; };
+  // No kernel writes a batch's offsets, so the search in them need not wait.
+  Tiles tiles(args.segments);
+  CloudRun tile = tiles.next(), following = tiles.next();
+  ptx::wait_for_earlier_kernels();
+  start_copy(args.x, tile, buffer(0));
+  start_copy(args.x, following, buffer(1));
+  const int group = __shfl_sync(~0U, threadIdx.x / 128, 0);
+  const int first_channel = blockIdx.y * kBlockChannels + group * 128;
+  Channels lower(args, first_channel), upper(args, first_channel + 64);
+  ptx::wait_for_copies();
+  ptx::publish_to_wgmma();
+
+  // Passing a turn is also the barrier for the buffers. When a group starts its second product on
+  // a tile, the other has left the tile before it.
+  const Turns turns(group);
+  for (int number = 0; tile.cloud >= 0; ++number) {
+    const CloudRun later = tiles.next();
+    lower.pass_over(tile, buffer(number), turns, [] {});
+    ptx::wait_for_copies();
+    ptx::publish_to_wgmma();
+    upper.pass_over(tile, buffer(number), turns,
+                    [&] { start_copy(args.x, later, buffer(number + 2)); });
+    if (following.cloud != tile.cloud)
+      lower.finish(args, tile.cloud), upper.finish(args, tile.cloud);
+    tile = following;
+    following = later;
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace hopper_argmax
+
+void point_argmax_wgmma(const PointArgmaxArgs& args) {
+  namespace own = hopper_argmax;
+  constexpr int kBytes = own::kBuffers * own::kTileBytes;
+  ONECU_CUDA_CALL(cudaFuncSetAttribute(own::point_argmax_wgmma,
+                                       cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
+  const int groups = static_cast<int>(ceil_div(args.width, own::kBlockChannels));
+  const int room = std::max(gpu_info().multiprocessors / groups, 1);
+  const dim3 blocks(CloudRuns<own::kTileRows>::useful_blocks(args.segments, room), groups);
+  launch_chained("point_argmax_wgmma", own::point_argmax_wgmma,
+                 {blocks, dim3(own::kThreads), kBytes}, args);
 }
 
 }  // namespace cuda
@@ -16460,7 +22128,7 @@ void point_linear_wmma(const PointLinearArgs& args) {
 
 namespace onecu {
 namespace cuda {
-namespace point_argmax {
+namespace wmma_argmax {
 
 constexpr int kWarps = 8;
 constexpr int kThreads = 32 * kWarps;
@@ -16472,15 +22140,8 @@ namespace wmma = nvcuda::wmma;
 using SumFragment = wmma::fragment<wmma::accumulator, 16, 16, 16, float>;
 
 constexpr int kSteps = kMaxHalfWidth / 16;
-constexpr uint32_t kStripMask = 63;
-constexpr int kSpanRows = 16 * (kStripMask + 1);  // What those bits can number.
+constexpr int kSpanRows = 16 * (kLastPlace + 1);  // What those bits can number.
 constexpr int kPatchStride = 20;
-
-// Keys order as (value, earlier row) do.
-__device__ __forceinline__ uint64_t key_of(uint32_t value_bits, int row) {
-  const uint32_t ordered = value_bits >> 31 != 0 ? ~value_bits : value_bits | 0x80000000U;
-  return static_cast<uint64_t>(ordered) << 32 | ~static_cast<uint32_t>(row);
-}
 
 // `maxima` covers 16 channels, and the span of rows from `first_row`.
 __device__ __forceinline__ void merge_winners(const PointArgmaxArgs& args, const CloudRun& run,
@@ -16493,16 +22154,12 @@ __device__ __forceinline__ void merge_winners(const PointArgmaxArgs& args, const
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     const int within = lane / 16 * 8 + i;
-    const uint32_t bits = __float_as_uint(patch[within * kPatchStride + lane % 16]);
-    const int row = first_row + 16 * (~bits & kStripMask) + within;
-    const uint64_t key = key_of(bits & ~kStripMask, min(row, run.end - 1));
+    const float sum = patch[within * kPatchStride + lane % 16];
+    const uint64_t key = winner_key(sum, min(first_row + 16 * place_of(sum) + within, run.end - 1));
     if (key > best) best = key;
   }
   __syncwarp();
-  const int channel = first_channel + lane % 16;
-  if (channel >= args.width) return;
-  uint64_t* target = args.keys + static_cast<int64_t>(run.cloud) * args.width + channel;
-  atomicMax(reinterpret_cast<unsigned long long*>(target), static_cast<unsigned long long>(best));
+  merge_winner(args, run.cloud, first_channel + lane % 16, best);
 }
 
 // Rows past the end repeat the last one, and columns past the stride are zeros.
@@ -16569,11 +22226,10 @@ __global__ void __launch_bounds__(kThreads) point_argmax_wmma(const PointArgmaxA
           }
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
-            const uint32_t mark = kStripMask - ((row - span + pair) / 16 + i / 2);
+            const int strip = (row - span + pair) / 16 + i / 2;
 #pragma unroll
             for (int e = 0; e < SumFragment::num_elements; ++e) {
-              const uint32_t bits = (__float_as_uint(sums[i].x[e]) & ~kStripMask) | mark;
-              maxima[i % 2].x[e] = fmaxf(maxima[i % 2].x[e], __uint_as_float(bits));
+              maxima[i % 2].x[e] = fmaxf(maxima[i % 2].x[e], with_place(sums[i].x[e], strip));
             }
           }
         }
@@ -16587,18 +22243,10 @@ __global__ void __launch_bounds__(kThreads) point_argmax_wmma(const PointArgmaxA
 #endif
 }
 
-// A kernel, because a memset would break a chain of launches.
-struct ClearKey {
-  uint64_t* keys;
-
-  __device__ void operator()(int64_t i) const { keys[i] = 0; }
-};
-
-}  // namespace point_argmax
+}  // namespace wmma_argmax
 
 void point_argmax_wmma(const PointArgmaxArgs& args) {
-  namespace own = point_argmax;
-  for_each(int64_t{args.segments.count} * args.width, own::ClearKey{args.keys});
+  namespace own = wmma_argmax;
   int resident = 0;
   ONECU_CUDA_CALL(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, own::point_argmax_wmma,
                                                                 own::kThreads, 0));
@@ -16612,119 +22260,96 @@ void point_argmax_wmma(const PointArgmaxArgs& args) {
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/winner_rows.cu =====
+// ===== src/backends/cuda/window_product_shallow.cu =====
+// The implicit product when the depth is small. A thread keeps the whole depth of its columns in
+// registers, and takes 64 rows past them, one at a time, from shared memory. Each sum is stored as
+// soon as it is made, so that arithmetic hides behind the stream of stores.
+
 namespace onecu {
 namespace cuda {
-namespace winner_rows {
+namespace window_shallow {
 
-constexpr int kThreads = 512;
+constexpr int kThreads = 128;
+constexpr int kRows = 64;
+constexpr int kColumnsPerThread = 4;
+constexpr int kColumns = kThreads * kColumnsPerThread;
 
-// Eight lanes share one channel of one cloud.
-__global__ void evaluate_winners(const WinnerRows winners, const uint64_t* keys, const float* bias,
-                                 Activation activation, float* values) {
+template <int kDepth>
+__global__ void __launch_bounds__(kThreads, 3) product(const WindowProductArgs args) {
+  static_assert(kDepth % 4 == 0 && kDepth <= 32, "a lane gathers a depth, and rows go as float4");
   ptx::wait_for_earlier_kernels();
-  const int count = winners.clouds * winners.width;
-  const int wanted = blockIdx.x * (kThreads / 8) + threadIdx.x / 8;
-  const int item = min(wanted, count - 1);
-  const int channel = item % winners.width;
-  const int row = winning_row(keys[item]);
-  float sum = 0;
-#pragma unroll
-  for (int column = threadIdx.x % 8 * 8, i = 0; i < kMaxHalfWidth / 64; ++i, column += 64) {
-    const int count = winners.x.width - column;
-    float x[8], weight[8], centre[8];
-    unpack(count > 0 ? *piece_at(winners.x, row, column) : uint4{}, x);
-    load_eight(winners.weight + channel * winners.x.width + column, 1, count, weight);
-    load_eight(winners.centre + column, 1, count, centre);
-#pragma unroll
-    for (int j = 0; j < 8; ++j) sum += weight[j] * (x[j] - centre[j]);
-  }
-#pragma unroll
-  for (int distance = 1; distance < 8; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
-  if (wanted >= count || threadIdx.x % 8 != 0) return;
-  values[item] = activate(activation, sum + bias[channel]);
-  winners.rows[item] = row;
-  winners.owners[row] = channel;
-}
+  __shared__ __align__(16) float dense[kRows][kDepth];
+  __shared__ float biases[kRows];
+  __shared__ WindowPlace places[kDepth];
+  const unsigned tiles_down = (args.rows - 1) / kRows + 1;
+  const int top = blockIdx.x % tiles_down * kRows;
+  const int rows = min(args.rows - top, kRows);
+  const int lane = threadIdx.x % 32;
+  const int left = blockIdx.x / tiles_down * kColumns + (threadIdx.x - lane) * kColumnsPerThread;
 
-struct SumWinnerProduct {
-  WinnerRows winners;
-  const float* dy;
-  float factor;
-  float* products;
-
-  __device__ void operator()(int64_t i) const {
-    const int channel = static_cast<int>(i) / winners.x.width;
-    const int j = static_cast<int>(i) % winners.x.width;
-    float sum = 0;
-#pragma unroll 16
-    for (int cloud = 0; cloud < winners.clouds; ++cloud) {
-      const int item = cloud * winners.width + channel;
-      const auto* x = reinterpret_cast<const __half*>(piece_at(winners.x, winners.rows[item], 0));
-      sum += dy[item] * (__half2float(x[j]) - winners.centre[j]);
+  if (lane < kDepth) {
+    const PlaneIndex index = args.depth.split(lane);
+    const float* first = args.dense.data + args.dense.along.offset(index);
+#pragma unroll
+    for (int i = 0; i < kRows; i += kThreads / 32) {
+      const int row = i + threadIdx.x / 32;
+      const bool inside = row < rows && lane < args.depth.count;
+      dense[row][lane] = inside ? __ldg(first + (top + row) * args.dense.row_step) : 0.0F;
     }
-    products[i] = factor * sum;
+    if (threadIdx.x == lane) places[lane] = args.window.of_depth(index);
   }
-};
+  if (threadIdx.x < rows) biases[threadIdx.x] = args.bias ? args.bias[top + threadIdx.x] : 0.0F;
+  __syncthreads();
 
-// A block owns one piece of the winning rows of one cloud. A point may win hundreds of channels;
-// their terms meet in its owner's slot, as integers, whose sum does not depend on the order.
-__global__ void add_to_winners(const WinnerRows winners, const float* dy, const HalfRows dx) {
-  ptx::wait_for_earlier_kernels();
-  constexpr int kSlots = 1024;
-  constexpr float kUnit = 1 << 13;
-  __shared__ int sums[8][kSlots];
-  const int column = blockIdx.x * 8;
-  const int32_t* rows = winners.rows + blockIdx.y * winners.width;
-  const float factor = kUnit * dx.scaled_by();
-  for (int first = 0; first < winners.width; first += kSlots) {
-    for (int i = threadIdx.x; i < 8 * kSlots; i += kThreads) sums[i / kSlots][i % kSlots] = 0;
-    __syncthreads();
-    for (int c = threadIdx.x; c < winners.width; c += kThreads) {
-      const int slot = winners.owners[rows[c]] - first;
-      const float gradient = factor * dy[blockIdx.y * winners.width + c];
-      float weights[8];
-      load_eight(winners.weight + c * dx.width + column, 1, dx.width - column, weights);
-      if (slot < 0 || slot >= kSlots || gradient == 0) continue;
+  // Columns past the end repeat the last one, and store its results again.
+  float window[kColumnsPerThread][kDepth];
+  float* results[kColumnsPerThread];
 #pragma unroll
-      for (int j = 0; j < 8; ++j) atomicAdd(&sums[j][slot], __float2int_rn(gradient * weights[j]));
+  for (int j = 0; j < kColumnsPerThread; ++j) {
+    const int column = min(left + 32 * j + lane, args.columns.count - 1);
+    const WindowPlace corner = args.window.of_column(args.columns.split(column));
+    results[j] = ptx::held(args.result(0, column) + top * args.out.row_step);
+    const float* source = ptx::held(args.window.data + corner.offset);
+#pragma unroll
+    for (int k = 0; k < kDepth; ++k) {
+      const bool inside = (k < args.depth.count) & args.window.holds(places[k], corner);
+      window[j][k] = inside ? __ldg(source + places[k].offset) : 0.0F;
     }
-    __syncthreads();
-    for (int c = first + threadIdx.x; c < min(winners.width, first + kSlots); c += kThreads) {
-      if (winners.owners[rows[c]] != c) continue;
-      float values[8], gates[8];
-      unpack(*piece_at(dx, rows[c], column), values);
-      unpack(*piece_at(winners.x, rows[c], column), gates);
+  }
+
+  const float least = args.activation == Activation::kRelu ? 0.0F : -INFINITY;
+#pragma unroll 2
+  for (int row = 0; row < rows; ++row) {
+    float sums[kColumnsPerThread];
 #pragma unroll
-      for (int j = 0; j < 8; ++j) {
-        if (gates[j] > 0) values[j] += static_cast<float>(sums[j][c - first]) / kUnit;
+    for (int j = 0; j < kColumnsPerThread; ++j) sums[j] = biases[row];
+#pragma unroll
+    for (int k = 0; k < kDepth; k += 4) {
+      const float4 run = *reinterpret_cast<const float4*>(&dense[row][k]);
+#pragma unroll
+      for (int j = 0; j < kColumnsPerThread; ++j) {
+        sums[j] += run.x * window[j][k];
+        sums[j] += run.y * window[j][k + 1];
+        sums[j] += run.z * window[j][k + 2];
+        sums[j] += run.w * window[j][k + 3];
       }
-      *piece_at(dx, rows[c], column) = pack_for(dx, column, values);
     }
-    __syncthreads();
+#pragma unroll
+    for (int j = 0; j < kColumnsPerThread; ++j) {
+      __stcs(results[j] + row * args.out.row_step, sums[j] < least ? least : sums[j]);
+    }
   }
 }
 
-}  // namespace winner_rows
+}  // namespace window_shallow
 
-void evaluate_winners(const WinnerRows& winners, const uint64_t* keys, const float* bias,
-                      Activation activation, float* values) {
-  const auto blocks = static_cast<unsigned>(
-      ceil_div(int64_t{winners.clouds} * winners.width, winner_rows::kThreads / 8));
-  launch_chained("evaluate_winners", winner_rows::evaluate_winners,
-                 {blocks, dim3(winner_rows::kThreads), 0}, winners, keys, bias, activation, values);
-}
-
-void sum_winner_products(const WinnerRows& winners, const float* dy, float factor,
-                         float* products) {
-  for_each(int64_t{winners.width} * winners.x.width,
-           winner_rows::SumWinnerProduct{winners, dy, factor, products});
-}
-
-void add_to_winners(const WinnerRows& winners, const float* dy, const HalfRows& dx) {
-  const dim3 blocks(ceil_div(dx.width, 8), winners.clouds);
-  launch_chained("add_to_winners", winner_rows::add_to_winners,
-                 {blocks, dim3(winner_rows::kThreads), 0}, winners, dy, dx);
+void window_product_shallow(const WindowProductArgs& args) {
+  using window_shallow::product;
+  const auto blocks = static_cast<unsigned>(ceil_div(args.rows, window_shallow::kRows) *
+                                            ceil_div(args.columns.count, window_shallow::kColumns));
+  launch_chained("window_product_shallow",
+                 args.depth.count <= 12 ? product<12> : product<kMostShallowDepth>,
+                 {blocks, dim3(window_shallow::kThreads), 0}, args);
 }
 
 }  // namespace cuda
