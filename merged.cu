@@ -20205,10 +20205,6 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 namespace onecu {
 namespace cuda {
 
-// In shared memory, rows are padded by a piece, so that those of a fragment fall in different
-// banks.
-constexpr int kStagedStride = kMaxHalfWidth + 8;
-
 __device__ __forceinline__ int log2_of(int power_of_two) { return __ffs(power_of_two) - 1; }
 
 __device__ __forceinline__ uint4* piece_at(const HalfRows& rows, int64_t row, int column) {
@@ -20259,7 +20255,8 @@ __device__ __forceinline__ uint4 pack_for(const HalfRows& rows, int column, floa
 }
 
 // kRows rows of stride kStride, on their way from memory to shared memory through the registers of
-// kThreads threads. In shared memory, rows are padded by a piece.
+// kThreads threads. In shared memory, rows are padded by a piece, so that those of a fragment fall
+// in different banks.
 template <int kThreads, int kRows, int kStride>
 class RowFetch {
  public:
@@ -22142,6 +22139,7 @@ using SumFragment = wmma::fragment<wmma::accumulator, 16, 16, 16, float>;
 constexpr int kSteps = kMaxHalfWidth / 16;
 constexpr int kSpanRows = 16 * (kLastPlace + 1);  // What those bits can number.
 constexpr int kPatchStride = 20;
+constexpr int kStagedStride = kMaxHalfWidth + 8;  // A fragment's rows fall in different banks.
 
 // `maxima` covers 16 channels, and the span of rows from `first_row`.
 __device__ __forceinline__ void merge_winners(const PointArgmaxArgs& args, const CloudRun& run,

@@ -11,10 +11,6 @@
 namespace onecu {
 namespace cuda {
 
-// In shared memory, rows are padded by a piece, so that those of a fragment fall in different
-// banks.
-constexpr int kStagedStride = kMaxHalfWidth + 8;
-
 __device__ __forceinline__ int log2_of(int power_of_two) { return __ffs(power_of_two) - 1; }
 
 __device__ __forceinline__ uint4* piece_at(const HalfRows& rows, int64_t row, int column) {
@@ -65,7 +61,8 @@ __device__ __forceinline__ uint4 pack_for(const HalfRows& rows, int column, floa
 }
 
 // kRows rows of stride kStride, on their way from memory to shared memory through the registers of
-// kThreads threads. In shared memory, rows are padded by a piece.
+// kThreads threads. In shared memory, rows are padded by a piece, so that those of a fragment fall
+// in different banks.
 template <int kThreads, int kRows, int kStride>
 class RowFetch {
  public:

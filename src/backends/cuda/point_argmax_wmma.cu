@@ -31,6 +31,7 @@ using SumFragment = wmma::fragment<wmma::accumulator, 16, 16, 16, float>;
 constexpr int kSteps = kMaxHalfWidth / 16;
 constexpr int kSpanRows = 16 * (kLastPlace + 1);  // What those bits can number.
 constexpr int kPatchStride = 20;
+constexpr int kStagedStride = kMaxHalfWidth + 8;  // A fragment's rows fall in different banks.
 
 // `maxima` covers 16 channels, and the span of rows from `first_row`.
 __device__ __forceinline__ void merge_winners(const PointArgmaxArgs& args, const CloudRun& run,

@@ -10,7 +10,7 @@
 namespace onecu {
 
 constexpr Flag kMlpMathFlag{"--math", "fp32|tf32|plain",
-                             "a GPU step's operands keep 20, 11 or 24 bits (default: fp32)"};
+                            "a GPU step's operands keep 20, 11 or 24 bits (default: fp32)"};
 constexpr Flag kMlpBatchFlag{"--batch", "N", "rows in a step (default: 1024)"};
 constexpr Flag kMlpHiddenFlag{"--hidden", "A,B",
                               "the hidden layers' widths, or none (default: 256,256,256)"};
