@@ -96,7 +96,8 @@ Replay::Signature signature_of(const Clouds& batch, const IndexTensor& labels, c
 
 }  // namespace
 
-TrainablePointNet::TrainablePointNet(const Weights& weights, Device device, GradientOptions options)
+TrainablePointNet::TrainablePointNet(const Weights& weights, Device device,
+                                     const GradientOptions& options)
     : model_(weights, device), parameters_(list_pointnet(model_)), options_(options) {
   const bool half = options.fused && options.precision == Precision::kFp16;
   precision_ = half && encoder_runs_in_half(model_.feat) ? Precision::kFp16 : Precision::kFp32;

@@ -30,7 +30,7 @@ struct StepResult {
 
 class TrainablePointNet {
  public:
-  TrainablePointNet(const Weights& weights, Device device, GradientOptions options = {});
+  TrainablePointNet(const Weights& weights, Device device, const GradientOptions& options = {});
   TrainablePointNet(const TrainablePointNet&) = delete;
   TrainablePointNet& operator=(const TrainablePointNet&) = delete;
 
