@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from bench.program import Program
 from bench.table import markdown
-from bench.timing import median_ms
+from bench.timing import graphed, median_ms
 from harness.program import find_program
 from reference.command import InputError, positive, run
 from reference.pointnet import PointNet, regulariser
@@ -47,18 +47,7 @@ class PyTorchStep:
         self.optimizer.step()
 
     def prepared(self) -> Callable[[], None]:
-        if not self.on_gpu:
-            return self._step
-        # A capture needs earlier steps, on a stream other than the default one.
-        torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
-            for _ in range(3):
-                self._step()
-        torch.cuda.synchronize()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            self._step()
-        return graph.replay
+        return graphed(self._step) if self.on_gpu else self._step
 
 
 def time_pytorch(args: argparse.Namespace, points: int) -> tuple[float, int]:
