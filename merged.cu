@@ -8,35 +8,7 @@
 #include <vector>
 
 
-// ===== src/core/version.h =====
-// CMake and pip read the version from here too.
-
-namespace onecu {
-
-constexpr char kVersion[] = "0.1.0";
-
-}  // namespace onecu
-
-// ===== src/io/input_file.h =====
-// Finding and reading files. C++14 has no <filesystem>.
-
-#include <cstdint>
-#include <string>
-
-namespace onecu {
-
-bool path_exists(const std::string& path);
-bool is_folder(const std::string& path);
-
-// Why `path` is not a file that can be read, such as "is a folder"; or "" if it is one.
-std::string why_unreadable(const std::string& path);
-
-// The whole file. Throws if it is unreadable or larger than `max_bytes`.
-std::string read_file(const std::string& path, int64_t max_bytes);
-
-}  // namespace onecu
-
-// ===== src/programs/cli/command.h =====
+// ===== src/cli/command.h =====
 // Commands and their flags. One table of flags drives both the parsing and --help.
 
 #include <cstdint>
@@ -98,14 +70,14 @@ void run_command(const Command& command, const std::vector<std::string>& words,
 
 }  // namespace onecu
 
-// ===== src/programs/cli/bench.h =====
+// ===== src/cli/bench.h =====
 namespace onecu {
 
 Command bench_command();
 
 }  // namespace onecu
 
-// ===== src/programs/cli/console.h =====
+// ===== src/cli/console.h =====
 // What a program says on stderr, and how it ends.
 
 #include <unistd.h>
@@ -118,43 +90,7 @@ Command bench_command();
 #include <vector>
 
 
-// ===== src/core/error.h =====
-// Library code throws; only a program's main prints.
-
-#include <initializer_list>
-#include <sstream>
-#include <stdexcept>
-#include <string>
-
-namespace onecu {
-
-// what() is one line, fit to show to the user.
-class Error : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-// Joins its arguments as an ostream would print them.
-template <class... Parts>
-std::string concat(const Parts&... parts) {
-  std::ostringstream text;
-  (void)std::initializer_list<int>{(text << parts, 0)...};
-  return text.str();
-}
-
-template <class... Parts>
-[[noreturn]] void fail(const Parts&... parts) {
-  throw Error(concat(parts...));
-}
-
-template <class... Parts>
-void require(bool condition, const Parts&... message) {
-  if (!condition) fail(message...);
-}
-
-}  // namespace onecu
-
-// ===== src/programs/cli/job.h =====
+// ===== src/cli/job.h =====
 // The job that a launcher such as mpirun has made this process a part of, if any.
 
 
@@ -349,6 +285,43 @@ void copy_bytes_async(void* to, Memory to_memory, const void* from, Memory from_
 #include <ostream>
 
 
+// ===== src/core/error.h =====
+// Library code throws; only a program's main prints.
+
+#include <initializer_list>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+namespace onecu {
+
+// what() is one line, fit to show to the user.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Joins its arguments as an ostream would print them.
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::ostringstream text;
+  (void)std::initializer_list<int>{(text << parts, 0)...};
+  return text.str();
+}
+
+template <class... Parts>
+[[noreturn]] void fail(const Parts&... parts) {
+  throw Error(concat(parts...));
+}
+
+template <class... Parts>
+void require(bool condition, const Parts&... message) {
+  if (!condition) fail(message...);
+}
+
+}  // namespace onecu
+
+// ===== src/core/shape.h =====
 namespace onecu {
 
 constexpr int kMaxRank = 4;
@@ -580,7 +553,7 @@ class Ranks {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/job.h =====
+// ===== src/cli/job.h =====
 namespace onecu {
 
 class Job : public Ranks {
@@ -610,7 +583,7 @@ void print_job(Device device);
 
 }  // namespace onecu
 
-// ===== src/programs/cli/console.h =====
+// ===== src/cli/console.h =====
 namespace onecu {
 
 // Always one line, whatever a user's file or cloud is called.
@@ -649,14 +622,14 @@ inline int run_main(int argc, char** argv, void (*program)(const std::vector<std
 
 }  // namespace onecu
 
-// ===== src/programs/cli/dump.h =====
+// ===== src/cli/dump.h =====
 namespace onecu {
 
 Command dump_command();
 
 }  // namespace onecu
 
-// ===== src/programs/cli/grader.h =====
+// ===== src/cli/grader.h =====
 // The course's inference program. docs/course.md has its contract.
 
 #include <string>
@@ -668,24 +641,52 @@ void run_grader(const std::string& weights_folder);
 
 }  // namespace onecu
 
-// ===== src/programs/cli/infer.h =====
+// ===== src/cli/infer.h =====
 namespace onecu {
 
 Command infer_command();
 
 }  // namespace onecu
 
-// ===== src/programs/cli/info.h =====
+// ===== src/cli/info.h =====
 namespace onecu {
 
 Command info_command();
 
 }  // namespace onecu
 
-// ===== src/programs/cli/train.h =====
+// ===== src/cli/train.h =====
 namespace onecu {
 
 Command train_command();
+
+}  // namespace onecu
+
+// ===== src/core/version.h =====
+// CMake and pip read the version from here too.
+
+namespace onecu {
+
+constexpr char kVersion[] = "0.1.0";
+
+}  // namespace onecu
+
+// ===== src/io/input_file.h =====
+// Finding and reading files. C++14 has no <filesystem>.
+
+#include <cstdint>
+#include <string>
+
+namespace onecu {
+
+bool path_exists(const std::string& path);
+bool is_folder(const std::string& path);
+
+// Why `path` is not a file that can be read, such as "is a folder"; or "" if it is one.
+std::string why_unreadable(const std::string& path);
+
+// The whole file. Throws if it is unreadable or larger than `max_bytes`.
+std::string read_file(const std::string& path, int64_t max_bytes);
 
 }  // namespace onecu
 
@@ -730,45 +731,7 @@ void dispatch(const std::vector<std::string>& words) {
 
 int main(int argc, char** argv) { return onecu::run_main(argc, argv, onecu::dispatch); }
 
-// ===== src/io/input_file.cpp =====
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstring>
-#include <fstream>
-
-
-namespace onecu {
-
-bool path_exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
-
-bool is_folder(const std::string& path) { return !path.empty() && path_exists(path + "/."); }
-
-std::string why_unreadable(const std::string& path) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) != 0 || access(path.c_str(), R_OK) != 0) {
-    return errno == ENOENT ? "does not exist" : std::strerror(errno);
-  }
-  if (S_ISDIR(status.st_mode)) return "is a folder";
-  return S_ISREG(status.st_mode) ? "" : "is not a file";
-}
-
-std::string read_file(const std::string& path, int64_t max_bytes) {
-  const std::string problem = why_unreadable(path);
-  require(problem.empty(), path, ": ", problem);
-  std::ifstream file(path, std::ios::binary | std::ios::ate);
-  const int64_t size = file.tellg();
-  require(size <= max_bytes, path, ": has ", size, " bytes; the limit is ", max_bytes);
-  require(file.seekg(0).good(), path, ": cannot be opened");
-  std::string bytes(size, '\0');
-  require(file.read(&bytes[0], size).good(), path, ": cannot be read");
-  return bytes;
-}
-
-}  // namespace onecu
-
-// ===== src/programs/cli/bench.cpp =====
+// ===== src/cli/bench.cpp =====
 #include <algorithm>
 #include <cinttypes>
 #include <cstdio>
@@ -776,134 +739,48 @@ std::string read_file(const std::string& path, int64_t max_bytes) {
 #include <vector>
 
 
-// ===== src/core/random.h =====
-// Counter-based random numbers: a value depends on its key and index alone, so results are the
-// same on every back end and for every batch size, and there is no state to save.
+// ===== src/cli/run_options.h =====
+// The flags that infer, bench and dump share: where a model runs, and how.
 
-#include <cstdint>
-
-
-// ===== src/core/config.h =====
-// Build-wide switches.
-
-#ifndef ONECU_WITH_CUDA
-#ifdef __CUDACC__
-#define ONECU_WITH_CUDA 1
-#else
-#define ONECU_WITH_CUDA 0
-#endif
-#endif
-
-// Marks scalar maths that is written once for both back ends.
-#ifdef __CUDACC__
-#define ONECU_HOST_DEVICE __host__ __device__
-#else
-#define ONECU_HOST_DEVICE
-#endif
-
-// ===== src/core/random.h =====
-namespace onecu {
-
-class RandomKey {
- public:
-  ONECU_HOST_DEVICE explicit RandomKey(uint64_t seed) : state_(scramble(seed + kGoldenRatio)) {}
-
-  // An independent key for each `index`.
-  ONECU_HOST_DEVICE RandomKey fork(uint64_t index) const { return RandomKey(bits(index)); }
-
-  // Output `index` of a SplitMix64 generator.
-  ONECU_HOST_DEVICE uint64_t bits(uint64_t index) const {
-    return scramble(state_ + (index + 1) * kGoldenRatio);
-  }
-
-  // In [0, 1).
-  ONECU_HOST_DEVICE float uniform(uint64_t index) const {
-    return static_cast<float>(bits(index) >> 40) / (1 << 24);
-  }
-
-  // Entry `index` of a random order of 0 .. count - 1: a Feistel network over the next power of
-  // four, applied again until it lands in range.
-  ONECU_HOST_DEVICE uint64_t shuffled(uint64_t index, uint64_t count) const {
-    int half_bits = 1;
-    while ((uint64_t{1} << (2 * half_bits)) < count) ++half_bits;
-    const uint64_t mask = (uint64_t{1} << half_bits) - 1;
-    do {
-      for (uint64_t round = 0; round < kFeistelRounds; ++round) {
-        const uint64_t low = index & mask;
-        const uint64_t mixed = (index >> half_bits) ^ (bits(low * kFeistelRounds + round) & mask);
-        index = low << half_bits | mixed;
-      }
-    } while (index >= count);
-    return index;
-  }
-
- private:
-  static constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-  static constexpr uint64_t kFeistelRounds = 6;
-
-  ONECU_HOST_DEVICE static uint64_t scramble(uint64_t x) {
-    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-    x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
-    return x ^ (x >> 31);
-  }
-
-  uint64_t state_;
-};
-
-}  // namespace onecu
-
-// ===== src/io/json_object.h =====
-#include <iomanip>
+#include <memory>
 #include <string>
 #include <vector>
 
 
-namespace onecu {
+// ===== src/models/fused_pointnet.h =====
+// The fused path. BatchNorm is folded into the weights before it, and each cloud's transforms into
+// the weights after them. That leaves up to three passes of "point MLP, then max", each one kernel
+// that starts again from the coordinates, and a small head after each.
 
-// Builds a flat JSON object, one member a line.
-class JsonObject {
- public:
-  JsonObject& add(const char* key, const std::string& text) { return add_raw(key, literal(text)); }
-  JsonObject& add(const char* key, double number) {
-    return add_raw(key, concat(std::setprecision(15), number));
-  }
-  JsonObject& add(const char* key, const std::vector<std::string>& texts) {
-    std::string list;
-    for (const std::string& text : texts) list += (list.empty() ? "" : ", ") + literal(text);
-    return add_raw(key, "[" + list + "]");
-  }
-
-  std::string text() const { return "{" + members_ + "\n}\n"; }
-
- private:
-  static std::string literal(const std::string& text) {
-    std::string escaped;
-    for (const unsigned char c : text) {
-      const bool is_plain = c >= ' ' && c != '"' && c != '\\';
-      escaped +=
-          is_plain ? concat(c) : concat("\\u", std::hex, std::setw(4), std::setfill('0'), +c);
-    }
-    return '"' + escaped + '"';
-  }
-
-  JsonObject& add_raw(const char* key, const std::string& value) {
-    members_ += concat(members_.empty() ? "" : ",", "\n  \"", key, "\": ", value);
-    return *this;
-  }
-
-  std::string members_;
-};
-
-}  // namespace onecu
-
-// ===== src/io/open_weights.h =====
 #include <memory>
 #include <string>
+#include <vector>
 
 
-// ===== src/io/hdf5_weights.h =====
-// onecu's own weights: one HDF5 file with a dataset for each tensor. See docs/formats.md.
+// ===== src/models/pointnet.h =====
+// The PointNet classifier, layer by layer in plain fp32. It defines what the fused path computes.
 
+#include <string>
+#include <vector>
+
+
+// ===== src/layers/block.h =====
+// A Linear or Conv1d, its BatchNorm, and usually a ReLU: the unit that PointNet is built from.
+
+#include <string>
+#include <utility>
+
+
+// ===== src/layers/batch_norm1d.h =====
+#include <string>
+#include <vector>
+
+
+// ===== src/layers/parameter_set.h =====
+// All of a model's tensors in three flat ones, so that an optimiser step, a checkpoint or an
+// all-reduce is one operation.
+
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -985,480 +862,7 @@ class MemoryWeights : public Weights {
 
 }  // namespace onecu
 
-// ===== src/io/hdf5_object.h =====
-// Read-only HDF5, through the C API: the C++ one prints, and its headers move between systems.
-
-#if __has_include(<hdf5.h>)
-#include <hdf5.h>
-#else
-#include <hdf5/serial/hdf5.h>
-#endif
-
-#include <cstdint>
-#include <string>
-#include <vector>
-
-namespace onecu {
-
-// Owns any kind of HDF5 identifier. One that failed to open is false, and so is every query on it,
-// which leaves the wording of errors to the caller. HDF5's own error stack is never printed.
-class Hdf5Object {
- public:
-  explicit Hdf5Object(hid_t id) : id_(id) {}
-  Hdf5Object(Hdf5Object&& other) noexcept : id_(other.id_) { other.id_ = -1; }
-  ~Hdf5Object();
-
-  // Throws an error that ends in "; expected " and `layout`.
-  static Hdf5Object open_file(const std::string& path, const char* layout);
-
-  explicit operator bool() const { return id_ >= 0; }
-  hid_t id() const { return id_; }
-
-  Hdf5Object group(const std::string& name) const;
-  Hdf5Object dataset(const std::string& name) const;
-  Hdf5Object attribute(const std::string& name) const;
-
-  // Of a file or a group, in string order.
-  bool list(std::vector<std::string>& names) const;
-
-  // Of a dataset or an attribute. It is false for anything but integers and floats.
-  bool numeric_shape(std::vector<int64_t>& shape) const;
-
-  // Of an attribute that holds one value.
-  bool read_number(double& value) const;
-  bool read_text(std::string& value) const;
-
- private:
-  Hdf5Object type() const;
-  Hdf5Object space() const;
-
-  hid_t id_;
-};
-
-}  // namespace onecu
-
-// ===== src/io/hdf5_weights.h =====
-namespace onecu {
-
-// Version 2 adds the root attribute "metadata", ModelMetadata's text. Only a model that has some is
-// written so, since a reader of version 1 would silently ignore it.
-// A dataset as float32. `subject` starts an error's message.
-StoredTensor read_hdf5_tensor(const Hdf5Object& file, const std::string& name,
-                              const std::string& subject);
-
-class Hdf5Weights : public Weights {
- public:
-  explicit Hdf5Weights(std::string path);
-
-  bool contains(const std::string& name) const override;
-  StoredTensor read(const std::string& name) const override;
-  std::vector<std::string> names() const override;
-  ModelMetadata metadata() const override;
-  std::string origin() const override { return path_; }
-
- private:
-  std::string path_;
-  Hdf5Object file_;
-};
-
-}  // namespace onecu
-
-// ===== src/io/txt_weights.h =====
-// The course's weights: a folder with one NAME.txt of numbers for each tensor, and no shapes.
-
-#include <string>
-#include <vector>
-
-
-namespace onecu {
-
-// In the folder of a model that has metadata. A writer of any other model removes it.
-constexpr const char* kMetadataFile = "onecu_metadata.txt";
-
-// Any white space separates numbers, and `#` starts a comment, as numpy.loadtxt has it.
-class TxtWeights : public Weights {
- public:
-  explicit TxtWeights(std::string folder);
-
-  bool contains(const std::string& name) const override;
-  StoredTensor read(const std::string& name) const override;
-  std::vector<std::string> names() const override;
-  ModelMetadata metadata() const override;
-  std::string origin() const override { return folder_; }
-
- private:
-  std::string path_of(const std::string& name) const { return folder_ + "/" + name + ".txt"; }
-
-  std::string folder_;
-};
-
-}  // namespace onecu
-
-// ===== src/io/open_weights.h =====
-namespace onecu {
-
-// `path` is a txt folder or an HDF5 file.
-inline std::unique_ptr<Weights> open_weights(const std::string& path) {
-  if (is_folder(path)) return std::make_unique<TxtWeights>(path);
-  return std::make_unique<Hdf5Weights>(path);
-}
-
-}  // namespace onecu
-
-// ===== src/programs/cli/run_options.h =====
-// The flags that infer, bench and dump share: where a model runs, and how.
-
-#include <memory>
-#include <string>
-#include <vector>
-
-
-// ===== src/models/fused_pointnet.h =====
-// The fused path. BatchNorm is folded into the weights before it, and each cloud's transforms into
-// the weights after them. That leaves up to three passes of "point MLP, then max", each one kernel
-// that starts again from the coordinates, and a small head after each.
-
-#include <memory>
-#include <string>
-#include <vector>
-
-
-// ===== src/models/network.h =====
-// A point-cloud classifier that is ready to run, by either path.
-
-#include <cstdint>
-
-
-// ===== src/core/clouds.h =====
-// A ragged batch: the points of all clouds in one tensor, with no cropping and no padding.
-
-#include <algorithm>
-#include <cstdint>
-#include <vector>
-
-
-namespace onecu {
-
-// What a kernel sees of a batch: cloud c owns rows begin(c) up to begin(c + 1).
-struct Segments {
-  const int64_t* offsets;  // [count + 1], in the rows of the batch that this one was cut from.
-  int64_t first_row;       // Where this one starts in those rows.
-  int64_t rows;
-  int count;
-
-  ONECU_HOST_DEVICE int64_t begin(int64_t cloud) const {
-    const int64_t row = offsets[cloud] - first_row;
-    return row < 0 ? 0 : (row > rows ? rows : row);
-  }
-  ONECU_HOST_DEVICE int64_t end(int64_t cloud) const { return begin(cloud + 1); }
-
-  // The last cloud for which begin(cloud) + cloud * gap is at most `position`. With no gap, that
-  // is the owner of row `position`.
-  ONECU_HOST_DEVICE int find(int64_t position, int64_t gap = 0) const {
-    int low = 0;
-    int high = count - 1;
-    while (low < high) {
-      const int middle = low + (high - low + 1) / 2;
-      if (begin(middle) + middle * gap <= position) {
-        low = middle;
-      } else {
-        high = middle - 1;
-      }
-    }
-    return low;
-  }
-};
-
-class Clouds {
- public:
-  using Offsets = TensorOf<int64_t>;
-
-  Clouds() = default;
-  // `points` is [rows, channels], on either device. Cloud c owns the rows from offsets[c] up to
-  // offsets[c + 1]; the offsets rise from 0 to rows.
-  // With an `offset_space` beside the points, the copy of the offsets is queued into its front, and
-  // nothing waits for the device.
-  Clouds(Tensor points, const std::vector<int64_t>& offsets, const Offsets& offset_space = {});
-
-  const Tensor& points() const { return points_; }
-  Device device() const { return points_.device(); }
-  int64_t count() const { return std::max<int64_t>(host_offsets_.elements() - 1, 0); }
-  int64_t rows() const { return points_.size(0); }
-  int64_t channels() const { return points_.size(1); }
-  int64_t begin(int64_t cloud) const { return segments_at(host_offsets_).begin(cloud); }
-  int64_t size(int64_t cloud) const { return begin(cloud + 1) - begin(cloud); }
-  int64_t owner_of_row(int64_t row) const { return segments_at(host_offsets_).find(row); }
-  // Readable on device().
-  Segments segments() const { return segments_at(offsets_); }
-
-  // Views: whole clouds; a run of rows, whose first and last cloud may be partial; and the same
-  // clouds with other values for each point.
-  Clouds slice(int64_t first_cloud, int64_t clouds) const;
-  Clouds window(int64_t first_row, int64_t row_count) const;
-  Clouds with_points(Tensor points) const;
-
-  Clouds to(Device target) const;
-  // Clouds of the same sizes in the front of two flat tensors. It queues the copy of the offsets,
-  // and leaves the points to the caller.
-  Clouds laid_out_in(const Tensor& point_space, const Offsets& offset_space) const;
-
- private:
-  Segments segments_at(const Offsets& offsets) const {
-    return {offsets.data(), first_row_, rows(), static_cast<int>(count())};
-  }
-  Clouds part(int64_t first_cloud, int64_t clouds, int64_t first_row, int64_t row_count) const;
-
-  Tensor points_;
-  Offsets host_offsets_;
-  Offsets offsets_;  // The same numbers, beside the points.
-  int64_t first_row_ = 0;
-};
-
-// Calls visit(piece, index of its first cloud) for runs of at most `max_rows` rows, each moved to
-// `device` if need be. This is what bounds the memory that a cloud of any size takes.
-template <class Visit>
-void for_each_piece(const Clouds& clouds, Device device, int64_t max_rows, const Visit& visit) {
-  for (int64_t row = 0; row < clouds.rows(); row += max_rows) {
-    const Clouds piece = clouds.window(row, std::min(max_rows, clouds.rows() - row));
-    visit(piece.to(device), clouds.owner_of_row(row));
-  }
-}
-
-}  // namespace onecu
-
-// ===== src/layers/recorder.h =====
-// Hands a model's intermediate tensors to whoever wants to check them.
-
-#include <functional>
-#include <string>
-#include <utility>
-
-
-namespace onecu {
-
-// The state_dict name of `child` under `prefix`, which may be empty.
-inline std::string child_name(const std::string& prefix, const std::string& child) {
-  return prefix.empty() ? child : prefix + "." + child;
-}
-
-// A default Recorder is off and costs nothing.
-class Recorder {
- public:
-  // Must copy what it keeps: the tensor may be overwritten afterwards.
-  using Sink = std::function<void(const std::string& name, const Tensor& value)>;
-
-  Recorder() = default;
-  explicit Recorder(Sink sink) : sink_(std::move(sink)) {}
-
-  bool on() const { return static_cast<bool>(sink_); }
-
-  // Returns `value`, so that it can wrap a step.
-  Tensor operator()(const std::string& prefix, const char* name, Tensor value) const {
-    if (sink_) sink_(child_name(prefix, name), value);
-    return value;
-  }
-
-  // Records the loss's gradient at the tensor `name`, as NAME.grad.
-  Tensor gradient(const std::string& prefix, const char* name, Tensor value) const {
-    if (sink_) sink_(child_name(prefix, name) + ".grad", value);
-    return value;
-  }
-
- private:
-  Sink sink_;
-};
-
-}  // namespace onecu
-
-// ===== src/ops/point_kernel.h =====
-// The choice among the fused point kernels, made at run time from the build, the card and the
-// model's widths.
-
-#include <cstdint>
-#include <vector>
-
-
-// ===== src/backends/point_mlp_args.h =====
-// What every fused point kernel computes, and how each wants its weights laid out.
-
-#include <cstdint>
-
-
-namespace onecu {
-
-constexpr int kMaxPointLayers = 16;
-
-enum class PackOrder {
-  kGroups,    // fp32 [out / group][in][group].
-  kBlocks16,  // fp16 [out / 16][in / 16][16][16]: a WMMA fragment is contiguous.
-  kSwizzled,  // fp16 [out / 64][in / 64][64][64], in wgmma's 128-byte swizzle.
-  kLanes,     // fp16 [out][in]: what a lane of mma.sync needs of 32 columns is contiguous.
-};
-
-// A weight matrix, padded with zeros to [out, in].
-struct PackLayout {
-  PackOrder order;
-  int in;
-  int out;
-  int group;
-
-  ONECU_HOST_DEVICE bool is_half() const { return order != PackOrder::kGroups; }
-  ONECU_HOST_DEVICE int elements() const { return in * out; }
-
-  ONECU_HOST_DEVICE int index(int row, int column) const {
-    if (order == PackOrder::kGroups) return (row / group * in + column) * group + row % group;
-    if (order == PackOrder::kBlocks16) {
-      return row / 16 * 16 * in + column / 16 * 256 + row % 16 * 16 + column % 16;
-    }
-    if (order == PackOrder::kLanes) {
-      // Odd rows swap their 64-byte pieces in pairs, so that two rows fall in different banks.
-      return row * in + (column / 32 ^ row % 2) * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 +
-             column % 2;
-    }
-    return row / 64 * 64 * in + column / 64 * 4096 + row % 64 * 64 + (column % 64 ^ row % 8 * 8);
-  }
-};
-
-struct PackedLayer {
-  const void* weight;
-  const float* bias;     // [out]; shared by all clouds.
-  int in;                // Padded.
-  int out;               // Padded.
-  int64_t cloud_stride;  // In elements; 0 when all clouds share the weight.
-
-  template <class T>
-  ONECU_HOST_DEVICE const T* weight_for(int64_t cloud) const {
-    return static_cast<const T*>(weight) + cloud * cloud_stride;
-  }
-};
-
-// With h = relu(W h + bias) for every layer but the last, and z = W h for the last:
-//
-//   maxima[c, j] = max(maxima[c, j], z[j] of each point of cloud c)
-//
-// The last bias is left to the caller, since it can follow the max. If an input or a hidden
-// activation of cloud c is not finite in the kernel's precision, maxima[c, 0] becomes +infinity.
-// A tile that reaches past a cloud's end repeats the last point, which no maximum notices.
-struct PointMlpArgs {
-  const float* points;  // [segments.rows, channels]
-  int channels;
-  Segments segments;
-  PackedLayer layers[kMaxPointLayers];
-  int depth;      // At least 2.
-  float* maxima;  // [segments.count, width]
-  int width;      // The last layer's outputs, without padding.
-};
-
-// The tensor-core kernels run one shape, to which narrower models are padded: an fp32 layer to 64
-// channels (fp16 would blur the coordinates), any layers of 64 to 64, one of 64 to 128, and the
-// last, of any width.
-constexpr int kNarrowWidth = 64;
-constexpr int kWideWidth = 128;
-
-}  // namespace onecu
-
-// ===== src/core/precision.h =====
-namespace onecu {
-
-// Of a product's operands. Sums are always fp32.
-enum class Precision { kFp16, kFp32 };
-
-inline const char* to_string(Precision precision) {
-  return precision == Precision::kFp16 ? "fp16" : "fp32";
-}
-
-}  // namespace onecu
-
-// ===== src/ops/point_kernel.h =====
-namespace onecu {
-
-enum class PointKernel { kAuto, kWgmma, kMma, kWmma, kFma, kCpu };
-
-const char* to_string(PointKernel kernel);
-
-Precision precision_of(PointKernel kernel);
-
-// Whether it comes with the mma.sync kernels of the heads.
-bool has_mma(PointKernel kernel);
-
-// Whether it can leave out work, on this card.
-bool can_skip(PointKernel kernel);
-
-// Fastest first.
-std::vector<PointKernel> available_kernels(Device device);
-
-// A point MLP's input channels, then the outputs of each layer.
-using PointMlpWidths = std::vector<int64_t>;
-
-// For kAuto, the fastest kernel that runs all of `mlps` in at least `precision`. Any other request
-// is returned, or refused with the reason.
-PointKernel choose_kernel(PointKernel request, Device device, Precision precision,
-                          const std::vector<PointMlpWidths>& mlps);
-
-// How `kernel` wants the weight of layer `layer`.
-PackLayout pack_layout(PointKernel kernel, const PointMlpWidths& widths, int layer);
-
-}  // namespace onecu
-
-// ===== src/models/network.h =====
-namespace onecu {
-
-struct NetworkInfo {
-  Device device;
-  int64_t channels;
-  int64_t classes;
-  Precision precision;      // What really runs.
-  const char* kernel;       // The fused kernel's name, or "layers".
-  int64_t flops_per_point;  // Of the point layers, as the fused path counts them.
-  int64_t bytes_per_cloud;  // An upper estimate of the working memory that a cloud adds to a batch.
-  ModelMetadata metadata;   // Whoever reads the clouds obeys it; forward takes them as they come.
-};
-
-class Network {
- public:
-  virtual ~Network() = default;
-  virtual const NetworkInfo& info() const = 0;
-
-  // Log-probabilities [clouds, classes] on info().device. Clouds on the host are uploaded in
-  // pieces. A cloud with a coordinate that is not finite gets NaNs.
-  virtual Tensor forward(const Clouds& clouds, const Recorder& record = {}) const = 0;
-
-  // Queues the same into `logp`, which is in the staging memory of info().device.
-  virtual void forward_into(const Clouds& clouds, const Tensor& logp) const {
-    logp.copy_from_async(forward(clouds));
-  }
-};
-
-}  // namespace onecu
-
-// ===== src/models/pointnet.h =====
-// The PointNet classifier, layer by layer in plain fp32. It defines what the fused path computes.
-
-#include <string>
-#include <vector>
-
-
-// ===== src/layers/block.h =====
-// A Linear or Conv1d, its BatchNorm, and usually a ReLU: the unit that PointNet is built from.
-
-#include <string>
-#include <utility>
-
-
-// ===== src/layers/batch_norm1d.h =====
-#include <string>
-#include <vector>
-
-
 // ===== src/layers/parameter_set.h =====
-// All of a model's tensors in three flat ones, so that an optimiser step, a checkpoint or an
-// all-reduce is one operation.
-
-#include <cstdint>
-#include <string>
-#include <vector>
-
-
 namespace onecu {
 
 // What a layer's list_parameters fills in. It points at the layer's own members.
@@ -1613,6 +1017,25 @@ Affine fold_batch_norm(const Affine& affine, const BatchNormParameters& norm);
 #include <cstdint>
 
 
+// ===== src/core/config.h =====
+// Build-wide switches.
+
+#ifndef ONECU_WITH_CUDA
+#ifdef __CUDACC__
+#define ONECU_WITH_CUDA 1
+#else
+#define ONECU_WITH_CUDA 0
+#endif
+#endif
+
+// Marks scalar maths that is written once for both back ends.
+#ifdef __CUDACC__
+#define ONECU_HOST_DEVICE __host__ __device__
+#else
+#define ONECU_HOST_DEVICE
+#endif
+
+// ===== src/core/scalar.h =====
 namespace onecu {
 
 ONECU_HOST_DEVICE constexpr int64_t ceil_div(int64_t value, int64_t step) {
@@ -1891,6 +1314,50 @@ class Conv1d : private Linear {
 
 }  // namespace onecu
 
+// ===== src/layers/recorder.h =====
+// Hands a model's intermediate tensors to whoever wants to check them.
+
+#include <functional>
+#include <string>
+#include <utility>
+
+
+namespace onecu {
+
+// The state_dict name of `child` under `prefix`, which may be empty.
+inline std::string child_name(const std::string& prefix, const std::string& child) {
+  return prefix.empty() ? child : prefix + "." + child;
+}
+
+// A default Recorder is off and costs nothing.
+class Recorder {
+ public:
+  // Must copy what it keeps: the tensor may be overwritten afterwards.
+  using Sink = std::function<void(const std::string& name, const Tensor& value)>;
+
+  Recorder() = default;
+  explicit Recorder(Sink sink) : sink_(std::move(sink)) {}
+
+  bool on() const { return static_cast<bool>(sink_); }
+
+  // Returns `value`, so that it can wrap a step.
+  Tensor operator()(const std::string& prefix, const char* name, Tensor value) const {
+    if (sink_) sink_(child_name(prefix, name), value);
+    return value;
+  }
+
+  // Records the loss's gradient at the tensor `name`, as NAME.grad.
+  Tensor gradient(const std::string& prefix, const char* name, Tensor value) const {
+    if (sink_) sink_(child_name(prefix, name) + ".grad", value);
+    return value;
+  }
+
+ private:
+  Sink sink_;
+};
+
+}  // namespace onecu
+
 // ===== src/ops/relu.h =====
 namespace onecu {
 
@@ -1975,6 +1442,63 @@ class Block {
  private:
   std::string prefix_;
   BlockNames names_;
+};
+
+}  // namespace onecu
+
+// ===== src/core/random.h =====
+// Counter-based random numbers: a value depends on its key and index alone, so results are the
+// same on every back end and for every batch size, and there is no state to save.
+
+#include <cstdint>
+
+
+namespace onecu {
+
+class RandomKey {
+ public:
+  ONECU_HOST_DEVICE explicit RandomKey(uint64_t seed) : state_(scramble(seed + kGoldenRatio)) {}
+
+  // An independent key for each `index`.
+  ONECU_HOST_DEVICE RandomKey fork(uint64_t index) const { return RandomKey(bits(index)); }
+
+  // Output `index` of a SplitMix64 generator.
+  ONECU_HOST_DEVICE uint64_t bits(uint64_t index) const {
+    return scramble(state_ + (index + 1) * kGoldenRatio);
+  }
+
+  // In [0, 1).
+  ONECU_HOST_DEVICE float uniform(uint64_t index) const {
+    return static_cast<float>(bits(index) >> 40) / (1 << 24);
+  }
+
+  // Entry `index` of a random order of 0 .. count - 1: a Feistel network over the next power of
+  // four, applied again until it lands in range.
+  ONECU_HOST_DEVICE uint64_t shuffled(uint64_t index, uint64_t count) const {
+    int half_bits = 1;
+    while ((uint64_t{1} << (2 * half_bits)) < count) ++half_bits;
+    const uint64_t mask = (uint64_t{1} << half_bits) - 1;
+    do {
+      for (uint64_t round = 0; round < kFeistelRounds; ++round) {
+        const uint64_t low = index & mask;
+        const uint64_t mixed = (index >> half_bits) ^ (bits(low * kFeistelRounds + round) & mask);
+        index = low << half_bits | mixed;
+      }
+    } while (index >= count);
+    return index;
+  }
+
+ private:
+  static constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  static constexpr uint64_t kFeistelRounds = 6;
+
+  ONECU_HOST_DEVICE static uint64_t scramble(uint64_t x) {
+    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
+    x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+    return x ^ (x >> 31);
+  }
+
+  uint64_t state_;
 };
 
 }  // namespace onecu
@@ -2095,6 +1619,104 @@ class Softmax {
 #include <functional>
 
 
+// ===== src/core/clouds.h =====
+// A ragged batch: the points of all clouds in one tensor, with no cropping and no padding.
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+
+namespace onecu {
+
+// What a kernel sees of a batch: cloud c owns rows begin(c) up to begin(c + 1).
+struct Segments {
+  const int64_t* offsets;  // [count + 1], in the rows of the batch that this one was cut from.
+  int64_t first_row;       // Where this one starts in those rows.
+  int64_t rows;
+  int count;
+
+  ONECU_HOST_DEVICE int64_t begin(int64_t cloud) const {
+    const int64_t row = offsets[cloud] - first_row;
+    return row < 0 ? 0 : (row > rows ? rows : row);
+  }
+  ONECU_HOST_DEVICE int64_t end(int64_t cloud) const { return begin(cloud + 1); }
+
+  // The last cloud for which begin(cloud) + cloud * gap is at most `position`. With no gap, that
+  // is the owner of row `position`.
+  ONECU_HOST_DEVICE int find(int64_t position, int64_t gap = 0) const {
+    int low = 0;
+    int high = count - 1;
+    while (low < high) {
+      const int middle = low + (high - low + 1) / 2;
+      if (begin(middle) + middle * gap <= position) {
+        low = middle;
+      } else {
+        high = middle - 1;
+      }
+    }
+    return low;
+  }
+};
+
+class Clouds {
+ public:
+  using Offsets = TensorOf<int64_t>;
+
+  Clouds() = default;
+  // `points` is [rows, channels], on either device. Cloud c owns the rows from offsets[c] up to
+  // offsets[c + 1]; the offsets rise from 0 to rows.
+  // With an `offset_space` beside the points, the copy of the offsets is queued into its front, and
+  // nothing waits for the device.
+  Clouds(Tensor points, const std::vector<int64_t>& offsets, const Offsets& offset_space = {});
+
+  const Tensor& points() const { return points_; }
+  Device device() const { return points_.device(); }
+  int64_t count() const { return std::max<int64_t>(host_offsets_.elements() - 1, 0); }
+  int64_t rows() const { return points_.size(0); }
+  int64_t channels() const { return points_.size(1); }
+  int64_t begin(int64_t cloud) const { return segments_at(host_offsets_).begin(cloud); }
+  int64_t size(int64_t cloud) const { return begin(cloud + 1) - begin(cloud); }
+  int64_t owner_of_row(int64_t row) const { return segments_at(host_offsets_).find(row); }
+  // Readable on device().
+  Segments segments() const { return segments_at(offsets_); }
+
+  // Views: whole clouds; a run of rows, whose first and last cloud may be partial; and the same
+  // clouds with other values for each point.
+  Clouds slice(int64_t first_cloud, int64_t clouds) const;
+  Clouds window(int64_t first_row, int64_t row_count) const;
+  Clouds with_points(Tensor points) const;
+
+  Clouds to(Device target) const;
+  // Clouds of the same sizes in the front of two flat tensors. It queues the copy of the offsets,
+  // and leaves the points to the caller.
+  Clouds laid_out_in(const Tensor& point_space, const Offsets& offset_space) const;
+
+ private:
+  Segments segments_at(const Offsets& offsets) const {
+    return {offsets.data(), first_row_, rows(), static_cast<int>(count())};
+  }
+  Clouds part(int64_t first_cloud, int64_t clouds, int64_t first_row, int64_t row_count) const;
+
+  Tensor points_;
+  Offsets host_offsets_;
+  Offsets offsets_;  // The same numbers, beside the points.
+  int64_t first_row_ = 0;
+};
+
+// Calls visit(piece, index of its first cloud) for runs of at most `max_rows` rows, each moved to
+// `device` if need be. This is what bounds the memory that a cloud of any size takes.
+template <class Visit>
+void for_each_piece(const Clouds& clouds, Device device, int64_t max_rows, const Visit& visit) {
+  for (int64_t row = 0; row < clouds.rows(); row += max_rows) {
+    const Clouds piece = clouds.window(row, std::min(max_rows, clouds.rows() - row));
+    visit(piece.to(device), clouds.owner_of_row(row));
+  }
+}
+
+}  // namespace onecu
+
+// ===== src/layers/point_pool.h =====
 namespace onecu {
 
 // Gives a row of features for each point of a piece, whose first cloud is the batch's `first`.
@@ -2246,6 +1868,173 @@ class Encoder {
 
 }  // namespace onecu
 
+// ===== src/runtime/network.h =====
+// A point-cloud classifier that is ready to run, by either path.
+
+#include <cstdint>
+
+
+// ===== src/ops/points/point_kernel.h =====
+// The choice among the fused point kernels, made at run time from the build, the card and the
+// model's widths.
+
+#include <cstdint>
+#include <vector>
+
+
+// ===== src/backends/point_mlp_args.h =====
+// What every fused point kernel computes, and how each wants its weights laid out.
+
+#include <cstdint>
+
+
+namespace onecu {
+
+constexpr int kMaxPointLayers = 16;
+
+enum class PackOrder {
+  kGroups,    // fp32 [out / group][in][group].
+  kBlocks16,  // fp16 [out / 16][in / 16][16][16]: a WMMA fragment is contiguous.
+  kSwizzled,  // fp16 [out / 64][in / 64][64][64], in wgmma's 128-byte swizzle.
+  kLanes,     // fp16 [out][in]: what a lane of mma.sync needs of 32 columns is contiguous.
+};
+
+// A weight matrix, padded with zeros to [out, in].
+struct PackLayout {
+  PackOrder order;
+  int in;
+  int out;
+  int group;
+
+  ONECU_HOST_DEVICE bool is_half() const { return order != PackOrder::kGroups; }
+  ONECU_HOST_DEVICE int elements() const { return in * out; }
+
+  ONECU_HOST_DEVICE int index(int row, int column) const {
+    if (order == PackOrder::kGroups) return (row / group * in + column) * group + row % group;
+    if (order == PackOrder::kBlocks16) {
+      return row / 16 * 16 * in + column / 16 * 256 + row % 16 * 16 + column % 16;
+    }
+    if (order == PackOrder::kLanes) {
+      // Odd rows swap their 64-byte pieces in pairs, so that two rows fall in different banks.
+      return row * in + (column / 32 ^ row % 2) * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 +
+             column % 2;
+    }
+    return row / 64 * 64 * in + column / 64 * 4096 + row % 64 * 64 + (column % 64 ^ row % 8 * 8);
+  }
+};
+
+struct PackedLayer {
+  const void* weight;
+  const float* bias;     // [out]; shared by all clouds.
+  int in;                // Padded.
+  int out;               // Padded.
+  int64_t cloud_stride;  // In elements; 0 when all clouds share the weight.
+
+  template <class T>
+  ONECU_HOST_DEVICE const T* weight_for(int64_t cloud) const {
+    return static_cast<const T*>(weight) + cloud * cloud_stride;
+  }
+};
+
+// With h = relu(W h + bias) for every layer but the last, and z = W h for the last:
+//
+//   maxima[c, j] = max(maxima[c, j], z[j] of each point of cloud c)
+//
+// The last bias is left to the caller, since it can follow the max. If an input or a hidden
+// activation of cloud c is not finite in the kernel's precision, maxima[c, 0] becomes +infinity.
+// A tile that reaches past a cloud's end repeats the last point, which no maximum notices.
+struct PointMlpArgs {
+  const float* points;  // [segments.rows, channels]
+  int channels;
+  Segments segments;
+  PackedLayer layers[kMaxPointLayers];
+  int depth;      // At least 2.
+  float* maxima;  // [segments.count, width]
+  int width;      // The last layer's outputs, without padding.
+};
+
+// The tensor-core kernels run one shape, to which narrower models are padded: an fp32 layer to 64
+// channels (fp16 would blur the coordinates), any layers of 64 to 64, one of 64 to 128, and the
+// last, of any width.
+constexpr int kNarrowWidth = 64;
+constexpr int kWideWidth = 128;
+
+}  // namespace onecu
+
+// ===== src/core/precision.h =====
+namespace onecu {
+
+// Of a product's operands. Sums are always fp32.
+enum class Precision { kFp16, kFp32 };
+
+inline const char* to_string(Precision precision) {
+  return precision == Precision::kFp16 ? "fp16" : "fp32";
+}
+
+}  // namespace onecu
+
+// ===== src/ops/points/point_kernel.h =====
+namespace onecu {
+
+enum class PointKernel { kAuto, kWgmma, kMma, kWmma, kFma, kCpu };
+
+const char* to_string(PointKernel kernel);
+
+Precision precision_of(PointKernel kernel);
+
+// Whether it comes with the mma.sync kernels of the heads.
+bool has_mma(PointKernel kernel);
+
+// Whether it can leave out work, on this card.
+bool can_prune(PointKernel kernel);
+
+// Fastest first.
+std::vector<PointKernel> available_kernels(Device device);
+
+// A point MLP's input channels, then the outputs of each layer.
+using PointMlpWidths = std::vector<int64_t>;
+
+// For kAuto, the fastest kernel that runs all of `mlps` in at least `precision`. Any other request
+// is returned, or refused with the reason.
+PointKernel choose_kernel(PointKernel request, Device device, Precision precision,
+                          const std::vector<PointMlpWidths>& mlps);
+
+// How `kernel` wants the weight of layer `layer`.
+PackLayout pack_layout(PointKernel kernel, const PointMlpWidths& widths, int layer);
+
+}  // namespace onecu
+
+// ===== src/runtime/network.h =====
+namespace onecu {
+
+struct NetworkInfo {
+  Device device;
+  int64_t channels;
+  int64_t classes;
+  Precision precision;      // What really runs.
+  const char* kernel;       // The fused kernel's name, or "layers".
+  int64_t flops_per_point;  // Of the point layers, as the fused path counts them.
+  int64_t bytes_per_cloud;  // An upper estimate of the working memory that a cloud adds to a batch.
+  ModelMetadata metadata;   // Whoever reads the clouds obeys it; forward takes them as they come.
+};
+
+class Network {
+ public:
+  virtual ~Network() = default;
+  virtual const NetworkInfo& info() const = 0;
+
+  // Log-probabilities [clouds, classes] on info().device. Clouds on the host are uploaded in
+  // pieces. A cloud with a coordinate that is not finite gets NaNs.
+  virtual Tensor forward(const Clouds& clouds, const Recorder& record = {}) const = 0;
+
+  // Queues the same into `logp`, which is in the staging memory of info().device.
+  virtual void forward_into(const Clouds& clouds, const Tensor& logp) const {
+    logp.copy_from_async(forward(clouds));
+  }
+};
+
+}  // namespace onecu
+
 // ===== src/models/pointnet.h =====
 namespace onecu {
 
@@ -2281,7 +2070,7 @@ class PointNet : public Network {
 #include <vector>
 
 
-// ===== src/ops/head_queue.h =====
+// ===== src/ops/points/head_queue.h =====
 // What the fused path does between its point passes: it finishes the maxima, runs a head, and folds
 // the resulting transforms into the next pass's weights. A cloud's result is the same in any batch.
 //
@@ -2293,12 +2082,12 @@ class PointNet : public Network {
 #include <vector>
 
 
-// ===== src/backends/cuda/head_chain.h =====
+// ===== src/backends/cuda/head/head_chain.h =====
 // All the steps between two point passes in one launch, for a batch of a few clouds. Each gives the
 // bits that it gives as a kernel of its own. From sm_80 on.
 
 
-// ===== src/backends/cuda/split_product.h =====
+// ===== src/backends/cuda/head/gemm_bf16x3.h =====
 // Products of small fp32 matrices on tensor cores, from sm_80 on, with 16 bits of each operand. An
 // element's sum is taken in an order that depends on k alone. Matrices are contiguous, and aligned
 // to 16 bytes.
@@ -2337,7 +2126,7 @@ void split_fold(const float* weight, const float* transforms, int clouds, const 
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/head_chain.h =====
+// ===== src/backends/cuda/head/head_chain.h =====
 namespace onecu {
 namespace cuda {
 
@@ -2384,7 +2173,7 @@ void run_head_chain(const HeadChain& chain);
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/ops/pack.h =====
+// ===== src/ops/points/pack.h =====
 // Pads, rounds and reorders parameters for a fused kernel.
 
 #include <cstdint>
@@ -2414,7 +2203,7 @@ Tensor pack_bias(const Tensor& bias, const PackLayout& layout);
 
 }  // namespace onecu
 
-// ===== src/ops/head_queue.h =====
+// ===== src/ops/points/head_queue.h =====
 namespace onecu {
 
 struct HeadLayer {
@@ -2459,7 +2248,7 @@ class HeadQueue {
 
 }  // namespace onecu
 
-// ===== src/ops/point_batch.h =====
+// ===== src/ops/points/point_batch.h =====
 // A batch on its way through the fused point kernels. Where skipping can pay, it holds the points
 // sorted into tiles as well, once for all passes.
 
@@ -2513,11 +2302,12 @@ struct Tiles {
 
 }  // namespace onecu
 
-// ===== src/ops/point_batch.h =====
+// ===== src/ops/points/point_batch.h =====
 namespace onecu {
 
 // Whether to leave out work that provably cannot change a maximum. No result depends on it.
-enum class Skipping { kNever, kWhereItPays, kWherePossible };
+enum class Pruning { kNever, kWhereItPays, kWherePossible };
+using Skipping = Pruning;  // Its name in the first release.
 
 class PointBatch {
  public:
@@ -2528,7 +2318,7 @@ class PointBatch {
   using Visit = std::function<void(const Clouds& piece, int64_t first_cloud, const Tiles* tiles)>;
 
   // NOLINTNEXTLINE(google-explicit-constructor): plain clouds are a batch.
-  PointBatch(Clouds clouds, Skipping skipping = Skipping::kNever);
+  PointBatch(Clouds clouds, Pruning skipping = Pruning::kNever);
 
   const Clouds& clouds() const { return clouds_; }
   bool sorted() const { return sorted_; }
@@ -2599,7 +2389,7 @@ namespace onecu {
 struct FusedOptions {
   Precision precision = Precision::kFp16;  // The least that is accepted.
   PointKernel kernel = PointKernel::kAuto;
-  Skipping skipping = Skipping::kWhereItPays;
+  Pruning skipping = Pruning::kWhereItPays;
 };
 
 class FusedStn {
@@ -2654,7 +2444,7 @@ class FusedPointNet : public Network {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/run_options.h =====
+// ===== src/cli/run_options.h =====
 namespace onecu {
 
 std::vector<Flag> with_run_flags(std::vector<Flag> flags);
@@ -2682,7 +2472,7 @@ class RunOptions {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/bench_training.h =====
+// ===== src/cli/bench_training.h =====
 namespace onecu {
 
 // `onecu bench --train`: times whole steps (drawing the batch, both passes and AdamW) on random
@@ -2691,12 +2481,30 @@ void bench_training(const Arguments& arguments, const RunOptions& options, int64
 
 }  // namespace onecu
 
-// ===== src/programs/cli/evaluation.h =====
+// ===== src/cli/evaluation.h =====
 // Running a classifier on a cloud file, and timing it by the course's rule.
 
 #include <cstdint>
 #include <vector>
 
+
+// ===== src/cli/stopwatch.h =====
+#include <chrono>
+
+namespace onecu {
+
+class Stopwatch {
+ public:
+  Stopwatch() : start_(Clock::now()) {}
+
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_;
+};
+
+}  // namespace onecu
 
 // ===== src/io/cloud_file.h =====
 // HDF5 files of clouds: the course's, with a group for each cloud, and ModelNet's, with the
@@ -2708,6 +2516,59 @@ void bench_training(const Arguments& arguments, const RunOptions& options, int64
 #include <vector>
 
 
+// ===== src/io/hdf5_object.h =====
+// Read-only HDF5, through the C API: the C++ one prints, and its headers move between systems.
+
+#if __has_include(<hdf5.h>)
+#include <hdf5.h>
+#else
+#include <hdf5/serial/hdf5.h>
+#endif
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace onecu {
+
+// Owns any kind of HDF5 identifier. One that failed to open is false, and so is every query on it,
+// which leaves the wording of errors to the caller. HDF5's own error stack is never printed.
+class Hdf5Object {
+ public:
+  explicit Hdf5Object(hid_t id) : id_(id) {}
+  Hdf5Object(Hdf5Object&& other) noexcept : id_(other.id_) { other.id_ = -1; }
+  ~Hdf5Object();
+
+  // Throws an error that ends in "; expected " and `layout`.
+  static Hdf5Object open_file(const std::string& path, const char* layout);
+
+  explicit operator bool() const { return id_ >= 0; }
+  hid_t id() const { return id_; }
+
+  Hdf5Object group(const std::string& name) const;
+  Hdf5Object dataset(const std::string& name) const;
+  Hdf5Object attribute(const std::string& name) const;
+
+  // Of a file or a group, in string order.
+  bool list(std::vector<std::string>& names) const;
+
+  // Of a dataset or an attribute. It is false for anything but integers and floats.
+  bool numeric_shape(std::vector<int64_t>& shape) const;
+
+  // Of an attribute that holds one value.
+  bool read_number(double& value) const;
+  bool read_text(std::string& value) const;
+
+ private:
+  Hdf5Object type() const;
+  Hdf5Object space() const;
+
+  hid_t id_;
+};
+
+}  // namespace onecu
+
+// ===== src/io/cloud_file.h =====
 namespace onecu {
 
 struct CloudEntry {
@@ -2783,7 +2644,7 @@ class CloudFile {
 
 }  // namespace onecu
 
-// ===== src/models/classifier.h =====
+// ===== src/runtime/classifier.h =====
 // Runs a PointNet over any number of clouds of any size, in bounded memory.
 
 #include <algorithm>
@@ -2793,7 +2654,7 @@ class CloudFile {
 #include <string>
 
 
-// ===== src/models/cloud_uploader.h =====
+// ===== src/runtime/cloud_uploader.h =====
 // Copies batches to the GPU on a second stream, so that only the first copy is not hidden behind
 // the work on the batch before it.
 
@@ -2835,7 +2696,7 @@ class CloudUploader {
 
 }  // namespace onecu
 
-// ===== src/models/classifier.h =====
+// ===== src/runtime/classifier.h =====
 namespace onecu {
 
 // A fault of one cloud. what() calls it by its index; a caller that knows its name uses the parts.
@@ -2903,25 +2764,7 @@ inline int predicted_class(const float* logp, int64_t classes) {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/stopwatch.h =====
-#include <chrono>
-
-namespace onecu {
-
-class Stopwatch {
- public:
-  Stopwatch() : start_(Clock::now()) {}
-
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_;
-};
-
-}  // namespace onecu
-
-// ===== src/programs/cli/evaluation.h =====
+// ===== src/cli/evaluation.h =====
 namespace onecu {
 
 // An xyz model also takes data with a few more columns, such as normals, and says so.
@@ -2954,7 +2797,130 @@ GradedRun run_graded(Classifier& classifier, Device device, const Clouds& clouds
 
 }  // namespace onecu
 
-// ===== src/programs/cli/bench.cpp =====
+// ===== src/io/json_object.h =====
+#include <iomanip>
+#include <string>
+#include <vector>
+
+
+namespace onecu {
+
+// Builds a flat JSON object, one member a line.
+class JsonObject {
+ public:
+  JsonObject& add(const char* key, const std::string& text) { return add_raw(key, literal(text)); }
+  JsonObject& add(const char* key, double number) {
+    return add_raw(key, concat(std::setprecision(15), number));
+  }
+  JsonObject& add(const char* key, const std::vector<std::string>& texts) {
+    std::string list;
+    for (const std::string& text : texts) list += (list.empty() ? "" : ", ") + literal(text);
+    return add_raw(key, "[" + list + "]");
+  }
+
+  std::string text() const { return "{" + members_ + "\n}\n"; }
+
+ private:
+  static std::string literal(const std::string& text) {
+    std::string escaped;
+    for (const unsigned char c : text) {
+      const bool is_plain = c >= ' ' && c != '"' && c != '\\';
+      escaped +=
+          is_plain ? concat(c) : concat("\\u", std::hex, std::setw(4), std::setfill('0'), +c);
+    }
+    return '"' + escaped + '"';
+  }
+
+  JsonObject& add_raw(const char* key, const std::string& value) {
+    members_ += concat(members_.empty() ? "" : ",", "\n  \"", key, "\": ", value);
+    return *this;
+  }
+
+  std::string members_;
+};
+
+}  // namespace onecu
+
+// ===== src/io/open_weights.h =====
+#include <memory>
+#include <string>
+
+
+// ===== src/io/hdf5_weights.h =====
+// onecu's own weights: one HDF5 file with a dataset for each tensor. See docs/formats.md.
+
+#include <string>
+#include <vector>
+
+
+namespace onecu {
+
+// Version 2 adds the root attribute "metadata", ModelMetadata's text. Only a model that has some is
+// written so, since a reader of version 1 would silently ignore it.
+// A dataset as float32. `subject` starts an error's message.
+StoredTensor read_hdf5_tensor(const Hdf5Object& file, const std::string& name,
+                              const std::string& subject);
+
+class Hdf5Weights : public Weights {
+ public:
+  explicit Hdf5Weights(std::string path);
+
+  bool contains(const std::string& name) const override;
+  StoredTensor read(const std::string& name) const override;
+  std::vector<std::string> names() const override;
+  ModelMetadata metadata() const override;
+  std::string origin() const override { return path_; }
+
+ private:
+  std::string path_;
+  Hdf5Object file_;
+};
+
+}  // namespace onecu
+
+// ===== src/io/txt_weights.h =====
+// The course's weights: a folder with one NAME.txt of numbers for each tensor, and no shapes.
+
+#include <string>
+#include <vector>
+
+
+namespace onecu {
+
+// In the folder of a model that has metadata. A writer of any other model removes it.
+constexpr const char* kMetadataFile = "onecu_metadata.txt";
+
+// Any white space separates numbers, and `#` starts a comment, as numpy.loadtxt has it.
+class TxtWeights : public Weights {
+ public:
+  explicit TxtWeights(std::string folder);
+
+  bool contains(const std::string& name) const override;
+  StoredTensor read(const std::string& name) const override;
+  std::vector<std::string> names() const override;
+  ModelMetadata metadata() const override;
+  std::string origin() const override { return folder_; }
+
+ private:
+  std::string path_of(const std::string& name) const { return folder_ + "/" + name + ".txt"; }
+
+  std::string folder_;
+};
+
+}  // namespace onecu
+
+// ===== src/io/open_weights.h =====
+namespace onecu {
+
+// `path` is a txt folder or an HDF5 file.
+inline std::unique_ptr<Weights> open_weights(const std::string& path) {
+  if (is_folder(path)) return std::make_unique<TxtWeights>(path);
+  return std::make_unique<Hdf5Weights>(path);
+}
+
+}  // namespace onecu
+
+// ===== src/cli/bench.cpp =====
 namespace onecu {
 namespace {
 
@@ -3084,7 +3050,7 @@ Command bench_command() {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/command.cpp =====
+// ===== src/cli/command.cpp =====
 #include <algorithm>
 #include <cstdio>
 #include <sstream>
@@ -3162,7 +3128,7 @@ void run_command(const Command& command, const std::vector<std::string>& words,
 
 }  // namespace onecu
 
-// ===== src/programs/cli/job.cpp =====
+// ===== src/cli/job.cpp =====
 #include <cstdio>
 #include <cstdlib>
 
@@ -3575,13 +3541,53 @@ void Event::await() const { ONECU_CUDA_CALL(cudaStreamWaitEvent(thread_stream, h
 
 }  // namespace onecu
 
-// ===== src/programs/cli/dump.cpp =====
+// ===== src/cli/dump.cpp =====
 #include <algorithm>
 #include <cstdio>
 #include <limits>
 #include <string>
 #include <vector>
 
+
+// ===== src/cli/dump_target.h =====
+// The models, layers and ops that `onecu dump` can run.
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+
+namespace onecu {
+
+struct DumpInput {
+  Tensor values;                     // On the host.
+  std::vector<int64_t> offsets;      // For a model.
+  std::vector<int64_t> labels = {};  // For training.
+  Tensor gradient = {};              // At an image layer's output, on the host; may be undefined.
+};
+
+// Throws unless the input is finite clouds of `channels` columns, none empty, and small enough.
+Clouds checked_clouds(const DumpInput& input, int64_t channels);
+
+struct DumpOutput {
+  Recorder record;
+  std::function<void(const std::string& name, const IndexTensor& value)> record_indices;
+};
+
+struct DumpTarget {
+  std::function<void(const DumpInput&, const DumpOutput&)> run;
+  int64_t channels = 0;  // Of a model.
+  // What really runs.
+  const char* path = "layers";
+  const char* kernel = "layers";
+  Precision precision = Precision::kFp32;
+};
+
+// Loads what --target, --name, --weights and --prefix describe.
+DumpTarget load_dump_target(const Arguments& arguments, const RunOptions& options);
+
+}  // namespace onecu
 
 // ===== src/io/folders.h =====
 #include <string>
@@ -3653,47 +3659,7 @@ bool is_same_file(const std::string& first, const std::string& second);
 
 }  // namespace onecu
 
-// ===== src/programs/cli/dump_target.h =====
-// The models, layers and ops that `onecu dump` can run.
-
-#include <cstdint>
-#include <functional>
-#include <string>
-#include <vector>
-
-
-namespace onecu {
-
-struct DumpInput {
-  Tensor values;                     // On the host.
-  std::vector<int64_t> offsets;      // For a model.
-  std::vector<int64_t> labels = {};  // For training.
-  Tensor gradient = {};              // At an image layer's output, on the host; may be undefined.
-};
-
-// Throws unless the input is finite clouds of `channels` columns, none empty, and small enough.
-Clouds checked_clouds(const DumpInput& input, int64_t channels);
-
-struct DumpOutput {
-  Recorder record;
-  std::function<void(const std::string& name, const IndexTensor& value)> record_indices;
-};
-
-struct DumpTarget {
-  std::function<void(const DumpInput&, const DumpOutput&)> run;
-  int64_t channels = 0;  // Of a model.
-  // What really runs.
-  const char* path = "layers";
-  const char* kernel = "layers";
-  Precision precision = Precision::kFp32;
-};
-
-// Loads what --target, --name, --weights and --prefix describe.
-DumpTarget load_dump_target(const Arguments& arguments, const RunOptions& options);
-
-}  // namespace onecu
-
-// ===== src/programs/cli/dump.cpp =====
+// ===== src/cli/dump.cpp =====
 namespace onecu {
 namespace {
 
@@ -3815,13 +3781,13 @@ Command dump_command() {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/grader.cpp =====
+// ===== src/cli/grader.cpp =====
 #include <cstdio>
 #include <future>
 #include <memory>
 
 
-// ===== src/programs/cli/course_data.h =====
+// ===== src/cli/course_data.h =====
 #include <string>
 
 
@@ -3839,7 +3805,7 @@ inline std::string find_course_data(const char* name, const std::string& weights
 
 }  // namespace onecu
 
-// ===== src/programs/cli/default_device.h =====
+// ===== src/cli/default_device.h =====
 namespace onecu {
 
 inline Device default_device() { return gpu_info().usable ? Device::kCuda : Device::kCpu; }
@@ -3851,7 +3817,7 @@ inline void note_if_no_gpu() {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/grader.cpp =====
+// ===== src/cli/grader.cpp =====
 namespace onecu {
 
 void run_grader(const std::string& weights_folder) {
@@ -3879,11 +3845,73 @@ void run_grader(const std::string& weights_folder) {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/infer.cpp =====
+// ===== src/cli/infer.cpp =====
 #include <cinttypes>
 #include <cstdio>
 #include <limits>
 
+
+// ===== src/cli/predictions.h =====
+// A classifier's answers for a file, and the two ways that they are shown.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+
+namespace onecu {
+
+// `logp` is on the host, with a row for each entry. `class_names` may be empty.
+
+// The accuracy over the labelled clouds and their confusion matrix; with no labels, the number of
+// clouds predicted for each class.
+void print_scores(const std::vector<CloudEntry>& entries, const Tensor& logp,
+                  const std::vector<std::string>& class_names);
+
+void write_predictions(const std::string& path, const std::vector<CloudEntry>& entries,
+                       const Tensor& logp, const std::vector<std::string>& class_names);
+
+}  // namespace onecu
+
+// ===== src/cli/progress.h =====
+#include <unistd.h>
+
+#include <cinttypes>
+#include <cstdint>
+#include <cstdio>
+
+
+namespace onecu {
+
+// Counts on stderr once a run has proved long: in place on a terminal, in rarer lines elsewhere.
+class ProgressLine {
+ public:
+  ProgressLine(int64_t total, const char* unit) : total_(total), unit_(unit) {}
+  ~ProgressLine() {
+    if (on_terminal_ && shown_at_ > 0) std::fputs("\r\033[K", stderr);
+  }
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+
+  void update(int64_t done) {
+    if (!current_job().is_first()) return;
+    const double now = clock_.seconds();
+    if (now - shown_at_ < (on_terminal_ ? 0.5 : 5.0) || done == 0 || done == total_) return;
+    shown_at_ = now;
+    std::fprintf(stderr, "%s%" PRId64 " of %" PRId64 " %s, about %.0f s left%s",
+                 on_terminal_ ? "\r" : "", done, total_, unit_, now * (total_ - done) / done,
+                 on_terminal_ ? "\033[K" : "\n");
+  }
+
+ private:
+  int64_t total_;
+  const char* unit_;
+  bool on_terminal_ = isatty(STDERR_FILENO) != 0;
+  Stopwatch clock_;
+  double shown_at_ = 0;
+};
+
+}  // namespace onecu
 
 // ===== src/io/slab_reader.h =====
 // Reads a cloud file a few clouds at a time, so that host memory does not grow with the file.
@@ -3957,69 +3985,7 @@ Clouds sample_points(const Clouds& clouds, int64_t points, uint64_t seed);
 
 }  // namespace onecu
 
-// ===== src/programs/cli/predictions.h =====
-// A classifier's answers for a file, and the two ways that they are shown.
-
-#include <cstdint>
-#include <string>
-#include <vector>
-
-
-namespace onecu {
-
-// `logp` is on the host, with a row for each entry. `class_names` may be empty.
-
-// The accuracy over the labelled clouds and their confusion matrix; with no labels, the number of
-// clouds predicted for each class.
-void print_scores(const std::vector<CloudEntry>& entries, const Tensor& logp,
-                  const std::vector<std::string>& class_names);
-
-void write_predictions(const std::string& path, const std::vector<CloudEntry>& entries,
-                       const Tensor& logp, const std::vector<std::string>& class_names);
-
-}  // namespace onecu
-
-// ===== src/programs/cli/progress.h =====
-#include <unistd.h>
-
-#include <cinttypes>
-#include <cstdint>
-#include <cstdio>
-
-
-namespace onecu {
-
-// Counts on stderr once a run has proved long: in place on a terminal, in rarer lines elsewhere.
-class ProgressLine {
- public:
-  ProgressLine(int64_t total, const char* unit) : total_(total), unit_(unit) {}
-  ~ProgressLine() {
-    if (on_terminal_ && shown_at_ > 0) std::fputs("\r\033[K", stderr);
-  }
-  ProgressLine(const ProgressLine&) = delete;
-  ProgressLine& operator=(const ProgressLine&) = delete;
-
-  void update(int64_t done) {
-    if (!current_job().is_first()) return;
-    const double now = clock_.seconds();
-    if (now - shown_at_ < (on_terminal_ ? 0.5 : 5.0) || done == 0 || done == total_) return;
-    shown_at_ = now;
-    std::fprintf(stderr, "%s%" PRId64 " of %" PRId64 " %s, about %.0f s left%s",
-                 on_terminal_ ? "\r" : "", done, total_, unit_, now * (total_ - done) / done,
-                 on_terminal_ ? "\033[K" : "\n");
-  }
-
- private:
-  int64_t total_;
-  const char* unit_;
-  bool on_terminal_ = isatty(STDERR_FILENO) != 0;
-  Stopwatch clock_;
-  double shown_at_ = 0;
-};
-
-}  // namespace onecu
-
-// ===== src/programs/cli/infer.cpp =====
+// ===== src/cli/infer.cpp =====
 namespace onecu {
 namespace {
 
@@ -4131,7 +4097,7 @@ Command infer_command() {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/info.cpp =====
+// ===== src/cli/info.cpp =====
 #include <cstdio>
 #include <string>
 
@@ -4159,7 +4125,7 @@ void parallel_for(int64_t count, const Task& task) {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/info.cpp =====
+// ===== src/cli/info.cpp =====
 namespace onecu {
 namespace {
 
@@ -4191,47 +4157,14 @@ Command info_command() {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/train.cpp =====
+// ===== src/cli/train.cpp =====
 #include <cinttypes>
 #include <csignal>
 #include <cstdio>
 #include <memory>
 
 
-// ===== src/io/checkpoint_file.h =====
-// A checkpoint as one HDF5 file, which is replaced whole or not at all. See docs/formats.md.
-
-#include <string>
-
-
-// ===== src/core/checkpoint.h =====
-// A training run between two steps, on the host. See docs/formats.md.
-
-#include <cstdint>
-#include <map>
-#include <string>
-
-
-namespace onecu {
-
-// Random numbers follow from the seed and the step, so there is no other generator state.
-struct Checkpoint {
-  int64_t step = 0;
-  std::map<std::string, std::string> settings;  // Whatever a resumed run must share with it.
-  MemoryWeights state;
-};
-
-}  // namespace onecu
-
-// ===== src/io/checkpoint_file.h =====
-namespace onecu {
-
-void write_checkpoint(const std::string& path, const Checkpoint& checkpoint);
-Checkpoint read_checkpoint(const std::string& path);
-
-}  // namespace onecu
-
-// ===== src/programs/cli/recipe_flags.h =====
+// ===== src/cli/recipe_flags.h =====
 // The flags of `onecu train` that make up its recipe.
 
 #include <vector>
@@ -4246,7 +4179,7 @@ Checkpoint read_checkpoint(const std::string& path);
 #include <string>
 
 
-// ===== src/ops/draw_batch.h =====
+// ===== src/ops/training/draw_batch.h =====
 // Makes a training batch in one launch: it picks the clouds, samples their points and distorts
 // them.
 
@@ -4306,13 +4239,13 @@ void draw_batch(const Tensor& points, const TensorOf<SourceCloud>& sources,
 #include <vector>
 
 
-// ===== src/ops/descent.h =====
+// ===== src/ops/training/optimizer_step.h =====
 // One step of torch.optim's SGD, Adam or AdamW, in place and in one launch.
 
 #include <cstdint>
 
 
-// ===== src/backends/descent_rules.h =====
+// ===== src/backends/optimizer_rules.h =====
 // What an optimiser does to one value. Plain steps and fused kernels share it.
 
 #include <cmath>
@@ -4346,7 +4279,7 @@ struct AdamRule {
 
 // One step of either, for a kernel that applies it as it finds the gradients. The three arrays run
 // side by side.
-struct Descent {
+struct OptimizerStep {
   struct Rules {
     SgdRule sgd;
     AdamRule adam;
@@ -4360,7 +4293,7 @@ struct Descent {
 
 }  // namespace onecu
 
-// ===== src/ops/descent.h =====
+// ===== src/ops/training/optimizer_step.h =====
 namespace onecu {
 
 struct SgdStep {
@@ -4414,6 +4347,8 @@ struct OptimizerOptions {
   double epsilon = 1e-8;
 };
 
+using Descent = OptimizerStep;  // Its name in the first release.
+
 class Optimizer {
  public:
   Optimizer(const ParameterSet& parameters, const OptimizerOptions& options);
@@ -4421,7 +4356,7 @@ class Optimizer {
   // Queues an update from the current gradients, at `rate_factor` times the rate.
   void step(double rate_factor = 1);
   // Counts a step, and leaves it to the caller's kernel.
-  Descent delegate_step();
+  OptimizerStep delegate_step();
 
   int64_t steps() const { return steps_; }
   void set_steps(int64_t steps) { steps_ = steps; }
@@ -4517,7 +4452,7 @@ struct Recipe {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/recipe_flags.h =====
+// ===== src/cli/recipe_flags.h =====
 namespace onecu {
 
 std::vector<Flag> with_recipe_flags(std::vector<Flag> flags);
@@ -4527,13 +4462,32 @@ Recipe read_recipe(const Arguments& arguments);
 
 }  // namespace onecu
 
-// ===== src/programs/cli/run_folder.h =====
+// ===== src/cli/run_folder.h =====
 // The folder that a training run writes: its checkpoint, metrics and weights.
 
 #include <memory>
 #include <string>
 #include <vector>
 
+
+// ===== src/core/checkpoint.h =====
+// A training run between two steps, on the host. See docs/formats.md.
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+
+namespace onecu {
+
+// Random numbers follow from the seed and the step, so there is no other generator state.
+struct Checkpoint {
+  int64_t step = 0;
+  std::map<std::string, std::string> settings;  // Whatever a resumed run must share with it.
+  MemoryWeights state;
+};
+
+}  // namespace onecu
 
 // ===== src/training/trainer.h =====
 // Trains PointNet on clouds in memory. The same data, recipe, start and back end give the same
@@ -4556,7 +4510,7 @@ Recipe read_recipe(const Arguments& arguments);
 #include <memory>
 
 
-// ===== src/core/replay.h =====
+// ===== src/core/cuda_graph.h =====
 // Turns GPU work that repeats into a CUDA graph, which is queued by one call.
 
 #include <cstdint>
@@ -4566,15 +4520,15 @@ Recipe read_recipe(const Arguments& arguments);
 
 namespace onecu {
 
-class Replay {
+class CudaGraph {
  public:
   // Every address, size and number that the work's launches depend on.
   using Signature = std::vector<int64_t>;
 
-  Replay();
-  ~Replay();
-  Replay(const Replay&) = delete;
-  Replay& operator=(const Replay&) = delete;
+  CudaGraph();
+  ~CudaGraph();
+  CudaGraph(const CudaGraph&) = delete;
+  CudaGraph& operator=(const CudaGraph&) = delete;
 
   // Queues the graph recorded for `signature` on the current stream, and returns true. A signature
   // that comes twice in a row is recorded from `work`, in place of the one before. Otherwise it
@@ -4649,7 +4603,7 @@ class TrainablePointNet {
   GradientOptions options_;
   Precision precision_;
   Tensor dropout_masks_;  // Kept, so that a graph finds each step's mask at one address.
-  Replay replay_;
+  CudaGraph replay_;
   StepResult replayed_;
 };
 
@@ -4852,7 +4806,7 @@ class Trainer {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/run_folder.h =====
+// ===== src/cli/run_folder.h =====
 namespace onecu {
 
 class RunFolder {
@@ -4878,7 +4832,7 @@ class RunFolder {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/training_input.h =====
+// ===== src/cli/training_input.h =====
 // What the two training programs share: a cloud file as a trainer's input.
 
 #include <memory>
@@ -4900,7 +4854,20 @@ std::unique_ptr<Trainer> make_trainer(const CloudFile& file, LabelledClouds data
 
 }  // namespace onecu
 
-// ===== src/programs/cli/train.cpp =====
+// ===== src/io/checkpoint_file.h =====
+// A checkpoint as one HDF5 file, which is replaced whole or not at all. See docs/formats.md.
+
+#include <string>
+
+
+namespace onecu {
+
+void write_checkpoint(const std::string& path, const Checkpoint& checkpoint);
+Checkpoint read_checkpoint(const std::string& path);
+
+}  // namespace onecu
+
+// ===== src/cli/train.cpp =====
 namespace onecu {
 namespace {
 
@@ -5089,380 +5056,45 @@ Command train_command() {
 
 }  // namespace onecu
 
-// ===== src/io/hdf5_weights.cpp =====
-#include <algorithm>
-#include <cmath>
-#include <utility>
+// ===== src/io/input_file.cpp =====
+#include <sys/stat.h>
+#include <unistd.h>
 
-
-// ===== src/core/trace.h =====
-// Named ranges for Nsight Systems and Nsight Compute.
-
-
-#if ONECU_WITH_CUDA && defined(__has_include)
-#if __has_include(<nvtx3/nvToolsExt.h>)
-#include <nvtx3/nvToolsExt.h>
-#define ONECU_WITH_NVTX
-#endif
-#endif
-
-namespace onecu {
-
-// Names its own lifetime. It costs nanoseconds with no profiler attached.
-class TraceRange {
- public:
-#ifdef ONECU_WITH_NVTX
-  explicit TraceRange(const char* name) { nvtxRangePushA(name); }
-  ~TraceRange() { nvtxRangePop(); }
-#else
-  explicit TraceRange(const char* /*name*/) {}
-#endif
-  TraceRange(const TraceRange&) = delete;
-  TraceRange& operator=(const TraceRange&) = delete;
-};
-
-}  // namespace onecu
-
-// ===== src/io/hdf5_weights.cpp =====
-namespace onecu {
-namespace {
-
-constexpr const char* kWeightsFormat = "onecu-weights";
-constexpr int kWeightsVersion = 2;
-constexpr const char* kWeightsLayouts =
-    "a folder of NAME.txt files, or an HDF5 file with the attribute format=\"onecu-weights\" "
-    "(python -m reference.weights converts others)";
-constexpr int64_t kMaxWeightValues = int64_t{1} << 28;
-
-}  // namespace
-
-StoredTensor read_hdf5_tensor(const Hdf5Object& file, const std::string& name,
-                              const std::string& subject) {
-  const Hdf5Object dataset = file.dataset(name);
-  StoredTensor tensor;
-  require(dataset.numeric_shape(tensor.shape), subject, " is not an array of numbers");
-  double count = 1;  // Cannot overflow.
-  for (const int64_t size : tensor.shape) count *= size;
-  require(count <= kMaxWeightValues, subject, " has more than ", kMaxWeightValues, " values");
-  if (count == 0) return tensor;
-
-  std::vector<float>& values = tensor.values;
-  values.resize(static_cast<size_t>(count));
-  require(H5Dread(dataset.id(), H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, &values[0]) >= 0,
-          subject, " is damaged, or compressed with a filter other than gzip");
-  return tensor;
-}
-
-Hdf5Weights::Hdf5Weights(std::string path)
-    : path_(std::move(path)), file_(Hdf5Object::open_file(path_, kWeightsLayouts)) {
-  std::string format;
-  const bool is_ours = file_.attribute("format").read_text(format) && format == kWeightsFormat;
-  require(is_ours, path_, ": is in another layout; expected ", kWeightsLayouts);
-  double version = 0;
-  require(file_.attribute("version").read_number(version), path_, ": has no version number");
-  require(version == 1 || version == kWeightsVersion, path_, ": has weights of version ", version,
-          ", and this onecu reads versions 1 and ", kWeightsVersion,
-          version > kWeightsVersion ? "; use a newer onecu" : "");
-}
-
-bool Hdf5Weights::contains(const std::string& name) const {
-  return H5Lexists(file_.id(), name.c_str(), H5P_DEFAULT) > 0;
-}
-
-std::vector<std::string> Hdf5Weights::names() const {
-  std::vector<std::string> found;
-  require(file_.list(found), path_, ": is damaged");
-  return found;
-}
-
-ModelMetadata Hdf5Weights::metadata() const {
-  const Hdf5Object stored = file_.attribute("metadata");
-  if (!stored) return {};
-  std::string text;
-  require(stored.read_text(text), path_, ": the attribute \"metadata\" is not a string");
-  return ModelMetadata::from_text(text, path_);
-}
-
-StoredTensor Hdf5Weights::read(const std::string& name) const {
-  const TraceRange range("read weights");
-  const std::string subject = concat(path_, ": tensor ", name);
-  require(contains(name), subject, " is missing");
-  StoredTensor tensor = read_hdf5_tensor(file_, name, subject);
-  const std::vector<float>& values = tensor.values;
-  const auto bad =
-      std::find_if(values.begin(), values.end(), [](float x) { return !std::isfinite(x); });
-  require(bad == values.end(), subject, ": value ", bad - values.begin(),
-          " is not a finite float32");
-  return tensor;
-}
-
-}  // namespace onecu
-
-// ===== src/core/model_metadata.cpp =====
-#include <sstream>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
 
 
 namespace onecu {
-namespace {
 
-constexpr const char* kMetadataTitle = "onecu-metadata 1";
-constexpr const char* kNormalizeLine = "normalize unit-sphere";
+bool path_exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
-std::string without_margins(const std::string& line) {
-  const size_t first = line.find_first_not_of(" \t\r");
-  return first == std::string::npos
-             ? ""
-             : line.substr(first, line.find_last_not_of(" \t\r") + 1 - first);
-}
+bool is_folder(const std::string& path) { return !path.empty() && path_exists(path + "/."); }
 
-}  // namespace
-
-std::string ModelMetadata::to_text() const {
-  std::string text = concat(kMetadataTitle, "\n");
-  if (normalize) text += concat(kNormalizeLine, "\n");
-  for (const std::string& name : class_names) {
-    require(!without_margins(name).empty() && name.find_first_of("\r\n") == std::string::npos,
-            "a class name must be one line that is not blank");
-    text += concat("class ", name, "\n");
+std::string why_unreadable(const std::string& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || access(path.c_str(), R_OK) != 0) {
+    return errno == ENOENT ? "does not exist" : std::strerror(errno);
   }
-  return text;
+  if (S_ISDIR(status.st_mode)) return "is a folder";
+  return S_ISREG(status.st_mode) ? "" : "is not a file";
 }
 
-ModelMetadata ModelMetadata::from_text(const std::string& text, const std::string& origin) {
-  std::istringstream lines(text.substr(text.compare(0, 3, "\xEF\xBB\xBF") == 0 ? 3 : 0));
-  ModelMetadata metadata;
-  bool titled = false;
-  std::string line;
-  for (int number = 1; std::getline(lines, line); ++number) {
-    line = without_margins(line);
-    if (line.empty()) continue;
-    if (!titled) {
-      if (line != kMetadataTitle) break;
-      titled = true;
-    } else if (line == kNormalizeLine) {
-      metadata.normalize = true;
-    } else {
-      require(line.compare(0, 6, "class ") == 0, origin, ": line ", number,
-              " of the metadata is neither \"", kNormalizeLine, "\" nor \"class NAME\"");
-      metadata.class_names.push_back(without_margins(line.substr(6)));
-    }
-  }
-  require(titled, origin, ": the metadata does not start with \"", kMetadataTitle,
-          "\"; is it from a newer onecu?");
-  return metadata;
-}
-
-}  // namespace onecu
-
-// ===== src/io/hdf5_object.cpp =====
-#include <algorithm>
-
-
-namespace onecu {
-
-Hdf5Object::~Hdf5Object() {
-  if (id_ >= 0) H5Idec_ref(id_);
-}
-
-Hdf5Object Hdf5Object::open_file(const std::string& path, const char* layout) {
+std::string read_file(const std::string& path, int64_t max_bytes) {
   const std::string problem = why_unreadable(path);
-  require(problem.empty(), path, ": ", problem, "; expected ", layout);
-  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
-  // HDF5 takes an empty file for a new one.
-  const bool has_signature = H5Fis_hdf5(path.c_str()) > 0;
-  require(has_signature, path, ": is empty or not HDF5; expected ", layout);
-  Hdf5Object file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT));
-  if (!file) fail(path, ": is cut short, damaged or still open for writing; expected ", layout);
-  return file;
-}
-
-Hdf5Object Hdf5Object::group(const std::string& name) const {
-  return Hdf5Object(H5Gopen2(id_, name.c_str(), H5P_DEFAULT));
-}
-
-Hdf5Object Hdf5Object::dataset(const std::string& name) const {
-  return Hdf5Object(H5Dopen2(id_, name.c_str(), H5P_DEFAULT));
-}
-
-Hdf5Object Hdf5Object::attribute(const std::string& name) const {
-  return Hdf5Object(H5Aopen(id_, name.c_str(), H5P_DEFAULT));
-}
-
-Hdf5Object Hdf5Object::type() const {
-  return Hdf5Object(H5Iget_type(id_) == H5I_ATTR ? H5Aget_type(id_) : H5Dget_type(id_));
-}
-
-Hdf5Object Hdf5Object::space() const {
-  return Hdf5Object(H5Iget_type(id_) == H5I_ATTR ? H5Aget_space(id_) : H5Dget_space(id_));
-}
-
-bool Hdf5Object::list(std::vector<std::string>& names) const {
-  const auto append = [](hid_t, const char* name, const H5L_info_t*, void* found) -> herr_t {
-    static_cast<std::vector<std::string>*>(found)->emplace_back(name);
-    return 0;
-  };
-  return H5Literate(id_, H5_INDEX_NAME, H5_ITER_INC, nullptr, append, &names) >= 0;
-}
-
-bool Hdf5Object::numeric_shape(std::vector<int64_t>& shape) const {
-  const H5T_class_t kind = H5Tget_class(type().id_);
-  const Hdf5Object extent = space();
-  hsize_t sizes[H5S_MAX_RANK];
-  const int rank = H5Sget_simple_extent_dims(extent.id_, sizes, nullptr);
-  if ((kind != H5T_INTEGER && kind != H5T_FLOAT) || rank < 0) return false;
-  shape.assign(sizes, sizes + rank);
-  if (H5Sget_simple_extent_type(extent.id_) == H5S_NULL) shape = {0};
-  return std::all_of(shape.begin(), shape.end(), [](int64_t size) { return size >= 0; });
-}
-
-bool Hdf5Object::read_number(double& value) const {
-  return H5Sget_simple_extent_npoints(space().id_) == 1 &&
-         H5Aread(id_, H5T_NATIVE_DOUBLE, &value) >= 0;
-}
-
-bool Hdf5Object::read_text(std::string& value) const {
-  const Hdf5Object stored = type();
-  if (H5Tget_class(stored.id_) != H5T_STRING || H5Sget_simple_extent_npoints(space().id_) != 1) {
-    return false;
-  }
-  if (H5Tis_variable_str(stored.id_) > 0) {
-    char* text = nullptr;
-    if (H5Aread(id_, stored.id_, &text) < 0 || text == nullptr) return false;
-    value = text;
-    H5free_memory(text);
-    return true;
-  }
-  std::vector<char> text(H5Tget_size(stored.id_) + 1);
-  if (H5Aread(id_, stored.id_, text.data()) < 0) return false;
-  value = text.data();
-  return true;
+  require(problem.empty(), path, ": ", problem);
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  const int64_t size = file.tellg();
+  require(size <= max_bytes, path, ": has ", size, " bytes; the limit is ", max_bytes);
+  require(file.seekg(0).good(), path, ": cannot be opened");
+  std::string bytes(size, '\0');
+  require(file.read(&bytes[0], size).good(), path, ": cannot be read");
+  return bytes;
 }
 
 }  // namespace onecu
 
-// ===== src/io/txt_weights.cpp =====
-#include <algorithm>
-#include <cmath>
-#include <cstdlib>
-#include <limits>
-#include <utility>
-#include <vector>
-
-
-namespace onecu {
-namespace {
-
-constexpr int64_t kMaxTxtBytes = int64_t{2} << 30;
-constexpr size_t kTxtBytesPerTask = size_t{64} << 10;
-constexpr const char* kWhiteSpace = " \t\n\v\f\r";
-
-bool is_white_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
-
-class NumberText {
- public:
-  explicit NumberText(std::string path)
-      : path_(std::move(path)), text_(read_file(path_, kMaxTxtBytes)) {
-    if (text_.compare(0, 3, "\xEF\xBB\xBF") == 0) text_.replace(0, 3, 3, ' ');
-  }
-
-  std::vector<float> parse() const {
-    std::vector<size_t> cuts{0};
-    while (cuts.back() < text_.size()) cuts.push_back(end_of_line(cuts.back() + kTxtBytesPerTask));
-    std::vector<std::vector<float>> parts(cuts.size() - 1);
-    parallel_for(parts.size(), [&](int64_t i) { parts[i] = parse_lines(cuts[i], cuts[i + 1]); });
-    require_whole_last_number();
-
-    std::vector<float> values;
-    for (const auto& part : parts) values.insert(values.end(), part.begin(), part.end());
-    return values;
-  }
-
- private:
-  size_t end_of_line(size_t position) const {
-    return std::min(text_.find('\n', position), text_.size());
-  }
-
-  std::vector<float> parse_lines(size_t position, size_t end) const {
-    std::vector<float> values;
-    while (position < end) {
-      if (is_white_space(text_[position])) {
-        ++position;
-      } else if (text_[position] == '#') {
-        position = end_of_line(position);
-      } else {
-        char* stop = nullptr;
-        const double value = std::strtod(&text_[position], &stop);
-        const size_t next = stop - text_.data();
-        if (next < text_.size() && !is_white_space(*stop)) refuse(position, "is not a number");
-        if (!(std::abs(value) <= std::numeric_limits<float>::max())) {
-          refuse(position, "is not a finite float32");
-        }
-        values.push_back(static_cast<float>(value));
-        position = next;
-      }
-    }
-    return values;
-  }
-
-  // A "%.18e" file cut inside its last line has the right count, but has lost an exponent.
-  void require_whole_last_number() const {
-    constexpr size_t kExponentAt = 20;
-    constexpr size_t kWidth = 24;
-    const size_t first = text_.find_first_not_of('-');
-    const size_t last = text_.find_last_of(kWhiteSpace) + 1;
-    if (last == text_.size() || text_[last] == '#' || text_.find('e') != first + kExponentAt)
-      return;
-    if (text_.size() - last < kWidth + (text_[last] == '-' ? 1 : 0)) refuse(last, "is cut short");
-  }
-
-  [[noreturn]] void refuse(size_t position, const char* cause) const {
-    constexpr size_t kMaxShown = 32;
-    const size_t length = text_.find_first_of(kWhiteSpace, position) - position;
-    std::string word = text_.substr(position, std::min(length, kMaxShown));
-    std::replace_if(
-        word.begin(), word.end(), [](char c) { return c < ' ' || c > '~'; }, '?');
-    fail(path_, ": line ", 1 + std::count(text_.begin(), text_.begin() + position, '\n'), ": \"",
-         word, "\" ", cause, "; expected plain text with one number a line, such as -1.5e-02");
-  }
-
-  std::string path_;
-  std::string text_;
-};
-
-}  // namespace
-
-TxtWeights::TxtWeights(std::string folder) : folder_(std::move(folder)) {
-  require(is_folder(folder_), folder_, ": is not a folder of txt weights");
-}
-
-bool TxtWeights::contains(const std::string& name) const { return path_exists(path_of(name)); }
-
-std::vector<std::string> TxtWeights::names() const {
-  std::vector<std::string> found;
-  for (const std::string& file : list_names(folder_)) {
-    const size_t dot = file.rfind('.');
-    if (dot != std::string::npos && file.substr(dot) == ".txt")
-      found.push_back(file.substr(0, dot));
-  }
-  return found;
-}
-
-ModelMetadata TxtWeights::metadata() const {
-  constexpr int64_t kMaxMetadataBytes = int64_t{16} << 20;
-  const std::string path = concat(folder_, "/", kMetadataFile);
-  if (!path_exists(path)) return {};
-  return ModelMetadata::from_text(read_file(path, kMaxMetadataBytes), path);
-}
-
-StoredTensor TxtWeights::read(const std::string& name) const {
-  const TraceRange range("read weights");
-  require(contains(name), folder_, ": tensor ", name, " is missing: there is no ", name, ".txt");
-  return {NumberText(path_of(name)).parse(), {}};
-}
-
-}  // namespace onecu
-
-// ===== src/programs/cli/bench_training.cpp =====
+// ===== src/cli/bench_training.cpp =====
 #include <algorithm>
 #include <cstdio>
 #include <memory>
@@ -5484,7 +5116,7 @@ Tensor kaiming_uniform(const Shape& shape, RandomKey key, Device device);
 
 }  // namespace onecu
 
-// ===== src/programs/cli/bench_training.cpp =====
+// ===== src/cli/bench_training.cpp =====
 namespace onecu {
 namespace {
 
@@ -5555,7 +5187,7 @@ void bench_training(const Arguments& arguments, const RunOptions& options, int64
 
 }  // namespace onecu
 
-// ===== src/programs/cli/run_options.cpp =====
+// ===== src/cli/run_options.cpp =====
 namespace onecu {
 namespace {
 
@@ -5588,7 +5220,7 @@ RunOptions::RunOptions(const Arguments& arguments)
        {PointKernel::kWgmma, PointKernel::kMma, PointKernel::kWmma, PointKernel::kFma}) {
     if (name == to_string(kernel)) fused_options_.kernel = kernel;
   }
-  if (arguments.has("--dense")) fused_options_.skipping = Skipping::kNever;
+  if (arguments.has("--dense")) fused_options_.skipping = Pruning::kNever;
   require(fused_ || name == "auto", "--kernel ", name, " does not go with --path layers");
 }
 
@@ -5601,6 +5233,34 @@ std::shared_ptr<const Network> RunOptions::load_network(const Weights& weights) 
 void RunOptions::note_fallback() const {
   if (!device_given_) note_if_no_gpu();
 }
+
+}  // namespace onecu
+
+// ===== src/core/trace.h =====
+// Named ranges for Nsight Systems and Nsight Compute.
+
+
+#if ONECU_WITH_CUDA && defined(__has_include)
+#if __has_include(<nvtx3/nvToolsExt.h>)
+#include <nvtx3/nvToolsExt.h>
+#define ONECU_WITH_NVTX
+#endif
+#endif
+
+namespace onecu {
+
+// Names its own lifetime. It costs nanoseconds with no profiler attached.
+class TraceRange {
+ public:
+#ifdef ONECU_WITH_NVTX
+  explicit TraceRange(const char* name) { nvtxRangePushA(name); }
+  ~TraceRange() { nvtxRangePop(); }
+#else
+  explicit TraceRange(const char* /*name*/) {}
+#endif
+  TraceRange(const TraceRange&) = delete;
+  TraceRange& operator=(const TraceRange&) = delete;
+};
 
 }  // namespace onecu
 
@@ -5695,7 +5355,7 @@ FusedOptions with_common_kernel(const Encoder& encoder, FusedOptions options) {
     passes.push_back(widths_of(fold_point_layers(*encoder.fstn, {encoder.conv1.folded()})));
   }
   options.kernel = choose_kernel(options.kernel, encoder.device(), options.precision, passes);
-  if (!can_skip(options.kernel)) options.skipping = Skipping::kNever;
+  if (!can_prune(options.kernel)) options.skipping = Pruning::kNever;
   return options;
 }
 
@@ -5775,304 +5435,6 @@ void FusedPointNet::classify(const Clouds& clouds, const Recorder& record,
   HeadQueue steps(feat_.kernel(), clouds.count());
   steps.log_softmax(run_head(head_, feat_.forward(clouds, record, steps), steps), logp);
   steps.run();
-}
-
-}  // namespace onecu
-
-// ===== src/core/clouds.cpp =====
-#include <limits>
-#include <utility>
-
-namespace onecu {
-
-Clouds::Clouds(Tensor points, const std::vector<int64_t>& offsets, const Offsets& offset_space)
-    : points_(std::move(points)) {
-  require(points_.rank() == 2, "clouds: points must be [rows, channels], not ", points_.shape());
-  require(!offsets.empty() && offsets.front() == 0 && offsets.back() == rows() &&
-              std::is_sorted(offsets.begin(), offsets.end()),
-          "clouds: offsets must rise from 0 to the number of points, ", rows());
-  require(offsets.size() <= static_cast<size_t>(std::numeric_limits<int>::max()),
-          "clouds: too many clouds in one batch");
-  const Memory memory = points_.memory() == Memory::kPinned ? Memory::kPinned : Memory::kHost;
-  host_offsets_ = Offsets({static_cast<int64_t>(offsets.size())}, memory);
-  std::copy(offsets.begin(), offsets.end(), host_offsets_.data());
-  if (offset_space.defined()) {
-    offsets_ = offset_space.slice(0, count() + 1);
-    offsets_.copy_from_async(host_offsets_);
-  } else if (device() == Device::kCuda) {
-    offsets_ = Offsets::from_vector(offsets, host_offsets_.shape(), device());  // Does not wait.
-  } else {
-    offsets_ = host_offsets_;
-  }
-}
-
-Clouds Clouds::part(int64_t first_cloud, int64_t clouds, int64_t first_row,
-                    int64_t row_count) const {
-  Clouds result;
-  result.points_ = points_.slice(first_row, row_count);
-  result.host_offsets_ = host_offsets_.slice(first_cloud, clouds + 1);
-  result.offsets_ = offsets_.slice(first_cloud, clouds + 1);
-  result.first_row_ = first_row_ + first_row;
-  return result;
-}
-
-Clouds Clouds::slice(int64_t first_cloud, int64_t clouds) const {
-  require(first_cloud >= 0 && clouds >= 0 && first_cloud + clouds <= count(), "clouds: ", clouds,
-          " clouds from ", first_cloud, " lie outside a batch of ", count());
-  const int64_t first_row = begin(first_cloud);
-  return part(first_cloud, clouds, first_row, begin(first_cloud + clouds) - first_row);
-}
-
-Clouds Clouds::window(int64_t first_row, int64_t row_count) const {
-  const int64_t first_cloud = owner_of_row(first_row);
-  const int64_t last_cloud = owner_of_row(first_row + row_count - 1);
-  return part(first_cloud, last_cloud - first_cloud + 1, first_row, row_count);
-}
-
-Clouds Clouds::with_points(Tensor points) const {
-  require(points.rank() == 2 && points.size(0) == rows(), "clouds: ", points.shape(),
-          " is not one row for each of ", rows(), " points");
-  require_same_device("clouds", points, *this);
-  Clouds result = *this;
-  result.points_ = std::move(points);
-  return result;
-}
-
-Clouds Clouds::to(Device target) const {
-  Clouds result = *this;
-  result.points_ = points_.to(target);
-  result.offsets_ = offsets_.to(target);
-  return result;
-}
-
-Clouds Clouds::laid_out_in(const Tensor& point_space, const Offsets& offset_space) const {
-  Clouds result = *this;
-  result.points_ = point_space.slice(0, points_.elements()).reshape(points_.shape());
-  result.offsets_ = offset_space.slice(0, count() + 1);
-  result.offsets_.copy_from_async(offsets_);
-  return result;
-}
-
-}  // namespace onecu
-
-// ===== src/ops/point_kernel.cpp =====
-#include <algorithm>
-#include <string>
-
-
-// ===== src/backends/cpu/panel_product.h =====
-// The CPU's one inner loop, built for AVX-512, AVX2 and the baseline, and picked at run time: the
-// course's compile line has no -march.
-
-#include <cstdint>
-#include <vector>
-
-namespace onecu {
-namespace cpu {
-
-constexpr int kGroupRows = 8;
-constexpr int kPanelColumns = 48;
-constexpr int kMaximumLanes = 16;
-static_assert(kPanelColumns % kMaximumLanes == 0, "a row of a panel is whole vectors");
-
-enum class PanelResult {
-  kSums,       // out[row][48] = sums
-  kRectified,  // out[row][48] = relu(sums + bias[row])
-  kMaxima,     // out[row][16] is raised, so that its greatest is at least every sum of the row.
-};
-
-// sums[rows, 48] = A[rows, depth] B[depth, 48]. Each sum runs over the depth in order.
-struct PanelProduct {
-  const float* groups;  // A, as [rows / 8][depth][8].
-  const float* panel;   // B, as [depth][48].
-  int64_t rows;         // A multiple of 8.
-  int64_t depth;
-  PanelResult result;
-  const float* bias;
-  float* out;
-};
-
-struct InstructionSet {
-  const char* name;
-  void (*multiply)(const PanelProduct&);
-};
-
-// Those that this processor runs, widest first.
-const std::vector<InstructionSet>& instruction_sets();
-
-inline void multiply_panel(const PanelProduct& product) {
-  instruction_sets().front().multiply(product);
-}
-
-}  // namespace cpu
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp_max_fma.h =====
-namespace onecu {
-namespace cuda {
-
-constexpr int kFmaGroup = 128;
-constexpr int kFmaInputStep = 8;
-
-// See PointMlpArgs. For any card and any widths; every layer is PackOrder::kGroups.
-void point_mlp_max_fma(const PointMlpArgs& args);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp_max_mma.h =====
-namespace onecu {
-namespace cuda {
-
-constexpr int kMmaWidthStep = 32;
-
-// See PointMlpArgs. From sm_80 on; the layers after the first are PackOrder::kLanes.
-void point_mlp_max_mma(const PointMlpArgs& args);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp_max_wgmma.h =====
-namespace onecu {
-namespace cuda {
-
-// Shared memory has room for this many layers of 64 to 64.
-constexpr int kWgmmaMaxNarrowLayers = 2;
-constexpr int kWgmmaWidthStep = 128;
-// A slab is 64 rows of 64 halves, the unit of PackOrder::kSwizzled.
-constexpr int kSlabBytes = 64 * 64 * 2;
-
-// See PointMlpArgs. For sm_90a; the layers after the first are PackOrder::kSwizzled.
-void point_mlp_max_wgmma(const PointMlpArgs& args);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp_max_wmma.h =====
-namespace onecu {
-namespace cuda {
-
-constexpr int kWmmaWidthStep = 32;
-
-// See PointMlpArgs. For sm_70 and up; the layers after the first are PackOrder::kBlocks16.
-void point_mlp_max_wmma(const PointMlpArgs& args);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/sort_into_tiles.h =====
-#include <cstddef>
-
-
-namespace onecu {
-namespace cuda {
-
-// A block needs this much shared memory, which Turing lacks.
-constexpr size_t kLeastSortSharedBytes = 96 * 1024;
-
-// Fills `tiles` from `points`, which is [segments.rows, 3]. From sm_70 on.
-void sort_into_tiles(const float* points, const Segments& segments, const Tiles& tiles);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/ops/point_kernel.cpp =====
-namespace onecu {
-namespace {
-
-bool kernel_runs(PointKernel kernel, const PointMlpWidths& widths) {
-  if (precision_of(kernel) == Precision::kFp32) return true;
-  const int narrow_layers = static_cast<int>(widths.size()) - 4;
-  if (narrow_layers < 0) return false;
-  if (kernel == PointKernel::kWgmma && narrow_layers > cuda::kWgmmaMaxNarrowLayers) return false;
-  return *std::max_element(widths.begin() + 1, widths.end() - 2) <= kNarrowWidth &&
-         widths[widths.size() - 2] <= kWideWidth;
-}
-
-// The first of `mlps` that `kernel` cannot run, as "3-64-256-1024", or nothing.
-std::string first_misfit(PointKernel kernel, const std::vector<PointMlpWidths>& mlps) {
-  std::string text;
-  for (const PointMlpWidths& widths : mlps) {
-    if (kernel_runs(kernel, widths)) continue;
-    for (const int64_t width : widths) text += concat(text.empty() ? "" : "-", width);
-    break;
-  }
-  return text;
-}
-
-int padded(int64_t width, int step) { return static_cast<int>(round_up(width, step)); }
-
-}  // namespace
-
-const char* to_string(PointKernel kernel) {
-  const char* const names[] = {"auto", "wgmma", "mma", "wmma", "fma", "cpu"};
-  return names[static_cast<int>(kernel)];
-}
-
-bool has_mma(PointKernel kernel) {
-  return kernel == PointKernel::kWgmma || kernel == PointKernel::kMma;
-}
-
-bool can_skip(PointKernel kernel) {
-  return precision_of(kernel) == Precision::kFp16 &&
-         gpu_info().shared_bytes_per_block >= cuda::kLeastSortSharedBytes;
-}
-
-Precision precision_of(PointKernel kernel) {
-  const bool tensor_cores = has_mma(kernel) || kernel == PointKernel::kWmma;
-  return tensor_cores ? Precision::kFp16 : Precision::kFp32;
-}
-
-std::vector<PointKernel> available_kernels(Device device) {
-  if (device == Device::kCpu) return {PointKernel::kCpu};
-  const GpuInfo& gpu = gpu_info();
-  std::vector<PointKernel> kernels;
-  if (gpu.code_has_wgmma) kernels.push_back(PointKernel::kWgmma);
-  if (gpu.code_capability >= 80) kernels.push_back(PointKernel::kMma);
-  if (gpu.code_capability >= 70) kernels.push_back(PointKernel::kWmma);
-  if (gpu.usable) kernels.push_back(PointKernel::kFma);
-  return kernels;
-}
-
-PointKernel choose_kernel(PointKernel request, Device device, Precision precision,
-                          const std::vector<PointMlpWidths>& mlps) {
-  require_usable(device);
-  std::string names;
-  for (const PointKernel kernel : available_kernels(device)) {
-    const bool precise = precision == Precision::kFp16 || precision_of(kernel) == precision;
-    const std::string misfit = first_misfit(kernel, mlps);
-    if (kernel == request) {
-      require(precise, "the ", to_string(kernel), " kernel is fp16; for fp32 use fma");
-      require(misfit.empty(), "the ", to_string(kernel), " kernel cannot run point layers of ",
-              misfit, " channels; use auto");
-      return kernel;
-    }
-    if (request == PointKernel::kAuto && precise && misfit.empty()) return kernel;
-    names += concat(" ", to_string(kernel));
-  }
-  fail("the ", to_string(request), " kernel is not available on this ",
-       device == Device::kCpu ? "device" : "card and build", "; available:", names);
-}
-
-PackLayout pack_layout(PointKernel kernel, const PointMlpWidths& widths, int layer) {
-  const int64_t in = widths[layer];
-  const int64_t out = widths[layer + 1];
-  if (kernel == PointKernel::kCpu) {
-    return {PackOrder::kGroups, padded(in, 1), padded(out, cpu::kGroupRows), cpu::kGroupRows};
-  }
-  if (kernel == PointKernel::kFma) {
-    return {PackOrder::kGroups, padded(in, cuda::kFmaInputStep), padded(out, cuda::kFmaGroup),
-            cuda::kFmaGroup};
-  }
-  if (layer == 0) return {PackOrder::kGroups, padded(in, 1), kNarrowWidth, kNarrowWidth};
-  PackOrder order = PackOrder::kBlocks16;
-  int step = cuda::kWmmaWidthStep;
-  if (kernel == PointKernel::kWgmma) order = PackOrder::kSwizzled, step = cuda::kWgmmaWidthStep;
-  if (kernel == PointKernel::kMma) order = PackOrder::kLanes, step = cuda::kMmaWidthStep;
-  const int layers_after = static_cast<int>(widths.size()) - 2 - layer;
-  if (layers_after > 0)
-    return {order, kNarrowWidth, layers_after > 1 ? kNarrowWidth : kWideWidth, 0};
-  return {order, kWideWidth, padded(out, step), 0};
 }
 
 }  // namespace onecu
@@ -6221,6 +5583,62 @@ MemoryWeights ParameterSet::snapshot(int64_t batches) const {
 
 }  // namespace onecu
 
+// ===== src/core/model_metadata.cpp =====
+#include <sstream>
+
+
+namespace onecu {
+namespace {
+
+constexpr const char* kMetadataTitle = "onecu-metadata 1";
+constexpr const char* kNormalizeLine = "normalize unit-sphere";
+
+std::string without_margins(const std::string& line) {
+  const size_t first = line.find_first_not_of(" \t\r");
+  return first == std::string::npos
+             ? ""
+             : line.substr(first, line.find_last_not_of(" \t\r") + 1 - first);
+}
+
+}  // namespace
+
+std::string ModelMetadata::to_text() const {
+  std::string text = concat(kMetadataTitle, "\n");
+  if (normalize) text += concat(kNormalizeLine, "\n");
+  for (const std::string& name : class_names) {
+    require(!without_margins(name).empty() && name.find_first_of("\r\n") == std::string::npos,
+            "a class name must be one line that is not blank");
+    text += concat("class ", name, "\n");
+  }
+  return text;
+}
+
+ModelMetadata ModelMetadata::from_text(const std::string& text, const std::string& origin) {
+  std::istringstream lines(text.substr(text.compare(0, 3, "\xEF\xBB\xBF") == 0 ? 3 : 0));
+  ModelMetadata metadata;
+  bool titled = false;
+  std::string line;
+  for (int number = 1; std::getline(lines, line); ++number) {
+    line = without_margins(line);
+    if (line.empty()) continue;
+    if (!titled) {
+      if (line != kMetadataTitle) break;
+      titled = true;
+    } else if (line == kNormalizeLine) {
+      metadata.normalize = true;
+    } else {
+      require(line.compare(0, 6, "class ") == 0, origin, ": line ", number,
+              " of the metadata is neither \"", kNormalizeLine, "\" nor \"class NAME\"");
+      metadata.class_names.push_back(without_margins(line.substr(6)));
+    }
+  }
+  require(titled, origin, ": the metadata does not start with \"", kMetadataTitle,
+          "\"; is it from a newer onecu?");
+  return metadata;
+}
+
+}  // namespace onecu
+
 // ===== src/layers/parameters.cpp =====
 #include <algorithm>
 
@@ -6265,15 +5683,15 @@ Tensor to_parameter(const StoredTensor& stored, const Weights& weights, const st
 
 
 #if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_115
-#define ONECU_MERGED_115
+#ifndef ONECU_MERGED_109
+#define ONECU_MERGED_109
 
-// ===== src/backends/cuda/chained_launch.cuh =====
+// ===== src/backends/cuda/launch_pdl.cuh =====
 // Launches that, on Hopper or later, are prepared while the kernel before them still runs. Many
 // small kernels take little longer than their launch.
 
-#ifndef ONECU_MERGED_116
-#define ONECU_MERGED_116
+#ifndef ONECU_MERGED_110
+#define ONECU_MERGED_110
 
 // ===== src/backends/cuda/ptx/grid_dependency.cuh =====
 namespace onecu {
@@ -6290,11 +5708,11 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_116
-#ifndef ONECU_MERGED_117
-#define ONECU_MERGED_117
+#endif  // ONECU_MERGED_110
+#ifndef ONECU_MERGED_111
+#define ONECU_MERGED_111
 
-// ===== src/core/side_work.h =====
+// ===== src/core/side_stream.h =====
 // Work that nothing waits for soon, such as a weight's gradient. In a graph that is being recorded
 // it becomes a branch, which fills SMs that the small kernels beside it leave idle. Anywhere else
 // it runs in place.
@@ -6308,12 +5726,12 @@ namespace onecu {
 
 // `inputs` are the temporaries that `work` uses. They are kept alive, and must not be overwritten,
 // until the next join.
-void run_aside(std::initializer_list<Tensor> inputs, const std::function<void()>& work);
+void on_side_stream(std::initializer_list<Tensor> inputs, const std::function<void()>& work);
 
 // Later work on the current stream sees the results of all that was run aside.
-void join_side_work();
+void join_side_stream();
 
-// Whether this thread is inside a Replay's recording.
+// Whether this thread is inside a CudaGraph's recording.
 bool recording_a_graph();
 
 // While it lives, this thread's side work goes to `stream`. Join before it ends.
@@ -6335,9 +5753,9 @@ class SideBranch {
 };
 
 }  // namespace onecu
-#endif  // ONECU_MERGED_117
+#endif  // ONECU_MERGED_111
 
-// ===== src/backends/cuda/chained_launch.cuh =====
+// ===== src/backends/cuda/launch_pdl.cuh =====
 namespace onecu {
 namespace cuda {
 
@@ -6384,14 +5802,14 @@ void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid&
 // Always early. Until it has called ptx::wait_for_earlier_kernels(), `kernel` may only read what
 // no kernel still running can write, such as a fixed model's weights.
 template <class... Parameters, class... Arguments>
-void launch_early(const char* name, void (*kernel)(Parameters...), const Grid& grid,
-                  const Arguments&... arguments) {
+void launch_pdl(const char* name, void (*kernel)(Parameters...), const Grid& grid,
+                const Arguments&... arguments) {
   launch_kernel(name, kernel, grid, true, arguments...);
 }
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_115
+#endif  // ONECU_MERGED_109
 
 // ===== src/backends/for_each.h =====
 #endif
@@ -6881,7 +6299,7 @@ void gemm(const GemmArgs& args);
 }  // namespace cpu
 }  // namespace onecu
 
-// ===== src/backends/cuda/gemm.h =====
+// ===== src/backends/cuda/gemm/gemm.h =====
 namespace onecu {
 namespace cuda {
 
@@ -6890,7 +6308,7 @@ void gemm(const GemmArgs& args);
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/gemm_split_k.h =====
+// ===== src/backends/cuda/gemm/gemm_split_k.h =====
 #include <algorithm>
 
 
@@ -7526,6 +6944,82 @@ Tensor pool_points(const Clouds& clouds, const PointFunction& features, PoolWidt
 
 }  // namespace onecu
 
+// ===== src/core/clouds.cpp =====
+#include <limits>
+#include <utility>
+
+namespace onecu {
+
+Clouds::Clouds(Tensor points, const std::vector<int64_t>& offsets, const Offsets& offset_space)
+    : points_(std::move(points)) {
+  require(points_.rank() == 2, "clouds: points must be [rows, channels], not ", points_.shape());
+  require(!offsets.empty() && offsets.front() == 0 && offsets.back() == rows() &&
+              std::is_sorted(offsets.begin(), offsets.end()),
+          "clouds: offsets must rise from 0 to the number of points, ", rows());
+  require(offsets.size() <= static_cast<size_t>(std::numeric_limits<int>::max()),
+          "clouds: too many clouds in one batch");
+  const Memory memory = points_.memory() == Memory::kPinned ? Memory::kPinned : Memory::kHost;
+  host_offsets_ = Offsets({static_cast<int64_t>(offsets.size())}, memory);
+  std::copy(offsets.begin(), offsets.end(), host_offsets_.data());
+  if (offset_space.defined()) {
+    offsets_ = offset_space.slice(0, count() + 1);
+    offsets_.copy_from_async(host_offsets_);
+  } else if (device() == Device::kCuda) {
+    offsets_ = Offsets::from_vector(offsets, host_offsets_.shape(), device());  // Does not wait.
+  } else {
+    offsets_ = host_offsets_;
+  }
+}
+
+Clouds Clouds::part(int64_t first_cloud, int64_t clouds, int64_t first_row,
+                    int64_t row_count) const {
+  Clouds result;
+  result.points_ = points_.slice(first_row, row_count);
+  result.host_offsets_ = host_offsets_.slice(first_cloud, clouds + 1);
+  result.offsets_ = offsets_.slice(first_cloud, clouds + 1);
+  result.first_row_ = first_row_ + first_row;
+  return result;
+}
+
+Clouds Clouds::slice(int64_t first_cloud, int64_t clouds) const {
+  require(first_cloud >= 0 && clouds >= 0 && first_cloud + clouds <= count(), "clouds: ", clouds,
+          " clouds from ", first_cloud, " lie outside a batch of ", count());
+  const int64_t first_row = begin(first_cloud);
+  return part(first_cloud, clouds, first_row, begin(first_cloud + clouds) - first_row);
+}
+
+Clouds Clouds::window(int64_t first_row, int64_t row_count) const {
+  const int64_t first_cloud = owner_of_row(first_row);
+  const int64_t last_cloud = owner_of_row(first_row + row_count - 1);
+  return part(first_cloud, last_cloud - first_cloud + 1, first_row, row_count);
+}
+
+Clouds Clouds::with_points(Tensor points) const {
+  require(points.rank() == 2 && points.size(0) == rows(), "clouds: ", points.shape(),
+          " is not one row for each of ", rows(), " points");
+  require_same_device("clouds", points, *this);
+  Clouds result = *this;
+  result.points_ = std::move(points);
+  return result;
+}
+
+Clouds Clouds::to(Device target) const {
+  Clouds result = *this;
+  result.points_ = points_.to(target);
+  result.offsets_ = offsets_.to(target);
+  return result;
+}
+
+Clouds Clouds::laid_out_in(const Tensor& point_space, const Offsets& offset_space) const {
+  Clouds result = *this;
+  result.points_ = point_space.slice(0, points_.elements()).reshape(points_.shape());
+  result.offsets_ = offset_space.slice(0, count() + 1);
+  result.offsets_.copy_from_async(offsets_);
+  return result;
+}
+
+}  // namespace onecu
+
 // ===== src/models/variant.cpp =====
 #include <algorithm>
 #include <set>
@@ -7664,6 +7158,228 @@ std::vector<std::string> VariantWeights::names() const {
 
 }  // namespace onecu
 
+// ===== src/ops/points/point_kernel.cpp =====
+#include <algorithm>
+#include <string>
+
+
+// ===== src/backends/cpu/panel_product.h =====
+// The CPU's one inner loop, built for AVX-512, AVX2 and the baseline, and picked at run time: the
+// course's compile line has no -march.
+
+#include <cstdint>
+#include <vector>
+
+namespace onecu {
+namespace cpu {
+
+constexpr int kGroupRows = 8;
+constexpr int kPanelColumns = 48;
+constexpr int kMaximumLanes = 16;
+static_assert(kPanelColumns % kMaximumLanes == 0, "a row of a panel is whole vectors");
+
+enum class PanelResult {
+  kSums,       // out[row][48] = sums
+  kRectified,  // out[row][48] = relu(sums + bias[row])
+  kMaxima,     // out[row][16] is raised, so that its greatest is at least every sum of the row.
+};
+
+// sums[rows, 48] = A[rows, depth] B[depth, 48]. Each sum runs over the depth in order.
+struct PanelProduct {
+  const float* groups;  // A, as [rows / 8][depth][8].
+  const float* panel;   // B, as [depth][48].
+  int64_t rows;         // A multiple of 8.
+  int64_t depth;
+  PanelResult result;
+  const float* bias;
+  float* out;
+};
+
+struct InstructionSet {
+  const char* name;
+  void (*multiply)(const PanelProduct&);
+};
+
+// Those that this processor runs, widest first.
+const std::vector<InstructionSet>& instruction_sets();
+
+inline void multiply_panel(const PanelProduct& product) {
+  instruction_sets().front().multiply(product);
+}
+
+}  // namespace cpu
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/dense/point_mlp_max_fma.h =====
+namespace onecu {
+namespace cuda {
+
+constexpr int kFmaGroup = 128;
+constexpr int kFmaInputStep = 8;
+
+// See PointMlpArgs. For any card and any widths; every layer is PackOrder::kGroups.
+void point_mlp_max_fma(const PointMlpArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/dense/point_mlp_max_mma.h =====
+namespace onecu {
+namespace cuda {
+
+constexpr int kMmaWidthStep = 32;
+
+// See PointMlpArgs. From sm_80 on; the layers after the first are PackOrder::kLanes.
+void point_mlp_max_mma(const PointMlpArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/dense/point_mlp_max_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// Shared memory has room for this many layers of 64 to 64.
+constexpr int kWgmmaMaxNarrowLayers = 2;
+constexpr int kWgmmaWidthStep = 128;
+// A slab is 64 rows of 64 halves, the unit of PackOrder::kSwizzled.
+constexpr int kSlabBytes = 64 * 64 * 2;
+
+// See PointMlpArgs. For sm_90a; the layers after the first are PackOrder::kSwizzled.
+void point_mlp_max_wgmma(const PointMlpArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/dense/point_mlp_max_wmma.h =====
+namespace onecu {
+namespace cuda {
+
+constexpr int kWmmaWidthStep = 32;
+
+// See PointMlpArgs. For sm_70 and up; the layers after the first are PackOrder::kBlocks16.
+void point_mlp_max_wmma(const PointMlpArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/pruned/sort_into_tiles.h =====
+#include <cstddef>
+
+
+namespace onecu {
+namespace cuda {
+
+// A block needs this much shared memory, which Turing lacks.
+constexpr size_t kLeastSortSharedBytes = 96 * 1024;
+
+// Fills `tiles` from `points`, which is [segments.rows, 3]. From sm_70 on.
+void sort_into_tiles(const float* points, const Segments& segments, const Tiles& tiles);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/ops/points/point_kernel.cpp =====
+namespace onecu {
+namespace {
+
+bool kernel_runs(PointKernel kernel, const PointMlpWidths& widths) {
+  if (precision_of(kernel) == Precision::kFp32) return true;
+  const int narrow_layers = static_cast<int>(widths.size()) - 4;
+  if (narrow_layers < 0) return false;
+  if (kernel == PointKernel::kWgmma && narrow_layers > cuda::kWgmmaMaxNarrowLayers) return false;
+  return *std::max_element(widths.begin() + 1, widths.end() - 2) <= kNarrowWidth &&
+         widths[widths.size() - 2] <= kWideWidth;
+}
+
+// The first of `mlps` that `kernel` cannot run, as "3-64-256-1024", or nothing.
+std::string first_misfit(PointKernel kernel, const std::vector<PointMlpWidths>& mlps) {
+  std::string text;
+  for (const PointMlpWidths& widths : mlps) {
+    if (kernel_runs(kernel, widths)) continue;
+    for (const int64_t width : widths) text += concat(text.empty() ? "" : "-", width);
+    break;
+  }
+  return text;
+}
+
+int padded(int64_t width, int step) { return static_cast<int>(round_up(width, step)); }
+
+}  // namespace
+
+const char* to_string(PointKernel kernel) {
+  const char* const names[] = {"auto", "wgmma", "mma", "wmma", "fma", "cpu"};
+  return names[static_cast<int>(kernel)];
+}
+
+bool has_mma(PointKernel kernel) {
+  return kernel == PointKernel::kWgmma || kernel == PointKernel::kMma;
+}
+
+bool can_prune(PointKernel kernel) {
+  return precision_of(kernel) == Precision::kFp16 &&
+         gpu_info().shared_bytes_per_block >= cuda::kLeastSortSharedBytes;
+}
+
+Precision precision_of(PointKernel kernel) {
+  const bool tensor_cores = has_mma(kernel) || kernel == PointKernel::kWmma;
+  return tensor_cores ? Precision::kFp16 : Precision::kFp32;
+}
+
+std::vector<PointKernel> available_kernels(Device device) {
+  if (device == Device::kCpu) return {PointKernel::kCpu};
+  const GpuInfo& gpu = gpu_info();
+  std::vector<PointKernel> kernels;
+  if (gpu.code_has_wgmma) kernels.push_back(PointKernel::kWgmma);
+  if (gpu.code_capability >= 80) kernels.push_back(PointKernel::kMma);
+  if (gpu.code_capability >= 70) kernels.push_back(PointKernel::kWmma);
+  if (gpu.usable) kernels.push_back(PointKernel::kFma);
+  return kernels;
+}
+
+PointKernel choose_kernel(PointKernel request, Device device, Precision precision,
+                          const std::vector<PointMlpWidths>& mlps) {
+  require_usable(device);
+  std::string names;
+  for (const PointKernel kernel : available_kernels(device)) {
+    const bool precise = precision == Precision::kFp16 || precision_of(kernel) == precision;
+    const std::string misfit = first_misfit(kernel, mlps);
+    if (kernel == request) {
+      require(precise, "the ", to_string(kernel), " kernel is fp16; for fp32 use fma");
+      require(misfit.empty(), "the ", to_string(kernel), " kernel cannot run point layers of ",
+              misfit, " channels; use auto");
+      return kernel;
+    }
+    if (request == PointKernel::kAuto && precise && misfit.empty()) return kernel;
+    names += concat(" ", to_string(kernel));
+  }
+  fail("the ", to_string(request), " kernel is not available on this ",
+       device == Device::kCpu ? "device" : "card and build", "; available:", names);
+}
+
+PackLayout pack_layout(PointKernel kernel, const PointMlpWidths& widths, int layer) {
+  const int64_t in = widths[layer];
+  const int64_t out = widths[layer + 1];
+  if (kernel == PointKernel::kCpu) {
+    return {PackOrder::kGroups, padded(in, 1), padded(out, cpu::kGroupRows), cpu::kGroupRows};
+  }
+  if (kernel == PointKernel::kFma) {
+    return {PackOrder::kGroups, padded(in, cuda::kFmaInputStep), padded(out, cuda::kFmaGroup),
+            cuda::kFmaGroup};
+  }
+  if (layer == 0) return {PackOrder::kGroups, padded(in, 1), kNarrowWidth, kNarrowWidth};
+  PackOrder order = PackOrder::kBlocks16;
+  int step = cuda::kWmmaWidthStep;
+  if (kernel == PointKernel::kWgmma) order = PackOrder::kSwizzled, step = cuda::kWgmmaWidthStep;
+  if (kernel == PointKernel::kMma) order = PackOrder::kLanes, step = cuda::kMmaWidthStep;
+  const int layers_after = static_cast<int>(widths.size()) - 2 - layer;
+  if (layers_after > 0)
+    return {order, kNarrowWidth, layers_after > 1 ? kNarrowWidth : kWideWidth, 0};
+  return {order, kWideWidth, padded(out, step), 0};
+}
+
+}  // namespace onecu
+
 // ===== src/ops/point_mlp.cpp =====
 #include <utility>
 
@@ -7721,7 +7437,7 @@ struct TileBounds {
 
 }  // namespace onecu
 
-// ===== src/backends/cuda/bound_tiles_mma.h =====
+// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_mma.h =====
 namespace onecu {
 namespace cuda {
 
@@ -7731,7 +7447,7 @@ void bound_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBou
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/bound_tiles_wgmma.h =====
+// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wgmma.h =====
 namespace onecu {
 namespace cuda {
 
@@ -7741,7 +7457,7 @@ void bound_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileB
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/bound_tiles_wmma.h =====
+// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wmma.h =====
 namespace onecu {
 namespace cuda {
 
@@ -7751,7 +7467,7 @@ void bound_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBo
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/finish_tiles_mma.h =====
+// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_mma.h =====
 namespace onecu {
 namespace cuda {
 
@@ -7761,7 +7477,7 @@ void finish_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBo
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/finish_tiles_wgmma.h =====
+// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_wgmma.h =====
 namespace onecu {
 namespace cuda {
 
@@ -7773,7 +7489,7 @@ void finish_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const Tile
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/finish_tiles_wmma.h =====
+// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_wmma.h =====
 namespace onecu {
 namespace cuda {
 
@@ -7801,8 +7517,8 @@ void launch_dense(PointKernel kernel, const PointMlpArgs& args) {
 
 #if ONECU_WITH_CUDA
 // See backends/tile_bounds.h.
-void launch_skipping(PointKernel kernel, const PointMlpArgs& args, const Tiles& tiles,
-                     const float* inverse_norms, const void* last_in_lanes) {
+void launch_pruned(PointKernel kernel, const PointMlpArgs& args, const Tiles& tiles,
+                   const float* inverse_norms, const void* last_in_lanes) {
   PointMlpArgs on_samples = args;
   on_samples.points = tiles.samples;
   on_samples.segments = {tiles.sample_offsets, 0, Tiles::sample_rows(args.segments),
@@ -7848,7 +7564,7 @@ PointMlp::PointMlp(std::vector<Affine> layers, Activation last_activation, Point
   kernel_ = choose_kernel(kernel, layers_[0].weight.device(), precision, {widths});
   packed_ = pack_for(kernel_);
   if (kernel_ == PointKernel::kWgmma) packed_for_mma_ = pack_for(PointKernel::kMma);
-  if (can_skip(kernel_))
+  if (can_prune(kernel_))
     inverse_norms_ = inverse_row_norms(packed_.back().weight, packed_.back().layout);
 }
 
@@ -7873,7 +7589,7 @@ Tensor PointMlp::max_over(const PointBatch& batch,
 Tensor PointMlp::max_over(const PointBatch& batch, std::initializer_list<LayerTransform> folds,
                           HeadQueue& steps) const {
   const Clouds& clouds = batch.clouds();
-  require(!batch.sorted() || can_skip(kernel_), "point_mlp: the ", to_string(kernel_),
+  require(!batch.sorted() || can_prune(kernel_), "point_mlp: the ", to_string(kernel_),
           " kernel cannot skip");
   const bool by_mma =
       kernel_ == PointKernel::kWgmma && !batch.sorted() && clouds.rows() <= kMostMmaRows;
@@ -7915,15 +7631,15 @@ Tensor PointMlp::max_over(const PointBatch& batch, std::initializer_list<LayerTr
     }
     if (tiles == nullptr) return launch_dense(kernel, args);
     ONECU_CUDA_ONLY(
-        launch_skipping(kernel, args, *tiles, inverse_norms_.data(),
-                        packed_for_mma_.empty() ? nullptr : packed_for_mma_.back().weight.data()));
+        launch_pruned(kernel, args, *tiles, inverse_norms_.data(),
+                      packed_for_mma_.empty() ? nullptr : packed_for_mma_.back().weight.data()));
   });
   return steps.finish(maxima, last.bias, last_activation_);
 }
 
 }  // namespace onecu
 
-// ===== src/ops/head_queue.cpp =====
+// ===== src/ops/points/head_queue.cpp =====
 #include <algorithm>
 #include <utility>
 
@@ -7964,7 +7680,7 @@ struct PackTurnedElement {
 
 }  // namespace onecu
 
-// ===== src/ops/head_queue.cpp =====
+// ===== src/ops/points/head_queue.cpp =====
 namespace onecu {
 namespace {
 
@@ -8113,7 +7829,7 @@ cuda::ChainStep& HeadQueue::hold_back(cuda::ChainStep::Kind kind, const Tensor& 
 
 }  // namespace onecu
 
-// ===== src/ops/pack.cpp =====
+// ===== src/ops/points/pack.cpp =====
 #ifdef __CUDACC__
 #include <cuda_fp16.h>
 #endif
@@ -8226,7 +7942,7 @@ Tensor pack_bias(const Tensor& bias, const PackLayout& layout) {
 
 }  // namespace onecu
 
-// ===== src/ops/point_batch.cpp =====
+// ===== src/ops/points/point_batch.cpp =====
 #include <algorithm>
 #include <utility>
 
@@ -8242,9 +7958,9 @@ constexpr int64_t kMaxUploadValues = int64_t{16} << 20;
 constexpr int64_t kRowsForEachCloud = 7000;
 constexpr int64_t kRowsForBatch = 400000;
 
-bool should_sort(const Clouds& clouds, Skipping skipping) {
-  if (skipping == Skipping::kNever || clouds.channels() != 3) return false;
-  return skipping == Skipping::kWherePossible ||
+bool should_sort(const Clouds& clouds, Pruning skipping) {
+  if (skipping == Pruning::kNever || clouds.channels() != 3) return false;
+  return skipping == Pruning::kWherePossible ||
          clouds.rows() >= kRowsForBatch + kRowsForEachCloud * clouds.count();
 }
 
@@ -8269,7 +7985,7 @@ Buffer sort_piece(const Clouds& piece, Tiles& tiles) {
 
 }  // namespace
 
-PointBatch::PointBatch(Clouds clouds, Skipping skipping)
+PointBatch::PointBatch(Clouds clouds, Pruning skipping)
     : clouds_(std::move(clouds)), sorted_(should_sort(clouds_, skipping)) {
   const bool at_once = clouds_.rows() > 0 && clouds_.rows() <= kMaxSortedRows;
   if (sorted_ && at_once && clouds_.device() == Device::kCuda)
@@ -8291,7 +8007,7 @@ void PointBatch::for_each_piece(Device device, const Visit& visit) const {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/evaluation.cpp =====
+// ===== src/cli/evaluation.cpp =====
 namespace onecu {
 
 void require_channels(const CloudFile& file, int64_t model_channels) {
@@ -8615,7 +8331,93 @@ void CloudFile::refuse(int64_t cloud, const std::string& cause) const {
 
 }  // namespace onecu
 
-// ===== src/models/classifier.cpp =====
+// ===== src/io/hdf5_object.cpp =====
+#include <algorithm>
+
+
+namespace onecu {
+
+Hdf5Object::~Hdf5Object() {
+  if (id_ >= 0) H5Idec_ref(id_);
+}
+
+Hdf5Object Hdf5Object::open_file(const std::string& path, const char* layout) {
+  const std::string problem = why_unreadable(path);
+  require(problem.empty(), path, ": ", problem, "; expected ", layout);
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  // HDF5 takes an empty file for a new one.
+  const bool has_signature = H5Fis_hdf5(path.c_str()) > 0;
+  require(has_signature, path, ": is empty or not HDF5; expected ", layout);
+  Hdf5Object file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT));
+  if (!file) fail(path, ": is cut short, damaged or still open for writing; expected ", layout);
+  return file;
+}
+
+Hdf5Object Hdf5Object::group(const std::string& name) const {
+  return Hdf5Object(H5Gopen2(id_, name.c_str(), H5P_DEFAULT));
+}
+
+Hdf5Object Hdf5Object::dataset(const std::string& name) const {
+  return Hdf5Object(H5Dopen2(id_, name.c_str(), H5P_DEFAULT));
+}
+
+Hdf5Object Hdf5Object::attribute(const std::string& name) const {
+  return Hdf5Object(H5Aopen(id_, name.c_str(), H5P_DEFAULT));
+}
+
+Hdf5Object Hdf5Object::type() const {
+  return Hdf5Object(H5Iget_type(id_) == H5I_ATTR ? H5Aget_type(id_) : H5Dget_type(id_));
+}
+
+Hdf5Object Hdf5Object::space() const {
+  return Hdf5Object(H5Iget_type(id_) == H5I_ATTR ? H5Aget_space(id_) : H5Dget_space(id_));
+}
+
+bool Hdf5Object::list(std::vector<std::string>& names) const {
+  const auto append = [](hid_t, const char* name, const H5L_info_t*, void* found) -> herr_t {
+    static_cast<std::vector<std::string>*>(found)->emplace_back(name);
+    return 0;
+  };
+  return H5Literate(id_, H5_INDEX_NAME, H5_ITER_INC, nullptr, append, &names) >= 0;
+}
+
+bool Hdf5Object::numeric_shape(std::vector<int64_t>& shape) const {
+  const H5T_class_t kind = H5Tget_class(type().id_);
+  const Hdf5Object extent = space();
+  hsize_t sizes[H5S_MAX_RANK];
+  const int rank = H5Sget_simple_extent_dims(extent.id_, sizes, nullptr);
+  if ((kind != H5T_INTEGER && kind != H5T_FLOAT) || rank < 0) return false;
+  shape.assign(sizes, sizes + rank);
+  if (H5Sget_simple_extent_type(extent.id_) == H5S_NULL) shape = {0};
+  return std::all_of(shape.begin(), shape.end(), [](int64_t size) { return size >= 0; });
+}
+
+bool Hdf5Object::read_number(double& value) const {
+  return H5Sget_simple_extent_npoints(space().id_) == 1 &&
+         H5Aread(id_, H5T_NATIVE_DOUBLE, &value) >= 0;
+}
+
+bool Hdf5Object::read_text(std::string& value) const {
+  const Hdf5Object stored = type();
+  if (H5Tget_class(stored.id_) != H5T_STRING || H5Sget_simple_extent_npoints(space().id_) != 1) {
+    return false;
+  }
+  if (H5Tis_variable_str(stored.id_) > 0) {
+    char* text = nullptr;
+    if (H5Aread(id_, stored.id_, &text) < 0 || text == nullptr) return false;
+    value = text;
+    H5free_memory(text);
+    return true;
+  }
+  std::vector<char> text(H5Tget_size(stored.id_) + 1);
+  if (H5Aread(id_, stored.id_, text.data()) < 0) return false;
+  value = text.data();
+  return true;
+}
+
+}  // namespace onecu
+
+// ===== src/runtime/classifier.cpp =====
 #include <utility>
 
 
@@ -8748,7 +8550,7 @@ void Classifier::check_results(const Clouds& clouds, const Tensor& logp) const {
 
 }  // namespace onecu
 
-// ===== src/models/cloud_uploader.cpp =====
+// ===== src/runtime/cloud_uploader.cpp =====
 namespace onecu {
 
 CloudUploader::CloudUploader() {
@@ -8776,6 +8578,395 @@ Clouds CloudUploader::upload(const Clouds& batch, Copy copy) {
 }
 
 void CloudUploader::release() { slots_[latest_].free.record(); }
+
+}  // namespace onecu
+
+// ===== src/io/hdf5_weights.cpp =====
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+
+namespace onecu {
+namespace {
+
+constexpr const char* kWeightsFormat = "onecu-weights";
+constexpr int kWeightsVersion = 2;
+constexpr const char* kWeightsLayouts =
+    "a folder of NAME.txt files, or an HDF5 file with the attribute format=\"onecu-weights\" "
+    "(python -m reference.weights converts others)";
+constexpr int64_t kMaxWeightValues = int64_t{1} << 28;
+
+}  // namespace
+
+StoredTensor read_hdf5_tensor(const Hdf5Object& file, const std::string& name,
+                              const std::string& subject) {
+  const Hdf5Object dataset = file.dataset(name);
+  StoredTensor tensor;
+  require(dataset.numeric_shape(tensor.shape), subject, " is not an array of numbers");
+  double count = 1;  // Cannot overflow.
+  for (const int64_t size : tensor.shape) count *= size;
+  require(count <= kMaxWeightValues, subject, " has more than ", kMaxWeightValues, " values");
+  if (count == 0) return tensor;
+
+  std::vector<float>& values = tensor.values;
+  values.resize(static_cast<size_t>(count));
+  require(H5Dread(dataset.id(), H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, &values[0]) >= 0,
+          subject, " is damaged, or compressed with a filter other than gzip");
+  return tensor;
+}
+
+Hdf5Weights::Hdf5Weights(std::string path)
+    : path_(std::move(path)), file_(Hdf5Object::open_file(path_, kWeightsLayouts)) {
+  std::string format;
+  const bool is_ours = file_.attribute("format").read_text(format) && format == kWeightsFormat;
+  require(is_ours, path_, ": is in another layout; expected ", kWeightsLayouts);
+  double version = 0;
+  require(file_.attribute("version").read_number(version), path_, ": has no version number");
+  require(version == 1 || version == kWeightsVersion, path_, ": has weights of version ", version,
+          ", and this onecu reads versions 1 and ", kWeightsVersion,
+          version > kWeightsVersion ? "; use a newer onecu" : "");
+}
+
+bool Hdf5Weights::contains(const std::string& name) const {
+  return H5Lexists(file_.id(), name.c_str(), H5P_DEFAULT) > 0;
+}
+
+std::vector<std::string> Hdf5Weights::names() const {
+  std::vector<std::string> found;
+  require(file_.list(found), path_, ": is damaged");
+  return found;
+}
+
+ModelMetadata Hdf5Weights::metadata() const {
+  const Hdf5Object stored = file_.attribute("metadata");
+  if (!stored) return {};
+  std::string text;
+  require(stored.read_text(text), path_, ": the attribute \"metadata\" is not a string");
+  return ModelMetadata::from_text(text, path_);
+}
+
+StoredTensor Hdf5Weights::read(const std::string& name) const {
+  const TraceRange range("read weights");
+  const std::string subject = concat(path_, ": tensor ", name);
+  require(contains(name), subject, " is missing");
+  StoredTensor tensor = read_hdf5_tensor(file_, name, subject);
+  const std::vector<float>& values = tensor.values;
+  const auto bad =
+      std::find_if(values.begin(), values.end(), [](float x) { return !std::isfinite(x); });
+  require(bad == values.end(), subject, ": value ", bad - values.begin(),
+          " is not a finite float32");
+  return tensor;
+}
+
+}  // namespace onecu
+
+// ===== src/io/txt_weights.cpp =====
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <limits>
+#include <utility>
+#include <vector>
+
+
+namespace onecu {
+namespace {
+
+constexpr int64_t kMaxTxtBytes = int64_t{2} << 30;
+constexpr size_t kTxtBytesPerTask = size_t{64} << 10;
+constexpr const char* kWhiteSpace = " \t\n\v\f\r";
+
+bool is_white_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+
+class NumberText {
+ public:
+  explicit NumberText(std::string path)
+      : path_(std::move(path)), text_(read_file(path_, kMaxTxtBytes)) {
+    if (text_.compare(0, 3, "\xEF\xBB\xBF") == 0) text_.replace(0, 3, 3, ' ');
+  }
+
+  std::vector<float> parse() const {
+    std::vector<size_t> cuts{0};
+    while (cuts.back() < text_.size()) cuts.push_back(end_of_line(cuts.back() + kTxtBytesPerTask));
+    std::vector<std::vector<float>> parts(cuts.size() - 1);
+    parallel_for(parts.size(), [&](int64_t i) { parts[i] = parse_lines(cuts[i], cuts[i + 1]); });
+    require_whole_last_number();
+
+    std::vector<float> values;
+    for (const auto& part : parts) values.insert(values.end(), part.begin(), part.end());
+    return values;
+  }
+
+ private:
+  size_t end_of_line(size_t position) const {
+    return std::min(text_.find('\n', position), text_.size());
+  }
+
+  std::vector<float> parse_lines(size_t position, size_t end) const {
+    std::vector<float> values;
+    while (position < end) {
+      if (is_white_space(text_[position])) {
+        ++position;
+      } else if (text_[position] == '#') {
+        position = end_of_line(position);
+      } else {
+        char* stop = nullptr;
+        const double value = std::strtod(&text_[position], &stop);
+        const size_t next = stop - text_.data();
+        if (next < text_.size() && !is_white_space(*stop)) refuse(position, "is not a number");
+        if (!(std::abs(value) <= std::numeric_limits<float>::max())) {
+          refuse(position, "is not a finite float32");
+        }
+        values.push_back(static_cast<float>(value));
+        position = next;
+      }
+    }
+    return values;
+  }
+
+  // A "%.18e" file cut inside its last line has the right count, but has lost an exponent.
+  void require_whole_last_number() const {
+    constexpr size_t kExponentAt = 20;
+    constexpr size_t kWidth = 24;
+    const size_t first = text_.find_first_not_of('-');
+    const size_t last = text_.find_last_of(kWhiteSpace) + 1;
+    if (last == text_.size() || text_[last] == '#' || text_.find('e') != first + kExponentAt)
+      return;
+    if (text_.size() - last < kWidth + (text_[last] == '-' ? 1 : 0)) refuse(last, "is cut short");
+  }
+
+  [[noreturn]] void refuse(size_t position, const char* cause) const {
+    constexpr size_t kMaxShown = 32;
+    const size_t length = text_.find_first_of(kWhiteSpace, position) - position;
+    std::string word = text_.substr(position, std::min(length, kMaxShown));
+    std::replace_if(
+        word.begin(), word.end(), [](char c) { return c < ' ' || c > '~'; }, '?');
+    fail(path_, ": line ", 1 + std::count(text_.begin(), text_.begin() + position, '\n'), ": \"",
+         word, "\" ", cause, "; expected plain text with one number a line, such as -1.5e-02");
+  }
+
+  std::string path_;
+  std::string text_;
+};
+
+}  // namespace
+
+TxtWeights::TxtWeights(std::string folder) : folder_(std::move(folder)) {
+  require(is_folder(folder_), folder_, ": is not a folder of txt weights");
+}
+
+bool TxtWeights::contains(const std::string& name) const { return path_exists(path_of(name)); }
+
+std::vector<std::string> TxtWeights::names() const {
+  std::vector<std::string> found;
+  for (const std::string& file : list_names(folder_)) {
+    const size_t dot = file.rfind('.');
+    if (dot != std::string::npos && file.substr(dot) == ".txt")
+      found.push_back(file.substr(0, dot));
+  }
+  return found;
+}
+
+ModelMetadata TxtWeights::metadata() const {
+  constexpr int64_t kMaxMetadataBytes = int64_t{16} << 20;
+  const std::string path = concat(folder_, "/", kMetadataFile);
+  if (!path_exists(path)) return {};
+  return ModelMetadata::from_text(read_file(path, kMaxMetadataBytes), path);
+}
+
+StoredTensor TxtWeights::read(const std::string& name) const {
+  const TraceRange range("read weights");
+  require(contains(name), folder_, ": tensor ", name, " is missing: there is no ", name, ".txt");
+  return {NumberText(path_of(name)).parse(), {}};
+}
+
+}  // namespace onecu
+
+// ===== src/cli/dump_target.cpp =====
+#include <memory>
+
+
+// ===== src/cli/dump_images.h =====
+// `onecu dump` for the layers that take images, forward and backward.
+
+#include <string>
+
+
+namespace onecu {
+
+inline bool is_image_layer(const std::string& name) {
+  return name == "conv2d" || name == "maxpool2d" || name == "batchnorm2d";
+}
+
+DumpTarget image_layer_target(const std::string& name, const Arguments& arguments,
+                              const RunOptions& options);
+
+}  // namespace onecu
+
+// ===== src/cli/dump_training.h =====
+namespace onecu {
+
+// `onecu dump --target training`: three steps of the optimizer `name` on a case's clouds. See
+// docs/cli.md for the settings and the tensors.
+DumpTarget training_target(const std::string& name, const Weights& weights,
+                           const RunOptions& options);
+
+}  // namespace onecu
+
+// ===== src/ops/reductions.h =====
+// Reductions along one dimension, which the result loses: the sums of ops/sum.h, and maxima. A NaN
+// wins a maximum, as in PyTorch.
+
+
+namespace onecu {
+
+struct MaxResult {
+  Tensor values;
+  IndexTensor indices;  // The first, on ties.
+};
+
+MaxResult max_with_index(const Tensor& x, int dim);
+inline Tensor max(const Tensor& x, int dim) { return max_with_index(x, dim).values; }
+inline IndexTensor argmax(const Tensor& x, int dim) { return max_with_index(x, dim).indices; }
+
+// The gradient at an input of shape `input`: each winner gets it all.
+Tensor max_backward(const Shape& input, int dim, const IndexTensor& indices, const Tensor& dy);
+
+// Waits for the device.
+bool has_nan(const Tensor& x);
+
+}  // namespace onecu
+
+// ===== src/cli/dump_target.cpp =====
+namespace onecu {
+namespace {
+
+constexpr int64_t kMaxDumpPoints = 65536;
+
+DumpTarget classifier_target(const Weights& weights, const RunOptions& options) {
+  const auto network = options.load_network(weights);
+  const NetworkInfo& model = network->info();
+  const auto run = [network](const DumpInput& input, const DumpOutput& output) {
+    const Clouds clouds = checked_clouds(input, network->info().channels);
+    output.record_indices("argmax", argmax(network->forward(clouds, output.record), -1));
+  };
+  return {run, model.channels, options.path(), model.kernel, model.precision};
+}
+
+template <class Model>
+DumpTarget part_target(const std::shared_ptr<Model>& model, int64_t channels) {
+  DumpTarget target;
+  target.channels = channels;
+  target.run = [model, channels](const DumpInput& input, const DumpOutput& output) {
+    model->forward(checked_clouds(input, channels), output.record);
+  };
+  return target;
+}
+
+// A part of the classifier, on the path that was asked for.
+template <class Plain, class Fused>
+DumpTarget part_target(const Weights& weights, const std::string& prefix,
+                       const RunOptions& options) {
+  const auto plain = std::make_shared<Plain>(weights, prefix, options.device());
+  if (!options.fused()) return part_target(plain, plain->channels());
+  const auto fused = std::make_shared<Fused>(*plain, options.fused_options());
+  DumpTarget target = part_target(fused, plain->channels());
+  target.path = options.path();
+  target.kernel = to_string(fused->kernel());
+  target.precision = precision_of(fused->kernel());
+  return target;
+}
+
+DumpTarget model_target(const std::string& name, const Arguments& arguments,
+                        const RunOptions& options) {
+  const auto weights = open_weights(arguments.text("--weights"));
+  if (name == "pointnet") {
+    require(arguments.text_or("--prefix", "").empty(), "--prefix does not go with pointnet");
+    return classifier_target(*weights, options);
+  }
+  if (name == "encoder") {
+    return part_target<Encoder, FusedEncoder>(*weights, arguments.text_or("--prefix", "feat"),
+                                              options);
+  }
+  if (name == "stn3d") {
+    return part_target<Stn3d, FusedStn>(*weights, arguments.text_or("--prefix", "feat.stn"),
+                                        options);
+  }
+  require(name == "stnkd", "the models are pointnet, encoder, stn3d and stnkd, not \"", name, "\"");
+  return part_target<Stnkd, FusedStn>(*weights, arguments.text_or("--prefix", "feat.fstn"),
+                                      options);
+}
+
+// A layer or an op: `function` takes a tensor on the device.
+template <class Function>
+DumpTarget function_target(Device device, const Function& function) {
+  struct Write {
+    const DumpOutput& output;
+    void operator()(const Tensor& value) const { output.record("", "output", value); }
+    void operator()(const IndexTensor& value) const { output.record_indices("output", value); }
+  };
+  DumpTarget target;
+  target.run = [device, function](const DumpInput& input, const DumpOutput& output) {
+    require(input.values.rank() >= 2, "has shape ", input.values.shape(),
+            "; expected 2 to 4 dimensions");
+    Write{output}(function(input.values.to(device)));
+  };
+  return target;
+}
+
+template <class Layer>
+DumpTarget layer_target(const Arguments& arguments, Device device) {
+  const std::string& prefix = arguments.text("--prefix");
+  const Layer layer(*open_weights(arguments.text("--weights")), prefix, device);
+  return function_target(device, [layer](const Tensor& x) { return layer.forward(x); });
+}
+
+DumpTarget op_target(const std::string& name, Device device) {
+  if (name == "max") return function_target(device, [](const Tensor& x) { return max(x, -1); });
+  if (name == "argmax") {
+    return function_target(device, [](const Tensor& x) { return argmax(x, -1); });
+  }
+  require(name == "transpose", "the ops are max, argmax and transpose, not \"", name, "\"");
+  return function_target(device, [](const Tensor& x) { return transpose(x); });
+}
+
+}  // namespace
+
+Clouds checked_clouds(const DumpInput& input, int64_t channels) {
+  Clouds clouds(input.values, input.offsets);
+  require(clouds.channels() == channels, "model needs ", channels, " channels, data has ",
+          clouds.channels());
+  require(clouds.rows() <= kMaxDumpPoints, "has ", clouds.rows(), " points; a dump takes at most ",
+          kMaxDumpPoints);
+  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
+    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
+  }
+  require_finite_points(clouds);
+  return clouds;
+}
+
+DumpTarget load_dump_target(const Arguments& arguments, const RunOptions& options) {
+  const std::string& kind = arguments.text("--target");
+  const std::string& name = arguments.text("--name");
+  if (kind == "layer" && is_image_layer(name)) {
+    arguments.forbid({"--data"}, "--target layer");
+    return image_layer_target(name, arguments, options);
+  }
+  arguments.forbid({"--kernel-size", "--stride", "--padding", "--ceil-mode"}, name);
+  if (kind == "model") return model_target(name, arguments, options);
+  arguments.forbid({"--data"}, "--target " + kind);
+  if (kind == "training") {
+    arguments.forbid({"--prefix", "--kernel"}, "--target training");
+    return training_target(name, *open_weights(arguments.text("--weights")), options);
+  }
+  if (kind == "op") return op_target(name, options.device());
+  if (name == "linear") return layer_target<Linear>(arguments, options.device());
+  if (name == "conv1d") return layer_target<Conv1d>(arguments, options.device());
+  require(name == "batchnorm1d", "the layers are linear, conv1d, batchnorm1d, conv2d, maxpool2d ",
+          "and batchnorm2d, not \"", name, "\"");
+  return layer_target<BatchNorm1d>(arguments, options.device());
+}
 
 }  // namespace onecu
 
@@ -9004,189 +9195,142 @@ bool is_same_file(const std::string& first, const std::string& second) {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/dump_target.cpp =====
-#include <memory>
+// ===== src/cli/predictions.cpp =====
+#include <algorithm>
+#include <cinttypes>
+#include <cstdio>
+#include <map>
+#include <set>
+#include <utility>
 
 
-// ===== src/ops/reductions.h =====
-// Reductions along one dimension, which the result loses: the sums of ops/sum.h, and maxima. A NaN
-// wins a maximum, as in PyTorch.
-
-
-namespace onecu {
-
-struct MaxResult {
-  Tensor values;
-  IndexTensor indices;  // The first, on ties.
-};
-
-MaxResult max_with_index(const Tensor& x, int dim);
-inline Tensor max(const Tensor& x, int dim) { return max_with_index(x, dim).values; }
-inline IndexTensor argmax(const Tensor& x, int dim) { return max_with_index(x, dim).indices; }
-
-// The gradient at an input of shape `input`: each winner gets it all.
-Tensor max_backward(const Shape& input, int dim, const IndexTensor& indices, const Tensor& dy);
-
-// Waits for the device.
-bool has_nan(const Tensor& x);
-
-}  // namespace onecu
-
-// ===== src/programs/cli/dump_images.h =====
-// `onecu dump` for the layers that take images, forward and backward.
-
+// ===== src/io/csv_writer.h =====
+#include <cstdint>
+#include <iomanip>
+#include <limits>
 #include <string>
 
 
 namespace onecu {
 
-inline bool is_image_layer(const std::string& name) {
-  return name == "conv2d" || name == "maxpool2d" || name == "batchnorm2d";
-}
+// Writes a CSV file cell by cell. It appears on commit().
+class CsvWriter {
+ public:
+  explicit CsvWriter(const std::string& path) : file_(path) {}
 
-DumpTarget image_layer_target(const std::string& name, const Arguments& arguments,
-                              const RunOptions& options);
+  // Text that a spreadsheet would run as a formula gets an apostrophe in front.
+  void add_text(std::string text) {
+    if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, "'");
+    const bool needs_quotes = text.find_first_of(",;\"\t\r\n") != std::string::npos;
+    add_cell(needs_quotes ? concat(std::quoted(text, '"', '"')) : text);
+  }
+  void add_integer(int64_t value) { add_cell(std::to_string(value)); }
+  // With enough digits to be read back exactly.
+  void add_float(float value) {
+    add_cell(concat(std::setprecision(std::numeric_limits<float>::max_digits10), value));
+  }
+
+  void end_row() {
+    file_.write("\n");
+    separator_ = "";
+  }
+  void commit() { file_.commit(); }
+
+ private:
+  void add_cell(const std::string& cell) {
+    file_.write(separator_ + cell);
+    separator_ = ",";
+  }
+
+  OutputFile file_;
+  const char* separator_ = "";
+};
 
 }  // namespace onecu
 
-// ===== src/programs/cli/dump_training.h =====
-namespace onecu {
-
-// `onecu dump --target training`: three steps of the optimizer `name` on a case's clouds. See
-// docs/cli.md for the settings and the tensors.
-DumpTarget training_target(const std::string& name, const Weights& weights,
-                           const RunOptions& options);
-
-}  // namespace onecu
-
-// ===== src/programs/cli/dump_target.cpp =====
+// ===== src/cli/predictions.cpp =====
 namespace onecu {
 namespace {
 
-constexpr int64_t kMaxDumpPoints = 65536;
+// Clouds by (label, predicted class).
+using Confusion = std::map<std::pair<int64_t, int64_t>, int64_t>;
 
-DumpTarget classifier_target(const Weights& weights, const RunOptions& options) {
-  const auto network = options.load_network(weights);
-  const NetworkInfo& model = network->info();
-  const auto run = [network](const DumpInput& input, const DumpOutput& output) {
-    const Clouds clouds = checked_clouds(input, network->info().channels);
-    output.record_indices("argmax", argmax(network->forward(clouds, output.record), -1));
-  };
-  return {run, model.channels, options.path(), model.kernel, model.precision};
+std::string name_suffix(const std::vector<std::string>& class_names, int64_t index) {
+  return class_names.empty() ? "" : "  " + class_names[index];
 }
 
-template <class Model>
-DumpTarget part_target(const std::shared_ptr<Model>& model, int64_t channels) {
-  DumpTarget target;
-  target.channels = channels;
-  target.run = [model, channels](const DumpInput& input, const DumpOutput& output) {
-    model->forward(checked_clouds(input, channels), output.record);
-  };
-  return target;
-}
-
-// A part of the classifier, on the path that was asked for.
-template <class Plain, class Fused>
-DumpTarget part_target(const Weights& weights, const std::string& prefix,
-                       const RunOptions& options) {
-  const auto plain = std::make_shared<Plain>(weights, prefix, options.device());
-  if (!options.fused()) return part_target(plain, plain->channels());
-  const auto fused = std::make_shared<Fused>(*plain, options.fused_options());
-  DumpTarget target = part_target(fused, plain->channels());
-  target.path = options.path();
-  target.kernel = to_string(fused->kernel());
-  target.precision = precision_of(fused->kernel());
-  return target;
-}
-
-DumpTarget model_target(const std::string& name, const Arguments& arguments,
-                        const RunOptions& options) {
-  const auto weights = open_weights(arguments.text("--weights"));
-  if (name == "pointnet") {
-    require(arguments.text_or("--prefix", "").empty(), "--prefix does not go with pointnet");
-    return classifier_target(*weights, options);
+// Leaves out the classes that occur neither as a label nor as a prediction.
+void print_confusion(const Confusion& confusion, const std::vector<std::string>& class_names) {
+  std::set<int64_t> classes;
+  int64_t largest = 0;
+  for (const auto& cell : confusion) {
+    classes.insert({cell.first.first, cell.first.second});
+    largest = std::max({largest, cell.second, *classes.rbegin()});
   }
-  if (name == "encoder") {
-    return part_target<Encoder, FusedEncoder>(*weights, arguments.text_or("--prefix", "feat"),
-                                              options);
+  const int width = static_cast<int>(std::to_string(largest).size()) + 2;
+  std::printf("\nconfusion matrix (a row for each label, a column for each prediction)\n%*s",
+              width + 2, "");
+  for (const int64_t predicted : classes) std::printf("%*" PRId64, width, predicted);
+  for (const int64_t label : classes) {
+    std::printf("\n%*" PRId64 " |", width, label);
+    for (const int64_t predicted : classes) {
+      const auto cell = confusion.find({label, predicted});
+      std::printf("%*" PRId64, width, cell == confusion.end() ? 0 : cell->second);
+    }
+    std::printf("%s", name_suffix(class_names, label).c_str());
   }
-  if (name == "stn3d") {
-    return part_target<Stn3d, FusedStn>(*weights, arguments.text_or("--prefix", "feat.stn"),
-                                        options);
-  }
-  require(name == "stnkd", "the models are pointnet, encoder, stn3d and stnkd, not \"", name, "\"");
-  return part_target<Stnkd, FusedStn>(*weights, arguments.text_or("--prefix", "feat.fstn"),
-                                      options);
-}
-
-// A layer or an op: `function` takes a tensor on the device.
-template <class Function>
-DumpTarget function_target(Device device, const Function& function) {
-  struct Write {
-    const DumpOutput& output;
-    void operator()(const Tensor& value) const { output.record("", "output", value); }
-    void operator()(const IndexTensor& value) const { output.record_indices("output", value); }
-  };
-  DumpTarget target;
-  target.run = [device, function](const DumpInput& input, const DumpOutput& output) {
-    require(input.values.rank() >= 2, "has shape ", input.values.shape(),
-            "; expected 2 to 4 dimensions");
-    Write{output}(function(input.values.to(device)));
-  };
-  return target;
-}
-
-template <class Layer>
-DumpTarget layer_target(const Arguments& arguments, Device device) {
-  const std::string& prefix = arguments.text("--prefix");
-  const Layer layer(*open_weights(arguments.text("--weights")), prefix, device);
-  return function_target(device, [layer](const Tensor& x) { return layer.forward(x); });
-}
-
-DumpTarget op_target(const std::string& name, Device device) {
-  if (name == "max") return function_target(device, [](const Tensor& x) { return max(x, -1); });
-  if (name == "argmax") {
-    return function_target(device, [](const Tensor& x) { return argmax(x, -1); });
-  }
-  require(name == "transpose", "the ops are max, argmax and transpose, not \"", name, "\"");
-  return function_target(device, [](const Tensor& x) { return transpose(x); });
+  std::printf("\n");
 }
 
 }  // namespace
 
-Clouds checked_clouds(const DumpInput& input, int64_t channels) {
-  Clouds clouds(input.values, input.offsets);
-  require(clouds.channels() == channels, "model needs ", channels, " channels, data has ",
-          clouds.channels());
-  require(clouds.rows() <= kMaxDumpPoints, "has ", clouds.rows(), " points; a dump takes at most ",
-          kMaxDumpPoints);
-  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
-    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
+void print_scores(const std::vector<CloudEntry>& entries, const Tensor& logp,
+                  const std::vector<std::string>& class_names) {
+  const int64_t classes = logp.size(1);
+  Confusion confusion;
+  std::map<int64_t, int64_t> clouds_by_prediction;
+  int64_t labelled = 0;
+  int64_t correct = 0;
+  for (size_t cloud = 0; cloud < entries.size(); ++cloud) {
+    const int64_t predicted = predicted_class(logp.data() + cloud * classes, classes);
+    ++clouds_by_prediction[predicted];
+    if (!entries[cloud].has_label) continue;
+    ++confusion[{entries[cloud].label, predicted}];
+    ++labelled;
+    if (predicted == entries[cloud].label) ++correct;
   }
-  require_finite_points(clouds);
-  return clouds;
+  if (labelled > 0) {
+    std::printf("accuracy: %.4f (%" PRId64 " of %" PRId64 " labelled clouds)\n",
+                static_cast<double>(correct) / labelled, correct, labelled);
+    return print_confusion(confusion, class_names);
+  }
+  std::printf("\nno labels; clouds predicted for each class\n");
+  for (const auto& row : clouds_by_prediction) {
+    std::printf("%5" PRId64 " | %" PRId64 "%s\n", row.first, row.second,
+                name_suffix(class_names, row.first).c_str());
+  }
 }
 
-DumpTarget load_dump_target(const Arguments& arguments, const RunOptions& options) {
-  const std::string& kind = arguments.text("--target");
-  const std::string& name = arguments.text("--name");
-  if (kind == "layer" && is_image_layer(name)) {
-    arguments.forbid({"--data"}, "--target layer");
-    return image_layer_target(name, arguments, options);
+void write_predictions(const std::string& path, const std::vector<CloudEntry>& entries,
+                       const Tensor& logp, const std::vector<std::string>& class_names) {
+  const TraceRange range("write csv");
+  const int64_t classes = logp.size(1);
+  CsvWriter csv(path);
+  for (const char* title : {"name", "label", "predicted"}) csv.add_text(title);
+  for (int64_t i = 0; i < classes; ++i) csv.add_text(concat("logp", i));
+  if (!class_names.empty()) csv.add_text("predicted_name");
+  csv.end_row();
+  const float* row = logp.data();
+  for (const CloudEntry& entry : entries) {
+    csv.add_text(entry.name);
+    csv.add_text(entry.has_label ? std::to_string(entry.label) : "");
+    const int predicted = predicted_class(row, classes);
+    csv.add_integer(predicted);
+    for (int64_t i = 0; i < classes; ++i) csv.add_float(*row++);
+    if (!class_names.empty()) csv.add_text(class_names[predicted]);
+    csv.end_row();
   }
-  arguments.forbid({"--kernel-size", "--stride", "--padding", "--ceil-mode"}, name);
-  if (kind == "model") return model_target(name, arguments, options);
-  arguments.forbid({"--data"}, "--target " + kind);
-  if (kind == "training") {
-    arguments.forbid({"--prefix", "--kernel"}, "--target training");
-    return training_target(name, *open_weights(arguments.text("--weights")), options);
-  }
-  if (kind == "op") return op_target(name, options.device());
-  if (name == "linear") return layer_target<Linear>(arguments, options.device());
-  if (name == "conv1d") return layer_target<Conv1d>(arguments, options.device());
-  require(name == "batchnorm1d", "the layers are linear, conv1d, batchnorm1d, conv2d, maxpool2d ",
-          "and batchnorm2d, not \"", name, "\"");
-  return layer_target<BatchNorm1d>(arguments, options.device());
+  csv.commit();
 }
 
 }  // namespace onecu
@@ -9329,146 +9473,6 @@ Clouds sample_points(const Clouds& clouds, int64_t points, uint64_t seed) {
 
 }  // namespace onecu
 
-// ===== src/programs/cli/predictions.cpp =====
-#include <algorithm>
-#include <cinttypes>
-#include <cstdio>
-#include <map>
-#include <set>
-#include <utility>
-
-
-// ===== src/io/csv_writer.h =====
-#include <cstdint>
-#include <iomanip>
-#include <limits>
-#include <string>
-
-
-namespace onecu {
-
-// Writes a CSV file cell by cell. It appears on commit().
-class CsvWriter {
- public:
-  explicit CsvWriter(const std::string& path) : file_(path) {}
-
-  // Text that a spreadsheet would run as a formula gets an apostrophe in front.
-  void add_text(std::string text) {
-    if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, "'");
-    const bool needs_quotes = text.find_first_of(",;\"\t\r\n") != std::string::npos;
-    add_cell(needs_quotes ? concat(std::quoted(text, '"', '"')) : text);
-  }
-  void add_integer(int64_t value) { add_cell(std::to_string(value)); }
-  // With enough digits to be read back exactly.
-  void add_float(float value) {
-    add_cell(concat(std::setprecision(std::numeric_limits<float>::max_digits10), value));
-  }
-
-  void end_row() {
-    file_.write("\n");
-    separator_ = "";
-  }
-  void commit() { file_.commit(); }
-
- private:
-  void add_cell(const std::string& cell) {
-    file_.write(separator_ + cell);
-    separator_ = ",";
-  }
-
-  OutputFile file_;
-  const char* separator_ = "";
-};
-
-}  // namespace onecu
-
-// ===== src/programs/cli/predictions.cpp =====
-namespace onecu {
-namespace {
-
-// Clouds by (label, predicted class).
-using Confusion = std::map<std::pair<int64_t, int64_t>, int64_t>;
-
-std::string name_suffix(const std::vector<std::string>& class_names, int64_t index) {
-  return class_names.empty() ? "" : "  " + class_names[index];
-}
-
-// Leaves out the classes that occur neither as a label nor as a prediction.
-void print_confusion(const Confusion& confusion, const std::vector<std::string>& class_names) {
-  std::set<int64_t> classes;
-  int64_t largest = 0;
-  for (const auto& cell : confusion) {
-    classes.insert({cell.first.first, cell.first.second});
-    largest = std::max({largest, cell.second, *classes.rbegin()});
-  }
-  const int width = static_cast<int>(std::to_string(largest).size()) + 2;
-  std::printf("\nconfusion matrix (a row for each label, a column for each prediction)\n%*s",
-              width + 2, "");
-  for (const int64_t predicted : classes) std::printf("%*" PRId64, width, predicted);
-  for (const int64_t label : classes) {
-    std::printf("\n%*" PRId64 " |", width, label);
-    for (const int64_t predicted : classes) {
-      const auto cell = confusion.find({label, predicted});
-      std::printf("%*" PRId64, width, cell == confusion.end() ? 0 : cell->second);
-    }
-    std::printf("%s", name_suffix(class_names, label).c_str());
-  }
-  std::printf("\n");
-}
-
-}  // namespace
-
-void print_scores(const std::vector<CloudEntry>& entries, const Tensor& logp,
-                  const std::vector<std::string>& class_names) {
-  const int64_t classes = logp.size(1);
-  Confusion confusion;
-  std::map<int64_t, int64_t> clouds_by_prediction;
-  int64_t labelled = 0;
-  int64_t correct = 0;
-  for (size_t cloud = 0; cloud < entries.size(); ++cloud) {
-    const int64_t predicted = predicted_class(logp.data() + cloud * classes, classes);
-    ++clouds_by_prediction[predicted];
-    if (!entries[cloud].has_label) continue;
-    ++confusion[{entries[cloud].label, predicted}];
-    ++labelled;
-    if (predicted == entries[cloud].label) ++correct;
-  }
-  if (labelled > 0) {
-    std::printf("accuracy: %.4f (%" PRId64 " of %" PRId64 " labelled clouds)\n",
-                static_cast<double>(correct) / labelled, correct, labelled);
-    return print_confusion(confusion, class_names);
-  }
-  std::printf("\nno labels; clouds predicted for each class\n");
-  for (const auto& row : clouds_by_prediction) {
-    std::printf("%5" PRId64 " | %" PRId64 "%s\n", row.first, row.second,
-                name_suffix(class_names, row.first).c_str());
-  }
-}
-
-void write_predictions(const std::string& path, const std::vector<CloudEntry>& entries,
-                       const Tensor& logp, const std::vector<std::string>& class_names) {
-  const TraceRange range("write csv");
-  const int64_t classes = logp.size(1);
-  CsvWriter csv(path);
-  for (const char* title : {"name", "label", "predicted"}) csv.add_text(title);
-  for (int64_t i = 0; i < classes; ++i) csv.add_text(concat("logp", i));
-  if (!class_names.empty()) csv.add_text("predicted_name");
-  csv.end_row();
-  const float* row = logp.data();
-  for (const CloudEntry& entry : entries) {
-    csv.add_text(entry.name);
-    csv.add_text(entry.has_label ? std::to_string(entry.label) : "");
-    const int predicted = predicted_class(row, classes);
-    csv.add_integer(predicted);
-    for (int64_t i = 0; i < classes; ++i) csv.add_float(*row++);
-    if (!class_names.empty()) csv.add_text(class_names[predicted]);
-    csv.end_row();
-  }
-  csv.commit();
-}
-
-}  // namespace onecu
-
 // ===== src/core/thread_pool.cpp =====
 #include <algorithm>
 #include <atomic>
@@ -9576,90 +9580,7 @@ void run_tasks(int64_t count, const std::function<void(int64_t)>& task) {
 
 }  // namespace onecu
 
-// ===== src/io/checkpoint_file.cpp =====
-#include <sstream>
-#include <vector>
-
-
-// ===== src/io/hdf5_writer.h =====
-#include <string>
-
-
-namespace onecu {
-
-// Builds an HDF5 file of root attributes and datasets in memory. It appears on commit().
-class Hdf5Writer {
- public:
-  Hdf5Writer(std::string path, const char* format, int version);
-
-  void add_attribute(const std::string& name, const std::string& text);
-  void add_attribute(const std::string& name, int64_t number);
-  // As float32, with a checksum. A tensor without a shape must hold one value.
-  void add_dataset(const std::string& name, const StoredTensor& tensor);
-  void commit();
-
- private:
-  void write_attribute(const std::string& name, hid_t type, const void* value);
-
-  std::string path_;
-  Hdf5Object file_;
-};
-
-}  // namespace onecu
-
-// ===== src/io/checkpoint_file.cpp =====
-namespace onecu {
-namespace {
-
-constexpr const char* kCheckpointFormat = "onecu-checkpoint";
-constexpr int kCheckpointVersion = 1;
-constexpr double kMaxCheckpointStep = 1e15;
-
-}  // namespace
-
-void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
-  Hdf5Writer file(path, kCheckpointFormat, kCheckpointVersion);
-  std::string settings;
-  for (const auto& setting : checkpoint.settings) {
-    settings += concat(setting.first, "=", setting.second, "\n");
-  }
-  file.add_attribute("step", checkpoint.step);
-  file.add_attribute("settings", settings);
-  for (const auto& tensor : checkpoint.state.tensors) file.add_dataset(tensor.first, tensor.second);
-  file.commit();
-}
-
-Checkpoint read_checkpoint(const std::string& path) {
-  const Hdf5Object file = Hdf5Object::open_file(path, "a checkpoint of onecu train");
-  std::string format;
-  double version = 0;
-  require(file.attribute("format").read_text(format) && format == kCheckpointFormat &&
-              file.attribute("version").read_number(version),
-          path, ": is not a checkpoint of onecu train");
-  require(version == kCheckpointVersion, path, ": is a checkpoint of version ", version,
-          ", and this onecu reads version ", kCheckpointVersion);
-
-  double step = 0;
-  std::string settings;
-  std::vector<std::string> names;
-  require(file.attribute("step").read_number(step) && step >= 0 && step <= kMaxCheckpointStep &&
-              file.attribute("settings").read_text(settings) && file.list(names),
-          path, ": is damaged");
-  Checkpoint checkpoint;
-  checkpoint.step = static_cast<int64_t>(step);
-  std::istringstream lines(settings);
-  for (std::string name; std::getline(lines, name, '=');) {
-    std::getline(lines, checkpoint.settings[name]);
-  }
-  for (const std::string& name : names) {
-    checkpoint.state.tensors[name] = read_hdf5_tensor(file, name, concat(path, ": tensor ", name));
-  }
-  return checkpoint;
-}
-
-}  // namespace onecu
-
-// ===== src/programs/cli/recipe_flags.cpp =====
+// ===== src/cli/recipe_flags.cpp =====
 #include <limits>
 #include <sstream>
 
@@ -9864,7 +9785,7 @@ std::map<std::string, std::string> Recipe::settings() const {
 
 }  // namespace onecu
 
-// ===== src/ops/draw_batch.cpp =====
+// ===== src/ops/training/draw_batch.cpp =====
 namespace onecu {
 namespace {
 
@@ -10014,11 +9935,11 @@ void Optimizer::step(double rate_factor) {
   }
 }
 
-Descent Optimizer::delegate_step() {
+OptimizerStep Optimizer::delegate_step() {
   ++steps_;
   const auto rules = [&](double decay) {
-    return Descent::Rules{rule_of(sgd_at(options_.rate, decay)),
-                          rule_of(adam_at(options_.rate, decay))};
+    return OptimizerStep::Rules{rule_of(sgd_at(options_.rate, decay)),
+                                rule_of(adam_at(options_.rate, decay))};
   };
   return {parameters_.values().data(), first_.data(), second_.data(), rules(options_.weight_decay),
           rules(options_.decays_biases ? options_.weight_decay : 0)};
@@ -10061,7 +9982,7 @@ std::vector<std::pair<std::string, Tensor>> Optimizer::state() const {
 
 }  // namespace onecu
 
-// ===== src/ops/descent.cpp =====
+// ===== src/ops/training/optimizer_step.cpp =====
 #include <cmath>
 
 
@@ -10142,7 +10063,7 @@ void adam_step(const Tensor& values, const Tensor& gradients, const Tensor& firs
 
 }  // namespace onecu
 
-// ===== src/programs/cli/run_folder.cpp =====
+// ===== src/cli/run_folder.cpp =====
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -10167,7 +10088,7 @@ void write_hdf5_weights(const std::string& path, const MemoryWeights& weights);
 
 }  // namespace onecu
 
-// ===== src/programs/cli/run_folder.cpp =====
+// ===== src/cli/run_folder.cpp =====
 namespace onecu {
 namespace {
 
@@ -10247,7 +10168,7 @@ void RunFolder::write_weights(const MemoryWeights& weights) const {
 #include <numeric>
 
 
-// ===== src/ops/tally.h =====
+// ===== src/ops/training/tally.h =====
 namespace onecu {
 
 // Notes a step's results on the device, in one launch, so that nothing waits for them: it copies
@@ -10593,26 +10514,27 @@ void Trainer::restore(const Checkpoint& checkpoint) {
 #include <string>
 
 
-// ===== src/ops/moment_norm.h =====
+// ===== src/ops/training/moment_norm.h =====
 // A pointwise layer and its training-mode BatchNorm, worked out from moments alone, so that the
 // layer's own output is never stored. docs/training_kernels.md derives the formulas.
 
 #include <cstdint>
 
 
-// ===== src/ops/point_moments.h =====
+// ===== src/ops/training/point_moments.h =====
 // Means and covariances over all points of a batch. With those of its input and its gradient, a
-// pointwise layer and its BatchNorm need nothing else from the points; see ops/moment_norm.h.
+// pointwise layer and its BatchNorm need nothing else from the points; see
+// ops/training/moment_norm.h.
 
 
-// ===== src/ops/point_matrix.h =====
+// ===== src/ops/training/point_matrix.h =====
 // A row of values for each point of a training batch. The fused training ops take it in fp16, on
 // tensor cores, or in fp32, on any back end; the fp32 form of each op is the twin that defines it.
 
 #include <cstdint>
 
 
-// ===== src/backends/cuda/half_rows.h =====
+// ===== src/backends/cuda/point_mlp/training/half_rows.h =====
 // Per-point values in fp16, as the training kernels store them.
 
 #include <cstdint>
@@ -10648,7 +10570,7 @@ void widen_half_rows(const HalfRows& source, int64_t rows, float* values);
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/ops/point_matrix.h =====
+// ===== src/ops/training/point_matrix.h =====
 namespace onecu {
 
 struct PointMatrix {
@@ -10680,7 +10602,7 @@ bool runs_in_half(Device device, int64_t in, int64_t out);
 
 }  // namespace onecu
 
-// ===== src/ops/point_moments.h =====
+// ===== src/ops/training/point_moments.h =====
 namespace onecu {
 
 // Of two matrices a and b.
@@ -10702,7 +10624,7 @@ Tensor centred(const Tensor& x, const Tensor& centre);
 
 }  // namespace onecu
 
-// ===== src/ops/moment_norm.h =====
+// ===== src/ops/training/moment_norm.h =====
 namespace onecu {
 
 // The pair's output is weight (x - input.mean) + the BatchNorm's bias.
@@ -10738,14 +10660,14 @@ InputCorrection moment_norm_backward(const FoldedBatch& folded, const Moments& d
 
 }  // namespace onecu
 
-// ===== src/ops/point_winners.h =====
+// ===== src/ops/training/point_argmax.h =====
 // The last point layer of a fused training step, with the max over each cloud. Its output for
 // every point is never stored, and its gradient is zero but for one point a cloud and channel.
 
 
 namespace onecu {
 
-struct PointWinners {
+struct PointArgmax {
   Tensor values;  // [clouds, out]
 
   // For the backward pass.
@@ -10753,23 +10675,23 @@ struct PointWinners {
   Tensor weight;
   Tensor centre;
   IndexTensor rows;    // [clouds, out]
-  IndexTensor owners;  // In fp16 only; see WinnerRows.
+  IndexTensor owners;  // In fp16 only; see ArgmaxRows.
 };
 
 // The maximum over each cloud of activation(weight (x - centre) + bias), for a rectified x.
-PointWinners point_winners(const PointMatrix& x, const Tensor& weight, const Tensor& centre,
-                           const Tensor& bias, Activation activation);
+PointArgmax point_argmax(const PointMatrix& x, const Tensor& weight, const Tensor& centre,
+                         const Tensor& bias, Activation activation);
 
 // `dy` is [clouds, out], and stands for a gradient at all points that is zero but at the winners.
-struct WinnerGradient {
+struct ArgmaxGradient {
   Moments moments;  // Of that gradient with x.
   Tensor scale;     // In fp16: a scale at which the gradient at x, and those before it, fit.
 };
 
-WinnerGradient winner_gradient(const PointWinners& winners, const Tensor& dy);
+ArgmaxGradient argmax_gradient(const PointArgmax& winners, const Tensor& dy);
 
 // Adds that gradient times the weight to `dx`, wherever x is positive.
-void add_to_winners(const PointWinners& winners, const Tensor& dy, const PointMatrix& dx);
+void add_to_argmax_rows(const PointArgmax& winners, const Tensor& dy, const PointMatrix& dx);
 
 }  // namespace onecu
 
@@ -10803,7 +10725,7 @@ struct FusedPointSteps {
    private:
     const Block<Conv1d>& block_;
     FoldedBatch folded_;
-    PointWinners winners_;
+    PointArgmax winners_;
   };
 
   class Align {
@@ -10835,10 +10757,10 @@ struct FusedPointSteps {
 // One training step's pass through a Block, in plain fp32. Constructing it is the forward pass; it
 // keeps what the backward pass needs.
 
-#ifndef ONECU_MERGED_117
-#define ONECU_MERGED_117
+#ifndef ONECU_MERGED_111
+#define ONECU_MERGED_111
 
-// ===== src/core/side_work.h =====
+// ===== src/core/side_stream.h =====
 // Work that nothing waits for soon, such as a weight's gradient. In a graph that is being recorded
 // it becomes a branch, which fills SMs that the small kernels beside it leave idle. Anywhere else
 // it runs in place.
@@ -10852,12 +10774,12 @@ namespace onecu {
 
 // `inputs` are the temporaries that `work` uses. They are kept alive, and must not be overwritten,
 // until the next join.
-void run_aside(std::initializer_list<Tensor> inputs, const std::function<void()>& work);
+void on_side_stream(std::initializer_list<Tensor> inputs, const std::function<void()>& work);
 
 // Later work on the current stream sees the results of all that was run aside.
-void join_side_work();
+void join_side_stream();
 
-// Whether this thread is inside a Replay's recording.
+// Whether this thread is inside a CudaGraph's recording.
 bool recording_a_graph();
 
 // While it lives, this thread's side work goes to `stream`. Join before it ends.
@@ -10879,7 +10801,7 @@ class SideBranch {
 };
 
 }  // namespace onecu
-#endif  // ONECU_MERGED_117
+#endif  // ONECU_MERGED_111
 
 // ===== src/layers/block_step.h =====
 namespace onecu {
@@ -10913,7 +10835,7 @@ class BlockStep {
     dy = block_.norm.backward(normalized_, record_.gradient(block_.prefix(), names.norm, dy));
     if (mask_.defined()) dy = mul(dy, mask_);
     record_.gradient(block_.prefix(), names.layer, dy);
-    run_aside({x_, dy}, [&] {
+    on_side_stream({x_, dy}, [&] {
       linear_backward_weight(x_, dy, block_.layer.weight_gradient);
       // With no dropout between, the BatchNorm takes the bias away, and its gradient stays zero.
       if (mask_.defined()) sum_into(block_.layer.bias_gradient, dy, 0);
@@ -10960,7 +10882,7 @@ Tensor cloud_max_backward(const IndexTensor& winners, const Tensor& dy, int64_t 
 
 }  // namespace onecu
 
-// ===== src/ops/transform_backward.h =====
+// ===== src/ops/points/transform_backward.h =====
 // The backward pass of transform_points. `transforms` is [clouds, k, k].
 
 
@@ -11100,7 +11022,7 @@ class HeadStep {
   Tensor backward(Tensor dy) const {
     record_.gradient("", layers_.output_name.c_str(), dy);
     const Tensor& x = steps_.back().output();
-    run_aside({x, dy}, [&] {
+    on_side_stream({x, dy}, [&] {
       linear_backward_weight(x, dy, layers_.output->weight_gradient);
       sum_into(layers_.output->bias_gradient, dy, 0);
     });
@@ -11175,7 +11097,7 @@ class AlignmentStep {
     const TraceRange range(stn_.name.c_str());
     const Tensor at_transforms = align_.backward_to_transforms(dy);
     if (from_loss.defined()) {
-      join_side_work();
+      join_side_stream();
       add_(at_transforms, from_loss);
     }
     record_.gradient(stn_.name, "transform", at_transforms);
@@ -11327,7 +11249,7 @@ StepResult run_step(const PointNet& model, const GradientOptions& options,
   Loss regulariser;
   if (model.feat.fstn && options.regulariser != 0) {
     const Tensor transforms = encoder.feature_transforms();
-    run_aside({transforms, loss.value}, [&] {
+    on_side_stream({transforms, loss.value}, [&] {
       regulariser = orthogonality_loss(transforms, options.regulariser);
       add_(loss.value, regulariser.value);
     });
@@ -11338,7 +11260,7 @@ StepResult run_step(const PointNet& model, const GradientOptions& options,
   const Tensor at_scores =
       model.log_softmax.backward(logp, record.gradient("", "logp", loss.gradient));
   const auto complete_from = [&](const Tensor& gradient) {
-    if (options.on_complete) run_aside({}, [&] { options.on_complete(gradient.data()); });
+    if (options.on_complete) on_side_stream({}, [&] { options.on_complete(gradient.data()); });
   };
   const Tensor at_features = head.backward(at_scores);
   complete_from(model.hidden[0].layer.weight_gradient);
@@ -11347,12 +11269,13 @@ StepResult run_step(const PointNet& model, const GradientOptions& options,
   return {loss.value, logp};
 }
 
-Replay::Signature signature_of(const Clouds& batch, const IndexTensor& labels, const Tensor& mask) {
+CudaGraph::Signature signature_of(const Clouds& batch, const IndexTensor& labels,
+                                  const Tensor& mask) {
   const Segments segments = batch.segments();
-  Replay::Signature signature{reinterpret_cast<intptr_t>(batch.points().data()),
-                              reinterpret_cast<intptr_t>(segments.offsets), segments.first_row,
-                              reinterpret_cast<intptr_t>(labels.data()),
-                              reinterpret_cast<intptr_t>(mask.data())};
+  CudaGraph::Signature signature{reinterpret_cast<intptr_t>(batch.points().data()),
+                                 reinterpret_cast<intptr_t>(segments.offsets), segments.first_row,
+                                 reinterpret_cast<intptr_t>(labels.data()),
+                                 reinterpret_cast<intptr_t>(mask.data())};
   for (int64_t cloud = 0; cloud < batch.count(); ++cloud) signature.push_back(batch.size(cloud));
   return signature;
 }
@@ -11412,12 +11335,12 @@ StepResult TrainablePointNet::run(const Clouds& batch, const IndexTensor& labels
 
 }  // namespace onecu
 
-// ===== src/core/replay.cpp =====
+// ===== src/core/cuda_graph.cpp =====
 namespace onecu {
 
 #if ONECU_WITH_CUDA
 // Recording uses streams of its own, so the pool gives the graph's blocks to nobody else.
-class Replay::Graph {
+class CudaGraph::Graph {
  public:
   Graph() {
     hold_stream_memory(stream_.handle());
@@ -11458,17 +11381,17 @@ class Replay::Graph {
   cudaGraphExec_t executable_ = nullptr;
 };
 #else
-class Replay::Graph {
+class CudaGraph::Graph {
  public:
   static void record(const std::function<void()>& /*work*/) { require_usable(Device::kCuda); }
   static void launch() {}
 };
 #endif
 
-Replay::Replay() = default;
-Replay::~Replay() = default;
+CudaGraph::CudaGraph() = default;
+CudaGraph::~CudaGraph() = default;
 
-bool Replay::run(const Signature& signature, const std::function<void()>& work) {
+bool CudaGraph::run(const Signature& signature, const std::function<void()>& work) {
   const bool repeated = signature == previous_;
   previous_ = signature;
   if (!graph_ || signature != recorded_) {
@@ -11659,7 +11582,7 @@ void TrainingSet::draw(RandomKey order, int64_t index, int64_t points,
 
 }  // namespace onecu
 
-// ===== src/programs/cli/training_input.cpp =====
+// ===== src/cli/training_input.cpp =====
 #include <utility>
 
 
@@ -11710,6 +11633,89 @@ std::unique_ptr<Trainer> make_trainer(const CloudFile& file, LabelledClouds data
   } catch (const Error& error) {
     fail(file.path(), ": ", error.what());
   }
+}
+
+}  // namespace onecu
+
+// ===== src/io/checkpoint_file.cpp =====
+#include <sstream>
+#include <vector>
+
+
+// ===== src/io/hdf5_writer.h =====
+#include <string>
+
+
+namespace onecu {
+
+// Builds an HDF5 file of root attributes and datasets in memory. It appears on commit().
+class Hdf5Writer {
+ public:
+  Hdf5Writer(std::string path, const char* format, int version);
+
+  void add_attribute(const std::string& name, const std::string& text);
+  void add_attribute(const std::string& name, int64_t number);
+  // As float32, with a checksum. A tensor without a shape must hold one value.
+  void add_dataset(const std::string& name, const StoredTensor& tensor);
+  void commit();
+
+ private:
+  void write_attribute(const std::string& name, hid_t type, const void* value);
+
+  std::string path_;
+  Hdf5Object file_;
+};
+
+}  // namespace onecu
+
+// ===== src/io/checkpoint_file.cpp =====
+namespace onecu {
+namespace {
+
+constexpr const char* kCheckpointFormat = "onecu-checkpoint";
+constexpr int kCheckpointVersion = 1;
+constexpr double kMaxCheckpointStep = 1e15;
+
+}  // namespace
+
+void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
+  Hdf5Writer file(path, kCheckpointFormat, kCheckpointVersion);
+  std::string settings;
+  for (const auto& setting : checkpoint.settings) {
+    settings += concat(setting.first, "=", setting.second, "\n");
+  }
+  file.add_attribute("step", checkpoint.step);
+  file.add_attribute("settings", settings);
+  for (const auto& tensor : checkpoint.state.tensors) file.add_dataset(tensor.first, tensor.second);
+  file.commit();
+}
+
+Checkpoint read_checkpoint(const std::string& path) {
+  const Hdf5Object file = Hdf5Object::open_file(path, "a checkpoint of onecu train");
+  std::string format;
+  double version = 0;
+  require(file.attribute("format").read_text(format) && format == kCheckpointFormat &&
+              file.attribute("version").read_number(version),
+          path, ": is not a checkpoint of onecu train");
+  require(version == kCheckpointVersion, path, ": is a checkpoint of version ", version,
+          ", and this onecu reads version ", kCheckpointVersion);
+
+  double step = 0;
+  std::string settings;
+  std::vector<std::string> names;
+  require(file.attribute("step").read_number(step) && step >= 0 && step <= kMaxCheckpointStep &&
+              file.attribute("settings").read_text(settings) && file.list(names),
+          path, ": is damaged");
+  Checkpoint checkpoint;
+  checkpoint.step = static_cast<int64_t>(step);
+  std::istringstream lines(settings);
+  for (std::string name; std::getline(lines, name, '=');) {
+    std::getline(lines, checkpoint.settings[name]);
+  }
+  for (const std::string& name : names) {
+    checkpoint.state.tensors[name] = read_hdf5_tensor(file, name, concat(path, ": tensor ", name));
+  }
+  return checkpoint;
 }
 
 }  // namespace onecu
@@ -11863,112 +11869,7 @@ void mask_fill_(const Tensor& x, const Tensor& where, float value) {
 
 }  // namespace onecu
 
-// ===== src/backends/cpu/panel_product.cpp =====
-// Code so marked is compiled anew in each caller, for that caller's instructions.
-#pragma push_macro("ONECU_INLINE")
-#define ONECU_INLINE inline __attribute__((always_inline))
-
-namespace onecu {
-namespace cpu {
-namespace {
-
-// nvcc's device pass has no use for this code, and cannot parse vector types.
-#ifndef __CUDA_ARCH__
-using Floats4 = float __attribute__((vector_size(16)));
-using Floats8 = float __attribute__((vector_size(32)));
-using Floats16 = float __attribute__((vector_size(64)));
-
-// A vector at any address. gcc 7 would turn a memcpy into 16-byte moves through the stack.
-template <class Vector>
-struct __attribute__((packed, may_alias)) InMemory {
-  Vector value;
-};
-
-template <class Vector>
-ONECU_INLINE void store_sums(const Vector& sums, const PanelProduct& product, int64_t row,
-                             int64_t column) {
-  const bool maxima = product.result == PanelResult::kMaxima;
-  auto* out = reinterpret_cast<InMemory<Vector>*>(
-      product.out + (maxima ? row * kMaximumLanes : row * kPanelColumns + column));
-  if (maxima) {
-    const Vector before = out->value;
-    out->value = sums > before ? sums : before;
-  } else if (product.result == PanelResult::kRectified) {
-    const Vector zero = {};
-    const Vector shifted = sums + product.bias[row];
-    out->value = shifted < zero ? zero : shifted;
-  } else {
-    out->value = sums;
-  }
-}
-
-// Keeps kRows x 3 vectors of sums in registers: 24 of AVX-512's 32, or 12 of 16 elsewhere.
-template <class Vector, int kRows>
-ONECU_INLINE void multiply_block(const PanelProduct& product, int64_t row, int64_t column) {
-  constexpr int64_t kLanes = sizeof(Vector) / sizeof(float);
-  const float* a = product.groups + (row - row % kGroupRows) * product.depth + row % kGroupRows;
-  const float* b = product.panel + column;
-  Vector sums[kRows][3] = {};
-  for (int64_t k = 0; k < product.depth; ++k, a += kGroupRows, b += kPanelColumns) {
-    const auto* lanes = reinterpret_cast<const InMemory<Vector>*>(b);
-    for (int i = 0; i < kRows; ++i) {
-      for (int j = 0; j < 3; ++j) sums[i][j] += a[i] * lanes[j].value;
-    }
-  }
-  for (int i = 0; i < kRows; ++i) {
-    for (int j = 0; j < 3; ++j) store_sums(sums[i][j], product, row + i, column + j * kLanes);
-  }
-}
-
-template <class Vector, int kRows>
-ONECU_INLINE void multiply_blocks(const PanelProduct product) {
-  constexpr int64_t kColumns = 3 * sizeof(Vector) / sizeof(float);
-  for (int64_t row = 0; row < product.rows; row += kRows) {
-    for (int64_t column = 0; column < kPanelColumns; column += kColumns) {
-      multiply_block<Vector, kRows>(product, row, column);
-    }
-  }
-}
-
-void multiply_baseline(const PanelProduct& product) { multiply_blocks<Floats4, 4>(product); }
-
-#ifdef __x86_64__
-__attribute__((target("avx2,fma"))) void multiply_avx2(const PanelProduct& product) {
-  multiply_blocks<Floats8, 4>(product);
-}
-
-__attribute__((target("avx512f,fma"))) void multiply_avx512(const PanelProduct& product) {
-  multiply_blocks<Floats16, 8>(product);
-}
-#endif
-#endif
-
-std::vector<InstructionSet> find_instruction_sets() {
-  std::vector<InstructionSet> sets;
-#ifndef __CUDA_ARCH__
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512f")) sets.push_back({"avx512", multiply_avx512});
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    sets.push_back({"avx2", multiply_avx2});
-  }
-#endif
-  sets.push_back({"baseline", multiply_baseline});
-#endif
-  return sets;
-}
-
-}  // namespace
-
-const std::vector<InstructionSet>& instruction_sets() {
-  static const std::vector<InstructionSet> sets = find_instruction_sets();
-  return sets;
-}
-
-}  // namespace cpu
-}  // namespace onecu
-#pragma pop_macro("ONECU_INLINE")
-
-// ===== src/core/side_work.cpp =====
+// ===== src/core/side_stream.cpp =====
 namespace onecu {
 namespace {
 
@@ -11976,12 +11877,12 @@ thread_local SideBranch* thread_branch = nullptr;
 
 }  // namespace
 
-void run_aside(std::initializer_list<Tensor> inputs, const std::function<void()>& work) {
+void on_side_stream(std::initializer_list<Tensor> inputs, const std::function<void()>& work) {
   if (thread_branch == nullptr) return work();
   thread_branch->run(inputs, work);
 }
 
-void join_side_work() {
+void join_side_stream() {
   if (thread_branch != nullptr) thread_branch->join();
 }
 
@@ -12237,6 +12138,111 @@ void mark_clouds_not_finite(const Tensor& maxima, const Clouds& clouds) {
 
 }  // namespace onecu
 
+// ===== src/backends/cpu/panel_product.cpp =====
+// Code so marked is compiled anew in each caller, for that caller's instructions.
+#pragma push_macro("ONECU_INLINE")
+#define ONECU_INLINE inline __attribute__((always_inline))
+
+namespace onecu {
+namespace cpu {
+namespace {
+
+// nvcc's device pass has no use for this code, and cannot parse vector types.
+#ifndef __CUDA_ARCH__
+using Floats4 = float __attribute__((vector_size(16)));
+using Floats8 = float __attribute__((vector_size(32)));
+using Floats16 = float __attribute__((vector_size(64)));
+
+// A vector at any address. gcc 7 would turn a memcpy into 16-byte moves through the stack.
+template <class Vector>
+struct __attribute__((packed, may_alias)) InMemory {
+  Vector value;
+};
+
+template <class Vector>
+ONECU_INLINE void store_sums(const Vector& sums, const PanelProduct& product, int64_t row,
+                             int64_t column) {
+  const bool maxima = product.result == PanelResult::kMaxima;
+  auto* out = reinterpret_cast<InMemory<Vector>*>(
+      product.out + (maxima ? row * kMaximumLanes : row * kPanelColumns + column));
+  if (maxima) {
+    const Vector before = out->value;
+    out->value = sums > before ? sums : before;
+  } else if (product.result == PanelResult::kRectified) {
+    const Vector zero = {};
+    const Vector shifted = sums + product.bias[row];
+    out->value = shifted < zero ? zero : shifted;
+  } else {
+    out->value = sums;
+  }
+}
+
+// Keeps kRows x 3 vectors of sums in registers: 24 of AVX-512's 32, or 12 of 16 elsewhere.
+template <class Vector, int kRows>
+ONECU_INLINE void multiply_block(const PanelProduct& product, int64_t row, int64_t column) {
+  constexpr int64_t kLanes = sizeof(Vector) / sizeof(float);
+  const float* a = product.groups + (row - row % kGroupRows) * product.depth + row % kGroupRows;
+  const float* b = product.panel + column;
+  Vector sums[kRows][3] = {};
+  for (int64_t k = 0; k < product.depth; ++k, a += kGroupRows, b += kPanelColumns) {
+    const auto* lanes = reinterpret_cast<const InMemory<Vector>*>(b);
+    for (int i = 0; i < kRows; ++i) {
+      for (int j = 0; j < 3; ++j) sums[i][j] += a[i] * lanes[j].value;
+    }
+  }
+  for (int i = 0; i < kRows; ++i) {
+    for (int j = 0; j < 3; ++j) store_sums(sums[i][j], product, row + i, column + j * kLanes);
+  }
+}
+
+template <class Vector, int kRows>
+ONECU_INLINE void multiply_blocks(const PanelProduct product) {
+  constexpr int64_t kColumns = 3 * sizeof(Vector) / sizeof(float);
+  for (int64_t row = 0; row < product.rows; row += kRows) {
+    for (int64_t column = 0; column < kPanelColumns; column += kColumns) {
+      multiply_block<Vector, kRows>(product, row, column);
+    }
+  }
+}
+
+void multiply_baseline(const PanelProduct& product) { multiply_blocks<Floats4, 4>(product); }
+
+#ifdef __x86_64__
+__attribute__((target("avx2,fma"))) void multiply_avx2(const PanelProduct& product) {
+  multiply_blocks<Floats8, 4>(product);
+}
+
+__attribute__((target("avx512f,fma"))) void multiply_avx512(const PanelProduct& product) {
+  multiply_blocks<Floats16, 8>(product);
+}
+#endif
+#endif
+
+std::vector<InstructionSet> find_instruction_sets() {
+  std::vector<InstructionSet> sets;
+#ifndef __CUDA_ARCH__
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512f")) sets.push_back({"avx512", multiply_avx512});
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    sets.push_back({"avx2", multiply_avx2});
+  }
+#endif
+  sets.push_back({"baseline", multiply_baseline});
+#endif
+  return sets;
+}
+
+}  // namespace
+
+const std::vector<InstructionSet>& instruction_sets() {
+  static const std::vector<InstructionSet> sets = find_instruction_sets();
+  return sets;
+}
+
+}  // namespace cpu
+}  // namespace onecu
+#pragma pop_macro("ONECU_INLINE")
+
 // ===== src/backends/cpu/point_mlp_max.cpp =====
 // The fused point kernel for the CPU, in fp32. Vector lanes are points: a layer turns one panel of
 // [channel][48 points] into the next without reordering, and the panels stay in the L1 cache.
@@ -12428,100 +12434,7 @@ bool GzipTable::inflate_as(int64_t columns, float* values) const {
 
 }  // namespace onecu
 
-// ===== src/ops/reductions.cpp =====
-#include <limits>
-
-
-// ===== src/ops/winner.h =====
-#include <cstdint>
-
-
-namespace onecu {
-
-// A candidate for a maximum. As in PyTorch, a NaN wins, and the first wins a tie.
-struct Winner {
-  float value;
-  int32_t index;
-
-  ONECU_HOST_DEVICE static Winner none() { return {-INFINITY, INT32_MAX}; }
-
-  ONECU_HOST_DEVICE static Winner of(Winner a, Winner b) {
-    if (a.value > b.value) return a;
-    if (a.value == b.value || (is_nan(a.value) && is_nan(b.value))) {
-      return a.index < b.index ? a : b;
-    }
-    return is_nan(a.value) ? a : b;
-  }
-};
-
-}  // namespace onecu
-
-// ===== src/ops/reductions.cpp =====
-namespace onecu {
-namespace {
-
-struct ArgmaxReducer {
-  using State = Winner;
-  Lines lines;
-  float* values;
-  int32_t* indices;
-
-  ONECU_HOST_DEVICE static int64_t begin(int64_t /*group*/) { return 0; }
-  ONECU_HOST_DEVICE int64_t end(int64_t /*group*/) const { return lines.length; }
-  ONECU_HOST_DEVICE static State identity() { return Winner::none(); }
-  ONECU_HOST_DEVICE State load(int64_t group, int64_t row, int64_t column) const {
-    return {lines.at(group, row, column), static_cast<int32_t>(row)};
-  }
-  ONECU_HOST_DEVICE static State combine(State a, State b) { return Winner::of(a, b); }
-  ONECU_HOST_DEVICE void store(int64_t group, int64_t column, State best) const {
-    values[group * lines.columns + column] = best.value;
-    indices[group * lines.columns + column] = best.index;
-  }
-};
-
-struct RouteToWinner {
-  const float* dy;
-  const int32_t* indices;
-  float* dx;
-  int64_t length, columns;
-
-  ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    const int64_t line = i / (length * columns) * columns + i % columns;
-    dx[i] = indices[line] == i / columns % length ? dy[line] : 0.0F;
-  }
-};
-
-}  // namespace
-
-MaxResult max_with_index(const Tensor& x, int dim) {
-  const Lines lines = Lines::along(x, dim);
-  require(lines.length > 0 && lines.length < std::numeric_limits<int32_t>::max(),
-          "max: cannot reduce a dimension of size ", lines.length);
-  const Shape shape = x.shape().removed(dim);
-  MaxResult result{Tensor(shape, x.device()), IndexTensor(shape, x.device())};
-  reduce(x.device(), lines.groups, lines.columns,
-         ArgmaxReducer{lines, result.values.data(), result.indices.data()});
-  return result;
-}
-
-Tensor max_backward(const Shape& input, int dim, const IndexTensor& indices, const Tensor& dy) {
-  require_same_device("max", indices, dy);
-  require(dy.shape() == input.removed(dim) && indices.shape() == dy.shape(), "max: gradient ",
-          dy.shape(), " does not suit input ", input);
-  Tensor dx(input, dy.device());
-  const Lines lines = Lines::along(dx, dim);
-  for_each(dx.device(), dx.elements(),
-           RouteToWinner{dy.data(), indices.data(), dx.data(), lines.length, lines.columns});
-  return dx;
-}
-
-bool has_nan(const Tensor& x) {
-  return x.elements() > 0 && is_nan(max(x.flatten(), 0).to_vector()[0]);
-}
-
-}  // namespace onecu
-
-// ===== src/programs/cli/dump_images.cpp =====
+// ===== src/cli/dump_images.cpp =====
 #include <cstdlib>
 #include <memory>
 
@@ -12577,7 +12490,7 @@ class BatchNorm2d : private BatchNorm1d {
 // torch.nn.functional.conv2d. The order of a sum may depend on the sizes, but not on the run.
 
 
-// ===== src/ops/window.h =====
+// ===== src/ops/images/window.h =====
 // How a window moves over images, which are [batch, channels, height, width].
 
 #include <algorithm>
@@ -12948,7 +12861,7 @@ struct HalfConvArgs {
 
 }  // namespace onecu
 
-// ===== src/ops/half_images.h =====
+// ===== src/ops/images/half_images.h =====
 // Images in fp16 with the channels last, as the tensor-core convolution takes and gives them.
 
 #include <cstdint>
@@ -12972,25 +12885,26 @@ struct HalfImages {
 };
 
 // What is done to images, in fp32, on their way to fp16.
-struct HalfIntake {
+struct HalfConvPrologue {
   HalfLayout layout = HalfLayout::kPixels;
   Tensor addend;       // Optional: [1, channels, height, width], of which any may be 1.
   int64_t margin = 0;  // Cut from each side, after the addition.
 };
+using HalfIntake = HalfConvPrologue;  // Its name in the first release.
 
 using ByteTensor = TensorOf<uint8_t>;
 
 // From [images, channels, height, width].
-HalfImages to_half_images(const Tensor& planar, const HalfIntake& intake = {});
+HalfImages to_half_images(const Tensor& planar, const HalfConvPrologue& intake = {});
 // From [images, height, width, channels].
-HalfImages to_half_images(const ByteTensor& interleaved, const HalfIntake& intake = {});
+HalfImages to_half_images(const ByteTensor& interleaved, const HalfConvPrologue& intake = {});
 
 // The rest need HalfLayout::kPixels.
 Tensor to_planar(const HalfImages& images);
 
 // ReLU, then a maximum over square windows: ceil((size - window) / stride) + 1 of them each way.
 // The last may overhang, and gives 0 if it lies wholly outside.
-HalfImages rectified_max_pool(const HalfImages& images, int64_t window, int64_t stride);
+HalfImages relu_max_pool(const HalfImages& images, int64_t window, int64_t stride);
 
 }  // namespace onecu
 
@@ -13006,17 +12920,18 @@ const char* to_string(HalfConvKernel kernel);
 std::vector<HalfConvKernel> available_half_conv_kernels(Device device);
 
 // What follows the sums. Whatever is undefined is left out.
-struct HalfConvEnding {
+struct HalfConvEpilogue {
   Tensor bias;  // [filters]
   BatchNormParameters norm;
   Activation activation = Activation::kNone;
 };
+using HalfConvEnding = HalfConvEpilogue;  // Its name in the first release.
 
 // Filters that have been rounded and laid out once, for any number of batches.
 class HalfConv2d {
  public:
   // `weight` is [filters, channels, height, width]. Inputs will come in `layout`.
-  HalfConv2d(const Tensor& weight, const Sliding& sliding, const HalfConvEnding& ending,
+  HalfConv2d(const Tensor& weight, const Sliding& sliding, const HalfConvEpilogue& ending,
              HalfLayout layout = HalfLayout::kPixels,
              HalfConvKernel kernel = HalfConvKernel::kAuto);
 
@@ -13043,12 +12958,12 @@ class HalfConv2d {
 
 // All of that in one call, from and to [images, channels, height, width].
 Tensor conv2d_half(const Tensor& x, const Tensor& weight, const Sliding& sliding,
-                   const HalfConvEnding& ending = {},
+                   const HalfConvEpilogue& ending = {},
                    HalfConvKernel kernel = HalfConvKernel::kAuto);
 
 }  // namespace onecu
 
-// ===== src/programs/cli/dump_images.cpp =====
+// ===== src/cli/dump_images.cpp =====
 namespace onecu {
 namespace {
 
@@ -13200,7 +13115,7 @@ DumpTarget image_layer_target(const std::string& name, const Arguments& argument
 
 }  // namespace onecu
 
-// ===== src/programs/cli/dump_training.cpp =====
+// ===== src/cli/dump_training.cpp =====
 #include <memory>
 
 
@@ -13262,6 +13177,99 @@ DumpTarget training_target(const std::string& name, const Weights& weights,
 
 }  // namespace onecu
 
+// ===== src/ops/reductions.cpp =====
+#include <limits>
+
+
+// ===== src/ops/winner.h =====
+#include <cstdint>
+
+
+namespace onecu {
+
+// A candidate for a maximum. As in PyTorch, a NaN wins, and the first wins a tie.
+struct Winner {
+  float value;
+  int32_t index;
+
+  ONECU_HOST_DEVICE static Winner none() { return {-INFINITY, INT32_MAX}; }
+
+  ONECU_HOST_DEVICE static Winner of(Winner a, Winner b) {
+    if (a.value > b.value) return a;
+    if (a.value == b.value || (is_nan(a.value) && is_nan(b.value))) {
+      return a.index < b.index ? a : b;
+    }
+    return is_nan(a.value) ? a : b;
+  }
+};
+
+}  // namespace onecu
+
+// ===== src/ops/reductions.cpp =====
+namespace onecu {
+namespace {
+
+struct ArgmaxReducer {
+  using State = Winner;
+  Lines lines;
+  float* values;
+  int32_t* indices;
+
+  ONECU_HOST_DEVICE static int64_t begin(int64_t /*group*/) { return 0; }
+  ONECU_HOST_DEVICE int64_t end(int64_t /*group*/) const { return lines.length; }
+  ONECU_HOST_DEVICE static State identity() { return Winner::none(); }
+  ONECU_HOST_DEVICE State load(int64_t group, int64_t row, int64_t column) const {
+    return {lines.at(group, row, column), static_cast<int32_t>(row)};
+  }
+  ONECU_HOST_DEVICE static State combine(State a, State b) { return Winner::of(a, b); }
+  ONECU_HOST_DEVICE void store(int64_t group, int64_t column, State best) const {
+    values[group * lines.columns + column] = best.value;
+    indices[group * lines.columns + column] = best.index;
+  }
+};
+
+struct RouteToWinner {
+  const float* dy;
+  const int32_t* indices;
+  float* dx;
+  int64_t length, columns;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t line = i / (length * columns) * columns + i % columns;
+    dx[i] = indices[line] == i / columns % length ? dy[line] : 0.0F;
+  }
+};
+
+}  // namespace
+
+MaxResult max_with_index(const Tensor& x, int dim) {
+  const Lines lines = Lines::along(x, dim);
+  require(lines.length > 0 && lines.length < std::numeric_limits<int32_t>::max(),
+          "max: cannot reduce a dimension of size ", lines.length);
+  const Shape shape = x.shape().removed(dim);
+  MaxResult result{Tensor(shape, x.device()), IndexTensor(shape, x.device())};
+  reduce(x.device(), lines.groups, lines.columns,
+         ArgmaxReducer{lines, result.values.data(), result.indices.data()});
+  return result;
+}
+
+Tensor max_backward(const Shape& input, int dim, const IndexTensor& indices, const Tensor& dy) {
+  require_same_device("max", indices, dy);
+  require(dy.shape() == input.removed(dim) && indices.shape() == dy.shape(), "max: gradient ",
+          dy.shape(), " does not suit input ", input);
+  Tensor dx(input, dy.device());
+  const Lines lines = Lines::along(dx, dim);
+  for_each(dx.device(), dx.elements(),
+           RouteToWinner{dy.data(), indices.data(), dx.data(), lines.length, lines.columns});
+  return dx;
+}
+
+bool has_nan(const Tensor& x) {
+  return x.elements() > 0 && is_nan(max(x.flatten(), 0).to_vector()[0]);
+}
+
+}  // namespace onecu
+
 // ===== src/core/unit_sphere.cpp =====
 #include <algorithm>
 #include <cmath>
@@ -13285,83 +13293,6 @@ void fit_unit_sphere(std::vector<double>& values, size_t channels) {
   for (size_t i = 0; i < values.size(); i += channels) {
     for (size_t axis = 0; axis < 3; ++axis) values[i + axis] /= radius;
   }
-}
-
-}  // namespace onecu
-
-// ===== src/io/hdf5_writer.cpp =====
-#include <algorithm>
-#include <utility>
-#include <vector>
-
-
-namespace onecu {
-namespace {
-
-// HDF5 tries to open the name even so, and would refuse one that is open already.
-Hdf5Object create_in_memory(const std::string& path) {
-  constexpr size_t kGrowthBytes = size_t{16} << 20;
-  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
-  const Hdf5Object access(H5Pcreate(H5P_FILE_ACCESS));
-  H5Pset_fapl_core(access.id(), kGrowthBytes, false);
-  return Hdf5Object(H5Fcreate((path + "/image").c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.id()));
-}
-
-}  // namespace
-
-Hdf5Writer::Hdf5Writer(std::string path, const char* format, int version)
-    : path_(std::move(path)), file_(create_in_memory(path_)) {
-  add_attribute("format", format);
-  add_attribute("version", version);
-}
-
-void Hdf5Writer::write_attribute(const std::string& name, hid_t type, const void* value) {
-  const Hdf5Object scalar(H5Screate(H5S_SCALAR));
-  const Hdf5Object attribute(
-      H5Acreate2(file_.id(), name.c_str(), type, scalar.id(), H5P_DEFAULT, H5P_DEFAULT));
-  require(H5Awrite(attribute.id(), type, value) >= 0, path_, ": cannot write the attribute ", name);
-}
-
-void Hdf5Writer::add_attribute(const std::string& name, const std::string& text) {
-  const Hdf5Object type(H5Tcopy(H5T_C_S1));
-  H5Tset_size(type.id(), H5T_VARIABLE);
-  H5Tset_cset(type.id(), H5T_CSET_UTF8);
-  const char* characters = text.c_str();
-  write_attribute(name, type.id(), &characters);
-}
-
-void Hdf5Writer::add_attribute(const std::string& name, int64_t number) {
-  write_attribute(name, H5T_NATIVE_INT64, &number);
-}
-
-void Hdf5Writer::add_dataset(const std::string& name, const StoredTensor& tensor) {
-  const std::vector<hsize_t> sizes(tensor.shape.begin(), tensor.shape.end());
-  const int rank = static_cast<int>(sizes.size());
-  const Hdf5Object space(H5Screate_simple(rank, sizes.data(), nullptr));
-  require(H5Sget_simple_extent_npoints(space.id()) == static_cast<hssize_t>(tensor.values.size()),
-          path_, ": the values of ", name, " do not fill its shape");
-  const Hdf5Object layout(H5Pcreate(H5P_DATASET_CREATE));
-  if (rank > 0 && !tensor.values.empty()) {
-    H5Pset_chunk(layout.id(), rank, sizes.data());
-    H5Pset_fletcher32(layout.id());
-  }
-  H5Pset_obj_track_times(layout.id(), false);  // Equal tensors then give equal files.
-  const Hdf5Object dataset(H5Dcreate2(file_.id(), name.c_str(), H5T_IEEE_F32LE, space.id(),
-                                      H5P_DEFAULT, layout.id(), H5P_DEFAULT));
-  require(dataset &&
-              (tensor.values.empty() || H5Dwrite(dataset.id(), H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL,
-                                                 H5P_DEFAULT, tensor.values.data()) >= 0),
-          path_, ": cannot write the tensor ", name);
-}
-
-void Hdf5Writer::commit() {
-  H5Fflush(file_.id(), H5F_SCOPE_LOCAL);
-  std::vector<char> image(std::max<ssize_t>(H5Fget_file_image(file_.id(), nullptr, 0), 0));
-  require(H5Fget_file_image(file_.id(), image.data(), image.size()) > 0, path_, ": cannot write");
-  OutputFile output(path_);
-  output.write(image.data(), image.size());
-  output.flush_to_disk();
-  output.commit();
 }
 
 }  // namespace onecu
@@ -13404,7 +13335,7 @@ void write_hdf5_weights(const std::string& path, const MemoryWeights& weights) {
 
 }  // namespace onecu
 
-// ===== src/ops/tally.cpp =====
+// ===== src/ops/training/tally.cpp =====
 namespace onecu {
 namespace {
 
@@ -13582,7 +13513,7 @@ MemoryWeights fresh_pointnet(int64_t channels, int64_t classes, RandomKey key) {
 #include <vector>
 
 
-// ===== src/ops/point_linear.h =====
+// ===== src/ops/training/point_linear.h =====
 // A pointwise layer of a fused training step. Its backward pass is another of the same kind.
 
 #include <initializer_list>
@@ -13654,8 +13585,8 @@ PointMatrix FusedPointSteps::Lift::backward(const Points& dy, InputGradient inpu
 FusedPointSteps::Pool::Pool(const Block<Conv1d>& block, const Points& x, const Recorder& record)
     : block_(block),
       folded_(fold_for_batch(block, x)),
-      winners_(point_winners(x, folded_.weight, folded_.input.mean, block.norm.parameters.bias,
-                             block.activation())) {
+      winners_(point_argmax(x, folded_.weight, folded_.input.mean, block.norm.parameters.bias,
+                            block.activation())) {
   if (!record.on()) return;
   // A batch has few enough rows for a float to number them exactly.
   const std::vector<int32_t> rows = winners_.rows.to_vector();
@@ -13665,14 +13596,14 @@ FusedPointSteps::Pool::Pool(const Block<Conv1d>& block, const Points& x, const R
 
 PointMatrix FusedPointSteps::Pool::backward(const Tensor& dy) const {
   const Tensor gated = block_.activation() == Activation::kRelu ? Relu::backward(output(), dy) : dy;
-  const WinnerGradient gradient = winner_gradient(winners_, gated);
+  const ArgmaxGradient gradient = argmax_gradient(winners_, gated);
   const InputCorrection correction =
       write_gradients(block_, folded_, gradient.moments, InputGradient::kNeeded);
   const PointMatrix& x = winners_.x;
   PointMatrix dx =
       point_gradient(x, {{&x, correction.matrix, WeightOrder::kInByOut, folded_.input.mean}},
                      correction.constant, nullptr, gradient.scale);
-  add_to_winners(winners_, gated, dx);
+  add_to_argmax_rows(winners_, gated, dx);
   return dx;
 }
 
@@ -13695,12 +13626,12 @@ PointMatrix FusedPointSteps::Align::backward_to_points(const Points& dy,
 
 }  // namespace onecu
 
-// ===== src/ops/moment_norm.cpp =====
+// ===== src/ops/training/moment_norm.cpp =====
 #if ONECU_WITH_CUDA
 #ifndef ONECU_MERGED_175
 #define ONECU_MERGED_175
 
-// ===== src/backends/cuda/product_then_reduce.cuh =====
+// ===== src/backends/cuda/point_mlp/training/product_then_reduce.cuh =====
 // A matrix times a small square one, and then reduce_and_apply over each row of the result, in one
 // launch. A block owns eight rows. Four threads share each column's sums, and then a warp takes a
 // row. Its twin is a gemm followed by reduce_and_apply.
@@ -13797,7 +13728,7 @@ void product_then_reduce(const SquareProduct& args, const Reducer& reducer) {
 }  // namespace onecu
 #endif  // ONECU_MERGED_175
 
-// ===== src/ops/moment_norm.cpp =====
+// ===== src/ops/training/moment_norm.cpp =====
 #endif
 
 namespace onecu {
@@ -13932,7 +13863,7 @@ InputCorrection moment_norm_backward(const FoldedBatch& folded, const Moments& d
 
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_products_wmma.h =====
+// ===== src/backends/cuda/point_mlp/training/point_products_wmma.h =====
 namespace onecu {
 namespace cuda {
 
@@ -13954,7 +13885,7 @@ void point_products_wmma(const PointProductsArgs& args);
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/ops/point_moments.cpp =====
+// ===== src/ops/training/point_moments.cpp =====
 namespace onecu {
 namespace {
 
@@ -14024,7 +13955,7 @@ Tensor cloud_products(const PointMatrix& a, const PointMatrix& b) {
 
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_linear_wmma.h =====
+// ===== src/backends/cuda/point_mlp/training/point_linear_wmma.h =====
 namespace onecu {
 namespace cuda {
 
@@ -14058,7 +13989,7 @@ void point_linear_wmma(const PointLinearArgs& args);
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/ops/point_matrix.cpp =====
+// ===== src/ops/training/point_matrix.cpp =====
 namespace onecu {
 namespace {
 
@@ -14117,7 +14048,38 @@ bool runs_in_half(Device device, int64_t in, int64_t out) {
 
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_argmax.h =====
+// ===== src/backends/cuda/point_mlp/training/argmax_rows.h =====
+// The work at the few rows of an fp16 matrix that win a maximum.
+
+
+namespace onecu {
+namespace cuda {
+
+struct ArgmaxRows {
+  HalfRows x;
+  const float* weight;  // [width, x.width]
+  const float* centre;  // [x.width]
+  int clouds, width;
+  int32_t* rows;    // [clouds, width]
+  int32_t* owners;  // [rows of x]: at a winning row, any one of the channels that it wins.
+};
+
+// Fills `rows` and `owners` from point_argmax's keys, and, in fp32,
+// values[cloud, c] = activation(weight[c] . (x[row] - centre) + bias[c]).
+void evaluate_winners(const ArgmaxRows& winners, const uint64_t* keys, const float* bias,
+                      Activation activation, float* values);
+
+// products[c] = factor * the sum over clouds of dy[cloud, c] * (x[row] - centre).
+void sum_winner_products(const ArgmaxRows& winners, const float* dy, float factor, float* products);
+
+// dx[row] += dy[cloud, c] * weight[c], wherever x is positive. Each term must be within 2^12 in
+// dx's scale.
+void add_to_argmax_rows(const ArgmaxRows& winners, const float* dy, const HalfRows& dx);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/training/point_argmax.h =====
 namespace onecu {
 namespace cuda {
 
@@ -14139,43 +14101,12 @@ void point_argmax(const PointArgmaxArgs& args);
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/winner_rows.h =====
-// The work at the few rows of an fp16 matrix that win a maximum.
-
-
-namespace onecu {
-namespace cuda {
-
-struct WinnerRows {
-  HalfRows x;
-  const float* weight;  // [width, x.width]
-  const float* centre;  // [x.width]
-  int clouds, width;
-  int32_t* rows;    // [clouds, width]
-  int32_t* owners;  // [rows of x]: at a winning row, any one of the channels that it wins.
-};
-
-// Fills `rows` and `owners` from point_argmax's keys, and, in fp32,
-// values[cloud, c] = activation(weight[c] . (x[row] - centre) + bias[c]).
-void evaluate_winners(const WinnerRows& winners, const uint64_t* keys, const float* bias,
-                      Activation activation, float* values);
-
-// products[c] = factor * the sum over clouds of dy[cloud, c] * (x[row] - centre).
-void sum_winner_products(const WinnerRows& winners, const float* dy, float factor, float* products);
-
-// dx[row] += dy[cloud, c] * weight[c], wherever x is positive. Each term must be within 2^12 in
-// dx's scale.
-void add_to_winners(const WinnerRows& winners, const float* dy, const HalfRows& dx);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/ops/point_winners.cpp =====
+// ===== src/ops/training/point_argmax.cpp =====
 namespace onecu {
 namespace {
 
 #if ONECU_WITH_CUDA
-cuda::WinnerRows half_winners(const PointWinners& winners) {
+cuda::ArgmaxRows half_winners(const PointArgmax& winners) {
   return {winners.x.half_rows(),
           winners.weight.data(),
           winners.centre.data(),
@@ -14186,7 +14117,7 @@ cuda::WinnerRows half_winners(const PointWinners& winners) {
 }
 #endif
 
-void find_in_half(PointWinners& winners, const Tensor& bias, Activation activation) {
+void find_in_half(PointArgmax& winners, const Tensor& bias, Activation activation) {
   const Clouds& batch = winners.x.batch;
   const int width = static_cast<int>(winners.weight.size(0));
   const int padded = static_cast<int>(round_up(width, cuda::kArgmaxWidthStep));
@@ -14204,7 +14135,7 @@ void find_in_half(PointWinners& winners, const Tensor& bias, Activation activati
   static_cast<void>(bias), static_cast<void>(activation);
 }
 
-void find_exactly(PointWinners& winners, const Tensor& bias, Activation activation) {
+void find_exactly(PointArgmax& winners, const Tensor& bias, Activation activation) {
   const Device device = winners.x.device();
   const Clouds features = winners.x.batch.with_points(winners.x.exact);
   const int64_t width = winners.weight.size(0);
@@ -14226,7 +14157,7 @@ struct ExactWinners {
   const int32_t* rows;
   int64_t clouds, out, in;
 
-  static ExactWinners of(const PointWinners& winners, const Tensor& dy) {
+  static ExactWinners of(const PointArgmax& winners, const Tensor& dy) {
     return {winners.x.exact.data(),
             winners.weight.data(),
             winners.centre.data(),
@@ -14270,7 +14201,7 @@ struct AddToExactWinners {
 
 // For each channel, the gradient's mean, and the squared length of all that it adds to dx.
 struct WinnerChannelSums : Summing<3> {
-  WinnerChannelSums(const PointWinners& winners, const Tensor& dy, const Tensor& mean_result,
+  WinnerChannelSums(const PointArgmax& winners, const Tensor& dy, const Tensor& mean_result,
                     const Tensor& energy_result)
       : Summing<3>{std::max(dy.size(0), winners.x.width)},
         at(ExactWinners::of(winners, dy)),
@@ -14317,12 +14248,12 @@ struct ChooseGradientScale : Summing<1> {
 
 }  // namespace
 
-PointWinners point_winners(const PointMatrix& x, const Tensor& weight, const Tensor& centre,
-                           const Tensor& bias, Activation activation) {
-  Affine{weight, bias}.require_input("point_winners", x.width, x.device());
+PointArgmax point_argmax(const PointMatrix& x, const Tensor& weight, const Tensor& centre,
+                         const Tensor& bias, Activation activation) {
+  Affine{weight, bias}.require_input("point_argmax", x.width, x.device());
   require(x.rectified && centre.shape() == Shape{x.width},
-          "point_winners: needs a ReLU's result and its mean");
-  PointWinners winners{{}, x, weight, centre, {}, {}};
+          "point_argmax: needs a ReLU's result and its mean");
+  PointArgmax winners{{}, x, weight, centre, {}, {}};
   if (x.is_half()) {
     find_in_half(winners, bias, activation);
   } else {
@@ -14331,11 +14262,11 @@ PointWinners point_winners(const PointMatrix& x, const Tensor& weight, const Ten
   return winners;
 }
 
-WinnerGradient winner_gradient(const PointWinners& winners, const Tensor& dy) {
-  require_gradient_of("point_winners", winners.values, dy);
+ArgmaxGradient argmax_gradient(const PointArgmax& winners, const Tensor& dy) {
+  require_gradient_of("point_argmax", winners.values, dy);
   const Device device = dy.device();
   const float share = 1 / static_cast<float>(winners.x.rows());
-  WinnerGradient result{{Tensor({dy.size(1)}, device), Tensor(winners.weight.shape(), device)}, {}};
+  ArgmaxGradient result{{Tensor({dy.size(1)}, device), Tensor(winners.weight.shape(), device)}, {}};
   float* covariance = result.moments.covariance.data();
   const Tensor energies({dy.size(1)}, device);
   reduce(device, dy.size(1), 1, WinnerChannelSums(winners, dy, result.moments.mean, energies), 64);
@@ -14350,10 +14281,10 @@ WinnerGradient winner_gradient(const PointWinners& winners, const Tensor& dy) {
   return result;
 }
 
-void add_to_winners(const PointWinners& winners, const Tensor& dy, const PointMatrix& dx) {
-  require_gradient_of("point_winners", winners.values, dy);
+void add_to_argmax_rows(const PointArgmax& winners, const Tensor& dy, const PointMatrix& dx) {
+  require_gradient_of("point_argmax", winners.values, dy);
   if (dx.is_half()) {
-    ONECU_CUDA_ONLY(cuda::add_to_winners(half_winners(winners), dy.data(), dx.half_rows()));
+    ONECU_CUDA_ONLY(cuda::add_to_argmax_rows(half_winners(winners), dy.data(), dx.half_rows()));
   } else {
     for_each(dy.device(), dy.size(0) * dx.width,
              AddToExactWinners{ExactWinners::of(winners, dy), dx.exact.data()});
@@ -14427,7 +14358,7 @@ Tensor cloud_max_backward(const IndexTensor& winners, const Tensor& dy, int64_t 
 
 }  // namespace onecu
 
-// ===== src/ops/transform_backward.cpp =====
+// ===== src/ops/points/transform_backward.cpp =====
 namespace onecu {
 namespace {
 
@@ -14664,12 +14595,89 @@ void scale_(const Tensor& x, float factor) { map_in_place(x, Scale{factor}); }
 
 }  // namespace onecu
 
+// ===== src/io/hdf5_writer.cpp =====
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+
+namespace onecu {
+namespace {
+
+// HDF5 tries to open the name even so, and would refuse one that is open already.
+Hdf5Object create_in_memory(const std::string& path) {
+  constexpr size_t kGrowthBytes = size_t{16} << 20;
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  const Hdf5Object access(H5Pcreate(H5P_FILE_ACCESS));
+  H5Pset_fapl_core(access.id(), kGrowthBytes, false);
+  return Hdf5Object(H5Fcreate((path + "/image").c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.id()));
+}
+
+}  // namespace
+
+Hdf5Writer::Hdf5Writer(std::string path, const char* format, int version)
+    : path_(std::move(path)), file_(create_in_memory(path_)) {
+  add_attribute("format", format);
+  add_attribute("version", version);
+}
+
+void Hdf5Writer::write_attribute(const std::string& name, hid_t type, const void* value) {
+  const Hdf5Object scalar(H5Screate(H5S_SCALAR));
+  const Hdf5Object attribute(
+      H5Acreate2(file_.id(), name.c_str(), type, scalar.id(), H5P_DEFAULT, H5P_DEFAULT));
+  require(H5Awrite(attribute.id(), type, value) >= 0, path_, ": cannot write the attribute ", name);
+}
+
+void Hdf5Writer::add_attribute(const std::string& name, const std::string& text) {
+  const Hdf5Object type(H5Tcopy(H5T_C_S1));
+  H5Tset_size(type.id(), H5T_VARIABLE);
+  H5Tset_cset(type.id(), H5T_CSET_UTF8);
+  const char* characters = text.c_str();
+  write_attribute(name, type.id(), &characters);
+}
+
+void Hdf5Writer::add_attribute(const std::string& name, int64_t number) {
+  write_attribute(name, H5T_NATIVE_INT64, &number);
+}
+
+void Hdf5Writer::add_dataset(const std::string& name, const StoredTensor& tensor) {
+  const std::vector<hsize_t> sizes(tensor.shape.begin(), tensor.shape.end());
+  const int rank = static_cast<int>(sizes.size());
+  const Hdf5Object space(H5Screate_simple(rank, sizes.data(), nullptr));
+  require(H5Sget_simple_extent_npoints(space.id()) == static_cast<hssize_t>(tensor.values.size()),
+          path_, ": the values of ", name, " do not fill its shape");
+  const Hdf5Object layout(H5Pcreate(H5P_DATASET_CREATE));
+  if (rank > 0 && !tensor.values.empty()) {
+    H5Pset_chunk(layout.id(), rank, sizes.data());
+    H5Pset_fletcher32(layout.id());
+  }
+  H5Pset_obj_track_times(layout.id(), false);  // Equal tensors then give equal files.
+  const Hdf5Object dataset(H5Dcreate2(file_.id(), name.c_str(), H5T_IEEE_F32LE, space.id(),
+                                      H5P_DEFAULT, layout.id(), H5P_DEFAULT));
+  require(dataset &&
+              (tensor.values.empty() || H5Dwrite(dataset.id(), H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL,
+                                                 H5P_DEFAULT, tensor.values.data()) >= 0),
+          path_, ": cannot write the tensor ", name);
+}
+
+void Hdf5Writer::commit() {
+  H5Fflush(file_.id(), H5F_SCOPE_LOCAL);
+  std::vector<char> image(std::max<ssize_t>(H5Fget_file_image(file_.id(), nullptr, 0), 0));
+  require(H5Fget_file_image(file_.id(), image.data(), image.size()) > 0, path_, ": cannot write");
+  OutputFile output(path_);
+  output.write(image.data(), image.size());
+  output.flush_to_disk();
+  output.commit();
+}
+
+}  // namespace onecu
+
 // ===== src/ops/batch_norm2d.cpp =====
 // Each direction is three steps: sums over parts of each channel, their totals, and a pass over
 // the elements. A Pass gives an element's two terms, and says what becomes of the totals.
 
 
-// ===== src/backends/window_product_args.h =====
+// ===== src/backends/implicit_gemm_args.h =====
 // The implicit matrix product that all three directions of a convolution come to:
 //
 //   out(row, column) = activation(sum over depth of dense(row, depth) window(depth, column) + bias)
@@ -14760,7 +14768,7 @@ struct RowsOperand {
   Steps along;
 };
 
-struct WindowProductArgs {
+struct ImplicitGemmArgs {
   int rows;
   Axis columns, depth;
   RowsOperand<const float> dense;
@@ -14947,20 +14955,20 @@ Tensor batch_norm2d_backward(const NormalizedBatch& forward, const Tensor& dy,
 #include <algorithm>
 
 
-// ===== src/backends/cpu/window_product.h =====
+// ===== src/backends/cpu/implicit_gemm.h =====
 namespace onecu {
 namespace cpu {
 
-void window_product(const WindowProductArgs& args);
+void implicit_gemm(const ImplicitGemmArgs& args);
 
 }  // namespace cpu
 }  // namespace onecu
 
-// ===== src/backends/cuda/window_product.h =====
+// ===== src/backends/cuda/gemm/implicit_gemm.h =====
 namespace onecu {
 namespace cuda {
 
-void window_product(const WindowProductArgs& args);
+void implicit_gemm(const ImplicitGemmArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
@@ -15032,18 +15040,18 @@ struct ConvSizes {
   ConvDirection y{}, x{};
 };
 
-void window_product(Device device, const WindowProductArgs& args) {
+void implicit_gemm(Device device, const ImplicitGemmArgs& args) {
   if (args.columns.count == 0) return;
   if (device == Device::kCpu) {
-    cpu::window_product(args);
+    cpu::implicit_gemm(args);
   } else {
-    ONECU_CUDA_ONLY(cuda::window_product(args));
+    ONECU_CUDA_ONLY(cuda::implicit_gemm(args));
   }
 }
 
 // Adds up the runs of a forward pass, and gives them the ending that the kernel left out.
 struct FinishConvRuns {
-  WindowProductArgs args;
+  ImplicitGemmArgs args;
   const float* parts;
   Axis elements;  // As (image, filter, pixel).
 
@@ -15082,19 +15090,19 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const S
             " does not suit weight ", weight.shape());
   }
   Tensor y(sizes.result, x.device());
-  WindowProductArgs args{sizes.out,
-                         sizes.pixels(),
-                         sizes.taps(),
-                         {weight.data(), sizes.taps().count, sizes.filter_steps()},
-                         sizes.images(x, sizes.tap_steps(), sizes.pixel_steps()),
-                         {y.data(), sizes.output_plane(), sizes.output_steps()},
-                         bias.data(),
-                         then};
+  ImplicitGemmArgs args{sizes.out,
+                        sizes.pixels(),
+                        sizes.taps(),
+                        {weight.data(), sizes.taps().count, sizes.filter_steps()},
+                        sizes.images(x, sizes.tap_steps(), sizes.pixel_steps()),
+                        {y.data(), sizes.output_plane(), sizes.output_steps()},
+                        bias.data(),
+                        then};
   // A longer fp32 sum of terms of one sign drifts by more than 1e-5.
   constexpr int64_t kLongestRun = 1024;
   constexpr int64_t kMostRuns = 1024;
   if (args.depth.count <= kLongestRun) {
-    window_product(x.device(), args);
+    implicit_gemm(x.device(), args);
     return y;
   }
   const int64_t wanted = std::min(ceil_div(args.depth.count, kLongestRun), kMostRuns);
@@ -15106,7 +15114,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const S
   args.out.data = parts.data();
   args.bias = nullptr;
   args.activation = Activation::kNone;
-  window_product(x.device(), args);
+  implicit_gemm(x.device(), args);
   for_each(x.device(), y.elements(), finish);
   return y;
 }
@@ -15123,23 +15131,23 @@ Tensor conv2d_backward_input(const Shape& images, const Tensor& weight, const Te
     for (int left = 0; left < std::min(x.stride, x.input); ++left) {
       const ConvDirection::Phase down = y.phase(top);
       const ConvDirection::Phase across = x.phase(left);
-      window_product(dy.device(),
-                     {sizes.in,
-                      ConvSizes::axis(sizes.batch, down.inputs, across.inputs),
-                      ConvSizes::axis(sizes.out, down.taps, across.taps),
-                      {weight.data() + down.first_tap * x.filter + across.first_tap,
-                       sizes.filter_plane(),
-                       {sizes.taps().count, y.stride * x.filter, x.stride}},
-                      {dy.data(),
-                       y.output,
-                       x.output,
-                       down.first_output,
-                       across.first_output,
-                       {sizes.output_plane(), -1, -1},
-                       {sizes.out * sizes.output_plane(), 1, 1}},
-                      {dx.data() + top * x.input + left,
-                       sizes.input_plane(),
-                       {sizes.in * sizes.input_plane(), y.stride * x.input, x.stride}}});
+      implicit_gemm(dy.device(),
+                    {sizes.in,
+                     ConvSizes::axis(sizes.batch, down.inputs, across.inputs),
+                     ConvSizes::axis(sizes.out, down.taps, across.taps),
+                     {weight.data() + down.first_tap * x.filter + across.first_tap,
+                      sizes.filter_plane(),
+                      {sizes.taps().count, y.stride * x.filter, x.stride}},
+                     {dy.data(),
+                      y.output,
+                      x.output,
+                      down.first_output,
+                      across.first_output,
+                      {sizes.output_plane(), -1, -1},
+                      {sizes.out * sizes.output_plane(), 1, 1}},
+                     {dx.data() + top * x.input + left,
+                      sizes.input_plane(),
+                      {sizes.in * sizes.input_plane(), y.stride * x.input, x.stride}}});
     }
   }
   return dx;
@@ -15161,16 +15169,16 @@ void conv2d_backward_weight(const Tensor& x, const Tensor& dy, const Sliding& sl
   const int64_t run_depth = std::max(round_up(ceil_div(pixels, wanted), 32), kShortestRun);
   const int64_t runs = std::max<int64_t>(ceil_div(pixels, run_depth), 1);
   const Tensor parts = runs == 1 ? gradient : Tensor({runs, gradient.elements()}, x.device());
-  window_product(x.device(), {sizes.out,
-                              sizes.taps(),
-                              sizes.pixels(),
-                              {dy.data(), sizes.output_plane(), sizes.output_steps()},
-                              sizes.images(x, sizes.pixel_steps(), sizes.tap_steps()),
-                              {parts.data(), sizes.taps().count, sizes.filter_steps()},
-                              nullptr,
-                              Activation::kNone,
-                              static_cast<int>(runs),
-                              static_cast<int>(run_depth)});
+  implicit_gemm(x.device(), {sizes.out,
+                             sizes.taps(),
+                             sizes.pixels(),
+                             {dy.data(), sizes.output_plane(), sizes.output_steps()},
+                             sizes.images(x, sizes.pixel_steps(), sizes.tap_steps()),
+                             {parts.data(), sizes.taps().count, sizes.filter_steps()},
+                             nullptr,
+                             Activation::kNone,
+                             static_cast<int>(runs),
+                             static_cast<int>(run_depth)});
   if (runs > 1) sum_into(gradient.flatten(), parts, 0);
 }
 
@@ -15314,7 +15322,7 @@ Tensor max_pool2d_backward(const PooledImages& forward, const Tensor& dy, const 
 #include <algorithm>
 
 
-// ===== src/backends/cuda/conv2d_half_wgmma.h =====
+// ===== src/backends/cuda/gemm/conv2d_half_wgmma.h =====
 namespace onecu {
 namespace cuda {
 
@@ -15324,7 +15332,7 @@ void conv2d_half_wgmma(const HalfConvArgs& args);
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/conv2d_half_wmma.h =====
+// ===== src/backends/cuda/gemm/conv2d_half_wmma.h =====
 namespace onecu {
 namespace cuda {
 
@@ -15408,7 +15416,7 @@ HalfConvKernel choose_half_conv_kernel(HalfConvKernel request, Device device) {
   fail("the ", to_string(request), " convolution is not available here; available:", names);
 }
 
-Tensor fold_ending(const HalfConvEnding& ending, int64_t filters, Device device) {
+Tensor fold_ending(const HalfConvEpilogue& ending, int64_t filters, Device device) {
   require(!ending.bias.defined() ||
               (ending.bias.shape() == Shape{filters} && ending.bias.device() == device),
           "conv2d_half: the bias is not [", filters, "] on ", to_string(device));
@@ -15440,7 +15448,7 @@ std::vector<HalfConvKernel> available_half_conv_kernels(Device device) {
   return kernels;
 }
 
-HalfConv2d::HalfConv2d(const Tensor& weight, const Sliding& sliding, const HalfConvEnding& ending,
+HalfConv2d::HalfConv2d(const Tensor& weight, const Sliding& sliding, const HalfConvEpilogue& ending,
                        HalfLayout layout, HalfConvKernel kernel)
     : filter_shape_(weight.shape()),
       sliding_(sliding),
@@ -15526,8 +15534,8 @@ void HalfConv2d::run(const HalfImages& x, const Shape& out, EightHalves* output,
 }
 
 Tensor conv2d_half(const Tensor& x, const Tensor& weight, const Sliding& sliding,
-                   const HalfConvEnding& ending, HalfConvKernel kernel) {
-  HalfIntake intake;
+                   const HalfConvEpilogue& ending, HalfConvKernel kernel) {
+  HalfConvPrologue intake;
   intake.layout = HalfConv2d::best_layout(weight.size(1), sliding);
   const HalfConv2d conv(weight, sliding, ending, intake.layout, kernel);
   return conv.forward_planar(to_half_images(x, intake));
@@ -15535,7 +15543,7 @@ Tensor conv2d_half(const Tensor& x, const Tensor& weight, const Sliding& sliding
 
 }  // namespace onecu
 
-// ===== src/ops/half_images.cpp =====
+// ===== src/ops/images/half_images.cpp =====
 #include <climits>
 
 
@@ -15663,7 +15671,7 @@ ImageStrides planar_strides(const Shape& shape) {
 
 template <class T>
 HalfImages take_in(const TensorOf<T>& source, const Shape& shape, const ImageStrides& strides,
-                   const HalfIntake& intake) {
+                   const HalfConvPrologue& intake) {
   const int64_t margin = intake.margin, image_values = shape.product(1, 4);
   require(margin >= 0 && 2 * margin < std::min(shape[2], shape[3]) && image_values <= INT_MAX,
           "to_half_images: cannot take images of ", shape, " with a margin of ", margin);
@@ -15700,12 +15708,12 @@ HalfImages::HalfImages(const Shape& shape, HalfLayout layout, Device device)
   pieces = TensorOf<EightHalves>(stored, device);
 }
 
-HalfImages to_half_images(const Tensor& planar, const HalfIntake& intake) {
+HalfImages to_half_images(const Tensor& planar, const HalfConvPrologue& intake) {
   require(planar.rank() == 4, "to_half_images: ", planar.shape(), " is not a batch of images");
   return take_in(planar, planar.shape(), planar_strides(planar.shape()), intake);
 }
 
-HalfImages to_half_images(const ByteTensor& interleaved, const HalfIntake& intake) {
+HalfImages to_half_images(const ByteTensor& interleaved, const HalfConvPrologue& intake) {
   const Shape& own = interleaved.shape();
   require(own.rank() == 4, "to_half_images: ", own, " is not a batch of images");
   return take_in(interleaved, {own[0], own[3], own[1], own[2]},
@@ -15721,13 +15729,12 @@ Tensor to_planar(const HalfImages& images) {
   return result;
 }
 
-HalfImages rectified_max_pool(const HalfImages& images, int64_t window, int64_t stride) {
+HalfImages relu_max_pool(const HalfImages& images, int64_t window, int64_t stride) {
   const Shape& shape = images.shape;
-  require(images.layout == HalfLayout::kPixels, "rectified_max_pool: the pixels are in pairs");
+  require(images.layout == HalfLayout::kPixels, "relu_max_pool: the pixels are in pairs");
   require(window >= 1 && stride >= 1 && stride <= 1 << 30 &&
               window - stride < std::min(shape[2], shape[3]),
-          "rectified_max_pool: a window of ", window, " with stride ", stride, " does not fit ",
-          shape);
+          "relu_max_pool: a window of ", window, " with stride ", stride, " does not fit ", shape);
   const auto pooled = [&](int dim) { return (shape[dim] - window + 2 * stride - 1) / stride; };
   HalfImages result({shape[0], shape[1], pooled(2), pooled(3)}, HalfLayout::kPixels,
                     images.pieces.device());
@@ -15739,7 +15746,7 @@ HalfImages rectified_max_pool(const HalfImages& images, int64_t window, int64_t 
 
 }  // namespace onecu
 
-// ===== src/ops/point_linear.cpp =====
+// ===== src/ops/training/point_linear.cpp =====
 namespace onecu {
 namespace {
 
@@ -15873,7 +15880,7 @@ PointMatrix point_gradient(const PointMatrix& input, std::initializer_list<Point
 
 }  // namespace onecu
 
-// ===== src/backends/cpu/window_product.cpp =====
+// ===== src/backends/cpu/implicit_gemm.cpp =====
 // The dense operand is repacked once. A task gathers a panel of 48 columns from the window
 // operand, and takes every row past it.
 
@@ -15884,7 +15891,7 @@ namespace onecu {
 namespace cpu {
 namespace {
 
-void pack_dense_group(const WindowProductArgs& args, int run, int top, float* group) {
+void pack_dense_group(const ImplicitGemmArgs& args, int run, int top, float* group) {
   for (int k = 0; k < args.run_length(run); ++k) {
     const PlaneIndex index = args.depth.split(run * args.run_depth + k);
     const float* first = args.dense.data + args.dense.along.offset(index);
@@ -15894,8 +15901,7 @@ void pack_dense_group(const WindowProductArgs& args, int run, int top, float* gr
   }
 }
 
-void gather_window_panel(const WindowProductArgs& args, int run, int left, int width,
-                         float* panel) {
+void gather_window_panel(const ImplicitGemmArgs& args, int run, int left, int width, float* panel) {
   const WindowOperand window = args.window;
   WindowPlace columns[kPanelColumns];
   for (int j = 0; j < kPanelColumns; ++j) {
@@ -15909,7 +15915,7 @@ void gather_window_panel(const WindowProductArgs& args, int run, int left, int w
   }
 }
 
-void scatter_window_sums(const WindowProductArgs args, int run, int left, int width,
+void scatter_window_sums(const ImplicitGemmArgs args, int run, int left, int width,
                          const float* sums) {
   float* results[kPanelColumns];
   for (int j = 0; j < width; ++j) results[j] = args.result(run, left + j);
@@ -15920,7 +15926,7 @@ void scatter_window_sums(const WindowProductArgs args, int run, int left, int wi
 
 }  // namespace
 
-void window_product(const WindowProductArgs& args) {
+void implicit_gemm(const ImplicitGemmArgs& args) {
   const int64_t groups = ceil_div(args.rows, kGroupRows);
   const int64_t rows = groups * kGroupRows;
   const Tensor packed({rows, args.depth.count}, Device::kCpu);
@@ -15950,98 +15956,16 @@ void window_product(const WindowProductArgs& args) {
 
 #ifdef __CUDACC__
 
-// ===== src/backends/cuda/head_chain.cu =====
+// ===== src/backends/cuda/head/head_chain.cu =====
 // Each step has blocks of its own. They fetch their weights at once, then wait for their input, and
 // the input itself tells them: minus infinity stands for "not yet", and no step stores it. A block
 // waits only for blocks before it in the grid, which have started by then.
 #include <cuda_fp16.h>
 
-#ifndef ONECU_MERGED_115
-#define ONECU_MERGED_115
-
-// ===== src/backends/cuda/chained_launch.cuh =====
-// Launches that, on Hopper or later, are prepared while the kernel before them still runs. Many
-// small kernels take little longer than their launch.
-
-#ifndef ONECU_MERGED_116
-#define ONECU_MERGED_116
-
-// ===== src/backends/cuda/ptx/grid_dependency.cuh =====
-namespace onecu {
-namespace ptx {
-
-// Waits until the kernels before this one have finished and their writes are visible, then lets
-// the next one be placed on the SMs. After an ordinary launch it returns at once.
-__device__ __forceinline__ void wait_for_earlier_kernels() {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
-
-}  // namespace ptx
-}  // namespace onecu
-#endif  // ONECU_MERGED_116
-
-// ===== src/backends/cuda/chained_launch.cuh =====
-namespace onecu {
-namespace cuda {
-
-struct Grid {
-  dim3 blocks;
-  dim3 threads;
-  size_t shared_bytes;
-  unsigned cluster_depth = 1;  // Blocks in z that form a cluster; see launches_like_hopper.
-};
-
-// Whether launches can be chained, and have clusters. Runtimes before 12.3 cannot record a chain.
-inline bool launches_like_hopper() {
-  return CUDART_VERSION >= 12030 && gpu_info().code_capability >= 90;
-}
-
-template <class... Parameters, class... Arguments>
-void launch_kernel(const char* name, void (*kernel)(Parameters...), const Grid& grid, bool early,
-                   const Arguments&... arguments) {
-#if CUDART_VERSION >= 12030
-  if (launches_like_hopper()) {
-    cudaLaunchAttribute attributes[2] = {};
-    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[0].val.programmaticStreamSerializationAllowed = early ? 1 : 0;
-    attributes[1].id = cudaLaunchAttributeClusterDimension;
-    attributes[1].val.clusterDim = {1, 1, grid.cluster_depth};
-    const cudaLaunchConfig_t config{grid.blocks,       grid.threads,
-                                    grid.shared_bytes, current_stream(),
-                                    attributes,        grid.cluster_depth > 1 ? 2U : 1U};
-    return check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
-  }
-#endif
-  kernel<<<grid.blocks, grid.threads, grid.shared_bytes, current_stream()>>>(arguments...);
-  check_launch(name);
-}
-
-// Early in a recorded graph only. `kernel` must call ptx::wait_for_earlier_kernels() before it
-// touches global memory.
-template <class... Parameters, class... Arguments>
-void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid& grid,
-                    const Arguments&... arguments) {
-  launch_kernel(name, kernel, grid, recording_a_graph(), arguments...);
-}
-
-// Always early. Until it has called ptx::wait_for_earlier_kernels(), `kernel` may only read what
-// no kernel still running can write, such as a fixed model's weights.
-template <class... Parameters, class... Arguments>
-void launch_early(const char* name, void (*kernel)(Parameters...), const Grid& grid,
-                  const Arguments&... arguments) {
-  launch_kernel(name, kernel, grid, true, arguments...);
-}
-
-}  // namespace cuda
-}  // namespace onecu
-#endif  // ONECU_MERGED_115
 #ifndef ONECU_MERGED_185
 #define ONECU_MERGED_185
 
-// ===== src/backends/cuda/split_terms.cuh =====
+// ===== src/backends/cuda/head/bf16x3_fragments.cuh =====
 // The arithmetic of split_product.h. Each fp32 operand is split into a high and a low bf16 part,
 // which keeps its range and 16 of its bits, and three of the four products are summed.
 //
@@ -16158,7 +16082,7 @@ __device__ __forceinline__ float2 from_halves(uint32_t pair) {
 #endif
 #endif  // ONECU_MERGED_186
 
-// ===== src/backends/cuda/split_terms.cuh =====
+// ===== src/backends/cuda/head/bf16x3_fragments.cuh =====
 namespace onecu {
 namespace cuda {
 
@@ -16239,8 +16163,90 @@ __device__ __forceinline__ const SplitTerms* weight_terms(const SplitLayer& laye
 }  // namespace cuda
 }  // namespace onecu
 #endif  // ONECU_MERGED_185
+#ifndef ONECU_MERGED_109
+#define ONECU_MERGED_109
 
-// ===== src/backends/cuda/head_chain.cu =====
+// ===== src/backends/cuda/launch_pdl.cuh =====
+// Launches that, on Hopper or later, are prepared while the kernel before them still runs. Many
+// small kernels take little longer than their launch.
+
+#ifndef ONECU_MERGED_110
+#define ONECU_MERGED_110
+
+// ===== src/backends/cuda/ptx/grid_dependency.cuh =====
+namespace onecu {
+namespace ptx {
+
+// Waits until the kernels before this one have finished and their writes are visible, then lets
+// the next one be placed on the SMs. After an ordinary launch it returns at once.
+__device__ __forceinline__ void wait_for_earlier_kernels() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif  // ONECU_MERGED_110
+
+// ===== src/backends/cuda/launch_pdl.cuh =====
+namespace onecu {
+namespace cuda {
+
+struct Grid {
+  dim3 blocks;
+  dim3 threads;
+  size_t shared_bytes;
+  unsigned cluster_depth = 1;  // Blocks in z that form a cluster; see launches_like_hopper.
+};
+
+// Whether launches can be chained, and have clusters. Runtimes before 12.3 cannot record a chain.
+inline bool launches_like_hopper() {
+  return CUDART_VERSION >= 12030 && gpu_info().code_capability >= 90;
+}
+
+template <class... Parameters, class... Arguments>
+void launch_kernel(const char* name, void (*kernel)(Parameters...), const Grid& grid, bool early,
+                   const Arguments&... arguments) {
+#if CUDART_VERSION >= 12030
+  if (launches_like_hopper()) {
+    cudaLaunchAttribute attributes[2] = {};
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = early ? 1 : 0;
+    attributes[1].id = cudaLaunchAttributeClusterDimension;
+    attributes[1].val.clusterDim = {1, 1, grid.cluster_depth};
+    const cudaLaunchConfig_t config{grid.blocks,       grid.threads,
+                                    grid.shared_bytes, current_stream(),
+                                    attributes,        grid.cluster_depth > 1 ? 2U : 1U};
+    return check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
+  }
+#endif
+  kernel<<<grid.blocks, grid.threads, grid.shared_bytes, current_stream()>>>(arguments...);
+  check_launch(name);
+}
+
+// Early in a recorded graph only. `kernel` must call ptx::wait_for_earlier_kernels() before it
+// touches global memory.
+template <class... Parameters, class... Arguments>
+void launch_chained(const char* name, void (*kernel)(Parameters...), const Grid& grid,
+                    const Arguments&... arguments) {
+  launch_kernel(name, kernel, grid, recording_a_graph(), arguments...);
+}
+
+// Always early. Until it has called ptx::wait_for_earlier_kernels(), `kernel` may only read what
+// no kernel still running can write, such as a fixed model's weights.
+template <class... Parameters, class... Arguments>
+void launch_pdl(const char* name, void (*kernel)(Parameters...), const Grid& grid,
+                const Arguments&... arguments) {
+  launch_kernel(name, kernel, grid, true, arguments...);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_109
+
+// ===== src/backends/cuda/head/head_chain.cu =====
 namespace onecu {
 namespace cuda {
 namespace head_chain {
@@ -16414,14 +16420,14 @@ void run_head_chain(const HeadChain& chain) {
     blocks += head_chain::blocks_for(chain.steps[i], chain.clouds);
   }
   const size_t bytes = sizeof(float) * chain.clouds * ChainStep::kMaxRowWidth;
-  launch_early("head_chain", head_chain::run_head_chain,
-               {blocks, dim3(32, head_chain::kWarps), bytes}, plan);
+  launch_pdl("head_chain", head_chain::run_head_chain,
+             {blocks, dim3(32, head_chain::kWarps), bytes}, plan);
 }
 
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/split_product.cu =====
+// ===== src/backends/cuda/head/gemm_bf16x3.cu =====
 // See split_terms.cuh for the arithmetic.
 #include <cuda_fp16.h>
 
@@ -16540,7 +16546,7 @@ __device__ __forceinline__ uint32_t matrix_in_slab(const void* slab, int step) {
 #endif
 #endif  // ONECU_MERGED_188
 
-// ===== src/backends/cuda/split_product.cu =====
+// ===== src/backends/cuda/head/gemm_bf16x3.cu =====
 namespace onecu {
 namespace cuda {
 namespace split_product {
@@ -16756,8 +16762,8 @@ void split_linear(const float* x, int rows, const SplitLayer& layer, float* y) {
   };
   if (int64_t{rows} * layer.out < int64_t{1536} * gpu_info().multiprocessors) {
     const dim3 threads(32, layer.in / SplitLayer::kSliceDepth);
-    return launch_early("split_linear", split_product::warp_to_each_slice,
-                        {blocks_of(16, 16), threads, 0}, x, rows, layer, y);
+    return launch_pdl("split_linear", split_product::warp_to_each_slice,
+                      {blocks_of(16, 16), threads, 0}, x, rows, layer, y);
   }
   constexpr size_t kBytes = split_product::kStages * sizeof(split_product::Stage);
   const auto kernel = split_product::warp_to_each_patch;
@@ -16809,23 +16815,350 @@ DeviceCode probe_device_code() {
 
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_mlp_max_fma.cu =====
+// ===== src/backends/cuda/gemm/gemm.cu =====
+// fp32 matrix product for any sizes and strides. A block of 16 x 16 threads owns a square of the
+// result, and a thread kPer x kPer of it. The next slice of both operands is fetched into registers
+// while the present one is multiplied from shared memory. Every sum runs over k in order.
+
+namespace onecu {
+namespace cuda {
+namespace tiled_gemm {
+
+constexpr int kThreads = 256;
+constexpr int kSliceFloats = 2048;
+constexpr int kLoads = kSliceFloats / kThreads;
+
+// One operand's [depth][kEdge] slice: `kEdge` rows of a, or columns of b.
+template <int kEdge>
+class Slice {
+ public:
+  static constexpr int kDepth = kSliceFloats / kEdge;
+  using Shared = float[kDepth][kEdge + 4];  // Padded against bank conflicts, rows still aligned.
+
+  __device__ Slice(const float* corner, int64_t edge_stride, int64_t k_stride, int64_t edge_left) {
+    // Neighbouring threads follow whichever direction is contiguous in memory.
+    const bool along_k = k_stride == 1;
+    edge_ = along_k ? threadIdx.x / kDepth : threadIdx.x % kEdge;
+    k_ = along_k ? threadIdx.x % kDepth : threadIdx.x / kEdge;
+    edge_step_ = along_k ? kThreads / kDepth : 0;
+    k_step_ = along_k ? 0 : kThreads / kEdge;
+    source_ = corner + edge_ * edge_stride + k_ * k_stride;
+    load_stride_ = edge_step_ * edge_stride + k_step_ * k_stride;
+    slice_stride_ = kDepth * k_stride;
+    edge_left_ = edge_left < kEdge ? static_cast<int>(edge_left) : kEdge;
+  }
+
+  __device__ __forceinline__ void fetch(int k_left) {
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const bool inside = edge_ + i * edge_step_ < edge_left_ && k_ + i * k_step_ < k_left;
+      fetched_[i] = inside ? __ldg(source_ + i * load_stride_) : 0.0F;
+    }
+    source_ += slice_stride_;
+  }
+
+  __device__ __forceinline__ void stage(Shared& shared) const {
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) shared[k_ + i * k_step_][edge_ + i * edge_step_] = fetched_[i];
+  }
+
+ private:
+  const float* source_;
+  int64_t load_stride_, slice_stride_;
+  int edge_, k_, edge_step_, k_step_, edge_left_;
+  float fetched_[kLoads];
+};
+
+template <int kPer>
+struct alignas(4 * kPer) Run {
+  float values[kPer];
+};
+
+template <int kPer>
+__global__ void __launch_bounds__(kThreads) gemm(const GemmArgs args) {
+  ptx::wait_for_earlier_kernels();
+  constexpr int kEdge = 16 * kPer;
+  constexpr int kDepth = Slice<kEdge>::kDepth;
+  __shared__ __align__(16) typename Slice<kEdge>::Shared shared_a, shared_b;
+  const auto across = static_cast<unsigned>(ceil_div(args.n, kEdge));
+  const auto down = static_cast<unsigned>(ceil_div(args.m, kEdge));
+  const int64_t batch = blockIdx.x / across / down;
+  const int64_t top = int64_t{kEdge} * (blockIdx.x / across % down);
+  const int64_t left = int64_t{kEdge} * (blockIdx.x % across);
+  const int row = threadIdx.x / 16 * kPer;
+  const int column = threadIdx.x % 16 * kPer;
+
+  Slice<kEdge> a(&args.a.at(batch, top, 0), args.a.row_stride, args.a.column_stride, args.m - top);
+  Slice<kEdge> b(&args.b.at(batch, 0, left), args.b.column_stride, args.b.row_stride,
+                 args.n - left);
+  float sums[kPer][kPer] = {};
+  a.fetch(static_cast<int>(args.k));
+  b.fetch(static_cast<int>(args.k));
+  for (int k_left = static_cast<int>(args.k); k_left > 0; k_left -= kDepth) {
+    a.stage(shared_a);
+    b.stage(shared_b);
+    __syncthreads();
+    a.fetch(k_left - kDepth);
+    b.fetch(k_left - kDepth);
+#pragma unroll
+    for (int k = 0; k < kDepth; ++k) {
+      const auto from_a = *reinterpret_cast<const Run<kPer>*>(&shared_a[k][row]);
+      const auto from_b = *reinterpret_cast<const Run<kPer>*>(&shared_b[k][column]);
+#pragma unroll
+      for (int i = 0; i < kPer * kPer; ++i) {
+        sums[i / kPer][i % kPer] += from_a.values[i / kPer] * from_b.values[i % kPer];
+      }
+    }
+    __syncthreads();
+  }
+#pragma unroll
+  for (int i = 0; i < kPer * kPer; ++i) {
+    const int64_t m = top + row + i / kPer;
+    const int64_t n = left + column + i % kPer;
+    if (m < args.m && n < args.n) args.finish(batch, m, n, sums[i / kPer][i % kPer]);
+  }
+}
+
+int64_t blocks_for(const GemmArgs& args, int per_thread) {
+  return args.batches * ceil_div(args.m, 16 * per_thread) * ceil_div(args.n, 16 * per_thread);
+}
+
+template <int kPer>
+void launch(const GemmArgs& args) {
+  const auto blocks = static_cast<unsigned>(blocks_for(args, kPer));
+  launch_chained("gemm", gemm<kPer>, {blocks, dim3(kThreads), 0}, args);
+}
+
+}  // namespace tiled_gemm
+
+void gemm(const GemmArgs& args) {
+  // The largest square that still gives most SMs a block.
+  const int enough = gpu_info().multiprocessors * 3 / 4;
+  if (tiled_gemm::blocks_for(args, 4) >= enough) {
+    tiled_gemm::launch<4>(args);
+  } else if (tiled_gemm::blocks_for(args, 2) >= enough) {
+    tiled_gemm::launch<2>(args);
+  } else {
+    tiled_gemm::launch<1>(args);
+  }
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/gemm/gemm_split_k.cu =====
+// fp32 matrix product for a small result with long sums, such as a training batch through a head.
+// A block owns 16 x 16 results. Each of its 32 teams of 16 threads takes every 32nd k, with 4 x 4
+// sums to a thread, and the teams' sums are added in a fixed order. On Hopper, a cluster of blocks
+// shares the k of one square, when that is what fills the card.
+#ifndef ONECU_MERGED_189
+#define ONECU_MERGED_189
+
+// ===== src/backends/cuda/ptx/cluster.cuh =====
+// The blocks of a cluster, which can read each other's shared memory. Needs sm_90.
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+namespace onecu {
+namespace ptx {
+
+// A barrier for all threads of the cluster, which also orders their accesses to shared memory.
+__device__ __forceinline__ void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+// The place in block `rank` that `own` is in this one.
+template <class T>
+__device__ __forceinline__ T* in_block(int rank, T* own) {
+  T* other;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(rank));
+  return other;
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_189
+
+// ===== src/backends/cuda/gemm/gemm_split_k.cu =====
+namespace onecu {
+namespace cuda {
+namespace split_k {
+
+constexpr int kEdge = 16;
+constexpr int kTeams = 32;
+constexpr int kThreads = 16 * kTeams;
+constexpr int kDepth = 256;
+constexpr int kLoads = kEdge * kDepth / kThreads;
+constexpr int kStride = kEdge + 4;
+constexpr int kMostShares = 8;
+
+// 16 rows of a, or columns of b, on their way from memory to shared memory. Neighbouring threads
+// follow whichever direction is contiguous in memory, and each holds eight values.
+template <bool kAlongK>
+class Strip {
+ public:
+  __device__ Strip(const float* corner, int64_t edge_stride, int64_t k_stride, int64_t edge_left)
+      : source_(corner + edge() * edge_stride + k() * k_stride),
+        load_stride_(static_cast<int>(kAlongK ? edge_stride : kStepK * k_stride)),
+        slice_stride_(kDepth * k_stride),
+        edge_left_(static_cast<int>(edge_left) - edge()) {}
+
+  __device__ __forceinline__ void fetch(int k_left) {
+    const int by_edge = edge_left_ > 0 ? (kAlongK ? edge_left_ : kLoads) : 0;
+    const int by_k = k_left > k() ? (kAlongK ? kLoads : (k_left - k() - 1) / kStepK + 1) : 0;
+    const int count = min(by_edge, by_k);
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i)
+      fetched_[i] = i < count ? __ldg(source_ + i * load_stride_) : 0.0F;
+    source_ += slice_stride_;
+  }
+
+  __device__ __forceinline__ void stage(float* shared) const {
+    float* own = shared + k() * kStride + edge();
+#pragma unroll
+    for (int i = 0; i < kLoads; i += kAlongK ? 4 : 1) {
+      if (kAlongK) {
+        *reinterpret_cast<float4*>(own + i) = {fetched_[i], fetched_[(i + 1) % kLoads],
+                                               fetched_[(i + 2) % kLoads],
+                                               fetched_[(i + 3) % kLoads]};
+      } else {
+        own[i * kStepK * kStride] = fetched_[i];
+      }
+    }
+  }
+
+ private:
+  static constexpr int kStepK = kThreads / kEdge;
+
+  __device__ static int edge() {
+    return kAlongK ? threadIdx.x / kDepth * kLoads : threadIdx.x % kEdge;
+  }
+  __device__ static int k() { return kAlongK ? threadIdx.x % kDepth : threadIdx.x / kEdge; }
+
+  const float* source_;
+  int load_stride_;
+  int64_t slice_stride_;
+  int edge_left_;
+  float fetched_[kLoads];
+};
+
+template <bool kAAlongK, bool kBAlongK>
+__global__ void __launch_bounds__(kThreads, 1) gemm_split_k(const GemmArgs args, int shares) {
+  ptx::wait_for_earlier_kernels();
+  __shared__ __align__(16) float shared[2 * kDepth * kStride];
+  static_assert(kTeams * kEdge * kEdge <= 2 * kDepth * kStride, "it also holds the teams' sums");
+  const int top = blockIdx.y * kEdge;
+  const int left = blockIdx.x * kEdge;
+  const int batch = blockIdx.z / shares;
+  const int share = blockIdx.z % shares;
+  const int share_depth = (static_cast<int>(args.k) + shares - 1) / shares;
+  const int first_k = share * share_depth;
+  const int depth = min(static_cast<int>(args.k) - first_k, share_depth);
+  const int team = threadIdx.x / 16;
+  const int row = threadIdx.x % 16 / 4 * 4;
+  const int column = threadIdx.x % 4 * 4;
+  Strip<kAAlongK> a(&args.a.at(batch, top, first_k), args.a.row_stride, args.a.column_stride,
+                    args.m - top);
+  Strip<kBAlongK> b(&args.b.at(batch, first_k, left), args.b.column_stride, args.b.row_stride,
+                    args.n - left);
+
+  float sums[16] = {};
+  a.fetch(depth);
+  b.fetch(depth);
+  for (int first = 0; first < depth; first += kDepth) {
+    a.stage(shared);
+    b.stage(shared + kDepth * kStride);
+    __syncthreads();
+    a.fetch(depth - first - kDepth);
+    b.fetch(depth - first - kDepth);
+#pragma unroll
+    for (int step = 0; step < kDepth / kTeams; ++step) {
+      const float* at_k = shared + (step * kTeams + team) * kStride;
+      const float4 x = *reinterpret_cast<const float4*>(at_k + row);
+      const float4 y = *reinterpret_cast<const float4*>(at_k + kDepth * kStride + column);
+      const float from_a[4] = {x.x, x.y, x.z, x.w};
+      const float from_b[4] = {y.x, y.y, y.z, y.w};
+#pragma unroll
+      for (int i = 0; i < 16; ++i) sums[i] += from_a[i / 4] * from_b[i % 4];
+    }
+    __syncthreads();
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    *reinterpret_cast<float4*>(shared + (team * kEdge + row + i) * kEdge + column) = {
+        sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
+  }
+  __syncthreads();
+  constexpr int kResults = kEdge * kEdge;
+  float total = 0;
+  if (threadIdx.x < kResults) {
+#pragma unroll
+    for (int i = 0; i < kTeams; ++i) total += shared[i * kResults + threadIdx.x];
+  }
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  if (shares > 1) {
+    float* own = shared + threadIdx.x;
+    if (threadIdx.x < kResults) *own = total;
+    ptx::sync_cluster();
+#pragma unroll 1
+    for (int other = 1; other < (share == 0 && threadIdx.x < kResults ? shares : 0); ++other) {
+      total += *ptx::in_block(other, own);
+    }
+    ptx::sync_cluster();  // A block's shared memory ends with it.
+  }
+#endif
+  const int m = top + threadIdx.x / kEdge;
+  const int n = left + threadIdx.x % kEdge;
+  if (share == 0 && threadIdx.x < kResults && m < args.m && n < args.n) {
+    args.finish(batch, m, n, total);
+  }
+}
+
+// As many as leave each a whole slice, with an SM for every block.
+int shares_for(const GemmArgs& args, int64_t squares) {
+  int shares = 1;
+  while (launches_like_hopper() && shares < kMostShares && 2 * shares * kDepth <= args.k &&
+         2 * shares * squares <= gpu_info().multiprocessors) {
+    shares *= 2;
+  }
+  return shares;
+}
+
+}  // namespace split_k
+
+void gemm_split_k(const GemmArgs& args) {
+  dim3 blocks(ceil_div(args.n, split_k::kEdge), ceil_div(args.m, split_k::kEdge), args.batches);
+  const int shares = split_k::shares_for(args, int64_t{blocks.x} * blocks.y * blocks.z);
+  blocks.z *= shares;
+  using split_k::gemm_split_k;
+  const bool b_along_k = args.b.row_stride == 1;
+  const auto kernel = args.a.column_stride == 1
+                          ? (b_along_k ? gemm_split_k<true, true> : gemm_split_k<true, false>)
+                          : gemm_split_k<false, false>;
+  launch_chained("gemm_split_k", kernel,
+                 {blocks, dim3(split_k::kThreads), 0, static_cast<unsigned>(shares)}, args, shares);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/dense/point_mlp_max_fma.cu =====
 // The fused point kernel in plain fp32, for any card and any widths.
 //
 // A block takes 128 points through all layers, 128 channels at a time; each of its 256 threads
 // holds 8 x 8 sums. Hidden activations are [channel][128 points] in a scratch area of the block's
 // own, which stays in cache: shared memory would cap the widths. Both operands are then rows of
 // 128 floats, one for each input channel, and pass through 16 KB of double-buffered shared memory.
-#ifndef ONECU_MERGED_189
-#define ONECU_MERGED_189
+#ifndef ONECU_MERGED_190
+#define ONECU_MERGED_190
 
-// ===== src/backends/cuda/cloud_runs.cuh =====
+// ===== src/backends/cuda/point_mlp/cloud_runs.cuh =====
 // How the fused point kernels share a ragged batch among blocks and merge their maxima.
 
 #include <algorithm>
 
-#ifndef ONECU_MERGED_190
-#define ONECU_MERGED_190
+#ifndef ONECU_MERGED_191
+#define ONECU_MERGED_191
 
 // ===== src/backends/cuda/ptx/float_maximum.cuh =====
 namespace onecu {
@@ -16844,9 +17177,9 @@ __device__ __forceinline__ void raise_float(float* global, float value, bool wan
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_190
+#endif  // ONECU_MERGED_191
 
-// ===== src/backends/cuda/cloud_runs.cuh =====
+// ===== src/backends/cuda/point_mlp/cloud_runs.cuh =====
 namespace onecu {
 namespace cuda {
 
@@ -16930,9 +17263,9 @@ __device__ __forceinline__ int sum_through_lane(int value) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_189
+#endif  // ONECU_MERGED_190
 
-// ===== src/backends/cuda/point_mlp_max_fma.cu =====
+// ===== src/backends/cuda/point_mlp/dense/point_mlp_max_fma.cu =====
 namespace onecu {
 namespace cuda {
 namespace fma_tier {
@@ -17084,16 +17417,16 @@ void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args); }
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_mlp_max_mma.cu =====
+// ===== src/backends/cuda/point_mlp/dense/point_mlp_max_mma.cu =====
 // The fused point kernel from Ampere on: mma.sync, fp16 operands, fp32 sums.
 //
 // A warp takes a tile of 64 points through all layers by itself; see warp_layers.cuh. When tiles
 // are too few to fill the card, several warps take the same one, each with a slice of the channels.
 // A batch as small as one cloud of 1,024 points is cut into tiles of 16.
-#ifndef ONECU_MERGED_191
-#define ONECU_MERGED_191
+#ifndef ONECU_MERGED_192
+#define ONECU_MERGED_192
 
-// ===== src/backends/cuda/warp_layers.cuh =====
+// ===== src/backends/cuda/point_mlp/warp_layers.cuh =====
 // A point MLP as one warp runs it with mma.sync. The warp keeps its points' activations in
 // registers from the first layer to the last, and reads weights (PackOrder::kLanes) through L1, so
 // it waits for no other warp.
@@ -17339,9 +17672,9 @@ __device__ __forceinline__ void run_last_layer(const PointMlpArgs& args, int clo
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_191
+#endif  // ONECU_MERGED_192
 
-// ===== src/backends/cuda/point_mlp_max_mma.cu =====
+// ===== src/backends/cuda/point_mlp/dense/point_mlp_max_mma.cu =====
 namespace onecu {
 namespace cuda {
 namespace mma_tier {
@@ -17436,8 +17769,8 @@ void launch(const PointMlpArgs& args) {
   if (short_tiles <= 2 * multiprocessors) {
     const int down = static_cast<int>(ceil_div(short_tiles, kWarps));
     const dim3 blocks(down, std::min(multiprocessors / down, 2 * kMostSlicesAcross));
-    return launch_early("point_mlp_max_mma", point_mlp_max_mma<kShortTile>,
-                        {blocks, 32 * kWarps, 0}, args, 1);
+    return launch_pdl("point_mlp_max_mma", point_mlp_max_mma<kShortTile>, {blocks, 32 * kWarps, 0},
+                      args, 1);
   }
   const int tiles = CloudRuns<kLongTile>::useful_blocks(args.segments, INT32_MAX);
   const dim3 blocks(std::min(tiles, multiprocessors),
@@ -17446,8 +17779,8 @@ void launch(const PointMlpArgs& args) {
   const int tiles_each = static_cast<int>(ceil_div(tiles, blocks.x));
   const int warps = tiles_each == 1 ? 4 : kWarps;
   const int block_slices = tiles_each <= 3 ? 4 : (tiles_each <= 12 ? 2 : 1);
-  launch_early("point_mlp_max_mma", point_mlp_max_mma<kLongTile>, {blocks, 32 * warps, 0}, args,
-               block_slices);
+  launch_pdl("point_mlp_max_mma", point_mlp_max_mma<kLongTile>, {blocks, 32 * warps, 0}, args,
+             block_slices);
 }
 
 }  // namespace mma_tier
@@ -17457,7 +17790,7 @@ void point_mlp_max_mma(const PointMlpArgs& args) { mma_tier::launch(args); }
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_mlp_max_wgmma.cu =====
+// ===== src/backends/cuda/point_mlp/dense/point_mlp_max_wgmma.cu =====
 // The fused point kernel for Hopper: fp16 operands, fp32 sums, one persistent block to each SM.
 //
 // A block holds 1,024 channels of the last layer, 256 KB, for the whole launch: half in registers
@@ -17472,15 +17805,15 @@ void point_mlp_max_mma(const PointMlpArgs& args) { mma_tier::launch(args); }
 // The turns are the only barriers. What a warpgroup does before it passes a turn is visible to the
 // other from its next turn on. A third warpgroup for the small layers would not fit: ptxas keeps
 // wgmma operands out of a thread's first 24 registers.
-#ifndef ONECU_MERGED_192
-#define ONECU_MERGED_192
+#ifndef ONECU_MERGED_193
+#define ONECU_MERGED_193
 
-// ===== src/backends/cuda/tensor_core_turns.cuh =====
+// ===== src/backends/cuda/tile/ping_pong.cuh =====
 // Gives the tensor cores to a block's two warpgroups alternately, warpgroup 0 first, so that each
 // one's other work hides behind the other's products.
 
-#ifndef ONECU_MERGED_193
-#define ONECU_MERGED_193
+#ifndef ONECU_MERGED_194
+#define ONECU_MERGED_194
 
 // ===== src/backends/cuda/ptx/barrier.cuh =====
 // Barriers among some of a block's threads.
@@ -17501,9 +17834,9 @@ __device__ __forceinline__ void barrier_arrive(int barrier, int threads) {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_193
-#ifndef ONECU_MERGED_194
-#define ONECU_MERGED_194
+#endif  // ONECU_MERGED_194
+#ifndef ONECU_MERGED_195
+#define ONECU_MERGED_195
 
 // ===== src/backends/cuda/ptx/wgmma.cuh =====
 // Hopper's warpgroup matrix products, D += A B', with fp16 operands and fp32 sums. A is 64 x 16 and
@@ -17612,19 +17945,19 @@ __device__ __forceinline__ void wgmma(float (&d)[64], MatrixDescriptor a, Matrix
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_194
+#endif  // ONECU_MERGED_195
 
-// ===== src/backends/cuda/tensor_core_turns.cuh =====
+// ===== src/backends/cuda/tile/ping_pong.cuh =====
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 namespace onecu {
 namespace cuda {
 
-class Turns {
+class PingPong {
  public:
-  __device__ explicit Turns(int group) : group_(group) {
+  __device__ explicit PingPong(int group) : group_(group) {
     if (group_ == 1) pass();
   }
-  __device__ ~Turns() {
+  __device__ ~PingPong() {
     if (group_ == 0) take();
   }
 
@@ -17658,9 +17991,9 @@ class Turns {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_192
+#endif  // ONECU_MERGED_193
 
-// ===== src/backends/cuda/point_mlp_max_wgmma.cu =====
+// ===== src/backends/cuda/point_mlp/dense/point_mlp_max_wgmma.cu =====
 namespace onecu {
 namespace cuda {
 namespace wgmma_tier {
@@ -17745,7 +18078,7 @@ class SmallLayers {
     rectify_into<4>(operand_ + 4 * quarter, sums);
   }
 
-  __device__ __forceinline__ void run_hidden_layers(const Turns& turns, int cloud, int buffer) {
+  __device__ __forceinline__ void run_hidden_layers(const PingPong& turns, int cloud, int buffer) {
 #pragma unroll 1
     for (int layer = 1; layer < args_.depth - 2; ++layer) {
       // Half of these columns come from the next layer's weights, and are dropped. A shorter turn
@@ -17776,7 +18109,7 @@ class SmallLayers {
   }
 
  private:
-  __device__ __forceinline__ void multiply(const Turns& turns, int layer, float (&sums)[64]) {
+  __device__ __forceinline__ void multiply(const PingPong& turns, int layer, float (&sums)[64]) {
     const auto weight =
         MatrixDescriptor::at(ptx::shared_address(shared_.hidden_weights[layer - 1]));
     ptx::pin_registers(sums);
@@ -17850,7 +18183,7 @@ class LastLayer {
     return min(left, kBlockChannels) / kWgmmaWidthStep;
   }
 
-  __device__ __forceinline__ void run_slot(const Turns& turns, int slot, int buffer) {
+  __device__ __forceinline__ void run_slot(const PingPong& turns, int slot, int buffer) {
     const auto tile = MatrixDescriptor::at(ptx::shared_address(shared_.tiles[buffer]));
     float sums[64] = {};  // Never read, but undefined ones would hold their registers throughout.
     turns.multiply<kSteps>(sums, [&](int step) {
@@ -17916,7 +18249,7 @@ __global__ void __launch_bounds__(kThreads, 1) point_mlp_max_wgmma(const PointMl
   CloudRuns<kTileRows> runs(args.segments);
   CloudRun next;  // Its first tile is the one being prepared.
   if (!runs.next(args.segments, next)) return ptx::wait_for_copies();
-  const Turns turns(group);
+  const PingPong turns(group);
 
   int cloud = -1;  // Of the tile being multiplied. In the first round there is none.
   for (int buffer = 0; cloud >= 0 || next.cloud >= 0; buffer ^= 1) {
@@ -17959,8 +18292,7 @@ void launch(const PointMlpArgs& args) {
       point_mlp_max_wgmma, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
   const dim3 blocks(CloudRuns<kTileRows>::useful_blocks(args.segments, gpu_info().multiprocessors),
                     ceil_div(args.width, kBlockChannels));
-  launch_early("point_mlp_max_wgmma", point_mlp_max_wgmma, {blocks, kThreads, sizeof(Shared)},
-               args);
+  launch_pdl("point_mlp_max_wgmma", point_mlp_max_wgmma, {blocks, kThreads, sizeof(Shared)}, args);
 }
 
 }  // namespace wgmma_tier
@@ -17970,7 +18302,7 @@ void point_mlp_max_wgmma(const PointMlpArgs& args) { wgmma_tier::launch(args); }
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_mlp_max_wmma.cu =====
+// ===== src/backends/cuda/point_mlp/dense/point_mlp_max_wmma.cu =====
 // The fused point kernel for the V100 and later: WMMA, fp16 operands, fp32 sums.
 //
 // A block takes tiles of 32 points for each of its warps. First every warp runs the small layers
@@ -17978,10 +18310,10 @@ void point_mlp_max_wgmma(const PointMlpArgs& args) { wgmma_tier::launch(args); }
 // 32 channels of the last layer at a time, holds their weights in registers (128 of them on a
 // V100, whose fragments are twice the size), and passes over the whole tile. Each fragment read
 // from shared memory so feeds two products, and the weights come from L2 once a tile.
-#ifndef ONECU_MERGED_195
-#define ONECU_MERGED_195
+#ifndef ONECU_MERGED_196
+#define ONECU_MERGED_196
 
-// ===== src/backends/cuda/wmma_layers.cuh =====
+// ===== src/backends/cuda/point_mlp/wmma_layers.cuh =====
 // A point MLP's layers in WMMA, on a tile of shared memory that has a row for each point.
 //
 // The order of a fragment's elements differs between cards, so only element-wise work is done in
@@ -17989,10 +18321,10 @@ void point_mlp_max_wgmma(const PointMlpArgs& args) { wgmma_tier::launch(args); }
 
 #include <cuda_fp16.h>
 
-#ifndef ONECU_MERGED_196
-#define ONECU_MERGED_196
+#ifndef ONECU_MERGED_197
+#define ONECU_MERGED_197
 
-// ===== src/backends/cuda/read_eight.cuh =====
+// ===== src/backends/cuda/tile/read_eight.cuh =====
 namespace onecu {
 namespace cuda {
 
@@ -18007,9 +18339,9 @@ __device__ __forceinline__ void read_eight(const float* from, float (&to)[8]) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_196
+#endif  // ONECU_MERGED_197
 
-// ===== src/backends/cuda/wmma_layers.cuh =====
+// ===== src/backends/cuda/point_mlp/wmma_layers.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
 #include <mma.h>
 #endif
@@ -18183,9 +18515,9 @@ struct LastWeights {
 }  // namespace wmma_layers
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_195
+#endif  // ONECU_MERGED_196
 
-// ===== src/backends/cuda/point_mlp_max_wmma.cu =====
+// ===== src/backends/cuda/point_mlp/dense/point_mlp_max_wmma.cu =====
 namespace onecu {
 namespace cuda {
 namespace wmma_tier {
@@ -18280,7 +18612,7 @@ void point_mlp_max_wmma(const PointMlpArgs& args) {
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/sort_into_tiles.cu =====
+// ===== src/backends/cuda/point_mlp/pruned/sort_into_tiles.cu =====
 // A block takes one chunk of a cloud. It drops repeated points with a hash table, sorts the rest by
 // counting into 32 x 32 x 32 cells along a Hilbert curve, and cuts that order into tiles. The order
 // within a cell, and of the chunks, differs between runs; no maximum notices.
@@ -18609,346 +18941,19 @@ void sort_into_tiles(const float* points, const Segments& segments, const Tiles&
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/gemm.cu =====
-// fp32 matrix product for any sizes and strides. A block of 16 x 16 threads owns a square of the
-// result, and a thread kPer x kPer of it. The next slice of both operands is fetched into registers
-// while the present one is multiplied from shared memory. Every sum runs over k in order.
-
-namespace onecu {
-namespace cuda {
-namespace tiled_gemm {
-
-constexpr int kThreads = 256;
-constexpr int kSliceFloats = 2048;
-constexpr int kLoads = kSliceFloats / kThreads;
-
-// One operand's [depth][kEdge] slice: `kEdge` rows of a, or columns of b.
-template <int kEdge>
-class Slice {
- public:
-  static constexpr int kDepth = kSliceFloats / kEdge;
-  using Shared = float[kDepth][kEdge + 4];  // Padded against bank conflicts, rows still aligned.
-
-  __device__ Slice(const float* corner, int64_t edge_stride, int64_t k_stride, int64_t edge_left) {
-    // Neighbouring threads follow whichever direction is contiguous in memory.
-    const bool along_k = k_stride == 1;
-    edge_ = along_k ? threadIdx.x / kDepth : threadIdx.x % kEdge;
-    k_ = along_k ? threadIdx.x % kDepth : threadIdx.x / kEdge;
-    edge_step_ = along_k ? kThreads / kDepth : 0;
-    k_step_ = along_k ? 0 : kThreads / kEdge;
-    source_ = corner + edge_ * edge_stride + k_ * k_stride;
-    load_stride_ = edge_step_ * edge_stride + k_step_ * k_stride;
-    slice_stride_ = kDepth * k_stride;
-    edge_left_ = edge_left < kEdge ? static_cast<int>(edge_left) : kEdge;
-  }
-
-  __device__ __forceinline__ void fetch(int k_left) {
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      const bool inside = edge_ + i * edge_step_ < edge_left_ && k_ + i * k_step_ < k_left;
-      fetched_[i] = inside ? __ldg(source_ + i * load_stride_) : 0.0F;
-    }
-    source_ += slice_stride_;
-  }
-
-  __device__ __forceinline__ void stage(Shared& shared) const {
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) shared[k_ + i * k_step_][edge_ + i * edge_step_] = fetched_[i];
-  }
-
- private:
-  const float* source_;
-  int64_t load_stride_, slice_stride_;
-  int edge_, k_, edge_step_, k_step_, edge_left_;
-  float fetched_[kLoads];
-};
-
-template <int kPer>
-struct alignas(4 * kPer) Run {
-  float values[kPer];
-};
-
-template <int kPer>
-__global__ void __launch_bounds__(kThreads) gemm(const GemmArgs args) {
-  ptx::wait_for_earlier_kernels();
-  constexpr int kEdge = 16 * kPer;
-  constexpr int kDepth = Slice<kEdge>::kDepth;
-  __shared__ __align__(16) typename Slice<kEdge>::Shared shared_a, shared_b;
-  const auto across = static_cast<unsigned>(ceil_div(args.n, kEdge));
-  const auto down = static_cast<unsigned>(ceil_div(args.m, kEdge));
-  const int64_t batch = blockIdx.x / across / down;
-  const int64_t top = int64_t{kEdge} * (blockIdx.x / across % down);
-  const int64_t left = int64_t{kEdge} * (blockIdx.x % across);
-  const int row = threadIdx.x / 16 * kPer;
-  const int column = threadIdx.x % 16 * kPer;
-
-  Slice<kEdge> a(&args.a.at(batch, top, 0), args.a.row_stride, args.a.column_stride, args.m - top);
-  Slice<kEdge> b(&args.b.at(batch, 0, left), args.b.column_stride, args.b.row_stride,
-                 args.n - left);
-  float sums[kPer][kPer] = {};
-  a.fetch(static_cast<int>(args.k));
-  b.fetch(static_cast<int>(args.k));
-  for (int k_left = static_cast<int>(args.k); k_left > 0; k_left -= kDepth) {
-    a.stage(shared_a);
-    b.stage(shared_b);
-    __syncthreads();
-    a.fetch(k_left - kDepth);
-    b.fetch(k_left - kDepth);
-#pragma unroll
-    for (int k = 0; k < kDepth; ++k) {
-      const auto from_a = *reinterpret_cast<const Run<kPer>*>(&shared_a[k][row]);
-      const auto from_b = *reinterpret_cast<const Run<kPer>*>(&shared_b[k][column]);
-#pragma unroll
-      for (int i = 0; i < kPer * kPer; ++i) {
-        sums[i / kPer][i % kPer] += from_a.values[i / kPer] * from_b.values[i % kPer];
-      }
-    }
-    __syncthreads();
-  }
-#pragma unroll
-  for (int i = 0; i < kPer * kPer; ++i) {
-    const int64_t m = top + row + i / kPer;
-    const int64_t n = left + column + i % kPer;
-    if (m < args.m && n < args.n) args.finish(batch, m, n, sums[i / kPer][i % kPer]);
-  }
-}
-
-int64_t blocks_for(const GemmArgs& args, int per_thread) {
-  return args.batches * ceil_div(args.m, 16 * per_thread) * ceil_div(args.n, 16 * per_thread);
-}
-
-template <int kPer>
-void launch(const GemmArgs& args) {
-  const auto blocks = static_cast<unsigned>(blocks_for(args, kPer));
-  launch_chained("gemm", gemm<kPer>, {blocks, dim3(kThreads), 0}, args);
-}
-
-}  // namespace tiled_gemm
-
-void gemm(const GemmArgs& args) {
-  // The largest square that still gives most SMs a block.
-  const int enough = gpu_info().multiprocessors * 3 / 4;
-  if (tiled_gemm::blocks_for(args, 4) >= enough) {
-    tiled_gemm::launch<4>(args);
-  } else if (tiled_gemm::blocks_for(args, 2) >= enough) {
-    tiled_gemm::launch<2>(args);
-  } else {
-    tiled_gemm::launch<1>(args);
-  }
-}
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/gemm_split_k.cu =====
-// fp32 matrix product for a small result with long sums, such as a training batch through a head.
-// A block owns 16 x 16 results. Each of its 32 teams of 16 threads takes every 32nd k, with 4 x 4
-// sums to a thread, and the teams' sums are added in a fixed order. On Hopper, a cluster of blocks
-// shares the k of one square, when that is what fills the card.
-#ifndef ONECU_MERGED_197
-#define ONECU_MERGED_197
-
-// ===== src/backends/cuda/ptx/cluster.cuh =====
-// The blocks of a cluster, which can read each other's shared memory. Needs sm_90.
-
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-namespace onecu {
-namespace ptx {
-
-// A barrier for all threads of the cluster, which also orders their accesses to shared memory.
-__device__ __forceinline__ void sync_cluster() {
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
-}
-
-// The place in block `rank` that `own` is in this one.
-template <class T>
-__device__ __forceinline__ T* in_block(int rank, T* own) {
-  T* other;
-  asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(rank));
-  return other;
-}
-
-}  // namespace ptx
-}  // namespace onecu
-#endif
-#endif  // ONECU_MERGED_197
-
-// ===== src/backends/cuda/gemm_split_k.cu =====
-namespace onecu {
-namespace cuda {
-namespace split_k {
-
-constexpr int kEdge = 16;
-constexpr int kTeams = 32;
-constexpr int kThreads = 16 * kTeams;
-constexpr int kDepth = 256;
-constexpr int kLoads = kEdge * kDepth / kThreads;
-constexpr int kStride = kEdge + 4;
-constexpr int kMostShares = 8;
-
-// 16 rows of a, or columns of b, on their way from memory to shared memory. Neighbouring threads
-// follow whichever direction is contiguous in memory, and each holds eight values.
-template <bool kAlongK>
-class Strip {
- public:
-  __device__ Strip(const float* corner, int64_t edge_stride, int64_t k_stride, int64_t edge_left)
-      : source_(corner + edge() * edge_stride + k() * k_stride),
-        load_stride_(static_cast<int>(kAlongK ? edge_stride : kStepK * k_stride)),
-        slice_stride_(kDepth * k_stride),
-        edge_left_(static_cast<int>(edge_left) - edge()) {}
-
-  __device__ __forceinline__ void fetch(int k_left) {
-    const int by_edge = edge_left_ > 0 ? (kAlongK ? edge_left_ : kLoads) : 0;
-    const int by_k = k_left > k() ? (kAlongK ? kLoads : (k_left - k() - 1) / kStepK + 1) : 0;
-    const int count = min(by_edge, by_k);
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i)
-      fetched_[i] = i < count ? __ldg(source_ + i * load_stride_) : 0.0F;
-    source_ += slice_stride_;
-  }
-
-  __device__ __forceinline__ void stage(float* shared) const {
-    float* own = shared + k() * kStride + edge();
-#pragma unroll
-    for (int i = 0; i < kLoads; i += kAlongK ? 4 : 1) {
-      if (kAlongK) {
-        *reinterpret_cast<float4*>(own + i) = {fetched_[i], fetched_[(i + 1) % kLoads],
-                                               fetched_[(i + 2) % kLoads],
-                                               fetched_[(i + 3) % kLoads]};
-      } else {
-        own[i * kStepK * kStride] = fetched_[i];
-      }
-    }
-  }
-
- private:
-  static constexpr int kStepK = kThreads / kEdge;
-
-  __device__ static int edge() {
-    return kAlongK ? threadIdx.x / kDepth * kLoads : threadIdx.x % kEdge;
-  }
-  __device__ static int k() { return kAlongK ? threadIdx.x % kDepth : threadIdx.x / kEdge; }
-
-  const float* source_;
-  int load_stride_;
-  int64_t slice_stride_;
-  int edge_left_;
-  float fetched_[kLoads];
-};
-
-template <bool kAAlongK, bool kBAlongK>
-__global__ void __launch_bounds__(kThreads, 1) gemm_split_k(const GemmArgs args, int shares) {
-  ptx::wait_for_earlier_kernels();
-  __shared__ __align__(16) float shared[2 * kDepth * kStride];
-  static_assert(kTeams * kEdge * kEdge <= 2 * kDepth * kStride, "it also holds the teams' sums");
-  const int top = blockIdx.y * kEdge;
-  const int left = blockIdx.x * kEdge;
-  const int batch = blockIdx.z / shares;
-  const int share = blockIdx.z % shares;
-  const int share_depth = (static_cast<int>(args.k) + shares - 1) / shares;
-  const int first_k = share * share_depth;
-  const int depth = min(static_cast<int>(args.k) - first_k, share_depth);
-  const int team = threadIdx.x / 16;
-  const int row = threadIdx.x % 16 / 4 * 4;
-  const int column = threadIdx.x % 4 * 4;
-  Strip<kAAlongK> a(&args.a.at(batch, top, first_k), args.a.row_stride, args.a.column_stride,
-                    args.m - top);
-  Strip<kBAlongK> b(&args.b.at(batch, first_k, left), args.b.column_stride, args.b.row_stride,
-                    args.n - left);
-
-  float sums[16] = {};
-  a.fetch(depth);
-  b.fetch(depth);
-  for (int first = 0; first < depth; first += kDepth) {
-    a.stage(shared);
-    b.stage(shared + kDepth * kStride);
-    __syncthreads();
-    a.fetch(depth - first - kDepth);
-    b.fetch(depth - first - kDepth);
-#pragma unroll
-    for (int step = 0; step < kDepth / kTeams; ++step) {
-      const float* at_k = shared + (step * kTeams + team) * kStride;
-      const float4 x = *reinterpret_cast<const float4*>(at_k + row);
-      const float4 y = *reinterpret_cast<const float4*>(at_k + kDepth * kStride + column);
-      const float from_a[4] = {x.x, x.y, x.z, x.w};
-      const float from_b[4] = {y.x, y.y, y.z, y.w};
-#pragma unroll
-      for (int i = 0; i < 16; ++i) sums[i] += from_a[i / 4] * from_b[i % 4];
-    }
-    __syncthreads();
-  }
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    *reinterpret_cast<float4*>(shared + (team * kEdge + row + i) * kEdge + column) = {
-        sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
-  }
-  __syncthreads();
-  constexpr int kResults = kEdge * kEdge;
-  float total = 0;
-  if (threadIdx.x < kResults) {
-#pragma unroll
-    for (int i = 0; i < kTeams; ++i) total += shared[i * kResults + threadIdx.x];
-  }
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-  if (shares > 1) {
-    float* own = shared + threadIdx.x;
-    if (threadIdx.x < kResults) *own = total;
-    ptx::sync_cluster();
-#pragma unroll 1
-    for (int other = 1; other < (share == 0 && threadIdx.x < kResults ? shares : 0); ++other) {
-      total += *ptx::in_block(other, own);
-    }
-    ptx::sync_cluster();  // A block's shared memory ends with it.
-  }
-#endif
-  const int m = top + threadIdx.x / kEdge;
-  const int n = left + threadIdx.x % kEdge;
-  if (share == 0 && threadIdx.x < kResults && m < args.m && n < args.n) {
-    args.finish(batch, m, n, total);
-  }
-}
-
-// As many as leave each a whole slice, with an SM for every block.
-int shares_for(const GemmArgs& args, int64_t squares) {
-  int shares = 1;
-  while (launches_like_hopper() && shares < kMostShares && 2 * shares * kDepth <= args.k &&
-         2 * shares * squares <= gpu_info().multiprocessors) {
-    shares *= 2;
-  }
-  return shares;
-}
-
-}  // namespace split_k
-
-void gemm_split_k(const GemmArgs& args) {
-  dim3 blocks(ceil_div(args.n, split_k::kEdge), ceil_div(args.m, split_k::kEdge), args.batches);
-  const int shares = split_k::shares_for(args, int64_t{blocks.x} * blocks.y * blocks.z);
-  blocks.z *= shares;
-  using split_k::gemm_split_k;
-  const bool b_along_k = args.b.row_stride == 1;
-  const auto kernel = args.a.column_stride == 1
-                          ? (b_along_k ? gemm_split_k<true, true> : gemm_split_k<true, false>)
-                          : gemm_split_k<false, false>;
-  launch_chained("gemm_split_k", kernel,
-                 {blocks, dim3(split_k::kThreads), 0, static_cast<unsigned>(shares)}, args, shares);
-}
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/bound_tiles_mma.cu =====
+// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_mma.cu =====
 // A warp takes 16 tiles. The weights pass through shared memory, for all of a block's warps.
 #ifndef ONECU_MERGED_198
 #define ONECU_MERGED_198
 
-// ===== src/backends/cuda/tile_models.cuh =====
+// ===== src/backends/cuda/point_mlp/pruned/tile_models.cuh =====
 // Tiles' models in the registers of mma.sync and wgmma. In memory, each column's four halves lie
 // together.
 
 #ifndef ONECU_MERGED_199
 #define ONECU_MERGED_199
 
-// ===== src/backends/cuda/tile_limits.cuh =====
+// ===== src/backends/cuda/point_mlp/pruned/tile_limits.cuh =====
 // The two sides of the comparison that decides a skip, for every tier; see tile_bounds.h.
 
 #include <cuda_fp16.h>
@@ -18991,7 +18996,7 @@ __device__ __forceinline__ uint32_t residual_limit(unsigned longest) {
 }  // namespace onecu
 #endif  // ONECU_MERGED_199
 
-// ===== src/backends/cuda/tile_models.cuh =====
+// ===== src/backends/cuda/point_mlp/pruned/tile_models.cuh =====
 static_assert(onecu::kCornerDistance == 0.85F, "kSlope is written in bits");
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -19120,7 +19125,7 @@ __device__ __forceinline__ unsigned longest_residual(const Activations<kRows, kW
 #endif
 #endif  // ONECU_MERGED_198
 
-// ===== src/backends/cuda/bound_tiles_mma.cu =====
+// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_mma.cu =====
 namespace onecu {
 namespace cuda {
 namespace mma_bound {
@@ -19237,7 +19242,7 @@ void bound_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBou
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/bound_tiles_wgmma.cu =====
+// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wgmma.cu =====
 // A block, one warpgroup, takes a group of tiles, and keeps their models in registers as the rows
 // of two products. The weights pass through shared memory, 64 channels at a time.
 //
@@ -19246,7 +19251,7 @@ void bound_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBou
 #ifndef ONECU_MERGED_200
 #define ONECU_MERGED_200
 
-// ===== src/backends/cuda/warpgroup_layers.cuh =====
+// ===== src/backends/cuda/point_mlp/warpgroup_layers.cuh =====
 // Every layer of a point MLP but the last, as a warpgroup runs it with wgmma on 64 xyz points. A
 // warp's share of the activations is laid out as in warp_layers.cuh, and has the same bits.
 
@@ -19359,7 +19364,7 @@ __device__ __forceinline__ void start_wide_product(float (&sums)[32], const uint
 }  // namespace onecu
 #endif  // ONECU_MERGED_200
 
-// ===== src/backends/cuda/bound_tiles_wgmma.cu =====
+// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wgmma.cu =====
 namespace onecu {
 namespace cuda {
 namespace wgmma_bound {
@@ -19481,7 +19486,7 @@ void bound_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileB
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/bound_tiles_wmma.cu =====
+// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wmma.cu =====
 // A block takes a group of tiles. Each warp runs the small layers on one corner of every tile's
 // box. The corners' rows are then replaced by the models, which all warps pass over, 32 channels
 // each.
@@ -19631,7 +19636,7 @@ void bound_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBo
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/finish_tiles_mma.cu =====
+// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_mma.cu =====
 // A warp takes a tile through all layers by itself; see warp_layers.cuh. The blocks take runs of
 // tiles in turn. A block's warps draw its tiles one at a time, since tiles differ in their work;
 // neighbours need much the same channels, which so stay in L1.
@@ -19766,7 +19771,7 @@ void finish_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBo
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/finish_tiles_wgmma.cu =====
+// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_wgmma.cu =====
 // A block takes an equal, contiguous share of the tiles, and its four warpgroups draw them one at a
 // time. A warpgroup runs the small layers on its tile and leaves the result in shared memory. It
 // then gathers the weights of the open channels into registers, 64 channels to a product.
@@ -20009,7 +20014,7 @@ void finish_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const Tile
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/finish_tiles_wmma.cu =====
+// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_wmma.cu =====
 // A block takes two neighbouring tiles, a point to a thread, and multiplies both by the channels
 // that either leaves open: WMMA can gather weights only through shared memory, which one tile would
 // not repay. The plan is otherwise that of the dense kernel.
@@ -20182,7 +20187,7 @@ void finish_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileB
 #ifndef ONECU_MERGED_201
 #define ONECU_MERGED_201
 
-// ===== src/backends/cuda/half_pieces.cuh =====
+// ===== src/backends/cuda/point_mlp/training/half_pieces.cuh =====
 // A piece is eight halves, the 16 bytes in which the training kernels move HalfRows.
 
 #include <cuda_fp16.h>
@@ -20202,7 +20207,7 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 }  // namespace onecu
 #endif  // ONECU_MERGED_202
 
-// ===== src/backends/cuda/half_pieces.cuh =====
+// ===== src/backends/cuda/point_mlp/training/half_pieces.cuh =====
 namespace onecu {
 namespace cuda {
 
@@ -20332,7 +20337,7 @@ __device__ __forceinline__ void finish_copies() {
 }  // namespace onecu
 #endif  // ONECU_MERGED_201
 
-// ===== src/backends/cuda/half_rows.cu =====
+// ===== src/backends/cuda/point_mlp/training/half_rows.cu =====
 namespace onecu {
 namespace cuda {
 namespace {
@@ -20377,7 +20382,7 @@ void widen_half_rows(const HalfRows& source, int64_t rows, float* values) {
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_products_wmma.cu =====
+// ===== src/backends/cuda/point_mlp/training/point_products_wmma.cu =====
 // a' b for two tall fp16 matrices, in two launches and with no atomics, so that the sums are the
 // same in every run. First each block sums one part of the rows on tensor cores, 64 or 128 rows at
 // a time, while the next wait in registers. Then the parts are added and centred in float64.
@@ -20621,7 +20626,7 @@ void point_products_wmma(const PointProductsArgs& args) { point_products::launch
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_linear_wmma.cu =====
+// ===== src/backends/cuda/point_mlp/training/point_linear_wmma.cu =====
 // A pointwise layer on fp16 rows, forward or backward. It is bound by memory, so it reads and
 // writes each row once, 16 bytes to a lane. A block rounds the weights into shared memory; after
 // that its warps work alone, each on 16 rows at a time, through a patch of shared memory of its
@@ -20974,55 +20979,7 @@ void point_linear_wmma(const PointLinearArgs& args) {
 #ifndef ONECU_MERGED_203
 #define ONECU_MERGED_203
 
-// ===== src/backends/cuda/point_argmax_wgmma.h =====
-namespace onecu {
-namespace cuda {
-
-// For sm_90a. The keys must start at zero.
-void point_argmax_wgmma(const PointArgmaxArgs& args);
-
-}  // namespace cuda
-}  // namespace onecu
-#endif  // ONECU_MERGED_203
-#ifndef ONECU_MERGED_204
-#define ONECU_MERGED_204
-
-// ===== src/backends/cuda/point_argmax_wmma.h =====
-namespace onecu {
-namespace cuda {
-
-// For sm_70 and up. The keys must start at zero.
-void point_argmax_wmma(const PointArgmaxArgs& args);
-
-}  // namespace cuda
-}  // namespace onecu
-#endif  // ONECU_MERGED_204
-
-// ===== src/backends/cuda/point_argmax.cu =====
-namespace onecu {
-namespace cuda {
-namespace {
-
-// A kernel, because a memset would break a chain of launches.
-struct ClearKey {
-  uint64_t* keys;
-
-  __device__ void operator()(int64_t i) const { keys[i] = 0; }
-};
-
-}  // namespace
-
-void point_argmax(const PointArgmaxArgs& args) {
-  for_each(int64_t{args.segments.count} * args.width, ClearKey{args.keys});
-  gpu_info().code_has_wgmma ? point_argmax_wgmma(args) : point_argmax_wmma(args);
-}
-
-}  // namespace cuda
-}  // namespace onecu
-#ifndef ONECU_MERGED_205
-#define ONECU_MERGED_205
-
-// ===== src/backends/cuda/winner_keys.cuh =====
+// ===== src/backends/cuda/point_mlp/training/argmax_keys.cuh =====
 // How the argmax kernels carry a row along with its sum.
 
 
@@ -21056,9 +21013,9 @@ __device__ __forceinline__ void merge_winner(const PointArgmaxArgs& args, int cl
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_205
+#endif  // ONECU_MERGED_203
 
-// ===== src/backends/cuda/winner_rows.cu =====
+// ===== src/backends/cuda/point_mlp/training/argmax_rows.cu =====
 namespace onecu {
 namespace cuda {
 namespace winner_rows {
@@ -21066,7 +21023,7 @@ namespace winner_rows {
 constexpr int kThreads = 512;
 
 // Eight lanes share one channel of one cloud.
-__global__ void evaluate_winners(const WinnerRows winners, const uint64_t* keys, const float* bias,
+__global__ void evaluate_winners(const ArgmaxRows winners, const uint64_t* keys, const float* bias,
                                  Activation activation, float* values) {
   ptx::wait_for_earlier_kernels();
   const int count = winners.clouds * winners.width;
@@ -21097,7 +21054,7 @@ __global__ void evaluate_winners(const WinnerRows winners, const uint64_t* keys,
 constexpr int kProductThreads = 128;
 
 __global__ void __launch_bounds__(kProductThreads)
-    sum_winner_products(const WinnerRows winners, const float* dy, float factor, float* products) {
+    sum_winner_products(const ArgmaxRows winners, const float* dy, float factor, float* products) {
   ptx::wait_for_earlier_kernels();
   const int channel = (blockIdx.x * kProductThreads + threadIdx.x) / 32;
   if (channel >= winners.width) return;
@@ -21145,7 +21102,7 @@ struct Term {
 };
 
 __global__ void __launch_bounds__(kScatterThreads, 4)
-    add_to_winners(const WinnerRows winners, const float* dy, const HalfRows dx) {
+    add_to_argmax_rows(const ArgmaxRows winners, const float* dy, const HalfRows dx) {
   ptx::wait_for_earlier_kernels();
   __shared__ __align__(16) int sums[kSlots][8];
   __shared__ __align__(8) Term terms[kSlots];
@@ -21212,7 +21169,7 @@ __global__ void __launch_bounds__(kScatterThreads, 4)
 
 }  // namespace winner_rows
 
-void evaluate_winners(const WinnerRows& winners, const uint64_t* keys, const float* bias,
+void evaluate_winners(const ArgmaxRows& winners, const uint64_t* keys, const float* bias,
                       Activation activation, float* values) {
   const auto blocks = static_cast<unsigned>(
       ceil_div(int64_t{winners.clouds} * winners.width, winner_rows::kThreads / 8));
@@ -21220,23 +21177,71 @@ void evaluate_winners(const WinnerRows& winners, const uint64_t* keys, const flo
                  {blocks, dim3(winner_rows::kThreads), 0}, winners, keys, bias, activation, values);
 }
 
-void sum_winner_products(const WinnerRows& winners, const float* dy, float factor,
+void sum_winner_products(const ArgmaxRows& winners, const float* dy, float factor,
                          float* products) {
   const dim3 blocks(ceil_div(winners.width, winner_rows::kProductThreads / 32));
   launch_chained("sum_winner_products", winner_rows::sum_winner_products,
                  {blocks, dim3(winner_rows::kProductThreads), 0}, winners, dy, factor, products);
 }
 
-void add_to_winners(const WinnerRows& winners, const float* dy, const HalfRows& dx) {
+void add_to_argmax_rows(const ArgmaxRows& winners, const float* dy, const HalfRows& dx) {
   const dim3 blocks(ceil_div(dx.width, 8), winners.clouds);
-  launch_chained("add_to_winners", winner_rows::add_to_winners,
+  launch_chained("add_to_argmax_rows", winner_rows::add_to_argmax_rows,
                  {blocks, dim3(winner_rows::kScatterThreads), 0}, winners, dy, dx);
 }
 
 }  // namespace cuda
 }  // namespace onecu
+#ifndef ONECU_MERGED_204
+#define ONECU_MERGED_204
 
-// ===== src/backends/cuda/window_product.cu =====
+// ===== src/backends/cuda/point_mlp/training/point_argmax_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// For sm_90a. The keys must start at zero.
+void point_argmax_wgmma(const PointArgmaxArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_204
+#ifndef ONECU_MERGED_205
+#define ONECU_MERGED_205
+
+// ===== src/backends/cuda/point_mlp/training/point_argmax_wmma.h =====
+namespace onecu {
+namespace cuda {
+
+// For sm_70 and up. The keys must start at zero.
+void point_argmax_wmma(const PointArgmaxArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_205
+
+// ===== src/backends/cuda/point_mlp/training/point_argmax.cu =====
+namespace onecu {
+namespace cuda {
+namespace {
+
+// A kernel, because a memset would break a chain of launches.
+struct ClearKey {
+  uint64_t* keys;
+
+  __device__ void operator()(int64_t i) const { keys[i] = 0; }
+};
+
+}  // namespace
+
+void point_argmax(const PointArgmaxArgs& args) {
+  for_each(int64_t{args.segments.count} * args.width, ClearKey{args.keys});
+  gpu_info().code_has_wgmma ? point_argmax_wgmma(args) : point_argmax_wmma(args);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/gemm/implicit_gemm.cu =====
 // The implicit product in fp32, for any sizes. A block of 256 threads owns a tile of one run's
 // result. The next slice of both operands is gathered into shared memory while the present one is
 // multiplied. Teams of threads take different depths of a slice, so that a thread has many sums
@@ -21246,18 +21251,18 @@ void add_to_winners(const WinnerRows& winners, const float* dy, const HalfRows& 
 #ifndef ONECU_MERGED_206
 #define ONECU_MERGED_206
 
-// ===== src/backends/cuda/window_product_shallow.h =====
+// ===== src/backends/cuda/gemm/implicit_gemm_shallow.h =====
 namespace onecu {
 namespace cuda {
 
 constexpr int kMostShallowDepth = 28;
 
 // Such as a network's first layer: writing the results takes longer than making them.
-inline bool suits_shallow_product(const WindowProductArgs& args) {
+inline bool suits_shallow_product(const ImplicitGemmArgs& args) {
   return args.depth.count <= kMostShallowDepth && args.runs == 1;
 }
 
-void window_product_shallow(const WindowProductArgs& args);
+void implicit_gemm_shallow(const ImplicitGemmArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
@@ -21265,7 +21270,7 @@ void window_product_shallow(const WindowProductArgs& args);
 #ifndef ONECU_MERGED_207
 #define ONECU_MERGED_207
 
-// ===== src/backends/cuda/window_slices.cuh =====
+// ===== src/backends/cuda/gemm/implicit_gemm_tiles.cuh =====
 // The tiles of the implicit product, and how a block gathers a slice of each operand for one.
 
 #include <cstdint>
@@ -21327,7 +21332,7 @@ __device__ __forceinline__ T* held(T* pointer) {
 }  // namespace onecu
 #endif  // ONECU_MERGED_208
 
-// ===== src/backends/cuda/window_slices.cuh =====
+// ===== src/backends/cuda/gemm/implicit_gemm_tiles.cuh =====
 namespace onecu {
 namespace cuda {
 namespace window_tiles {
@@ -21360,7 +21365,7 @@ struct Tile {
 };
 
 // Whether the dense operand's rows are contiguous and aligned.
-inline bool has_dense_in_fours(const WindowProductArgs& args) {
+inline bool has_dense_in_fours(const ImplicitGemmArgs& args) {
   const Steps along = args.dense.along;
   const int width = args.depth.width.value();
   return along.x == 1 && along.y == width && along.plane == width * args.depth.height.value() &&
@@ -21370,7 +21375,7 @@ inline bool has_dense_in_fours(const WindowProductArgs& args) {
 
 // Copies kWords of one depth of the dense operand, in each of a thread's rows.
 template <class T, int kWords>
-__device__ __forceinline__ void fetch_dense(const WindowProductArgs& args, int top, int first,
+__device__ __forceinline__ void fetch_dense(const ImplicitGemmArgs& args, int top, int first,
                                             int end, typename T::Slice& slice) {
   const int k = kWords * threadIdx.x % T::kDepth, row = kWords * threadIdx.x / T::kDepth;
   const int offset = kWords > 1 ? first + k : args.dense.along.offset(args.depth.split(first + k));
@@ -21387,7 +21392,7 @@ __device__ __forceinline__ void fetch_dense(const WindowProductArgs& args, int t
 template <class T>
 class WindowGatherer {
  public:
-  __device__ WindowGatherer(const WindowProductArgs& args, int left) {
+  __device__ WindowGatherer(const ImplicitGemmArgs& args, int left) {
     // Neighbouring threads follow whichever direction is longer in memory.
     const bool along_depth = args.depth.width.value() > args.columns.width.value();
     k_ =
@@ -21400,7 +21405,7 @@ class WindowGatherer {
     }
   }
 
-  __device__ __forceinline__ void fetch(const WindowProductArgs& args, int first, int end,
+  __device__ __forceinline__ void fetch(const ImplicitGemmArgs& args, int first, int end,
                                         typename T::Slice& slice) const {
     const WindowPlace place = args.window.of_depth(args.depth.split(first + k_));
     const float* source = ptx::held(args.window.data + place.offset);
@@ -21424,7 +21429,7 @@ class WindowGatherer {
 }  // namespace onecu
 #endif  // ONECU_MERGED_207
 
-// ===== src/backends/cuda/window_product.cu =====
+// ===== src/backends/cuda/gemm/implicit_gemm.cu =====
 namespace onecu {
 namespace cuda {
 namespace window_tiles {
@@ -21477,7 +21482,7 @@ struct Fragments {
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, T::kBlocksPerSm)
-    product(const WindowProductArgs args, bool dense_in_fours) {
+    product(const ImplicitGemmArgs args, bool dense_in_fours) {
   ptx::wait_for_earlier_kernels();
   __shared__ __align__(16) typename T::Shared shared;
   const unsigned tiles_down = (args.rows - 1) / T::kRows + 1;
@@ -21548,13 +21553,13 @@ __global__ void __launch_bounds__(kThreads, T::kBlocksPerSm)
 
 struct Plan {
   double cost;
-  void (*kernel)(WindowProductArgs, bool);
+  void (*kernel)(ImplicitGemmArgs, bool);
   unsigned tiles;
 };
 
 // The cost is the busiest SM's work, over the share of the peak that the tile reaches.
 template <class T>
-Plan plan(const WindowProductArgs& args, double efficiency) {
+Plan plan(const ImplicitGemmArgs& args, double efficiency) {
   const int64_t tiles = ceil_div(args.rows, T::kRows) * ceil_div(args.columns.count, T::kColumns);
   const int64_t turns = ceil_div(tiles * args.runs, gpu_info().multiprocessors);
   return {turns * T::kRows * T::kColumns / efficiency, product<T>, static_cast<unsigned>(tiles)};
@@ -21562,8 +21567,8 @@ Plan plan(const WindowProductArgs& args, double efficiency) {
 
 }  // namespace window_tiles
 
-void window_product(const WindowProductArgs& args) {
-  if (suits_shallow_product(args)) return window_product_shallow(args);
+void implicit_gemm(const ImplicitGemmArgs& args) {
+  if (suits_shallow_product(args)) return implicit_gemm_shallow(args);
   using window_tiles::Plan;
   using window_tiles::plan;
   using window_tiles::Tile;
@@ -21572,7 +21577,7 @@ void window_product(const WindowProductArgs& args) {
                               plan<Tile<4, 8, 1, 16, 2>>(args, 0.52),   // 64 x 128
                               plan<Tile<4, 8, 4, 32, 2>>(args, 0.47)},  // 64 x 32
                              [](const Plan& a, const Plan& b) { return a.cost < b.cost; });
-  launch_chained("window_product", best.kernel,
+  launch_chained("implicit_gemm", best.kernel,
                  {dim3(best.tiles, args.runs), dim3(window_tiles::kThreads), 0}, args,
                  window_tiles::has_dense_in_fours(args));
 }
@@ -21580,7 +21585,7 @@ void window_product(const WindowProductArgs& args) {
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/conv2d_half_wgmma.cu =====
+// ===== src/backends/cuda/gemm/conv2d_half_wgmma.cu =====
 // The fp16 convolution for Hopper. See HalfConvArgs.
 //
 // A block owns a tile of pixels by filters. For each step of the depth, its threads gather 64
@@ -21649,7 +21654,7 @@ __device__ __forceinline__ void wgmma(float (&d)[48], MatrixDescriptor a, Matrix
 #endif
 #endif  // ONECU_MERGED_209
 
-// ===== src/backends/cuda/conv2d_half_wgmma.cu =====
+// ===== src/backends/cuda/gemm/conv2d_half_wgmma.cu =====
 namespace onecu {
 namespace cuda {
 namespace half_conv_wgmma {
@@ -21821,7 +21826,7 @@ void conv2d_half_wgmma(const HalfConvArgs& args) { half_conv_wgmma::launch_best(
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/conv2d_half_wmma.cu =====
+// ===== src/backends/cuda/gemm/conv2d_half_wmma.cu =====
 // The fp16 convolution for any card with tensor cores. See HalfConvArgs.
 //
 // A block owns 128 pixels by 64 filters, and each of its eight warps 32 by 32. While one step of
@@ -21948,7 +21953,7 @@ void conv2d_half_wmma(const HalfConvArgs& args) { half_conv_wmma::launch(args); 
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_argmax_wgmma.cu =====
+// ===== src/backends/cuda/point_mlp/training/point_argmax_wgmma.cu =====
 // point_argmax on Hopper. A block's two warpgroups each hold the weights of 128 channels in
 // registers, and pass over the same points, 128 at a time, through three buffers of shared memory.
 // While one group has the tensor cores, the other finds its winners: the low bits of each sum are
@@ -22019,7 +22024,7 @@ class Channels {
   // `meanwhile` runs while the tensor cores work.
   template <class Action>
   __device__ __forceinline__ void pass_over(const CloudRun& tile, const char* buffer,
-                                            const Turns& turns, const Action& meanwhile) {
+                                            const PingPong& turns, const Action& meanwhile) {
     const auto points = ptx::MatrixDescriptor::at(ptx::shared_address(buffer));
     float sums[64] = {};
     turns.start<kSteps>([&](int step) {
@@ -22076,7 +22081,7 @@ __global__ void __launch_bounds__(kThreads, 1) point_argmax_wgmma(const PointArg
 
   // Passing a turn is also the barrier for the buffers. When a group starts its second product on
   // a tile, the other has left the tile before it.
-  const Turns turns(group);
+  const PingPong turns(group);
   for (int number = 0; tile.cloud >= 0; ++number) {
     const CloudRun later = tiles.next();
     lower.pass_over(tile, buffer(number), turns, [] {});
@@ -22111,7 +22116,7 @@ void point_argmax_wgmma(const PointArgmaxArgs& args) {
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_argmax_wmma.cu =====
+// ===== src/backends/cuda/point_mlp/training/point_argmax_wmma.cu =====
 // The last point layer of a training step: a product whose only result is each channel's winner.
 // A warp holds the weights of 32 channels in registers for the whole launch, and a block's eight
 // warps pass over the same points, 64 at a time, through two buffers of shared memory.
@@ -22259,7 +22264,7 @@ void point_argmax_wmma(const PointArgmaxArgs& args) {
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/window_product_shallow.cu =====
+// ===== src/backends/cuda/gemm/implicit_gemm_shallow.cu =====
 // The implicit product when the depth is small. A thread keeps the whole depth of its columns in
 // registers, and takes 64 rows past them, one at a time, from shared memory. Each sum is stored as
 // soon as it is made, so that arithmetic hides behind the stream of stores.
@@ -22274,7 +22279,7 @@ constexpr int kColumnsPerThread = 4;
 constexpr int kColumns = kThreads * kColumnsPerThread;
 
 template <int kDepth>
-__global__ void __launch_bounds__(kThreads, 3) product(const WindowProductArgs args) {
+__global__ void __launch_bounds__(kThreads, 3) product(const ImplicitGemmArgs args) {
   static_assert(kDepth % 4 == 0 && kDepth <= 32, "a lane gathers a depth, and rows go as float4");
   ptx::wait_for_earlier_kernels();
   __shared__ __align__(16) float dense[kRows][kDepth];
@@ -22342,11 +22347,11 @@ __global__ void __launch_bounds__(kThreads, 3) product(const WindowProductArgs a
 
 }  // namespace window_shallow
 
-void window_product_shallow(const WindowProductArgs& args) {
+void implicit_gemm_shallow(const ImplicitGemmArgs& args) {
   using window_shallow::product;
   const auto blocks = static_cast<unsigned>(ceil_div(args.rows, window_shallow::kRows) *
                                             ceil_div(args.columns.count, window_shallow::kColumns));
-  launch_chained("window_product_shallow",
+  launch_chained("implicit_gemm_shallow",
                  args.depth.count <= 12 ? product<12> : product<kMostShallowDepth>,
                  {blocks, dim3(window_shallow::kThreads), 0}, args);
 }

@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 # It links no HDF5, since h5py brings its own.
 set(io ${PROJECT_SOURCE_DIR}/src/io)
-set(cli ${PROJECT_SOURCE_DIR}/src/programs/cli)
+set(cli ${PROJECT_SOURCE_DIR}/src/cli)
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${binding_sources}
                     ${io}/folders.cpp ${io}/input_file.cpp ${io}/txt_weights.cpp

@@ -4,10 +4,10 @@
 #include <optional>
 #include <tuple>
 
+#include "api/predictor.h"
 #include "arrays.h"
 #include "core/version.h"
 #include "io/txt_weights.h"
-#include "predictor.h"
 #include "training.h"
 
 namespace onecu {

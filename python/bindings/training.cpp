@@ -6,9 +6,9 @@
 #include <optional>
 #include <tuple>
 
-#include "ops/normalize.h"
-#include "predictor.h"
-#include "programs/cli/recipe_flags.h"
+#include "api/predictor.h"
+#include "cli/recipe_flags.h"
+#include "ops/points/normalize.h"
 #include "training/trainer.h"
 
 namespace onecu {

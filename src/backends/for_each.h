@@ -11,7 +11,7 @@
 #include "core/thread_pool.h"
 
 #if ONECU_WITH_CUDA
-#include "backends/cuda/chained_launch.cuh"
+#include "backends/cuda/launch_pdl.cuh"
 #endif
 
 namespace onecu {

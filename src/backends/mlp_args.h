@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backends/omission.h"
+#include "backends/dropout_mask.h"
 #include "core/scalar.h"
 
 namespace onecu {
@@ -20,9 +20,9 @@ struct MlpLayerArgs {
   const float* bias;
   float* weight_gradient;
   float* bias_gradient;
-  Omission omission;  // Of the input.
-  float* input;       // [rows, padded_width(in)], after the omission.
-  float* gradient;    // [rows, padded_width(out)]: the loss's, at the sums before the ReLU.
+  DropoutMask omission;  // Of the input.
+  float* input;          // [rows, padded_width(in)], after the omission.
+  float* gradient;       // [rows, padded_width(out)]: the loss's, at the sums before the ReLU.
 };
 
 struct MlpPassArgs {

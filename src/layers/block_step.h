@@ -2,7 +2,7 @@
 // keeps what the backward pass needs.
 #pragma once
 
-#include "core/side_work.h"
+#include "core/side_stream.h"
 #include "layers/block.h"
 #include "ops/binary.h"
 
@@ -37,7 +37,7 @@ class BlockStep {
     dy = block_.norm.backward(normalized_, record_.gradient(block_.prefix(), names.norm, dy));
     if (mask_.defined()) dy = mul(dy, mask_);
     record_.gradient(block_.prefix(), names.layer, dy);
-    run_aside({x_, dy}, [&] {
+    on_side_stream({x_, dy}, [&] {
       linear_backward_weight(x_, dy, block_.layer.weight_gradient);
       // With no dropout between, the BatchNorm takes the bias away, and its gradient stays zero.
       if (mask_.defined()) sum_into(block_.layer.bias_gradient, dy, 0);

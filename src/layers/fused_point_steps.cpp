@@ -3,8 +3,8 @@
 #include <utility>
 #include <vector>
 
-#include "ops/point_linear.h"
-#include "ops/transform_backward.h"
+#include "ops/points/transform_backward.h"
+#include "ops/training/point_linear.h"
 
 namespace onecu {
 namespace {
@@ -45,8 +45,8 @@ PointMatrix FusedPointSteps::Lift::backward(const Points& dy, InputGradient inpu
 FusedPointSteps::Pool::Pool(const Block<Conv1d>& block, const Points& x, const Recorder& record)
     : block_(block),
       folded_(fold_for_batch(block, x)),
-      winners_(point_winners(x, folded_.weight, folded_.input.mean, block.norm.parameters.bias,
-                             block.activation())) {
+      winners_(point_argmax(x, folded_.weight, folded_.input.mean, block.norm.parameters.bias,
+                            block.activation())) {
   if (!record.on()) return;
   // A batch has few enough rows for a float to number them exactly.
   const std::vector<int32_t> rows = winners_.rows.to_vector();
@@ -56,14 +56,14 @@ FusedPointSteps::Pool::Pool(const Block<Conv1d>& block, const Points& x, const R
 
 PointMatrix FusedPointSteps::Pool::backward(const Tensor& dy) const {
   const Tensor gated = block_.activation() == Activation::kRelu ? Relu::backward(output(), dy) : dy;
-  const WinnerGradient gradient = winner_gradient(winners_, gated);
+  const ArgmaxGradient gradient = argmax_gradient(winners_, gated);
   const InputCorrection correction =
       write_gradients(block_, folded_, gradient.moments, InputGradient::kNeeded);
   const PointMatrix& x = winners_.x;
   PointMatrix dx =
       point_gradient(x, {{&x, correction.matrix, WeightOrder::kInByOut, folded_.input.mean}},
                      correction.constant, nullptr, gradient.scale);
-  add_to_winners(winners_, gated, dx);
+  add_to_argmax_rows(winners_, gated, dx);
   return dx;
 }
 

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "layers/block.h"
-#include "ops/moment_norm.h"
-#include "ops/point_winners.h"
+#include "ops/training/moment_norm.h"
+#include "ops/training/point_argmax.h"
 
 namespace onecu {
 
@@ -38,7 +38,7 @@ struct FusedPointSteps {
    private:
     const Block<Conv1d>& block_;
     FoldedBatch folded_;
-    PointWinners winners_;
+    PointArgmax winners_;
   };
 
   class Align {

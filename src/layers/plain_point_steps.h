@@ -7,9 +7,9 @@
 
 #include "layers/block_step.h"
 #include "ops/cloud_argmax.h"
-#include "ops/moment_norm.h"
+#include "ops/points/transform_backward.h"
+#include "ops/training/moment_norm.h"
 #include "ops/transform.h"
-#include "ops/transform_backward.h"
 
 namespace onecu {
 

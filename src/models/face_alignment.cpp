@@ -5,7 +5,7 @@
 #include <complex>
 #include <vector>
 
-#include "ops/warp.h"
+#include "ops/images/warp.h"
 
 namespace onecu {
 namespace {

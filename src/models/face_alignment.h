@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "core/tensor.h"
-#include "ops/window.h"
+#include "ops/images/window.h"
 
 namespace onecu {
 

@@ -7,11 +7,11 @@
 #include "ops/clamp.h"
 #include "ops/conv2d.h"
 #include "ops/fill.h"
-#include "ops/image_frame.h"
+#include "ops/images/image_frame.h"
+#include "ops/images/warp.h"
 #include "ops/linear.h"
 #include "ops/max_pool2d.h"
 #include "ops/relu.h"
-#include "ops/warp.h"
 
 namespace onecu {
 namespace {

@@ -47,8 +47,8 @@ Tensor FaceNetwork::queue(const FaceValue& crops) {
   const Shape& shape = bytes ? crops.bytes.shape() : crops.planar.shape();
   const Shape one = bytes ? Shape{1, crop_[2], crop_[3], crop_[1]} : crop_;
   require(shape.resized(0, 1) == one, origin_, ": takes crops of ", one, ", not ", shape);
-  const Replay::Signature signature{reinterpret_cast<intptr_t>(crops.bytes.data()),
-                                    reinterpret_cast<intptr_t>(crops.planar.data()), shape[0]};
+  const CudaGraph::Signature signature{reinterpret_cast<intptr_t>(crops.bytes.data()),
+                                       reinterpret_cast<intptr_t>(crops.planar.data()), shape[0]};
   const auto record = [&] {
     const Tensor result = run_steps(crops);
     replayed_ = Tensor::borrow(result.data(), result.shape(), result.memory());

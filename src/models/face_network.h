@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "core/replay.h"
+#include "core/cuda_graph.h"
 #include "models/face_plan.h"
-#include "ops/window.h"
+#include "ops/images/window.h"
 
 namespace onecu {
 
@@ -42,7 +42,7 @@ class FaceNetwork {
   int output_;
   std::vector<FaceStep> steps_;
   std::vector<size_t> last_reader_;  // The step after which each value is released.
-  Replay replay_;
+  CudaGraph replay_;
   Tensor replayed_;  // A view of memory that the recorded graph holds.
 };
 

@@ -4,7 +4,7 @@
 
 #include "models/face_layers.h"
 #include "ops/conv2d_half.h"
-#include "ops/image_frame.h"
+#include "ops/images/image_frame.h"
 
 namespace onecu {
 namespace {
@@ -67,7 +67,7 @@ class FacePlanner {
     in_half_[value] = true;
     steps_[value] = {input_of(value), input_of(value), value,
                      [=](const FaceValue& x, const FaceValue&) {
-                       return FaceValue{{}, {}, rectified_max_pool(x.half, window, stride)};
+                       return FaceValue{{}, {}, relu_max_pool(x.half, window, stride)};
                      }};
   }
 
@@ -82,8 +82,8 @@ class FacePlanner {
   }
 
   // Moves `value` on past the layers that the result stands for.
-  HalfConvEnding take_in_ending(int& value) {
-    HalfConvEnding ending;
+  HalfConvEpilogue take_in_ending(int& value) {
+    HalfConvEpilogue ending;
     ChannelMap map(shapes_[value][1]);
     while (has_one_reader(value) && ending.activation == Activation::kNone) {
       const FaceLayer& next = layer(readers_[value][0]);
@@ -121,7 +121,7 @@ class FacePlanner {
       const int64_t pad = take_in(source).pad;
       sliding.padding = {pad, pad};
     }
-    HalfIntake intake;
+    HalfConvPrologue intake;
     const bool ready = in_half_[source];
     if (!ready) intake.layout = HalfConv2d::best_layout(weight.size(1), sliding);
     if (can_take_in(source, FaceOp::kPad) && layer(source).pad < 0)
@@ -153,7 +153,7 @@ Tensor FaceValue::as_planar() const {
   return bytes.defined() ? to_planar(bytes) : to_planar(half);
 }
 
-HalfImages FaceValue::rounded(const HalfIntake& intake) const {
+HalfImages FaceValue::rounded(const HalfConvPrologue& intake) const {
   return bytes.defined() ? to_half_images(bytes, intake) : to_half_images(as_planar(), intake);
 }
 

@@ -6,7 +6,7 @@
 
 #include "core/face_graph.h"
 #include "core/precision.h"
-#include "ops/half_images.h"
+#include "ops/images/half_images.h"
 
 namespace onecu {
 
@@ -17,7 +17,7 @@ struct FaceValue {
   HalfImages half;
 
   Tensor as_planar() const;
-  HalfImages rounded(const HalfIntake& intake) const;
+  HalfImages rounded(const HalfConvPrologue& intake) const;
 };
 
 struct FaceStep {

@@ -54,7 +54,7 @@ FusedOptions with_common_kernel(const Encoder& encoder, FusedOptions options) {
     passes.push_back(widths_of(fold_point_layers(*encoder.fstn, {encoder.conv1.folded()})));
   }
   options.kernel = choose_kernel(options.kernel, encoder.device(), options.precision, passes);
-  if (!can_skip(options.kernel)) options.skipping = Skipping::kNever;
+  if (!can_prune(options.kernel)) options.skipping = Pruning::kNever;
   return options;
 }
 

@@ -7,16 +7,16 @@
 #include <string>
 #include <vector>
 
-#include "models/network.h"
 #include "models/pointnet.h"
 #include "ops/point_mlp.h"
+#include "runtime/network.h"
 
 namespace onecu {
 
 struct FusedOptions {
   Precision precision = Precision::kFp16;  // The least that is accepted.
   PointKernel kernel = PointKernel::kAuto;
-  Skipping skipping = Skipping::kWhereItPays;
+  Pruning skipping = Pruning::kWhereItPays;
 };
 
 class FusedStn {

@@ -58,8 +58,8 @@ double Mlp::squared_error(const Tensor& x, const Tensor& targets) const {
   return total;
 }
 
-std::vector<Omission> Mlp::omissions(RandomKey key, int64_t first_row) const {
-  std::vector<Omission> each;
+std::vector<DropoutMask> Mlp::omissions(RandomKey key, int64_t first_row) const {
+  std::vector<DropoutMask> each;
   each.reserve(layers_.size());
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
     each.push_back({dropout_.before(layer), key.fork(layer), first_row});
@@ -67,7 +67,7 @@ std::vector<Omission> Mlp::omissions(RandomKey key, int64_t first_row) const {
   return each;
 }
 
-Mlp::Pass Mlp::forward(const Tensor& x, const std::vector<Omission>& omissions) const {
+Mlp::Pass Mlp::forward(const Tensor& x, const std::vector<DropoutMask>& omissions) const {
   Pass pass{{}, x};
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
     pass.inputs.push_back(omit(pass.output, omissions[layer]));

@@ -8,7 +8,7 @@
 #include "layers/dropout.h"
 #include "layers/softmax.h"
 #include "models/encoder.h"
-#include "models/network.h"
+#include "runtime/network.h"
 
 namespace onecu {
 

@@ -11,7 +11,7 @@
 #include "core/trace.h"
 #include "layers/block_step.h"
 #include "models/pointnet.h"
-#include "ops/moment_norm.h"
+#include "ops/training/moment_norm.h"
 #include "ops/transform.h"
 
 namespace onecu {
@@ -51,7 +51,7 @@ class HeadStep {
   Tensor backward(Tensor dy) const {
     record_.gradient("", layers_.output_name.c_str(), dy);
     const Tensor& x = steps_.back().output();
-    run_aside({x, dy}, [&] {
+    on_side_stream({x, dy}, [&] {
       linear_backward_weight(x, dy, layers_.output->weight_gradient);
       sum_into(layers_.output->bias_gradient, dy, 0);
     });
@@ -126,7 +126,7 @@ class AlignmentStep {
     const TraceRange range(stn_.name.c_str());
     const Tensor at_transforms = align_.backward_to_transforms(dy);
     if (from_loss.defined()) {
-      join_side_work();
+      join_side_stream();
       add_(at_transforms, from_loss);
     }
     record_.gradient(stn_.name, "transform", at_transforms);

@@ -64,7 +64,7 @@ StepResult run_step(const PointNet& model, const GradientOptions& options,
   Loss regulariser;
   if (model.feat.fstn && options.regulariser != 0) {
     const Tensor transforms = encoder.feature_transforms();
-    run_aside({transforms, loss.value}, [&] {
+    on_side_stream({transforms, loss.value}, [&] {
       regulariser = orthogonality_loss(transforms, options.regulariser);
       add_(loss.value, regulariser.value);
     });
@@ -75,7 +75,7 @@ StepResult run_step(const PointNet& model, const GradientOptions& options,
   const Tensor at_scores =
       model.log_softmax.backward(logp, record.gradient("", "logp", loss.gradient));
   const auto complete_from = [&](const Tensor& gradient) {
-    if (options.on_complete) run_aside({}, [&] { options.on_complete(gradient.data()); });
+    if (options.on_complete) on_side_stream({}, [&] { options.on_complete(gradient.data()); });
   };
   const Tensor at_features = head.backward(at_scores);
   complete_from(model.hidden[0].layer.weight_gradient);
@@ -84,12 +84,13 @@ StepResult run_step(const PointNet& model, const GradientOptions& options,
   return {loss.value, logp};
 }
 
-Replay::Signature signature_of(const Clouds& batch, const IndexTensor& labels, const Tensor& mask) {
+CudaGraph::Signature signature_of(const Clouds& batch, const IndexTensor& labels,
+                                  const Tensor& mask) {
   const Segments segments = batch.segments();
-  Replay::Signature signature{reinterpret_cast<intptr_t>(batch.points().data()),
-                              reinterpret_cast<intptr_t>(segments.offsets), segments.first_row,
-                              reinterpret_cast<intptr_t>(labels.data()),
-                              reinterpret_cast<intptr_t>(mask.data())};
+  CudaGraph::Signature signature{reinterpret_cast<intptr_t>(batch.points().data()),
+                                 reinterpret_cast<intptr_t>(segments.offsets), segments.first_row,
+                                 reinterpret_cast<intptr_t>(labels.data()),
+                                 reinterpret_cast<intptr_t>(mask.data())};
   for (int64_t cloud = 0; cloud < batch.count(); ++cloud) signature.push_back(batch.size(cloud));
   return signature;
 }

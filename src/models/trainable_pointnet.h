@@ -4,8 +4,8 @@
 #include <functional>
 #include <memory>
 
+#include "core/cuda_graph.h"
 #include "core/random.h"
-#include "core/replay.h"
 #include "layers/parameter_set.h"
 #include "models/pointnet.h"
 
@@ -63,7 +63,7 @@ class TrainablePointNet {
   GradientOptions options_;
   Precision precision_;
   Tensor dropout_masks_;  // Kept, so that a graph finds each step's mask at one address.
-  Replay replay_;
+  CudaGraph replay_;
   StepResult replayed_;
 };
 

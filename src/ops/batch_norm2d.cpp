@@ -3,9 +3,9 @@
 #include "ops/batch_norm2d.h"
 
 #include "backends/for_each.h"
+#include "backends/implicit_gemm_args.h"
 #include "backends/reduce.h"
-#include "backends/window_product_args.h"
-#include "ops/window.h"
+#include "ops/images/window.h"
 
 namespace onecu {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "backends/cpu/window_product.h"
-#include "backends/cuda/window_product.h"
+#include "backends/cpu/implicit_gemm.h"
+#include "backends/cuda/gemm/implicit_gemm.h"
 #include "backends/for_each.h"
 #include "ops/sum.h"
 
@@ -73,18 +73,18 @@ struct ConvSizes {
   ConvDirection y{}, x{};
 };
 
-void window_product(Device device, const WindowProductArgs& args) {
+void implicit_gemm(Device device, const ImplicitGemmArgs& args) {
   if (args.columns.count == 0) return;
   if (device == Device::kCpu) {
-    cpu::window_product(args);
+    cpu::implicit_gemm(args);
   } else {
-    ONECU_CUDA_ONLY(cuda::window_product(args));
+    ONECU_CUDA_ONLY(cuda::implicit_gemm(args));
   }
 }
 
 // Adds up the runs of a forward pass, and gives them the ending that the kernel left out.
 struct FinishConvRuns {
-  WindowProductArgs args;
+  ImplicitGemmArgs args;
   const float* parts;
   Axis elements;  // As (image, filter, pixel).
 
@@ -123,19 +123,19 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const S
             " does not suit weight ", weight.shape());
   }
   Tensor y(sizes.result, x.device());
-  WindowProductArgs args{sizes.out,
-                         sizes.pixels(),
-                         sizes.taps(),
-                         {weight.data(), sizes.taps().count, sizes.filter_steps()},
-                         sizes.images(x, sizes.tap_steps(), sizes.pixel_steps()),
-                         {y.data(), sizes.output_plane(), sizes.output_steps()},
-                         bias.data(),
-                         then};
+  ImplicitGemmArgs args{sizes.out,
+                        sizes.pixels(),
+                        sizes.taps(),
+                        {weight.data(), sizes.taps().count, sizes.filter_steps()},
+                        sizes.images(x, sizes.tap_steps(), sizes.pixel_steps()),
+                        {y.data(), sizes.output_plane(), sizes.output_steps()},
+                        bias.data(),
+                        then};
   // A longer fp32 sum of terms of one sign drifts by more than 1e-5.
   constexpr int64_t kLongestRun = 1024;
   constexpr int64_t kMostRuns = 1024;
   if (args.depth.count <= kLongestRun) {
-    window_product(x.device(), args);
+    implicit_gemm(x.device(), args);
     return y;
   }
   const int64_t wanted = std::min(ceil_div(args.depth.count, kLongestRun), kMostRuns);
@@ -147,7 +147,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const S
   args.out.data = parts.data();
   args.bias = nullptr;
   args.activation = Activation::kNone;
-  window_product(x.device(), args);
+  implicit_gemm(x.device(), args);
   for_each(x.device(), y.elements(), finish);
   return y;
 }
@@ -164,23 +164,23 @@ Tensor conv2d_backward_input(const Shape& images, const Tensor& weight, const Te
     for (int left = 0; left < std::min(x.stride, x.input); ++left) {
       const ConvDirection::Phase down = y.phase(top);
       const ConvDirection::Phase across = x.phase(left);
-      window_product(dy.device(),
-                     {sizes.in,
-                      ConvSizes::axis(sizes.batch, down.inputs, across.inputs),
-                      ConvSizes::axis(sizes.out, down.taps, across.taps),
-                      {weight.data() + down.first_tap * x.filter + across.first_tap,
-                       sizes.filter_plane(),
-                       {sizes.taps().count, y.stride * x.filter, x.stride}},
-                      {dy.data(),
-                       y.output,
-                       x.output,
-                       down.first_output,
-                       across.first_output,
-                       {sizes.output_plane(), -1, -1},
-                       {sizes.out * sizes.output_plane(), 1, 1}},
-                      {dx.data() + top * x.input + left,
-                       sizes.input_plane(),
-                       {sizes.in * sizes.input_plane(), y.stride * x.input, x.stride}}});
+      implicit_gemm(dy.device(),
+                    {sizes.in,
+                     ConvSizes::axis(sizes.batch, down.inputs, across.inputs),
+                     ConvSizes::axis(sizes.out, down.taps, across.taps),
+                     {weight.data() + down.first_tap * x.filter + across.first_tap,
+                      sizes.filter_plane(),
+                      {sizes.taps().count, y.stride * x.filter, x.stride}},
+                     {dy.data(),
+                      y.output,
+                      x.output,
+                      down.first_output,
+                      across.first_output,
+                      {sizes.output_plane(), -1, -1},
+                      {sizes.out * sizes.output_plane(), 1, 1}},
+                     {dx.data() + top * x.input + left,
+                      sizes.input_plane(),
+                      {sizes.in * sizes.input_plane(), y.stride * x.input, x.stride}}});
     }
   }
   return dx;
@@ -202,16 +202,16 @@ void conv2d_backward_weight(const Tensor& x, const Tensor& dy, const Sliding& sl
   const int64_t run_depth = std::max(round_up(ceil_div(pixels, wanted), 32), kShortestRun);
   const int64_t runs = std::max<int64_t>(ceil_div(pixels, run_depth), 1);
   const Tensor parts = runs == 1 ? gradient : Tensor({runs, gradient.elements()}, x.device());
-  window_product(x.device(), {sizes.out,
-                              sizes.taps(),
-                              sizes.pixels(),
-                              {dy.data(), sizes.output_plane(), sizes.output_steps()},
-                              sizes.images(x, sizes.pixel_steps(), sizes.tap_steps()),
-                              {parts.data(), sizes.taps().count, sizes.filter_steps()},
-                              nullptr,
-                              Activation::kNone,
-                              static_cast<int>(runs),
-                              static_cast<int>(run_depth)});
+  implicit_gemm(x.device(), {sizes.out,
+                             sizes.taps(),
+                             sizes.pixels(),
+                             {dy.data(), sizes.output_plane(), sizes.output_steps()},
+                             sizes.images(x, sizes.pixel_steps(), sizes.tap_steps()),
+                             {parts.data(), sizes.taps().count, sizes.filter_steps()},
+                             nullptr,
+                             Activation::kNone,
+                             static_cast<int>(runs),
+                             static_cast<int>(run_depth)});
   if (runs > 1) sum_into(gradient.flatten(), parts, 0);
 }
 

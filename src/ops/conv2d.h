@@ -4,7 +4,7 @@
 
 #include "core/scalar.h"
 #include "core/tensor.h"
-#include "ops/window.h"
+#include "ops/images/window.h"
 
 namespace onecu {
 

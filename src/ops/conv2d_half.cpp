@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "backends/cuda/conv2d_half_wgmma.h"
-#include "backends/cuda/conv2d_half_wmma.h"
+#include "backends/cuda/gemm/conv2d_half_wgmma.h"
+#include "backends/cuda/gemm/conv2d_half_wmma.h"
 #include "backends/for_each.h"
 #include "ops/conv2d.h"
 
@@ -80,7 +80,7 @@ HalfConvKernel choose_half_conv_kernel(HalfConvKernel request, Device device) {
   fail("the ", to_string(request), " convolution is not available here; available:", names);
 }
 
-Tensor fold_ending(const HalfConvEnding& ending, int64_t filters, Device device) {
+Tensor fold_ending(const HalfConvEpilogue& ending, int64_t filters, Device device) {
   require(!ending.bias.defined() ||
               (ending.bias.shape() == Shape{filters} && ending.bias.device() == device),
           "conv2d_half: the bias is not [", filters, "] on ", to_string(device));
@@ -112,7 +112,7 @@ std::vector<HalfConvKernel> available_half_conv_kernels(Device device) {
   return kernels;
 }
 
-HalfConv2d::HalfConv2d(const Tensor& weight, const Sliding& sliding, const HalfConvEnding& ending,
+HalfConv2d::HalfConv2d(const Tensor& weight, const Sliding& sliding, const HalfConvEpilogue& ending,
                        HalfLayout layout, HalfConvKernel kernel)
     : filter_shape_(weight.shape()),
       sliding_(sliding),
@@ -198,8 +198,8 @@ void HalfConv2d::run(const HalfImages& x, const Shape& out, EightHalves* output,
 }
 
 Tensor conv2d_half(const Tensor& x, const Tensor& weight, const Sliding& sliding,
-                   const HalfConvEnding& ending, HalfConvKernel kernel) {
-  HalfIntake intake;
+                   const HalfConvEpilogue& ending, HalfConvKernel kernel) {
+  HalfConvPrologue intake;
   intake.layout = HalfConv2d::best_layout(weight.size(1), sliding);
   const HalfConv2d conv(weight, sliding, ending, intake.layout, kernel);
   return conv.forward_planar(to_half_images(x, intake));

@@ -6,8 +6,8 @@
 
 #include "backends/half_conv_args.h"
 #include "ops/batch_norm.h"
-#include "ops/half_images.h"
-#include "ops/window.h"
+#include "ops/images/half_images.h"
+#include "ops/images/window.h"
 
 namespace onecu {
 
@@ -20,17 +20,18 @@ const char* to_string(HalfConvKernel kernel);
 std::vector<HalfConvKernel> available_half_conv_kernels(Device device);
 
 // What follows the sums. Whatever is undefined is left out.
-struct HalfConvEnding {
+struct HalfConvEpilogue {
   Tensor bias;  // [filters]
   BatchNormParameters norm;
   Activation activation = Activation::kNone;
 };
+using HalfConvEnding = HalfConvEpilogue;  // Its name in the first release.
 
 // Filters that have been rounded and laid out once, for any number of batches.
 class HalfConv2d {
  public:
   // `weight` is [filters, channels, height, width]. Inputs will come in `layout`.
-  HalfConv2d(const Tensor& weight, const Sliding& sliding, const HalfConvEnding& ending,
+  HalfConv2d(const Tensor& weight, const Sliding& sliding, const HalfConvEpilogue& ending,
              HalfLayout layout = HalfLayout::kPixels,
              HalfConvKernel kernel = HalfConvKernel::kAuto);
 
@@ -57,7 +58,7 @@ class HalfConv2d {
 
 // All of that in one call, from and to [images, channels, height, width].
 Tensor conv2d_half(const Tensor& x, const Tensor& weight, const Sliding& sliding,
-                   const HalfConvEnding& ending = {},
+                   const HalfConvEpilogue& ending = {},
                    HalfConvKernel kernel = HalfConvKernel::kAuto);
 
 }  // namespace onecu

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "backends/cpu/gemm.h"
-#include "backends/cuda/gemm.h"
-#include "backends/cuda/gemm_split_k.h"
+#include "backends/cuda/gemm/gemm.h"
+#include "backends/cuda/gemm/gemm_split_k.h"
 #include "core/cuda_check.h"
 #include "core/device.h"
 

@@ -1,7 +1,7 @@
 #include "ops/max_pool2d.h"
 
 #include "backends/for_each.h"
-#include "backends/window_product_args.h"
+#include "backends/implicit_gemm_args.h"
 #include "ops/winner.h"
 
 namespace onecu {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/tensor.h"
-#include "ops/window.h"
+#include "ops/images/window.h"
 
 namespace onecu {
 

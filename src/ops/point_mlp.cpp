@@ -3,16 +3,16 @@
 #include <utility>
 
 #include "backends/cpu/point_mlp_max.h"
-#include "backends/cuda/bound_tiles_mma.h"
-#include "backends/cuda/bound_tiles_wgmma.h"
-#include "backends/cuda/bound_tiles_wmma.h"
-#include "backends/cuda/finish_tiles_mma.h"
-#include "backends/cuda/finish_tiles_wgmma.h"
-#include "backends/cuda/finish_tiles_wmma.h"
-#include "backends/cuda/point_mlp_max_fma.h"
-#include "backends/cuda/point_mlp_max_mma.h"
-#include "backends/cuda/point_mlp_max_wgmma.h"
-#include "backends/cuda/point_mlp_max_wmma.h"
+#include "backends/cuda/point_mlp/dense/point_mlp_max_fma.h"
+#include "backends/cuda/point_mlp/dense/point_mlp_max_mma.h"
+#include "backends/cuda/point_mlp/dense/point_mlp_max_wgmma.h"
+#include "backends/cuda/point_mlp/dense/point_mlp_max_wmma.h"
+#include "backends/cuda/point_mlp/pruned/bound_tiles_mma.h"
+#include "backends/cuda/point_mlp/pruned/bound_tiles_wgmma.h"
+#include "backends/cuda/point_mlp/pruned/bound_tiles_wmma.h"
+#include "backends/cuda/point_mlp/pruned/finish_tiles_mma.h"
+#include "backends/cuda/point_mlp/pruned/finish_tiles_wgmma.h"
+#include "backends/cuda/point_mlp/pruned/finish_tiles_wmma.h"
 #include "core/cuda_check.h"
 
 namespace onecu {
@@ -32,8 +32,8 @@ void launch_dense(PointKernel kernel, const PointMlpArgs& args) {
 
 #if ONECU_WITH_CUDA
 // See backends/tile_bounds.h.
-void launch_skipping(PointKernel kernel, const PointMlpArgs& args, const Tiles& tiles,
-                     const float* inverse_norms, const void* last_in_lanes) {
+void launch_pruned(PointKernel kernel, const PointMlpArgs& args, const Tiles& tiles,
+                   const float* inverse_norms, const void* last_in_lanes) {
   PointMlpArgs on_samples = args;
   on_samples.points = tiles.samples;
   on_samples.segments = {tiles.sample_offsets, 0, Tiles::sample_rows(args.segments),
@@ -79,7 +79,7 @@ PointMlp::PointMlp(std::vector<Affine> layers, Activation last_activation, Point
   kernel_ = choose_kernel(kernel, layers_[0].weight.device(), precision, {widths});
   packed_ = pack_for(kernel_);
   if (kernel_ == PointKernel::kWgmma) packed_for_mma_ = pack_for(PointKernel::kMma);
-  if (can_skip(kernel_))
+  if (can_prune(kernel_))
     inverse_norms_ = inverse_row_norms(packed_.back().weight, packed_.back().layout);
 }
 
@@ -104,7 +104,7 @@ Tensor PointMlp::max_over(const PointBatch& batch,
 Tensor PointMlp::max_over(const PointBatch& batch, std::initializer_list<LayerTransform> folds,
                           HeadQueue& steps) const {
   const Clouds& clouds = batch.clouds();
-  require(!batch.sorted() || can_skip(kernel_), "point_mlp: the ", to_string(kernel_),
+  require(!batch.sorted() || can_prune(kernel_), "point_mlp: the ", to_string(kernel_),
           " kernel cannot skip");
   const bool by_mma =
       kernel_ == PointKernel::kWgmma && !batch.sorted() && clouds.rows() <= kMostMmaRows;
@@ -146,8 +146,8 @@ Tensor PointMlp::max_over(const PointBatch& batch, std::initializer_list<LayerTr
     }
     if (tiles == nullptr) return launch_dense(kernel, args);
     ONECU_CUDA_ONLY(
-        launch_skipping(kernel, args, *tiles, inverse_norms_.data(),
-                        packed_for_mma_.empty() ? nullptr : packed_for_mma_.back().weight.data()));
+        launch_pruned(kernel, args, *tiles, inverse_norms_.data(),
+                      packed_for_mma_.empty() ? nullptr : packed_for_mma_.back().weight.data()));
   });
   return steps.finish(maxima, last.bias, last_activation_);
 }

@@ -9,10 +9,10 @@
 #include "core/clouds.h"
 #include "core/scalar.h"
 #include "ops/affine.h"
-#include "ops/head_queue.h"
-#include "ops/pack.h"
-#include "ops/point_batch.h"
-#include "ops/point_kernel.h"
+#include "ops/points/head_queue.h"
+#include "ops/points/pack.h"
+#include "ops/points/point_batch.h"
+#include "ops/points/point_kernel.h"
 
 namespace onecu {
 

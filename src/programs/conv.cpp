@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "cli/default_device.h"
+#include "cli/stopwatch.h"
 #include "ops/conv2d.h"
-#include "programs/cli/default_device.h"
-#include "programs/cli/stopwatch.h"
 #include "programs/conv/assignment.h"
 
 namespace onecu {

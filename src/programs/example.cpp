@@ -6,13 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "cli/default_device.h"
 #include "layers/conv1d.h"
 #include "layers/prelu.h"
 #include "ops/cloud_argmax.h"
 #include "ops/losses.h"
 #include "ops/random.h"
 #include "ops/reductions.h"
-#include "programs/cli/default_device.h"
 #include "training/fresh_weights.h"
 #include "training/optimizer.h"
 #include "training/schedule.h"

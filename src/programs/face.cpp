@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "programs/cli/console.h"
+#include "cli/console.h"
 #include "programs/face/cropping.h"
 #include "programs/face/recognition.h"
 #include "programs/face/timing.h"

@@ -1,7 +1,7 @@
 // The matmul, reduce and transpose ladders in one table, beside cuBLAS and CUB.
 // Standard: C++17
+#include "cli/console.h"
 #include "core/cuda_check.h"
-#include "programs/cli/console.h"
 #include "programs/lessons/all_rungs.h"
 
 int main(int argc, char** argv) {

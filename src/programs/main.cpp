@@ -3,15 +3,15 @@
 #include <string>
 #include <vector>
 
+#include "cli/bench.h"
+#include "cli/console.h"
+#include "cli/dump.h"
+#include "cli/grader.h"
+#include "cli/infer.h"
+#include "cli/info.h"
+#include "cli/train.h"
 #include "core/version.h"
 #include "io/input_file.h"
-#include "programs/cli/bench.h"
-#include "programs/cli/console.h"
-#include "programs/cli/dump.h"
-#include "programs/cli/grader.h"
-#include "programs/cli/infer.h"
-#include "programs/cli/info.h"
-#include "programs/cli/train.h"
 
 namespace onecu {
 namespace {

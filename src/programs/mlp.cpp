@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "programs/cli/console.h"
+#include "cli/console.h"
 #include "programs/mlp/fit.h"
 #include "programs/mlp/predict.h"
 #include "programs/mlp/time_steps.h"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "programs/cli/console.h"
+#include "cli/console.h"
 #include "programs/speech/bp_settings.h"
 #include "programs/speech/enhance.h"
 #include "programs/speech/epoch.h"

@@ -2,9 +2,9 @@
 #include <string>
 #include <vector>
 
+#include "cli/console.h"
+#include "cli/grader.h"
 #include "core/error.h"
-#include "programs/cli/console.h"
-#include "programs/cli/grader.h"
 
 int main(int argc, char** argv) {
   return onecu::run_main(argc, argv, [](const std::vector<std::string>& words) {

@@ -4,13 +4,13 @@
 #include <utility>
 #include <vector>
 
+#include "cli/course_data.h"
+#include "cli/default_device.h"
+#include "cli/evaluation.h"
+#include "cli/training_input.h"
 #include "io/folders.h"
 #include "io/output_file.h"
 #include "io/write_weights.h"
-#include "programs/cli/course_data.h"
-#include "programs/cli/default_device.h"
-#include "programs/cli/evaluation.h"
-#include "programs/cli/training_input.h"
 #include "training/trainer.h"
 
 namespace onecu {

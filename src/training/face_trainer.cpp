@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "ops/binary.h"
+#include "ops/images/warp.h"
 #include "ops/losses.h"
-#include "ops/warp.h"
 #include "training/schedule.h"
 
 namespace onecu {

@@ -2,7 +2,7 @@
 
 #include "ops/binary.h"
 #include "ops/fill.h"
-#include "ops/take_rows.h"
+#include "ops/training/take_rows.h"
 
 namespace onecu {
 namespace {
@@ -48,7 +48,7 @@ void MlpTrainer::step(const MlpBatch& batch) {
     return update();
   }
   require_batch(batch);
-  const std::vector<Omission> dropout = omissions(batch);  // Before the step is counted.
+  const std::vector<DropoutMask> dropout = omissions(batch);  // Before the step is counted.
   fused_.descend(batch, dropout, optimizer_.delegate_step());
 }
 
@@ -83,7 +83,7 @@ void MlpTrainer::require_batch(const MlpBatch& batch) const {
   if (batch.rows.defined()) require_same_device("training", parameters_.values(), batch.rows);
 }
 
-std::vector<Omission> MlpTrainer::omissions(const MlpBatch& batch) const {
+std::vector<DropoutMask> MlpTrainer::omissions(const MlpBatch& batch) const {
   return model_.omissions(RandomKey(training_.seed).fork(steps()), batch.first_row);
 }
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "models/mlp.h"
-#include "ops/fused_mlp.h"
+#include "ops/training/fused_mlp.h"
 #include "training/optimizer.h"
 
 namespace onecu {
@@ -58,7 +58,7 @@ class MlpTrainer {
 
  private:
   void require_batch(const MlpBatch& batch) const;
-  std::vector<Omission> omissions(const MlpBatch& batch) const;
+  std::vector<DropoutMask> omissions(const MlpBatch& batch) const;
   Tensor gradients_of(size_t layer) const;
 
   MlpTraining training_;

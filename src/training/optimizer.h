@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "layers/parameter_set.h"
-#include "ops/descent.h"
+#include "ops/training/optimizer_step.h"
 
 namespace onecu {
 
@@ -32,6 +32,8 @@ struct OptimizerOptions {
   double epsilon = 1e-8;
 };
 
+using Descent = OptimizerStep;  // Its name in the first release.
+
 class Optimizer {
  public:
   Optimizer(const ParameterSet& parameters, const OptimizerOptions& options);
@@ -39,7 +41,7 @@ class Optimizer {
   // Queues an update from the current gradients, at `rate_factor` times the rate.
   void step(double rate_factor = 1);
   // Counts a step, and leaves it to the caller's kernel.
-  Descent delegate_step();
+  OptimizerStep delegate_step();
 
   int64_t steps() const { return steps_; }
   void set_steps(int64_t steps) { steps_ = steps; }

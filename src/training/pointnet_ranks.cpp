@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/fill.h"
-#include "ops/tally.h"
+#include "ops/training/tally.h"
 #include "ops/unary.h"
 
 namespace onecu {

@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 
-#include "ops/draw_batch.h"
+#include "ops/training/draw_batch.h"
 #include "training/optimizer.h"
 #include "training/schedule.h"
 

@@ -5,10 +5,10 @@
 #include <numeric>
 
 #include "core/trace.h"
-#include "models/classifier.h"
 #include "models/fused_pointnet.h"
 #include "ops/fill.h"
-#include "ops/tally.h"
+#include "ops/training/tally.h"
+#include "runtime/classifier.h"
 #include "training/digest.h"
 #include "training/fine_tuning.h"
 #include "training/fresh_weights.h"

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "core/thread_pool.h"
-#include "models/classifier.h"
+#include "runtime/classifier.h"
 
 namespace onecu {
 namespace {

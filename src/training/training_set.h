@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "ops/draw_batch.h"
+#include "ops/training/draw_batch.h"
 
 namespace onecu {
 

@@ -1,5 +1,5 @@
 // Whole models on every engine. tests/python compares them with PyTorch.
-#include "models/classifier.h"
+#include "runtime/classifier.h"
 
 #include "core/thread_pool.h"
 #include "models/fused_pointnet.h"

@@ -37,7 +37,7 @@ class HalfConvTest : public testing::TestWithParam<HalfEngine> {
     return Tensor::from_vector(values, shape, device());
   }
 
-  HalfConvEnding random_ending(int64_t filters) {
+  HalfConvEpilogue random_ending(int64_t filters) {
     const Shape each{filters};
     return {
         exact(each), {exact(each), exact(each), exact(each), exp(exact(each))}, Activation::kRelu};
@@ -81,7 +81,7 @@ void HalfConvTest::expect_right(const HalfCase& row) {
     expected[i] = window_sum(row, xs, ws, bare.shape(), i);
   EXPECT_TRUE(close_to(bare, expected, 1e-5));
 
-  const HalfConvEnding ending = random_ending(w.size(0));
+  const HalfConvEpilogue ending = random_ending(w.size(0));
   const auto bias = ending.bias.to_vector(), scale = ending.norm.weight.to_vector(),
              shift = ending.norm.bias.to_vector(), mean = ending.norm.running_mean.to_vector(),
              variance = ending.norm.running_var.to_vector();
@@ -133,7 +133,7 @@ TEST_P(HalfConvTest, AnImageGivesTheSameBitsInAnyBatch) {
 TEST_P(HalfConvTest, NanSurvivesReluAndPooling) {
   const HalfConv2d conv(exact({1, 1, 1, 1}), {}, random_ending(1), HalfLayout::kPixels, kernel());
   const Tensor x = Tensor::from_vector({1, -NAN, 2, 3}, {1, 1, 2, 2}, device());
-  const HalfImages pooled = rectified_max_pool(conv.forward(to_half_images(x)), 2, 2);
+  const HalfImages pooled = relu_max_pool(conv.forward(to_half_images(x)), 2, 2);
   EXPECT_TRUE(std::isnan(to_planar(pooled).to_vector()[0]));
 }
 
@@ -165,7 +165,7 @@ TEST_P(HalfImagesTest, RoundsToTheNearestHalf) {
 TEST_P(HalfImagesTest, BytesAreAddedToAndCut) {
   std::vector<uint8_t> bytes(9 * 3 * 3 * 2);
   std::iota(bytes.begin(), bytes.end(), 0);
-  const HalfIntake intake{HalfLayout::kPixels, tensor({0.5F, -20}, {1, 2, 1, 1}), 1};
+  const HalfConvPrologue intake{HalfLayout::kPixels, tensor({0.5F, -20}, {1, 2, 1, 1}), 1};
   const Tensor y =
       to_planar(to_half_images(ByteTensor::from_vector(bytes, {9, 3, 3, 2}, device()), intake));
   ASSERT_EQ(y.shape(), (Shape{9, 2, 1, 1}));
@@ -175,8 +175,8 @@ TEST_P(HalfImagesTest, BytesAreAddedToAndCut) {
 
 TEST_P(HalfImagesTest, PoolingStartsAtZeroAndOverhangs) {
   const HalfImages x = to_half_images(tensor({-1, -2, 3, -4, -5, 1}, {1, 1, 2, 3}));
-  EXPECT_EQ(to_planar(rectified_max_pool(x, 2, 2)).to_vector(), (std::vector<float>{0, 3}));
-  EXPECT_EQ(to_planar(rectified_max_pool(x, 1, 2)).to_vector(), (std::vector<float>{0, 3, 0, 0}));
+  EXPECT_EQ(to_planar(relu_max_pool(x, 2, 2)).to_vector(), (std::vector<float>{0, 3}));
+  EXPECT_EQ(to_planar(relu_max_pool(x, 1, 2)).to_vector(), (std::vector<float>{0, 3, 0, 0}));
 }
 
 ON_EVERY_DEVICE(HalfImagesTest);

@@ -1,7 +1,7 @@
 #include "models/face_alignment.h"
 #include "models/face_network.h"
 #include "ops/binary.h"
-#include "ops/image_frame.h"
+#include "ops/images/image_frame.h"
 #include "ops/losses.h"
 #include "support.h"
 #include "training/face_trainer.h"

@@ -1,7 +1,7 @@
 // The MLP's training step against the formulas, worked in float64.
 #include "ops/binary.h"
 #include "ops/fill.h"
-#include "ops/take_rows.h"
+#include "ops/training/take_rows.h"
 #include "support.h"
 #include "training/fresh_weights.h"
 #include "training/mlp_trainer.h"

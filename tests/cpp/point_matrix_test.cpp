@@ -1,11 +1,11 @@
 // Each fp16 training op against its fp32 twin, on values that fp16 holds exactly, so that no ReLU
 // or maximum can go another way.
-#include "ops/point_matrix.h"
+#include "ops/training/point_matrix.h"
 
 #include "ops/binary.h"
 #include "ops/fill.h"
-#include "ops/point_linear.h"
-#include "ops/point_winners.h"
+#include "ops/training/point_argmax.h"
+#include "ops/training/point_linear.h"
 #include "ops/unary.h"
 #include "support.h"
 
@@ -139,21 +139,21 @@ TEST_P(HalfOps, Winners) {
   for (const int64_t width : {40, 1100}) {
     const Tensor weight = random({width, out()}), centre = random({out()}), bias = random({width});
     fill(weight.slice(1, 1), 0);  // All points tie, and the first must win.
-    const PointWinners half = point_winners(x.half, weight, centre, bias, Activation::kNone);
-    PointWinners exact = point_winners(x.exact, weight, centre, bias, Activation::kNone);
+    const PointArgmax half = point_argmax(x.half, weight, centre, bias, Activation::kNone);
+    PointArgmax exact = point_argmax(x.exact, weight, centre, bias, Activation::kNone);
     EXPECT_TRUE(close_to(half.values, exact.values.to_vector(), 1e-4));
     EXPECT_EQ(half.rows.to_vector()[5 * width + 1], batch_.begin(5));
 
     exact.rows = half.rows;  // Rounded weights may choose the other of two close points.
     const Tensor dy = random({batch_.count(), width});
     scale_(dy, 1e-7F);
-    const WinnerGradient got = winner_gradient(half, dy);
+    const ArgmaxGradient got = argmax_gradient(half, dy);
     EXPECT_TRUE(close_to(got.moments.covariance,
-                         winner_gradient(exact, dy).moments.covariance.to_vector(), 1e-5));
-    const auto spread = [&](const PointWinners& winners) {
+                         argmax_gradient(exact, dy).moments.covariance.to_vector(), 1e-5));
+    const auto spread = [&](const PointArgmax& winners) {
       const PointTerm nothing{&winners.x, zeros({out(), out()}, kGpu), WeightOrder::kOutByIn, {}};
       PointMatrix dx = point_gradient(winners.x, {nothing}, {}, nullptr, got.scale);
-      add_to_winners(winners, dy, dx);
+      add_to_argmax_rows(winners, dy, dx);
       return dx;
     };
     EXPECT_TRUE(agree(spread(half), spread(exact)));

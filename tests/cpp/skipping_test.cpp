@@ -68,7 +68,7 @@ class Skipped : public EngineTest {
                              std::initializer_list<LayerTransform> folds = {}) {
     const PointMlp mlp(layers, Activation::kNone, engine().kernel, Precision::kFp16);
     Tensor dense = mlp.max_over(clouds, folds).to(Device::kCpu);
-    const PointBatch batch(clouds, Skipping::kWherePossible);
+    const PointBatch batch(clouds, Pruning::kWherePossible);
     EXPECT_TRUE(batch.sorted());
     const Tensor skipped = mlp.max_over(batch, folds).to(Device::kCpu);
     for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
@@ -145,15 +145,15 @@ ON_ENGINES(Skipped, (std::vector<Engine>{{"wgmma", Device::kCuda, PointKernel::k
                                          {"wmma", Device::kCuda, PointKernel::kWmma}}));
 
 TEST(PointBatch, SortsOnlyLargeXyzClouds) {
-  const auto sorted = [](const std::vector<int64_t>& sizes, int64_t channels, Skipping skipping) {
+  const auto sorted = [](const std::vector<int64_t>& sizes, int64_t channels, Pruning skipping) {
     return PointBatch(random_clouds(sizes, channels, 1), skipping).sorted();
   };
   const std::vector<int64_t> large(40, 20000);
-  EXPECT_TRUE(sorted(large, 3, Skipping::kWhereItPays));
-  EXPECT_FALSE(sorted(large, 3, Skipping::kNever));
-  EXPECT_FALSE(sorted(large, 4, Skipping::kWhereItPays));
-  EXPECT_FALSE(sorted({20000}, 3, Skipping::kWhereItPays));
-  EXPECT_FALSE(sorted(std::vector<int64_t>(600, 1024), 3, Skipping::kWhereItPays));
+  EXPECT_TRUE(sorted(large, 3, Pruning::kWhereItPays));
+  EXPECT_FALSE(sorted(large, 3, Pruning::kNever));
+  EXPECT_FALSE(sorted(large, 4, Pruning::kWhereItPays));
+  EXPECT_FALSE(sorted({20000}, 3, Pruning::kWhereItPays));
+  EXPECT_FALSE(sorted(std::vector<int64_t>(600, 1024), 3, Pruning::kWhereItPays));
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 
 #include "core/clouds.h"
 #include "ops/affine.h"
-#include "ops/point_kernel.h"
+#include "ops/points/point_kernel.h"
 #include "ops/random.h"
 
 namespace onecu {

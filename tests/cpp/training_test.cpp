@@ -1,8 +1,8 @@
 // Optimisers, schedules, batches and the trainer. beat.py holds them against PyTorch itself.
 #include <set>
 
-#include "models/classifier.h"
 #include "random_weights.h"
+#include "runtime/classifier.h"
 #include "support.h"
 #include "training/fresh_weights.h"
 #include "training/trainer.h"

@@ -237,7 +237,7 @@ def test_it_identifies_unseen_pictures_of_the_att_faces(face, device, shared):
 
 
 def test_seetafaces_class(face, root):
-    library = face.program.parent / "api"
+    library = face.program.parent / "src/api"
     if not (library / "libonecu.so").exists():
         pytest.skip(f"there is no libonecu.so in {library}; CMake builds it")
     source, program = root / "tests/python/seeta_user.cc", face.folder / "user"

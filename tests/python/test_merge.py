@@ -231,8 +231,8 @@ def test_the_submission_holds_none_of_the_other_commands(tmp_path):
     parts = set(
         re.findall(r"^// ===== src/(\S+)\.\w+ =====", (tmp_path / "test.cu").read_text(), re.M)
     )
-    assert {"programs/cli/grader", "models/fused_pointnet", "io/txt_weights"} <= parts
-    commands = {f"programs/cli/{name}" for name in ("bench", "command", "dump", "infer", "info")}
+    assert {"cli/grader", "models/fused_pointnet", "io/txt_weights"} <= parts
+    commands = {f"cli/{name}" for name in ("bench", "command", "dump", "infer", "info")}
     assert not parts & (commands | {"io/csv_writer", "io/hdf5_weights", "io/npy", "ops/sample"})
 
 

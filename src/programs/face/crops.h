@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "ops/half_images.h"
+#include "ops/images/half_images.h"
 #include "programs/face/faces.h"
 
 namespace onecu {

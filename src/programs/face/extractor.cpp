@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "cli/default_device.h"
+#include "cli/progress.h"
 #include "io/seeta_model.h"
-#include "programs/cli/default_device.h"
-#include "programs/cli/progress.h"
 #include "programs/face/crops.h"
 
 namespace onecu {

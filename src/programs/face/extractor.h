@@ -3,8 +3,8 @@
 
 #include <vector>
 
+#include "cli/device_flag.h"
 #include "models/face_network.h"
-#include "programs/cli/device_flag.h"
 #include "programs/face/faces.h"
 
 namespace onecu {

@@ -3,9 +3,9 @@
 #include <climits>
 #include <cstdlib>
 
+#include "cli/console.h"
 #include "io/folders.h"
 #include "io/input_file.h"
-#include "programs/cli/console.h"
 #include "programs/face/list_file.h"
 #include "programs/face/picture.h"
 

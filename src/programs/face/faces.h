@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "cli/command.h"
 #include "models/face_alignment.h"
-#include "programs/cli/command.h"
 
 namespace onecu {
 namespace face {

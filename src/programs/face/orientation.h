@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "ops/half_images.h"
+#include "ops/images/half_images.h"
 
 namespace onecu {
 namespace face {

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string>
 
-#include "ops/half_images.h"
-#include "ops/window.h"
+#include "ops/images/half_images.h"
+#include "ops/images/window.h"
 
 namespace onecu {
 namespace face {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "cli/console.h"
 #include "core/thread_pool.h"
 #include "io/input_file.h"
 #include "io/npy.h"
 #include "io/seeta_stream.h"
-#include "programs/cli/console.h"
 #include "programs/face/extractor.h"
 #include "programs/face/list_file.h"
 #include "programs/face/picture.h"

@@ -1,7 +1,7 @@
 // The commands that use features.
 #pragma once
 
-#include "programs/cli/command.h"
+#include "cli/command.h"
 
 namespace onecu {
 namespace face {

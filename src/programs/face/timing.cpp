@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "cli/stopwatch.h"
 #include "io/json_object.h"
 #include "io/npy.h"
 #include "io/output_file.h"
-#include "programs/cli/stopwatch.h"
 #include "programs/face/crops.h"
 #include "programs/face/extractor.h"
 #include "programs/face/picture.h"

@@ -1,7 +1,7 @@
 // The command that times the network.
 #pragma once
 
-#include "programs/cli/command.h"
+#include "cli/command.h"
 
 namespace onecu {
 namespace face {

@@ -4,10 +4,10 @@
 #include <cstdio>
 #include <map>
 
+#include "cli/default_device.h"
+#include "cli/stopwatch.h"
 #include "io/output_file.h"
 #include "io/seeta_model.h"
-#include "programs/cli/default_device.h"
-#include "programs/cli/stopwatch.h"
 #include "programs/face/crops.h"
 #include "programs/face/extractor.h"
 #include "programs/face/picture.h"

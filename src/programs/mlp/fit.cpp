@@ -7,11 +7,11 @@
 #include <numeric>
 #include <sstream>
 
+#include "cli/device_flag.h"
+#include "cli/evaluation.h"
+#include "cli/job.h"
 #include "io/input_file.h"
 #include "io/output_file.h"
-#include "programs/cli/device_flag.h"
-#include "programs/cli/evaluation.h"
-#include "programs/cli/job.h"
 #include "programs/mlp/course_random.h"
 #include "programs/mlp/regression.h"
 #include "programs/mlp/settings.h"

@@ -1,8 +1,8 @@
 #include "programs/mlp/predict.h"
 
+#include "cli/device_flag.h"
+#include "cli/job.h"
 #include "io/csv_writer.h"
-#include "programs/cli/device_flag.h"
-#include "programs/cli/job.h"
 #include "programs/mlp/regression.h"
 #include "programs/mlp/settings.h"
 #include "training/mlp_ranks.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "programs/cli/command.h"
+#include "cli/command.h"
 #include "training/mlp_trainer.h"
 
 namespace onecu {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "programs/cli/command.h"
+#include "cli/command.h"
 #include "programs/mlp/csv_cells.h"
 
 namespace onecu {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "cli/device_flag.h"
+#include "cli/evaluation.h"
 #include "io/json_object.h"
 #include "ops/random.h"
 #include "ops/reductions.h"
-#include "programs/cli/device_flag.h"
-#include "programs/cli/evaluation.h"
 #include "programs/mlp/settings.h"
 #include "training/fresh_weights.h"
 

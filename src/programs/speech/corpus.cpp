@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/thread_pool.h"
-#include "ops/frame_windows.h"
+#include "ops/training/frame_windows.h"
 
 namespace onecu {
 

@@ -4,12 +4,12 @@
 #include <numeric>
 #include <utility>
 
+#include "cli/device_flag.h"
+#include "cli/job.h"
 #include "io/folders.h"
 #include "io/input_file.h"
 #include "io/output_file.h"
-#include "ops/frame_windows.h"
-#include "programs/cli/device_flag.h"
-#include "programs/cli/job.h"
+#include "ops/training/frame_windows.h"
 #include "programs/speech/corpus.h"
 #include "programs/speech/wav_file.h"
 #include "programs/speech/words.h"

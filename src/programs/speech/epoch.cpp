@@ -7,10 +7,10 @@
 #include <iomanip>
 #include <numeric>
 
+#include "cli/default_device.h"
+#include "cli/job.h"
 #include "io/input_file.h"
 #include "io/output_file.h"
-#include "programs/cli/default_device.h"
-#include "programs/cli/job.h"
 #include "programs/speech/bp_settings.h"
 #include "programs/speech/rand48.h"
 #include "programs/speech/wts_file.h"

@@ -1,7 +1,7 @@
 // Small commands on the trainer's files.
 #pragma once
 
-#include "programs/cli/command.h"
+#include "cli/command.h"
 
 namespace onecu {
 

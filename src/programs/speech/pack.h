@@ -1,6 +1,6 @@
 #pragma once
 
-#include "programs/cli/command.h"
+#include "cli/command.h"
 
 namespace onecu {
 

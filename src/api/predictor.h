@@ -1,0 +1,71 @@
+// What the C++ API and the Python package share: a model that runs on its caller's memory.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "models/pointnet.h"
+#include "onecu/onecu.h"
+#include "runtime/classifier.h"
+
+namespace onecu {
+
+// Makes GPU 0 current for the calling thread while it lasts. The memory pools serve one card, and
+// the caller's framework may have moved the thread to another.
+class FirstGpuScope {
+ public:
+  explicit FirstGpuScope(bool wanted);
+  ~FirstGpuScope();
+  FirstGpuScope(const FirstGpuScope&) = delete;
+  FirstGpuScope& operator=(const FirstGpuScope&) = delete;
+
+ private:
+  int previous_ = 0;
+};
+
+// Throws if the GPU is asked for and cannot be used.
+Device choose_device(ModelOptions::Device request);
+
+// Results lie on the clouds' side. On the GPU they are queued on the current stream.
+class Predictor {
+ public:
+  Predictor(const Weights& weights, const ModelOptions& options);
+
+  const PointNet& model() const { return model_; }
+  const NetworkInfo& info() const { return scores_.network->info(); }
+  bool normalizes() const { return normalizes_; }
+
+  // Checks the caller's [rows, channels], and normalises them if the model wants that. float32
+  // points that need nothing are not copied; float64 is for a model that normalises.
+  Clouds prepare(const Tensor& points, const std::vector<int64_t>& offsets) const;
+  Clouds prepare(const TensorOf<double>& points, const std::vector<int64_t>& offsets) const;
+
+  Tensor predict(const Clouds& clouds) const { return scores_.run(clouds); }
+  Tensor global_features(const Clouds& clouds) const { return features_.run(clouds); }
+  IndexTensor critical_points(const Clouds& clouds) const;
+
+ private:
+  class Runner {
+   public:
+    explicit Runner(const std::shared_ptr<const Network>& shared)
+        : network(shared), classifier_(shared) {}
+    Tensor run(const Clouds& clouds) const;
+
+    const std::shared_ptr<const Network> network;
+
+   private:
+    mutable std::mutex mutex_;
+    mutable Classifier classifier_;  // For clouds on the host; one of them fills the device.
+  };
+
+  Clouds checked(const Tensor& points, const std::vector<int64_t>& offsets) const;
+
+  PointNet model_;
+  Runner scores_;
+  Runner features_;
+  bool normalizes_;
+};
+
+}  // namespace onecu

@@ -1,0 +1,69 @@
+// What becomes of a gradient once it is known: an optimiser takes it, or it is written out.
+#pragma once
+
+#include "backends/optimizer_rules.h"
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+namespace onecu {
+namespace cuda {
+namespace mlp {
+
+enum class UpdateKind { kWritten, kSgd, kAdam };
+
+// One tensor's place in each of the arrays.
+struct ParameterView {
+  float *gradients, *values, *first, *second;
+  OptimizerStep::Rules rules;
+
+  __device__ __forceinline__ ParameterView(const OptimizerStep& descent,
+                                           const OptimizerStep::Rules& own_rules,
+                                           const float* tensor, float* gradient)
+      : gradients(gradient),
+        values(descent.values + (tensor - descent.values)),
+        first(descent.first + (tensor - descent.values)),
+        second(descent.second + (tensor - descent.values)),
+        rules(own_rules) {}
+};
+
+// What the optimiser holds for kWidth neighbouring values. Load several before settling any, so
+// that the loads overlap.
+template <UpdateKind kUpdate, int kWidth>
+class OptimizerState {
+ public:
+  struct alignas(4 * kWidth) Run {
+    float at[kWidth];
+  };
+
+  __device__ __forceinline__ void load(const ParameterView& tensor, int place) {
+    if (kUpdate != UpdateKind::kWritten)
+      value_ = run(tensor.values, place), first_ = run(tensor.first, place);
+    if (kUpdate == UpdateKind::kAdam) second_ = run(tensor.second, place);
+  }
+
+  __device__ __forceinline__ void settle(const ParameterView& tensor, int place,
+                                         const Run& gradient, bool exists) {
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      if (kUpdate == UpdateKind::kSgd) tensor.rules.sgd(value_.at[i], gradient.at[i], first_.at[i]);
+      if (kUpdate == UpdateKind::kAdam)
+        tensor.rules.adam(value_.at[i], gradient.at[i], first_.at[i], second_.at[i]);
+    }
+    if (!exists) return;
+    if (kUpdate == UpdateKind::kWritten) run(tensor.gradients, place) = gradient;
+    if (kUpdate != UpdateKind::kWritten)
+      run(tensor.values, place) = value_, run(tensor.first, place) = first_;
+    if (kUpdate == UpdateKind::kAdam) run(tensor.second, place) = second_;
+  }
+
+ private:
+  __device__ static Run& run(float* array, int place) {
+    return *reinterpret_cast<Run*>(array + place);
+  }
+
+  Run value_{}, first_{}, second_{};
+};
+
+}  // namespace mlp
+}  // namespace cuda
+}  // namespace onecu
+#endif

@@ -1,0 +1,120 @@
+// A warp takes 16 tiles. The weights pass through shared memory, for all of a block's warps.
+#include "backends/cuda/point_mlp/pruned/bound_tiles_mma.h"
+#include "backends/cuda/point_mlp/pruned/tile_models.cuh"
+#include "core/cuda_check.h"
+
+namespace onecu {
+namespace cuda {
+namespace mma_bound {
+
+constexpr int kWarps = 4;
+constexpr int kWarpTiles = 16;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+using namespace warp_layers;
+
+// The lane's tiles are boxes[0] and boxes[8].
+__device__ __forceinline__ Models<2> make_models(const PointMlpArgs& args, int cloud,
+                                                 const TileBox* boxes) {
+  Models<2> models;
+#pragma unroll 1
+  for (int edge = 0; edge < 4; ++edge) {
+    FirstLayer<2 * kWarpTiles> first(args.layers[0], cloud);
+#pragma unroll
+    for (int k = 0; k < 3; ++k) {
+      const float2 upper = edge_ends(boxes[0], edge, k), lower = edge_ends(boxes[8], edge, k);
+      first.add_channel({upper.x, upper.y, lower.x, lower.y});
+    }
+    bool ignored = true;  // These are no points of the cloud.
+    models.add_edge(edge, run_hidden_layers(args, cloud, first, ignored));
+  }
+  return models;
+}
+#endif
+
+__global__ void __launch_bounds__(32 * kWarps, 2)
+    bound_tiles_mma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  constexpr int kStagePieces = 32 * kWideWidth / 8;  // The weights of 32 channels.
+  __shared__ uint4 stages[2][kStagePieces];
+  const int tile_count = *tiles.group_count * kGroupTiles;
+  if (static_cast<int>(blockIdx.x) * kWarps * kWarpTiles >= tile_count) return;
+  // A warp too many repeats the last one's tiles, and writes the same values.
+  const int64_t first_tile =
+      min(static_cast<int>(blockIdx.x * kWarps + threadIdx.x / 32) * kWarpTiles,
+          tile_count - kWarpTiles);
+  const PackedLayer& last = args.layers[args.depth - 1];
+  const auto start_loading = [&](int first) {
+#pragma unroll
+    for (int i = 0; i < kStagePieces; i += 32 * kWarps) {
+      ptx::copy_async(ptx::shared_address(&stages[first / 32 % 2][i + threadIdx.x]),
+                      last.weight_for<uint4>(0) + first / 32 * kStagePieces + i + threadIdx.x);
+    }
+  };
+  start_loading(0);
+
+  const int cloud = tiles.boxes[first_tile].cloud;
+  const int64_t own_tile = first_tile + lane_row();
+  const Models<2> models = make_models(args, cloud, tiles.boxes + own_tile);
+  const float margins[2] = {models.store(0, bounds.models[own_tile]),
+                            models.store(1, bounds.models[own_tile + 8])};
+
+  ChannelLimits next_limits = ChannelLimits::load(args, bounds, cloud, threadIdx.x % 32);
+#pragma unroll 1
+  for (int first = 0; first < last.out; first += 32) {
+    ptx::wait_for_copies();
+    __syncthreads();
+    if (first + 32 < last.out) start_loading(first + 32);
+    const ChannelLimits own_limits = next_limits.closed_if_zero();
+    next_limits = ChannelLimits::load(args, bounds, cloud, first + 32 + threadIdx.x % 32);
+    uint4 slacks[2];
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      // Product j takes channels 2j and 2j + 1 of every eight, so that a lane gets eight in a row.
+      const uint4* row =
+          stages[first / 32 % 2] + (lane_row() / 2 * 8 + 2 * j + lane_row() % 2) * (kWideWidth / 8);
+      WeightRows<kWideWidth> weights;
+#pragma unroll
+      for (int i = 0; i < kWideWidth / 32; ++i)
+        weights.pieces[i] = row[(i ^ lane_row() % 2) * 4 + lane_pair()];
+      float sums[4][4];
+      weights.multiply(models.rows, sums);
+      float slack[4];
+#pragma unroll
+      for (int column = 0; column < 2; ++column) {
+        const int owner = 8 * lane_pair() + 2 * j + column;
+        const ChannelLimits limits{__shfl_sync(~0U, own_limits.floor, owner),
+                                   __shfl_sync(~0U, own_limits.inverse_norm, owner)};
+#pragma unroll
+        for (int e = column; e < 4; e += 2) {
+          const float top = sums[0][e] + fabsf(sums[1][e]) + fabsf(sums[2][e]) + fabsf(sums[3][e]);
+          slack[e] = limits.slack(top, margins[e / 2]);
+        }
+      }
+      word(slacks[0], j) = ptx::to_halves_toward_zero(slack[0], slack[1]);
+      word(slacks[1], j) = ptx::to_halves_toward_zero(slack[2], slack[3]);
+    }
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      __stcg(reinterpret_cast<uint4*>(bounds.slacks + (own_tile + 8 * i) * last.out + first) +
+                 lane_pair(),
+             slacks[i]);
+    }
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace mma_bound
+
+void bound_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  using mma_bound::kWarps;
+  const auto blocks = static_cast<unsigned>(
+      ceil_div(Tiles::most_tiles(args.segments), kWarps * mma_bound::kWarpTiles));
+  mma_bound::bound_tiles_mma<<<blocks, 32 * kWarps, 0, current_stream()>>>(args, tiles, bounds);
+  check_launch("bound_tiles_mma");
+}
+
+}  // namespace cuda
+}  // namespace onecu

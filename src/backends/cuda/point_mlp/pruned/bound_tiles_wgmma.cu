@@ -1,0 +1,131 @@
+// A block, one warpgroup, takes a group of tiles, and keeps their models in registers as the rows
+// of two products. The weights pass through shared memory, 64 channels at a time.
+//
+// Slacks are stored as the lanes have them: of every 32 channels, a piece of 16 bytes holds 2t and
+// 2t + 1 of each eight.
+#include "backends/cuda/point_mlp/pruned/bound_tiles_wgmma.h"
+#include "backends/cuda/point_mlp/pruned/tile_models.cuh"
+#include "backends/cuda/point_mlp/warpgroup_layers.cuh"
+#include "backends/cuda/ptx/copy_groups.cuh"
+#include "core/cuda_check.h"
+
+namespace onecu {
+namespace cuda {
+namespace wgmma_bound {
+
+using namespace warpgroup_layers;
+
+constexpr int kThreads = 128;
+constexpr int kStageChannels = 64;
+constexpr int kStages = 3;
+static_assert(4 * kGroupTiles == kThreads, "a tile for every four lanes");
+
+struct Shared {
+  char stages[kStages][2 * kSlabBytes];
+  ChannelLimits limits[2][kStageChannels];
+  SmallWeights small;
+};
+static_assert(3 * (sizeof(Shared) - kSlabBytes + 1024) <= 228 * 1024, "three blocks to an SM");
+
+__global__ void __launch_bounds__(kThreads, 3)
+    bound_tiles_wgmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  using namespace warp_layers;
+  extern __shared__ Shared wgmma_bound_shared[];
+  Shared& shared = wgmma_bound_shared[0];
+  if (static_cast<int>(blockIdx.x) >= *tiles.group_count) return;
+  const int thread = threadIdx.x;
+  const int64_t tile = int64_t{kGroupTiles} * blockIdx.x + thread / 4;
+  const PackedLayer& last = args.layers[args.depth - 1];
+  const int rounds = last.out / kStageChannels;
+  const auto start_loading = [&](int round) {
+    const char* from = last.weight_for<char>(0) + round * 2 * kSlabBytes + 16 * thread;
+    const uint32_t to = ptx::shared_address(shared.stages[round % kStages]) + 16 * thread;
+#pragma unroll
+    for (int byte = 0; byte < 2 * kSlabBytes; byte += 16 * kThreads) {
+      if (round < rounds) ptx::copy_async(to + byte, from + byte);
+    }
+    ptx::close_copy_group();
+  };
+  for (int round = 0; round < kStages - 1; ++round) start_loading(round);
+
+  const int cloud = tiles.boxes[tile].cloud;
+  shared.small.load(args, cloud, kThreads);
+  __syncthreads();
+  Models<1> models;
+#pragma unroll 1
+  for (int edge = 0; edge < 4; ++edge) {
+    const TileBox& box = tiles.boxes[tile];
+    const float2 xyz[3] = {edge_ends(box, edge, 0), edge_ends(box, edge, 1),
+                           edge_ends(box, edge, 2)};
+    auto narrow = shared.small.run_first_layer(xyz);
+    // All slabs go through the same registers, since there are no more.
+#pragma unroll 1
+    for (int slab = 0; slab < args.depth - 1; ++slab) {
+      const auto output = shared.small.run_hidden_layer<64>(slab, narrow);
+      if (slab < args.depth - 3) narrow = output;
+      if (slab == args.depth - 3) models.add_edge(edge, output);
+      if (slab == args.depth - 2) models.add_edge(edge, output, 64);
+    }
+  }
+  ChannelLimits next_limits = ChannelLimits::load(args, bounds, cloud, thread % kStageChannels);
+  const float margin = models.store(0, bounds.models[tile]);
+
+  for (auto& pairs : models.rows.pairs) ptx::pin_registers(pairs);
+#pragma unroll 1
+  for (int round = 0; round < rounds; ++round) {
+    ChannelLimits* limits = shared.limits[round % 2];
+    if (thread < kStageChannels) limits[thread] = next_limits.closed_if_zero();
+    ptx::wait_until_copy_groups_left<kStages - 2>();
+    ptx::publish_to_wgmma();
+    __syncthreads();
+    const auto weight =
+        ptx::MatrixDescriptor::at(ptx::shared_address(shared.stages[round % kStages]));
+    float sums[2][32] = {};
+    ptx::wgmma_fence();
+    start_wide_product(sums[0], models.rows.pairs[0], weight);
+    start_wide_product(sums[1], models.rows.pairs[1], weight);
+    ptx::wgmma_commit();
+    start_loading(round + kStages - 1);
+    next_limits = ChannelLimits::load(args, bounds, cloud,
+                                      (round + 1) * kStageChannels + thread % kStageChannels);
+    ptx::wgmma_wait(sums[0]);
+    ptx::pin_registers(sums[1]);
+    auto* to = reinterpret_cast<uint4*>(bounds.slacks + tile * last.out + round * kStageChannels);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      uint4 piece;
+#pragma unroll
+      for (int j = 4 * half; j < 4 * half + 4; ++j) {
+        const float4 both = reinterpret_cast<const float4*>(limits)[4 * j + lane_pair()];
+        const auto slack = [&](int e, const ChannelLimits& channel) {
+          const float top =
+              sums[0][e] + fabsf(sums[0][e + 2]) + fabsf(sums[1][e]) + fabsf(sums[1][e + 2]);
+          return channel.slack(top, margin);
+        };
+        word(piece, j % 4) = ptx::to_halves_toward_zero(slack(4 * j, {both.x, both.y}),
+                                                        slack(4 * j + 1, {both.z, both.w}));
+      }
+      __stcg(to + 4 * half + lane_pair(), piece);
+    }
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace wgmma_bound
+
+void bound_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  using wgmma_bound::Shared;
+  const auto kernel = wgmma_bound::bound_tiles_wgmma;
+  ONECU_CUDA_CALL(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
+  const auto blocks = static_cast<unsigned>(Tiles::most_tiles(args.segments) / kGroupTiles);
+  const size_t bytes = sizeof(Shared) - warpgroup_layers::SmallWeights::unused_bytes(args);
+  kernel<<<blocks, wgmma_bound::kThreads, bytes, current_stream()>>>(args, tiles, bounds);
+  check_launch("bound_tiles_wgmma");
+}
+
+}  // namespace cuda
+}  // namespace onecu

@@ -1,0 +1,152 @@
+// A block takes a group of tiles. Each warp runs the small layers on one corner of every tile's
+// box. The corners' rows are then replaced by the models, which all warps pass over, 32 channels
+// each.
+//
+// A model is stored row after row.
+#include "backends/cuda/point_mlp/pruned/bound_tiles_wmma.h"
+#include "backends/cuda/point_mlp/pruned/tile_limits.cuh"
+#include "backends/cuda/point_mlp/wmma_layers.cuh"
+#include "core/cuda_check.h"
+
+namespace onecu {
+namespace cuda {
+namespace wmma_bound {
+
+using namespace wmma_layers;
+
+constexpr int kCorners = 8;
+constexpr int kThreads = 32 * kCorners;
+static_assert(kGroupTiles == 32, "a lane for each tile");
+
+struct alignas(128) Shared {
+  __half rows[kCorners][kGroupTiles][kTileStride];
+  float patches[kCorners][16][kPatchStride];
+  float margins[kGroupTiles];
+};
+static_assert(sizeof(Shared) <= 96 * 1024, "a V100 gives a block 96 KB");
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+// One warp, for one tile. Row k of the model takes the place of corner k.
+__device__ __forceinline__ void fit_model(Shared& shared, int tile, TileModel& to) {
+  float squares[4] = {};
+  for (int pair = threadIdx.x % 32; pair < kWideWidth / 2; pair += 32) {
+    const auto cell = [&](int row) -> __half2& {
+      return reinterpret_cast<__half2*>(shared.rows[row][tile])[pair];
+    };
+    float2 model[4] = {};
+#pragma unroll
+    for (int corner = 0; corner < kCorners; ++corner) {
+      const float2 h = __half22float2(cell(corner));
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        const float side = (2 * corner >> k & 1) == 1 ? -1.0F : 1.0F;
+        const float share = side / kCorners / (k == 0 ? 1 : kCornerDistance);
+        model[k] = {fmaf(share, h.x, model[k].x), fmaf(share, h.y, model[k].y)};
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      const __half2 rounded = __float22half2_rn(model[k]);
+      cell(k) = reinterpret_cast<__half2*>(to.pairs)[k * kWideWidth / 2 + pair] = rounded;
+      const float2 m = __half22float2(rounded);
+      squares[k] += m.x * m.x + m.y * m.y;
+    }
+  }
+  float lengths = 0;
+#pragma unroll
+  for (float sum : squares) {
+    for (int other = 1; other < 32; other *= 2) sum += __shfl_xor_sync(~0U, sum, other);
+    lengths += sqrtf(sum);
+  }
+  if (threadIdx.x % 32 == 0) shared.margins[tile] = kModelMargin * lengths;
+}
+
+// Leaves w.m0 + |w.m1| + |w.m2| + |w.m3| of 16 tiles and 32 channels in `patch`.
+__device__ __forceinline__ void find_tops(const Shared& shared, int first_tile,
+                                          const LastWeights& weights, float* patch) {
+  SumFragment tops[2];
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    SumFragment sums[2];
+    wmma::fill_fragment(sums[0], 0.0F);
+    wmma::fill_fragment(sums[1], 0.0F);
+#pragma unroll
+    for (int step = 0; step < LastWeights::kSteps; ++step) {
+      PointFragment model;
+      wmma::load_matrix_sync(model, shared.rows[k][first_tile] + 16 * step, kTileStride);
+      wmma::mma_sync(sums[0], model, weights.fragments[0][step], sums[0]);
+      wmma::mma_sync(sums[1], model, weights.fragments[1][step], sums[1]);
+    }
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+#pragma unroll
+      for (int e = 0; e < SumFragment::num_elements; ++e) {
+        tops[i].x[e] = k == 0 ? sums[i].x[e] : tops[i].x[e] + fabsf(sums[i].x[e]);
+      }
+    }
+  }
+  wmma::store_matrix_sync(patch, tops[0], kPatchStride, wmma::mem_row_major);
+  wmma::store_matrix_sync(patch + 16, tops[1], kPatchStride, wmma::mem_row_major);
+}
+#endif
+
+__global__ void __launch_bounds__(kThreads)
+    bound_tiles_wmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+  extern __shared__ Shared wmma_bound_shared[];
+  Shared& shared = wmma_bound_shared[0];
+  if (static_cast<int>(blockIdx.x) >= *tiles.group_count) return;
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int64_t first_tile = int64_t{kGroupTiles} * blockIdx.x;
+  const TileBox box = tiles.boxes[first_tile + lane];
+  float* patch = shared.patches[warp][0];
+  float* corner = patch + 3 * lane;
+#pragma unroll
+  for (int k = 0; k < 3; ++k) {
+    corner[k] = box.centre[k] + (warp >> k & 1 ? 1 : -1) * kCornerDistance * box.reach[k];
+  }
+  run_small_layers(args, box.cloud, corner, shared.rows[warp][0], patch);
+  __syncthreads();
+  for (int tile = warp; tile < kGroupTiles; tile += kCorners) {
+    fit_model(shared, tile, bounds.models[first_tile + tile]);
+  }
+  __syncthreads();
+
+  const PackedLayer& last = args.layers[args.depth - 1];
+  for (int channel = threadIdx.x; channel < last.out; channel += kThreads) {
+    const ChannelLimits limits =
+        ChannelLimits::load(args, bounds, box.cloud, channel).closed_if_zero();
+    LastWeights weights;
+    weights.load(last.weight_for<__half>(0) + (channel - lane) * kWideWidth);
+#pragma unroll 1
+    for (int first = 0; first < kGroupTiles; first += 16) {
+      find_tops(shared, first, weights, patch);
+      __syncwarp();
+#pragma unroll 4
+      for (int i = 0; i < 16; ++i) {
+        const float slack = limits.slack(patch[i * kPatchStride + lane], shared.margins[first + i]);
+        bounds.slacks[(first_tile + first + i) * last.out + channel] =
+            __half_as_ushort(__float2half_rz(slack));
+      }
+      __syncwarp();
+    }
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace wmma_bound
+
+void bound_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  constexpr size_t kBytes = sizeof(wmma_bound::Shared);
+  const auto kernel = wmma_bound::bound_tiles_wmma;
+  ONECU_CUDA_CALL(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
+  const auto blocks = static_cast<unsigned>(Tiles::most_tiles(args.segments) / kGroupTiles);
+  kernel<<<blocks, wmma_bound::kThreads, kBytes, current_stream()>>>(args, tiles, bounds);
+  check_launch("bound_tiles_wmma");
+}
+
+}  // namespace cuda
+}  // namespace onecu

@@ -1,0 +1,136 @@
+// A warp takes a tile through all layers by itself; see warp_layers.cuh. The blocks take runs of
+// tiles in turn. A block's warps draw its tiles one at a time, since tiles differ in their work;
+// neighbours need much the same channels, which so stay in L1.
+#include "backends/cuda/point_mlp/pruned/finish_tiles_mma.h"
+#include "backends/cuda/point_mlp/pruned/tile_models.cuh"
+#include "core/cuda_check.h"
+
+namespace onecu {
+namespace cuda {
+namespace mma_finish {
+
+constexpr int kWarps = 8;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+using namespace warp_layers;
+
+constexpr int kRunTiles = 16;
+constexpr int kListChannels = 1024;
+
+// Lists those of the first `channels` whose slack does not exceed `residual`, and returns how many.
+// Even and odd channels alternate for as long as both last, since they lie in different banks.
+__device__ __forceinline__ int list_channels(const uint4* slacks, int channels, uint32_t residual,
+                                             uint16_t* list) {
+  const int lane = threadIdx.x % 32;
+  const bool inside = 32 * lane < channels;
+  uint32_t open = 0;  // Of the lane's 32 channels; even ones in the low half.
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    uint4 four = __ldg(slacks + (inside ? 4 * lane : 0) + i);
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      open |= ~ptx::greater_halves(word(four, j), residual) & 0x10001U << (4 * i + j);
+    }
+  }
+  uint32_t left[2] = {inside ? open & 0xffff : 0, inside ? open >> 16 : 0};
+  const int own = __popc(left[0]) | __popc(left[1]) << 16;
+  const int totals = __reduce_add_sync(~0U, own);
+  const int before = sum_through_lane(own) - own;
+  const int paired = min(totals & 0xffff, totals >> 16);
+  const int count = (totals & 0xffff) + (totals >> 16);
+  __syncwarp();
+  int ranks[2] = {before & 0xffff, before >> 16};
+  while ((left[0] | left[1]) != 0) {
+#pragma unroll
+    for (int odd = 0; odd < 2; ++odd) {
+      const int channel = 32 * lane + 62 + odd - 2 * __clz(left[odd] & -left[odd]);
+      if (left[odd] != 0) list[ranks[odd] + min(ranks[odd] + odd, paired)] = channel;
+      left[odd] &= left[odd] - 1;
+      ++ranks[odd];
+    }
+  }
+  for (int i = lane; i < kChannelsAhead; i += 32) list[count + i] = 0;
+  __syncwarp();
+  return count;
+}
+#endif
+
+__global__ void __launch_bounds__(32 * kWarps, 1)
+    finish_tiles_mma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  __shared__ uint16_t lists[kWarps][kListChannels + kChannelsAhead];
+  __shared__ Outbox outboxes[kWarps];
+  __shared__ int drawn;
+  if (threadIdx.x == 0) drawn = 0;
+  __syncthreads();
+  const int lane = threadIdx.x % 32;
+  const int out = args.layers[args.depth - 1].out;
+  const int tile_count = *tiles.group_count * kGroupTiles;
+  uint16_t* list = lists[threadIdx.x / 32];
+
+  int next_tile;
+  int next_box;  // One word for each lane: a value that all share would be waited for at once.
+  const auto draw = [&] {
+    const int turn = __shfl_sync(~0U, lane == 0 ? atomicAdd(&drawn, 1) : 0, 0);
+    next_tile = (turn / kRunTiles * gridDim.x + blockIdx.x) * kRunTiles + turn % kRunTiles;
+    if (next_tile >= tile_count) return;
+    next_box = __ldg(reinterpret_cast<const int*>(tiles.boxes + next_tile) + lane % 8);
+    ptx::prefetch(tiles.points + int64_t{kTilePoints} * next_tile + 2 * lane);
+  };
+  for (draw(); next_tile < tile_count;) {
+    const int64_t tile = next_tile;
+    const int cloud = __shfl_sync(~0U, next_box, offsetof(TileBox, cloud) / sizeof(int));
+    const int end = __shfl_sync(~0U, next_box, offsetof(TileBox, end) / sizeof(int));
+    draw();
+    if (tile >= end) continue;
+    const TilePoint* points = tiles.points + kTilePoints * tile;
+    const auto* slacks = reinterpret_cast<const uint4*>(bounds.slacks + tile * out);
+    ptx::prefetch(bounds.models[tile].pairs + 8 * lane);
+    ptx::prefetch(slacks + min(2 * lane, out / 8 - 1));
+    ptx::prefetch(slacks + min(2 * lane + 64, out / 8 - 1));
+
+    bool finite = true;
+    unsigned longest = 0;
+    const auto wide = in_two_halves<kTilePoints>([&](int from) {
+      float xyz[3][kTilePoints / 16];
+#pragma unroll
+      for (int i = 0; i < kTilePoints / 16; ++i) {
+        const float4 own =
+            __ldg(reinterpret_cast<const float4*>(points + from) + lane_row() + 8 * i);
+        xyz[0][i] = own.x, xyz[1][i] = own.y, xyz[2][i] = own.z;
+        finite &= is_finite(own.x) & is_finite(own.y) & is_finite(own.z);
+      }
+      FirstLayer<kTilePoints / 2> first_layer(args.layers[0], cloud);
+#pragma unroll
+      for (const auto& x : xyz) first_layer.add_channel(x);
+      const auto half = run_hidden_layers(args, cloud, first_layer, finite);
+      longest = max(longest, longest_residual(half, points + from, bounds.models[tile]));
+      return half;
+    });
+    const uint32_t residual = residual_limit(__reduce_max_sync(~0U, longest));
+    if ((residual & 0x7fff) >= 0x7c00) finite &= wide.finite();
+    if (!finite) report_not_finite(args, cloud);
+
+#pragma unroll 1
+    for (int first = 0; first < out; first += kListChannels) {
+      const int count = list_channels(slacks + first / 8, out - first, residual, list);
+      run_last_layer(
+          args, cloud, wide, count, [&](int i) -> unsigned { return first + list[i]; },
+          outboxes[threadIdx.x / 32]);
+    }
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace mma_finish
+
+void finish_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  mma_finish::finish_tiles_mma<<<gpu_info().multiprocessors, 32 * mma_finish::kWarps, 0,
+                                 current_stream()>>>(args, tiles, bounds);
+  check_launch("finish_tiles_mma");
+}
+
+}  // namespace cuda
+}  // namespace onecu

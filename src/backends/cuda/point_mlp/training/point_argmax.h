@@ -1,0 +1,25 @@
+#pragma once
+
+#include "backends/cuda/point_mlp/training/half_rows.h"
+#include "core/clouds.h"
+
+namespace onecu {
+namespace cuda {
+
+constexpr int kArgmaxWidthStep = 32;
+
+// For each cloud and channel c, the row at which weight[c] . x is greatest. Products that agree to
+// 17 bits count as ties; among equal ones that are not negative, the first row wins.
+struct PointArgmaxArgs {
+  Segments segments;
+  HalfRows x;
+  const uint16_t* weight;  // PackOrder::kBlocks16, [width rounded up to 32, 128].
+  int width;
+  uint64_t* keys;  // [segments.count, width]; see winner_keys.cuh.
+};
+
+// For sm_70 and up.
+void point_argmax(const PointArgmaxArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu

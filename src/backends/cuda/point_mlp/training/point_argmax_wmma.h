@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backends/cuda/point_mlp/training/point_argmax.h"
+
+namespace onecu {
+namespace cuda {
+
+// For sm_70 and up. The keys must start at zero.
+void point_argmax_wmma(const PointArgmaxArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu

@@ -1,0 +1,249 @@
+// A point MLP as one warp runs it with mma.sync. The warp keeps its points' activations in
+// registers from the first layer to the last, and reads weights (PackOrder::kLanes) through L1, so
+// it waits for no other warp.
+//
+// Every sum starts from its bias and takes 16 columns at a time, in order, as in the wgmma kernel.
+#pragma once
+
+#include "backends/cuda/point_mlp/cloud_runs.cuh"
+#include "backends/cuda/ptx/data_movement.cuh"
+#include "backends/cuda/ptx/mma.cuh"
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+namespace onecu {
+namespace cuda {
+namespace warp_layers {
+
+// Lane 4g + t works on rows g, g + 8, g + 16, ... and on columns 2t and 2t + 1 of every eight.
+__device__ __forceinline__ int lane_row() { return threadIdx.x % 32 / 4; }
+__device__ __forceinline__ int lane_pair() { return threadIdx.x % 4; }
+
+// A lane's share of [kRows, kWidth] halves, as A operands.
+template <int kRows, int kWidth>
+struct Activations {
+  uint32_t pairs[kRows / 16][kWidth / 4];
+
+  // Of the lane's row `i`, in the eight columns from 8 * j.
+  __device__ uint32_t& at(int i, int j) { return pairs[i / 2][2 * j + i % 2]; }
+  __device__ uint32_t at(int i, int j) const { return pairs[i / 2][2 * j + i % 2]; }
+
+  __device__ __forceinline__ bool finite() const {
+    uint32_t largest = 0;
+#pragma unroll
+    for (int j = 0; j < kWidth / 8; ++j) {
+#pragma unroll
+      for (int i = 0; i < kRows / 8; i += 2) {
+        largest = ptx::max_rectified_halves(largest, at(i, j), at(i + 1, j));
+      }
+    }
+    // After ReLU, a half is infinite or NaN exactly when its bits reach 0x7c00.
+    return max(largest >> 16 & 0x7fff, largest & 0x7fff) < 0x7c00;
+  }
+};
+
+// Where a lane finds its share of a row of a weight, and of every second row after it.
+template <int kWidth>
+struct WeightAddress {
+  const uint4* pieces[2];  // The even and the odd ones, of 32 columns each.
+
+  __device__ __forceinline__ WeightAddress(const uint16_t* weight, unsigned row) {
+    const unsigned first = row * (kWidth / 8) + row % 2 * 4 + lane_pair();
+    pieces[0] = ptx::opaque(reinterpret_cast<const uint4*>(weight) + first);
+    pieces[1] = ptx::opaque(reinterpret_cast<const uint4*>(weight) + (first ^ 4));
+  }
+};
+
+// A lane's share of eight rows of a weight, as B operands. Any eight will do: the lane names one.
+template <int kWidth>
+struct WeightRows {
+  uint4 pieces[kWidth / 32];
+
+  __device__ __forceinline__ void load(const WeightAddress<kWidth>& address, int rows_on = 0) {
+#pragma unroll
+    for (int i = 0; i < kWidth / 32; ++i) {
+      pieces[i] = __ldg(address.pieces[i % 2] + rows_on * (kWidth / 8) + i / 2 * 8);
+    }
+  }
+
+  template <int kRows>
+  __device__ __forceinline__ void multiply(const Activations<kRows, kWidth>& input,
+                                           float (&sums)[kRows / 16][4], float2 upper_bias = {},
+                                           float2 lower_bias = {}) const {
+    float start[4] = {upper_bias.x, upper_bias.y, lower_bias.x, lower_bias.y};
+#pragma unroll
+    for (int step = 0; step < kWidth / 16; ++step) {
+      const uint4& piece = pieces[step / 2];
+#pragma unroll
+      for (int m = 0; m < kRows / 16; ++m) {
+        ptx::mma(sums[m], input.pairs[m] + 4 * step, step % 2 == 0 ? piece.x : piece.z,
+                 step % 2 == 0 ? piece.y : piece.w, step == 0 ? start : sums[m]);
+      }
+    }
+  }
+};
+
+// The lane's two of the eight columns from 8 * j of `row` are at [4 * j] of this.
+__device__ __forceinline__ const float2* lane_columns(const float* row) {
+  return ptx::opaque(reinterpret_cast<const float2*>(row) + lane_pair());
+}
+
+// In fp32, one input channel at a time.
+template <int kRows>
+class FirstLayer {
+ public:
+  __device__ __forceinline__ FirstLayer(const PackedLayer& layer, int cloud)
+      : weight_(lane_columns(layer.weight_for<float>(cloud))) {
+    const float2* biases = lane_columns(layer.bias);
+#pragma unroll
+    for (int j = 0; j < kNarrowWidth / 8; ++j) {
+      const float2 bias = __ldg(biases + 4 * j);
+#pragma unroll
+      for (float2& sum : sums_[j]) sum = bias;
+    }
+  }
+
+  // x is of the lane's rows.
+  __device__ __forceinline__ void add_channel(const float (&x)[kRows / 8]) {
+#pragma unroll
+    for (int j = 0; j < kNarrowWidth / 8; ++j) {
+      const float2 w = __ldg(weight_ + 4 * j);
+#pragma unroll
+      for (int i = 0; i < kRows / 8; ++i) {
+        sums_[j][i] = {fmaf(x[i], w.x, sums_[j][i].x), fmaf(x[i], w.y, sums_[j][i].y)};
+      }
+    }
+    weight_ += kNarrowWidth / 2;
+  }
+
+  __device__ __forceinline__ Activations<kRows, kNarrowWidth> rectified() const {
+    Activations<kRows, kNarrowWidth> output;
+#pragma unroll
+    for (int j = 0; j < kNarrowWidth / 8; ++j) {
+#pragma unroll
+      for (int i = 0; i < kRows / 8; ++i) {
+        output.at(i, j) = ptx::relu_to_halves(sums_[j][i].x, sums_[j][i].y);
+      }
+    }
+    return output;
+  }
+
+ private:
+  const float2* weight_;
+  float2 sums_[kNarrowWidth / 8][kRows / 8];
+};
+
+template <int kOut, int kRows>
+__device__ __forceinline__ Activations<kRows, kOut> run_hidden_layer(
+    const PackedLayer& layer, int cloud, const Activations<kRows, kNarrowWidth>& input) {
+  const WeightAddress<kNarrowWidth> address(layer.weight_for<uint16_t>(cloud), lane_row());
+  const float2* biases = lane_columns(layer.bias);
+  Activations<kRows, kOut> output;
+#pragma unroll
+  for (int j = 0; j < kOut / 8; ++j) {
+    WeightRows<kNarrowWidth> weights;
+    weights.load(address, 8 * j);
+    float sums[kRows / 16][4];
+    // Loaded twice, since ptxas would copy one pair into four registers for each product.
+    weights.multiply(input, sums, __ldg(biases + 4 * j), __ldca(biases + 4 * j));
+#pragma unroll
+    for (int i = 0; i < kRows / 8; ++i) {
+      output.at(i, j) = ptx::relu_to_halves(sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]);
+    }
+  }
+  return output;
+}
+
+// Every layer between the first and the last. Clears `finite` if a narrow activation is not; the
+// result is the caller's to check.
+template <int kRows>
+__device__ __forceinline__ Activations<kRows, kWideWidth> run_hidden_layers(
+    const PointMlpArgs& args, int cloud, const FirstLayer<kRows>& first, bool& finite) {
+  Activations<kRows, kNarrowWidth> narrow = first.rectified();
+  finite &= narrow.finite();
+#pragma unroll 1
+  for (int layer = 1; layer < args.depth - 2; ++layer) {
+    narrow = run_hidden_layer<kNarrowWidth>(args.layers[layer], cloud, narrow);
+    finite &= narrow.finite();
+  }
+  return run_hidden_layer<kWideWidth>(args.layers[args.depth - 2], cloud, narrow);
+}
+
+// Calls half_from(0) and half_from(kRows / 2), and stacks the results. The small layers on all rows
+// at once would leave ptxas too few registers to overlap their products.
+template <int kRows, class HalfFrom>
+__device__ __forceinline__ Activations<kRows, kWideWidth> in_two_halves(const HalfFrom& half_from) {
+  Activations<kRows, kWideWidth> whole{};
+#pragma unroll 1
+  for (int row = 0;; row += kRows / 2) {
+    const Activations<kRows / 2, kWideWidth> half = half_from(row);
+    memcpy(whole.pairs[kRows / 32], half.pairs, sizeof half);
+    if (row > 0) return whole;
+    memcpy(whole.pairs[0], half.pairs, sizeof half);
+  }
+}
+
+// A warp's maxima on their way out: for each channel, one from each of four lanes. Shuffles and
+// atomics after every product would take longer than the product.
+struct Outbox {
+  static constexpr int kChannels = 96;
+  float4 maxima[kChannels];
+};
+
+// Merges the rows' maxima of channel_at(0) .. channel_at(count - 1) into the cloud's. It works in
+// sixteens and loads ahead, so channel_at must give some channel up to count + kChannelsAhead.
+constexpr int kChannelsAhead = 48;
+template <int kRows, class ChannelAt>
+__device__ __forceinline__ void run_last_layer(const PointMlpArgs& args, int cloud,
+                                               const Activations<kRows, kWideWidth>& input,
+                                               int count, const ChannelAt& channel_at,
+                                               Outbox& outbox) {
+  const auto* weight = args.layers[args.depth - 1].weight_for<uint16_t>(0);
+  // Lanes of even rows go on with their left column, and those of odd rows with the right.
+  const bool odd = lane_row() % 2 == 1;
+  float* const own_slot = &outbox.maxima[2 * lane_pair() + odd].x + lane_row() / 2;
+  WeightRows<kWideWidth> weights[2];
+  unsigned next_rows[2];
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    weights[i].load({weight, channel_at(8 * i + lane_row())});
+    next_rows[i] = channel_at(16 + 8 * i + lane_row());
+  }
+#pragma unroll 1
+  for (int first = 0; first < count; first += Outbox::kChannels) {
+    const int now = min(count - first, Outbox::kChannels);
+#pragma unroll 1
+    for (int done = 0; done < now; done += 16) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        float sums[kRows / 16][4];
+        weights[i].multiply(input, sums);
+        weights[i].load({weight, next_rows[i]});
+        next_rows[i] = channel_at(first + done + 32 + 8 * i + lane_row());
+        float left = fmaxf(sums[0][0], sums[0][2]);
+        float right = fmaxf(sums[0][1], sums[0][3]);
+#pragma unroll
+        for (int m = 1; m < kRows / 16; ++m) {
+          left = fmaxf(left, fmaxf(sums[m][0], sums[m][2]));
+          right = fmaxf(right, fmaxf(sums[m][1], sums[m][3]));
+        }
+        own_slot[4 * (done + 8 * i)] =
+            fmaxf(odd ? right : left, __shfl_xor_sync(~0U, odd ? left : right, 4));
+      }
+    }
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < Outbox::kChannels / 32; ++i) {
+      const int slot = 32 * i + threadIdx.x % 32;
+      if (slot >= now) break;
+      const float4 four = outbox.maxima[slot];
+      merge_maximum(args, cloud, channel_at(first + slot),
+                    fmaxf(fmaxf(four.x, four.y), fmaxf(four.z, four.w)));
+    }
+    __syncwarp();
+  }
+}
+
+}  // namespace warp_layers
+}  // namespace cuda
+}  // namespace onecu
+#endif

@@ -1,0 +1,136 @@
+#include "cli/dump.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "cli/dump_target.h"
+#include "cli/evaluation.h"
+#include "io/folders.h"
+#include "io/input_file.h"
+#include "io/json_object.h"
+#include "io/npy.h"
+#include "io/output_file.h"
+
+namespace onecu {
+namespace {
+
+struct DumpJob {
+  const Arguments& arguments;
+  const RunOptions& options;
+  const DumpTarget& target;
+};
+
+// The manifest goes first and comes back last, so a folder that has one is whole. `source` names
+// the input in errors.
+void dump_case(const DumpJob& job, const std::string& name, const DumpInput& input,
+               const std::string& source) {
+  const std::string folder = job.arguments.text("--out") + "/" + name;
+  const std::string manifest_path = folder + "/manifest.json";
+  make_folders(folder);
+  std::remove(manifest_path.c_str());
+
+  std::vector<std::string> tensors;
+  const auto write = [&](const std::string& tensor, const auto& value) {
+    write_npy(concat(folder, "/", tensor, ".npy"), value);
+    tensors.push_back(tensor);
+  };
+  try {
+    job.target.run(input, {Recorder(write), write});
+  } catch (const Error& error) {
+    fail(source, ": ", error.what());
+  }
+
+  JsonObject manifest;
+  manifest.add("format", "onecu-dump")
+      .add("version", 1)
+      .add("target", job.arguments.text("--target"))
+      .add("name", job.arguments.text("--name"))
+      .add("device", to_string(job.options.device()))
+      .add("path", job.target.path)
+      .add("precision", to_string(job.target.precision))
+      .add("kernel", job.target.kernel)
+      .add("tensors", tensors);
+  OutputFile file(manifest_path);
+  file.write(manifest.text());
+  file.commit();
+}
+
+void dump_folders(const DumpJob& job, const std::string& root) {
+  const std::vector<std::string> names = list_folders(root);
+  require(!names.empty(), root, ": holds no cases; expected folders that each have an input.npy");
+  job.options.note_fallback();
+  for (const std::string& name : names) {
+    const std::string folder = concat(root, "/", name);
+    DumpInput input{read_npy<float>(folder + "/input.npy"), {}};
+    const std::string offsets = folder + "/offsets.npy";
+    if (path_exists(offsets)) {
+      input.offsets = read_npy<int64_t>(offsets).to_vector();
+    } else if (input.values.rank() > 0) {
+      input.offsets = {0, input.values.size(0)};
+    }
+    if (job.arguments.text("--target") == "training") {
+      input.labels = read_npy<int64_t>(folder + "/labels.npy").to_vector();
+    }
+    const std::string gradient = folder + "/output.grad.npy";
+    if (path_exists(gradient)) input.gradient = read_npy<float>(gradient);
+    dump_case(job, name, input, folder);
+  }
+}
+
+void dump_clouds(const DumpJob& job, const CloudFile& file, int64_t count) {
+  const int64_t channels = job.target.channels;
+  require_channels(file, channels);
+  job.options.note_fallback();
+  for (int64_t cloud = 0; cloud < std::min(count, file.count()); ++cloud) {
+    const CloudEntry& entry = file.entries()[cloud];
+    if (entry.name == "..") file.refuse(cloud, "cannot give its name to a folder");
+    const DumpInput input{Tensor({entry.points, channels}, Memory::kHost), {0, entry.points}};
+    file.read_points(cloud, channels, input.values.data());
+    dump_case(job, entry.name, input, concat(file.path(), ": \"", entry.name, "\""));
+  }
+}
+
+void run_dump(const Arguments& arguments) {
+  constexpr int64_t kAll = std::numeric_limits<int32_t>::max();
+  require(!arguments.text("--out").empty(), "--out needs a folder");
+  const int64_t count = arguments.integer_or("--count", kAll, 1, kAll);
+  const RunOptions options(arguments);
+  const DumpTarget target = load_dump_target(arguments, options);
+  const DumpJob job{arguments, options, target};
+  if (arguments.has("--data")) {
+    arguments.forbid({"--input"}, "--data");
+    dump_clouds(job, CloudFile(arguments.text("--data")), count);
+  } else {
+    arguments.forbid({"--count"}, "--input");
+    dump_folders(job, arguments.text("--input"));
+  }
+}
+
+}  // namespace
+
+Command dump_command() {
+  return {"dump", "Write every layer's output as .npy files, for beat.py.",
+          " --target T --name NAME (--input IN | --data F.h5) --out OUT [FLAG...]",
+          with_run_flags({
+              {"--target", "model|layer|op|training", "the kind of thing to run"},
+              {"--name", "NAME",
+               "pointnet, encoder, stn3d, stnkd; linear, conv1d, batchnorm1d, conv2d, maxpool2d, "
+               "batchnorm2d; max, argmax, transpose; sgd, adam, adamw"},
+              {"--weights", "W", "for a model or a layer"},
+              {"--prefix", "P", "the start of its tensors' names, such as feat.conv1"},
+              {"--kernel-size", "H W...", "for maxpool2d, and for conv2d from txt weights"},
+              {"--stride", "H W...", "for both; default: 1, or the pooling window"},
+              {"--padding", "H W...", "for both; default: 0"},
+              {"--ceil-mode", "", "a last pooling window may hang over the edge"},
+              {"--input", "IN", "a folder of cases, each a folder with an input.npy"},
+              {"--data", "F.h5", "or, for a model, a case for each cloud"},
+              {"--count", "N", "only the first N clouds of that file"},
+              {"--out", "OUT", "gets a folder for each case"},
+          }),
+          run_dump};
+}
+
+}  // namespace onecu

@@ -1,0 +1,143 @@
+#include "cli/dump_target.h"
+
+#include <memory>
+
+#include "cli/dump_images.h"
+#include "cli/dump_training.h"
+#include "io/open_weights.h"
+#include "layers/batch_norm1d.h"
+#include "layers/conv1d.h"
+#include "ops/reductions.h"
+#include "ops/transpose.h"
+#include "runtime/classifier.h"
+
+namespace onecu {
+namespace {
+
+constexpr int64_t kMaxDumpPoints = 65536;
+
+DumpTarget classifier_target(const Weights& weights, const RunOptions& options) {
+  const auto network = options.load_network(weights);
+  const NetworkInfo& model = network->info();
+  const auto run = [network](const DumpInput& input, const DumpOutput& output) {
+    const Clouds clouds = checked_clouds(input, network->info().channels);
+    output.record_indices("argmax", argmax(network->forward(clouds, output.record), -1));
+  };
+  return {run, model.channels, options.path(), model.kernel, model.precision};
+}
+
+template <class Model>
+DumpTarget part_target(const std::shared_ptr<Model>& model, int64_t channels) {
+  DumpTarget target;
+  target.channels = channels;
+  target.run = [model, channels](const DumpInput& input, const DumpOutput& output) {
+    model->forward(checked_clouds(input, channels), output.record);
+  };
+  return target;
+}
+
+// A part of the classifier, on the path that was asked for.
+template <class Plain, class Fused>
+DumpTarget part_target(const Weights& weights, const std::string& prefix,
+                       const RunOptions& options) {
+  const auto plain = std::make_shared<Plain>(weights, prefix, options.device());
+  if (!options.fused()) return part_target(plain, plain->channels());
+  const auto fused = std::make_shared<Fused>(*plain, options.fused_options());
+  DumpTarget target = part_target(fused, plain->channels());
+  target.path = options.path();
+  target.kernel = to_string(fused->kernel());
+  target.precision = precision_of(fused->kernel());
+  return target;
+}
+
+DumpTarget model_target(const std::string& name, const Arguments& arguments,
+                        const RunOptions& options) {
+  const auto weights = open_weights(arguments.text("--weights"));
+  if (name == "pointnet") {
+    require(arguments.text_or("--prefix", "").empty(), "--prefix does not go with pointnet");
+    return classifier_target(*weights, options);
+  }
+  if (name == "encoder") {
+    return part_target<Encoder, FusedEncoder>(*weights, arguments.text_or("--prefix", "feat"),
+                                              options);
+  }
+  if (name == "stn3d") {
+    return part_target<Stn3d, FusedStn>(*weights, arguments.text_or("--prefix", "feat.stn"),
+                                        options);
+  }
+  require(name == "stnkd", "the models are pointnet, encoder, stn3d and stnkd, not \"", name, "\"");
+  return part_target<Stnkd, FusedStn>(*weights, arguments.text_or("--prefix", "feat.fstn"),
+                                      options);
+}
+
+// A layer or an op: `function` takes a tensor on the device.
+template <class Function>
+DumpTarget function_target(Device device, const Function& function) {
+  struct Write {
+    const DumpOutput& output;
+    void operator()(const Tensor& value) const { output.record("", "output", value); }
+    void operator()(const IndexTensor& value) const { output.record_indices("output", value); }
+  };
+  DumpTarget target;
+  target.run = [device, function](const DumpInput& input, const DumpOutput& output) {
+    require(input.values.rank() >= 2, "has shape ", input.values.shape(),
+            "; expected 2 to 4 dimensions");
+    Write{output}(function(input.values.to(device)));
+  };
+  return target;
+}
+
+template <class Layer>
+DumpTarget layer_target(const Arguments& arguments, Device device) {
+  const std::string& prefix = arguments.text("--prefix");
+  const Layer layer(*open_weights(arguments.text("--weights")), prefix, device);
+  return function_target(device, [layer](const Tensor& x) { return layer.forward(x); });
+}
+
+DumpTarget op_target(const std::string& name, Device device) {
+  if (name == "max") return function_target(device, [](const Tensor& x) { return max(x, -1); });
+  if (name == "argmax") {
+    return function_target(device, [](const Tensor& x) { return argmax(x, -1); });
+  }
+  require(name == "transpose", "the ops are max, argmax and transpose, not \"", name, "\"");
+  return function_target(device, [](const Tensor& x) { return transpose(x); });
+}
+
+}  // namespace
+
+Clouds checked_clouds(const DumpInput& input, int64_t channels) {
+  Clouds clouds(input.values, input.offsets);
+  require(clouds.channels() == channels, "model needs ", channels, " channels, data has ",
+          clouds.channels());
+  require(clouds.rows() <= kMaxDumpPoints, "has ", clouds.rows(), " points; a dump takes at most ",
+          kMaxDumpPoints);
+  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
+    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
+  }
+  require_finite_points(clouds);
+  return clouds;
+}
+
+DumpTarget load_dump_target(const Arguments& arguments, const RunOptions& options) {
+  const std::string& kind = arguments.text("--target");
+  const std::string& name = arguments.text("--name");
+  if (kind == "layer" && is_image_layer(name)) {
+    arguments.forbid({"--data"}, "--target layer");
+    return image_layer_target(name, arguments, options);
+  }
+  arguments.forbid({"--kernel-size", "--stride", "--padding", "--ceil-mode"}, name);
+  if (kind == "model") return model_target(name, arguments, options);
+  arguments.forbid({"--data"}, "--target " + kind);
+  if (kind == "training") {
+    arguments.forbid({"--prefix", "--kernel"}, "--target training");
+    return training_target(name, *open_weights(arguments.text("--weights")), options);
+  }
+  if (kind == "op") return op_target(name, options.device());
+  if (name == "linear") return layer_target<Linear>(arguments, options.device());
+  if (name == "conv1d") return layer_target<Conv1d>(arguments, options.device());
+  require(name == "batchnorm1d", "the layers are linear, conv1d, batchnorm1d, conv2d, maxpool2d ",
+          "and batchnorm2d, not \"", name, "\"");
+  return layer_target<BatchNorm1d>(arguments, options.device());
+}
+
+}  // namespace onecu

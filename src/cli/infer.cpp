@@ -1,0 +1,127 @@
+#include "cli/infer.h"
+
+#include <cinttypes>
+#include <cstdio>
+#include <limits>
+
+#include "cli/evaluation.h"
+#include "cli/job.h"
+#include "cli/predictions.h"
+#include "cli/progress.h"
+#include "cli/run_options.h"
+#include "io/open_weights.h"
+#include "io/output_file.h"
+#include "io/slab_reader.h"
+#include "ops/fill.h"
+#include "ops/sample.h"
+
+namespace onecu {
+namespace {
+
+struct InferSettings {
+  explicit InferSettings(const Arguments& arguments)
+      : sample_size(arguments.integer_or("--points", 0, 1, std::numeric_limits<int32_t>::max())),
+        seed(arguments.integer_or("--seed", 0, 0, std::numeric_limits<int64_t>::max())),
+        max_batch(arguments.integer_or("--batch", 0, 1, std::numeric_limits<int32_t>::max())),
+        coordinates(arguments.has("--normalize") ? Coordinates::kUnitSphere
+                                                 : Coordinates::kAsStored) {}
+
+  int64_t sample_size;  // 0 keeps every point.
+  int64_t seed;
+  int64_t max_batch;
+  Coordinates coordinates;
+};
+
+struct Inference {
+  Tensor logp;
+  int64_t points = 0;
+  double seconds = 0;  // From host memory to log-probabilities, without the reading.
+};
+
+Inference classify_file(const CloudFile& file, const std::shared_ptr<const Network>& network,
+                        const InferSettings& settings) {
+  const NetworkInfo& model = network->info();
+  Classifier classifier(network, settings.max_batch);
+  const Coordinates coordinates =
+      model.metadata.normalize ? Coordinates::kUnitSphere : settings.coordinates;
+  SlabReader reader(file, model.channels, coordinates, staging_for(model.device));
+  Job& job = current_job();
+  job.require_same(concat(file.count(), ' ', model.classes), "clouds or classes");
+  const Ranks::Share share = job.share_of(file.count());
+  reader.keep_only(share.first, share.count);
+  ProgressLine progress(share.count, "clouds");
+  Inference result;
+  // The other ranks' rows are added to these, and adding -0 changes no bit of any number.
+  result.logp = full({file.count(), model.classes}, -0.0F, Device::kCpu);
+  while (!reader.done()) {
+    const int64_t first = reader.position();
+    Clouds slab = reader.next();
+    if (first == share.first) classifier.warm_up(slab);
+    const Stopwatch clock;
+    naming_clouds(file, first, [&] {
+      if (settings.sample_size > 0) {
+        require_finite_points(slab);  // Whether a NaN is reported must not depend on the seed.
+        slab = sample_points(slab, settings.sample_size, settings.seed);
+      }
+      const auto show = [&](int64_t done) { progress.update(first - share.first + done); };
+      result.logp.slice(first, slab.count()).copy_from(classifier.predict(slab, show));
+    });
+    result.seconds += clock.seconds();
+    result.points += slab.rows();
+  }
+  job.sum(result.logp);
+  result.points = static_cast<int64_t>(job.sum(static_cast<double>(result.points)));
+  return result;
+}
+
+void run_infer(const Arguments& arguments) {
+  const Stopwatch whole_run;
+  const bool writes = join_job().is_first() && arguments.has("--out");
+  const InferSettings settings(arguments);
+  const std::string& weights_path = arguments.text("--weights");
+  const CloudFile file(arguments.texts("--data"));
+  if (writes) {
+    const std::string& out = arguments.text("--out");
+    for (const char* flag : {"--data", "--weights"}) {
+      for (const std::string& input : arguments.texts(flag)) {
+        require(!is_same_file(out, input), out, ": --out would overwrite an input");
+      }
+    }
+    require_writable(out);
+  }
+  const RunOptions options(arguments);
+  const auto network = options.load_network(*open_weights(weights_path));
+  const NetworkInfo& model = network->info();
+  require_fit(file, model);
+  options.note_fallback();
+
+  const Inference result = classify_file(file, network, settings);
+  if (writes)
+    write_predictions(arguments.text("--out"), file.entries(), result.logp,
+                      model.metadata.class_names);
+  std::printf("clouds: %" PRId64 "\npoints: %" PRId64 "\n", file.count(), result.points);
+  std::printf("device: %s\nkernel: %s\nprecision: %s\n", to_string(model.device), model.kernel,
+              to_string(model.precision));
+  print_job(Device::kCpu);
+  std::printf("time: %.4f s (%.2f s with start-up and files)\n", result.seconds,
+              whole_run.seconds());
+  print_scores(file.entries(), result.logp, model.metadata.class_names);
+}
+
+}  // namespace
+
+Command infer_command() {
+  return {"infer", "Classify the clouds of HDF5 files.", " --weights W --data F.h5... [FLAG...]",
+          with_run_flags({
+              {"--weights", "W", "a folder of txt weights, or an HDF5 file of them"},
+              {"--data", "F.h5...", "the clouds, in one file or several; labels are optional"},
+              {"--out", "F.csv", "write each cloud's class and log-probabilities"},
+              {"--normalize", "", "centre each cloud and scale it to the unit sphere"},
+              {"--points", "N", "use N random points of each cloud (default: all)"},
+              {"--seed", "S", "the seed of that choice (default: 0)"},
+              {"--batch", "N", "at most N clouds in a batch; changes no result"},
+          }),
+          run_infer};
+}
+
+}  // namespace onecu

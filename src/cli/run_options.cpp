@@ -1,0 +1,51 @@
+#include "cli/run_options.h"
+
+#include "cli/default_device.h"
+
+namespace onecu {
+namespace {
+
+Device requested_device(const Arguments& arguments) {
+  if (!arguments.has("--device")) return default_device();
+  return arguments.text("--device") == "cuda" ? Device::kCuda : Device::kCpu;
+}
+
+}  // namespace
+
+std::vector<Flag> with_run_flags(std::vector<Flag> flags) {
+  flags.insert(flags.end(),
+               {{"--device", "cpu|cuda", "default: the GPU if it is usable"},
+                {"--path", "fused|layers", "fused kernels (default), or layer by layer"},
+                {"--precision", "fp16|fp32", "default: fp16 where tensor cores run, else fp32"},
+                {"--kernel", "auto|wgmma|mma|wmma|fma", "force a fused GPU kernel; see onecu info"},
+                {"--dense", "", "skip no work, not even what cannot change the result"}});
+  return flags;
+}
+
+RunOptions::RunOptions(const Arguments& arguments)
+    : device_given_(arguments.has("--device")),
+      device_(requested_device(arguments)),
+      fused_(arguments.text_or("--path", "fused") == "fused") {
+  require_usable(device_);
+  if (arguments.text_or("--precision", "fp16") == "fp32")
+    fused_options_.precision = Precision::kFp32;
+  const std::string name = arguments.text_or("--kernel", "auto");
+  for (const PointKernel kernel :
+       {PointKernel::kWgmma, PointKernel::kMma, PointKernel::kWmma, PointKernel::kFma}) {
+    if (name == to_string(kernel)) fused_options_.kernel = kernel;
+  }
+  if (arguments.has("--dense")) fused_options_.skipping = Pruning::kNever;
+  require(fused_ || name == "auto", "--kernel ", name, " does not go with --path layers");
+}
+
+std::shared_ptr<const Network> RunOptions::load_network(const Weights& weights) const {
+  auto model = std::make_shared<PointNet>(weights, device_);
+  if (fused_) return std::make_shared<FusedPointNet>(*model, fused_options_);
+  return model;
+}
+
+void RunOptions::note_fallback() const {
+  if (!device_given_) note_if_no_gpu();
+}
+
+}  // namespace onecu

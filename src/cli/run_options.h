@@ -1,0 +1,36 @@
+// The flags that infer, bench and dump share: where a model runs, and how.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cli/command.h"
+#include "models/fused_pointnet.h"
+
+namespace onecu {
+
+std::vector<Flag> with_run_flags(std::vector<Flag> flags);
+
+class RunOptions {
+ public:
+  explicit RunOptions(const Arguments& arguments);
+
+  Device device() const { return device_; }
+  bool fused() const { return fused_; }
+  const char* path() const { return fused_ ? "fused" : "layers"; }
+  const FusedOptions& fused_options() const { return fused_options_; }
+
+  std::shared_ptr<const Network> load_network(const Weights& weights) const;
+
+  // Says so if the CPU was not asked for, but is all there is.
+  void note_fallback() const;
+
+ private:
+  bool device_given_;
+  Device device_;
+  bool fused_;
+  FusedOptions fused_options_;
+};
+
+}  // namespace onecu

@@ -1,0 +1,78 @@
+#include "core/cuda_graph.h"
+
+#include "core/cuda_check.h"
+#include "core/memory.h"
+#include "core/side_stream.h"
+#include "core/stream.h"
+
+namespace onecu {
+
+#if ONECU_WITH_CUDA
+// Recording uses streams of its own, so the pool gives the graph's blocks to nobody else.
+class CudaGraph::Graph {
+ public:
+  Graph() {
+    hold_stream_memory(stream_.handle());
+    hold_stream_memory(side_stream_.handle());
+  }
+  ~Graph() {
+    if (executable_ != nullptr) cudaGraphExecDestroy(executable_);
+    release_stream_memory(stream_.handle());
+    release_stream_memory(side_stream_.handle());
+  }
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  void record(const std::function<void()>& work) {
+    const StreamScope scope(stream_.handle());
+    cudaGraph_t graph = nullptr;
+    // Relaxed, because the pool may call cudaMalloc.
+    ONECU_CUDA_CALL(cudaStreamBeginCapture(stream_.handle(), cudaStreamCaptureModeRelaxed));
+    try {
+      SideBranch branch(side_stream_.handle());
+      work();
+      branch.join();
+    } catch (...) {
+      if (cudaStreamEndCapture(stream_.handle(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
+      throw;
+    }
+    ONECU_CUDA_CALL(cudaStreamEndCapture(stream_.handle(), &graph));
+    const cudaError_t status = cudaGraphInstantiateWithFlags(&executable_, graph, 0);
+    cudaGraphDestroy(graph);
+    check_cuda(status, "preparing a graph");
+  }
+
+  void launch() const { ONECU_CUDA_CALL(cudaGraphLaunch(executable_, current_stream())); }
+
+ private:
+  Stream stream_;
+  Stream side_stream_;
+  cudaGraphExec_t executable_ = nullptr;
+};
+#else
+class CudaGraph::Graph {
+ public:
+  static void record(const std::function<void()>& /*work*/) { require_usable(Device::kCuda); }
+  static void launch() {}
+};
+#endif
+
+CudaGraph::CudaGraph() = default;
+CudaGraph::~CudaGraph() = default;
+
+bool CudaGraph::run(const Signature& signature, const std::function<void()>& work) {
+  const bool repeated = signature == previous_;
+  previous_ = signature;
+  if (!graph_ || signature != recorded_) {
+    if (!repeated) return false;
+    graph_.reset();
+    auto graph = std::make_unique<Graph>();
+    graph->record(work);
+    graph_ = std::move(graph);
+    recorded_ = signature;
+  }
+  graph_->launch();
+  return true;
+}
+
+}  // namespace onecu

@@ -1,0 +1,45 @@
+#include "core/side_stream.h"
+
+namespace onecu {
+namespace {
+
+thread_local SideBranch* thread_branch = nullptr;
+
+}  // namespace
+
+void on_side_stream(std::initializer_list<Tensor> inputs, const std::function<void()>& work) {
+  if (thread_branch == nullptr) return work();
+  thread_branch->run(inputs, work);
+}
+
+void join_side_stream() {
+  if (thread_branch != nullptr) thread_branch->join();
+}
+
+bool recording_a_graph() { return thread_branch != nullptr; }
+
+SideBranch::SideBranch(StreamHandle stream) : stream_(stream) { thread_branch = this; }
+
+SideBranch::~SideBranch() { thread_branch = nullptr; }
+
+void SideBranch::run(std::initializer_list<Tensor> inputs, const std::function<void()>& work) {
+  kept_.insert(kept_.end(), inputs);
+  event_.record();
+  const StreamScope scope(stream_);
+  event_.await();
+  open_ = true;
+  work();
+}
+
+void SideBranch::join() {
+  if (!open_) return;
+  {
+    const StreamScope scope(stream_);
+    event_.record();
+  }
+  event_.await();
+  kept_.clear();
+  open_ = false;
+}
+
+}  // namespace onecu

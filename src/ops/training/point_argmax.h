@@ -1,0 +1,36 @@
+// The last point layer of a fused training step, with the max over each cloud. Its output for
+// every point is never stored, and its gradient is zero but for one point a cloud and channel.
+#pragma once
+
+#include "core/scalar.h"
+#include "ops/training/point_moments.h"
+
+namespace onecu {
+
+struct PointArgmax {
+  Tensor values;  // [clouds, out]
+
+  // For the backward pass.
+  PointMatrix x;
+  Tensor weight;
+  Tensor centre;
+  IndexTensor rows;    // [clouds, out]
+  IndexTensor owners;  // In fp16 only; see ArgmaxRows.
+};
+
+// The maximum over each cloud of activation(weight (x - centre) + bias), for a rectified x.
+PointArgmax point_argmax(const PointMatrix& x, const Tensor& weight, const Tensor& centre,
+                         const Tensor& bias, Activation activation);
+
+// `dy` is [clouds, out], and stands for a gradient at all points that is zero but at the winners.
+struct ArgmaxGradient {
+  Moments moments;  // Of that gradient with x.
+  Tensor scale;     // In fp16: a scale at which the gradient at x, and those before it, fit.
+};
+
+ArgmaxGradient argmax_gradient(const PointArgmax& winners, const Tensor& dy);
+
+// Adds that gradient times the weight to `dx`, wherever x is positive.
+void add_to_argmax_rows(const PointArgmax& winners, const Tensor& dy, const PointMatrix& dx);
+
+}  // namespace onecu

@@ -1,0 +1,139 @@
+#include "ops/training/point_linear.h"
+
+#include "backends/cuda/point_mlp/training/point_linear_wmma.h"
+#include "backends/for_each.h"
+#include "ops/gemm.h"
+#include "ops/training/point_moments.h"
+
+namespace onecu {
+namespace {
+
+struct Extras {
+  const float* bias;
+  Activation activation;
+  const PointMatrix* addend;
+  const PointMatrix* gate;
+};
+
+int64_t outputs_of(const PointTerm& term) {
+  return term.weight.size(term.order == WeightOrder::kOutByIn ? -2 : -1);
+}
+
+// Checks the term, and gives its weight as at(cloud, out, in).
+MatrixView<const float> weight_of(const PointTerm& term, const PointMatrix& result) {
+  const int64_t in = term.x->width;
+  const int64_t out = result.width;
+  const bool per_cloud = term.weight.rank() == 3;
+  require(outputs_of(term) == out && term.x->rows() == result.rows() &&
+              term.weight.elements() == (per_cloud ? result.batch.count() : 1) * in * out,
+          "point_linear: weight ", term.weight.shape(), " does not take ", in, " channels to ",
+          out);
+  const bool out_first = term.order == WeightOrder::kOutByIn;
+  return {term.weight.data(), out_first ? in : 1, out_first ? 1 : out, per_cloud ? in * out : 0};
+}
+
+void multiply_exactly(const PointTerm& term, const PointMatrix& result, const Tensor& product) {
+  const MatrixView<const float> weight = weight_of(term, result);
+  const Tensor x = term.centre.defined() ? centred(term.x->exact, term.centre) : term.x->exact;
+  const Clouds& batch = result.batch;
+  const int64_t runs = weight.batch_stride != 0 ? batch.count() : 1;
+  for (int64_t run = 0; run < runs; ++run) {
+    const int64_t first = batch.begin(run);
+    gemm(x.device(), {1,
+                      runs > 1 ? batch.size(run) : batch.rows(),
+                      result.width,
+                      x.size(1),
+                      {x.data() + first * x.size(1), x.size(1), 1, 0},
+                      {&weight.at(run, 0, 0), weight.column_stride, weight.row_stride, 0},
+                      {product.data() + first * result.width, result.width, 1, 0},
+                      nullptr,
+                      Activation::kNone});
+  }
+}
+
+struct FinishPointElement {
+  float* y;
+  const float *second_term, *bias, *addend, *gate;
+  int64_t width;
+  Activation activation;
+
+  ONECU_HOST_DEVICE void operator()(int64_t row, int64_t column) const {
+    const int64_t i = row * width + column;
+    float value = y[i];
+    if (second_term != nullptr) value += second_term[i];
+    if (bias != nullptr) value += bias[column];
+    if (addend != nullptr) value += addend[i];
+    y[i] = gate != nullptr && gate[i] <= 0 ? 0.0F : activate(activation, value);
+  }
+};
+
+void run_exactly(std::initializer_list<PointTerm> terms, const Extras& extras,
+                 const PointMatrix& result) {
+  multiply_exactly(*terms.begin(), result, result.exact);
+  Tensor second;
+  if (terms.size() == 2) {
+    second = Tensor(result.exact.shape(), result.device());
+    multiply_exactly(terms.begin()[1], result, second);
+  }
+  const auto data = [](const PointMatrix* x) { return x != nullptr ? x->exact.data() : nullptr; };
+  for_each_cell(
+      result.device(), result.rows(), result.width,
+      FinishPointElement{result.exact.data(), second.data(), extras.bias, data(extras.addend),
+                         data(extras.gate), result.width, extras.activation});
+}
+
+void run_in_half(std::initializer_list<PointTerm> terms, const Extras& extras,
+                 PointMatrix& result) {
+  cuda::PointLinearArgs args{};
+  args.segments = result.batch.segments();
+  for (const PointTerm& term : terms) {
+    args.terms[args.term_count++] = {term.x->half_rows(), weight_of(term, result),
+                                     term.centre.data()};
+  }
+  args.bias = extras.bias;
+  args.activation = extras.activation;
+  args.result = result.half_rows();
+  if (extras.gate != nullptr) args.gate = extras.gate->half_rows();
+  if (extras.addend != nullptr) {
+    args.addend = extras.addend->half_rows();
+    result.scale = Tensor({1}, result.device());
+    args.merged_scale = result.scale.data();
+  }
+  ONECU_CUDA_ONLY(cuda::point_linear_wmma(args));
+}
+
+PointMatrix run_terms(std::initializer_list<PointTerm> terms, const Extras& extras,
+                      PointMatrix result) {
+  require(terms.size() == 1 || terms.size() == 2, "point_linear: takes one or two terms");
+  if (result.is_half()) {
+    run_in_half(terms, extras, result);
+  } else {
+    run_exactly(terms, extras, result);
+  }
+  return result;
+}
+
+}  // namespace
+
+PointMatrix point_linear(const PointTerm& term, const Tensor& bias, Activation activation) {
+  PointMatrix result = term.x->alike(outputs_of(term));
+  result.rectified = activation == Activation::kRelu;
+  return run_terms({term}, {bias.data(), activation, nullptr, nullptr}, result);
+}
+
+PointMatrix point_transform(const PointMatrix& x, const Tensor& transforms) {
+  PointMatrix result = x.alike(x.width);
+  result.split = x.split;
+  return run_terms({{&x, transforms, WeightOrder::kInByOut, {}}},
+                   {nullptr, Activation::kNone, nullptr, nullptr}, result);
+}
+
+PointMatrix point_gradient(const PointMatrix& input, std::initializer_list<PointTerm> terms,
+                           const Tensor& bias, const PointMatrix* addend, const Tensor& scale) {
+  PointMatrix result = input.alike(input.width);
+  result.scale = scale;
+  return run_terms(
+      terms, {bias.data(), Activation::kNone, addend, input.rectified ? &input : nullptr}, result);
+}
+
+}  // namespace onecu

@@ -1,0 +1,40 @@
+// A row of values for each point of a training batch. The fused training ops take it in fp16, on
+// tensor cores, or in fp32, on any back end; the fp32 form of each op is the twin that defines it.
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cuda/point_mlp/training/half_rows.h"
+#include "core/clouds.h"
+#include "core/precision.h"
+
+namespace onecu {
+
+struct PointMatrix {
+  // The points themselves. In fp16, up to eight channels are kept as two halves each, since
+  // coordinates are what rounding hurts most.
+  static PointMatrix of(const Clouds& batch, Precision precision);
+
+  // For the same points in the same precision; the values are undefined.
+  PointMatrix alike(int64_t new_width) const;
+
+  bool is_half() const { return halves.defined(); }
+  int64_t rows() const { return batch.rows(); }
+  Device device() const { return batch.device(); }
+  cuda::HalfRows half_rows() const;
+  // [rows, width] in fp32, of a matrix that is not split.
+  Tensor values() const;
+
+  Clouds batch;
+  int64_t width = 0;
+  Tensor exact;               // [rows, width], or else:
+  TensorOf<uint16_t> halves;  // See HalfRows for these three.
+  bool split = false;
+  Tensor scale;
+  bool rectified = false;  // It is a ReLU's result, so its gradient is zero wherever it is.
+};
+
+// Whether the fp16 ops can run a pointwise layer from `in` to `out` channels on this device.
+bool runs_in_half(Device device, int64_t in, int64_t out);
+
+}  // namespace onecu
