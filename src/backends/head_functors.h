@@ -13,7 +13,7 @@ ONECU_HOST_DEVICE inline float finished_maximum(float maximum, float bias, Activ
   return is_finite(maximum) ? activate(activation, maximum + bias) : NAN;
 }
 
-struct PackTurnedElement {
+struct PackTransformedElement {
   const float *weight, *turns;  // [out, in] and [clouds, 3, 3]
   float* packed;
   int out, in;

@@ -20,9 +20,9 @@ struct MlpLayerArgs {
   const float* bias;
   float* weight_gradient;
   float* bias_gradient;
-  DropoutMask omission;  // Of the input.
-  float* input;          // [rows, padded_width(in)], after the omission.
-  float* gradient;       // [rows, padded_width(out)]: the loss's, at the sums before the ReLU.
+  DropoutMask dropout;  // Of the input.
+  float* input;         // [rows, padded_width(in)], after the dropout.
+  float* gradient;      // [rows, padded_width(out)]: the loss's, at the sums before the ReLU.
 };
 
 struct MlpPassArgs {

@@ -25,12 +25,12 @@ ONECU_HOST_DEVICE inline float max_keeping_nan(float a, float b) {
   return (a > b || is_nan(a)) ? a : b;
 }
 
-ONECU_HOST_DEVICE inline float rectify(float x) { return x < 0.0F ? 0.0F : x; }
+ONECU_HOST_DEVICE inline float relu(float x) { return x < 0.0F ? 0.0F : x; }
 
 enum class Activation { kNone, kRelu };
 
 ONECU_HOST_DEVICE inline float activate(Activation activation, float x) {
-  return activation == Activation::kRelu ? rectify(x) : x;
+  return activation == Activation::kRelu ? relu(x) : x;
 }
 
 }  // namespace onecu

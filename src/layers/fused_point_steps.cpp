@@ -28,7 +28,7 @@ FusedPointSteps::Lift::Lift(const Block<Conv1d>& block, const Points& x, const R
       folded_(fold_for_batch(block, x)),
       y_(point_linear({&x, folded_.weight, WeightOrder::kOutByIn, folded_.input.mean},
                       block.norm.parameters.bias, block.activation())) {
-  if (record.on() && y_.rectified) record(block.prefix(), block.names().relu, y_.values());
+  if (record.on() && y_.after_relu) record(block.prefix(), block.names().relu, y_.values());
 }
 
 PointMatrix FusedPointSteps::Lift::backward(const Points& dy, InputGradient input) const {
@@ -45,25 +45,25 @@ PointMatrix FusedPointSteps::Lift::backward(const Points& dy, InputGradient inpu
 FusedPointSteps::Pool::Pool(const Block<Conv1d>& block, const Points& x, const Recorder& record)
     : block_(block),
       folded_(fold_for_batch(block, x)),
-      winners_(point_argmax(x, folded_.weight, folded_.input.mean, block.norm.parameters.bias,
-                            block.activation())) {
+      argmax_(point_argmax(x, folded_.weight, folded_.input.mean, block.norm.parameters.bias,
+                           block.activation())) {
   if (!record.on()) return;
   // A batch has few enough rows for a float to number them exactly.
-  const std::vector<int32_t> rows = winners_.rows.to_vector();
+  const std::vector<int32_t> rows = argmax_.rows.to_vector();
   record(block.prefix(), "pool.rows",
          Tensor::from_vector({rows.begin(), rows.end()}, output().shape(), Device::kCpu));
 }
 
 PointMatrix FusedPointSteps::Pool::backward(const Tensor& dy) const {
   const Tensor gated = block_.activation() == Activation::kRelu ? Relu::backward(output(), dy) : dy;
-  const ArgmaxGradient gradient = argmax_gradient(winners_, gated);
+  const ArgmaxGradient gradient = argmax_gradient(argmax_, gated);
   const InputCorrection correction =
       write_gradients(block_, folded_, gradient.moments, InputGradient::kNeeded);
-  const PointMatrix& x = winners_.x;
+  const PointMatrix& x = argmax_.x;
   PointMatrix dx =
       point_gradient(x, {{&x, correction.matrix, WeightOrder::kInByOut, folded_.input.mean}},
                      correction.constant, nullptr, gradient.scale);
-  add_to_argmax_rows(winners_, gated, dx);
+  add_to_argmax_rows(argmax_, gated, dx);
   return dx;
 }
 

@@ -32,13 +32,13 @@ struct FusedPointSteps {
    public:
     Pool(const Block<Conv1d>& block, const Points& x, const Recorder& record);
 
-    const Tensor& output() const { return winners_.values; }
+    const Tensor& output() const { return argmax_.values; }
     Points backward(const Tensor& dy) const;
 
    private:
     const Block<Conv1d>& block_;
     FoldedBatch folded_;
-    PointArgmax winners_;
+    PointArgmax argmax_;
   };
 
   class Align {

@@ -58,7 +58,7 @@ double Mlp::squared_error(const Tensor& x, const Tensor& targets) const {
   return total;
 }
 
-std::vector<DropoutMask> Mlp::omissions(RandomKey key, int64_t first_row) const {
+std::vector<DropoutMask> Mlp::dropout_masks(RandomKey key, int64_t first_row) const {
   std::vector<DropoutMask> each;
   each.reserve(layers_.size());
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
@@ -67,10 +67,10 @@ std::vector<DropoutMask> Mlp::omissions(RandomKey key, int64_t first_row) const 
   return each;
 }
 
-Mlp::Pass Mlp::forward(const Tensor& x, const std::vector<DropoutMask>& omissions) const {
+Mlp::Pass Mlp::forward(const Tensor& x, const std::vector<DropoutMask>& dropout_masks) const {
   Pass pass{{}, x};
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
-    pass.inputs.push_back(omit(pass.output, omissions[layer]));
+    pass.inputs.push_back(unscaled_dropout(pass.output, dropout_masks[layer]));
     pass.output = apply(layer, pass.inputs.back());
   }
   return pass;

@@ -47,8 +47,8 @@ class Mlp {
   double squared_error(const Tensor& x, const Tensor& targets) const;
 
   // The dropout of each layer's input in the training pass that `key` stands for.
-  std::vector<DropoutMask> omissions(RandomKey key, int64_t first_row) const;
-  Pass forward(const Tensor& x, const std::vector<DropoutMask>& omissions) const;
+  std::vector<DropoutMask> dropout_masks(RandomKey key, int64_t first_row) const;
+  Pass forward(const Tensor& x, const std::vector<DropoutMask>& dropout_masks) const;
   // Writes the gradients from the last layer to the first, and calls `queued` after each layer's.
   void backward(const Pass& pass, Tensor gradient,
                 const std::function<void(size_t layer)>& queued) const;

@@ -102,13 +102,13 @@ struct NormalizePlanes {
 };
 
 struct PlaneGradients {
-  const float *x, *rectified, *dy, *means, *scales, *weight;
+  const float *x, *relu_output, *dy, *means, *scales, *weight;
   float *dx, *weight_gradient, *bias_gradient;
   float share;  // Of one element in its channel.
 
   ONECU_HOST_DEVICE float arriving(int i) const {
     const float gradient = dy[i];
-    return rectified != nullptr && rectified[i] <= 0 ? 0.0F : gradient;
+    return relu_output != nullptr && relu_output[i] <= 0 ? 0.0F : gradient;
   }
   ONECU_HOST_DEVICE float normalized(int i, int c) const { return (x[i] - means[c]) * scales[c]; }
 

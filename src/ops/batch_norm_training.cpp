@@ -65,7 +65,7 @@ struct ChannelGradient : ChannelRows {
                   const BatchNormParameters& norm, const BatchNormGradients& gradients)
       : ChannelRows(of(batch.x)),
         x(batch.x.data()),
-        rectified(batch.activation == Activation::kRelu ? batch.y.data() : nullptr),
+        relu_output(batch.activation == Activation::kRelu ? batch.y.data() : nullptr),
         dy(from_above.data()),
         statistics(batch.statistics.data()),
         weight(norm.weight.data()),
@@ -73,11 +73,11 @@ struct ChannelGradient : ChannelRows {
         weight_gradient(gradients.weight.data()),
         bias_gradient(gradients.bias.data()) {}
 
-  const float *x, *rectified, *dy, *statistics, *weight;
+  const float *x, *relu_output, *dy, *statistics, *weight;
   float *dx, *weight_gradient, *bias_gradient;
 
   ONECU_HOST_DEVICE double gradient(int64_t i) const {
-    return rectified != nullptr && rectified[i] <= 0 ? 0.0F : dy[i];
+    return relu_output != nullptr && relu_output[i] <= 0 ? 0.0F : dy[i];
   }
   ONECU_HOST_DEVICE double normalized(int64_t i, int64_t c) const {
     return (x[i] - statistics[c]) * statistics[channels + c];

@@ -2,14 +2,14 @@
 
 #include "backends/for_each.h"
 #include "backends/reduce.h"
+#include "ops/argmax_candidate.h"
 #include "ops/fill.h"
-#include "ops/winner.h"
 
 namespace onecu {
 namespace {
 
 struct CloudArgmaxReducer {
-  using State = Winner;
+  using State = ArgmaxCandidate;
   Segments segments;
   const float* features;
   float* values;
@@ -18,26 +18,28 @@ struct CloudArgmaxReducer {
 
   ONECU_HOST_DEVICE int64_t begin(int64_t cloud) const { return segments.begin(cloud); }
   ONECU_HOST_DEVICE int64_t end(int64_t cloud) const { return segments.end(cloud); }
-  ONECU_HOST_DEVICE static State identity() { return Winner::none(); }
+  ONECU_HOST_DEVICE static State identity() { return ArgmaxCandidate::none(); }
   ONECU_HOST_DEVICE State load(int64_t /*cloud*/, int64_t row, int64_t channel) const {
     return {features[row * width + channel], static_cast<int32_t>(first_row + row)};
   }
-  ONECU_HOST_DEVICE static State combine(State a, State b) { return Winner::of(a, b); }
+  ONECU_HOST_DEVICE static State combine(State a, State b) { return ArgmaxCandidate::of(a, b); }
   ONECU_HOST_DEVICE void store(int64_t cloud, int64_t channel, State best) const {
     const int64_t i = cloud * width + channel;
-    if (values[i] != -INFINITY) best = Winner::of({values[i], rows[i]}, best);
+    if (values[i] != -INFINITY) best = ArgmaxCandidate::of({values[i], rows[i]}, best);
     values[i] = best.value;
     rows[i] = best.index;
   }
 };
 
-struct GiveToWinner {
-  const int32_t* winners;
+struct ScatterToArgmax {
+  const int32_t* argmax_rows;
   const float* dy;
   float* dx;
   int64_t width;
 
-  ONECU_HOST_DEVICE void operator()(int64_t i) const { dx[winners[i] * width + i % width] = dy[i]; }
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    dx[argmax_rows[i] * width + i % width] = dy[i];
+  }
 };
 
 }  // namespace
@@ -57,13 +59,13 @@ void raise_to_cloud_argmax(const CloudMaxima& maxima, const Clouds& features, in
                             maxima.rows.data(), features.channels(), first_row});
 }
 
-Tensor cloud_max_backward(const IndexTensor& winners, const Tensor& dy, int64_t rows) {
-  require_same_device("cloud_argmax", winners, dy);
-  require(dy.rank() == 2 && dy.shape() == winners.shape(), "cloud_argmax: gradient ", dy.shape(),
-          " does not match ", winners.shape());
+Tensor cloud_max_backward(const IndexTensor& argmax_rows, const Tensor& dy, int64_t rows) {
+  require_same_device("cloud_argmax", argmax_rows, dy);
+  require(dy.rank() == 2 && dy.shape() == argmax_rows.shape(), "cloud_argmax: gradient ",
+          dy.shape(), " does not match ", argmax_rows.shape());
   Tensor dx = zeros({rows, dy.size(1)}, dy.device());
   for_each(dy.device(), dy.elements(),
-           GiveToWinner{winners.data(), dy.data(), dx.data(), dy.size(1)});
+           ScatterToArgmax{argmax_rows.data(), dy.data(), dx.data(), dy.size(1)});
   return dx;
 }
 

@@ -21,7 +21,7 @@ struct CloudMaxima {
 void raise_to_cloud_argmax(const CloudMaxima& maxima, const Clouds& features,
                            int64_t first_row = 0);
 
-// The gradient at the features, [rows, channels]: `dy` at the winners, and zero elsewhere.
-Tensor cloud_max_backward(const IndexTensor& winners, const Tensor& dy, int64_t rows);
+// The gradient at the features, [rows, channels]: `dy` at the argmax rows, and zero elsewhere.
+Tensor cloud_max_backward(const IndexTensor& argmax_rows, const Tensor& dy, int64_t rows);
 
 }  // namespace onecu

@@ -2,7 +2,7 @@
 
 #include "backends/for_each.h"
 #include "backends/implicit_gemm_args.h"
-#include "ops/winner.h"
+#include "ops/argmax_candidate.h"
 
 namespace onecu {
 namespace {
@@ -57,11 +57,11 @@ struct WindowMaximum {
     const PoolRange rows = planes.down.inputs_of(at.y);
     const PoolRange columns = planes.across.inputs_of(at.x);
     const float* plane = x + at.plane * planes.down.input * planes.across.input;
-    Winner best = Winner::none();
+    ArgmaxCandidate best = ArgmaxCandidate::none();
     for (int row = rows.first; row < rows.end; ++row) {
       for (int column = columns.first; column < columns.end; ++column) {
         const int place = row * planes.across.input + column;
-        best = Winner::of(best, {plane[place], place});
+        best = ArgmaxCandidate::of(best, {plane[place], place});
       }
     }
     y[i] = best.value;

@@ -4,32 +4,32 @@
 
 #include "backends/for_each.h"
 #include "backends/reduce.h"
+#include "ops/argmax_candidate.h"
 #include "ops/lines.h"
-#include "ops/winner.h"
 
 namespace onecu {
 namespace {
 
 struct ArgmaxReducer {
-  using State = Winner;
+  using State = ArgmaxCandidate;
   Lines lines;
   float* values;
   int32_t* indices;
 
   ONECU_HOST_DEVICE static int64_t begin(int64_t /*group*/) { return 0; }
   ONECU_HOST_DEVICE int64_t end(int64_t /*group*/) const { return lines.length; }
-  ONECU_HOST_DEVICE static State identity() { return Winner::none(); }
+  ONECU_HOST_DEVICE static State identity() { return ArgmaxCandidate::none(); }
   ONECU_HOST_DEVICE State load(int64_t group, int64_t row, int64_t column) const {
     return {lines.at(group, row, column), static_cast<int32_t>(row)};
   }
-  ONECU_HOST_DEVICE static State combine(State a, State b) { return Winner::of(a, b); }
+  ONECU_HOST_DEVICE static State combine(State a, State b) { return ArgmaxCandidate::of(a, b); }
   ONECU_HOST_DEVICE void store(int64_t group, int64_t column, State best) const {
     values[group * lines.columns + column] = best.value;
     indices[group * lines.columns + column] = best.index;
   }
 };
 
-struct RouteToWinner {
+struct RouteToArgmax {
   const float* dy;
   const int32_t* indices;
   float* dx;
@@ -61,7 +61,7 @@ Tensor max_backward(const Shape& input, int dim, const IndexTensor& indices, con
   Tensor dx(input, dy.device());
   const Lines lines = Lines::along(dx, dim);
   for_each(dx.device(), dx.elements(),
-           RouteToWinner{dy.data(), indices.data(), dx.data(), lines.length, lines.columns});
+           RouteToArgmax{dy.data(), indices.data(), dx.data(), lines.length, lines.columns});
   return dx;
 }
 

@@ -16,7 +16,7 @@ MaxResult max_with_index(const Tensor& x, int dim);
 inline Tensor max(const Tensor& x, int dim) { return max_with_index(x, dim).values; }
 inline IndexTensor argmax(const Tensor& x, int dim) { return max_with_index(x, dim).indices; }
 
-// The gradient at an input of shape `input`: each winner gets it all.
+// The gradient at an input of shape `input`: each argmax gets it all.
 Tensor max_backward(const Shape& input, int dim, const IndexTensor& indices, const Tensor& dy);
 
 // Waits for the device.

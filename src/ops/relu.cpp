@@ -5,8 +5,8 @@
 namespace onecu {
 namespace {
 
-struct Rectify {
-  ONECU_HOST_DEVICE float operator()(float x) const { return rectify(x); }
+struct ReluOfElement {
+  ONECU_HOST_DEVICE float operator()(float x) const { return relu(x); }
 };
 
 struct GateElement {
@@ -18,9 +18,9 @@ struct GateElement {
 
 }  // namespace
 
-Tensor relu(const Tensor& x) { return mapped(x, Rectify{}); }
+Tensor relu(const Tensor& x) { return mapped(x, ReluOfElement{}); }
 
-void relu_(const Tensor& x) { map_in_place(x, Rectify{}); }
+void relu_(const Tensor& x) { map_in_place(x, ReluOfElement{}); }
 
 Tensor relu_backward(const Tensor& y, const Tensor& dy) {
   require_gradient_of("relu", y, dy);

@@ -48,8 +48,8 @@ void MlpTrainer::step(const MlpBatch& batch) {
     return update();
   }
   require_batch(batch);
-  const std::vector<DropoutMask> dropout = omissions(batch);  // Before the step is counted.
-  fused_.descend(batch, dropout, optimizer_.delegate_step());
+  const std::vector<DropoutMask> dropout = dropout_masks(batch);  // Before the step is counted.
+  fused_.update_weights(batch, dropout, optimizer_.delegate_step());
 }
 
 void MlpTrainer::compute_gradients(const MlpBatch& batch, const GradientHook& queued) {
@@ -57,7 +57,7 @@ void MlpTrainer::compute_gradients(const MlpBatch& batch, const GradientHook& qu
   const auto announce = [&](size_t layer) {
     if (queued) queued(gradients_of(layer));
   };
-  if (fuses(batch)) return fused_.write_gradients(batch, omissions(batch), announce);
+  if (fuses(batch)) return fused_.write_gradients(batch, dropout_masks(batch), announce);
   if (batch.size() == 0) {
     fill(parameters_.gradients(), 0);
     for (size_t layer = model_.layers().size(); layer-- > 0;) announce(layer);
@@ -66,7 +66,7 @@ void MlpTrainer::compute_gradients(const MlpBatch& batch, const GradientHook& qu
   const auto taken = [&](const Tensor& samples) {
     return batch.rows.defined() ? take_rows(samples, batch.rows) : samples;
   };
-  const Mlp::Pass pass = model_.forward(taken(batch.inputs), omissions(batch));
+  const Mlp::Pass pass = model_.forward(taken(batch.inputs), dropout_masks(batch));
   const Tensor errors = sub(pass.output, taken(batch.targets));
   model_.backward(pass, broadcast_to(errors, errors.shape(), 2 * batch.loss_scale), announce);
 }
@@ -83,8 +83,8 @@ void MlpTrainer::require_batch(const MlpBatch& batch) const {
   if (batch.rows.defined()) require_same_device("training", parameters_.values(), batch.rows);
 }
 
-std::vector<DropoutMask> MlpTrainer::omissions(const MlpBatch& batch) const {
-  return model_.omissions(RandomKey(training_.seed).fork(steps()), batch.first_row);
+std::vector<DropoutMask> MlpTrainer::dropout_masks(const MlpBatch& batch) const {
+  return model_.dropout_masks(RandomKey(training_.seed).fork(steps()), batch.first_row);
 }
 
 Tensor MlpTrainer::gradients_of(size_t layer) const {

@@ -58,7 +58,7 @@ class MlpTrainer {
 
  private:
   void require_batch(const MlpBatch& batch) const;
-  std::vector<DropoutMask> omissions(const MlpBatch& batch) const;
+  std::vector<DropoutMask> dropout_masks(const MlpBatch& batch) const;
   Tensor gradients_of(size_t layer) const;
 
   MlpTraining training_;

@@ -100,7 +100,7 @@ TEST(PanelProduct, EveryInstructionSetMatchesPlainLoops) {
     set.multiply({groups.data(), b.data(), 16, 21, cpu::PanelResult::kSums, nullptr, out.data()});
     EXPECT_TRUE(close_to(out, sums, 1e-6));
     set.multiply(
-        {groups.data(), b.data(), 16, 21, cpu::PanelResult::kRectified, bias.data(), out.data()});
+        {groups.data(), b.data(), 16, 21, cpu::PanelResult::kRelu, bias.data(), out.data()});
     EXPECT_TRUE(close_to(out, rectified, 1e-6));
     std::vector<float> lanes(size_t{16} * cpu::kMaximumLanes, -INFINITY);
     set.multiply(

@@ -106,7 +106,7 @@ TEST_P(MlpTest, DropoutKeepsSizesInTrainingAndScalesInInference) {
   const Mlp model(weights, {1, 1, 1}, device(), {0.25F, 0.5F});
   const Tensor x = ones({4000, 1}, device());
   const std::vector<float> y =
-      model.forward(x, model.omissions(RandomKey(1), 0)).output.to_vector();
+      model.forward(x, model.dropout_masks(RandomKey(1), 0)).output.to_vector();
   const auto kept = std::count(y.begin(), y.end(), 2.0F);
   EXPECT_EQ(kept + std::count(y.begin(), y.end(), 1.0F), 4000);
   EXPECT_NEAR(static_cast<double>(kept) / 4000, 0.375, 0.03);

@@ -41,7 +41,7 @@ struct Twins {
   explicit Twins(const PointMatrix& in_half)
       : half(in_half),
         exact(PointMatrix::of(half.batch.with_points(true_values(half)), Precision::kFp32)) {
-    exact.rectified = half.rectified;
+    exact.after_relu = half.after_relu;
   }
 
   PointMatrix half, exact;

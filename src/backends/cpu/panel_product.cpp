@@ -28,7 +28,7 @@ ONECU_INLINE void store_sums(const Vector& sums, const PanelProduct& product, in
   if (maxima) {
     const Vector before = out->value;
     out->value = sums > before ? sums : before;
-  } else if (product.result == PanelResult::kRectified) {
+  } else if (product.result == PanelResult::kRelu) {
     const Vector zero = {};
     const Vector shifted = sums + product.bias[row];
     out->value = shifted < zero ? zero : shifted;

@@ -14,9 +14,9 @@ constexpr int kMaximumLanes = 16;
 static_assert(kPanelColumns % kMaximumLanes == 0, "a row of a panel is whole vectors");
 
 enum class PanelResult {
-  kSums,       // out[row][48] = sums
-  kRectified,  // out[row][48] = relu(sums + bias[row])
-  kMaxima,     // out[row][16] is raised, so that its greatest is at least every sum of the row.
+  kSums,    // out[row][48] = sums
+  kRelu,    // out[row][48] = relu(sums + bias[row])
+  kMaxima,  // out[row][16] is raised, so that its greatest is at least every sum of the row.
 };
 
 // sums[rows, 48] = A[rows, depth] B[depth, 48]. Each sum runs over the depth in order.

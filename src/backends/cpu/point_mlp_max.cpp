@@ -57,7 +57,7 @@ class PanelWorker {
     for (int index = 0; index + 1 < args_.depth; ++index) {
       const PackedLayer& layer = args_.layers[index];
       multiply_panel({layer.weight_for<float>(cloud), input, layer.out, layer.in,
-                      PanelResult::kRectified, layer.bias, output});
+                      PanelResult::kRelu, layer.bias, output});
       finite = finite && panel_is_finite(output, layer.out);
       std::swap(input, output);
     }

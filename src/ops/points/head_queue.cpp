@@ -74,13 +74,13 @@ Tensor HeadQueue::lowest(int64_t width) {
 
 Tensor HeadQueue::finish(const Tensor& maxima, const Tensor& bias, Activation activation) {
   const int64_t width = maxima.size(1);
-  if (!holds_back(width)) {
+  if (!defers(width)) {
     for_each_cell(maxima.device(), ceil_div(clouds_, 4), width,
                   FinishFourClouds{maxima.data(), bias.data(), clouds_, width, activation});
     return maxima;
   }
   Tensor pooled = lowest(width);
-  cuda::ChainStep::Input& x = hold_back(cuda::ChainStep::kFinish, maxima, pooled.data()).x;
+  cuda::ChainStep::Input& x = defer(cuda::ChainStep::kFinish, maxima, pooled.data()).x;
   x.bias = bias.data(), x.activation = activation;
   return pooled;
 }
@@ -97,7 +97,7 @@ Tensor HeadQueue::linear(const Tensor& x, const HeadLayer& layer, Activation act
                                activation};
   Tensor y = chained_ ? lowest(split.out) : Tensor({clouds_, split.out}, x.device());
   if (chained_) {
-    hold_back(cuda::ChainStep::kLinear, x, y.data()).linear = split;
+    defer(cuda::ChainStep::kLinear, x, y.data()).linear = split;
   } else {
     ONECU_CUDA_ONLY(cuda::split_linear(x.data(), chain_.clouds, split, y.data()));
   }
@@ -112,9 +112,9 @@ PackedTensor HeadQueue::fold(const Tensor& weight, const Tensor& transforms,
     return pack_folded(weight, transforms, layout);
   }
   PackedTensor packed = packed_space(clouds_, layout, weight.device());
-  cuda::ChainStep& step =
-      hold_back(kind == FoldKind::kTurn ? cuda::ChainStep::kTurn : cuda::ChainStep::kFold,
-                transforms, packed.data());
+  cuda::ChainStep& step = defer(
+      kind == FoldKind::kTransform3x3 ? cuda::ChainStep::kTransform3x3 : cuda::ChainStep::kFold,
+      transforms, packed.data());
   step.weight = weight.data(), step.layout = layout;
   step.out = static_cast<int>(weight.size(0)), step.in = static_cast<int>(weight.size(1));
   return packed;
@@ -123,8 +123,8 @@ PackedTensor HeadQueue::fold(const Tensor& weight, const Tensor& transforms,
 void HeadQueue::log_softmax(const Tensor& scores, const Tensor& logp) {
   require(logp.shape() == scores.shape(), "softmax: ", scores.shape(), " does not fit ",
           logp.shape());
-  if (holds_back(scores.size(1))) {
-    hold_back(cuda::ChainStep::kLogSoftmax, scores, logp.data());
+  if (defers(scores.size(1))) {
+    defer(cuda::ChainStep::kLogSoftmax, scores, logp.data());
   } else {
     run();
     logp.copy_from_async(softmax(scores, SoftmaxOutput::kLog));
@@ -137,7 +137,7 @@ void HeadQueue::run() {
   chain_.count = 0;
 }
 
-cuda::ChainStep& HeadQueue::hold_back(cuda::ChainStep::Kind kind, const Tensor& x, void* y) {
+cuda::ChainStep& HeadQueue::defer(cuda::ChainStep::Kind kind, const Tensor& x, void* y) {
   if (chain_.count == cuda::HeadChain::kMaxSteps) run();
   cuda::ChainStep::Input input{
       x.data(), static_cast<int>(x.elements() / clouds_), nullptr, {}, false};

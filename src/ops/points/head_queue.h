@@ -43,10 +43,8 @@ class HeadQueue {
   void run();
 
  private:
-  bool holds_back(int64_t width) const {
-    return chained_ && width <= cuda::ChainStep::kMaxRowWidth;
-  }
-  cuda::ChainStep& hold_back(cuda::ChainStep::Kind kind, const Tensor& x, void* y);
+  bool defers(int64_t width) const { return chained_ && width <= cuda::ChainStep::kMaxRowWidth; }
+  cuda::ChainStep& defer(cuda::ChainStep::Kind kind, const Tensor& x, void* y);
 
   PointKernel kernel_;
   int64_t clouds_;

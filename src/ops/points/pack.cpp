@@ -75,12 +75,12 @@ FoldKind fold_kind(const Tensor& weight, const Tensor& transforms, const PackLay
   require_same_device("transform", weight, transforms);
   const int64_t clouds = transforms.size(0), in = weight.size(1);
   if (!layout.is_half() && in >= 3 && transforms.shape() == Shape{clouds, 3, 3}) {
-    return FoldKind::kTurn;
+    return FoldKind::kTransform3x3;
   }
   const bool for_mma = layout.order == PackOrder::kSwizzled || layout.order == PackOrder::kLanes;
   const bool unpadded = weight.size(0) == layout.out && in == kNarrowWidth && layout.in == in;
   return for_mma && unpadded && clouds > 0 && transforms.shape() == Shape{clouds, in, in}
-             ? FoldKind::kSplitProduct
+             ? FoldKind::kBf16x3
              : FoldKind::kOther;
 }
 
@@ -91,10 +91,10 @@ PackedTensor pack_folded(const Tensor& weight, const Tensor& transforms, const P
   const int out = static_cast<int>(weight.size(0));
   const int in = static_cast<int>(weight.size(1));
   PackedTensor packed = packed_space(clouds, layout, weight.device());
-  if (kind == FoldKind::kTurn) {
+  if (kind == FoldKind::kTransform3x3) {
     for_each_cell(weight.device(), clouds, layout.elements(),
-                  PackTurnedElement{weight.data(), transforms.data(),
-                                    reinterpret_cast<float*>(packed.data()), out, in, layout});
+                  PackTransformedElement{weight.data(), transforms.data(),
+                                         reinterpret_cast<float*>(packed.data()), out, in, layout});
   } else {
     ONECU_CUDA_ONLY(cuda::split_fold(weight.data(), transforms.data(), static_cast<int>(clouds),
                                      layout, packed.data()));

@@ -17,7 +17,7 @@ PackedTensor pack_weight(const Tensor& weight, const PackLayout& layout);
 
 // The usual shapes: xyz turned before the fp32 first layer, and 64 features before an mma.sync or
 // wgmma layer.
-enum class FoldKind { kTurn, kSplitProduct, kOther };
+enum class FoldKind { kTransform3x3, kBf16x3, kOther };
 FoldKind fold_kind(const Tensor& weight, const Tensor& transforms, const PackLayout& layout);
 
 // pack_weight(fold_transforms(weight, transforms), layout), in one step for the usual shapes.

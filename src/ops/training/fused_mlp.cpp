@@ -36,7 +36,7 @@ bool FusedMlp::takes(const MlpBatch& batch) const {
 }
 
 FusedMlp::Pass FusedMlp::begin(const MlpBatch& batch,
-                               const std::vector<DropoutMask>& omissions) const {
+                               const std::vector<DropoutMask>& dropout_masks) const {
   require(takes(batch), "the fused MLP kernels cannot run this batch");
   Pass pass{network_, Tensor({batch.size() * floats_per_row_}, Device::kCuda)};
   MlpPassArgs& args = pass.args;
@@ -48,7 +48,7 @@ FusedMlp::Pass FusedMlp::begin(const MlpBatch& batch,
   float* next = pass.scratch.data();
   for (int i = 0; i < args.layer_count; ++i) {
     MlpLayerArgs& layer = args.layers[i];
-    layer.omission = omissions[i];
+    layer.dropout = dropout_masks[i];
     layer.input = next;
     layer.gradient = layer.input + batch.size() * padded_width(layer.in);
     next = layer.gradient + batch.size() * padded_width(layer.out);
@@ -57,9 +57,9 @@ FusedMlp::Pass FusedMlp::begin(const MlpBatch& batch,
 }
 
 #if ONECU_WITH_CUDA
-void FusedMlp::write_gradients(const MlpBatch& batch, const std::vector<DropoutMask>& omissions,
+void FusedMlp::write_gradients(const MlpBatch& batch, const std::vector<DropoutMask>& dropout_masks,
                                const std::function<void(size_t layer)>& queued) const {
-  const Pass pass = begin(batch, omissions);
+  const Pass pass = begin(batch, dropout_masks);
   const int layers = pass.args.layer_count;
   if (cuda::mlp::suits_round_trip(pass.args)) {
     cuda::mlp::round_trip(pass.args);
@@ -75,27 +75,27 @@ void FusedMlp::write_gradients(const MlpBatch& batch, const std::vector<DropoutM
   }
 }
 
-void FusedMlp::descend(const MlpBatch& batch, const std::vector<DropoutMask>& omissions,
-                       const OptimizerStep& descent) const {
-  const Pass pass = begin(batch, omissions);
+void FusedMlp::update_weights(const MlpBatch& batch, const std::vector<DropoutMask>& dropout_masks,
+                              const OptimizerStep& optimizer) const {
+  const Pass pass = begin(batch, dropout_masks);
   if (cuda::mlp::suits_round_trip(pass.args)) {
     cuda::mlp::round_trip(pass.args);
   } else {
     cuda::mlp::wide_forward(pass.args);
     for (int i = pass.args.layer_count - 1; i > 0; --i) cuda::mlp::wide_backward(pass.args, i);
   }
-  cuda::mlp::descend(pass.args, descent);
+  cuda::mlp::update_weights(pass.args, optimizer);
 }
 #else
 // Without CUDA no batch is taken, so begin() throws.
-void FusedMlp::write_gradients(const MlpBatch& batch, const std::vector<DropoutMask>& omissions,
+void FusedMlp::write_gradients(const MlpBatch& batch, const std::vector<DropoutMask>& dropout_masks,
                                const std::function<void(size_t layer)>& /*queued*/) const {
-  begin(batch, omissions);
+  begin(batch, dropout_masks);
 }
 
-void FusedMlp::descend(const MlpBatch& batch, const std::vector<DropoutMask>& omissions,
-                       const OptimizerStep& /*descent*/) const {
-  begin(batch, omissions);
+void FusedMlp::update_weights(const MlpBatch& batch, const std::vector<DropoutMask>& dropout_masks,
+                              const OptimizerStep& /*optimizer*/) const {
+  begin(batch, dropout_masks);
 }
 #endif
 

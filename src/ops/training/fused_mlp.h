@@ -41,16 +41,16 @@ class FusedMlp {
   bool takes(const MlpBatch& batch) const;
 
   // Calls `queued` after each layer's, from the last to the first.
-  void write_gradients(const MlpBatch& batch, const std::vector<DropoutMask>& omissions,
+  void write_gradients(const MlpBatch& batch, const std::vector<DropoutMask>& dropout_masks,
                        const std::function<void(size_t layer)>& queued) const;
   // Applies the gradients, and does not write them.
-  void descend(const MlpBatch& batch, const std::vector<DropoutMask>& omissions,
-               const OptimizerStep& descent) const;
+  void update_weights(const MlpBatch& batch, const std::vector<DropoutMask>& dropout_masks,
+                      const OptimizerStep& optimizer) const;
 
  private:
   struct Pass;
 
-  Pass begin(const MlpBatch& batch, const std::vector<DropoutMask>& omissions) const;
+  Pass begin(const MlpBatch& batch, const std::vector<DropoutMask>& dropout_masks) const;
 
   MlpPassArgs network_{};  // With no layers, if the kernels cannot run it.
   int64_t floats_per_row_ = 0;

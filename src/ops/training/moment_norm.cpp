@@ -36,7 +36,7 @@ struct FoldChannel : Summing<2> {
     return {{w * input_mean[j], w * spread[c * rows + j]}};
   }
   ONECU_HOST_DEVICE State store(int64_t c, int64_t /*column*/, State total) const {
-    const float variance = rectify(static_cast<float>(total.sums[1]));
+    const float variance = relu(static_cast<float>(total.sums[1]));
     const float inverse = 1 / sqrtf(variance + eps);
     const float factor = gamma[c] * inverse;
     running.update(c, total.sums[0] + bias[c], variance, points);

@@ -13,71 +13,65 @@ namespace onecu {
 namespace {
 
 #if ONECU_WITH_CUDA
-cuda::ArgmaxRows half_winners(const PointArgmax& winners) {
-  return {winners.x.half_rows(),
-          winners.weight.data(),
-          winners.centre.data(),
-          static_cast<int>(winners.rows.size(0)),
-          static_cast<int>(winners.rows.size(1)),
-          winners.rows.data(),
-          winners.owners.data()};
+cuda::ArgmaxRows argmax_rows_of(const PointArgmax& argmax) {
+  return {argmax.x.half_rows(),
+          argmax.weight.data(),
+          argmax.centre.data(),
+          static_cast<int>(argmax.rows.size(0)),
+          static_cast<int>(argmax.rows.size(1)),
+          argmax.rows.data(),
+          argmax.owners.data()};
 }
 #endif
 
-void find_in_half(PointArgmax& winners, const Tensor& bias, Activation activation) {
-  const Clouds& batch = winners.x.batch;
-  const int width = static_cast<int>(winners.weight.size(0));
+void find_in_half(PointArgmax& argmax, const Tensor& bias, Activation activation) {
+  const Clouds& batch = argmax.x.batch;
+  const int width = static_cast<int>(argmax.weight.size(0));
   const int padded = static_cast<int>(round_up(width, cuda::kArgmaxWidthStep));
   const PackedTensor packed =
-      pack_weight(winners.weight, {PackOrder::kBlocks16, cuda::kMaxHalfWidth, padded, 0});
+      pack_weight(argmax.weight, {PackOrder::kBlocks16, cuda::kMaxHalfWidth, padded, 0});
   const TensorOf<uint64_t> keys({batch.count(), width}, batch.device());
-  winners.values = Tensor(keys.shape(), batch.device());
-  winners.rows = IndexTensor(keys.shape(), batch.device());
-  winners.owners = IndexTensor({batch.rows()}, batch.device());
+  argmax.values = Tensor(keys.shape(), batch.device());
+  argmax.rows = IndexTensor(keys.shape(), batch.device());
+  argmax.owners = IndexTensor({batch.rows()}, batch.device());
   ONECU_CUDA_ONLY(
-      cuda::point_argmax({batch.segments(), winners.x.half_rows(),
+      cuda::point_argmax({batch.segments(), argmax.x.half_rows(),
                           reinterpret_cast<const uint16_t*>(packed.data()), width, keys.data()}));
-  ONECU_CUDA_ONLY(cuda::evaluate_winners(half_winners(winners), keys.data(), bias.data(),
-                                         activation, winners.values.data()));
+  ONECU_CUDA_ONLY(cuda::evaluate_argmax_rows(argmax_rows_of(argmax), keys.data(), bias.data(),
+                                             activation, argmax.values.data()));
   static_cast<void>(bias), static_cast<void>(activation);
 }
 
-void find_exactly(PointArgmax& winners, const Tensor& bias, Activation activation) {
-  const Device device = winners.x.device();
-  const Clouds features = winners.x.batch.with_points(winners.x.exact);
-  const int64_t width = winners.weight.size(0);
+void find_exactly(PointArgmax& argmax, const Tensor& bias, Activation activation) {
+  const Device device = argmax.x.device();
+  const Clouds features = argmax.x.batch.with_points(argmax.x.exact);
+  const int64_t width = argmax.weight.size(0);
   const CloudMaxima maxima = CloudMaxima::start(features.count(), width, device);
   const int64_t piece_rows = (int64_t{device == Device::kCuda ? 24 : 2} << 20) / width;
   int64_t first_row = 0;
   for_each_piece(features, device, piece_rows, [&](const Clouds& piece, int64_t first) {
-    const Tensor y = linear(centred(piece.points(), winners.centre), {winners.weight, bias});
+    const Tensor y = linear(centred(piece.points(), argmax.centre), {argmax.weight, bias});
     raise_to_cloud_argmax(maxima.slice(first, piece.count()), piece.with_points(y), first_row);
     first_row += piece.rows();
   });
   if (activation == Activation::kRelu) relu_(maxima.values);
-  winners.values = maxima.values;
-  winners.rows = maxima.rows;
+  argmax.values = maxima.values;
+  argmax.rows = maxima.rows;
 }
 
-struct ExactWinners {
+struct ExactArgmax {
   const float *x, *weight, *centre, *dy;
   const int32_t* rows;
   int64_t clouds, out, in;
 
-  static ExactWinners of(const PointArgmax& winners, const Tensor& dy) {
-    return {winners.x.exact.data(),
-            winners.weight.data(),
-            winners.centre.data(),
-            dy.data(),
-            winners.rows.data(),
-            dy.size(0),
-            dy.size(1),
-            winners.x.width};
+  static ExactArgmax of(const PointArgmax& argmax, const Tensor& dy) {
+    return {argmax.x.exact.data(), argmax.weight.data(), argmax.centre.data(), dy.data(),
+            argmax.rows.data(),    dy.size(0),           dy.size(1),           argmax.x.width};
   }
 };
 
-struct ExactWinnerProduct {
-  ExactWinners at;
+struct ExactArgmaxProduct {
+  ExactArgmax at;
   float factor;
   float* products;
 
@@ -91,9 +85,9 @@ struct ExactWinnerProduct {
   }
 };
 
-// One thread takes a cloud's channels in order, since several may share a winner.
-struct AddToExactWinners {
-  ExactWinners at;
+// One thread takes a cloud's channels in order, since several may share an argmax row.
+struct AddToExactArgmaxRows {
+  ExactArgmax at;
   float* dx;
 
   ONECU_HOST_DEVICE void operator()(int64_t i) const {
@@ -107,16 +101,16 @@ struct AddToExactWinners {
 };
 
 // For each channel, the gradient's mean, and the squared length of all that it adds to dx.
-struct WinnerChannelSums : Summing<3> {
-  WinnerChannelSums(const PointArgmax& winners, const Tensor& dy, const Tensor& mean_result,
+struct ArgmaxChannelSums : Summing<3> {
+  ArgmaxChannelSums(const PointArgmax& argmax, const Tensor& dy, const Tensor& mean_result,
                     const Tensor& energy_result)
-      : Summing<3>{std::max(dy.size(0), winners.x.width)},
-        at(ExactWinners::of(winners, dy)),
-        share(1 / static_cast<double>(winners.x.rows())),
+      : Summing<3>{std::max(dy.size(0), argmax.x.width)},
+        at(ExactArgmax::of(argmax, dy)),
+        share(1 / static_cast<double>(argmax.x.rows())),
         means(mean_result.data()),
         energies(energy_result.data()) {}
 
-  ExactWinners at;
+  ExactArgmax at;
   double share;
   float *means, *energies;
 
@@ -158,43 +152,44 @@ struct ChooseGradientScale : Summing<1> {
 PointArgmax point_argmax(const PointMatrix& x, const Tensor& weight, const Tensor& centre,
                          const Tensor& bias, Activation activation) {
   Affine{weight, bias}.require_input("point_argmax", x.width, x.device());
-  require(x.rectified && centre.shape() == Shape{x.width},
+  require(x.after_relu && centre.shape() == Shape{x.width},
           "point_argmax: needs a ReLU's result and its mean");
-  PointArgmax winners{{}, x, weight, centre, {}, {}};
+  PointArgmax argmax{{}, x, weight, centre, {}, {}};
   if (x.is_half()) {
-    find_in_half(winners, bias, activation);
+    find_in_half(argmax, bias, activation);
   } else {
-    find_exactly(winners, bias, activation);
+    find_exactly(argmax, bias, activation);
   }
-  return winners;
+  return argmax;
 }
 
-ArgmaxGradient argmax_gradient(const PointArgmax& winners, const Tensor& dy) {
-  require_gradient_of("point_argmax", winners.values, dy);
+ArgmaxGradient argmax_gradient(const PointArgmax& argmax, const Tensor& dy) {
+  require_gradient_of("point_argmax", argmax.values, dy);
   const Device device = dy.device();
-  const float share = 1 / static_cast<float>(winners.x.rows());
-  ArgmaxGradient result{{Tensor({dy.size(1)}, device), Tensor(winners.weight.shape(), device)}, {}};
+  const float share = 1 / static_cast<float>(argmax.x.rows());
+  ArgmaxGradient result{{Tensor({dy.size(1)}, device), Tensor(argmax.weight.shape(), device)}, {}};
   float* covariance = result.moments.covariance.data();
   const Tensor energies({dy.size(1)}, device);
-  reduce(device, dy.size(1), 1, WinnerChannelSums(winners, dy, result.moments.mean, energies), 64);
-  if (winners.x.is_half()) {
+  reduce(device, dy.size(1), 1, ArgmaxChannelSums(argmax, dy, result.moments.mean, energies), 64);
+  if (argmax.x.is_half()) {
     result.scale = Tensor({1}, device);
     reduce(device, 1, 1, ChooseGradientScale(energies, result.scale));
-    ONECU_CUDA_ONLY(cuda::sum_winner_products(half_winners(winners), dy.data(), share, covariance));
+    ONECU_CUDA_ONLY(
+        cuda::sum_argmax_products(argmax_rows_of(argmax), dy.data(), share, covariance));
   } else {
-    for_each(device, winners.weight.elements(),
-             ExactWinnerProduct{ExactWinners::of(winners, dy), share, covariance});
+    for_each(device, argmax.weight.elements(),
+             ExactArgmaxProduct{ExactArgmax::of(argmax, dy), share, covariance});
   }
   return result;
 }
 
-void add_to_argmax_rows(const PointArgmax& winners, const Tensor& dy, const PointMatrix& dx) {
-  require_gradient_of("point_argmax", winners.values, dy);
+void add_to_argmax_rows(const PointArgmax& argmax, const Tensor& dy, const PointMatrix& dx) {
+  require_gradient_of("point_argmax", argmax.values, dy);
   if (dx.is_half()) {
-    ONECU_CUDA_ONLY(cuda::add_to_argmax_rows(half_winners(winners), dy.data(), dx.half_rows()));
+    ONECU_CUDA_ONLY(cuda::add_to_argmax_rows(argmax_rows_of(argmax), dy.data(), dx.half_rows()));
   } else {
     for_each(dy.device(), dy.size(0) * dx.width,
-             AddToExactWinners{ExactWinners::of(winners, dy), dx.exact.data()});
+             AddToExactArgmaxRows{ExactArgmax::of(argmax, dy), dx.exact.data()});
   }
 }
 

@@ -18,19 +18,20 @@ struct PointArgmax {
   IndexTensor owners;  // In fp16 only; see ArgmaxRows.
 };
 
-// The maximum over each cloud of activation(weight (x - centre) + bias), for a rectified x.
+// The maximum over each cloud of activation(weight (x - centre) + bias), for an x that a ReLU made.
 PointArgmax point_argmax(const PointMatrix& x, const Tensor& weight, const Tensor& centre,
                          const Tensor& bias, Activation activation);
 
-// `dy` is [clouds, out], and stands for a gradient at all points that is zero but at the winners.
+// `dy` is [clouds, out], and stands for a gradient at all points that is zero except at the argmax
+// rows.
 struct ArgmaxGradient {
   Moments moments;  // Of that gradient with x.
   Tensor scale;     // In fp16: a scale at which the gradient at x, and those before it, fit.
 };
 
-ArgmaxGradient argmax_gradient(const PointArgmax& winners, const Tensor& dy);
+ArgmaxGradient argmax_gradient(const PointArgmax& argmax, const Tensor& dy);
 
 // Adds that gradient times the weight to `dx`, wherever x is positive.
-void add_to_argmax_rows(const PointArgmax& winners, const Tensor& dy, const PointMatrix& dx);
+void add_to_argmax_rows(const PointArgmax& argmax, const Tensor& dy, const PointMatrix& dx);
 
 }  // namespace onecu

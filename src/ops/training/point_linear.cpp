@@ -117,7 +117,7 @@ PointMatrix run_terms(std::initializer_list<PointTerm> terms, const Extras& extr
 
 PointMatrix point_linear(const PointTerm& term, const Tensor& bias, Activation activation) {
   PointMatrix result = term.x->alike(outputs_of(term));
-  result.rectified = activation == Activation::kRelu;
+  result.after_relu = activation == Activation::kRelu;
   return run_terms({term}, {bias.data(), activation, nullptr, nullptr}, result);
 }
 
@@ -133,7 +133,7 @@ PointMatrix point_gradient(const PointMatrix& input, std::initializer_list<Point
   PointMatrix result = input.alike(input.width);
   result.scale = scale;
   return run_terms(
-      terms, {bias.data(), Activation::kNone, addend, input.rectified ? &input : nullptr}, result);
+      terms, {bias.data(), Activation::kNone, addend, input.after_relu ? &input : nullptr}, result);
 }
 
 }  // namespace onecu

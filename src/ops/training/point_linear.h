@@ -25,8 +25,9 @@ PointMatrix point_linear(const PointTerm& term, const Tensor& bias, Activation a
 PointMatrix point_transform(const PointMatrix& x, const Tensor& transforms);
 
 // The gradient at `input`: the sum of up to two terms, a bias and an addend, each of the last two
-// optional, and zero where a rectified input is. The first term's weight may be one for each cloud.
-// In fp16, the result is stored times `scale`, or times the addend's scale if that is less.
+// optional, and zero where an input that a ReLU made is. The first term's weight may be one for
+// each cloud. In fp16, the result is stored times `scale`, or times the addend's scale if that is
+// less.
 PointMatrix point_gradient(const PointMatrix& input, std::initializer_list<PointTerm> terms,
                            const Tensor& bias, const PointMatrix* addend, const Tensor& scale);
 

@@ -31,7 +31,7 @@ struct PointMatrix {
   TensorOf<uint16_t> halves;  // See HalfRows for these three.
   bool split = false;
   Tensor scale;
-  bool rectified = false;  // It is a ReLU's result, so its gradient is zero wherever it is.
+  bool after_relu = false;  // It is a ReLU's result, so its gradient is zero wherever it is.
 };
 
 // Whether the fp16 ops can run a pointwise layer from `in` to `out` channels on this device.

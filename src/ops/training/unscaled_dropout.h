@@ -6,6 +6,6 @@
 namespace onecu {
 
 // Dropout without rescaling, of [rows, columns]. With a probability of 0 it returns `x` itself.
-Tensor omit(const Tensor& x, const DropoutMask& omission);
+Tensor unscaled_dropout(const Tensor& x, const DropoutMask& dropout);
 
 }  // namespace onecu

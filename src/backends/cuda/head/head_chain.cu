@@ -133,8 +133,8 @@ __device__ __forceinline__ void run_scalar_step(const ChainStep& step, int cloud
   stage(step.x, 0, clouds * step.x.width, x);
   if (step.kind == ChainStep::kFinish) {
     for (int i = thread; i < clouds * step.x.width; i += kThreads) publish(y + i, x[i]);
-  } else if (step.kind == ChainStep::kTurn) {
-    const PackTurnedElement turn{step.weight, x, y, step.out, step.in, step.layout};
+  } else if (step.kind == ChainStep::kTransform3x3) {
+    const PackTransformedElement turn{step.weight, x, y, step.out, step.in, step.layout};
     const int elements = step.layout.elements();
     for (int i = thread; i < clouds * elements; i += kThreads) turn(i / elements, i % elements);
   } else {

@@ -9,11 +9,11 @@ namespace cuda {
 
 struct ChainStep {
   enum Kind {
-    kFinish,      // y = x.
-    kLinear,      // split_linear.
-    kTurn,        // PackTurnedElement.
-    kFold,        // split_fold.
-    kLogSoftmax,  // SoftmaxRow.
+    kFinish,        // y = x.
+    kLinear,        // split_linear.
+    kTransform3x3,  // PackTransformedElement.
+    kFold,          // split_fold.
+    kLogSoftmax,    // SoftmaxRow.
   };
   static constexpr int kMaxRowWidth = 1024;  // Of x, for all but kFold.
 
@@ -30,7 +30,7 @@ struct ChainStep {
   Input x;
   void* y;  // Must be filled with minus infinity beforehand, if a later step awaits it.
   SplitLayer linear;
-  // Of kTurn and kFold.
+  // Of kTransform3x3 and kFold.
   const float* weight;  // [out, in]
   int out, in;
   PackLayout layout;

@@ -15,13 +15,13 @@ struct ParameterView {
   float *gradients, *values, *first, *second;
   OptimizerStep::Rules rules;
 
-  __device__ __forceinline__ ParameterView(const OptimizerStep& descent,
+  __device__ __forceinline__ ParameterView(const OptimizerStep& optimizer,
                                            const OptimizerStep::Rules& own_rules,
                                            const float* tensor, float* gradient)
       : gradients(gradient),
-        values(descent.values + (tensor - descent.values)),
-        first(descent.first + (tensor - descent.values)),
-        second(descent.second + (tensor - descent.values)),
+        values(optimizer.values + (tensor - optimizer.values)),
+        first(optimizer.first + (tensor - optimizer.values)),
+        second(optimizer.second + (tensor - optimizer.values)),
         rules(own_rules) {}
 };
 

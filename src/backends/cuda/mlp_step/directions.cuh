@@ -27,13 +27,13 @@ __device__ __forceinline__ Four four_of(const float* row, unsigned column, unsig
   return four;
 }
 
-// Zeroes the columns from `columns` on, and those that `omission` picks.
-__device__ __forceinline__ Four trimmed(Four four, const DropoutMask& omission, int row, int column,
+// Zeroes the columns from `columns` on, and those that `dropout` picks.
+__device__ __forceinline__ Four trimmed(Four four, const DropoutMask& dropout, int row, int column,
                                         int columns) {
   unsigned kept = (1U << min(max(columns - column, 0), 4)) - 1;
-  if (omission.probability > 0) {
+  if (dropout.probability > 0) {
 #pragma unroll 1
-    for (int i = 0; i < 4; ++i) kept &= ~(unsigned{omission.omits(row, column + i, columns)} << i);
+    for (int i = 0; i < 4; ++i) kept &= ~(unsigned{dropout.drops(row, column + i, columns)} << i);
   }
 #pragma unroll
   for (int i = 0; i < 4; ++i) four.at[i] = (kept >> i & 1) != 0 ? four.at[i] : 0.0F;
@@ -43,7 +43,7 @@ __device__ __forceinline__ Four trimmed(Four four, const DropoutMask& omission, 
 __device__ __forceinline__ Four input_of(const MlpPassArgs& pass, int row, int column) {
   const MlpLayerArgs& first = pass.layers[0];
   const Four four = four_of(pass.samples + sample_of(pass, row) * first.in, column, first.in);
-  return trimmed(four, first.omission, row, column, first.in);
+  return trimmed(four, first.dropout, row, column, first.in);
 }
 
 __device__ __forceinline__ void keep_input(const MlpPassArgs& pass, int row, int column,
@@ -80,12 +80,12 @@ struct Forward {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float sum = sums.at[i] + fetched.bias.at[i];
-      sums.at[i] = last ? pass.error_scale * (sum - fetched.target.at[i]) : rectify(sum);
+      sums.at[i] = last ? pass.error_scale * (sum - fetched.target.at[i]) : relu(sum);
     }
     const int64_t place = int64_t{row} * padded_width(layer.out) + column;
     if (last) return four_at(layer.gradient + place) = trimmed(sums, {}, row, column, layer.out);
     const MlpLayerArgs& next = pass.layers[index + 1];
-    return four_at(next.input + place) = trimmed(sums, next.omission, row, column, layer.out);
+    return four_at(next.input + place) = trimmed(sums, next.dropout, row, column, layer.out);
   }
 };
 

@@ -102,13 +102,13 @@ __device__ __forceinline__ float sum_over_batch(const MlpLayerArgs& layer, int r
 
 // A thread takes kWidth columns of several rows.
 template <class Tiles, UpdateKind kUpdate, int kWidth>
-__device__ __forceinline__ void settle_weights(const OptimizerStep& descent,
+__device__ __forceinline__ void settle_weights(const OptimizerStep& optimizer,
                                                const MlpLayerArgs& layer, int top, int left) {
   constexpr int kSize = Tiles::kSize, kRowStep = kWidth * kThreads / kSize;
   constexpr int kFitting = kUpdate == UpdateKind::kAdam ? 4 : 8;  // In the registers.
   constexpr int kAtOnce = kSize / kRowStep < kFitting ? kSize / kRowStep : kFitting;
   const SharedSums<kSize> sums{block_memory()};
-  const ParameterView weight(descent, descent.weights, layer.weight, layer.weight_gradient);
+  const ParameterView weight(optimizer, optimizer.weights, layer.weight, layer.weight_gradient);
   const int column = threadIdx.x * kWidth % kSize, rows = min(kSize, layer.out - top);
   if (left + column >= layer.in) return;
   const auto place = [&](int row) { return (top + min(row, rows - 1)) * layer.in + left + column; };
@@ -132,15 +132,16 @@ __device__ __forceinline__ void settle_weights(const OptimizerStep& descent,
 }
 
 template <class Tiles, UpdateKind kUpdate>
-__device__ __forceinline__ void settle_tile(const OptimizerStep& descent, const MlpLayerArgs& layer,
-                                            int top, int left, const float* bias_shares) {
+__device__ __forceinline__ void settle_tile(const OptimizerStep& optimizer,
+                                            const MlpLayerArgs& layer, int top, int left,
+                                            const float* bias_shares) {
   const int output = top + threadIdx.x;
   const bool has_bias = left == 0 && threadIdx.x < Tiles::kSize && output < layer.out;
-  const ParameterView bias(descent, descent.biases, layer.bias, layer.bias_gradient);
+  const ParameterView bias(optimizer, optimizer.biases, layer.bias, layer.bias_gradient);
   OptimizerState<kUpdate, 1> held;
   if (has_bias) held.load(bias, output);
-  layer.in % 4 == 0 ? settle_weights<Tiles, kUpdate, 4>(descent, layer, top, left)
-                    : settle_weights<Tiles, kUpdate, 1>(descent, layer, top, left);
+  layer.in % 4 == 0 ? settle_weights<Tiles, kUpdate, 4>(optimizer, layer, top, left)
+                    : settle_weights<Tiles, kUpdate, 1>(optimizer, layer, top, left);
   if (!has_bias) return;
   float gradient = 0;
   for (int i = threadIdx.x; i < kThreads; i += Tiles::kSize) gradient += bias_shares[i];
@@ -152,7 +153,7 @@ __device__ __forceinline__ void settle_tile(const OptimizerStep& descent, const 
 // writes the gradients.
 template <class Tiles>
 __global__ void __launch_bounds__(kThreads, Tiles::kBlocks)
-    weight_step_kernel(const MlpPassArgs pass, int index, const OptimizerStep descent) {
+    weight_step_kernel(const MlpPassArgs pass, int index, const OptimizerStep optimizer) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   constexpr int kSize = Tiles::kSize;
   int tile = blockIdx.x;
@@ -167,17 +168,17 @@ __global__ void __launch_bounds__(kThreads, Tiles::kBlocks)
   float* const biases = block_memory() + Tiles::kShares * kSize * kSize;
   biases[threadIdx.x] = sum_over_batch<Tiles>(layer, pass.rows, top, left);
   __syncthreads();
-  if (descent.values == nullptr) {
-    settle_tile<Tiles, UpdateKind::kWritten>(descent, layer, top, left, biases);
-  } else if (descent.second == nullptr) {
-    settle_tile<Tiles, UpdateKind::kSgd>(descent, layer, top, left, biases);
+  if (optimizer.values == nullptr) {
+    settle_tile<Tiles, UpdateKind::kWritten>(optimizer, layer, top, left, biases);
+  } else if (optimizer.second == nullptr) {
+    settle_tile<Tiles, UpdateKind::kSgd>(optimizer, layer, top, left, biases);
   } else {
-    settle_tile<Tiles, UpdateKind::kAdam>(descent, layer, top, left, biases);
+    settle_tile<Tiles, UpdateKind::kAdam>(optimizer, layer, top, left, biases);
   }
 #endif
 }
 
-inline void step(const MlpPassArgs& pass, int first, int count, const OptimizerStep& descent) {
+inline void step(const MlpPassArgs& pass, int first, int count, const OptimizerStep& optimizer) {
   constexpr int kLongBatch = 256;
   const auto tiles = [&](int size) {
     int total = 0;
@@ -192,7 +193,7 @@ inline void step(const MlpPassArgs& pass, int first, int count, const OptimizerS
                             : pass.rows > kLongBatch ? weight_step_kernel<LargeTiles<true, true>>
                                                      : weight_step_kernel<LargeTiles<true, false>>;
   launch("mlp weight step", large ? large_kernel : small_kernel, tiles(large ? kTile : kSide),
-         kSharedBytes, pass, first, descent);
+         kSharedBytes, pass, first, optimizer);
 }
 
 }  // namespace weights
@@ -203,8 +204,8 @@ void write_gradients(const MlpPassArgs& pass, int first, int count) {
 
 // The backward pass has just read the second layer, and the next step starts with the first, so
 // this order finds and leaves the most in L2.
-void descend(const MlpPassArgs& pass, const OptimizerStep& descent) {
-  weights::step(pass, 1 % pass.layer_count, pass.layer_count, descent);
+void update_weights(const MlpPassArgs& pass, const OptimizerStep& optimizer) {
+  weights::step(pass, 1 % pass.layer_count, pass.layer_count, optimizer);
 }
 
 }  // namespace mlp

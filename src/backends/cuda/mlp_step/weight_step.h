@@ -12,7 +12,7 @@ namespace mlp {
 void write_gradients(const MlpPassArgs& pass, int first, int count);
 
 // Applies those of all layers, and writes them nowhere.
-void descend(const MlpPassArgs& pass, const OptimizerStep& descent);
+void update_weights(const MlpPassArgs& pass, const OptimizerStep& optimizer);
 
 }  // namespace mlp
 }  // namespace cuda

@@ -79,7 +79,7 @@ __device__ __forceinline__ bool store_rectified(float (&sums)[8][8], const float
     float* h = sums[i];
 #pragma unroll
     for (int j = 0; j < 8; ++j) {
-      h[j] = rectify(h[j] + bias[own_channel(i)]);
+      h[j] = relu(h[j] + bias[own_channel(i)]);
       finite &= is_finite(h[j]);
     }
     auto* row = reinterpret_cast<float4*>(to + own_channel(i) * kTileRows) + threadIdx.x % 16;

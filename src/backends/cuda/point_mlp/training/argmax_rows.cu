@@ -11,8 +11,8 @@ namespace winner_rows {
 constexpr int kThreads = 512;
 
 // Eight lanes share one channel of one cloud.
-__global__ void evaluate_winners(const ArgmaxRows winners, const uint64_t* keys, const float* bias,
-                                 Activation activation, float* values) {
+__global__ void evaluate_argmax_rows(const ArgmaxRows winners, const uint64_t* keys,
+                                     const float* bias, Activation activation, float* values) {
   ptx::wait_for_earlier_kernels();
   const int count = winners.clouds * winners.width;
   const int wanted = blockIdx.x * (kThreads / 8) + threadIdx.x / 8;
@@ -42,7 +42,7 @@ __global__ void evaluate_winners(const ArgmaxRows winners, const uint64_t* keys,
 constexpr int kProductThreads = 128;
 
 __global__ void __launch_bounds__(kProductThreads)
-    sum_winner_products(const ArgmaxRows winners, const float* dy, float factor, float* products) {
+    sum_argmax_products(const ArgmaxRows winners, const float* dy, float factor, float* products) {
   ptx::wait_for_earlier_kernels();
   const int channel = (blockIdx.x * kProductThreads + threadIdx.x) / 32;
   if (channel >= winners.width) return;
@@ -157,18 +157,18 @@ __global__ void __launch_bounds__(kScatterThreads, 4)
 
 }  // namespace winner_rows
 
-void evaluate_winners(const ArgmaxRows& winners, const uint64_t* keys, const float* bias,
-                      Activation activation, float* values) {
+void evaluate_argmax_rows(const ArgmaxRows& winners, const uint64_t* keys, const float* bias,
+                          Activation activation, float* values) {
   const auto blocks = static_cast<unsigned>(
       ceil_div(int64_t{winners.clouds} * winners.width, winner_rows::kThreads / 8));
-  launch_chained("evaluate_winners", winner_rows::evaluate_winners,
+  launch_chained("evaluate_argmax_rows", winner_rows::evaluate_argmax_rows,
                  {blocks, dim3(winner_rows::kThreads), 0}, winners, keys, bias, activation, values);
 }
 
-void sum_winner_products(const ArgmaxRows& winners, const float* dy, float factor,
+void sum_argmax_products(const ArgmaxRows& winners, const float* dy, float factor,
                          float* products) {
   const dim3 blocks(ceil_div(winners.width, winner_rows::kProductThreads / 32));
-  launch_chained("sum_winner_products", winner_rows::sum_winner_products,
+  launch_chained("sum_argmax_products", winner_rows::sum_argmax_products,
                  {blocks, dim3(winner_rows::kProductThreads), 0}, winners, dy, factor, products);
 }
 

@@ -18,11 +18,11 @@ struct ArgmaxRows {
 
 // Fills `rows` and `owners` from point_argmax's keys, and, in fp32,
 // values[cloud, c] = activation(weight[c] . (x[row] - centre) + bias[c]).
-void evaluate_winners(const ArgmaxRows& winners, const uint64_t* keys, const float* bias,
-                      Activation activation, float* values);
+void evaluate_argmax_rows(const ArgmaxRows& winners, const uint64_t* keys, const float* bias,
+                          Activation activation, float* values);
 
 // products[c] = factor * the sum over clouds of dy[cloud, c] * (x[row] - centre).
-void sum_winner_products(const ArgmaxRows& winners, const float* dy, float factor, float* products);
+void sum_argmax_products(const ArgmaxRows& winners, const float* dy, float factor, float* products);
 
 // dx[row] += dy[cloud, c] * weight[c], wherever x is positive. Each term must be within 2^12 in
 // dx's scale.

@@ -268,7 +268,7 @@ class Block {
       }
       if (args_.activation == Activation::kRelu) {
 #pragma unroll
-        for (float& value : values) value = rectify(value);
+        for (float& value : values) value = relu(value);
       }
       uint4 piece = pack_for(args_.result, column, values);
       if (args_.gate.data != nullptr) piece = gated(piece, gates[pass]);

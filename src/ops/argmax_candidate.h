@@ -7,13 +7,13 @@
 namespace onecu {
 
 // A candidate for a maximum. As in PyTorch, a NaN wins, and the first wins a tie.
-struct Winner {
+struct ArgmaxCandidate {
   float value;
   int32_t index;
 
-  ONECU_HOST_DEVICE static Winner none() { return {-INFINITY, INT32_MAX}; }
+  ONECU_HOST_DEVICE static ArgmaxCandidate none() { return {-INFINITY, INT32_MAX}; }
 
-  ONECU_HOST_DEVICE static Winner of(Winner a, Winner b) {
+  ONECU_HOST_DEVICE static ArgmaxCandidate of(ArgmaxCandidate a, ArgmaxCandidate b) {
     if (a.value > b.value) return a;
     if (a.value == b.value || (is_nan(a.value) && is_nan(b.value))) {
       return a.index < b.index ? a : b;
