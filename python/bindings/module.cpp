@@ -114,10 +114,12 @@ NB_MODULE(_native, module) {
       .value("critical_points", Output::kCriticalPoints);
 
   nb::class_<ModelMetadata>(module, "Metadata")
-      .def(nb::init<bool, std::vector<std::string>>(), "normalize"_a = false,
-           "class_names"_a = std::vector<std::string>())
+      .def(nb::init<bool, std::vector<std::string>, std::vector<std::string>>(),
+           "normalize"_a = false, "class_names"_a = std::vector<std::string>(),
+           "fields"_a = std::vector<std::string>())
       .def_ro("normalize", &ModelMetadata::normalize)
       .def_ro("class_names", &ModelMetadata::class_names)
+      .def_ro("fields", &ModelMetadata::fields)
       .def("empty", &ModelMetadata::empty)
       .def("to_text", &ModelMetadata::to_text)
       .def_static("from_text", &ModelMetadata::from_text);

@@ -15,6 +15,12 @@ void require_channels(const CloudFile& file, int64_t model_channels) {
   print_note(concat(file.path(), ": using xyz, the first 3 of its ", file.channels(), " channels"));
 }
 
+void require_fields(const CloudFile& file, const ModelMetadata& model) {
+  require(fields_agree(file.fields(), model.fields), file.path(), ": its fields are ",
+          join_fields(file.fields()), ", and the model's are ", join_fields(model.fields),
+          "; onecu pack --fields chooses them");
+}
+
 void require_fit(const CloudFile& file, const NetworkInfo& model) {
   const std::vector<std::string>& names = model.metadata.class_names;
   require(
@@ -27,6 +33,7 @@ void require_fit(const CloudFile& file, const NetworkInfo& model) {
                                 model.classes - 1));
     }
   }
+  require_fields(file, model.metadata);
   require_channels(file, model.channels);
 }
 

@@ -13,6 +13,9 @@ namespace onecu {
 // An xyz model also takes data with a few more columns, such as normals, and says so.
 void require_channels(const CloudFile& file, int64_t model_channels);
 
+// Throws if the file and the model both name their channels, and the names differ.
+void require_fields(const CloudFile& file, const ModelMetadata& model);
+
 // Checks the channels and the labels, which takes no pass over the points.
 void require_fit(const CloudFile& file, const NetworkInfo& model);
 

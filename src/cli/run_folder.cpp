@@ -80,7 +80,7 @@ void RunFolder::write_metrics(const std::vector<EpochMetrics>& history) const {
 }
 
 void RunFolder::write_weights(const MemoryWeights& weights) const {
-  write_hdf5_weights(path_ + "/weights.h5", weights);
+  write_hdf5_weights(weights_path(), weights);
   write_txt_weights(path_, weights);
 }
 

@@ -22,6 +22,7 @@ class RunFolder {
   void claim();
 
   std::string checkpoint_path() const { return path_ + "/checkpoint.h5"; }
+  std::string weights_path() const { return path_ + "/weights.h5"; }
   void write_metrics(const std::vector<EpochMetrics>& history) const;
   // As txt files, and as weights.h5.
   void write_weights(const MemoryWeights& weights) const;

@@ -35,8 +35,8 @@ struct TrainingJob {
   std::string notes;  // Held back until every input has been checked.
 };
 
-TrainingJob prepare_job(const Arguments& arguments, const Recipe& recipe, const RunOptions& run) {
-  const CloudFile file(arguments.texts("--data"));
+TrainingJob prepare_job(const Arguments& arguments, const CloudFile& file, const Recipe& recipe,
+                        const RunOptions& run) {
   std::unique_ptr<CloudFile> test_file;
   if (arguments.has("--test")) test_file = std::make_unique<CloudFile>(arguments.texts("--test"));
 
@@ -46,10 +46,17 @@ TrainingJob prepare_job(const Arguments& arguments, const Recipe& recipe, const 
   if (arguments.has("--init")) {
     initial = open_weights(arguments.text("--init"));
     start = PointNet(*initial, Device::kCpu).info();
+    arguments.forbid({"--channels"}, "--init, whose weights give the channels");
+    require_fields(file, start.metadata);
     require_channels(file, start.channels);
   } else {
-    start.channels = training_channels(file);
+    start.channels = training_channels(file, arguments.integer_or("--channels", 0, 3, INT32_MAX));
   }
+  if (start.metadata.fields.empty() &&
+      static_cast<int64_t>(file.fields().size()) >= start.channels) {
+    start.metadata.fields.assign(file.fields().begin(), file.fields().begin() + start.channels);
+  }
+  if (test_file) require_fields(*test_file, start.metadata);
   if (test_file) require_channels(*test_file, start.channels);
   if (test_file && !test_file->class_names().empty() && !file.class_names().empty()) {
     require(test_file->class_names() == file.class_names(), test_file->path(),
@@ -79,12 +86,22 @@ TrainingJob prepare_job(const Arguments& arguments, const Recipe& recipe, const 
     require(static_cast<int64_t>(job.metadata.class_names.size()) == classes, "there are ",
             job.metadata.class_names.size(), " class names, and the labels have ", classes,
             " classes");
-    job.metadata.to_text();  // A bad name fails now, not after the run.
   }
+  job.metadata.to_text();  // A bad name fails now, not after the run.
   return job;
 }
 
-void resume_from(const std::string& path, Trainer& trainer) {
+// The run keeps the names that it had, unless --class-names gives others.
+void keep_names(const ModelMetadata& before, const Arguments& arguments, ModelMetadata& metadata) {
+  if (!arguments.has("--class-names") && !before.class_names.empty()) {
+    metadata.class_names = before.class_names;
+  }
+  if (metadata.fields.empty()) metadata.fields = before.fields;
+}
+
+void resume_from(const RunFolder& folder, const Arguments& arguments, TrainingJob& job) {
+  const std::string path = folder.checkpoint_path();
+  Trainer& trainer = *job.trainer;
   if (!path_exists(path)) return print_note(path + " does not exist yet; starting at step 0");
   const Checkpoint checkpoint = read_checkpoint(path);
   try {
@@ -92,6 +109,11 @@ void resume_from(const std::string& path, Trainer& trainer) {
   } catch (const Error& error) {
     fail(path, ": ", error.what(), "; resume with the first run's flags, or start a new run");
   }
+  // An older onecu kept the names in the weights only.
+  if (checkpoint.state.remembered.empty() && path_exists(folder.weights_path())) {
+    keep_names(Hdf5Weights(folder.weights_path()).metadata(), arguments, job.metadata);
+  }
+  keep_names(checkpoint.state.remembered, arguments, job.metadata);
   print_note(concat("resuming after step ", trainer.steps_done(), " of ", trainer.total_steps()));
 }
 
@@ -105,13 +127,16 @@ void print_epoch(const std::vector<EpochMetrics>& history, int64_t epochs) {
 }
 
 // Returns whether the run got to its end. Either way the checkpoint is current.
-bool train_and_save(Trainer& trainer, const RunFolder& folder, double save_seconds) {
+bool train_and_save(const TrainingJob& job, const RunFolder& folder, double save_seconds) {
+  Trainer& trainer = *job.trainer;
   const std::string path = folder.checkpoint_path();
   const int64_t per_epoch = trainer.steps_per_epoch();
   int64_t saved_step = 0;
   Stopwatch since_save;
   const auto save = [&] {
-    write_checkpoint(path, trainer.checkpoint());
+    Checkpoint checkpoint = trainer.checkpoint();
+    checkpoint.state.remembered = job.metadata;
+    write_checkpoint(path, checkpoint);
     folder.write_metrics(trainer.history());
     saved_step = trainer.steps_done();
     since_save = Stopwatch();
@@ -153,11 +178,13 @@ void run_train(const Arguments& arguments) {
   const std::string& out = arguments.text("--out");
   RunFolder folder(out, arguments.has("--resume") || !writes);
   const RunOptions options(arguments);
-  const TrainingJob job = prepare_job(arguments, recipe, options);
+  const CloudFile file(arguments.texts("--data"));
+  TrainingJob job = prepare_job(arguments, file, recipe, options);
   Trainer& trainer = *job.trainer;
   if (writes) folder.claim();
-  if (arguments.has("--resume")) resume_from(folder.checkpoint_path(), trainer);
+  if (arguments.has("--resume")) resume_from(folder, arguments, job);
   if (!job.notes.empty()) print_note(job.notes);
+  note_classes_without_examples(file, trainer.classes());
   options.note_fallback();
   if (!writes) {
     trainer.run();
@@ -172,7 +199,7 @@ void run_train(const Arguments& arguments) {
   if (trainer.streams()) std::printf("data: streamed from host memory\n");
   std::fflush(stdout);
 
-  const bool finished = train_and_save(trainer, folder, save_seconds);
+  const bool finished = train_and_save(job, folder, save_seconds);
   MemoryWeights weights = trainer.weights();
   weights.remembered = job.metadata;
   folder.write_weights(weights);
@@ -194,6 +221,7 @@ Command train_command() {
               {"--save-every", "SECONDS", "between checkpoints (default: 30)"},
               {"--normalize", "", "fit each cloud to the unit sphere; the weights remember it"},
               {"--class-names", "NAME...", "one for each class; the weights remember them"},
+              {"--channels", "C", "confirms that clouds with fewer points than channels are meant"},
               {"--device", "cpu|cuda", "default: the GPU if it is usable"},
               {"--path", "fused|layers", "fused kernels (default), or layer by layer"},
               {"--precision", "fp16|fp32", "default: fp16 where tensor cores run, else fp32"},

@@ -8,8 +8,12 @@
 
 namespace onecu {
 
-// All of its columns, unless there are so many that they are likelier to be points.
-int64_t training_channels(const CloudFile& file);
+// All of its columns. Throws if they are likelier to be points, unless the file names them or their
+// count is `stated`, as by --channels.
+int64_t training_channels(const CloudFile& file, int64_t stated = 0);
+
+// Says on stderr how many of the model's classes no cloud of `file` belongs to, if any.
+void note_classes_without_examples(const CloudFile& file, int64_t classes);
 
 // Throws unless every cloud has a label that a model can have.
 LabelledClouds read_labelled(const CloudFile& file, int64_t channels, bool normalize,

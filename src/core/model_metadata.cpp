@@ -1,5 +1,7 @@
 #include "core/model_metadata.h"
 
+#include <strings.h>
+
 #include <sstream>
 
 #include "core/error.h"
@@ -8,6 +10,8 @@ namespace onecu {
 namespace {
 
 constexpr const char* kMetadataTitle = "onecu-metadata 1";
+// Only a model with fields has this title, so that older programs still open all the others.
+constexpr const char* kMetadataTitleWithFields = "onecu-metadata 2";
 constexpr const char* kNormalizeLine = "normalize unit-sphere";
 
 std::string without_margins(const std::string& line) {
@@ -17,17 +21,22 @@ std::string without_margins(const std::string& line) {
              : line.substr(first, line.find_last_not_of(" \t\r") + 1 - first);
 }
 
+std::string named_lines(const char* keyword, const std::vector<std::string>& names) {
+  std::string text;
+  for (const std::string& name : names) {
+    require(!without_margins(name).empty() && name.find_first_of("\r\n") == std::string::npos, "a ",
+            keyword, " name must be one line that is not blank");
+    text += concat(keyword, " ", name, "\n");
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string ModelMetadata::to_text() const {
-  std::string text = concat(kMetadataTitle, "\n");
+  std::string text = concat(fields.empty() ? kMetadataTitle : kMetadataTitleWithFields, "\n");
   if (normalize) text += concat(kNormalizeLine, "\n");
-  for (const std::string& name : class_names) {
-    require(!without_margins(name).empty() && name.find_first_of("\r\n") == std::string::npos,
-            "a class name must be one line that is not blank");
-    text += concat("class ", name, "\n");
-  }
-  return text;
+  return text + named_lines("field", fields) + named_lines("class", class_names);
 }
 
 ModelMetadata ModelMetadata::from_text(const std::string& text, const std::string& origin) {
@@ -39,19 +48,42 @@ ModelMetadata ModelMetadata::from_text(const std::string& text, const std::strin
     line = without_margins(line);
     if (line.empty()) continue;
     if (!titled) {
-      if (line != kMetadataTitle) break;
+      if (line != kMetadataTitle && line != kMetadataTitleWithFields) break;
       titled = true;
     } else if (line == kNormalizeLine) {
       metadata.normalize = true;
+    } else if (line.compare(0, 6, "field ") == 0) {
+      metadata.fields.push_back(without_margins(line.substr(6)));
     } else {
       require(line.compare(0, 6, "class ") == 0, origin, ": line ", number,
-              " of the metadata is neither \"", kNormalizeLine, "\" nor \"class NAME\"");
+              " of the metadata is neither \"", kNormalizeLine,
+              "\" nor \"field NAME\" nor \"class NAME\"");
       metadata.class_names.push_back(without_margins(line.substr(6)));
     }
   }
-  require(titled, origin, ": the metadata does not start with \"", kMetadataTitle,
-          "\"; is it from a newer onecu?");
+  require(titled, origin, ": the metadata does not start with \"", kMetadataTitle, "\" or \"",
+          kMetadataTitleWithFields, "\"; is it from a newer onecu?");
   return metadata;
+}
+
+std::string join_fields(const std::vector<std::string>& fields) {
+  std::string text;
+  for (const std::string& name : fields) text += (text.empty() ? "" : ",") + name;
+  return text;
+}
+
+std::vector<std::string> split_fields(const std::string& text) {
+  std::vector<std::string> fields;
+  std::istringstream names(text);
+  for (std::string name; std::getline(names, name, ',');) fields.push_back(without_margins(name));
+  return fields;
+}
+
+bool fields_agree(const std::vector<std::string>& first, const std::vector<std::string>& second) {
+  for (size_t i = 0; i < first.size() && i < second.size(); ++i) {
+    if (strcasecmp(first[i].c_str(), second[i].c_str()) != 0) return false;
+  }
+  return true;
 }
 
 }  // namespace onecu

@@ -23,6 +23,8 @@ void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
   }
   file.add_attribute("step", checkpoint.step);
   file.add_attribute("settings", settings);
+  const ModelMetadata& metadata = checkpoint.state.remembered;
+  if (!metadata.empty()) file.add_attribute("metadata", metadata.to_text());
   for (const auto& tensor : checkpoint.state.tensors) file.add_dataset(tensor.first, tensor.second);
   file.commit();
 }
@@ -49,6 +51,7 @@ Checkpoint read_checkpoint(const std::string& path) {
   for (std::string name; std::getline(lines, name, '=');) {
     std::getline(lines, checkpoint.settings[name]);
   }
+  checkpoint.state.remembered = read_hdf5_metadata(file, path);
   for (const std::string& name : names) {
     checkpoint.state.tensors[name] = read_hdf5_tensor(file, name, concat(path, ": tensor ", name));
   }

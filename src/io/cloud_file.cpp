@@ -50,6 +50,7 @@ CloudFile::CloudFile(const std::vector<std::string>& paths) {
     }
     require(count() > sources_.back().first_cloud, path, ": holds no clouds; expected ",
             kCloudLayouts);
+    add_fields();
   }
   for (int64_t cloud = 0; paths.size() > 1 && cloud < count(); ++cloud) {
     entries_[cloud].name.insert(0, source_of(cloud).path + ":");
@@ -66,6 +67,21 @@ void CloudFile::add_class_names() {
   if (class_names_.empty()) class_names_ = names;
   require(names.empty() || names == class_names_, source.path,
           ": its classes are not those of the files before it");
+}
+
+void CloudFile::add_fields() {
+  const Source& source = sources_.back();
+  std::string text;
+  if (!source.file.attribute("fields").read_text(text)) return;
+  const std::vector<std::string> names = split_fields(text);
+  // An attribute that does not name each channel is some other program's.
+  if (static_cast<int64_t>(names.size()) != channels_ ||
+      std::count(names.begin(), names.end(), "") > 0) {
+    return;
+  }
+  if (fields_.empty()) fields_ = names;
+  require(fields_agree(names, fields_), source.path, ": its fields are ", join_fields(names),
+          ", and those of the files before it are ", join_fields(fields_));
 }
 
 void CloudFile::add_group(const std::string& name) {

@@ -33,6 +33,8 @@ class CloudFile {
   int64_t channels() const { return channels_; }
   // What `onecu pack` kept of its folders, or none.
   const std::vector<std::string>& class_names() const { return class_names_; }
+  // The name of each channel, from the root attribute "fields", or none.
+  const std::vector<std::string>& fields() const { return fields_; }
   // Whether xyz has a dataset of normals beside it, so that 6 channels can be read.
   bool has_normals() const;
 
@@ -69,6 +71,7 @@ class CloudFile {
   void add_group(const std::string& name);
   void add_stack();
   void add_class_names();
+  void add_fields();
   void add_cloud(const std::string& name, const std::vector<int64_t>& shape);
   void set_label(int64_t cloud, double label);
   const Source& source_of(int64_t cloud) const;
@@ -79,6 +82,7 @@ class CloudFile {
   std::vector<CloudEntry> entries_;
   std::vector<std::string> local_names_;
   std::vector<std::string> class_names_;
+  std::vector<std::string> fields_;
   int64_t channels_ = 0;
   mutable std::unique_ptr<Datasets> open_;  // A stack stays open, and so keeps its inflated chunks.
 };

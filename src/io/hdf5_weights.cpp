@@ -35,6 +35,14 @@ StoredTensor read_hdf5_tensor(const Hdf5Object& file, const std::string& name,
   return tensor;
 }
 
+ModelMetadata read_hdf5_metadata(const Hdf5Object& file, const std::string& path) {
+  const Hdf5Object stored = file.attribute("metadata");
+  if (!stored) return {};
+  std::string text;
+  require(stored.read_text(text), path, ": the attribute \"metadata\" is not a string");
+  return ModelMetadata::from_text(text, path);
+}
+
 Hdf5Weights::Hdf5Weights(std::string path)
     : path_(std::move(path)), file_(Hdf5Object::open_file(path_, kWeightsLayouts)) {
   std::string format;
@@ -57,13 +65,7 @@ std::vector<std::string> Hdf5Weights::names() const {
   return found;
 }
 
-ModelMetadata Hdf5Weights::metadata() const {
-  const Hdf5Object stored = file_.attribute("metadata");
-  if (!stored) return {};
-  std::string text;
-  require(stored.read_text(text), path_, ": the attribute \"metadata\" is not a string");
-  return ModelMetadata::from_text(text, path_);
-}
+ModelMetadata Hdf5Weights::metadata() const { return read_hdf5_metadata(file_, path_); }
 
 StoredTensor Hdf5Weights::read(const std::string& name) const {
   const TraceRange range("read weights");

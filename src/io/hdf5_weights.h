@@ -9,12 +9,15 @@
 
 namespace onecu {
 
-// Version 2 adds the root attribute "metadata", ModelMetadata's text. Only a model that has some is
-// written so, since a reader of version 1 would silently ignore it.
 // A dataset as float32. `subject` starts an error's message.
 StoredTensor read_hdf5_tensor(const Hdf5Object& file, const std::string& name,
                               const std::string& subject);
 
+// The root attribute "metadata", if there is one.
+ModelMetadata read_hdf5_metadata(const Hdf5Object& file, const std::string& path);
+
+// Version 2 adds the root attribute "metadata", ModelMetadata's text. Only a model that has some is
+// written so, since a reader of version 1 would silently ignore it.
 class Hdf5Weights : public Weights {
  public:
   explicit Hdf5Weights(std::string path);

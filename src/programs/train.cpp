@@ -36,6 +36,7 @@ void train_for_grader(const std::vector<std::string>& words) {
   synchronize_all(options.device);
   const double seconds = clock.seconds();
 
+  note_classes_without_examples(file, trainer->classes());
   write_txt_weights(folder, trainer->weights());
   std::printf("%.4f\n", seconds);
 }
