@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from harness.program import ROOT
-from reference.atomic import replacing
+from onecu_files.atomic import replacing
 from reference.command import InputError, run
 
 PAGE = ROOT / "docs" / "performance.md"

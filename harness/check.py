@@ -14,9 +14,10 @@ from harness.program import find_program
 from harness.report import print_result, print_table
 from harness.settings import Settings
 from harness.subject import Subject, layer_shapes, load_subject, named_layer
+from onecu_files.weights import FOREIGN_SUFFIXES
 from reference.command import InputError, reading
 from reference.random_weights import random_tensors
-from reference.weights import FOREIGN_SUFFIXES, write_weights
+from reference.weights import write_weights
 
 
 def check(settings: Settings) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from reference.atomic import replacing
+from onecu_files.atomic import replacing
 from reference.command import InputError, reading
 
 LEDGER = ".made-by-beat.json"

@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from reference.atomic import replacing
+from onecu_files.atomic import replacing_hdf5
 from reference.command import InputError, reading
 
 
@@ -39,8 +39,9 @@ def read_clouds(path: Path | str, names: Iterable[str] | None = None) -> Iterato
 
 
 def write_clouds(path: Path | str, clouds: Iterable[Cloud], compress: bool = False) -> None:
-    with replacing(Path(path)) as scratch, h5py.File(scratch, "w") as file:
+    with replacing_hdf5(Path(path)) as (file, require_written):
         for cloud in clouds:
+            require_written()
             group = file.create_group(cloud.name)
             for name, value in ({"points": cloud.points} | cloud.extras).items():
                 group.create_dataset(name, data=value, compression="gzip" if compress else None)

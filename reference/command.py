@@ -2,28 +2,12 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 from typing import NoReturn
 
+from onecu_files.errors import InputError, reading
 
-class InputError(ValueError):
-    """A fault in the user's files or flags. The message names the file and the cause."""
-
-
-@contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
-    """Turn a library's failure to read `path` into an InputError that names the file."""
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # Each format's library has exception types of its own.
-        cause = " ".join(str(error).split())
-        raise InputError(f"{path}: cannot be read as {kind} ({cause})") from error
+__all__ = ["InputError", "positive", "reading", "run"]
 
 
 def positive(text: str) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reference.atomic import replacing
+from onecu_files.atomic import replacing
 from reference.command import InputError, reading
 
 MAGIC = b"\x00\x00\x08"  # The fourth byte is the number of dimensions.

@@ -8,7 +8,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from reference.atomic import replacing
+from onecu_files.atomic import replacing
 from reference.clouds import Cloud, read_clouds
 from reference.command import InputError, run
 from reference.pointnet import PointNet

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from reference.atomic import replacing
+from onecu_files.atomic import replacing
 from reference.command import reading, run
 
 PANELS = {"loss": "Loss", "accuracy": "Accuracy", "lr": "Learning rate"}

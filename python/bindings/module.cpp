@@ -125,7 +125,9 @@ NB_MODULE(_native, module) {
       .def_static("from_text", &ModelMetadata::from_text);
 
   nb::class_<TxtWeights>(module, "TxtWeights")
-      .def(nb::init<std::string>())
+      // The path is bytes, since a file's name need not be UTF-8.
+      .def("__init__",
+           [](TxtWeights* self, const nb::bytes& folder) { new (self) TxtWeights(folder.c_str()); })
       .def("names", &TxtWeights::names)
       .def("metadata", &TxtWeights::metadata)
       .def("read", [](const TxtWeights& self, const std::string& name) {

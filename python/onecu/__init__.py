@@ -6,10 +6,21 @@ an underscore are private.
 
 from onecu import _native
 from onecu._datasets import Dataset, read_dataset
+from onecu._errors import Note
 from onecu._model import DEMO, PointNet
 from onecu._native import Error
 from onecu._scans import read_cloud
 from onecu._training import Epoch, train
 
 __version__: str = _native.version
-__all__ = ["DEMO", "Dataset", "Epoch", "Error", "PointNet", "read_cloud", "read_dataset", "train"]
+__all__ = [
+    "DEMO",
+    "Dataset",
+    "Epoch",
+    "Error",
+    "Note",
+    "PointNet",
+    "read_cloud",
+    "read_dataset",
+    "train",
+]

@@ -1,7 +1,6 @@
 """A recognised PointNet's tensors, in PyTorch's shapes, whatever they came from."""
 
-import warnings
-from collections import OrderedDict
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,29 +8,18 @@ from typing import Any
 import numpy as np
 
 from onecu import _native
-from onecu._errors import import_torch
+from onecu._errors import import_optional, note, own_errors
+from onecu._formats.scan import split_names
 from onecu._native import Error, Metadata
+from onecu_files.errors import as_utf8
+from onecu_files.weights import COUNTER, StoredWeights, find_state_dict, to_state_dict
 
-COUNTER = "num_batches_tracked"
-WRAPPERS = ("model_state_dict", "state_dict", "model")
-
-
-def _is_state_dict(value: Any) -> bool:
-    return isinstance(value, Mapping) and any(str(name).endswith(".weight") for name in value)
+TRAINING_MODULES = re.compile(r"criteri|loss|metric|(^|_)acc(uracy)?$|class_weight", re.IGNORECASE)
 
 
-def _unwrap(saved: Any, origin: str) -> Mapping[str, Any]:
-    """The model's tensors, from beside an optimizer's and an epoch number."""
-    if _is_state_dict(saved):
-        return saved  # type: ignore[no-any-return]
-    inside = saved if isinstance(saved, Mapping) else {}
-    keys = [key for key, value in inside.items() if _is_state_dict(value)]
-    keys = [key for key in WRAPPERS if key in keys][:1] or keys
-    if len(keys) > 1:
-        raise Error(f"{origin}: holds several models ({keys}); give one to from_state_dict")
-    if not keys:
-        raise Error(f"{origin}: holds no state_dict; its names are {list(inside)[:6]}")
-    return inside[keys[0]]  # type: ignore[no-any-return]
+def _training_aids(tensors: Mapping[str, Any]) -> list[str]:
+    """What a Lightning module keeps beside its network, such as its loss's class weights."""
+    return [name for name in tensors if TRAINING_MODULES.search(name.partition(".")[0])]
 
 
 def _without_common_prefix(tensors: dict[str, Any]) -> dict[str, Any]:
@@ -66,14 +54,22 @@ class Checkpoint:
 
     @staticmethod
     def of(saved: Any, origin: str, metadata: Metadata | None = None) -> "Checkpoint":
-        state = _unwrap(saved, origin)
-        if text := getattr(state, "_metadata", {}).get("onecu", {}).get("text"):
-            metadata = Metadata.from_text(text, origin)
-        named = _without_common_prefix(dict(state))
+        with own_errors():
+            return Checkpoint.of_stored(find_state_dict(saved, origin), origin, metadata)
+
+    @staticmethod
+    def of_stored(
+        stored: StoredWeights, origin: str, metadata: Metadata | None = None
+    ) -> "Checkpoint":
+        if stored.metadata is not None:
+            metadata = Metadata.from_text(stored.metadata, origin)
+        state = _without_common_prefix(dict(stored.tensors))
+        aids = _training_aids(state)
+        named = _without_common_prefix({n: value for n, value in state.items() if n not in aids})
         tensors = {name: _to_array(name, value, origin) for name, value in named.items()}
         layout, unused, classes = _native.recognise(tensors, origin)
-        if unused:
-            warnings.warn(f"{origin}: these are not used: {', '.join(unused)}", stacklevel=3)
+        if aids or unused:
+            note(f"{origin}: these are not used: {', '.join(unused + aids)}")
 
         for ours, (name, _) in layout.items():
             layer, _, kind = ours.rpartition(".")
@@ -88,12 +84,27 @@ class Checkpoint:
         return checkpoint.remembering()
 
     def remembering(
-        self, normalize: bool = False, class_names: Sequence[str] | None = None
+        self,
+        normalize: bool = False,
+        class_names: Sequence[str] | None = None,
+        fields: Sequence[str] | None = None,
     ) -> "Checkpoint":
-        names = list(self.metadata.class_names if class_names is None else class_names)
+        """The arguments add to what the weights remember."""
+        names = self.metadata.class_names if class_names is None else [*map(as_utf8, class_names)]
         if names and len(names) != self.classes:
             raise Error(f"{self.origin}: has {len(names)} class names for {self.classes} classes")
-        return replace(self, metadata=Metadata(normalize or self.metadata.normalize, names))
+        chosen = self.metadata.fields if fields is None else split_names(fields)
+        if chosen and len(chosen) != self.channels:
+            raise Error(f"{self.origin}: has {self.channels} channels, and {len(chosen)} fields")
+        return replace(self, metadata=Metadata(normalize or self.metadata.normalize, names, chosen))
+
+    @property
+    def channels(self) -> int:
+        return int(self.tensors[self.stored_names["feat.conv1.weight"]].shape[1])
+
+    def text(self) -> str | None:
+        """The metadata, if there is any."""
+        return None if self.metadata.empty() else self.metadata.to_text()
 
     def typed_tensors(self) -> dict[str, np.ndarray]:
         return {
@@ -102,9 +113,5 @@ class Checkpoint:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        torch = import_torch("a state_dict")
-        state = OrderedDict((name, torch.from_numpy(a)) for name, a in self.typed_tensors().items())
-        if not self.metadata.empty():
-            # torch.save keeps this attribute, and load_state_dict ignores keys that it lacks.
-            vars(state)["_metadata"] = {"onecu": {"text": self.metadata.to_text()}}
-        return state
+        import_optional("torch", "a state_dict")
+        return to_state_dict(self.typed_tensors(), self.text())

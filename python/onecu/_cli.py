@@ -1,7 +1,9 @@
 """The `onecu` command: the package's own commands, and those of the C++ program."""
 
 import argparse
+import io
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,8 +14,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from onecu import _commands, _native
+from onecu._formats import READERS
+from onecu._formats.scan import MESH_POINTS
 from onecu._native import Error
-from onecu._scans import MESH_POINTS, SCAN_SUFFIXES
+from onecu._outputs import printable
 from onecu._weight_files import is_native, read_checkpoint, write_checkpoint
 
 PROGRAM = Path(__file__).parent / "bin" / "onecu"
@@ -34,6 +38,17 @@ def _add_data_flags(parser: Parser) -> None:
         required=True,
         metavar="F",
         help="scans, meshes, HDF5 files, or folders of scans or of one sub-folder a class",
+    )
+    parser.add_argument("--split", metavar="NAME", help="a sub-folder of each class, such as train")
+    parser.add_argument(
+        "--fields", nargs="+", metavar="NAME", help="the channels, such as x y z intensity"
+    )
+    parser.add_argument(
+        "--columns", nargs="+", metavar="NAME", help="a table's or an array's columns, in order"
+    )
+    parser.add_argument("--decimal", metavar="MARK", help='the decimal mark of tables: "." or ","')
+    parser.add_argument(
+        "--keep-going", action="store_true", help="list faulty scans, do the rest, and exit with 1"
     )
     parser.add_argument(
         "--mesh-points",
@@ -99,14 +114,14 @@ def _parsers() -> dict[str, Parser]:
     convert.add_argument("source", type=Path, help=WEIGHTS)
     convert.add_argument("destination", type=Path, help="the same; a folder if it has no suffix")
     _add_metadata_flags(convert)
+    convert.add_argument("--fields", nargs="+", metavar="NAME", help="a name for each channel")
 
     pack = command(_commands.pack, "Make a training file from one sub-folder of scans a class.")
     _add_data_flags(pack)
     pack.add_argument("--out", type=Path, required=True, metavar="F.h5", help="the file to write")
     pack.add_argument(
-        "--channels", type=int, default=3, metavar="C", help="6 keeps normals (default: 3)"
+        "--channels", type=int, metavar="C", help="4 adds intensity, 6 normals (default: 3)"
     )
-    pack.add_argument("--split", metavar="NAME", help="a sub-folder of each class, such as train")
     return parsers
 
 
@@ -123,7 +138,7 @@ def _with_native_weights(words: list[str], scratch: Path) -> list[str]:
         if flag not in (*WEIGHT_FLAGS, "--data"):
             flag, value = words[index - 1], word
         path = Path(value)
-        if flag == "--data" and path.suffix.lower() in SCAN_SUFFIXES:
+        if flag == "--data" and path.suffix.lower() in READERS:
             raise Error(f"{path}: onecu {words[0]} reads HDF5; see onecu predict and onecu pack")
         if flag in WEIGHT_FLAGS and path.is_file() and not is_native(path):
             if sum(_names_file(other, path) for other in words) > 1:
@@ -135,12 +150,24 @@ def _with_native_weights(words: list[str], scratch: Path) -> list[str]:
     return result
 
 
-def _run_program(words: list[str]) -> NoReturn:
+def _require_command(word: str, own: list[str]) -> None:
+    """The C++ program takes one of its commands, or a folder of weights."""
     if not PROGRAM.exists():
         raise Error(
-            "this package was built without HDF5's headers (Debian: libhdf5-dev), so it has only "
-            "the commands that onecu --help lists"
+            f"{word}: this package was built without HDF5's headers (Debian: libhdf5-dev), so its "
+            f"only commands are {', '.join(own)}"
         )
+    if not Path(word).is_dir():
+        usage = subprocess.run([PROGRAM, "--help"], stdout=subprocess.PIPE, text=True, check=False)
+        commands = re.findall(r"^  (\w+)", usage.stdout, re.MULTILINE)
+        if commands and word not in commands:
+            raise Error(
+                f"{word}: is neither a command nor a folder of weights; the commands are "
+                f"{', '.join(own + commands)}"
+            )
+
+
+def _run_program(words: list[str]) -> NoReturn:
     with tempfile.TemporaryDirectory() as scratch:
         converted = _with_native_weights(words, Path(scratch))
         if converted != words:
@@ -154,15 +181,26 @@ def _run_program(words: list[str]) -> NoReturn:
     os.execv(PROGRAM, [str(PROGRAM), *words])
 
 
+def _run_own(flags: argparse.Namespace) -> int:
+    """Notes are held back until the end, so that a refusal is one line."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # It then tidies up.
+    with warnings.catch_warnings(record=True) as notes:
+        status = int(flags.run(flags))
+    sys.stdout.flush()
+    for held in notes:
+        _note(held.message)
+    return status
+
+
 def _dispatch(words: list[str]) -> int:
     parsers = _parsers()
     if words and words[0] in parsers:
-        flags = parsers[words[0]].parse_args(words[1:])
-        return int(flags.run(flags))
+        return _run_own(parsers[words[0]].parse_args(words[1:]))
     if words == ["--version"]:
         print(f"onecu {_native.version}")
         return 0
     if words not in ([], ["--help"], ["-h"]):
+        _require_command(words[0], list(parsers))
         _run_program(words)
     if PROGRAM.exists():
         subprocess.run([PROGRAM, "--help"], check=False)
@@ -174,16 +212,21 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _note(message: object, *_: object, **__: object) -> None:
-    print("onecu:", " ".join(str(message).splitlines()), file=sys.stderr)
+    print("onecu:", printable(message), file=sys.stderr)
 
 
 def main() -> NoReturn:
     warnings.showwarning = _note
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may not be UTF-8.
     try:
         sys.exit(_dispatch(sys.argv[1:]))
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)
     except (Error, OSError, MemoryError) as error:
+        if isinstance(error, OSError) and error.filename:
+            _note(f"{error.filename}: {error.strerror}")
+            sys.exit(1)
         _note(error if str(error) else "out of host memory")
         sys.exit(1)
     except KeyboardInterrupt:

@@ -1,46 +1,78 @@
 """What the package's own commands do. Each takes its parsed flags and returns an exit status."""
 
-import csv
 import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
-from onecu import _native
-from onecu._atomic import replacing
-from onecu._datasets import Entry, class_names_of, entries_of, write_dataset
-from onecu._errors import import_torch
+from onecu._cloud_files import Entry, write_dataset
+from onecu._datasets import OnError, Sources
+from onecu._errors import import_optional, note
+from onecu._formats.scan import ReadOptions, split_names
+from onecu._labels import match_classes
 from onecu._model import DEMO, PointNet
 from onecu._native import Error
+from onecu._outputs import (
+    PREDICTION_TITLES,
+    csv_text,
+    printable,
+    require_no_input,
+    require_place_for_clouds,
+    require_place_for_predictions,
+    write_csv,
+)
 from onecu._weight_files import read_checkpoint, write_checkpoint
 
 BATCH_POINTS = 1 << 22
 TOLERANCES = {"fp16": 1e-3, "fp32": 1e-5}
 
 
-def _refuse_overwriting(out: Path, *inputs: Path) -> None:
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise Error(f"{out}: would overwrite an input")
+class Failures:
+    """With --keep-going, it lists each faulty scan and lets the run go on."""
+
+    def __init__(self, flags: Namespace) -> None:
+        self.count = 0
+        self.on_error: OnError | None = self._report if flags.keep_going else None
+
+    def _report(self, error: Error) -> None:
+        self.count += 1
+        print("onecu:", printable(error), file=sys.stderr)
+
+    def status(self) -> int:
+        if self.count:
+            note(f"left out {self.count} that failed, as listed above")
+        return int(self.count > 0)
 
 
 def _load(flags: Namespace) -> PointNet:
-    return PointNet.load(
+    model = PointNet.load(
         flags.weights,
         device=flags.device or "auto",
         precision=flags.precision,
         normalize=flags.normalize,
         class_names=getattr(flags, "class_names", None),
     )
+    if flags.fields and model.fields and list(split_names(flags.fields)) != model.fields:
+        note(f"{flags.weights}: was trained on the fields {', '.join(model.fields)}")
+    return model
+
+
+def _sources(flags: Namespace, model: PointNet | None) -> Sources:
+    channels = model.channels if model else flags.channels
+    fields = flags.fields or (model.fields if model else None)
+    options = ReadOptions.of(
+        channels, fields, flags.columns, flags.decimal, flags.mesh_points, flags.seed
+    )
+    return Sources(flags.data, options, flags.split, with_loose=model is not None)
 
 
 def _batches(entries: Iterator[Entry]) -> Iterator[list[Entry]]:
     batch, points = [], 0
     for entry in entries:
         batch.append(entry)
-        points += len(entry.points)
+        points += len(entry.cloud.points)
         if points >= BATCH_POINTS:
             yield batch
             batch, points = [], 0
@@ -48,74 +80,116 @@ def _batches(entries: Iterator[Entry]) -> Iterator[list[Entry]]:
         yield batch
 
 
-def _answers(model: PointNet, flags: Namespace) -> Iterator[tuple[Entry, np.ndarray]]:
-    for batch in _batches(entries_of(flags.data, model.channels, flags.mesh_points, flags.seed)):
-        try:
-            logp = model.predict([entry.points for entry in batch])
-        except Error as error:
-            if not (found := re.fullmatch(r"cloud (\d+) (.*)", str(error))):
-                raise
-            raise Error(f"{batch[int(found[1])].name}: {found[2]}") from error
-        yield from zip(batch, logp, strict=True)
-    if not flags.device and model.device == "cpu":
-        print(f"onecu: ran on the CPU: {_native.why_no_gpu()}", file=sys.stderr)
+def _run(
+    model: PointNet, batch: list[Entry], on_error: OnError | None
+) -> list[tuple[Entry, np.ndarray]]:
+    try:
+        return list(zip(batch, model.predict([e.cloud.points for e in batch]), strict=True))
+    except Error as error:
+        if not (found := re.fullmatch(r"cloud (\d+) (.*)", str(error))):
+            raise
+        named = Error(f"{batch[int(found[1])].name}: {found[2]}")
+        if not on_error:
+            raise named from error
+    if len(batch) > 1:  # Any number of its clouds may be faulty.
+        return [answer for entry in batch for answer in _run(model, [entry], on_error)]
+    on_error(named)
+    return []
 
 
-def _label_in_model(entry: Entry, data_names: list[str], model: PointNet) -> int | None:
-    """Where the data and the model both name their classes, the names decide."""
-    label = entry.label
-    if label is not None and model.class_names and 0 <= label < len(data_names):
-        if data_names[label] not in model.class_names:
-            raise Error(f"{entry.name}: the model has no class {data_names[label]}")
-        return model.class_names.index(data_names[label])
-    if label is not None and not 0 <= label < model.classes:
-        raise Error(
-            f"{entry.name}: has label {label}, outside the model's classes 0 to {model.classes - 1}"
+def _answers(
+    model: PointNet, sources: Sources, on_error: OnError | None
+) -> Iterator[tuple[Entry, np.ndarray]]:
+    answered = False
+    for batch in _batches(sources.entries(on_error)):
+        answers = _run(model, batch, on_error)
+        answered = answered or bool(answers)
+        yield from answers
+    if not answered:
+        raise Error("no cloud could be classified")
+
+
+def _model_labels(data_names: list[str], model: PointNet) -> list[int] | None:
+    """The model's label for each class that the data names, or None, with a note, if unknown."""
+    model_names = model.class_names or []
+    labels = match_classes(data_names, model_names, model.classes)
+    if labels is not None:
+        return labels
+    if not model_names and len(data_names) == model.classes:
+        note("the model has no class names, so the data's classes were numbered in sorted order")
+        return list(range(model.classes))
+    if model_names:
+        unknown = next(name for name in data_names if name not in model_names)
+        note(f"no accuracy: the model has no class {unknown}")
+    else:
+        note(
+            f"no accuracy: the data's {len(data_names)} classes cannot be matched with the "
+            f"model's {model.classes}, which have no names; give those with --class-names"
         )
-    return label
+    return None
 
 
-def _as_text(cell: str) -> str:
-    """Keeps a spreadsheet from running it."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+def _labelled_answers(
+    model: PointNet, sources: Sources, on_error: OnError | None
+) -> Iterator[tuple[str, int | None, np.ndarray]]:
+    named = len(sources.class_names)
+    labels = _model_labels(sources.class_names, model) if named else None
+    for entry, logp in _answers(model, sources, on_error):
+        label = entry.label
+        if label is not None and 0 <= label < named:
+            label = labels[label] if labels else None
+        elif label is not None and not 0 <= label < model.classes:
+            error = Error(
+                f"{entry.name}: has label {label}, outside the model's classes 0 to "
+                f"{model.classes - 1}"
+            )
+            if not on_error:
+                raise error
+            on_error(error)
+            continue
+        yield entry.name, label, logp
+
+
+def _prediction_rows(
+    model: PointNet, answers: list[tuple[str, int | None, np.ndarray]]
+) -> Iterator[list[str]]:
+    names = model.class_names
+    logp_titles = [f"logp{i}" for i in range(model.classes)]
+    yield [*PREDICTION_TITLES, *logp_titles] + ["predicted_name"] * bool(names)
+    for name, label, logp in answers:
+        row = [csv_text(name), "" if label is None else str(label), str(logp.argmax())]
+        yield row + [f"{x:.9g}" for x in logp] + ([csv_text(names[logp.argmax()])] if names else [])
 
 
 def predict(flags: Namespace) -> int:
+    model, failures = _load(flags), Failures(flags)
+    sources, names = _sources(flags, model), model.class_names
     if flags.out:
-        _refuse_overwriting(flags.out, flags.weights, *flags.data)
-    model = _load(flags)
-    data_names, names = class_names_of(flags.data), model.class_names
-    rows = [
-        (entry.name, _label_in_model(entry, data_names, model), int(logp.argmax()), logp)
-        for entry, logp in _answers(model, flags)
-    ]
+        require_no_input(flags.out, [flags.weights, *(file for file, _ in sources.files)])
+        require_place_for_predictions(flags.out)
+    answers = list(_labelled_answers(model, sources, failures.on_error))
     if flags.out:
-        with (
-            replacing(flags.out) as scratch,
-            scratch.open("w", newline="", encoding="utf-8") as file,
-        ):
-            writer = csv.writer(file, lineterminator="\n")
-            titles = [f"logp{i}" for i in range(model.classes)] + ["predicted_name"] * bool(names)
-            writer.writerow(["name", "label", "predicted", *titles])
-            for name, label, best, logp in rows:
-                cells = [f"{x:.9g}" for x in logp] + ([_as_text(names[best])] if names else [])
-                writer.writerow([_as_text(name), label, best, *cells])
+        write_csv(flags.out, _prediction_rows(model, answers))
     else:
-        for name, _, best, logp in rows:
-            print(f"{name}: {names[best] if names else f'class {best}'} ({np.exp(logp[best]):.1%})")
-    if hits := [label == best for _, label, best, _ in rows if label is not None]:
+        for name, _, logp in answers:
+            answer = names[logp.argmax()] if names else f"class {logp.argmax()}"
+            print(printable(f"{name}: {answer} ({np.exp(logp.max()):.1%})"))
+    if hits := [label == logp.argmax() for _, label, logp in answers if label is not None]:
         print(f"accuracy: {np.mean(hits):.4f} ({sum(hits)} of {len(hits)} labelled clouds)")
-    return 0
+    return failures.status()
 
 
 def check(flags: Namespace) -> int:
-    torch = import_torch("onecu check")
+    torch = import_optional("torch", "onecu check")
     from onecu._pytorch import PlainPointNet
 
-    model = _load(flags)
+    model, failures = _load(flags), Failures(flags)
     on_gpu = model.device == "cuda" and torch.cuda.is_available()
     plain = PlainPointNet(model._checkpoint, "cuda" if on_gpu else "cpu")
-    rows = [(e.name, logp, plain.log_probabilities(e.points)) for e, logp in _answers(model, flags)]
+    rows = [
+        (printable(entry.name), logp, plain.log_probabilities(entry.cloud.points))
+        for entry, logp in _answers(model, _sources(flags, model), failures.on_error)
+    ]
     ours, theirs = np.array([row[1] for row in rows]), np.array([row[2] for row in rows])
     error = np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1)
     gaps = np.abs(ours - theirs).max(axis=1)
@@ -125,36 +199,37 @@ def check(flags: Namespace) -> int:
     print(f"same class as PyTorch in float64: {same} of {len(rows)} clouds")
     print(f"largest difference of a log-probability: {gaps.max():.2e} ({rows[gaps.argmax()][0]})")
     print(f"relative L2 error: {error:.2e} (the limit in {model.precision} is {tolerance:.0e})")
+    status = failures.status()
     if error <= tolerance:
         print("agrees")
-        return 0
+        return status
     print("DISAGREES; try --precision fp32" if model.precision == "fp16" else "DISAGREES")
     return 1
 
 
 def convert(flags: Namespace) -> int:
+    require_no_input(flags.destination, [flags.source])
     checkpoint = read_checkpoint(flags.source)
-    checkpoint = checkpoint.remembering(flags.normalize, flags.class_names)
+    checkpoint = checkpoint.remembering(flags.normalize, flags.class_names, flags.fields)
     write_checkpoint(flags.destination, checkpoint)
     return 0
 
 
 def pack(flags: Namespace) -> int:
-    _refuse_overwriting(flags.out, *flags.data)
-    names = class_names_of(flags.data)
-    entries = entries_of(flags.data, flags.channels, flags.mesh_points, flags.seed, flags.split)
-    print(f"clouds: {write_dataset(flags.out, entries, names)}")
-    if names:
-        print(f"classes: {', '.join(names)}")
-    return 0
+    sources, failures = _sources(flags, None), Failures(flags)
+    require_no_input(flags.out, (file for file, _ in sources.files))
+    require_place_for_clouds(flags.out)
+    count = write_dataset(flags.out, sources.entries(failures.on_error), sources.class_names)
+    print(f"clouds: {count}")
+    if sources.class_names:
+        print(printable(f"classes: {', '.join(sources.class_names)}"))
+    return failures.status()
 
 
 def demo(_: Namespace) -> int:
     model = PointNet.load(DEMO / "weights.h5")
     print(model)
-    if model.device == "cpu":
-        print(f"onecu: running on the CPU: {_native.why_no_gpu()}", file=sys.stderr)
-    for entry in entries_of([DEMO / "digits.h5"], model.channels, 1, 0):
-        logp = model.predict(entry.points)[0]
+    for entry in Sources([DEMO / "digits.h5"], ReadOptions()).entries():
+        logp = model.predict(entry.cloud.points)[0]
         print(f"digit {entry.label}: predicted {logp.argmax()} ({np.exp(logp.max()):.1%})")
     return 0

@@ -1,30 +1,46 @@
-"""One-line errors for what other libraries raise."""
+"""The package's errors and notes."""
 
+import importlib
+import sys
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 
 from onecu._native import Error
+from onecu_files import errors
+
+
+class Note(UserWarning):
+    """Says what was guessed or left out, or why the CPU ran. The result may well be right."""
+
+
+def note(text: str) -> None:
+    """Warns, from the line that called the package."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "onecu":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(text, Note, stacklevel=level)
+
+
+def reading(path: Path, kind: str) -> AbstractContextManager[None]:
+    """Turn any failure to read `path` into an Error that names the file."""
+    return errors.reading(path, kind, Error)
 
 
 @contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
-    """Turn any failure to read `path` into an Error that names the file."""
-    if not path.exists():
-        raise Error(f"{path}: does not exist")
+def own_errors() -> Iterator[None]:
+    """Gives the refusals of onecu_files the package's type of error."""
     try:
         yield
-    except Error:
-        raise
-    except Exception as error:  # Each format's library has exception types of its own.
-        cause = " ".join(str(error).split()) or type(error).__name__
-        raise Error(f"{path}: cannot be read as {kind} ({cause})") from error
+    except errors.InputError as error:
+        raise Error(str(error)) from error
 
 
-def import_torch(purpose: str) -> ModuleType:
+def import_optional(package: str, purpose: str) -> ModuleType:
     try:
-        import torch
+        return importlib.import_module(package)
     except ImportError as error:
-        raise Error(f"{purpose} needs PyTorch: pip install torch") from error
-    return torch
+        raise Error(f"{purpose} needs {package}: pip install {package}") from error

@@ -9,7 +9,8 @@ import numpy as np
 
 from onecu._batch import pack
 from onecu._checkpoint import Checkpoint
-from onecu._native import Device, Error, Output, Predictor
+from onecu._errors import note
+from onecu._native import Device, Error, Output, Predictor, why_no_gpu
 from onecu._weight_files import read_checkpoint, write_checkpoint
 
 DEMO = Path(__file__).parent / "demo"
@@ -24,6 +25,11 @@ def check_choices(device: str, precision: str) -> None:
         raise Error(f'device must be "auto", "cpu" or "cuda", not {device!r}')
     if precision not in ("fp16", "fp32"):
         raise Error(f'precision must be "fp16" or "fp32", not {precision!r}')
+
+
+def note_fallback(device: str) -> None:
+    if device == "auto" and (reason := why_no_gpu()):
+        note(f"running on the CPU: {reason}")
 
 
 class PointNet:
@@ -53,6 +59,7 @@ class PointNet:
             self._normalize,
         )
         self._channels = self._predictor.channels
+        note_fallback(device)
 
     @classmethod
     def load(
@@ -63,14 +70,16 @@ class PointNet:
         precision: PrecisionName = "fp16",
         normalize: bool = False,
         class_names: Sequence[str] | None = None,
+        fields: Sequence[str] | None = None,
     ) -> "PointNet":
         """Read a PyTorch, safetensors or HDF5 file, or a txt folder. No pickled code is run.
 
-        "auto" is the GPU if it is usable. "fp16" allows fp16 operands where tensor cores run.
-        `normalize` centres each cloud and scales it to the unit sphere; weights that remember
-        having been trained so do it anyway.
+        "auto" is the GPU if it is usable, and otherwise the CPU, with a `Note` that says why.
+        "fp16" allows fp16 operands where tensor cores run. `normalize` centres each cloud and
+        scales it to the unit sphere; weights that remember having been trained so do it anyway.
+        `fields` names the channels.
         """
-        checkpoint = read_checkpoint(Path(path)).remembering(normalize, class_names)
+        checkpoint = read_checkpoint(Path(path)).remembering(normalize, class_names, fields)
         return cls(checkpoint, device, precision)
 
     @classmethod
@@ -82,10 +91,11 @@ class PointNet:
         precision: PrecisionName = "fp16",
         normalize: bool = False,
         class_names: Sequence[str] | None = None,
+        fields: Sequence[str] | None = None,
     ) -> "PointNet":
         """Copy the weights of `module.state_dict()`, or of NumPy arrays. See `load`."""
-        checkpoint = Checkpoint.of(state_dict, "state_dict").remembering(normalize, class_names)
-        return cls(checkpoint, device, precision)
+        checkpoint = Checkpoint.of(state_dict, "state_dict")
+        return cls(checkpoint.remembering(normalize, class_names, fields), device, precision)
 
     def predict(self, clouds: Any) -> Any:
         """Log-probabilities, float32 [clouds, classes]."""
@@ -109,7 +119,7 @@ class PointNet:
     def save(self, path: str | PathLike[str]) -> None:
         """Write .pth, .safetensors, .h5, or a txt folder if `path` has no suffix.
 
-        Each keeps `normalize` and `class_names`.
+        Each keeps `normalize`, `class_names` and `fields`.
         """
         write_checkpoint(Path(path), self._checkpoint)
 
@@ -128,6 +138,11 @@ class PointNet:
     @property
     def class_names(self) -> list[str] | None:
         return self._checkpoint.metadata.class_names or None
+
+    @property
+    def fields(self) -> list[str] | None:
+        """The channels' names, for `read_cloud`."""
+        return self._checkpoint.metadata.fields or None
 
     @property
     def normalize(self) -> bool:

@@ -10,8 +10,12 @@ import numpy as np
 from onecu import _native
 from onecu._batch import pack
 from onecu._checkpoint import Checkpoint
-from onecu._model import DeviceName, PointNet, PrecisionName, check_choices
+from onecu._errors import note
+from onecu._formats.scan import split_names
+from onecu._labels import match_classes
+from onecu._model import DeviceName, PointNet, PrecisionName, check_choices, note_fallback
 from onecu._native import Device, Error, Metadata
+from onecu_files.errors import as_utf8
 
 MAX_CHANNELS = 64
 MAX_CLASSES = 16384
@@ -48,6 +52,59 @@ def _labelled(
     return points, sizes, numbers.astype(int).tolist()
 
 
+def _require_channels_last(data: "_native.Labelled") -> None:
+    points, sizes, _ = data
+    counts, channels = set(sizes) or {points.shape[1]}, points.shape[-1]
+    if len(counts) == 1 and 3 <= (count := counts.pop()) < channels:
+        raise Error(
+            f"each cloud has {count} points of {channels} channels, which looks like [channels, "
+            f"points]; swap the last two dimensions, or if that is meant, give channels={channels}"
+        )
+
+
+def _classes(highest: int, names: list[str], init: PointNet | None) -> tuple[list[str], list[int]]:
+    """The result's class names, and its label for each of the data's.
+
+    The classes of `init` stay if the data's are known to be among them.
+    """
+    if init and len(names) > highest:
+        labels = match_classes(names, init.class_names or [], init.classes)
+        if labels is not None and max(labels[: highest + 1]) + 1 < init.classes:
+            labels = None  # The trainer counts the classes from the labels.
+        if labels is not None and init.class_names:
+            return init.class_names, labels
+        if len(names) == init.classes == highest + 1:
+            return names, list(range(init.classes))
+        if labels is not None:
+            return [str(label) for label in range(init.classes)], labels
+    if names and len(names) != highest + 1:
+        raise Error(f"there are {len(names)} class names for {highest + 1} classes")
+    if init and init.classes != highest + 1:
+        note(
+            f"init has {init.classes} classes and the labels have {highest + 1}, so the last layer "
+            "starts fresh; to keep it, give class_names that are among init's"
+        )
+    elif init and not names:
+        names = init.class_names or []
+    return names, list(range(highest + 1))
+
+
+def _relabelled(data: "_native.Labelled", labels: list[int], whose: str) -> "_native.Labelled":
+    points, sizes, numbers = data
+    for cloud, number in enumerate(numbers):
+        if number >= len(labels):
+            raise Error(f"{whose} {cloud} has label {number}, outside 0 to {len(labels) - 1}")
+    return points, sizes, [labels[number] for number in numbers]
+
+
+def _note_classes_without_examples(labels: list[int], classes: int) -> None:
+    if missing := sorted(set(range(classes)) - set(labels)):
+        note(
+            f"{len(missing)} of the {classes} classes {'has' if len(missing) == 1 else 'have'} no "
+            f"example, the first being class {missing[0]}"
+        )
+
+
 def _flags(recipe: dict[str, Any]) -> list[str]:
     return [
         f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
@@ -64,6 +121,8 @@ def train(
     init: PointNet | None = None,
     normalize: bool = False,
     class_names: Sequence[str] | None = None,
+    fields: Sequence[str] | None = None,
+    channels: int | None = None,
     device: DeviceName = "auto",
     precision: PrecisionName = "fp16",
     on_epoch: Callable[[Epoch], object] | None = None,
@@ -73,22 +132,39 @@ def train(
 
     The classes are 0 to the highest label. `test` is (clouds, labels) to score after each epoch.
     `init` is a model of any variant to start from, and is left as it is; without it, the result is
-    yanx27's model, with both transforms. The result remembers `normalize` and `class_names`.
+    yanx27's model, with both transforms. The classes of `init` stay if `class_names`, which names
+    the labels, is among them.
+
+    The result remembers `normalize`, `class_names` and `fields`, the names of the channels.
+    `fields` or `channels` also confirms that clouds with fewer points than channels are meant.
 
     `recipe` takes the recipe flags of `onecu train`, with `_` for `-`: epochs=30, batch=64,
     points="all", lr=1e-3, no_augment=True, seed=1 and so on.
     """
     check_choices(device, precision)
     normalize = normalize or bool(init and init.normalize)
-    data = _labelled(clouds, labels, init.channels if init else None, normalize)
-    held_out = _labelled(*test, data[0].shape[-1], normalize) if test else None
-    classes = max(data[2], default=0) + 1
-    if class_names is None and init and init.classes == classes:
-        class_names = init.class_names
-    metadata = Metadata(normalize, [] if class_names is None else list(class_names))
-    if metadata.class_names and len(metadata.class_names) != classes:
-        raise Error(f"there are {len(metadata.class_names)} class names for {classes} classes")
+    remembered = list(split_names(fields)) or (init and init.fields) or []
+    stated = init.channels if init else channels or len(remembered) or None
+    data = _labelled(clouds, labels, stated, normalize)
+    width = data[0].shape[-1]
+    for count in (stated, channels, len(remembered)):
+        if count and count != width:
+            raise Error(f"clouds have {width} channels, and {count} are stated or named")
+    if not stated:
+        _require_channels_last(data)
+    if init and init.fields and init.fields != remembered:
+        note(f"init was trained on the fields {', '.join(init.fields)}")
+    given = [] if class_names is None else [*map(as_utf8, class_names)]
+    names, model_labels = _classes(max(data[2], default=0), given, init)
+    classes = len(names) or len(model_labels)
+    data = _relabelled(data, model_labels, "cloud")
+    held_out = None
+    if test:
+        held_out = _relabelled(_labelled(*test, width, normalize), model_labels, "test cloud")
+    metadata = Metadata(normalize, names, remembered)
     metadata.to_text()  # A bad name fails now, not after the run.
+    _note_classes_without_examples(data[2], classes)
+    note_fallback(device)
 
     def report(number: int, loss: float, accuracy: float, tested: float, seconds: float) -> None:
         if on_epoch:
@@ -99,4 +175,6 @@ def train(
     tensors = _native.train(data, held_out, start, _flags(recipe), *options, report)
     # The tensors that the model never calls still belong to its owner's module.
     checkpoint = Checkpoint.of((start or {}) | tensors, "the trained weights", metadata)
-    return PointNet(checkpoint, device, precision)
+    return PointNet(
+        checkpoint, "cpu" if device == "auto" and _native.why_no_gpu() else device, precision
+    )

@@ -95,13 +95,14 @@ def test_a_file_with_a_count_cannot_be_cut_short(tmp_path, name):
         ("a.xyz", "1 2 3\n4 five 6\n", "five"),
         ("a.xyz", "1 two 3\n4 5 6\n", "two"),
         ("a.xyz", "1 2\n4 5\n", "3 channels are needed"),
-        ("a.xyz", "1 2 3\n4 nan 6\n", "point 1 has a NaN"),
+        ("a.xyz", "1 2 3\n4 nan 6\n", 'line 2, column 2: "nan"'),
+        ("a.npy", lambda path: np.save(path, [[1, 2, 3], [4, np.nan, 6]]), "point 1 has a NaN"),
         ("a.csv", "x,y,x\n1,2,3\n", "2 columns named x"),
         ("a.csv", "x,y,z\n#N/A,2,3\n4,5,6\n", "#N/A"),
         ("a.csv", "x,y,z\n", "expected"),
         ("a.npy", lambda path: np.save(path, POINTS.T), r"\[3, 40\]"),
         ("a.off", "OFF\n3 1 0\n0 0 0\n0 0 0\n0 0 0\n3 0 1 2\n", "no area"),
-        ("a.stl", "", "expected a cloud in one of"),
+        ("a.step", "", "expected a cloud in one of"),
     ],
 )
 def test_faulty_files(tmp_path, name, content, message):
@@ -142,6 +143,32 @@ def test_real_files_open(shared, model):
     assert np.isfinite(model.predict(clouds)).all()
     for name in ("clouds/lidar_car_0.pcd", "modelnet/airplane_0001.txt"):
         assert onecu.read_cloud(shared / "data" / name, channels=6).shape[1] == 6
+
+
+def test_files_like_the_real_ones_open(tmp_path, model):
+    """The kinds of test_real_files_open, for a clone that has no data."""
+    import trimesh
+    from pypcd4 import Encoding, PointCloud
+
+    ball, rich = trimesh.creation.icosphere(1), np.c_[POINTS - POINTS[0], np.eye(40, 4)]
+    ball.export(tmp_path / "text.ply", encoding="ascii")
+    ball.visual.face_colors = [200, 100, 50, 255]
+    ball.export(tmp_path / "coloured.ply")
+    ball.export(tmp_path / "chair.off")
+    names = ("x", "y", "z", "normal_x", "normal_y", "normal_z", "curvature")
+    for encoding in (Encoding.ASCII, Encoding.BINARY_COMPRESSED):
+        cloud = PointCloud.from_points(rich, names, [np.float32] * 7)
+        cloud.save(tmp_path / f"{encoding.value}.pcd", encoding)
+    np.savetxt(tmp_path / "airplane.txt", rich[:, :6], "%.6f", ",")
+    np.savetxt(tmp_path / "cloudcompare.xyz", np.c_[POINTS, np.full((40, 4), 255)], "%.6f")
+    with pytest.warns(onecu.Note, match="airplane.txt and 1 more: took column 1"):
+        clouds = onecu.read_dataset(tmp_path).clouds
+    assert [len(cloud) for cloud in clouds] == [40, 40, 40, 2048, 40, 2048, 2048]
+    assert np.isfinite(model.predict(clouds)).all()
+    for name in ("ascii.pcd", "airplane.txt"):
+        np.testing.assert_allclose(
+            onecu.read_cloud(tmp_path / name, channels=6), rich[:, :6], atol=1e-6
+        )
 
 
 def test_class_folders_become_a_training_file(command, tmp_path):

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -38,6 +39,28 @@ def test_learning3ds_checkpoint_gives_its_logits(shared, device):
     error = relative_error(model.predict(np.stack(clouds)[:, :1024]), logits.log_softmax(1).numpy())
     print(f"{model}: relative L2 error {error:.2e}")
     assert error <= TOLERANCES[model.precision]
+
+
+def test_a_checkpoint_like_learning3ds_gives_its_modules_logits(tmp_path, device):
+    """As above, for a clone that has no data: the older file format, and a stack of clouds."""
+    module, batch = make("learning3d"), np.stack(random_clouds([64] * 3))
+    torch.save(module.state_dict(), tmp_path / "a.pth", _use_new_zipfile_serialization=False)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("data", data=batch, compression="gzip")
+        file["label"] = np.arange(3, dtype=np.uint8)[:, None]
+    model = onecu.PointNet.load(tmp_path / "a.pth", device=device)
+    logp = model.predict(onecu.read_dataset(tmp_path / "a.h5").clouds)
+    assert relative_error(logp, expected(module, list(batch))) <= TOLERANCES[model.precision]
+
+
+def test_the_fallback_to_the_cpu_is_said_with_its_reason(onecu_info, recwarn):
+    load("dgcnn", device="cpu")
+    assert not recwarn
+    model = load("dgcnn")
+    assert model.device == onecu_info["device"]
+    said = [str(note.message) for note in recwarn if note.filename == __file__]
+    assert len(said) == (model.device == "cpu")
+    assert all(text.removeprefix("running on the CPU: ") in onecu_info["gpu"] for text in said)
 
 
 def test_every_way_to_give_clouds(device):

@@ -98,6 +98,8 @@ def test_python_and_the_command_train_the_same_model(command, tmp_path):
         ({"labels": [0, 1, -1, 0]}, "cloud 2 has label -1"),
         ({"labels": None}, "one class number"),
         ({"clouds": np.zeros((4, 3, 100))}, "channels come last"),
+        ({"clouds": np.zeros((4, 3, 32))}, r"looks like \[channels, points\].*channels=32"),
+        ({"fields": ["x", "y", "z", "intensity"]}, "4"),
         ({"clouds": np.full((4, 5, 3), np.nan)}, "cloud 0 has a NaN"),
         ({"test": (np.zeros((1, 5, 3)), [2])}, "test cloud 0 has label 2"),
         ({"class_names": ["a"]}, "1 class names for 2"),
@@ -109,6 +111,54 @@ def test_bad_input(change, message):
     arguments = dict(zip(("clouds", "labels"), shapes(4, 0), strict=True)) | change
     with pytest.raises(onecu.Error, match=message):
         onecu.train(**arguments, device="cpu")
+
+
+def tune(labels, class_names=None, init_names=tuple("abcdefg"), **options):
+    """Fine-tunes a model of 7 classes for one step, and gives it before and after."""
+    start = onecu.PointNet.from_state_dict(make("dgcnn").state_dict(), class_names=init_names)
+    options |= {"device": "cpu", "normalize": True, "epochs": 1, "batch": 4, "lr": 1e-9}
+    return start, onecu.train(
+        shapes(4, 0)[0], labels, init=start, class_names=class_names, **options
+    )
+
+
+@pytest.mark.parametrize("names", [None, ["a", "zebra"]])
+def test_a_fresh_last_layer_is_said(names):
+    with pytest.warns(onecu.Note, match="init has 7 classes and the labels have 2"):
+        model = tune([0, 1, 0, 1], names)[1]
+    assert (model.classes, model.class_names) == (2, names)
+
+
+def test_classes_without_an_example_are_said():
+    with pytest.warns(onecu.Note, match="253 of the 256 classes have no example"):
+        assert tune([0, 1, 255, 0])[1].classes == 256
+
+
+def test_fewer_points_than_channels_can_be_meant():
+    clouds = np.random.default_rng(0).random((2, 3, 32))
+    assert onecu.train(clouds, [0, 1], channels=32, device="cpu", epochs=1).channels == 32
+
+
+def test_a_trained_model_remembers_its_fields(command, tmp_path):
+    fields, clouds = ["x", "y", "z", "intensity"], np.random.default_rng(0).random((2, 9, 5))
+    for name, cloud in zip(NAMES, clouds, strict=True):
+        (tmp_path / "scans" / name).mkdir(parents=True)
+        np.savetxt(tmp_path / "scans" / name / "a.txt", cloud, header="x y z range Intensity")
+    data = onecu.read_dataset(tmp_path / "scans", fields=fields)
+    model = onecu.train(data.clouds, data.labels, fields=data.fields, device="cpu", epochs=1)
+    assert model.fields == fields
+    assert onecu.train(data.clouds, data.labels, init=model, epochs=1).fields == fields
+
+    fields[3] = "range"
+    command("pack", "--data", tmp_path / "scans", "--fields", *fields, "--out", tmp_path / "a.h5")
+    run = ["--data", tmp_path / "a.h5", "--out", tmp_path / "run", "--device", "cpu"]
+    assert command("train", *run, "--epochs", 1).returncode == 0
+    weights, out = tmp_path / "run/weights.h5", tmp_path / "a.csv"
+    model = onecu.PointNet.load(weights, device="cpu")
+    assert model.fields == fields
+    command("predict", "--weights", weights, "--data", tmp_path / "scans", "--out", out, *run[-2:])
+    logp = np.loadtxt(out, delimiter=",", skiprows=1, usecols=(3, 4), dtype=np.float32)
+    np.testing.assert_array_equal(logp, model.predict(clouds[:, :, :4]))
 
 
 def test_an_exception_from_the_callback_ends_the_run():

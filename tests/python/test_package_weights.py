@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import zipfile
 
 import numpy as np
 import pytest
@@ -51,11 +52,51 @@ def test_ways_to_save(tmp_path, way, zipped):
     assert_same_weights(onecu.PointNet.load(tmp_path / "model.t7"), module)
 
 
+@pytest.mark.parametrize("prefix", ["", "model."])
+def test_a_lightning_modules_loss_is_left_out(tmp_path, prefix):
+    module = make("dgcnn")
+    state = module.state_dict(prefix=prefix) | {"criterion.weight": torch.ones(7)}
+    torch.save({"state_dict": state, "epoch": 3}, tmp_path / "a.ckpt")
+    with pytest.warns(onecu.Note, match=r"not used: criterion\.weight"):
+        assert_same_weights(onecu.PointNet.load(tmp_path / "a.ckpt", device="cpu"), module)
+
+
+def test_a_head_beside_the_network_is_not_left_out():
+    state = make("dgcnn").state_dict(prefix="backbone.") | {"head.weight": torch.ones(2, 7)}
+    with pytest.raises(onecu.Error, match="did not match"):
+        onecu.PointNet.from_state_dict(state)
+
+
+def test_a_file_without_checksums_opens_and_a_wrong_checksum_is_refused(tmp_path):
+    module, path = make("dgcnn"), tmp_path / "a.pth"
+    torch.save(module.state_dict(), path)
+    whole, values = path.read_bytes(), module.linear2.weight.detach().numpy().tobytes()
+    path.write_bytes(whole.replace(values, bytes(len(values))))
+    with pytest.raises(onecu.Error, match="CRC"):
+        onecu.PointNet.load(path)
+    path.write_bytes(whole)
+    with zipfile.ZipFile(path, "a") as archive:  # As after set_crc32_options(False).
+        for member in archive.infolist():
+            member.CRC = 0
+        archive.comment = b"The directory is written again."
+    assert_same_weights(onecu.PointNet.load(path), module)
+
+
+def test_tensors_with_attributes(tmp_path):
+    module = make("dgcnn")
+    state = module.state_dict()
+    state["conv1.weight"].frozen = True
+    torch.save(state, tmp_path / "a.pth")
+    assert_same_weights(onecu.PointNet.load(tmp_path / "a.pth"), module)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_other_precisions(tmp_path, dtype):
     module = make("dgcnn").to(dtype)
     torch.save(module.state_dict(), tmp_path / "a.pth")
+    safetensors.torch.save_file(module.state_dict(), tmp_path / "a.safetensors")
     models = [
+        onecu.PointNet.load(tmp_path / "a.safetensors"),
         onecu.PointNet.load(tmp_path / "a.pth"),
         onecu.PointNet.from_state_dict(module.state_dict()),
     ]
@@ -74,11 +115,12 @@ def test_pickled_code_is_not_run(tmp_path):
 def test_through_every_format_with_metadata(tmp_path, variant):
     module, names = make(variant), [*"abcdef", "椅子 2"]
     safetensors.torch.save_file(module.state_dict(), tmp_path / "theirs.safetensors")
-    model = onecu.PointNet.load(tmp_path / "theirs.safetensors", normalize=True, class_names=names)
+    remembered = {"normalize": True, "class_names": names, "fields": ["east", "north", "z"]}
+    model = onecu.PointNet.load(tmp_path / "theirs.safetensors", **remembered)
     for name in ("a.h5", "params", "a.safetensors", "a.pth"):
         model.save(tmp_path / name)
         model = onecu.PointNet.load(tmp_path / name)
-        assert (model.normalize, model.class_names) == (True, names)
+        assert {name: getattr(model, name) for name in remembered} == remembered
         assert_same_weights(model, module)
     VARIANTS[variant]().load_state_dict(torch.load(tmp_path / "a.pth"), strict=True)
     assert onecu.PointNet.from_state_dict(model.state_dict()).class_names == names

@@ -31,6 +31,10 @@ STORAGE_TYPES = {
 }
 
 
+def from_bfloat16(bits: np.ndarray) -> np.ndarray:
+    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+
+
 class Inert(dict[Any, Any]):
     """Takes whatever a pickle does to an object, and only keeps the state that it is given."""
 
@@ -66,15 +70,16 @@ class StoredTensor:
     strides: tuple[int, ...]
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        if math.prod(self.shape) > MAX_VALUES:
-            raise ValueError(f"a tensor has more than {MAX_VALUES} values")
+        # A stride of 0 lets a few stored values stand for any number of them.
+        if math.prod(self.shape) > min(MAX_VALUES, max(len(self.storage.data), 1 << 20)):
+            raise ValueError("a tensor declares more values than are stored, or than the limit")
         stored = np.dtype(self.storage.dtype)
         strides = [stride * stored.itemsize for stride in self.strides]
         # NumPy refuses a view that leaves the buffer, unless the buffer is empty.
         buffer = self.storage.data or b"\0"
         values = np.ndarray(self.shape, stored, buffer, self.offset * stored.itemsize, strides)
         if self.storage.dtype == STORAGE_TYPES["BFloat16Storage"]:
-            values = np.asarray(values.astype(np.uint32) << 16).view(np.float32)
+            values = from_bfloat16(values)
         return np.array(values, dtype)
 
 
@@ -93,6 +98,9 @@ class TensorUnpickler(pickle.Unpickler):
             return lambda *parts: StoredTensor(*parts[:4])
         if module == "torch._utils" and name.startswith("_rebuild_parameter"):
             return lambda tensor, *_: tensor
+        if module == "torch._tensor" and name.startswith("_rebuild_from_type"):
+            # A subclass of Tensor, or one with attributes. `rebuild` is one of the functions above.
+            return lambda rebuild, _, parts, *__: rebuild(*parts)
         return type("Inert", (Inert,), {})
 
     def persistent_load(self, saved: Any) -> Any:
@@ -106,6 +114,9 @@ def _read_zip(path: Path) -> Any:
         root = archive.namelist()[0].partition("/")[0]
         if any(member.file_size > 8 * MAX_VALUES for member in archive.infolist()):
             raise ValueError(f"a part of it has more than {8 * MAX_VALUES} bytes")
+        if not any(member.CRC for member in archive.infolist()):
+            for member in archive.infolist():  # It was saved after set_crc32_options(False).
+                member.CRC = None  # type: ignore[assignment]
         with archive.open(f"{root}/data.pkl") as file:
             unpickler = TensorUnpickler(file)
             content = unpickler.load()
@@ -114,7 +125,7 @@ def _read_zip(path: Path) -> Any:
     return content
 
 
-def _read_legacy(file: IO[bytes]) -> Any:
+def _read_legacy(file: IO[bytes], size: int) -> Any:
     """Five pickles, then each storage after its count of values."""
     if TensorUnpickler(file).load() != LEGACY_MAGIC:
         raise ValueError("it was not written by torch.save")
@@ -125,7 +136,7 @@ def _read_legacy(file: IO[bytes]) -> Any:
     for key in TensorUnpickler(file).load():
         storage = unpickler.storages[key]
         count = min(int.from_bytes(file.read(8), "little"), MAX_VALUES)
-        storage.data = file.read(count * np.dtype(storage.dtype).itemsize)
+        storage.data = file.read(min(count * np.dtype(storage.dtype).itemsize, size))
     return content
 
 
@@ -148,7 +159,8 @@ def read_pth(path: Path) -> Any:
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
         file.seek(0)
-        content = _with_modules_as_tensors(_read_zip(path) if is_zip else _read_legacy(file))
+        saved = _read_zip(path) if is_zip else _read_legacy(file, path.stat().st_size)
+    content = _with_modules_as_tensors(saved)
     if isinstance(content, dict):
         content.update({key: _with_modules_as_tensors(value) for key, value in content.items()})
     return content

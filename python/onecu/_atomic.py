@@ -1,1 +1,0 @@
-../../reference/atomic.py

@@ -1,0 +1,123 @@
+"""Finds which lines of a table are points, among titles, counts, comments and totals."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from onecu._formats.scan import NAME_THE_COLUMNS
+from onecu._formats.table_cells import (
+    count_numbers,
+    filled,
+    is_number,
+    sample_of,
+    separator_of,
+    split_cells,
+)
+from onecu._formats.text import Lines
+
+COMMENT = re.compile(r"(#|//|%)(\s|$)|```")  # Not a spreadsheet's #N/A.
+COUNT = re.compile(r'"?(\d+)"?[\s,;|]*')
+TOTAL = re.compile(r'"?(grand |sub)?(totals?|sum|mean|average)\b', re.IGNORECASE)
+MAX_TITLE_LINES = 1000
+
+
+@dataclass(frozen=True)
+class Table:
+    titles: list[str]  # The lines above the points.
+    rows: Lines
+    separator: str | None
+
+
+def _usual_row(lines: Lines) -> tuple[str | None, tuple[bool, ...]]:
+    """The commonest separator at the middle and the end, and which cells are numbers there."""
+    shapes: Counter[tuple[str | None, tuple[bool, ...]]] = Counter()
+    middle = len(lines) // 2
+    for line in lines.texts[middle : middle + 8] + lines.texts[-4:]:
+        separator = separator_of(line)
+        numeric = tuple(map(is_number, filled(split_cells(line, separator))))
+        if sum(numeric) >= 2 and not COMMENT.match(line):
+            shapes[separator, numeric] += 1
+    if not shapes:
+        raise ValueError("expected rows of x, y and z, with spaces, tabs, ';' or ',' between them")
+    return max(shapes, key=lambda shape: (sum(shape[1]) >= 3, shapes[shape], sum(shape[1])))
+
+
+def _is_title(line: str, separator: str | None, numeric: tuple[bool, ...]) -> bool:
+    """A row with one faulty cell is not a title, so that it is refused and not dropped."""
+    cells = filled(split_cells(line, separator))
+    if COMMENT.match(line) or sum(map(is_number, cells)) < 2:
+        return True
+    places = [i for i, is_numeric in enumerate(numeric) if is_numeric][:3]
+    words = [i for i in places if i < len(cells) and cells[i] and not is_number(cells[i])]
+    return len(words) >= 2 or (words == places[:1] and len(cells) != len(numeric))
+
+
+def _is_numbered_header(rows: Lines, separator: str | None) -> bool:
+    """Whether the first row is pandas' 0,1,2, and not a point of a cloud of whole numbers."""
+    cells = filled(split_cells(rows.texts[0], separator))
+    labels = cells if cells[0] else cells[1:]
+    if labels != [str(i) for i in range(len(labels))] or len(rows) == 1:
+        return False
+    others = (split_cells(line, separator) for line in sample_of(rows[1:]).texts)
+    return not cells[0] or not any(all(c.lstrip("-").isdigit() for c in row) for row in others)
+
+
+def _without_counts(lines: Lines, notes: list[str]) -> Lines:
+    """The rows of one or more blocks that each start with their count, as in a PTS file."""
+    starts = [i for i, line in enumerate(lines.texts) if COUNT.fullmatch(line)]
+    for start, end in zip(starts, [*starts[1:], len(lines)], strict=True):
+        declared, found = int(lines.texts[start].strip('" \t,;|')), end - start - 1
+        if found < declared:
+            raise ValueError(
+                f"line {lines.numbers[start]} declares {declared} points and {found} follow, so it "
+                "is cut short; remove that line if it is not a count"
+            )
+        if found > declared:
+            notes.append("has more points than its count says; all were read")
+    return lines.only(sorted(set(range(len(lines))) - set(starts)))
+
+
+def find_table(lines: Lines, notes: list[str]) -> Table:
+    separator, numeric = _usual_row(lines)
+    head = enumerate(lines.texts[:MAX_TITLE_LINES])
+    first = next((i for i, line in head if not _is_title(line, separator, numeric)), None)
+    if first is None:
+        raise ValueError(f"expected rows of x, y and z within {MAX_TITLE_LINES} lines")
+    for number, line in zip(lines.numbers[:first], lines.texts, strict=False):
+        has_numbers = count_numbers(line, separator_of(line)) > 0
+        if has_numbers and not COMMENT.match(line) and not COUNT.fullmatch(line):
+            notes.append(f"took line {number} as a title")
+    if _is_numbered_header(lines[first:], separator):
+        notes.append(f"took line {lines.numbers[first]}, which numbers the columns, as a title")
+        first += 1
+    elif re.fullmatch(r"0,1,2(,3)?", lines.texts[first]):
+        notes.append(f"took line {lines.numbers[first]} as a point; remove it if it is a title")
+    counted = first > 0 and bool(COUNT.fullmatch(lines.texts[first - 1]))
+    titles, rows = lines.texts[: first - counted], lines[first - counted :]
+
+    repeated = set(titles)  # Files that were joined repeat their titles.
+    kept = [i for i, t in enumerate(rows.texts) if t not in repeated and not COMMENT.match(t)]
+    while len(kept) > 1 and TOTAL.match(rows.texts[kept[-1]]):
+        notes.append("left out its row of totals")
+        kept.pop()
+    rows = rows.only(kept) if len(kept) < len(rows) else rows
+    return Table(titles, _without_counts(rows, notes) if counted else rows, separator)
+
+
+def require_even_rows(table: Table, notes: list[str]) -> None:
+    """A stray or missing number moves the rest of its row into other columns."""
+    separator, rows = table.separator, table.rows
+    marks = {t.count(separator) if separator else len(t.split()) for t in rows.texts}
+    if len(marks) == 1:
+        return
+    counts = [count_numbers(line, separator) for line in rows.texts]
+    usual, frequency = Counter(counts).most_common(1)[0]
+    # A separator keeps an empty cell's place, and white space does not.
+    odd = [i for i, n in enumerate(counts) if n > usual or (3 <= n < usual and not separator)]
+    if odd and frequency >= 0.9 * len(rows):
+        raise ValueError(
+            f"line {rows.numbers[odd[0]]} has {counts[odd[0]]} numbers and most lines have "
+            f"{usual}; mend it, or if it is right, {NAME_THE_COLUMNS}"
+        )
+    if odd:
+        notes.append("its rows differ in length; columns were counted from the left")

@@ -1,0 +1,99 @@
+"""What a column's title means, as scanners and other programs spell it."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from onecu._formats.scan import COLOURS, NORMALS, XYZ
+
+POSITION_WORDS = (
+    *("p", "pt", "pos", "position", "point", "points", "vertex", "loc", "location", "cartesian"),
+    *("coord", "coords", "coordinate", "coordinates", "field", "m", "cm", "mm", "ft"),
+)
+NORMAL_WORDS = ("n", "nor", "norm", "normal", "normals")
+# These stand in for x, y and z only where the file has no plainer title, the first one first.
+SURVEY_WORDS = (
+    ("easting", "east", "e", "longitude", "long", "lon", "lng"),
+    ("northing", "north", "n", "latitude", "lat"),
+    ("elevation", "elev", "height", "altitude", "alt", "h", "rl", "level"),
+)
+NOT_A_COORDINATE = re.compile(
+    r"(point|pt|point3d|vertex|node|object|row)?(id|ids|index|idx|no|nr|num|number|name)"
+    r"|point|pt|row|unnamed\d*|time|timestamp|gpstime|date|frame|label|class|code"
+)
+
+
+def _spellings() -> dict[str, str]:
+    meanings = dict.fromkeys(("i", "intensities", "remission", "reflectance"), "intensity")
+    for index, (axis, normal, colour) in enumerate(zip(XYZ, NORMALS, COLOURS, strict=True)):
+        for words, meaning in ((POSITION_WORDS, axis), (NORMAL_WORDS, normal)):
+            for word in words:
+                meanings[word + axis] = meanings[axis + word] = meaning
+                if word.endswith("s"):
+                    meanings[f"{word}{index}"] = meaning  # ParaView's Points:0 and Normals_0.
+        for word in (colour[0], f"color{colour}", f"diffuse{colour}", f"rgb{index}"):
+            meanings[word] = colour
+    return meanings
+
+
+SPELLINGS = _spellings()
+
+
+@lru_cache(maxsize=4096)
+def plain(title: str) -> str:
+    """Without case, punctuation and units: "posx" of "Pos_X [m]"."""
+    return re.sub(r"[(\[].*|[\W_]", "", title.casefold())
+
+
+def meaning(title: str) -> str:
+    """Our name for it: "nx" of "normal_x", and "intensity" of CloudCompare's "scalar_Intensity"."""
+    word = plain(title).removeprefix("scalar")
+    return SPELLINGS.get(word, word)
+
+
+def axis_of(title: str) -> int | None:
+    """0, 1 or 2 if it names a coordinate."""
+    word = meaning(title)
+    return next((k for k in range(3) if word == XYZ[k] or word in SURVEY_WORDS[k]), None)
+
+
+def are_only_numbered(titles: Sequence[str]) -> bool:
+    """Whether they are a program's defaults, such as pandas' 0, 1, 2 or R's V1, V2, V3."""
+    stems = {re.sub(r"\d+$", "#", plain(title)) for title in titles}
+    return len(stems) == 1 and stems.pop().endswith("#")
+
+
+def _triples(titles: Sequence[str]) -> dict[str, list[int]]:
+    """The columns whose titles differ only in x, y and z, by the rest of the title."""
+    found: dict[tuple[str, bool], dict[str, list[int]]] = {}
+    for column, title in enumerate(titles):
+        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_]", re.sub(r"[(\[].*", "", title))
+        axes = [word for word in words if word.lower() in XYZ]
+        if len(axes) == 1 and meaning(title) not in NORMALS:
+            rest = "".join(word for word in words if word != axes[0]).lower()
+            group = found.setdefault((rest, axes[0].isupper()), {})
+            group.setdefault(axes[0].lower(), []).append(column)
+    return {
+        rest: [group[axis][0] for axis in XYZ]
+        for (rest, _), group in reversed(found.items())
+        if all(len(group.get(axis, ())) == 1 for axis in XYZ)
+    }
+
+
+def find_axes(titles: Sequence[str]) -> list[int] | None:
+    """The columns of x, y and z, if the titles name all three."""
+    letters = [re.sub(r"\d", "", plain(title)) for title in titles]
+    if all(letters.count(axis) == 1 for axis in XYZ):
+        return [letters.index(axis) for axis in XYZ]
+    triples = _triples(titles)
+    if "" in triples:
+        return triples[""]
+    meanings = [meaning(title) for title in titles]
+    words = [
+        next((word for word in (axis, *others) if word in meanings), axis)
+        for axis, others in zip(XYZ, SURVEY_WORDS, strict=True)
+    ]
+    if all(meanings.count(word) == 1 for word in words):
+        return [meanings.index(word) for word in words]
+    # A triple such as lidar_x counts, unless three columns before it could be the coordinates.
+    return min((triple for triple in triples.values() if min(triple) < 3), default=None)
