@@ -8,6 +8,7 @@
 #include "arrays.h"
 #include "core/version.h"
 #include "io/txt_weights.h"
+#include "models/stored_pointnet.h"
 #include "training.h"
 
 namespace onecu {
@@ -87,12 +88,12 @@ std::tuple<Layout, std::vector<std::string>, int64_t> recognise(const NamedArray
                                                                 const std::string& origin) {
   const ArrayWeights stored(arrays, origin);
   const VariantWeights weights(stored);
-  const PointNet whole(weights, Device::kCpu);
+  const Graph whole = load_pointnet(stored, Device::kCpu);
   Layout layout;
   for (const std::string& name : weights.names()) {
     layout[name] = {weights.stored_name(name), weights.read(name).values.size()};
   }
-  return {layout, weights.unused_names(), whole.info().classes};
+  return {layout, weights.unused_names(), whole.output_width("logp")};
 }
 
 }  // namespace
@@ -144,8 +145,8 @@ NB_MODULE(_native, module) {
            "wait"_a = false, "out"_a.noconvert() = nb::none())
       .def_prop_ro("channels", [](const Predictor& self) { return self.info().channels; })
       .def_prop_ro("classes", [](const Predictor& self) { return self.info().classes; })
-      .def_prop_ro("feature_width", [](const Predictor& self) { return self.model().feat.width(); })
-      .def_prop_ro("variant", [](const Predictor& self) { return self.model().architecture.name; })
+      .def_prop_ro("feature_width", [](const Predictor& self) { return self.feature_width(); })
+      .def_prop_ro("variant", [](const Predictor& self) { return self.variant(); })
       .def_prop_ro("device", [](const Predictor& self) { return to_string(self.info().device); })
       .def_prop_ro("precision",
                    [](const Predictor& self) { return to_string(self.info().precision); })

@@ -36,7 +36,7 @@ Model::Model(const std::string& path, const ModelOptions& options) {
 
 int64_t Model::channels() const { return implementation_->info().channels; }
 int64_t Model::classes() const { return implementation_->info().classes; }
-int64_t Model::feature_width() const { return implementation_->model().feat.width(); }
+int64_t Model::feature_width() const { return implementation_->feature_width(); }
 bool Model::on_gpu() const { return implementation_->info().device == Device::kCuda; }
 
 const std::vector<std::string>& Model::class_names() const {

@@ -3,36 +3,21 @@
 #include <algorithm>
 
 #include "core/cuda_check.h"
-#include "models/fused_pointnet.h"
+#include "graph/rules/inference_rules.h"
+#include "models/stored_pointnet.h"
 #include "ops/points/normalize.h"
 #include "runtime/critical_points.h"
 
 namespace onecu {
 namespace {
 
-FusedOptions fused_options(const ModelOptions& options) {
-  FusedOptions fused;
-  if (options.fp32) fused.precision = Precision::kFp32;
-  return fused;
+std::shared_ptr<const Network> fused_network(const Graph& graph, const char* output,
+                                             const Weights& weights, const ModelOptions& options) {
+  const Target target =
+      Target::of(graph.device(), {options.fp32 ? Precision::kFp32 : Precision::kFp16});
+  return std::make_shared<Network>(graph, output, target, point_inference_rules(),
+                                   weights.metadata());
 }
-
-// The encoder, with its features in the place of classes, so that a Classifier can batch it.
-class FeatureNetwork : public Network {
- public:
-  FeatureNetwork(const PointNet& model, FusedOptions options, NetworkInfo info)
-      : encoder_(model.feat, options), info_(std::move(info)) {
-    info_.classes = model.feat.width();
-  }
-
-  const NetworkInfo& info() const override { return info_; }
-  Tensor forward(const Clouds& clouds, const Recorder& record) const override {
-    return encoder_.forward(clouds, record);
-  }
-
- private:
-  FusedEncoder encoder_;
-  NetworkInfo info_;
-};
 
 }  // namespace
 
@@ -59,9 +44,12 @@ Device choose_device(ModelOptions::Device request) {
 }
 
 Predictor::Predictor(const Weights& weights, const ModelOptions& options)
-    : model_(weights, choose_device(options.device)),
-      scores_(std::make_shared<FusedPointNet>(model_, fused_options(options))),
-      features_(std::make_shared<FeatureNetwork>(model_, fused_options(options), info())),
+    : graph_(load_pointnet(weights, choose_device(options.device))),
+      variant_(VariantWeights(weights).architecture().name),
+      scores_(fused_network(graph_, "logp", weights, options)),
+      features_(fused_network(graph_, "features", weights, options)),
+      point_features_(
+          Plan(graph_, {"point_features"}, Mode::kInference, Target::of(graph_.device()), {})),
       normalizes_(options.normalize || info().metadata.normalize) {
   synchronize(info().device);  // Calls may come on any stream.
 }
@@ -91,7 +79,7 @@ Clouds Predictor::prepare(const TensorOf<double>& points,
 
 IndexTensor Predictor::critical_points(const Clouds& clouds) const {
   require_finite_points(clouds);
-  return find_critical_points(model_.feat, clouds).to(clouds.device());
+  return find_critical_points(point_features_, clouds).to(clouds.device());
 }
 
 Tensor Predictor::Runner::run(const Clouds& clouds) const {

@@ -6,7 +6,6 @@
 #include <mutex>
 #include <vector>
 
-#include "models/pointnet.h"
 #include "onecu/onecu.h"
 #include "runtime/classifier.h"
 
@@ -33,7 +32,8 @@ class Predictor {
  public:
   Predictor(const Weights& weights, const ModelOptions& options);
 
-  const PointNet& model() const { return model_; }
+  const char* variant() const { return variant_; }
+  int64_t feature_width() const { return features_.network->info().classes; }
   const NetworkInfo& info() const { return scores_.network->info(); }
   bool normalizes() const { return normalizes_; }
 
@@ -62,9 +62,11 @@ class Predictor {
 
   Clouds checked(const Tensor& points, const std::vector<int64_t>& offsets) const;
 
-  PointNet model_;
+  Graph graph_;
+  const char* variant_;
   Runner scores_;
   Runner features_;
+  Executor point_features_;
   bool normalizes_;
 };
 

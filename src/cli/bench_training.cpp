@@ -8,6 +8,7 @@
 #include "io/json_object.h"
 #include "io/open_weights.h"
 #include "ops/random.h"
+#include "runtime/load_network.h"
 #include "training/trainer.h"
 
 namespace onecu {
@@ -36,7 +37,7 @@ void bench_training(const Arguments& arguments, const RunOptions& options, int64
   recipe.batch = arguments.integer("--clouds", 1, kMaxTimedPoints);
   recipe.points = arguments.integer("--cloud-points", 1, kMaxTimedPoints / recipe.batch);
   recipe.dense_share = 0;
-  recipe.dropout = GradientOptions().dropout;
+  recipe.dropout = kStockDropout;
   recipe.epochs = repeats + 1;
   recipe.check();
   std::unique_ptr<Weights> initial;
@@ -45,12 +46,12 @@ void bench_training(const Arguments& arguments, const RunOptions& options, int64
   model.classes = 10;
   if (arguments.has("--weights")) {
     initial = open_weights(arguments.text("--weights"));
-    model = PointNet(*initial, Device::kCpu).info();
+    model = inspect_network(*initial);
   }
   options.note_fallback();
   Trainer trainer(random_training_set(recipe.batch * kStepsPerTimedRun, recipe.points,
                                       model.channels, model.classes),
-                  recipe, {options.device(), options.fused(), options.fused_options().precision},
+                  recipe, {options.device(), options.fused(), options.kernel_options().precision},
                   initial.get());
   trainer.run();
 

@@ -7,6 +7,7 @@
 #include "io/open_weights.h"
 #include "layers/batch_norm1d.h"
 #include "layers/conv1d.h"
+#include "models/stored_pointnet.h"
 #include "ops/reductions.h"
 #include "ops/transpose.h"
 #include "runtime/classifier.h"
@@ -26,28 +27,17 @@ DumpTarget classifier_target(const Weights& weights, const RunOptions& options) 
   return {run, model.channels, options.path(), model.kernel, model.precision};
 }
 
-template <class Model>
-DumpTarget part_target(const std::shared_ptr<Model>& model, int64_t channels) {
-  DumpTarget target;
-  target.channels = channels;
-  target.run = [model, channels](const DumpInput& input, const DumpOutput& output) {
-    model->forward(checked_clouds(input, channels), output.record);
-  };
-  return target;
-}
-
 // A part of the classifier, on the path that was asked for.
-template <class Plain, class Fused>
-DumpTarget part_target(const Weights& weights, const std::string& prefix,
+DumpTarget part_target(PointNetPart part, const Weights& weights, const std::string& prefix,
                        const RunOptions& options) {
-  const auto plain = std::make_shared<Plain>(weights, prefix, options.device());
-  if (!options.fused()) return part_target(plain, plain->channels());
-  const auto fused = std::make_shared<Fused>(*plain, options.fused_options());
-  DumpTarget target = part_target(fused, plain->channels());
-  target.path = options.path();
-  target.kernel = to_string(fused->kernel());
-  target.precision = precision_of(fused->kernel());
-  return target;
+  const auto network =
+      std::make_shared<Network>(load_pointnet_part(part, weights, prefix, options.device()),
+                                "output", options.target(), options.inference_rules());
+  const NetworkInfo& model = network->info();
+  const auto run = [network](const DumpInput& input, const DumpOutput& output) {
+    network->forward(checked_clouds(input, network->info().channels), output.record);
+  };
+  return {run, model.channels, options.path(), model.kernel, model.precision};
 }
 
 DumpTarget model_target(const std::string& name, const Arguments& arguments,
@@ -58,16 +48,16 @@ DumpTarget model_target(const std::string& name, const Arguments& arguments,
     return classifier_target(*weights, options);
   }
   if (name == "encoder") {
-    return part_target<Encoder, FusedEncoder>(*weights, arguments.text_or("--prefix", "feat"),
-                                              options);
+    return part_target(PointNetPart::kEncoder, *weights, arguments.text_or("--prefix", "feat"),
+                       options);
   }
   if (name == "stn3d") {
-    return part_target<Stn3d, FusedStn>(*weights, arguments.text_or("--prefix", "feat.stn"),
-                                        options);
+    return part_target(PointNetPart::kInputTransformer, *weights,
+                       arguments.text_or("--prefix", "feat.stn"), options);
   }
   require(name == "stnkd", "the models are pointnet, encoder, stn3d and stnkd, not \"", name, "\"");
-  return part_target<Stnkd, FusedStn>(*weights, arguments.text_or("--prefix", "feat.fstn"),
-                                      options);
+  return part_target(PointNetPart::kFeatureTransformer, *weights,
+                     arguments.text_or("--prefix", "feat.fstn"), options);
 }
 
 // A layer or an op: `function` takes a tensor on the device.

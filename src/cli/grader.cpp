@@ -8,7 +8,7 @@
 #include "cli/default_device.h"
 #include "cli/evaluation.h"
 #include "io/txt_weights.h"
-#include "models/fused_pointnet.h"
+#include "runtime/load_network.h"
 
 namespace onecu {
 
@@ -21,7 +21,7 @@ void run_grader(const std::string& weights_folder) {
     if (!file.entries()[cloud].has_label) file.refuse(cloud, "has no label; use onecu infer");
   }
   const Device device = starting.get();
-  const auto network = std::make_shared<FusedPointNet>(PointNet(weights, device));
+  const auto network = load_network(weights, Target::of(device));
   require_fit(file, network->info());
   note_if_no_gpu();
 

@@ -1,6 +1,7 @@
 #include "cli/run_options.h"
 
 #include "cli/default_device.h"
+#include "runtime/load_network.h"
 
 namespace onecu {
 namespace {
@@ -28,20 +29,20 @@ RunOptions::RunOptions(const Arguments& arguments)
       fused_(arguments.text_or("--path", "fused") == "fused") {
   require_usable(device_);
   if (arguments.text_or("--precision", "fp16") == "fp32")
-    fused_options_.precision = Precision::kFp32;
+    kernel_options_.precision = Precision::kFp32;
   const std::string name = arguments.text_or("--kernel", "auto");
   for (const PointKernel kernel :
        {PointKernel::kWgmma, PointKernel::kMma, PointKernel::kWmma, PointKernel::kFma}) {
-    if (name == to_string(kernel)) fused_options_.kernel = kernel;
+    if (name == to_string(kernel)) kernel_options_.kernel = kernel;
   }
-  if (arguments.has("--dense")) fused_options_.skipping = Pruning::kNever;
+  if (arguments.has("--dense")) kernel_options_.pruning = Pruning::kNever;
   require(fused_ || name == "auto", "--kernel ", name, " does not go with --path layers");
 }
 
+Rules RunOptions::inference_rules() const { return fused_ ? point_inference_rules() : Rules(); }
+
 std::shared_ptr<const Network> RunOptions::load_network(const Weights& weights) const {
-  auto model = std::make_shared<PointNet>(weights, device_);
-  if (fused_) return std::make_shared<FusedPointNet>(*model, fused_options_);
-  return model;
+  return onecu::load_network(weights, target(), inference_rules());
 }
 
 void RunOptions::note_fallback() const {

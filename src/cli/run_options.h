@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cli/command.h"
-#include "models/fused_pointnet.h"
+#include "runtime/network.h"
 
 namespace onecu {
 
@@ -19,7 +19,10 @@ class RunOptions {
   Device device() const { return device_; }
   bool fused() const { return fused_; }
   const char* path() const { return fused_ ? "fused" : "layers"; }
-  const FusedOptions& fused_options() const { return fused_options_; }
+  const KernelOptions& kernel_options() const { return kernel_options_; }
+  Target target() const { return Target::of(device_, kernel_options_); }
+  // None for the layers path.
+  Rules inference_rules() const;
 
   std::shared_ptr<const Network> load_network(const Weights& weights) const;
 
@@ -30,7 +33,7 @@ class RunOptions {
   bool device_given_;
   Device device_;
   bool fused_;
-  FusedOptions fused_options_;
+  KernelOptions kernel_options_;
 };
 
 }  // namespace onecu

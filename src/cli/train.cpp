@@ -15,6 +15,7 @@
 #include "cli/training_input.h"
 #include "io/checkpoint_file.h"
 #include "io/open_weights.h"
+#include "runtime/load_network.h"
 
 namespace onecu {
 namespace {
@@ -45,7 +46,7 @@ TrainingJob prepare_job(const Arguments& arguments, const CloudFile& file, const
   NetworkInfo start{};
   if (arguments.has("--init")) {
     initial = open_weights(arguments.text("--init"));
-    start = PointNet(*initial, Device::kCpu).info();
+    start = inspect_network(*initial);
     arguments.forbid({"--channels"}, "--init, whose weights give the channels");
     require_fields(file, start.metadata);
     require_channels(file, start.channels);
@@ -68,7 +69,7 @@ TrainingJob prepare_job(const Arguments& arguments, const CloudFile& file, const
     return read_labelled(source, start.channels, job.metadata.normalize, run.device());
   };
 
-  const TrainerOptions options{run.device(), run.fused(), run.fused_options().precision,
+  const TrainerOptions options{run.device(), run.fused(), run.kernel_options().precision,
                                arguments.has("--stream") ? Residence::kStream : Residence::kAuto,
                                &current_job()};
   job.trainer = make_trainer(file, read(file), recipe, options, initial.get());

@@ -1,76 +1,73 @@
 #include "models/pointnet.h"
 
-#include "core/trace.h"
+#include "graph/ops/batch_norm.h"
+#include "graph/ops/cloud_max.h"
+#include "graph/ops/dropout.h"
+#include "graph/ops/linear.h"
+#include "graph/ops/log_softmax.h"
+#include "graph/ops/relu.h"
+#include "graph/ops/transform.h"
 
 namespace onecu {
 namespace {
 
-int64_t point_weight_count(const Stn& stn) {
-  return stn.conv1.layer.weight.elements() + stn.conv2.layer.weight.elements() +
-         stn.conv3.layer.weight.elements();
+Value conv_bn(const Scope& net, int n, Value x, int64_t stock_width) {
+  const Scope norm = net.numbered("bn", n);
+  return batch_norm(norm, conv1d(net.numbered("conv", n), x, stored_width_or(norm, stock_width)));
 }
 
-// A pooled row, the head's activations, the transform, and the weight that it is folded into,
-// which is held twice: as it is, and padded for the kernel.
-int64_t floats_per_cloud(const Stn& stn, const Block<Conv1d>& folded_into) {
-  const int64_t padded =
-      round_up(folded_into.in_features(), 8) * round_up(folded_into.out_features(), kWideWidth);
-  return stn.fc1.in_features() + 2 * (stn.fc1.out_features() + stn.fc2.out_features()) +
-         stn.fc3.out_features() + 2 * padded;
+Value conv_bn_relu(const Scope& net, int n, Value x, int64_t stock_width) {
+  return relu(conv_bn(net, n, x, stock_width)).named(net.numbered("relu", n));
 }
 
-NetworkInfo describe(const PointNet& model, const Weights& stored, Device device) {
-  const ModelMetadata metadata = stored.metadata();
-  const auto named = static_cast<int64_t>(metadata.class_names.size());
-  require(named == 0 || named == model.output.out_features(), stored.origin(), ": has ", named,
-          " class names for ", model.output.out_features(), " classes");
-  const Encoder& feat = model.feat;
-  int64_t weights = feat.conv1.layer.weight.elements();
-  for (const Block<Conv1d>& block : feat.blocks) weights += block.layer.weight.elements();
-  int64_t floats = feat.width() + model.output.out_features();
-  for (const Block<Linear>& block : model.hidden) floats += 2 * block.out_features();
-  if (feat.stn) {
-    weights += point_weight_count(*feat.stn);
-    floats += floats_per_cloud(*feat.stn, feat.conv1);
-  }
-  if (feat.fstn) {
-    weights += point_weight_count(*feat.fstn);
-    floats += floats_per_cloud(*feat.fstn, feat.blocks[0]);
-  }
-  return {device,           feat.channels(), model.output.out_features(),
-          Precision::kFp32, "layers",        2 * weights,
-          4 * floats,       metadata};
-}
-
-std::vector<Block<Linear>> load_hidden(const VariantWeights& weights, int64_t in, Device device) {
-  constexpr BlockNames kNames[] = {{"fc1", "bn1", "relu1"}, {"fc2", "bn2", "relu2"}};
-  std::vector<Block<Linear>> hidden;
-  for (int i = 0; i < weights.architecture().hidden_layers; ++i) {
-    hidden.emplace_back(weights, "", kNames[i], in, device);
-    in = hidden.back().out_features();
-  }
-  return hidden;
+// Layer fcN, followed by bnM and reluM.
+Value fc_bn_relu(const Scope& net, int n, int m, Value x, float dropout_probability = 0) {
+  const Scope norm = net.numbered("bn", m);
+  x = linear(net.numbered("fc", n), x, stored_width_or(norm, n == 1 ? 512 : 256));
+  x = dropout(net["dropout"], x, dropout_probability);
+  return relu(batch_norm(norm, x)).named(net.numbered("relu", m));
 }
 
 }  // namespace
 
-PointNet::PointNet(const VariantWeights& weights, Device device)
-    : architecture(weights.architecture()),
-      feat(weights, "feat", device, architecture),
-      hidden(load_hidden(weights, feat.width(), device)),
-      output_name(concat("fc", hidden.size() + 1)),
-      output(weights, output_name, device, hidden.back().out_features()),
-      info_(describe(*this, weights, device)) {}
+Value t_net(const Scope& net, Value points, int64_t k) {
+  Value x = conv_bn_relu(net, 1, points, 64);
+  x = conv_bn_relu(net, 2, x, 128);
+  x = conv_bn_relu(net, 3, x, 1024);
+  x = cloud_max(x).named(net["pool"]);
+  x = fc_bn_relu(net, 1, 4, x);
+  x = fc_bn_relu(net, 2, 5, x);
+  return add_identity(linear(net["fc3"], x, k * k), k).named(net["transform"]);
+}
 
-Tensor PointNet::forward(const Clouds& clouds, const Recorder& record) const {
-  Tensor x = feat.forward(clouds, record);
-  const TraceRange range("head");
-  for (const Block<Linear>& block : hidden) {
-    x = block.start(x, record);
-    x = block.finish(&block == &hidden.back() ? Dropout::forward(x) : x, record);
+Value encoder(const Scope& net, const Architecture& architecture, Value points) {
+  Value x = points;
+  if (architecture.transforms)
+    x = transform(x, t_net(net["stn"], x, 3)).named(net["aligned_points"]);
+  x = conv_bn_relu(net, 1, x, 64);
+  if (architecture.transforms && architecture.feature_transform) {
+    const Value matrices = t_net(net["fstn"], x, x.width());
+    x.graph->add_output("feature_transform", matrices);
+    x = transform(x, matrices).named(net["aligned_features"]);
   }
-  x = record("", output_name.c_str(), output.forward(x));
-  return record("", "logp", log_softmax.forward(x));
+  const int last = architecture.point_layers;
+  for (int n = 2; n < last; ++n) x = conv_bn_relu(net, n, x, n + 1 < last ? 64 : 128);
+  x = architecture.relu_before_max ? conv_bn_relu(net, last, x, 1024) : conv_bn(net, last, x, 1024);
+  x.graph->add_output("point_features", x);
+  return cloud_max(x).named(net["pool"]);
+}
+
+Graph pointnet(const Scope& net, const Architecture& architecture, int64_t channels,
+               int64_t classes, float dropout_probability, Device device) {
+  Graph graph(device);
+  Value x = encoder(net["feat"], architecture, graph.points(channels));
+  graph.add_output("features", x);
+  const int hidden = architecture.hidden_layers;
+  for (int n = 1; n <= hidden; ++n)
+    x = fc_bn_relu(net, n, n, x, n == hidden ? dropout_probability : 0);
+  x = linear(net.numbered("fc", hidden + 1), x, classes);
+  graph.add_output("logp", log_softmax(x).named(net["logp"]));
+  return graph;
 }
 
 }  // namespace onecu

@@ -1,36 +1,32 @@
-// The PointNet classifier, layer by layer in plain fp32. It defines what the fused path computes.
+// The PointNet classifier. Its outputs are "logp", the global "features", the "point_features" that
+// they are the maxima of, and the "feature_transform" if it has one.
 #pragma once
 
-#include <string>
-#include <vector>
+#include <cstdint>
 
-#include "layers/block.h"
-#include "layers/dropout.h"
-#include "layers/softmax.h"
-#include "models/encoder.h"
-#include "runtime/network.h"
+#include "graph/graph.h"
 
 namespace onecu {
 
-class PointNet : public Network {
- public:
-  // Takes the names of any known variant.
-  PointNet(const Weights& weights, Device device) : PointNet(VariantWeights(weights), device) {}
-  PointNet(const VariantWeights& weights, Device device);
-
-  const NetworkInfo& info() const override { return info_; }
-  Tensor forward(const Clouds& clouds, const Recorder& record = {}) const override;
-
-  Architecture architecture;
-  Encoder feat;
-  std::vector<Block<Linear>> hidden;  // fc1 and those after it.
-  Dropout dropout{0.4F};              // Between the last hidden layer and its BatchNorm.
-  std::string output_name;            // fc3, after two hidden layers.
-  Linear output;
-  Softmax log_softmax{SoftmaxOutput::kLog};
-
- private:
-  NetworkInfo info_;
+// The defaults are the course's, yanx27's and fxia22's model.
+struct Architecture {
+  const char* name = "pointnet";
+  bool transforms = true;  // An input transform, and a feature transform unless that is false.
+  int point_layers = 3;
+  bool relu_before_max = false;
+  int hidden_layers = 2;
+  bool feature_transform = true;
 };
+
+// The course's, between the last hidden layer and its BatchNorm.
+constexpr float kStockDropout = 0.4F;
+
+// A stored network's widths are those of its weights, and a new one has the stock widths.
+Graph pointnet(const Scope& net, const Architecture& architecture, int64_t channels,
+               int64_t classes, float dropout_probability, Device device);
+
+// Its parts: a spatial transformer, which gives each cloud a k x k matrix, and the encoder.
+Value t_net(const Scope& net, Value points, int64_t k);
+Value encoder(const Scope& net, const Architecture& architecture, Value points);
 
 }  // namespace onecu

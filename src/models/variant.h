@@ -7,17 +7,9 @@
 #include <vector>
 
 #include "core/weights.h"
+#include "models/pointnet.h"
 
 namespace onecu {
-
-// What the tensors' sizes cannot say. The defaults are the course's, yanx27's and fxia22's model.
-struct Architecture {
-  const char* name = "pointnet";
-  bool transforms = true;  // An input transform, and a feature transform if the weights have one.
-  int point_layers = 3;
-  bool relu_before_max = false;
-  int hidden_layers = 2;
-};
 
 // Shows any known variant under our names: feat.convN, feat.bnN, fcN and bnN. A bias that the
 // variant does without reads as zeros.

@@ -93,15 +93,14 @@ std::vector<PointMlp::Packed> PointMlp::pack_for(PointKernel kernel) const {
   return packed;
 }
 
-Tensor PointMlp::max_over(const PointBatch& batch,
-                          std::initializer_list<LayerTransform> folds) const {
+Tensor PointMlp::max_over(const PointBatch& batch, const std::vector<LayerTransform>& folds) const {
   HeadQueue steps(kernel_, batch.clouds().count());
   Tensor maxima = max_over(batch, folds, steps);
   steps.run();
   return maxima;
 }
 
-Tensor PointMlp::max_over(const PointBatch& batch, std::initializer_list<LayerTransform> folds,
+Tensor PointMlp::max_over(const PointBatch& batch, const std::vector<LayerTransform>& folds,
                           HeadQueue& steps) const {
   const Clouds& clouds = batch.clouds();
   require(!batch.sorted() || can_prune(kernel_), "point_mlp: the ", to_string(kernel_),

@@ -3,7 +3,6 @@
 // raise_to_cloud_max.
 #pragma once
 
-#include <initializer_list>
 #include <vector>
 
 #include "core/clouds.h"
@@ -35,9 +34,9 @@ class PointMlp {
 
   // [clouds, width]. Clouds on the host are uploaded in pieces. A row holds a NaN if its cloud is
   // empty, has a value that is not finite, or overflows the kernel's precision.
-  Tensor max_over(const PointBatch& batch, std::initializer_list<LayerTransform> folds = {}) const;
+  Tensor max_over(const PointBatch& batch, const std::vector<LayerTransform>& folds = {}) const;
   // The same, among other steps: the transforms may come from `steps`, and the result does.
-  Tensor max_over(const PointBatch& batch, std::initializer_list<LayerTransform> folds,
+  Tensor max_over(const PointBatch& batch, const std::vector<LayerTransform>& folds,
                   HeadQueue& steps) const;
 
  private:

@@ -7,62 +7,28 @@
 #include <vector>
 
 #include "cli/default_device.h"
-#include "layers/conv1d.h"
-#include "layers/prelu.h"
-#include "ops/cloud_argmax.h"
-#include "ops/losses.h"
+#include "graph/draw_parameters.h"
+#include "graph/executor.h"
+#include "graph/ops/cloud_max.h"
+#include "graph/ops/linear.h"
+#include "graph/ops/log_softmax.h"
+#include "graph/ops/prelu.h"
 #include "ops/random.h"
 #include "ops/reductions.h"
-#include "training/fresh_weights.h"
-#include "training/optimizer.h"
-#include "training/schedule.h"
-#include "training/training_set.h"
+#include "training/cloud_training.h"
 
 namespace onecu {
 namespace {
 
 constexpr int64_t kShapes = 3;
-constexpr int64_t kShapeFeatures = 32;
 
-class ShapeNet {
- public:
-  // What the backward pass needs of the forward one.
-  struct Pass {
-    Tensor points, lifted;
-    CloudMaxima pooled;
-    Tensor scores;
-  };
-
-  ShapeNet(const Weights& weights, Device device)
-      : conv_(weights, "conv", device),
-        prelu_(weights, "prelu", device, conv_.out_features()),
-        fc_(weights, "fc", device, conv_.out_features()) {}
-
-  Pass forward(const Clouds& clouds) const {
-    const Tensor lifted = conv_.forward(clouds.points());
-    const auto pooled = CloudMaxima::start(clouds.count(), lifted.size(1), clouds.device());
-    raise_to_cloud_argmax(pooled, clouds.with_points(prelu_.forward(lifted)));
-    return {clouds.points(), lifted, pooled, fc_.forward(pooled.values)};
-  }
-
-  void backward(const Pass& pass, Tensor gradient) const {
-    gradient = fc_.backward(pass.pooled.values, gradient);
-    gradient = cloud_max_backward(pass.pooled.rows, gradient, pass.points.size(0));
-    gradient = prelu_.backward(pass.lifted, gradient);
-    conv_.backward(pass.points, gradient);
-  }
-
-  void list_parameters(ParameterList& list) {
-    conv_.list_parameters(list, "conv");
-    prelu_.list_parameters(list, "prelu");
-    fc_.list_parameters(list, "fc");
-  }
-
- private:
-  Conv1d conv_;
-  Prelu prelu_;
-  Linear fc_;
-};
+Graph shape_net(const Scope& net, Device device) {
+  Graph graph(device);
+  Value x = prelu(net["prelu"], conv1d(net["conv"], graph.points(3), 32));
+  x = linear(net["fc"], cloud_max(x), kShapes);
+  graph.add_output("logp", log_softmax(x));
+  return graph;
+}
 
 // Clouds of 40 to 69 points.
 LabelledClouds make_shapes(int32_t count, RandomKey key) {
@@ -83,37 +49,31 @@ LabelledClouds make_shapes(int32_t count, RandomKey key) {
   return {{Tensor::from_vector(values, {offsets.back(), 3}, Device::kCpu), offsets}, labels};
 }
 
-void train_shapes(const ShapeNet& net, const ParameterSet& parameters, RandomKey key) {
-  constexpr int64_t kBatch = 16;
-  constexpr int64_t kEpochs = 20;
-  TrainingSet set(make_shapes(192, key.fork(0)), kShapes, kBatch, parameters.values().device(),
-                  Residence::kAuto);
-  OptimizerOptions options(OptimizerKind::kAdamW);
-  options.rate = 0.02;
-  Optimizer optimizer(parameters, options);
-  const int64_t batches = set.count() / kBatch;
-  for (int64_t step = 0; step < kEpochs * batches; ++step) {
-    set.draw(key.fork(1).fork(step / batches), step % batches, 64, {}, key.fork(2).fork(step));
-    const ShapeNet::Pass pass = net.forward(set.batch());
-    const Loss loss = cross_entropy(pass.scores, set.labels());
-    net.backward(pass, loss.gradient);
-    optimizer.step(Schedule().factor(step, batches, kEpochs));
-    if (step % 60 == 0) std::printf("loss: %.4f\n", loss.value.to_vector()[0]);
-  }
+void train_shapes(const Graph& graph) {
+  Recipe recipe;
+  recipe.epochs = 20;
+  recipe.batch = 16;
+  recipe.optimizer.rate = 0.02;
+  recipe.optimizer.weight_decay = 0.01;
+  recipe.augmentation = {};
+  recipe.label_smoothing = 0;
+  GraphTrainer trainer(cloud_training(graph, make_shapes(192, RandomKey(1)), recipe,
+                                      Target::of(graph.device()), Rules()));
+  trainer.run();
+  for (int64_t epoch = 0; epoch < recipe.epochs; epoch += 5)
+    std::printf("loss: %.4f\n", trainer.history()[epoch].loss);
 }
 
 void run_example(const std::vector<std::string>& words) {
   require(words.empty(), "takes no arguments");
-  FreshWeights weights(RandomKey(0));
-  weights.add_linear("conv", 3, kShapeFeatures);
-  weights.tensors["prelu.weight"].values.assign(kShapeFeatures, 0.25F);
-  weights.add_linear("fc", kShapeFeatures, kShapes);
-  const Device device = default_device();
-  ShapeNet net(weights, device);
-  train_shapes(net, ParameterSet::of(net), RandomKey(1));
+  const Graph graph = shape_net(Scope(), default_device());
+  draw_parameters(graph, RandomKey(0));
+  train_shapes(graph);
 
+  const Executor executor(
+      Plan(graph, {"logp"}, Mode::kInference, Target::of(graph.device()), Rules()));
   const LabelledClouds unseen = make_shapes(300, RandomKey(2));
-  const auto guesses = argmax(net.forward(unseen.clouds.to(device)).scores, 1).to_vector();
+  const auto guesses = argmax(executor.run(unseen.clouds)[0], 1).to_vector();
   double right = 0;
   for (size_t i = 0; i < guesses.size(); ++i) right += guesses[i] == unseen.labels[i] ? 1 : 0;
   std::printf("accuracy: %.4f\n", right / static_cast<double>(guesses.size()));

@@ -1,4 +1,4 @@
-// Runs a PointNet over any number of clouds of any size, in bounded memory.
+// Runs a network over any number of clouds of any size, in bounded memory.
 #pragma once
 
 #include <algorithm>

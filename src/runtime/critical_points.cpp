@@ -10,15 +10,14 @@
 
 namespace onecu {
 
-IndexTensor find_critical_points(const Encoder& encoder, const Clouds& clouds) {
+IndexTensor find_critical_points(const Executor& point_features, const Clouds& clouds) {
   constexpr int64_t kGroupClouds = 256;
-  constexpr int64_t kPieceValues = int64_t{8} << 20;
-  const int64_t width = encoder.width();
-  IndexTensor winners({clouds.count(), width}, Device::kCpu);
+  const Plan& plan = point_features.plan();
+  const int64_t width = plan.graph[plan.outputs[0]].type.width();
+  IndexTensor argmax({clouds.count(), width}, Device::kCpu);
 
   for (int64_t start = 0; start < clouds.count(); start += kGroupClouds) {
     const Clouds group = clouds.slice(start, std::min(kGroupClouds, clouds.count() - start));
-    const PointFunction lift = encoder.point_features(group);
     std::vector<float> best(group.count() * width, -INFINITY);
     std::vector<int64_t> rows_seen(group.count());
 
@@ -33,19 +32,16 @@ IndexTensor find_critical_points(const Encoder& encoder, const Clouds& clouds) {
         if (!std::isfinite(values[j])) throw CloudError(start + cloud, "overflows fp32");
         if (values[j] <= best[cloud * width + j]) continue;
         best[cloud * width + j] = values[j];
-        winners.data()[(start + cloud) * width + j] = rows_seen[cloud] + rows[j];
+        argmax.data()[(start + cloud) * width + j] = rows_seen[cloud] + rows[j];
       }
       rows_seen[cloud] += features.size(0);
     };
-    for_each_piece(group, encoder.device(), kPieceValues / width,
-                   [&](const Clouds& piece, int64_t first) {
-                     const Clouds features = piece.with_points(lift(piece, first));
-                     for (int64_t i = 0; i < piece.count(); ++i) {
-                       take_better(first + i, features.slice(i, 1).points());
-                     }
-                   });
+    point_features.for_each_piece_of_output(group, [&](const Clouds& features, int64_t first) {
+      for (int64_t i = 0; i < features.count(); ++i)
+        take_better(first + i, features.slice(i, 1).points());
+    });
   }
-  return winners;
+  return argmax;
 }
 
 }  // namespace onecu

@@ -3,19 +3,25 @@
 #include <string>
 #include <utility>
 
-#include "models/trainable_pointnet.h"
-#include "models/variant.h"
+#include "graph/draw_parameters.h"
+#include "models/stored_pointnet.h"
 #include "training/fresh_weights.h"
 
 namespace onecu {
 
+MemoryWeights fresh_pointnet(int64_t channels, int64_t classes, RandomKey key) {
+  const Graph graph = pointnet(Scope(), {}, channels, classes, 0, Device::kCpu);
+  draw_parameters(graph, key);
+  return state_dict(graph);
+}
+
 MemoryWeights fitted_to_classes(const Weights& initial, int64_t classes, RandomKey key) {
-  const TrainablePointNet loaded(initial, Device::kCpu);
-  const PointNet& model = loaded.model();
-  MemoryWeights weights = loaded.parameters().snapshot(0);
-  if (model.info().classes != classes) {
+  const Graph graph = load_pointnet(initial, Device::kCpu);
+  MemoryWeights weights = ParameterSet::of(graph).snapshot(0);
+  const Node& scores = graph[graph[graph.output("logp")].inputs[0]];
+  if (scores.type.width() != classes) {
     FreshWeights last(key);
-    last.add_linear(model.output_name, model.output.in_features(), classes);
+    last.add_linear(scores.name, graph[scores.inputs[0]].type.width(), classes);
     for (const auto& tensor : last.tensors) weights.tensors[tensor.first] = tensor.second;
   }
   return named_as(initial, std::move(weights));

@@ -1,4 +1,5 @@
-// Training that starts from somebody's weights, of any known variant, and ends under their names.
+// The weights that PointNet's training starts from: new ones, or somebody's own, of any known
+// variant, whose names the result then has.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +8,9 @@
 #include "core/weights.h"
 
 namespace onecu {
+
+// The course's PointNet, with both transforms and random weights.
+MemoryWeights fresh_pointnet(int64_t channels, int64_t classes, RandomKey key);
 
 // A copy of the model in `initial`. If it has another class count, its last layer is drawn anew.
 MemoryWeights fitted_to_classes(const Weights& initial, int64_t classes, RandomKey key);

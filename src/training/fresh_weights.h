@@ -22,7 +22,4 @@ class FreshWeights : public MemoryWeights {
   uint64_t draws_ = 0;
 };
 
-// The course's PointNet, with both transforms.
-MemoryWeights fresh_pointnet(int64_t channels, int64_t classes, RandomKey key);
-
 }  // namespace onecu

@@ -2,9 +2,9 @@
 #include "runtime/classifier.h"
 
 #include "core/thread_pool.h"
-#include "models/fused_pointnet.h"
 #include "ops/unary.h"
 #include "random_weights.h"
+#include "runtime/load_network.h"
 #include "support.h"
 
 namespace onecu {
@@ -13,14 +13,12 @@ namespace {
 class Classify : public EngineTest {
  protected:
   static Classifier load(const Weights& weights, int64_t max_batch = 0) {
-    const auto model = std::make_shared<PointNet>(weights, engine().device);
-    if (!engine().fused()) return Classifier(model, max_batch);
-    const FusedOptions options{Precision::kFp16, engine().kernel};
-    return Classifier(std::make_shared<FusedPointNet>(*model, options), max_batch);
+    const Rules rules = engine().fused() ? point_inference_rules() : Rules();
+    return Classifier(load_network(weights, engine().target(), rules), max_batch);
   }
 
   static std::vector<float> plain(const Weights& weights, const Clouds& clouds) {
-    return PointNet(weights, Device::kCpu).forward(clouds).to_vector();
+    return load_network(weights, Target::of(Device::kCpu), {})->forward(clouds).to_vector();
   }
 
   // One cloud of `rows` points that go through those of `source` in steps of `step`.
@@ -38,7 +36,8 @@ class Classify : public EngineTest {
 
 TEST_P(Classify, AnyWidthsChannelsAndClasses) {
   for (const ModelSizes& sizes : {ModelSizes{}, ModelSizes{4, {24, 100, 1000}, {100, 24}, 4, true},
-                                  ModelSizes{6, {64, 128, 128}, {256, 128}, 40, false}}) {
+                                  ModelSizes{6, {64, 128, 128}, {256, 128}, 40, false},
+                                  ModelSizes{3, {72, 200, 330}, {64, 24}, 7, true}}) {
     const RandomWeights weights(sizes);
     const Clouds clouds = random_clouds({1, 129, 300}, sizes.channels, 1);
     const Tensor logp = load(weights).predict(clouds);
@@ -167,7 +166,7 @@ TEST(LoadWeights, BlamesTheTensorThatIsMissingOrCutShort) {
     MemoryWeights weights = whole;
     const size_t count = entry.second.values.size();
     weights.tensors[name].values.resize(count * 2 / 3);
-    const auto load = [&] { PointNet(weights, Device::kCpu); };
+    const auto load = [&] { load_pointnet(weights, Device::kCpu); };
     if (name == "fc3.bias") {
       EXPECT_TRUE(fails_with("the 2 values of fc3.bias", load));
     } else {

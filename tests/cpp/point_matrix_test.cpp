@@ -55,7 +55,7 @@ struct Widths {
 class HalfOps : public testing::TestWithParam<Widths> {
  protected:
   void SetUp() override {
-    if (!runs_in_half(kGpu, in(), out()))
+    if (!runs_in_half(gpu_info(), in(), out()))
       GTEST_SKIP() << "needs tensor cores; " << gpu_info().why_unusable;
     batch_ = random_clouds({1, 15, 17, 64, 65, 2500, 300}, in(), 1).to(kGpu);
   }

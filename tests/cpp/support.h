@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/clouds.h"
+#include "graph/target.h"
 #include "ops/affine.h"
 #include "ops/points/point_kernel.h"
 #include "ops/random.h"
@@ -43,6 +44,7 @@ struct Engine {
 
   bool fused() const { return kernel != PointKernel::kAuto; }
   bool half() const { return precision_of(kernel) == Precision::kFp16; }
+  Target target() const { return Target::of(device, {Precision::kFp16, kernel}); }
   double tolerance() const { return half() ? 1e-3 : 1e-5; }
   friend std::ostream& operator<<(std::ostream& out, const Engine& e) { return out << e.name; }
 };

@@ -3,6 +3,7 @@
 
 #include "random_weights.h"
 #include "runtime/classifier.h"
+#include "runtime/load_network.h"
 #include "support.h"
 #include "training/fresh_weights.h"
 #include "training/trainer.h"
@@ -124,7 +125,7 @@ TEST(Schedule, WarmsUpAndThenFallsByCosineOrBySteps) {
 
 TEST(FreshWeights, AreDrawnAsPyTorchDrawsThem) {
   const MemoryWeights weights = fresh_pointnet(6, 40, RandomKey(0));
-  const NetworkInfo model = PointNet(weights, Device::kCpu).info();
+  const NetworkInfo model = inspect_network(weights);
   EXPECT_EQ(model.channels, 6);
   EXPECT_EQ(model.classes, 40);
   for (const char* name : {"fc1.weight", "fc1.bias"}) {

@@ -1,8 +1,8 @@
 // Other people's PointNets on every engine. tests/python compares them with PyTorch.
 #include "models/variant.h"
 
-#include "models/fused_pointnet.h"
 #include "random_weights.h"
+#include "runtime/load_network.h"
 #include "support.h"
 #include "training/trainer.h"
 
@@ -40,14 +40,15 @@ TEST_P(Variants, RunAsOnThePlainPath) {
   const Clouds clouds = random_clouds({1, 129, 300}, 3, 1);
   for (const bool dgcnn : {true, false}) {
     const PlainWeights weights(dgcnn);
-    const PointNet model(weights, engine().device);
-    EXPECT_EQ(model.feat.blocks.size(), 4U);
-    EXPECT_EQ(model.hidden.size(), dgcnn ? 1U : 2U);
-    const Tensor logp =
-        engine().fused() ? FusedPointNet(model, {Precision::kFp16, engine().kernel}).forward(clouds)
-                         : model.forward(clouds);
-    EXPECT_TRUE(close_to(logp, PointNet(weights, Device::kCpu).forward(clouds).to_vector(),
-                         engine().tolerance()));
+    const Rules rules = engine().fused() ? point_inference_rules() : Rules();
+    const auto network = load_network(weights, engine().target(), rules);
+    const Graph& graph = network->plan().graph;
+    EXPECT_EQ(graph[graph[graph.output("features")].inputs[0]].name, "feat.relu5");
+    EXPECT_EQ(graph[graph[graph.output("logp")].inputs[0]].name, dgcnn ? "fc2" : "fc3");
+    EXPECT_TRUE(
+        close_to(network->forward(clouds),
+                 load_network(weights, Target::of(Device::kCpu), {})->forward(clouds).to_vector(),
+                 engine().tolerance()));
   }
 }
 
@@ -61,7 +62,7 @@ TEST(VariantNames, SurviveTrainingOnOtherClasses) {
     Trainer trainer({random_clouds({5, 9, 7}, 3, 1), {0, 1, 2}}, recipe, {}, &start);
     trainer.run();
     const MemoryWeights trained = trainer.weights();
-    EXPECT_EQ(PointNet(trained, Device::kCpu).info().classes, 3);
+    EXPECT_EQ(inspect_network(trained).classes, 3);
     std::vector<std::string> names;
     for (const std::string& name : trained.names()) {
       if (name.find("num_batches_tracked") == std::string::npos) names.push_back(name);
@@ -76,7 +77,7 @@ TEST(VariantNames, AMissingTensorIsNamedAndNeverMakesAShallowerModel) {
     for (const std::string& name : whole.names()) {
       MemoryWeights weights = whole;
       weights.tensors.erase(name);
-      EXPECT_TRUE(fails_with(name + " is missing", [&] { PointNet(weights, Device::kCpu); }));
+      EXPECT_TRUE(fails_with(name + " is missing", [&] { load_pointnet(weights, Device::kCpu); }));
     }
   }
 }
@@ -85,13 +86,28 @@ TEST(VariantNames, UnknownLayersAreRefusedByName) {
   MemoryWeights deeper = PlainWeights(false);
   deeper.tensors["feature_model.conv6.weight"] = {{1}, {}};
   EXPECT_TRUE(fails_with("did not match: feature_model.conv6.weight",
-                         [&] { PointNet(deeper, Device::kCpu); }));
+                         [&] { load_pointnet(deeper, Device::kCpu); }));
 }
 
 TEST(VariantNames, TheCoursesModelMayHaveSpareTensors) {
   MemoryWeights weights = RandomWeights(tiny_sizes());
   weights.tensors["fc4.weight"] = {{1}, {}};
   EXPECT_EQ(VariantWeights(weights).unused_names(), std::vector<std::string>{"fc4.weight"});
+  EXPECT_EQ(inspect_network(weights).classes, 4);
+}
+
+TEST(VariantNames, AFurtherLayerThatFitsIsRefused) {
+  const std::pair<std::string, size_t> layers[] = {
+      {"fc4", 4}, {"classifier", 4}, {"feat.conv4", 24}, {"feat.stn.conv4", 24}};
+  for (const auto& layer : layers) {
+    MemoryWeights weights = RandomWeights(tiny_sizes());
+    weights.tensors[layer.first + ".weight"].values.resize(3 * layer.second);
+    weights.tensors[layer.first + ".bias"].values.resize(3);
+    EXPECT_TRUE(fails_with("deeper PointNet than onecu knows: " + layer.first,
+                           [&] { inspect_network(weights); }));
+    weights.tensors[layer.first + ".weight"].values.resize(3 * 5);
+    EXPECT_EQ(inspect_network(weights).classes, 4);
+  }
 }
 
 }  // namespace

@@ -231,7 +231,7 @@ def test_the_submission_holds_none_of_the_other_commands(tmp_path):
     parts = set(
         re.findall(r"^// ===== src/(\S+)\.\w+ =====", (tmp_path / "test.cu").read_text(), re.M)
     )
-    assert {"cli/grader", "models/fused_pointnet", "io/txt_weights"} <= parts
+    assert {"cli/grader", "models/pointnet", "io/txt_weights"} <= parts
     commands = {f"cli/{name}" for name in ("bench", "command", "dump", "infer", "info")}
     assert not parts & (commands | {"io/csv_writer", "io/hdf5_weights", "io/npy", "ops/sample"})
 

@@ -44,8 +44,12 @@ struct FinishFourClouds {
 
 }  // namespace
 
+bool HeadLayer::runs_on_tensor_cores(int64_t in, PointKernel kernel) {
+  return has_mma(kernel) && cuda::SplitLayer::takes_inputs(in);
+}
+
 HeadLayer::HeadLayer(Affine layer, PointKernel kernel) : affine(std::move(layer)) {
-  if (!has_mma(kernel) || !cuda::SplitLayer::takes_inputs(affine.in())) return;
+  if (!runs_on_tensor_cores(affine.in(), kernel)) return;
   split_weight =
       PackedTensor({cuda::SplitLayer::weight_bytes(affine.out(), affine.in())}, Device::kCuda);
   ONECU_CUDA_ONLY(cuda::split_weight(affine.weight.data(), static_cast<int>(affine.out()),

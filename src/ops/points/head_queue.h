@@ -20,6 +20,9 @@ struct HeadLayer {
   // With the wgmma and mma kernels it runs on tensor cores, where its shape allows.
   HeadLayer(Affine layer, PointKernel kernel);
 
+  // Whether a layer of `in` inputs does so.
+  static bool runs_on_tensor_cores(int64_t in, PointKernel kernel);
+
   Affine affine;
   PackedTensor split_weight;  // Defined in that case.
 };

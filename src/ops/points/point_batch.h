@@ -7,11 +7,10 @@
 
 #include "backends/tile_args.h"
 #include "core/clouds.h"
+#include "ops/kernel_tier.h"
 
 namespace onecu {
 
-// Whether to leave out work that provably cannot change a maximum. No result depends on it.
-enum class Pruning { kNever, kWhereItPays, kWherePossible };
 using Skipping = Pruning;  // Its name in the first release.
 
 class PointBatch {

@@ -14,6 +14,10 @@
 namespace onecu {
 namespace {
 
+int padded(int64_t width, int step) { return static_cast<int>(round_up(width, step)); }
+
+}  // namespace
+
 bool kernel_runs(PointKernel kernel, const PointMlpWidths& widths) {
   if (precision_of(kernel) == Precision::kFp32) return true;
   const int narrow_layers = static_cast<int>(widths.size()) - 4;
@@ -23,69 +27,34 @@ bool kernel_runs(PointKernel kernel, const PointMlpWidths& widths) {
          widths[widths.size() - 2] <= kWideWidth;
 }
 
-// The first of `mlps` that `kernel` cannot run, as "3-64-256-1024", or nothing.
-std::string first_misfit(PointKernel kernel, const std::vector<PointMlpWidths>& mlps) {
+std::string widths_text(const PointMlpWidths& widths) {
   std::string text;
-  for (const PointMlpWidths& widths : mlps) {
-    if (kernel_runs(kernel, widths)) continue;
-    for (const int64_t width : widths) text += concat(text.empty() ? "" : "-", width);
-    break;
-  }
+  for (const int64_t width : widths) text += concat(text.empty() ? "" : "-", width);
   return text;
 }
 
-int padded(int64_t width, int step) { return static_cast<int>(round_up(width, step)); }
-
-}  // namespace
-
-const char* to_string(PointKernel kernel) {
-  const char* const names[] = {"auto", "wgmma", "mma", "wmma", "fma", "cpu"};
-  return names[static_cast<int>(kernel)];
-}
-
-bool has_mma(PointKernel kernel) {
-  return kernel == PointKernel::kWgmma || kernel == PointKernel::kMma;
+bool can_prune(PointKernel kernel, const GpuInfo& gpu) {
+  return precision_of(kernel) == Precision::kFp16 &&
+         gpu.shared_bytes_per_block >= cuda::kLeastSortSharedBytes;
 }
 
 bool can_prune(PointKernel kernel) {
-  return precision_of(kernel) == Precision::kFp16 &&
-         gpu_info().shared_bytes_per_block >= cuda::kLeastSortSharedBytes;
-}
-
-Precision precision_of(PointKernel kernel) {
-  const bool tensor_cores = has_mma(kernel) || kernel == PointKernel::kWmma;
-  return tensor_cores ? Precision::kFp16 : Precision::kFp32;
-}
-
-std::vector<PointKernel> available_kernels(Device device) {
-  if (device == Device::kCpu) return {PointKernel::kCpu};
-  const GpuInfo& gpu = gpu_info();
-  std::vector<PointKernel> kernels;
-  if (gpu.code_has_wgmma) kernels.push_back(PointKernel::kWgmma);
-  if (gpu.code_capability >= 80) kernels.push_back(PointKernel::kMma);
-  if (gpu.code_capability >= 70) kernels.push_back(PointKernel::kWmma);
-  if (gpu.usable) kernels.push_back(PointKernel::kFma);
-  return kernels;
+  return precision_of(kernel) == Precision::kFp16 && can_prune(kernel, gpu_info());
 }
 
 PointKernel choose_kernel(PointKernel request, Device device, Precision precision,
                           const std::vector<PointMlpWidths>& mlps) {
   require_usable(device);
-  std::string names;
-  for (const PointKernel kernel : available_kernels(device)) {
-    const bool precise = precision == Precision::kFp16 || precision_of(kernel) == precision;
-    const std::string misfit = first_misfit(kernel, mlps);
-    if (kernel == request) {
-      require(precise, "the ", to_string(kernel), " kernel is fp16; for fp32 use fma");
-      require(misfit.empty(), "the ", to_string(kernel), " kernel cannot run point layers of ",
-              misfit, " channels; use auto");
-      return kernel;
-    }
-    if (request == PointKernel::kAuto && precise && misfit.empty()) return kernel;
-    names += concat(" ", to_string(kernel));
+  const GpuInfo gpu = device == Device::kCuda ? gpu_info() : GpuInfo();
+  auto misfit = mlps.end();
+  for (const PointKernel kernel : allowed_kernels(request, device, gpu, precision)) {
+    misfit = std::find_if(mlps.begin(), mlps.end(), [&](const PointMlpWidths& widths) {
+      return !kernel_runs(kernel, widths);
+    });
+    if (misfit == mlps.end()) return kernel;
   }
-  fail("the ", to_string(request), " kernel is not available on this ",
-       device == Device::kCpu ? "device" : "card and build", "; available:", names);
+  fail("the ", to_string(request), " kernel cannot run point layers of ", widths_text(*misfit),
+       " channels; use auto");
 }
 
 PackLayout pack_layout(PointKernel kernel, const PointMlpWidths& widths, int layer) {

@@ -3,31 +3,26 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "backends/point_mlp_args.h"
-#include "core/device.h"
-#include "core/precision.h"
+#include "ops/kernel_tier.h"
 
 namespace onecu {
 
-enum class PointKernel { kAuto, kWgmma, kMma, kWmma, kFma, kCpu };
-
-const char* to_string(PointKernel kernel);
-
-Precision precision_of(PointKernel kernel);
-
-// Whether it comes with the mma.sync kernels of the heads.
-bool has_mma(PointKernel kernel);
-
-// Whether it can leave out work, on this card.
+// Whether it can leave out work: on this machine's card, or on `gpu`.
 bool can_prune(PointKernel kernel);
-
-// Fastest first.
-std::vector<PointKernel> available_kernels(Device device);
+bool can_prune(PointKernel kernel, const GpuInfo& gpu);
 
 // A point MLP's input channels, then the outputs of each layer.
 using PointMlpWidths = std::vector<int64_t>;
+
+// As "3-64-128-1024".
+std::string widths_text(const PointMlpWidths& widths);
+
+// Whether `kernel` can run a point MLP of these widths.
+bool kernel_runs(PointKernel kernel, const PointMlpWidths& widths);
 
 // For kAuto, the fastest kernel that runs all of `mlps` in at least `precision`. Any other request
 // is returned, or refused with the reason.

@@ -10,18 +10,19 @@ int half_stride(int64_t width) { return width <= 16 ? 16 : (width <= 64 ? 64 : 1
 
 }  // namespace
 
-PointMatrix PointMatrix::of(const Clouds& batch, Precision precision) {
+PointMatrix PointMatrix::of(const Clouds& batch, Precision precision, bool after_relu) {
   PointMatrix points;
   points.batch = batch;
   points.width = batch.channels();
+  points.after_relu = after_relu;
   if (precision == Precision::kFp32) {
     points.exact = batch.points();
     return points;
   }
-  require(runs_in_half(batch.device(), points.width, 1),
+  require(batch.device() == Device::kCuda && runs_in_half(gpu_info(), points.width, 1),
           "fp16 training needs tensor cores, and at most ", cuda::kMaxHalfWidth, " channels");
   points.halves = TensorOf<uint16_t>({batch.rows(), half_stride(points.width)}, batch.device());
-  points.split = points.width <= cuda::kMaxSplitWidth;
+  points.split = !after_relu && points.width <= cuda::kMaxSplitWidth;
   ONECU_CUDA_ONLY(
       cuda::round_to_half_rows(batch.points().data(), batch.rows(), points.half_rows()));
   return points;
@@ -51,12 +52,12 @@ Tensor PointMatrix::values() const {
   return result;
 }
 
-bool runs_in_half(Device device, int64_t in, int64_t out) {
-  if (device != Device::kCuda || gpu_info().code_capability < 70) return false;
-  if (in > cuda::kMaxHalfWidth || out > cuda::kMaxHalfWidth) return false;
+bool runs_in_half(const GpuInfo& gpu, int64_t in, int64_t out) {
+  if (gpu.code_capability < 70 || in > cuda::kMaxHalfWidth || out > cuda::kMaxHalfWidth)
+    return false;
   // The backward pass is the larger: it reads the gradient and the input.
-  ONECU_CUDA_ONLY(
-      return cuda::point_linear_fits(half_stride(in) + half_stride(out), half_stride(in)));
+  return cuda::point_linear::warps_that_fit(half_stride(in) + half_stride(out), half_stride(in),
+                                            gpu) >= cuda::point_linear::kFewestWarps;
 }
 
 }  // namespace onecu

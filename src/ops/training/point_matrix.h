@@ -11,9 +11,9 @@
 namespace onecu {
 
 struct PointMatrix {
-  // The points themselves. In fp16, up to eight channels are kept as two halves each, since
-  // coordinates are what rounding hurts most.
-  static PointMatrix of(const Clouds& batch, Precision precision);
+  // The batch's own values. In fp16, up to eight channels that are not a ReLU's result are kept as
+  // two halves each, since coordinates are what rounding hurts most.
+  static PointMatrix of(const Clouds& batch, Precision precision, bool after_relu = false);
 
   // For the same points in the same precision; the values are undefined.
   PointMatrix alike(int64_t new_width) const;
@@ -34,7 +34,7 @@ struct PointMatrix {
   bool after_relu = false;  // It is a ReLU's result, so its gradient is zero wherever it is.
 };
 
-// Whether the fp16 ops can run a pointwise layer from `in` to `out` channels on this device.
-bool runs_in_half(Device device, int64_t in, int64_t out);
+// Whether the fp16 ops can run a pointwise layer from `in` to `out` channels on `gpu`.
+bool runs_in_half(const GpuInfo& gpu, int64_t in, int64_t out);
 
 }  // namespace onecu

@@ -16,34 +16,8 @@ namespace onecu {
 namespace cuda {
 namespace point_linear {
 
-constexpr int kMostWarps = 16;
-constexpr int kFewestWarps = 2;
-constexpr int kStripRows = 16;
-constexpr int kPatchColumns = 64;  // Of sums.
-constexpr int kPatchStride = kPatchColumns + 4;
-constexpr int kVectorEntries = 3 * kMaxHalfWidth;
-
-// Shared memory holds the bias, the centres, the weights [out][all terms' columns + 8], and then
-// the patches.
-__host__ __device__ int fixed_bytes(int total_stride, int result_stride) {
-  return kVectorEntries * sizeof(float) + result_stride * (total_stride + 8) * sizeof(__half);
-}
-
-// A patch holds a strip of all terms side by side, and afterwards some of its sums.
-__host__ __device__ int patch_bytes(int total_stride) {
-  const int for_terms = (total_stride + 8) * sizeof(__half);
-  const int for_sums = kPatchStride * sizeof(float);
-  return kStripRows * (for_terms > for_sums ? for_terms : for_sums);
-}
-
 __host__ __device__ int total_stride(const PointLinearArgs& args) {
   return args.terms[0].x.stride + (args.term_count == 2 ? args.terms[1].x.stride : 0);
-}
-
-int warps_that_fit(int total_stride, int result_stride) {
-  const int spare = static_cast<int>(gpu_info().shared_bytes_per_block) -
-                    fixed_bytes(total_stride, result_stride);
-  return std::min(spare / patch_bytes(total_stride), kMostWarps);
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
@@ -324,13 +298,9 @@ __global__ void __launch_bounds__(32 * kMostWarps) point_linear_wmma(const Point
 
 }  // namespace point_linear
 
-bool point_linear_fits(int total_stride, int result_stride) {
-  return point_linear::warps_that_fit(total_stride, result_stride) >= point_linear::kFewestWarps;
-}
-
 void point_linear_wmma(const PointLinearArgs& args) {
   namespace own = point_linear;
-  const int warps = own::warps_that_fit(own::total_stride(args), args.result.stride);
+  const int warps = own::warps_that_fit(own::total_stride(args), args.result.stride, gpu_info());
   const int bytes = own::fixed_bytes(own::total_stride(args), args.result.stride) +
                     warps * own::patch_bytes(own::total_stride(args));
   const auto kernel = args.result.stride == 16   ? own::point_linear_wmma<16>

@@ -28,8 +28,37 @@ struct PointLinearArgs {
   float* merged_scale;
 };
 
-// Whether a block has the shared memory for terms of these strides in all, and this result.
-bool point_linear_fits(int total_stride, int result_stride);
+// The kernel's shared memory. A plan asks about it, even in a build without CUDA.
+namespace point_linear {
+
+constexpr int kMostWarps = 16;
+constexpr int kFewestWarps = 2;
+constexpr int kStripRows = 16;
+constexpr int kPatchColumns = 64;  // Of sums.
+constexpr int kPatchStride = kPatchColumns + 4;
+constexpr int kVectorEntries = 3 * kMaxHalfWidth;
+
+// Shared memory holds the bias, the centres, the weights [out][all terms' columns + 8], and then
+// the patches.
+ONECU_HOST_DEVICE inline int fixed_bytes(int total_stride, int result_stride) {
+  return kVectorEntries * sizeof(float) + result_stride * (total_stride + 8) * sizeof(uint16_t);
+}
+
+// A patch holds a strip of all terms side by side, and afterwards some of its sums.
+ONECU_HOST_DEVICE inline int patch_bytes(int total_stride) {
+  const int for_terms = (total_stride + 8) * sizeof(uint16_t);
+  const int for_sums = kPatchStride * sizeof(float);
+  return kStripRows * (for_terms > for_sums ? for_terms : for_sums);
+}
+
+inline int warps_that_fit(int total_stride, int result_stride, const GpuInfo& gpu) {
+  const int spare =
+      static_cast<int>(gpu.shared_bytes_per_block) - fixed_bytes(total_stride, result_stride);
+  const int warps = spare / patch_bytes(total_stride);
+  return warps < kMostWarps ? warps : kMostWarps;
+}
+
+}  // namespace point_linear
 
 // For sm_70 and up.
 void point_linear_wmma(const PointLinearArgs& args);

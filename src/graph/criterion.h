@@ -1,0 +1,36 @@
+// A loss over a graph's outputs.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace onecu {
+
+// What a batch's outputs should be, on the graph's device. A criterion reads one of the two.
+struct Targets {
+  IndexTensor labels;  // A class for each row.
+  Tensor values;
+};
+
+struct LossGradients {
+  Tensor loss;  // [1]
+  // At each of the criterion's outputs. An undefined one counts as zero. The loss, and all
+  // gradients but the first, may be the work of on_side_stream.
+  std::vector<Tensor> gradients;
+};
+
+class Criterion {
+ public:
+  virtual ~Criterion() = default;
+
+  // The names of the outputs that it reads. The first is the prediction.
+  virtual std::vector<std::string> outputs() const = 0;
+  virtual LossGradients evaluate(const std::vector<Tensor>& outputs,
+                                 const Targets& targets) const = 0;
+  // Whether the loss is a mean over the batch, rather than a sum. Ranks combine it accordingly.
+  virtual bool is_mean() const { return true; }
+};
+
+}  // namespace onecu

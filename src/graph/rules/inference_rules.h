@@ -1,0 +1,15 @@
+#pragma once
+
+#include "graph/rules/fold_dense.h"
+#include "graph/rules/half_linear.h"
+#include "graph/rules/head.h"
+#include "graph/rules/point_mlp_max.h"
+
+namespace onecu {
+
+// The fused path of networks on point clouds, fastest first.
+inline Rules point_inference_rules() {
+  return {point_mlp_max_rule, half_linear_rule, head_rule, fold_dense_rule};
+}
+
+}  // namespace onecu

@@ -1,0 +1,145 @@
+#include "graph/rules/moment_norm.h"
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "graph/ops/cloud_max.h"
+#include "graph/rules/dense_block.h"
+#include "graph/rules/packed_points.h"
+#include "ops/training/moment_norm.h"
+#include "ops/training/point_argmax.h"
+#include "ops/training/point_linear.h"
+
+namespace onecu {
+namespace {
+
+class MomentNormBase : public Kernel {
+ public:
+  MomentNormBase(DenseBlock block, PointOperands operands, std::string name)
+      : block_(std::move(block)), operands_(operands), name_(std::move(name)) {}
+
+ protected:
+  const BatchNorm1d& norm() const { return block_.norm->layer; }
+
+  FoldedBatch fold(const PointMatrix& x) const {
+    return fold_batch_statistics(block_.linear->affine(), norm().parameters, point_moments(x),
+                                 x.rows());
+  }
+
+  InputCorrection write_gradients(const FoldedBatch& folded, const Moments& dy,
+                                  bool needs_dx) const {
+    const Linear& layer = block_.linear->layer;
+    return moment_norm_backward(folded, dy, layer.weight, norm().parameters, layer.weight_gradient,
+                                norm().gradients,
+                                needs_dx ? InputGradient::kNeeded : InputGradient::kUnused);
+  }
+
+  DenseBlock block_;
+  PointOperands operands_;
+  std::string name_;  // Of the output.
+};
+
+class MomentNormKernel : public MomentNormBase {
+ public:
+  using MomentNormBase::MomentNormBase;
+
+  Differentiable forward_training(const TrainingCall& call) const override {
+    const PointMatrix x = operands_.input(call);
+    const FoldedBatch folded = fold(x);
+    const PointMatrix y =
+        point_linear({&x, folded.weight, WeightOrder::kOutByIn, folded.input.mean},
+                     norm().parameters.bias, block_.activation);
+    if (call.record.on() && y.after_relu && !name_.empty())
+      call.record("", name_.c_str(), y.values());
+    const auto backward = [this, x, y, folded, needs_dx = call.needs_input_gradient](
+                              const Operand& gradient) -> Gradients {
+      const PointMatrix dy = operands_.gradient(gradient, y);
+      const Tensor& mean = folded.input.mean;
+      const InputCorrection correction =
+          write_gradients(folded, point_moments(dy, x, mean), needs_dx);
+      if (!needs_dx) return {};
+      return {packed_operand<StoredPoints>(
+          point_gradient(x,
+                         {{&dy, folded.weight, WeightOrder::kInByOut, {}},
+                          {&x, correction.matrix, WeightOrder::kInByOut, mean}},
+                         correction.constant, nullptr, dy.scale))};
+    };
+    return {packed_operand<StoredPoints>(y), backward};
+  }
+};
+
+class MomentNormMaxKernel : public MomentNormBase {
+ public:
+  using MomentNormBase::MomentNormBase;
+
+  Differentiable forward_training(const TrainingCall& call) const override {
+    const PointMatrix x = operands_.input(call);
+    const FoldedBatch folded = fold(x);
+    const PointArgmax argmax = point_argmax(x, folded.weight, folded.input.mean,
+                                            norm().parameters.bias, block_.activation);
+    if (call.record.on() && !name_.empty()) {
+      // A batch has few enough rows for a float to number them exactly.
+      const std::vector<int32_t> rows = argmax.rows.to_vector();
+      call.record(
+          name_, "rows",
+          Tensor::from_vector({rows.begin(), rows.end()}, argmax.values.shape(), Device::kCpu));
+    }
+    return {argmax.values, [this, folded, argmax](const Operand& dy) {
+              return backward(folded, argmax, dy.plain());
+            }};
+  }
+
+ private:
+  Gradients backward(const FoldedBatch& folded, const PointArgmax& argmax, const Tensor& dy) const {
+    const Tensor gated =
+        block_.activation == Activation::kRelu ? relu_backward(argmax.values, dy) : dy;
+    const ArgmaxGradient gradient = argmax_gradient(argmax, gated);
+    const InputCorrection correction = write_gradients(folded, gradient.moments, true);
+    const PointMatrix& x = argmax.x;
+    const PointMatrix dx =
+        point_gradient(x, {{&x, correction.matrix, WeightOrder::kInByOut, folded.input.mean}},
+                       correction.constant, nullptr, gradient.scale);
+    add_to_argmax_rows(argmax, gated, dx);
+    return {packed_operand<StoredPoints>(dx)};
+  }
+};
+
+// `stored` is how many channels it keeps for each point.
+template <class MomentKernel>
+Step moment_step(const Site& site, const DenseBlock& block, const char* kernel, int64_t stored) {
+  Step step = block.step(kernel);
+  if (step.output() != site.value) step.nodes.push_back(site.value);
+  step.precision = training_precision(site, block.in(), stored);
+  if (step.precision == Precision::kFp16) step.takes = kHalfPointsForm;
+  const PointOperands operands(site, block.input, step.precision);
+  step.make_kernel = [block, operands, name = site.graph[site.value].name] {
+    return std::make_shared<MomentKernel>(block, operands, name);
+  };
+  return step;
+}
+
+}  // namespace
+
+Step moment_norm_rule(const Site& site) {
+  if (!site.graph[site.value].type.per_point()) return {};
+  const DenseBlock block = DenseBlock::ending_at(site, site.value);
+  if (block.norm == nullptr) return {};
+  return moment_step<MomentNormKernel>(site, block, "moment_norm", block.out());
+}
+
+Step moment_norm_max_rule(const Site& site) {
+  if (site.graph.op<CloudMaxOp>(site.value) == nullptr) return {};
+  const int pooled = site.graph[site.value].inputs[0];
+  const DenseBlock block = DenseBlock::ending_at(site, pooled);
+  if (block.norm == nullptr || !site.has_one_reader(pooled) ||
+      site.graph.op<ReluOp>(block.input) == nullptr) {
+    site.note(
+        "moment_norm_max needs a ReLU, then a layer with a BatchNorm that only the maximum reads");
+    return {};
+  }
+  return moment_step<MomentNormMaxKernel>(site, block, "moment_norm_max", 1);
+}
+
+}  // namespace onecu

@@ -1,0 +1,152 @@
+#include "graph/rules/point_mlp_max.h"
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "graph/ops/cloud_max.h"
+#include "graph/ops/transform.h"
+#include "graph/rules/dense_block.h"
+#include "graph/rules/queued_heads.h"
+#include "ops/point_mlp.h"
+
+namespace onecu {
+namespace {
+
+struct PointChain {
+  std::vector<DenseBlock> blocks;
+  std::vector<int> transformed;  // The blocks whose input a transform multiplies.
+  std::vector<int> matrices;     // The values that hold those transforms.
+  std::vector<int> nodes;
+  int start = -1;  // The value that the chain reads.
+
+  PointMlpWidths widths() const {
+    PointMlpWidths widths{blocks[0].in()};
+    for (const DenseBlock& block : blocks) widths.push_back(block.out());
+    return widths;
+  }
+};
+
+// Every chain of a run prunes with the same sorted points.
+struct SortedPoints : RunState {
+  SortedPoints(const Clouds& clouds, Pruning pruning) : batch(clouds, pruning) {}
+
+  PointBatch batch;
+};
+
+class PointMlpMaxKernel : public Kernel {
+ public:
+  PointMlpMaxKernel(const PointChain& chain, PointKernel tier, Pruning pruning)
+      : mlp_(folded_layers(chain), chain.blocks.back().activation, tier, precision_of(tier)),
+        transformed_(chain.transformed),
+        pruning_(pruning) {}
+
+  bool holds_work_back() const override { return true; }
+
+  Operand forward(const Call& call) const override {
+    const PointBatch& batch = call.states.get<SortedPoints>(call.clouds, pruning_).batch;
+    std::vector<LayerTransform> folds(transformed_.size());
+    for (size_t i = 0; i < folds.size(); ++i) folds[i] = {transformed_[i], call[i + 1]};
+    return mlp_.max_over(batch, folds, QueuedHeads::of(call, mlp_.kernel()));
+  }
+
+ private:
+  static std::vector<Affine> folded_layers(const PointChain& chain) {
+    std::vector<Affine> layers(chain.blocks.size());
+    for (size_t i = 0; i < layers.size(); ++i) layers[i] = chain.blocks[i].folded();
+    return layers;
+  }
+
+  PointMlp mlp_;
+  std::vector<int> transformed_;
+  Pruning pruning_;
+};
+
+// The longest chain that the kernel's form allows: a ReLU after each block but the last, and no
+// transform before the last.
+PointChain point_chain_ending_at(const Site& site, int value) {
+  PointChain chain;
+  for (;;) {
+    const DenseBlock block = DenseBlock::ending_at(site, value);
+    const bool is_last = chain.blocks.empty();
+    if (!block.found() || (!is_last && block.activation != Activation::kRelu)) break;
+    chain.blocks.insert(chain.blocks.begin(), block);
+    chain.nodes.insert(chain.nodes.begin(), block.nodes.begin(), block.nodes.end());
+    for (int& later : chain.transformed) ++later;
+    value = block.input;
+    if (is_last || site.graph.op<TransformOp>(value) == nullptr) continue;
+    chain.transformed.insert(chain.transformed.begin(), 0);
+    chain.matrices.insert(chain.matrices.begin(), site.graph[value].inputs[1]);
+    chain.nodes.insert(chain.nodes.begin(), value);
+    value = site.graph[value].inputs[0];
+  }
+  chain.start = value;
+  return chain;
+}
+
+// kAuto, with a note, if none of the target's precision runs the chain.
+PointKernel tier_for(const Site& site, const PointMlpWidths& widths) {
+  const size_t depth = widths.size() - 1;
+  if (depth < 2 || depth > kMaxPointLayers) {
+    site.note("point_mlp_max takes 2 to ", kMaxPointLayers, " layers, not ", depth);
+    return PointKernel::kAuto;
+  }
+  for (const PointKernel tier : site.target.tiers) {
+    if (precision_of(tier) != precision_of(site.target.tier())) break;
+    if (kernel_runs(tier, widths)) return tier;
+  }
+  site.note("point_mlp_max cannot take widths ", widths_text(widths),
+            " on tensor cores: it needs two hidden layers or more, of at most ", kNarrowWidth,
+            " channels, and ", kWideWidth, " for the last of them");
+  return PointKernel::kAuto;
+}
+
+bool prunes(const Site& site, PointKernel tier, int64_t channels) {
+  if (site.target.options.pruning == Pruning::kNever) return false;
+  if (precision_of(tier) != Precision::kFp16) {
+    site.note("not pruned: only the tensor-core kernels prune");
+  } else if (!can_prune(tier, site.target.gpu)) {
+    site.note("not pruned: the card has too little shared memory to sort the points");
+  } else if (channels != 3) {
+    site.note("not pruned: that needs 3 channels, not ", channels);
+  } else {
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Step point_mlp_max_rule(const Site& site) {
+  if (site.graph.op<CloudMaxOp>(site.value) == nullptr) return {};
+  const PointChain chain = point_chain_ending_at(site, site.graph[site.value].inputs[0]);
+  if (chain.blocks.empty() || chain.start != site.graph.points_input()) {
+    site.note("point_mlp_max needs a plain chain of layers from the points, and cannot pass ",
+              node_name(site.graph, chain.start));
+    return {};
+  }
+  const PointMlpWidths widths = chain.widths();
+  const PointKernel tier = tier_for(site, widths);
+  if (tier == PointKernel::kAuto) return {};
+
+  Step step;
+  step.nodes = chain.nodes;
+  step.nodes.push_back(site.value);
+  step.inputs = chain.matrices;
+  step.inputs.insert(step.inputs.begin(), chain.start);
+  step.kernel = "point_mlp_max";
+  step.tier = tier;
+  step.precision = precision_of(tier);
+  step.prunes = prunes(site, tier, widths[0]);
+  step.takes_whole_batch = true;
+  // A folded weight is held twice: as it is, and padded for the kernel.
+  for (const int layer : chain.transformed) {
+    step.scratch_floats_per_sample +=
+        2 * round_up(widths[layer], 8) * round_up(widths[layer + 1], kWideWidth);
+  }
+  const Pruning pruning = step.prunes ? site.target.options.pruning : Pruning::kNever;
+  step.make_kernel = [=] { return std::make_shared<PointMlpMaxKernel>(chain, tier, pruning); };
+  return step;
+}
+
+}  // namespace onecu

@@ -1,0 +1,13 @@
+// Inference: a chain of dense blocks from the coordinates to a maximum over each cloud, as one
+// kernel that stores no activation. BatchNorms and per-cloud transforms are folded into the
+// weights, and on large clouds most of the last layer is pruned. Layers that several chains share
+// are computed again in each.
+#pragma once
+
+#include "graph/plan.h"
+
+namespace onecu {
+
+Step point_mlp_max_rule(const Site& site);
+
+}  // namespace onecu

@@ -1,0 +1,79 @@
+#include "graph/rules/point_transform.h"
+
+#include <memory>
+#include <utility>
+
+#include "graph/ops/transform.h"
+#include "graph/rules/packed_points.h"
+#include "ops/training/point_linear.h"
+#include "ops/training/point_moments.h"
+
+namespace onecu {
+namespace {
+
+// The gradient at a transform's points. The network that made the matrices reads the same points,
+// and its gradient comes later. So this product waits, and then adds that one in its epilogue.
+class PendingPointGradient : public PackedPoints {
+ public:
+  PendingPointGradient(PointMatrix x, PointMatrix dy, Tensor matrices)
+      : x_(std::move(x)), dy_(std::move(dy)), matrices_(std::move(matrices)) {}
+
+  bool is_half() const override { return x_.is_half(); }
+  PointMatrix matrix() const override { return with(nullptr); }
+
+  Operand plus(const Operand& other) const override {
+    const PackedPoints* packed = in(other, is_half() ? Precision::kFp16 : Precision::kFp32);
+    if (packed == nullptr) return {};
+    const PointMatrix addend = packed->matrix();
+    return packed_operand<StoredPoints>(with(&addend));
+  }
+
+ private:
+  PointMatrix with(const PointMatrix* addend) const {
+    return point_gradient(x_, {{&dy_, matrices_, WeightOrder::kOutByIn, {}}}, {}, addend,
+                          dy_.scale);
+  }
+
+  PointMatrix x_, dy_;
+  Tensor matrices_;
+};
+
+class PointTransformKernel : public Kernel {
+ public:
+  explicit PointTransformKernel(PointOperands operands) : operands_(operands) {}
+
+  Differentiable forward_training(const TrainingCall& call) const override {
+    const PointMatrix x = operands_.input(call);
+    const int64_t k = call[1].size(1);
+    const Tensor matrices = resize_transforms(call[1], x.width);
+    const PointMatrix y = point_transform(x, matrices);
+    const auto backward = [this, x, y, k, matrices, needs_dx = call.needs_input_gradient](
+                              const Operand& gradient) -> Gradients {
+      const PointMatrix dy = operands_.gradient(gradient, y);
+      return {needs_dx ? packed_operand<PendingPointGradient>(x, dy, matrices) : Operand(),
+              resize_transforms(cloud_products(x, dy), k)};
+    };
+    return {packed_operand<StoredPoints>(y), backward};
+  }
+
+ private:
+  PointOperands operands_;
+};
+
+}  // namespace
+
+Step point_transform_rule(const Site& site) {
+  if (site.graph.op<TransformOp>(site.value) == nullptr) return {};
+  const Node& node = site.graph[site.value];
+  Step step;
+  step.nodes = {site.value};
+  step.inputs = node.inputs;
+  step.kernel = "point_transform";
+  step.precision = training_precision(site, node.type.width(), node.type.width());
+  if (step.precision == Precision::kFp16) step.takes = kAddingHalfPointsForm;
+  const PointOperands operands(site, node.inputs[0], step.precision);
+  step.make_kernel = [operands] { return std::make_shared<PointTransformKernel>(operands); };
+  return step;
+}
+
+}  // namespace onecu
