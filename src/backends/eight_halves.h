@@ -1,4 +1,4 @@
-// Eight fp16 values: the 16 bytes in which the tensor-core convolution moves everything.
+// Eight fp16 values: the 16 bytes in which the fp16 GEMM moves everything.
 #pragma once
 
 #include <cmath>

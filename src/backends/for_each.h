@@ -30,7 +30,8 @@ template <class Functor>
 void for_each(int64_t count, const Functor& functor) {
   constexpr int kThreads = 256;
   const auto blocks = static_cast<unsigned>(ceil_div(count, kThreads));
-  launch_chained("for_each", for_each_kernel<Functor>, {blocks, dim3(kThreads), 0}, count, functor);
+  launch_pdl_in_graph("for_each", for_each_kernel<Functor>, {blocks, dim3(kThreads), 0}, count,
+                      functor);
 }
 
 template <class Functor>

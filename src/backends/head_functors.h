@@ -14,7 +14,7 @@ ONECU_HOST_DEVICE inline float finished_maximum(float maximum, float bias, Activ
 }
 
 struct PackTransformedElement {
-  const float *weight, *turns;  // [out, in] and [clouds, 3, 3]
+  const float *weight, *transforms;  // [out, in] and [clouds, 3, 3]
   float* packed;
   int out, in;
   PackLayout layout;
@@ -25,7 +25,7 @@ struct PackTransformedElement {
     float value = 0;
     if (row < out && column < 3) {
       for (int k = 0; k < 3; ++k) {
-        value = fmaf(weight[row * in + k], turns[cloud * 9 + column * 3 + k], value);
+        value = fmaf(weight[row * in + k], transforms[cloud * 9 + column * 3 + k], value);
       }
     } else if (row < out && column < in) {
       value = weight[row * in + column];

@@ -22,7 +22,7 @@ struct MlpLayerArgs {
   float* bias_gradient;
   DropoutMask dropout;  // Of the input.
   float* input;         // [rows, padded_width(in)], after the dropout.
-  float* gradient;      // [rows, padded_width(out)]: the loss's, at the sums before the ReLU.
+  float* gradient;      // [rows, padded_width(out)]: the loss's, before the ReLU.
 };
 
 struct MlpPassArgs {

@@ -94,7 +94,8 @@ void reduce(int64_t groups, int64_t columns, int64_t most_rows, const Reducer& r
   dim3 threads(columns == 1 ? 1 : 16, 1);
   while (threads.y < most_rows && threads.x * threads.y < kReduceThreads) threads.y *= 2;
   const auto blocks = static_cast<unsigned>(groups * ceil_div(columns, threads.x));
-  launch_chained("reduce", reduce_kernel<Reducer, Then>, {blocks, threads, 0}, columns, reducer);
+  launch_pdl_in_graph("reduce", reduce_kernel<Reducer, Then>, {blocks, threads, 0}, columns,
+                      reducer);
 }
 
 }  // namespace cuda

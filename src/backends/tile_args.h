@@ -1,5 +1,5 @@
-// Clouds of xyz points, sorted into small tiles for the kernels that skip work; see
-// docs/skipping.md. No result depends on how good the tiles are, only the time.
+// Clouds of xyz points, sorted into small tiles for the pruning kernels; see
+// docs/pruning.md. No result depends on how good the tiles are, only the time.
 #pragma once
 
 #include <cstdint>
@@ -16,15 +16,15 @@ constexpr int kPointsPerSample = 96;
 
 struct alignas(16) TilePoint {
   float xyz[3];
-  uint32_t
-      place;  // In the tile's box: byte k is 0 at the low end of axis k, and 256 would be high.
+  // Where it lies in the tile's box: byte k counts 256ths of the way along axis k.
+  uint32_t place;
 };
 
 struct alignas(16) TileBox {
   float centre[3];
   int cloud;
   float reach[3];
-  int end;  // The tiles up to that one are of the same cloud. From it on, they only fill the group.
+  int end;  // One past the last real tile of this chunk. Later tiles of its group are padding.
 };
 
 // Every distinct point of a cloud is in one of its tiles, and a tile holds nothing else.

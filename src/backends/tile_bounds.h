@@ -1,4 +1,4 @@
-// What the kernels that skip work know of each tile. docs/skipping.md has the proof, and the
+// What the pruning kernels know of each tile. docs/pruning.md has the proof, and the
 // reasons for the margins.
 //
 // Over a small tile, the last layer's input h is nearly linear in a point's place p in [-1, 1]^3:
@@ -12,7 +12,7 @@
 //   3. finish_tiles computes h, measures the tile's longest r, and multiplies only the channels
 //      whose slack is no more than that. The maxima then have the dense kernel's bits.
 //
-// Each tier has its own pair of those two kernels, and its own order for what they share.
+// Each tier has its own pair of those two kernels, and its own layout of the models and slacks.
 #pragma once
 
 #include <cstdint>
@@ -30,6 +30,7 @@ static_assert(kModelMargin > 5.0F / 2048 + 1.0F / 16384, "the roundings of r and
 // A model is fitted to h at the corners of the tile's box, drawn in to this share of its size. Any
 // model would be right; this one is tight.
 constexpr float kCornerDistance = 0.85F;
+static_assert(kCornerDistance > 0 && kCornerDistance <= 1, "the corners lie within the box");
 
 struct alignas(16) TileModel {
   uint32_t pairs[4 * kWideWidth / 2];  // Of halves: m0, -m1, -m2 and -m3.
@@ -39,6 +40,10 @@ struct TileBounds {
   const float* inverse_norms;  // 1 / |w| for each padded channel.
   TileModel* models;
   uint16_t* slacks;  // Halves: [tiles, padded channels].
+  // Only for finish_tiles_wgmma, which gathers rows: the last weight again, in PackOrder::kLanes.
+  const void* last_in_lanes;
+  // If not null, finish_tiles adds its products of a point and a channel to this.
+  unsigned long long* products_made;
 };
 
 }  // namespace onecu

@@ -2,15 +2,14 @@
 
 #include <algorithm>
 
-#include "backends/cuda/gemm/conv2d_half_wgmma.h"
-#include "backends/cuda/gemm/conv2d_half_wmma.h"
+#include "backends/cuda/gemm/conv2d_half.h"
 #include "backends/for_each.h"
 #include "ops/conv2d.h"
 
 namespace onecu {
 namespace {
 
-// See HalfConvArgs::weights.
+// See HalfWeights.
 struct PackFilterPiece {
   const float* weight;
   EightHalves* packed;
@@ -19,8 +18,8 @@ struct PackFilterPiece {
   bool paired;
 
   ONECU_HOST_DEVICE void operator()(int64_t index) const {
-    const int64_t row = index / kPiecesPerStep, filter = row % stored_filters;
-    const int64_t depth = row / stored_filters * kPiecesPerStep + index % kPiecesPerStep;
+    const int64_t row = index / kPiecesPerKTile, filter = row % stored_filters;
+    const int64_t depth = row / stored_filters * kPiecesPerKTile + index % kPiecesPerKTile;
     const int64_t y = depth / pieces / stored_width, stored_x = depth / pieces % stored_width;
     float values[8];
     for (int i = 0; i < 8; ++i) {
@@ -33,7 +32,7 @@ struct PackFilterPiece {
   }
 };
 
-struct FoldEnding {
+struct FoldEpilogue {
   const float *bias, *weight, *offset, *mean, *variance;
   float eps;
   float *scale, *shift;
@@ -52,21 +51,21 @@ struct PlainHalfConv {
   HalfConvArgs args;
 
   ONECU_HOST_DEVICE void operator()(int64_t index) const {
-    const int row = static_cast<int>(index / args.out_pieces);
-    const int out_piece = static_cast<int>(index % args.out_pieces);
-    const ConvWindow window = args.window_of(row);
-    float sums[8] = {};
-    for (int depth = 0; depth < args.steps * kPiecesPerStep; ++depth) {
-      const FilterTap tap = args.tap_at(depth);
-      if (!args.covers(window, tap)) continue;
-      const EightHalves x = *args.input_at(window, tap);
+    const int row = static_cast<int>(index / args.epilogue.out_pieces);
+    const int out_piece = static_cast<int>(index % args.epilogue.out_pieces);
+    const Im2colLoader::Row window = args.input.row(row);
+    float accumulators[8] = {};
+    for (int piece = 0; piece < args.weights.k_tiles * kPiecesPerKTile; ++piece) {
+      const Im2colLoader::Cursor tap = args.input.cursor(piece);
+      if (!args.input.has(window, tap)) continue;
+      const EightHalves x = *args.input.address(window, tap);
       for (int filter = 0; filter < 8; ++filter) {
-        const EightHalves w = *args.weights_at(depth / kPiecesPerStep, 8 * out_piece + filter,
-                                               depth % kPiecesPerStep);
-        for (int i = 0; i < 8; ++i) sums[filter] += x[i] * w[i];
+        const EightHalves w = *args.weights.at(piece / kPiecesPerKTile, 8 * out_piece + filter,
+                                               piece % kPiecesPerKTile);
+        for (int i = 0; i < 8; ++i) accumulators[filter] += x[i] * w[i];
       }
     }
-    args.store(row, out_piece, sums);
+    args.epilogue.store(row, out_piece, accumulators);
   }
 };
 
@@ -80,17 +79,17 @@ HalfConvKernel choose_half_conv_kernel(HalfConvKernel request, Device device) {
   fail("the ", to_string(request), " convolution is not available here; available:", names);
 }
 
-Tensor fold_ending(const HalfConvEpilogue& ending, int64_t filters, Device device) {
-  require(!ending.bias.defined() ||
-              (ending.bias.shape() == Shape{filters} && ending.bias.device() == device),
+Tensor fold_epilogue(const HalfConvEpilogue& epilogue, int64_t filters, Device device) {
+  require(!epilogue.bias.defined() ||
+              (epilogue.bias.shape() == Shape{filters} && epilogue.bias.device() == device),
           "conv2d_half: the bias is not [", filters, "] on ", to_string(device));
-  const BatchNormParameters& norm = ending.norm;
+  const BatchNormParameters& norm = epilogue.norm;
   if (norm.weight.defined()) norm.require_input(filters, device);
   Tensor folded({2, round_up(filters, 8)}, device);
   for_each(device, folded.size(1),
-           FoldEnding{ending.bias.data(), norm.weight.data(), norm.bias.data(),
-                      norm.running_mean.data(), norm.running_var.data(), norm.eps, folded.data(),
-                      folded.data() + folded.size(1), filters});
+           FoldEpilogue{epilogue.bias.data(), norm.weight.data(), norm.bias.data(),
+                        norm.running_mean.data(), norm.running_var.data(), norm.eps, folded.data(),
+                        folded.data() + folded.size(1), filters});
   return folded;
 }
 
@@ -112,11 +111,11 @@ std::vector<HalfConvKernel> available_half_conv_kernels(Device device) {
   return kernels;
 }
 
-HalfConv2d::HalfConv2d(const Tensor& weight, const Sliding& sliding, const HalfConvEpilogue& ending,
-                       HalfLayout layout, HalfConvKernel kernel)
+HalfConv2d::HalfConv2d(const Tensor& weight, const Sliding& sliding,
+                       const HalfConvEpilogue& epilogue, HalfLayout layout, HalfConvKernel kernel)
     : filter_shape_(weight.shape()),
       sliding_(sliding),
-      activation_(ending.activation),
+      activation_(epilogue.activation),
       layout_(layout),
       kernel_(choose_half_conv_kernel(kernel, weight.device())) {
   require(weight.rank() == 4 && weight.elements() > 0, "conv2d_half: weight ", weight.shape(),
@@ -126,15 +125,15 @@ HalfConv2d::HalfConv2d(const Tensor& weight, const Sliding& sliding, const HalfC
   const auto size = [&](int dim) { return static_cast<int>(weight.size(dim)); };
   const int64_t stored_width = ceil_div(size(3), pixels_per_piece(layout));
   const int64_t pieces = ceil_div(size(1), 8);
-  const Shape stored{ceil_div(size(2) * stored_width * pieces, kPiecesPerStep),
-                     round_up(size(0), 8), kPiecesPerStep};
+  const Shape stored{ceil_div(size(2) * stored_width * pieces, kPiecesPerKTile),
+                     round_up(size(0), 8), kPiecesPerKTile};
   require(stored.elements() <= 1 << 30, "conv2d_half: weight ", weight.shape(), " is too large");
   weights_ = TensorOf<EightHalves>(stored, weight.device());
   for_each(weight.device(), stored.elements(),
            PackFilterPiece{weight.data(), weights_.data(), size(0), size(1), size(2), size(3),
                            static_cast<int>(stored[1]), static_cast<int>(stored_width),
                            static_cast<int>(pieces), layout == HalfLayout::kPairs});
-  scale_and_shift_ = fold_ending(ending, size(0), weight.device());
+  scale_and_shift_ = fold_epilogue(epilogue, size(0), weight.device());
 }
 
 HalfLayout HalfConv2d::best_layout(int64_t channels, const Sliding& sliding) {
@@ -165,32 +164,38 @@ void HalfConv2d::run(const HalfImages& x, const Shape& out, EightHalves* output,
                      float* planar_output) const {
   if (out.elements() == 0) return;
   const int pixels = pixels_per_piece(layout_);
-  HalfConvArgs args{};
-  args.input = x.pieces.data();
-  args.weights = weights_.data();
-  args.scale = scale_and_shift_.data();
-  args.shift = args.scale + scale_and_shift_.size(1);
-  args.output = output;
-  args.planar_output = planar_output;
-  args.height = x.pieces.size(1);
-  args.width = x.pieces.size(2);
-  args.pieces = x.pieces.size(3);
-  args.filter_height = filter_shape_[2];
-  args.filter_width = ceil_div(filter_shape_[3], pixels);
-  args.stride_y = sliding_.stride.height;
-  args.stride_x = sliding_.stride.width / pixels;
-  args.pad_y = sliding_.padding.height;
-  args.pad_x = sliding_.padding.width / pixels;
-  args.out_height = out[2];
-  args.out_width = out[3];
-  args.out_pieces = ceil_div(out[1], 8);
-  args.rows = out[0] * out[2] * out[3];
-  args.filters = out[1];
-  args.steps = weights_.size(0);
-  args.step_length = args.tap_at(kPiecesPerStep);
-  args.activation = activation_;
+  Im2colLoader input{};
+  input.input = x.pieces.data();
+  input.rows = out[0] * out[2] * out[3];
+  input.height = x.pieces.size(1);
+  input.width = x.pieces.size(2);
+  input.pieces = x.pieces.size(3);
+  input.filter_height = filter_shape_[2];
+  input.filter_width = ceil_div(filter_shape_[3], pixels);
+  input.stride_y = sliding_.stride.height;
+  input.stride_x = sliding_.stride.width / pixels;
+  input.pad_y = sliding_.padding.height;
+  input.pad_x = sliding_.padding.width / pixels;
+  input.out_height = out[2];
+  input.out_width = out[3];
+  input.k_tile_length = input.cursor(kPiecesPerKTile);
+
+  ImageEpilogue epilogue{};
+  epilogue.rows = input.rows;
+  epilogue.filters = out[1];
+  epilogue.out_pieces = ceil_div(out[1], 8);
+  epilogue.plane = out[2] * out[3];
+  epilogue.scale = reinterpret_cast<const EightFloats*>(scale_and_shift_.data());
+  epilogue.shift = epilogue.scale + epilogue.out_pieces;
+  epilogue.activation = activation_;
+  epilogue.output = output;
+  epilogue.planar_output = planar_output;
+
+  const HalfWeights weights{weights_.data(), static_cast<int>(weights_.size(1)),
+                            static_cast<int>(weights_.size(0))};
+  const HalfConvArgs args{input, weights, epilogue};
   if (kernel_ == HalfConvKernel::kPlain) {
-    for_each(weights_.device(), int64_t{args.rows} * args.out_pieces, PlainHalfConv{args});
+    for_each(weights_.device(), int64_t{input.rows} * epilogue.out_pieces, PlainHalfConv{args});
   } else {
     ONECU_CUDA_ONLY(kernel_ == HalfConvKernel::kWgmma ? cuda::conv2d_half_wgmma(args)
                                                       : cuda::conv2d_half_wmma(args));
@@ -198,11 +203,11 @@ void HalfConv2d::run(const HalfImages& x, const Shape& out, EightHalves* output,
 }
 
 Tensor conv2d_half(const Tensor& x, const Tensor& weight, const Sliding& sliding,
-                   const HalfConvEpilogue& ending, HalfConvKernel kernel) {
-  HalfConvPrologue intake;
-  intake.layout = HalfConv2d::best_layout(weight.size(1), sliding);
-  const HalfConv2d conv(weight, sliding, ending, intake.layout, kernel);
-  return conv.forward_planar(to_half_images(x, intake));
+                   const HalfConvEpilogue& epilogue, HalfConvKernel kernel) {
+  HalfConvPrologue prologue;
+  prologue.layout = HalfConv2d::best_layout(weight.size(1), sliding);
+  const HalfConv2d conv(weight, sliding, epilogue, prologue.layout, kernel);
+  return conv.forward_planar(to_half_images(x, prologue));
 }
 
 }  // namespace onecu

@@ -1,5 +1,5 @@
-// Convolution on tensor cores: fp16 operands and fp32 sums, with bias, BatchNorm and ReLU applied
-// to the sums. Operands beyond 65,504 become infinite.
+// Convolution on tensor cores: fp16 operands and fp32 accumulators, with bias, BatchNorm and ReLU
+// in the epilogue. Operands beyond 65,504 become infinite.
 #pragma once
 
 #include <vector>
@@ -19,7 +19,7 @@ const char* to_string(HalfConvKernel kernel);
 // Fastest first.
 std::vector<HalfConvKernel> available_half_conv_kernels(Device device);
 
-// What follows the sums. Whatever is undefined is left out.
+// What is applied to the accumulators. Whatever is undefined is left out.
 struct HalfConvEpilogue {
   Tensor bias;  // [filters]
   BatchNormParameters norm;
@@ -31,7 +31,7 @@ using HalfConvEnding = HalfConvEpilogue;  // Its name in the first release.
 class HalfConv2d {
  public:
   // `weight` is [filters, channels, height, width]. Inputs will come in `layout`.
-  HalfConv2d(const Tensor& weight, const Sliding& sliding, const HalfConvEpilogue& ending,
+  HalfConv2d(const Tensor& weight, const Sliding& sliding, const HalfConvEpilogue& epilogue,
              HalfLayout layout = HalfLayout::kPixels,
              HalfConvKernel kernel = HalfConvKernel::kAuto);
 
@@ -58,7 +58,7 @@ class HalfConv2d {
 
 // All of that in one call, from and to [images, channels, height, width].
 Tensor conv2d_half(const Tensor& x, const Tensor& weight, const Sliding& sliding,
-                   const HalfConvEpilogue& ending = {},
+                   const HalfConvEpilogue& epilogue = {},
                    HalfConvKernel kernel = HalfConvKernel::kAuto);
 
 }  // namespace onecu

@@ -1,5 +1,7 @@
 #include "ops/point_mlp.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "backends/cpu/point_mlp_max.h"
@@ -14,6 +16,7 @@
 #include "backends/cuda/point_mlp/pruned/finish_tiles_wgmma.h"
 #include "backends/cuda/point_mlp/pruned/finish_tiles_wmma.h"
 #include "core/cuda_check.h"
+#include "ops/points/pruning_counter.h"
 
 namespace onecu {
 namespace {
@@ -22,42 +25,49 @@ constexpr int64_t kMaxLaunchClouds = int64_t{1} << 20;  // Tile numbers then fit
 // Up to here, the wgmma kernel spends its time loading weights into a few SMs.
 constexpr int64_t kMostMmaRows = 2048;
 
-void launch_dense(PointKernel kernel, const PointMlpArgs& args) {
-  if (kernel == PointKernel::kCpu) cpu::point_mlp_max(args);
-  if (kernel == PointKernel::kFma) ONECU_CUDA_ONLY(cuda::point_mlp_max_fma(args));
-  if (kernel == PointKernel::kWmma) ONECU_CUDA_ONLY(cuda::point_mlp_max_wmma(args));
-  if (kernel == PointKernel::kMma) ONECU_CUDA_ONLY(cuda::point_mlp_max_mma(args));
-  if (kernel == PointKernel::kWgmma) ONECU_CUDA_ONLY(cuda::point_mlp_max_wgmma(args));
+// One tier's kernels. The last two are null if it cannot prune.
+struct PointTier {
+  using Pruned = void (*)(const PointMlpArgs&, const Tiles&, const TileBounds&);
+
+  PointKernel kernel;
+  void (*dense)(const PointMlpArgs&);
+  Pruned bound_tiles, finish_tiles;
+};
+
+const PointTier kPointTiers[] = {
+#if ONECU_WITH_CUDA
+    {PointKernel::kWgmma, cuda::point_mlp_max_wgmma, cuda::bound_tiles_wgmma,
+     cuda::finish_tiles_wgmma},
+    {PointKernel::kMma, cuda::point_mlp_max_mma, cuda::bound_tiles_mma, cuda::finish_tiles_mma},
+    {PointKernel::kWmma, cuda::point_mlp_max_wmma, cuda::bound_tiles_wmma, cuda::finish_tiles_wmma},
+    {PointKernel::kFma, cuda::point_mlp_max_fma, nullptr, nullptr},
+#endif
+    {PointKernel::kCpu, cpu::point_mlp_max, nullptr, nullptr},
+};
+
+const PointTier& point_tier_of(PointKernel kernel) {
+  return *std::find_if(std::begin(kPointTiers), std::end(kPointTiers),
+                       [&](const PointTier& tier) { return tier.kernel == kernel; });
 }
 
-#if ONECU_WITH_CUDA
-// See backends/tile_bounds.h.
-void launch_pruned(PointKernel kernel, const PointMlpArgs& args, const Tiles& tiles,
-                   const float* inverse_norms, const void* last_in_lanes) {
+// See backends/tile_bounds.h. It provides the memory of `bounds` itself.
+void launch_pruned(const PointTier& tier, const PointMlpArgs& args, const Tiles& tiles,
+                   TileBounds bounds) {
   PointMlpArgs on_samples = args;
   on_samples.points = tiles.samples;
   on_samples.segments = {tiles.sample_offsets, 0, Tiles::sample_rows(args.segments),
                          args.segments.count};
-  launch_dense(kernel, on_samples);
+  tier.dense(on_samples);
 
   const int64_t count = Tiles::most_tiles(args.segments);
   const Buffer scratch(
       count * (sizeof(TileModel) + args.layers[args.depth - 1].out * sizeof(uint16_t)),
       Memory::kCuda);
-  auto* models = static_cast<TileModel*>(scratch.data());
-  const TileBounds bounds{inverse_norms, models, reinterpret_cast<uint16_t*>(models + count)};
-  if (kernel == PointKernel::kWgmma) {
-    cuda::bound_tiles_wgmma(args, tiles, bounds);
-    cuda::finish_tiles_wgmma(args, tiles, bounds, last_in_lanes);
-  } else if (kernel == PointKernel::kMma) {
-    cuda::bound_tiles_mma(args, tiles, bounds);
-    cuda::finish_tiles_mma(args, tiles, bounds);
-  } else {
-    cuda::bound_tiles_wmma(args, tiles, bounds);
-    cuda::finish_tiles_wmma(args, tiles, bounds);
-  }
+  bounds.models = static_cast<TileModel*>(scratch.data());
+  bounds.slacks = reinterpret_cast<uint16_t*>(bounds.models + count);
+  tier.bound_tiles(args, tiles, bounds);
+  tier.finish_tiles(args, tiles, bounds);
 }
-#endif
 
 }  // namespace
 
@@ -104,10 +114,10 @@ Tensor PointMlp::max_over(const PointBatch& batch, const std::vector<LayerTransf
                           HeadQueue& steps) const {
   const Clouds& clouds = batch.clouds();
   require(!batch.sorted() || can_prune(kernel_), "point_mlp: the ", to_string(kernel_),
-          " kernel cannot skip");
+          " kernel cannot prune");
   const bool by_mma =
       kernel_ == PointKernel::kWgmma && !batch.sorted() && clouds.rows() <= kMostMmaRows;
-  const PointKernel kernel = by_mma ? PointKernel::kMma : kernel_;
+  const PointTier& tier = point_tier_of(by_mma ? PointKernel::kMma : kernel_);
   const std::vector<Packed>& packed = by_mma ? packed_for_mma_ : packed_;
   const Affine& last = layers_.back();
   const Device device = last.weight.device();
@@ -143,10 +153,22 @@ Tensor PointMlp::max_over(const PointBatch& batch, const std::vector<LayerTransf
       args.layers[i].weight = folded[i].data() + first_cloud * layer.weight.bytes();
       args.layers[i].cloud_stride = layer.layout.elements();
     }
-    if (tiles == nullptr) return launch_dense(kernel, args);
-    ONECU_CUDA_ONLY(
-        launch_pruned(kernel, args, *tiles, inverse_norms_.data(),
-                      packed_for_mma_.empty() ? nullptr : packed_for_mma_.back().weight.data()));
+    PruningCounter* const counter = PruningCounter::current();
+    if (counter != nullptr) {
+      const int64_t dense_rows =
+          tiles == nullptr ? piece.rows() : Tiles::sample_rows(args.segments);
+      counter->add_pass(piece.rows() * args.width, dense_rows * args.width);
+    }
+    if (tiles == nullptr) {
+      tier.dense(args);
+    } else {
+      TileBounds bounds{};
+      bounds.inverse_norms = inverse_norms_.data();
+      if (!packed_for_mma_.empty()) bounds.last_in_lanes = packed_for_mma_.back().weight.data();
+      if (counter != nullptr) bounds.products_made = counter->device_count();
+      launch_pruned(tier, args, *tiles, bounds);
+    }
+    steps.note_launch();
   });
   return steps.finish(maxima, last.bias, last_activation_);
 }

@@ -97,7 +97,8 @@ TEST(PanelProduct, EveryInstructionSetMatchesPlainLoops) {
   for (const cpu::InstructionSet& set : cpu::instruction_sets()) {
     SCOPED_TRACE(set.name);
     const Tensor out({16, cpu::kPanelColumns}, Device::kCpu);
-    set.multiply({groups.data(), b.data(), 16, 21, cpu::PanelResult::kSums, nullptr, out.data()});
+    set.multiply(
+        {groups.data(), b.data(), 16, 21, cpu::PanelResult::kAccumulators, nullptr, out.data()});
     EXPECT_TRUE(close_to(out, sums, 1e-6));
     set.multiply(
         {groups.data(), b.data(), 16, 21, cpu::PanelResult::kRelu, bias.data(), out.data()});

@@ -33,12 +33,13 @@ void pack_strip(const GemmArgs& args, int64_t batch, int64_t top, int64_t rows, 
   }
 }
 
-void store_sums(const GemmArgs args, int64_t batch, int64_t top, int64_t left, const float* sums) {
+void store_sums(const GemmArgs args, int64_t batch, int64_t top, int64_t left,
+                const float* accumulators) {
   const int64_t rows = std::min(args.m - top, kStripRows);
   const int64_t columns = std::min<int64_t>(args.n - left, kPanelColumns);
   for (int64_t i = 0; i < rows; ++i) {
     for (int64_t j = 0; j < columns; ++j) {
-      args.finish(batch, top + i, left + j, sums[i * kPanelColumns + j]);
+      args.finish(batch, top + i, left + j, accumulators[i * kPanelColumns + j]);
     }
   }
 }
@@ -65,10 +66,11 @@ void gemm(const GemmArgs& args) {
     pack_strip(args, batch, top, rows, groups.data());
     const int64_t first = task % across * kPanelsPerTask;
     for (int64_t index = first; index < std::min(panel_count, first + kPanelsPerTask); ++index) {
-      alignas(64) float sums[kStripRows * kPanelColumns];
+      alignas(64) float accumulators[kStripRows * kPanelColumns];
       const float* panel = panels.data() + (batch % b_count * panel_count + index) * panel_floats;
-      multiply_panel({groups.data(), panel, rows, args.k, PanelResult::kSums, nullptr, sums});
-      store_sums(args, batch, top, index * kPanelColumns, sums);
+      multiply_panel(
+          {groups.data(), panel, rows, args.k, PanelResult::kAccumulators, nullptr, accumulators});
+      store_sums(args, batch, top, index * kPanelColumns, accumulators);
     }
   });
 }

@@ -37,11 +37,12 @@ void gather_window_panel(const ImplicitGemmArgs& args, int run, int left, int wi
 }
 
 void scatter_window_sums(const ImplicitGemmArgs args, int run, int left, int width,
-                         const float* sums) {
+                         const float* accumulators) {
   float* results[kPanelColumns];
   for (int j = 0; j < width; ++j) results[j] = args.result(run, left + j);
-  for (int row = 0; row < args.rows; ++row, sums += kPanelColumns) {
-    for (int j = 0; j < width; ++j) results[j][row * args.out.row_step] = args.finish(row, sums[j]);
+  for (int row = 0; row < args.rows; ++row, accumulators += kPanelColumns) {
+    for (int j = 0; j < width; ++j)
+      results[j][row * args.out.row_step] = args.finish(row, accumulators[j]);
   }
 }
 
@@ -64,11 +65,11 @@ void implicit_gemm(const ImplicitGemmArgs& args) {
     const int left = task % panels * kPanelColumns;
     const int width = std::min(args.columns.count - left, int{kPanelColumns});
     const Tensor panel({args.run_length(run), kPanelColumns}, Device::kCpu);
-    const Tensor sums({rows, kPanelColumns}, Device::kCpu);
+    const Tensor accumulators({rows, kPanelColumns}, Device::kCpu);
     gather_window_panel(args, run, left, width, panel.data());
-    multiply_panel({packed_run(run), panel.data(), rows, panel.size(0), PanelResult::kSums, nullptr,
-                    sums.data()});
-    scatter_window_sums(args, run, left, width, sums.data());
+    multiply_panel({packed_run(run), panel.data(), rows, panel.size(0), PanelResult::kAccumulators,
+                    nullptr, accumulators.data()});
+    scatter_window_sums(args, run, left, width, accumulators.data());
   });
 }
 

@@ -20,20 +20,20 @@ struct __attribute__((packed, may_alias)) InMemory {
 };
 
 template <class Vector>
-ONECU_INLINE void store_sums(const Vector& sums, const PanelProduct& product, int64_t row,
+ONECU_INLINE void store_sums(const Vector& accumulators, const PanelProduct& product, int64_t row,
                              int64_t column) {
   const bool maxima = product.result == PanelResult::kMaxima;
   auto* out = reinterpret_cast<InMemory<Vector>*>(
       product.out + (maxima ? row * kMaximumLanes : row * kPanelColumns + column));
   if (maxima) {
     const Vector before = out->value;
-    out->value = sums > before ? sums : before;
+    out->value = accumulators > before ? accumulators : before;
   } else if (product.result == PanelResult::kRelu) {
     const Vector zero = {};
-    const Vector shifted = sums + product.bias[row];
+    const Vector shifted = accumulators + product.bias[row];
     out->value = shifted < zero ? zero : shifted;
   } else {
-    out->value = sums;
+    out->value = accumulators;
   }
 }
 
@@ -43,15 +43,16 @@ ONECU_INLINE void multiply_block(const PanelProduct& product, int64_t row, int64
   constexpr int64_t kLanes = sizeof(Vector) / sizeof(float);
   const float* a = product.groups + (row - row % kGroupRows) * product.depth + row % kGroupRows;
   const float* b = product.panel + column;
-  Vector sums[kRows][3] = {};
+  Vector accumulators[kRows][3] = {};
   for (int64_t k = 0; k < product.depth; ++k, a += kGroupRows, b += kPanelColumns) {
     const auto* lanes = reinterpret_cast<const InMemory<Vector>*>(b);
     for (int i = 0; i < kRows; ++i) {
-      for (int j = 0; j < 3; ++j) sums[i][j] += a[i] * lanes[j].value;
+      for (int j = 0; j < 3; ++j) accumulators[i][j] += a[i] * lanes[j].value;
     }
   }
   for (int i = 0; i < kRows; ++i) {
-    for (int j = 0; j < 3; ++j) store_sums(sums[i][j], product, row + i, column + j * kLanes);
+    for (int j = 0; j < 3; ++j)
+      store_sums(accumulators[i][j], product, row + i, column + j * kLanes);
   }
 }
 

@@ -14,12 +14,12 @@ constexpr int kMaximumLanes = 16;
 static_assert(kPanelColumns % kMaximumLanes == 0, "a row of a panel is whole vectors");
 
 enum class PanelResult {
-  kSums,    // out[row][48] = sums
-  kRelu,    // out[row][48] = relu(sums + bias[row])
-  kMaxima,  // out[row][16] is raised, so that its greatest is at least every sum of the row.
+  kAccumulators,  // out[row][48] = accumulators
+  kRelu,          // out[row][48] = relu(accumulators + bias[row])
+  kMaxima,        // out[row][16] is raised, so that its greatest is at least every sum of the row.
 };
 
-// sums[rows, 48] = A[rows, depth] B[depth, 48]. Each sum runs over the depth in order.
+// accumulators[rows, 48] = A[rows, depth] B[depth, 48]. Each sum runs over the depth in order.
 struct PanelProduct {
   const float* groups;  // A, as [rows / 8][depth][8].
   const float* panel;   // B, as [depth][48].

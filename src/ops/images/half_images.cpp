@@ -42,7 +42,7 @@ struct PieceGrid {
 
 // Makes the same piece of several images, which share its addends and its index arithmetic.
 template <class T>
-struct TakeInPiece {
+struct ProloguePiece {
   static constexpr int kImages = 8;
 
   const T* source;
@@ -127,15 +127,15 @@ ImageStrides planar_strides(const Shape& shape) {
 }
 
 template <class T>
-HalfImages take_in(const TensorOf<T>& source, const Shape& shape, const ImageStrides& strides,
-                   const HalfConvPrologue& intake) {
-  const int64_t margin = intake.margin, image_values = shape.product(1, 4);
+HalfImages run_prologue(const TensorOf<T>& source, const Shape& shape, const ImageStrides& strides,
+                        const HalfConvPrologue& prologue) {
+  const int64_t margin = prologue.margin, image_values = shape.product(1, 4);
   require(margin >= 0 && 2 * margin < std::min(shape[2], shape[3]) && image_values <= INT_MAX,
           "to_half_images: cannot take images of ", shape, " with a margin of ", margin);
   ImageStrides addend_strides{};
-  if (intake.addend.defined()) {
-    const Shape& own = intake.addend.shape();
-    require_same_device("to_half_images", source, intake.addend);
+  if (prologue.addend.defined()) {
+    const Shape& own = prologue.addend.shape();
+    require_same_device("to_half_images", source, prologue.addend);
     for (int dim = 0; dim < 4; ++dim) {
       require(own.rank() == 4 && (own[dim] == 1 || (dim > 0 && own[dim] == shape[dim])),
               "to_half_images: cannot add ", own, " to each of ", shape);
@@ -143,14 +143,14 @@ HalfImages take_in(const TensorOf<T>& source, const Shape& shape, const ImageStr
     addend_strides = planar_strides(own);
   }
   HalfImages result({shape[0], shape[1], shape[2] - 2 * margin, shape[3] - 2 * margin},
-                    intake.layout, source.device());
+                    prologue.layout, source.device());
   for_each(source.device(),
-           ceil_div(shape[0], TakeInPiece<T>::kImages) * result.pieces.shape().product(1, 4),
-           TakeInPiece<T>{source.data(), intake.addend.data(), result.pieces.data(), strides,
-                          addend_strides, image_values, PieceGrid::of(result),
-                          static_cast<int>(shape[0]), static_cast<int>(shape[1]),
-                          static_cast<int>(result.shape[3]), static_cast<int>(margin),
-                          intake.layout == HalfLayout::kPairs});
+           ceil_div(shape[0], ProloguePiece<T>::kImages) * result.pieces.shape().product(1, 4),
+           ProloguePiece<T>{source.data(), prologue.addend.data(), result.pieces.data(), strides,
+                            addend_strides, image_values, PieceGrid::of(result),
+                            static_cast<int>(shape[0]), static_cast<int>(shape[1]),
+                            static_cast<int>(result.shape[3]), static_cast<int>(margin),
+                            prologue.layout == HalfLayout::kPairs});
   return result;
 }
 
@@ -165,16 +165,16 @@ HalfImages::HalfImages(const Shape& shape, HalfLayout layout, Device device)
   pieces = TensorOf<EightHalves>(stored, device);
 }
 
-HalfImages to_half_images(const Tensor& planar, const HalfConvPrologue& intake) {
+HalfImages to_half_images(const Tensor& planar, const HalfConvPrologue& prologue) {
   require(planar.rank() == 4, "to_half_images: ", planar.shape(), " is not a batch of images");
-  return take_in(planar, planar.shape(), planar_strides(planar.shape()), intake);
+  return run_prologue(planar, planar.shape(), planar_strides(planar.shape()), prologue);
 }
 
-HalfImages to_half_images(const ByteTensor& interleaved, const HalfConvPrologue& intake) {
+HalfImages to_half_images(const ByteTensor& interleaved, const HalfConvPrologue& prologue) {
   const Shape& own = interleaved.shape();
   require(own.rank() == 4, "to_half_images: ", own, " is not a batch of images");
-  return take_in(interleaved, {own[0], own[3], own[1], own[2]},
-                 {1, static_cast<int>(own[2] * own[3]), static_cast<int>(own[3])}, intake);
+  return run_prologue(interleaved, {own[0], own[3], own[1], own[2]},
+                      {1, static_cast<int>(own[2] * own[3]), static_cast<int>(own[3])}, prologue);
 }
 
 Tensor to_planar(const HalfImages& images) {

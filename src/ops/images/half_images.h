@@ -34,9 +34,9 @@ using HalfIntake = HalfConvPrologue;  // Its name in the first release.
 using ByteTensor = TensorOf<uint8_t>;
 
 // From [images, channels, height, width].
-HalfImages to_half_images(const Tensor& planar, const HalfConvPrologue& intake = {});
+HalfImages to_half_images(const Tensor& planar, const HalfConvPrologue& prologue = {});
 // From [images, height, width, channels].
-HalfImages to_half_images(const ByteTensor& interleaved, const HalfConvPrologue& intake = {});
+HalfImages to_half_images(const ByteTensor& interleaved, const HalfConvPrologue& prologue = {});
 
 // The rest need HalfLayout::kPixels.
 Tensor to_planar(const HalfImages& images);

@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "backends/eight_halves.h"
+#include "backends/half_gemm_args.h"
 #include "core/clouds.h"
 #include "core/scalar.h"
 #include "ops/affine.h"
@@ -54,12 +54,17 @@ class HalfLinear {
   }
 
  private:
+  bool on_tensor_cores() const { return precision_of(kernel_) == Precision::kFp16; }
   void require_input(const HalfMatrix& x) const;
+  HalfWeights packed_weights() const;
+  void launch(const HalfMatrix& x, EightHalves* half_output, float* float_output) const;
 
   int64_t in_, out_;
   Activation activation_;
   PointKernel kernel_;
-  Affine rounded_;  // For the plain twin.
+  Tensor bias_;                          // Padded with zeros to a multiple of 8.
+  TensorOf<EightHalves> packed_weight_;  // For the tensor cores; see HalfWeights.
+  Tensor rounded_weight_;                // For the plain twin.
 };
 
 }  // namespace onecu

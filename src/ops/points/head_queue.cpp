@@ -12,7 +12,7 @@
 namespace onecu {
 namespace {
 
-constexpr int64_t kSpareValuesPerCloud = 16384;  // The stock model takes 12,576.
+constexpr int64_t kSpareValuesPerCloud = 16384;  // The stock model takes 12,588.
 
 // These two take four values at a time, since a thread for each would take twice as long.
 struct alignas(16) FourLowest {
@@ -45,15 +45,15 @@ struct FinishFourClouds {
 }  // namespace
 
 bool HeadLayer::runs_on_tensor_cores(int64_t in, PointKernel kernel) {
-  return has_mma(kernel) && cuda::SplitLayer::takes_inputs(in);
+  return has_mma(kernel) && cuda::Bf16x3Layer::takes_inputs(in);
 }
 
 HeadLayer::HeadLayer(Affine layer, PointKernel kernel) : affine(std::move(layer)) {
   if (!runs_on_tensor_cores(affine.in(), kernel)) return;
   split_weight =
-      PackedTensor({cuda::SplitLayer::weight_bytes(affine.out(), affine.in())}, Device::kCuda);
-  ONECU_CUDA_ONLY(cuda::split_weight(affine.weight.data(), static_cast<int>(affine.out()),
-                                     static_cast<int>(affine.in()), split_weight.data()));
+      PackedTensor({cuda::Bf16x3Layer::weight_bytes(affine.out(), affine.in())}, Device::kCuda);
+  ONECU_CUDA_ONLY(cuda::pack_bf16x3_weight(affine.weight.data(), static_cast<int>(affine.out()),
+                                           static_cast<int>(affine.in()), split_weight.data()));
 }
 
 HeadQueue::HeadQueue(PointKernel kernel, int64_t clouds)
@@ -70,6 +70,7 @@ Tensor HeadQueue::lowest(int64_t width) {
     spare_ = Tensor({std::max(taken, chained_ ? clouds_ * kSpareValuesPerCloud : 0)}, device);
     for_each(device, spare_.elements() / 4,
              FillLowest{reinterpret_cast<FourLowest*>(spare_.data())});
+    fill_was_last_launch_ = true;
   }
   Tensor front = spare_.slice(0, clouds_ * width).reshape({clouds_, width});
   spare_ = chained_ ? spare_.slice(taken, spare_.elements() - taken) : Tensor();
@@ -96,14 +97,14 @@ Tensor HeadQueue::linear(const Tensor& x, const HeadLayer& layer, Activation act
     return onecu::linear(x, affine, activation);
   }
   affine.require_input("linear", x.size(1), x.device());
-  const cuda::SplitLayer split{layer.split_weight.data(), affine.bias.data(),
-                               static_cast<int>(affine.out()), static_cast<int>(affine.in()),
-                               activation};
+  const cuda::Bf16x3Layer split{layer.split_weight.data(), affine.bias.data(),
+                                static_cast<int>(affine.out()), static_cast<int>(affine.in()),
+                                activation};
   Tensor y = chained_ ? lowest(split.out) : Tensor({clouds_, split.out}, x.device());
   if (chained_) {
     defer(cuda::ChainStep::kLinear, x, y.data()).linear = split;
   } else {
-    ONECU_CUDA_ONLY(cuda::split_linear(x.data(), chain_.clouds, split, y.data()));
+    ONECU_CUDA_ONLY(cuda::gemm_bf16x3(x.data(), chain_.clouds, split, y.data()));
   }
   return y;
 }
@@ -137,7 +138,9 @@ void HeadQueue::log_softmax(const Tensor& scores, const Tensor& logp) {
 
 void HeadQueue::run() {
   if (chain_.count == 0) return;
-  ONECU_CUDA_ONLY(cuda::run_head_chain(chain_));
+  const Tensor ticket_counter = lowest(1);
+  ONECU_CUDA_ONLY(cuda::run_head_chain(chain_, ticket_counter.data(), !fill_was_last_launch_));
+  note_launch();
   chain_.count = 0;
 }
 

@@ -2,7 +2,7 @@
 // the resulting transforms into the next pass's weights. A cloud's result is the same in any batch.
 //
 // For a few clouds on tensor cores, launches would take longer than the work. The steps are then
-// held back, and run as one kernel. So their results may go straight to further steps, but anything
+// deferred, and run as one kernel. So their results may go straight to further steps, but anything
 // else must call run() first.
 #pragma once
 
@@ -45,6 +45,9 @@ class HeadQueue {
 
   void run();
 
+  // Says that a kernel has been launched since the last lowest(). run() can then use PDL.
+  void note_launch() { fill_was_last_launch_ = false; }
+
  private:
   bool defers(int64_t width) const { return chained_ && width <= cuda::ChainStep::kMaxRowWidth; }
   cuda::ChainStep& defer(cuda::ChainStep::Kind kind, const Tensor& x, void* y);
@@ -53,6 +56,7 @@ class HeadQueue {
   int64_t clouds_;
   bool chained_;
   Tensor spare_;  // Filled for lowest(), so that one launch serves a whole model.
+  bool fill_was_last_launch_ = false;
   cuda::HeadChain chain_{};
   Tensor inputs_[cuda::HeadChain::kMaxSteps];  // Kept alive for the chain.
 };

@@ -96,8 +96,8 @@ PackedTensor pack_folded(const Tensor& weight, const Tensor& transforms, const P
                   PackTransformedElement{weight.data(), transforms.data(),
                                          reinterpret_cast<float*>(packed.data()), out, in, layout});
   } else {
-    ONECU_CUDA_ONLY(cuda::split_fold(weight.data(), transforms.data(), static_cast<int>(clouds),
-                                     layout, packed.data()));
+    ONECU_CUDA_ONLY(cuda::fold_bf16x3(weight.data(), transforms.data(), static_cast<int>(clouds),
+                                      layout, packed.data()));
   }
   return packed;
 }

@@ -15,8 +15,8 @@ PackedTensor packed_space(int64_t matrices, const PackLayout& layout, Device dev
 // `weight` is [out, in], or [clouds, out, in] for one packed matrix after another.
 PackedTensor pack_weight(const Tensor& weight, const PackLayout& layout);
 
-// The usual shapes: xyz turned before the fp32 first layer, and 64 features before an mma.sync or
-// wgmma layer.
+// The usual shapes: xyz transformed before the fp32 first layer, and 64 features before an mma.sync
+// or wgmma layer.
 enum class FoldKind { kTransform3x3, kBf16x3, kOther };
 FoldKind fold_kind(const Tensor& weight, const Tensor& transforms, const PackLayout& layout);
 

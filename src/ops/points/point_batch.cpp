@@ -13,14 +13,14 @@ namespace {
 constexpr int64_t kMaxLaunchRows = int64_t{1} << 28;  // Row and tile numbers then fit an int.
 constexpr int64_t kMaxUploadValues = int64_t{16} << 20;
 
-// Where skipping breaks even on uniform noise. Smaller clouds have tiles too wide to bound, and a
+// Where pruning breaks even on uniform noise. Smaller clouds have tiles too wide to bound, and a
 // smaller batch is over before it is sorted.
 constexpr int64_t kRowsForEachCloud = 7000;
 constexpr int64_t kRowsForBatch = 400000;
 
-bool should_sort(const Clouds& clouds, Pruning skipping) {
-  if (skipping == Pruning::kNever || clouds.channels() != 3) return false;
-  return skipping == Pruning::kWherePossible ||
+bool should_sort(const Clouds& clouds, Pruning pruning) {
+  if (pruning == Pruning::kNever || clouds.channels() != 3) return false;
+  return pruning == Pruning::kWherePossible ||
          clouds.rows() >= kRowsForBatch + kRowsForEachCloud * clouds.count();
 }
 
@@ -45,8 +45,8 @@ Buffer sort_piece(const Clouds& piece, Tiles& tiles) {
 
 }  // namespace
 
-PointBatch::PointBatch(Clouds clouds, Pruning skipping)
-    : clouds_(std::move(clouds)), sorted_(should_sort(clouds_, skipping)) {
+PointBatch::PointBatch(Clouds clouds, Pruning pruning)
+    : clouds_(std::move(clouds)), sorted_(should_sort(clouds_, pruning)) {
   const bool at_once = clouds_.rows() > 0 && clouds_.rows() <= kMaxSortedRows;
   if (sorted_ && at_once && clouds_.device() == Device::kCuda)
     storage_ = sort_piece(clouds_, tiles_);

@@ -1,4 +1,4 @@
-// A batch on its way through the fused point kernels. Where skipping can pay, it holds the points
+// A batch on its way through the fused point kernels. Where pruning can pay, it holds the points
 // sorted into tiles as well, once for all passes.
 #pragma once
 
@@ -15,14 +15,14 @@ using Skipping = Pruning;  // Its name in the first release.
 
 class PointBatch {
  public:
-  // The most rows that are sorted at once. Sorting and skipping take about 70 bytes for each.
+  // The most rows that are sorted at once. Sorting and pruning take about 70 bytes for each.
   static constexpr int64_t kMaxSortedRows = int64_t{1} << 23;
 
   // `tiles` is null for a piece that is not sorted.
   using Visit = std::function<void(const Clouds& piece, int64_t first_cloud, const Tiles* tiles)>;
 
   // NOLINTNEXTLINE(google-explicit-constructor): plain clouds are a batch.
-  PointBatch(Clouds clouds, Pruning skipping = Pruning::kNever);
+  PointBatch(Clouds clouds, Pruning pruning = Pruning::kNever);
 
   const Clouds& clouds() const { return clouds_; }
   bool sorted() const { return sorted_; }

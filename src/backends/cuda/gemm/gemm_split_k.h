@@ -7,7 +7,7 @@
 namespace onecu {
 namespace cuda {
 
-// Long sums, and too few results to keep a card busy with a thread for each.
+// Whether k is long, and the results are too few to keep the card busy with a thread for each.
 inline bool gains_from_split_k(const GemmArgs& args) {
   const int64_t longest_stride =
       std::max({args.a.row_stride, args.a.column_stride, args.b.row_stride, args.b.column_stride});

@@ -7,8 +7,8 @@ namespace cuda {
 
 constexpr int kMostShallowDepth = 28;
 
-// Such as a network's first layer: writing the results takes longer than making them.
-inline bool suits_shallow_product(const ImplicitGemmArgs& args) {
+// With so short a k, as in a network's first layer, storing the results is the slow part.
+inline bool suits_shallow_kernel(const ImplicitGemmArgs& args) {
   return args.depth.count <= kMostShallowDepth && args.runs == 1;
 }
 

@@ -1,24 +1,27 @@
-// See split_terms.cuh for the arithmetic.
+// See bf16x3_fragments.cuh for the arithmetic. Large products run on the shared multistage
+// pipeline.
+//
+// They cannot use the fp16 mainloops, whose operands have too few bits. On an H100, a layer of 1024
+// to 512 takes 3.2 us for 32 rows and 14 us for 1,000, where FmaMainloop takes 19 and 56 us.
 #include <cuda_fp16.h>
 
 #include <algorithm>
 
+#include "backends/cuda/gemm/multistage.cuh"
 #include "backends/cuda/head/bf16x3_fragments.cuh"
 #include "backends/cuda/head/gemm_bf16x3.h"
 #include "backends/cuda/launch_pdl.cuh"
-#include "backends/cuda/ptx/copy_groups.cuh"
-#include "backends/cuda/ptx/data_movement.cuh"
 
 namespace onecu {
 namespace cuda {
-namespace split_product {
+namespace bf16x3 {
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-// Where a patch goes. It is made early, so that nothing waits for the biases.
+// Bias and activation. It is constructed before the mainloop, so that the biases arrive meanwhile.
 template <int kAcross>
-class Outputs {
+class Epilogue {
  public:
-  __device__ __forceinline__ Outputs(const SplitLayer& layer, int left)
+  __device__ __forceinline__ Epilogue(const Bf16x3Layer& layer, int left)
       : layer_(layer), column_(left + threadIdx.x % 4 * 2) {
 #pragma unroll
     for (int j = 0; j < kAcross; ++j) {
@@ -28,7 +31,7 @@ class Outputs {
   }
 
   template <int kDown>
-  __device__ __forceinline__ void store(const Patch<kDown, kAcross>& patch, int top, int rows,
+  __device__ __forceinline__ void store(const Bf16x3Tile<kDown, kAcross>& tile, int top, int rows,
                                         float* y) const {
 #pragma unroll
     for (int i = 0; i < 2 * kDown; ++i) {
@@ -37,8 +40,8 @@ class Outputs {
       const int room = row < rows ? layer_.out - column_ : 0;
 #pragma unroll
       for (int j = 0; j < kAcross; ++j) {
-        const float2 pair{activate(layer_.activation, patch.pair(i, j).x + biases_[j].x),
-                          activate(layer_.activation, patch.pair(i, j).y + biases_[j].y)};
+        const float2 pair{activate(layer_.activation, tile.pair(i, j).x + biases_[j].x),
+                          activate(layer_.activation, tile.pair(i, j).y + biases_[j].y)};
         const bool paired = layer_.out % 2 == 0;
         if (paired && 8 * j < room) *reinterpret_cast<float2*>(to + 8 * j) = pair;
         if (!paired && 8 * j < room) to[8 * j] = pair.x;
@@ -48,19 +51,19 @@ class Outputs {
   }
 
  private:
-  const SplitLayer& layer_;
+  const Bf16x3Layer& layer_;
   const int column_;
   float2 biases_[kAcross];
 };
 #endif
 
 // A warp takes one step of eight rows.
-__global__ void split_weight(const float* weight, int out, int in, void* split) {
+__global__ void pack_bf16x3_weight(const float* weight, int out, int in, void* split) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   const int top = 8 * blockIdx.x, step = blockIdx.y;
-  const SplitLayer layer{split, nullptr, out, in};
-  const_cast<SplitTerms*>(weight_terms(layer, top))[32 * step] =
-      SplitTerms::of(float_terms(weight, out, in, top)[4 * step]);
+  const Bf16x3Layer layer{split, nullptr, out, in};
+  const_cast<Bf16x3Fragment*>(weight_fragment_at(layer, top))[32 * step] =
+      Bf16x3Fragment::of(float_fragment_at(weight, out, in, top)[4 * step]);
 #elif defined(__CUDA_ARCH__)
   __trap();
 #endif
@@ -80,85 +83,79 @@ static_assert(kStages * sizeof(Stage) <= 99 * 1024, "sm_86 gives 99 KB");
 
 // A block takes 64 x 64 of the result, and each warp a quarter.
 __global__ void __launch_bounds__(32 * kWarps, 2)
-    warp_to_each_patch(const float* x, int rows, const SplitLayer layer, float* y) {
+    tiled_kernel(const float* x, int rows, const Bf16x3Layer layer, float* y) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   extern __shared__ Stage product_stages[];
   const int lane = threadIdx.x, warp = threadIdx.y;
-  const int slices = layer.in / SplitLayer::kSliceDepth;
+  const int slices = layer.in / Bf16x3Layer::kSliceDepth;
   const int first_row = kEdge * blockIdx.y, first_column = kEdge * blockIdx.x;
-  const auto start_loading = [&](int slice) {
-    Stage& stage = product_stages[slice % kStages];
-    if (slice < slices) {
+  const auto load = [&](int slice, int stage_index) {
+    Stage& stage = product_stages[stage_index];
 #pragma unroll
-      for (int i = 0; i < 32 / kWarps; ++i) {
-        const int row = 2 * (kWarps * i + warp) + lane / 16;
-        const int64_t first = int64_t{min(first_row + row, rows - 1)} * layer.in;
-        ptx::copy_async(ptx::shared_address(&stage.x[row][lane % 16 ^ lane / 16 * 4]),
-                        x + first + slice * SplitLayer::kSliceDepth + lane % 16 * 4);
-        const int eight = i / kSliceSteps * kWarps + warp, step = i % kSliceSteps;
-        ptx::copy_async(
-            ptx::shared_address(&stage.weights[eight][32 * step + lane]),
-            weight_terms(layer, first_column + 8 * eight) + 32 * (kSliceSteps * slice + step));
-      }
+    for (int i = 0; i < 32 / kWarps; ++i) {
+      const int row = 2 * (kWarps * i + warp) + lane / 16;
+      const int64_t first = int64_t{min(first_row + row, rows - 1)} * layer.in;
+      ptx::cp_async(ptx::shared_address(&stage.x[row][lane % 16 ^ lane / 16 * 4]),
+                    x + first + slice * Bf16x3Layer::kSliceDepth + lane % 16 * 4);
+      const int eight = i / kSliceSteps * kWarps + warp, step = i % kSliceSteps;
+      ptx::cp_async(
+          ptx::shared_address(&stage.weights[eight][32 * step + lane]),
+          weight_fragment_at(layer, first_column + 8 * eight) + 32 * (kSliceSteps * slice + step));
     }
-    ptx::close_copy_group();
   };
   ptx::wait_for_earlier_kernels();
-#pragma unroll
-  for (int slice = 0; slice < kStages - 1; ++slice) start_loading(slice);
+  fill_pipeline<kStages>(slices, load);
 
   const int top = warp / 2 * 32, left = warp % 2 * 32;
-  const Outputs<4> outputs(layer, first_column + left);
-  Patch<2, 4> total{};
-#pragma unroll 1
-  for (int slice = 0; slice < slices; ++slice) {
-    ptx::wait_until_copy_groups_left<kStages - 2>();
-    __syncthreads();
-    start_loading(slice + kStages - 1);
-    const Stage& stage = product_stages[slice % kStages];
-    Patch<2, 4> part{};
+  const Epilogue<4> epilogue(layer, first_column + left);
+  Bf16x3Tile<2, 4> total{};
+  run_pipeline<kStages>(slices, load, [&](int /*slice*/, int stage_index, const auto& load_next) {
+    load_next();
+    const Stage& stage = product_stages[stage_index];
+    Bf16x3Tile<2, 4> part{};
 #pragma unroll
     for (int step = 0; step < kSliceSteps; ++step) {
       const int piece = (step ^ lane / 4 % 2) * 4 + lane % 4;
-      part.add_step([&](int i) { return SplitTerms::of(stage.x[top + 8 * i + lane / 4][piece]); },
-                    [&](int j) {
-                      return reinterpret_cast<const SplitTerms*>(
-                          stage.weights[left / 8 + j])[32 * step + lane];
-                    });
+      part.add_step(
+          [&](int i) { return Bf16x3Fragment::of(stage.x[top + 8 * i + lane / 4][piece]); },
+          [&](int j) {
+            return reinterpret_cast<const Bf16x3Fragment*>(
+                stage.weights[left / 8 + j])[32 * step + lane];
+          });
     }
     total.add(part);
-  }
-  outputs.store(total, first_row + top, rows, y);
+  });
+  epilogue.store(total, first_row + top, rows, y);
 #elif defined(__CUDA_ARCH__)
   __trap();
 #endif
 }
 
-// A block takes 16 x 16 of the result.
-__global__ void __launch_bounds__(32 * SplitLayer::kMaxSlices, 1)
-    warp_to_each_slice(const float* x, int rows, const SplitLayer layer, float* y) {
+// A block takes 16 x 16 of the result, and each of its warps takes one slice of k.
+__global__ void __launch_bounds__(32 * Bf16x3Layer::kMaxSlices, 1)
+    split_k_kernel(const float* x, int rows, const Bf16x3Layer layer, float* y) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  __shared__ __align__(16) Patch<1, 2> parts[SplitLayer::kMaxSlices][32];
+  __shared__ __align__(16) Bf16x3Tile<1, 2> parts[Bf16x3Layer::kMaxSlices][32];
   const int top = 16 * blockIdx.y;
   const int left = 16 * blockIdx.x;
-  const Outputs<2> outputs(layer, left);
+  const Epilogue<2> epilogue(layer, left);
   ptx::wait_for_earlier_kernels();
-  Patch<1, 2> part{};
+  Bf16x3Tile<1, 2> part{};
 #pragma unroll
   for (int own = 0; own < kSliceSteps; ++own) {
     const int step = kSliceSteps * threadIdx.y + own;
     part.add_step(
         [&](int i) {
-          return SplitTerms::of(float_terms(x, rows, layer.in, top + 8 * i)[4 * step]);
+          return Bf16x3Fragment::of(float_fragment_at(x, rows, layer.in, top + 8 * i)[4 * step]);
         },
-        [&](int j) { return weight_terms(layer, left + 8 * j)[32 * step]; });
+        [&](int j) { return weight_fragment_at(layer, left + 8 * j)[32 * step]; });
   }
   parts[threadIdx.y][threadIdx.x] = part;
   __syncthreads();
   if (threadIdx.y != 0) return;
-  Patch<1, 2> total{};
+  Bf16x3Tile<1, 2> total{};
   for (unsigned slice = 0; slice < blockDim.y; ++slice) total.add(parts[slice][threadIdx.x]);
-  outputs.store(total, top, rows, y);
+  epilogue.store(total, top, rows, y);
 #elif defined(__CUDA_ARCH__)
   __trap();
 #endif
@@ -167,39 +164,39 @@ __global__ void __launch_bounds__(32 * SplitLayer::kMaxSlices, 1)
 // A warp keeps 32 rows of the weight, and takes half a transform at a time. It picks the half's
 // rows so that a lane's eight results are neighbours in the packed order.
 __global__ void __launch_bounds__(kWideWidth, 2)
-    split_fold(const float* weight, const float* transforms, int halves, const PackLayout layout,
-               __half* packed) {
+    fold_bf16x3(const float* weight, const float* transforms, int halves, const PackLayout layout,
+                __half* packed) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   const int top = 32 * threadIdx.y, g = threadIdx.x / 4, t = threadIdx.x % 4;
   const bool in_lanes = layout.order == PackOrder::kLanes;
-  SplitTerms weights[kSliceSteps][4];
+  Bf16x3Fragment weights[kSliceSteps][4];
 #pragma unroll
   for (int i = 0; i < 4 * kSliceSteps; ++i) {
-    const float4* terms = float_terms(weight, layout.out, kNarrowWidth, top + i % 4 * 8);
-    weights[i / 4][i % 4] = SplitTerms::of(terms[i / 4 * 4]);
+    const float4* values = float_fragment_at(weight, layout.out, kNarrowWidth, top + i % 4 * 8);
+    weights[i / 4][i % 4] = Bf16x3Fragment::of(values[i / 4 * 4]);
   }
   ptx::wait_for_earlier_kernels();
   for (int64_t half = blockIdx.x; half < halves; half += gridDim.x) {
     const auto* rows = reinterpret_cast<const float4*>(transforms + half * 32 * kNarrowWidth);
-    float4 terms[kSliceSteps][4];
+    float4 values[kSliceSteps][4];
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
       const int row = in_lanes ? 8 * j + g : g / 2 * 8 + 2 * j + g % 2;
 #pragma unroll
       for (int step = 0; step < kSliceSteps; ++step)
-        terms[step][j] = rows[row * kNarrowWidth / 4 + 4 * step + t];
+        values[step][j] = rows[row * kNarrowWidth / 4 + 4 * step + t];
     }
-    Patch<2, 4> patch{};
+    Bf16x3Tile<2, 4> tile{};
 #pragma unroll
     for (int step = 0; step < kSliceSteps; ++step) {
-      patch.add_step([&](int i) { return weights[step][i]; },
-                     [&](int j) { return SplitTerms::of(terms[step][j]); });
+      tile.add_step([&](int i) { return weights[step][i]; },
+                    [&](int j) { return Bf16x3Fragment::of(values[step][j]); });
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       alignas(16) __half2 piece[4];
 #pragma unroll
-      for (int j = 0; j < 4; ++j) piece[j] = __float22half2_rn(patch.pair(i, j));
+      for (int j = 0; j < 4; ++j) piece[j] = __float22half2_rn(tile.pair(i, j));
       const int at = layout.index(top + 8 * i + g, half % 2 * 32 + (in_lanes ? 2 : 8) * t);
       *reinterpret_cast<uint4*>(packed + half / 2 * layout.elements() + at) =
           *reinterpret_cast<uint4*>(piece);
@@ -210,39 +207,38 @@ __global__ void __launch_bounds__(kWideWidth, 2)
 #endif
 }
 
-}  // namespace split_product
+}  // namespace bf16x3
 
-void split_weight(const float* weight, int out, int in, void* split) {
-  split_product::split_weight<<<dim3(ceil_div(out, 8), in / 16), 32, 0, current_stream()>>>(
+void pack_bf16x3_weight(const float* weight, int out, int in, void* split) {
+  bf16x3::pack_bf16x3_weight<<<dim3(ceil_div(out, 8), in / 16), 32, 0, current_stream()>>>(
       weight, out, in, split);
-  check_launch("split_weight");
+  check_launch("pack_bf16x3_weight");
 }
 
-void split_linear(const float* x, int rows, const SplitLayer& layer, float* y) {
+void gemm_bf16x3(const float* x, int rows, const Bf16x3Layer& layer, float* y) {
   const auto blocks_of = [&](int down, int across) {
     return dim3(ceil_div(layer.out, across), ceil_div(rows, down));
   };
   if (int64_t{rows} * layer.out < int64_t{1536} * gpu_info().multiprocessors) {
-    const dim3 threads(32, layer.in / SplitLayer::kSliceDepth);
-    return launch_pdl("split_linear", split_product::warp_to_each_slice,
-                      {blocks_of(16, 16), threads, 0}, x, rows, layer, y);
+    const dim3 threads(32, layer.in / Bf16x3Layer::kSliceDepth);
+    return launch_pdl("gemm_bf16x3", bf16x3::split_k_kernel, {blocks_of(16, 16), threads, 0}, x,
+                      rows, layer, y);
   }
-  constexpr size_t kBytes = split_product::kStages * sizeof(split_product::Stage);
-  const auto kernel = split_product::warp_to_each_patch;
-  ONECU_CUDA_CALL(
-      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
-  // An early launch would crowd these blocks onto the SMs that are free first.
-  const dim3 blocks = blocks_of(split_product::kEdge, split_product::kEdge);
-  kernel<<<blocks, dim3(32, split_product::kWarps), kBytes, current_stream()>>>(x, rows, layer, y);
-  check_launch("split_linear");
+  constexpr size_t kBytes = bf16x3::kStages * sizeof(bf16x3::Stage);
+  const auto kernel = bf16x3::tiled_kernel;
+  allow_shared_bytes(kernel, kBytes);
+  // With PDL, the hardware would crowd these blocks onto the SMs that are free first.
+  const dim3 blocks = blocks_of(bf16x3::kEdge, bf16x3::kEdge);
+  kernel<<<blocks, dim3(32, bf16x3::kWarps), kBytes, current_stream()>>>(x, rows, layer, y);
+  check_launch("gemm_bf16x3");
 }
 
-void split_fold(const float* weight, const float* transforms, int clouds, const PackLayout& layout,
-                void* packed) {
+void fold_bf16x3(const float* weight, const float* transforms, int clouds, const PackLayout& layout,
+                 void* packed) {
   const unsigned blocks = std::min(2 * clouds, 2 * gpu_info().multiprocessors);
-  split_product::split_fold<<<blocks, dim3(32, layout.out / 32), 0, current_stream()>>>(
+  bf16x3::fold_bf16x3<<<blocks, dim3(32, layout.out / 32), 0, current_stream()>>>(
       weight, transforms, 2 * clouds, layout, static_cast<__half*>(packed));
-  check_launch("split_fold");
+  check_launch("fold_bf16x3");
 }
 
 }  // namespace cuda

@@ -1,11 +1,19 @@
-// Each step has blocks of its own. They fetch their weights at once, then wait for their input, and
-// the input itself tells them: minus infinity stands for "not yet", and no step stores it. A block
-// waits only for blocks before it in the grid, which have started by then.
+// Each step has blocks of its own. They fetch their weights at once, and then spin until their
+// input has been written. The input is its own flag: it starts as minus infinity, which no step
+// ever stores.
+//
+// CUDA does not promise to start blocks in the order of blockIdx, so a block's work is decided by
+// an atomic ticket. It waits only for blocks with lower tickets, which are running already. The
+// chain therefore ends even on a card that cannot hold the whole grid.
+//
+// The products are those of bf16x3_fragments.cuh. A warp has a single slice of k, so there is no
+// mainloop.
 #include <cuda_fp16.h>
 
 #include "backends/cuda/head/bf16x3_fragments.cuh"
 #include "backends/cuda/head/head_chain.h"
 #include "backends/cuda/launch_pdl.cuh"
+#include "backends/cuda/ptx/compiler_hints.cuh"
 #include "backends/head_functors.h"
 #include "backends/softmax_row.h"
 
@@ -13,17 +21,18 @@ namespace onecu {
 namespace cuda {
 namespace head_chain {
 
-constexpr int kWarps = SplitLayer::kMaxSlices;
+constexpr int kWarps = Bf16x3Layer::kMaxSlices;
 constexpr int kFoldRows = 16;  // Of a transform, for a block.
 
 struct Plan {
   HeadChain chain;
-  int first_blocks[HeadChain::kMaxSteps];
+  int first_tickets[HeadChain::kMaxSteps];
+  float* ticket_counter;
 };
 
 // A warp takes one slice of eight columns.
-ONECU_HOST_DEVICE int columns_per_block(const SplitLayer& linear) {
-  return kWarps / (linear.in / SplitLayer::kSliceDepth) * 8;
+ONECU_HOST_DEVICE int columns_per_block(const Bf16x3Layer& linear) {
+  return kWarps / (linear.in / Bf16x3Layer::kSliceDepth) * 8;
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -31,13 +40,25 @@ constexpr int kThreads = 32 * kWarps;
 
 __device__ __forceinline__ int own_thread() { return 32 * threadIdx.y + threadIdx.x; }
 
-// An overflow spoils the cloud either way.
+// Returns 0 in the first block to call it, 1 in the second, and so on.
+__device__ __forceinline__ int take_ticket(float* counter) {
+  __shared__ unsigned ticket;
+  if (own_thread() == 0) {
+    ticket = atomicAdd(reinterpret_cast<unsigned*>(counter), 1) - __float_as_uint(-INFINITY);
+  }
+  __syncthreads();
+  return ptx::warp_uniform(ticket);
+}
+
+// A result of minus infinity would look unwritten. It is an overflow, so NaN reports it as well.
 __device__ __forceinline__ void publish(float* to, float value) {
   *static_cast<volatile float*>(to) = value == -INFINITY ? NAN : value;
 }
 
-// Copies `count` values of x from `first` on. Maxima are taken whole.
-__device__ __forceinline__ void stage(const ChainStep::Input& x, int first, int count, float* to) {
+// Waits for `count` values of x from `first` on, and copies them to shared memory. If x holds
+// maxima, `first` must be 0, and their bias and activation are applied here.
+__device__ __forceinline__ void await_input(const ChainStep::Input& x, int first, int count,
+                                            float* to) {
   ptx::wait_for_earlier_kernels();
 #pragma unroll 1
   for (int start = own_thread(); start < count; start += 2 * kThreads) {
@@ -63,25 +84,26 @@ __device__ __forceinline__ void stage(const ChainStep::Input& x, int first, int 
 
 __device__ __forceinline__ void run_linear(const ChainStep& step, int clouds, int block, float* x) {
   __shared__ float2 parts[kWarps][32];
-  const SplitLayer& layer = step.linear;
-  const int slices = layer.in / SplitLayer::kSliceDepth;
+  const Bf16x3Layer& layer = step.linear;
+  const int slices = layer.in / Bf16x3Layer::kSliceDepth;
   const int first_step = threadIdx.y % slices * kSliceSteps, own_left = threadIdx.y / slices * 8;
   const int left = block * columns_per_block(layer) + own_left;
   const int column = left + threadIdx.x % 4 * 2;
-  SplitTerms weights[kSliceSteps];
+  Bf16x3Fragment weights[kSliceSteps];
 #pragma unroll
   for (int i = 0; i < kSliceSteps; ++i)
-    weights[i] = weight_terms(layer, left)[32 * (first_step + i)];
+    weights[i] = weight_fragment_at(layer, left)[32 * (first_step + i)];
   const float biases[2] = {layer.bias[min(column, layer.out - 1)],
                            layer.bias[min(column + 1, layer.out - 1)]};
-  stage(step.x, 0, clouds * layer.in, x);
+  await_input(step.x, 0, clouds * layer.in, x);
 
-  const float4* terms = float_terms(x, clouds, layer.in, 0) + 4 * first_step;
-  Patch<1, 1> part{};
+  const float4* values = float_fragment_at(x, clouds, layer.in, 0) + 4 * first_step;
+  Bf16x3Tile<1, 1> part{};
 #pragma unroll
   for (int i = 0; i < kSliceSteps; ++i) {
-    part.add_step([&](int lower) { return lower ? SplitTerms{} : SplitTerms::of(terms[4 * i]); },
-                  [&](int) { return weights[i]; });
+    part.add_step(
+        [&](int lower) { return lower ? Bf16x3Fragment{} : Bf16x3Fragment::of(values[4 * i]); },
+        [&](int) { return weights[i]; });
   }
   parts[threadIdx.y][threadIdx.x] = part.pair(0, 0);
   __syncthreads();
@@ -90,8 +112,8 @@ __device__ __forceinline__ void run_linear(const ChainStep& step, int clouds, in
   float totals[2] = {};
 #pragma unroll 4
   for (int i = 0; i < slices; ++i) {
-    const float2 sums = parts[threadIdx.y + i][threadIdx.x];
-    totals[0] += sums.x, totals[1] += sums.y;
+    const float2 accumulators = parts[threadIdx.y + i][threadIdx.x];
+    totals[0] += accumulators.x, totals[1] += accumulators.y;
   }
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
@@ -103,40 +125,40 @@ __device__ __forceinline__ void run_linear(const ChainStep& step, int clouds, in
 
 __device__ __forceinline__ void run_fold(const ChainStep& step, int block, float* x) {
   const int top = threadIdx.y / 2 * 16, left = threadIdx.y % 2 * 8;
-  SplitTerms weights[kSliceSteps][2];
+  Bf16x3Fragment weights[kSliceSteps][2];
 #pragma unroll
   for (int i = 0; i < 2 * kSliceSteps; ++i) {
-    const float4* terms = float_terms(step.weight, step.out, kNarrowWidth, top + i % 2 * 8);
-    weights[i / 2][i % 2] = SplitTerms::of(terms[i / 2 * 4]);
+    const float4* values = float_fragment_at(step.weight, step.out, kNarrowWidth, top + i % 2 * 8);
+    weights[i / 2][i % 2] = Bf16x3Fragment::of(values[i / 2 * 4]);
   }
-  stage(step.x, block * kFoldRows * kNarrowWidth, kFoldRows * kNarrowWidth, x);
+  await_input(step.x, block * kFoldRows * kNarrowWidth, kFoldRows * kNarrowWidth, x);
   if (top >= step.out) return;
-  const float4* terms = float_terms(x, kFoldRows, kNarrowWidth, left);
-  Patch<1, 1> patch{};
+  const float4* values = float_fragment_at(x, kFoldRows, kNarrowWidth, left);
+  Bf16x3Tile<1, 1> tile{};
 #pragma unroll
   for (int i = 0; i < kSliceSteps; ++i) {
-    patch.add_step([&](int lower) { return weights[i][lower]; },
-                   [&](int) { return SplitTerms::of(terms[4 * i]); });
+    tile.add_step([&](int lower) { return weights[i][lower]; },
+                  [&](int) { return Bf16x3Fragment::of(values[4 * i]); });
   }
-  const int column = block * kFoldRows + left + threadIdx.x % 4 * 2;  // Among all clouds'.
+  const int column = block * kFoldRows + left + threadIdx.x % 4 * 2;  // Counted across clouds.
   __half* packed = static_cast<__half*>(step.y) + column / kNarrowWidth * step.layout.elements();
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
     const int at = step.layout.index(top + 8 * i + threadIdx.x / 4, column % kNarrowWidth);
-    *reinterpret_cast<__half2*>(packed + at) = __float22half2_rn(patch.pair(i, 0));
+    *reinterpret_cast<__half2*>(packed + at) = __float22half2_rn(tile.pair(i, 0));
   }
 }
 
 __device__ __forceinline__ void run_scalar_step(const ChainStep& step, int clouds, float* x) {
   const int thread = own_thread();
   auto* y = static_cast<float*>(step.y);
-  stage(step.x, 0, clouds * step.x.width, x);
+  await_input(step.x, 0, clouds * step.x.width, x);
   if (step.kind == ChainStep::kFinish) {
     for (int i = thread; i < clouds * step.x.width; i += kThreads) publish(y + i, x[i]);
   } else if (step.kind == ChainStep::kTransform3x3) {
-    const PackTransformedElement turn{step.weight, x, y, step.out, step.in, step.layout};
+    const PackTransformedElement pack{step.weight, x, y, step.out, step.in, step.layout};
     const int elements = step.layout.elements();
-    for (int i = thread; i < clouds * elements; i += kThreads) turn(i / elements, i % elements);
+    for (int i = thread; i < clouds * elements; i += kThreads) pack(i / elements, i % elements);
   } else {
     // In place, so that whole rows leave at once: y may be on the host.
     if (thread < clouds) SoftmaxRow{x, x, step.x.width, SoftmaxOutput::kLog}(thread);
@@ -149,10 +171,11 @@ __device__ __forceinline__ void run_scalar_step(const ChainStep& step, int cloud
 __global__ void __launch_bounds__(32 * kWarps, 2) run_head_chain(const Plan plan) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   extern __shared__ __align__(16) float chain_input[];
+  const int ticket = take_ticket(plan.ticket_counter);
   int index = plan.chain.count - 1;
-  while (static_cast<int>(blockIdx.x) < plan.first_blocks[index]) --index;
+  while (ticket < plan.first_tickets[index]) --index;
   const ChainStep& step = plan.chain.steps[index];
-  const int block = blockIdx.x - plan.first_blocks[index];
+  const int block = ticket - plan.first_tickets[index];
   if (step.kind == ChainStep::kLinear) {
     run_linear(step, plan.chain.clouds, block, chain_input);
   } else if (step.kind == ChainStep::kFold) {
@@ -173,17 +196,17 @@ int blocks_for(const ChainStep& step, int clouds) {
 
 }  // namespace head_chain
 
-void run_head_chain(const HeadChain& chain) {
+void run_head_chain(const HeadChain& chain, float* ticket_counter, bool pdl) {
   static_assert(head_chain::kFoldRows * kNarrowWidth <= ChainStep::kMaxRowWidth, "");
-  head_chain::Plan plan{chain, {}};
+  head_chain::Plan plan{chain, {}, ticket_counter};
   unsigned blocks = 0;
   for (int i = 0; i < chain.count; ++i) {
-    plan.first_blocks[i] = static_cast<int>(blocks);
+    plan.first_tickets[i] = static_cast<int>(blocks);
     blocks += head_chain::blocks_for(chain.steps[i], chain.clouds);
   }
   const size_t bytes = sizeof(float) * chain.clouds * ChainStep::kMaxRowWidth;
-  launch_pdl("head_chain", head_chain::run_head_chain,
-             {blocks, dim3(32, head_chain::kWarps), bytes}, plan);
+  launch_kernel("head_chain", head_chain::run_head_chain,
+                {blocks, dim3(32, head_chain::kWarps), bytes}, pdl, plan);
 }
 
 }  // namespace cuda

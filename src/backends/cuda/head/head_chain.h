@@ -10,9 +10,9 @@ namespace cuda {
 struct ChainStep {
   enum Kind {
     kFinish,        // y = x.
-    kLinear,        // split_linear.
+    kLinear,        // gemm_bf16x3.
     kTransform3x3,  // PackTransformedElement.
-    kFold,          // split_fold.
+    kFold,          // fold_bf16x3.
     kLogSoftmax,    // SoftmaxRow.
   };
   static constexpr int kMaxRowWidth = 1024;  // Of x, for all but kFold.
@@ -29,7 +29,7 @@ struct ChainStep {
   Kind kind;
   Input x;
   void* y;  // Must be filled with minus infinity beforehand, if a later step awaits it.
-  SplitLayer linear;
+  Bf16x3Layer linear;
   // Of kTransform3x3 and kFold.
   const float* weight;  // [out, in]
   int out, in;
@@ -45,7 +45,10 @@ struct HeadChain {
   ChainStep steps[kMaxSteps];
 };
 
-void run_head_chain(const HeadChain& chain);
+// The blocks number themselves by counting up from `ticket_counter`, a float of minus infinity
+// that only this launch uses. With `pdl` they do so while the kernel before still runs, so that
+// kernel must not be the one that writes the counter.
+void run_head_chain(const HeadChain& chain, float* ticket_counter, bool pdl);
 
 }  // namespace cuda
 }  // namespace onecu

@@ -1,6 +1,8 @@
-// What becomes of a gradient once it is known: an optimiser takes it, or it is written out.
+// The epilogue of a weight's gradient: either the optimiser's update is applied at once, or the
+// gradient is written out.
 #pragma once
 
+#include "backends/cuda/tile/float_vector.cuh"
 #include "backends/optimizer_rules.h"
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -8,7 +10,7 @@ namespace onecu {
 namespace cuda {
 namespace mlp {
 
-enum class UpdateKind { kWritten, kSgd, kAdam };
+enum class UpdateKind { kWriteGradient, kSgd, kAdam };
 
 // One tensor's place in each of the arrays.
 struct ParameterView {
@@ -25,23 +27,21 @@ struct ParameterView {
         rules(own_rules) {}
 };
 
-// What the optimiser holds for kWidth neighbouring values. Load several before settling any, so
+// What the optimiser holds for kWidth neighbouring values. Load several before updating any, so
 // that the loads overlap.
 template <UpdateKind kUpdate, int kWidth>
 class OptimizerState {
  public:
-  struct alignas(4 * kWidth) Run {
-    float at[kWidth];
-  };
+  using Run = FloatVector<kWidth>;
 
   __device__ __forceinline__ void load(const ParameterView& tensor, int place) {
-    if (kUpdate != UpdateKind::kWritten)
+    if (kUpdate != UpdateKind::kWriteGradient)
       value_ = run(tensor.values, place), first_ = run(tensor.first, place);
     if (kUpdate == UpdateKind::kAdam) second_ = run(tensor.second, place);
   }
 
-  __device__ __forceinline__ void settle(const ParameterView& tensor, int place,
-                                         const Run& gradient, bool exists) {
+  __device__ __forceinline__ void apply_update(const ParameterView& tensor, int place,
+                                               const Run& gradient, bool exists) {
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
       if (kUpdate == UpdateKind::kSgd) tensor.rules.sgd(value_.at[i], gradient.at[i], first_.at[i]);
@@ -49,8 +49,8 @@ class OptimizerState {
         tensor.rules.adam(value_.at[i], gradient.at[i], first_.at[i], second_.at[i]);
     }
     if (!exists) return;
-    if (kUpdate == UpdateKind::kWritten) run(tensor.gradients, place) = gradient;
-    if (kUpdate != UpdateKind::kWritten)
+    if (kUpdate == UpdateKind::kWriteGradient) run(tensor.gradients, place) = gradient;
+    if (kUpdate != UpdateKind::kWriteGradient)
       run(tensor.values, place) = value_, run(tensor.first, place) = first_;
     if (kUpdate == UpdateKind::kAdam) run(tensor.second, place) = second_;
   }

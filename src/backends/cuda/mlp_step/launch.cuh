@@ -9,14 +9,11 @@ namespace mlp {
 constexpr int kWarps = 8;
 constexpr int kThreads = 32 * kWarps;
 
-// A step needs no graph: its numbers change, and it has few kernels.
+// A step uses PDL and no CUDA graph, because it has few kernels and their arguments change.
 template <class... Parameters, class... Arguments>
 void launch(const char* name, void (*kernel)(Parameters...), dim3 blocks, size_t shared_bytes,
             const Arguments&... arguments) {
-  if (shared_bytes > 48 * 1024) {
-    ONECU_CUDA_CALL(
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
-  }
+  allow_shared_bytes(kernel, shared_bytes);
   launch_pdl(name, kernel, {blocks, dim3(kThreads), shared_bytes}, arguments...);
 }
 

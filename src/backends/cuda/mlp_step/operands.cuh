@@ -1,38 +1,37 @@
-// Operands for tf32 tensor cores, 16 terms at a time. The order of the terms and of the columns is
-// chosen so that a lane reads and writes only runs of four floats, whichever way a matrix lies.
+// Fragments for tf32 tensor cores, 16 values of k at a time. Both k and the columns are permuted,
+// so that a lane reads and writes only runs of four floats, whichever way a matrix lies. A line is
+// a row of the left operand or a column of the right one.
 //
-// With kSplit, a value is a tf32 number and a remainder. A second product, in bf16 and of twice as
-// many terms, adds each remainder times the other operand.
+// With kSplit, a value is a tf32 number plus a remainder. A second product, in bf16 and with twice
+// the k, adds each operand's remainder times the other operand.
 #pragma once
 
+#include "backends/cuda/ptx/mma.cuh"
 #include "backends/cuda/ptx/tf32.cuh"
+#include "backends/cuda/tile/float_vector.cuh"
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 namespace onecu {
 namespace cuda {
 namespace mlp {
 
-constexpr int kStepTerms = 16;
+constexpr int kStepK = 16;
 
-struct alignas(16) Four {
-  float at[4];
-};
-
-__device__ __forceinline__ Four& four_at(float* address) {
-  return *reinterpret_cast<Four*>(address);
+__device__ __forceinline__ Float4& four_at(float* address) {
+  return *reinterpret_cast<Float4*>(address);
 }
 
-__device__ __forceinline__ Four four_at(const float* address) {
-  return *reinterpret_cast<const Four*>(address);
+__device__ __forceinline__ Float4 four_at(const float* address) {
+  return *reinterpret_cast<const Float4*>(address);
 }
 
-// A lane supplies the four terms from term(). Of 32 rows or columns, it has the four from line().
+// A lane supplies four values of k from k() on. Of 32 lines, it has the four from line() on.
 struct Lane {
   __device__ static int group() { return threadIdx.x % 32 / 4; }
-  __device__ static int term() { return threadIdx.x % 4 * 4; }
+  __device__ static int k() { return threadIdx.x % 4 * 4; }
   __device__ static int line() { return group() / 2 * 4 + group() % 2 * 16; }
-  // Of a Patch's result it gets its own rows, and four columns from each result_column(0 or 1).
-  __device__ static int result_column(int half) { return term() + 16 * half; }
+  // Of a WarpTile's result it gets its own rows, and four columns from each result_column(0 or 1).
+  __device__ static int result_column(int half) { return k() + 16 * half; }
 };
 
 enum class Side { kLeft, kRight };
@@ -43,16 +42,12 @@ struct Parts {
 };
 
 template <bool kSplit>
-__device__ __forceinline__ Parts parts_of(const Four& four, Side side) {
+__device__ __forceinline__ Parts parts_of(const Float4& four, Side side) {
   Parts parts{};
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const float x = four.at[i];
-    // The second way adds half a last place, and the product cuts the low bits off. Around a lone
-    // nearest_tf32, ptxas would put two moves.
-    const float high = kSplit
-                           ? ptx::nearest_tf32(x)
-                           : fmaf(__uint_as_float(__float_as_uint(x) & 0xff800000), 1.0F / 2048, x);
+    const float high = kSplit ? ptx::nearest_tf32(x) : ptx::round_for_tf32(x);
     parts.high[i] = __float_as_uint(high);
     if (!kSplit) continue;
     parts.pairs[i] =
@@ -61,49 +56,50 @@ __device__ __forceinline__ Parts parts_of(const Four& four, Side side) {
   return parts;
 }
 
-// Two lines of the left operand, for the two products of eight terms.
+// Two lines of the left operand, for the two products with a k of eight.
 struct LeftOperand {
   uint4 high[2];
   uint4 pairs[2];
 };
 
 template <bool kSplit>
-__device__ __forceinline__ LeftOperand left_operand(const Four& upper, const Four& lower) {
+__device__ __forceinline__ LeftOperand left_operand(const Float4& upper, const Float4& lower) {
   const Parts a = parts_of<kSplit>(upper, Side::kLeft), b = parts_of<kSplit>(lower, Side::kLeft);
-  const auto woven = [](const uint32_t* x, const uint32_t* y) {
+  const auto interleaved = [](const uint32_t* x, const uint32_t* y) {
     return uint4{x[0], y[0], x[1], y[1]};
   };
-  return {{woven(a.high, b.high), woven(a.high + 2, b.high + 2)},
-          {woven(a.pairs, b.pairs), woven(a.pairs + 2, b.pairs + 2)}};
+  return {{interleaved(a.high, b.high), interleaved(a.high + 2, b.high + 2)},
+          {interleaved(a.pairs, b.pairs), interleaved(a.pairs + 2, b.pairs + 2)}};
 }
 
-// Tensor cores round their sums toward zero, which adds up. With kExact, they sum only two stages
-// at a time, and ordinary additions do the rest.
+// Tensor cores round their accumulators toward zero, and over a long k that bias adds up. With
+// kExact, the accumulators are promoted after every two stages: they are added to a second set by
+// ordinary fp32 additions, and start again from zero.
 template <class Product, bool kExact>
-class LongSum {
+class PromotedAccumulators {
  public:
   Product recent;
 
   __device__ __forceinline__ void end_stage(int stage) {
     if (stage % 2 == 0 || !kExact) return;
 #pragma unroll
-    for (int i = 0; i < Product::kSums; ++i) {
-      earlier_[i] += recent.sums[i];
-      recent.sums[i] = 0;
+    for (int i = 0; i < Product::kAccumulators; ++i) {
+      earlier_[i] += recent.accumulators[i];
+      recent.accumulators[i] = 0;
     }
   }
 
   // Call it once.
   __device__ __forceinline__ const Product& total() {
 #pragma unroll
-    for (int i = 0; i < Product::kSums; ++i) {
-      if (kExact) recent.sums[i] += earlier_[i];
+    for (int i = 0; i < Product::kAccumulators; ++i) {
+      if (kExact) recent.accumulators[i] += earlier_[i];
     }
     return recent;
   }
 
  private:
-  float earlier_[Product::kSums] = {};
+  float earlier_[Product::kAccumulators] = {};
 };
 
 }  // namespace mlp

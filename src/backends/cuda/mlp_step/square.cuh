@@ -2,12 +2,14 @@
 // keeps the copy, and reads along rows or down columns, free of bank conflicts.
 #pragma once
 
+#include "backends/cuda/gemm/multistage.cuh"
 #include "backends/cuda/mlp_step/launch.cuh"
 #include "backends/cuda/mlp_step/operands.cuh"
-#include "backends/cuda/ptx/copy_groups.cuh"
+#include "backends/cuda/ptx/compiler_hints.cuh"
+#include "backends/cuda/ptx/cp_async.cuh"
 #include "backends/cuda/ptx/data_movement.cuh"
-#include "backends/cuda/ptx/settled.cuh"
 #include "backends/cuda/ptx/word_copies.cuh"
+#include "backends/cuda/tile/lanes.cuh"
 
 namespace onecu {
 namespace cuda {
@@ -24,13 +26,10 @@ struct Matrix {
   int rows, columns;
 };
 
-enum class Terms { kAlongRows, kDownColumns };
+// The direction in which k runs through a stored matrix.
+enum class KAxis { kAlongRows, kDownColumns };
 
-// The shuffle tells the compiler that all lanes agree, which moves addresses to uniform registers.
-__device__ __forceinline__ int own_warp() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
-
-// The start of the block's shared memory.
-__device__ __forceinline__ float* block_memory() {
+__device__ __forceinline__ float* dynamic_shared_memory() {
   extern __shared__ __align__(1024) float mlp_memory[];
   return mlp_memory;
 }
@@ -51,7 +50,7 @@ struct Square {
 #pragma unroll
       for (int i = 0; i < kSide; i += 4) {
         const uint32_t to = ((start + 16 * lane) ^ 4 * i) + 4 * kSide * i;
-        ptx::copy_or_zero(to, source, i < rows_left);
+        ptx::cp_async_zfill(to, source, i < rows_left);
         source = ptx::opaque(source + 4 * from.columns);
       }
       return;
@@ -75,50 +74,42 @@ struct Square {
 };
 
 // Reads a lane's operands from squares.
-template <Terms kTerms>
+template <KAxis kAxis>
 class LineReader {
  public:
-  // For the 16 terms from `first`: the four lines from Lane::line().
-  __device__ __forceinline__ void read(Square square, int first, Four* lines) const {
+  // Reads the four lines from Lane::line() on, for the 16 values of k from `first` on.
+  __device__ __forceinline__ void read(Square square, int first, Float4* lines) const {
     const uint32_t start = (byte_ ^ 4 * first) + (kAlong ? 0 : 4 * kSide * first);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const Four four = (&square.at<Four>(start))[i * kSide / 4];
+      const Float4 four = (&square.at<Float4>(start))[i * kSide / 4];
 #pragma unroll
       for (int j = 0; j < 4; ++j) (kAlong ? lines[i].at[j] : lines[j].at[i]) = four.at[j];
     }
   }
 
  private:
-  static constexpr bool kAlong = kTerms == Terms::kAlongRows;
+  static constexpr bool kAlong = kAxis == KAxis::kAlongRows;
 
-  uint32_t byte_ = ptx::settled(kAlong ? Square::byte_of(Lane::line(), Lane::term())
-                                       : Square::byte_of(Lane::term(), Lane::line()));
+  uint32_t byte_ = ptx::materialize(kAlong ? Square::byte_of(Lane::line(), Lane::k())
+                                           : Square::byte_of(Lane::k(), Lane::line()));
 };
 
-// A block's loop over `count` stages of eight squares, of which kStages are in shared memory at
-// a time. Warp w copies square w of each, with start(square, stage).
+// The multistage pipeline over `count` k-tiles of eight squares each. Warp w copies square w of
+// each, with start(square, k_tile), and all warps then call use(squares, k_tile).
 template <int kStages, class Start, class Use>
-__device__ __forceinline__ void for_each_stage(Square ring, int count, const Start& start,
-                                               const Use& use) {
+__device__ __forceinline__ void for_each_k_tile(Square ring, int count, const Start& start,
+                                                const Use& use) {
   const int warp = threadIdx.x / 32;
-#pragma unroll 1
-  for (int stage = 1 - kStages; stage < count; ++stage) {
-    if (stage >= 0) {
-      ptx::wait_until_copy_groups_left<kStages - 2>();
-      __syncthreads();
-    }
-    const unsigned ahead = stage + kStages - 1;
-    const auto copy = [&] {
-      if (ahead < count) start(ring + (ahead % kStages * kWarps + warp), ahead);
-      ptx::close_copy_group();
-    };
+  const auto load = [&](int k_tile, int stage) { start(ring + (stage * kWarps + warp), k_tile); };
+  fill_pipeline<kStages>(count, load);
+  run_pipeline<kStages>(count, load, [&](int k_tile, int stage, const auto& load_next) {
     // With a stage to spare, half the warps copy while the others multiply.
-    const bool copies_first = kStages == 2 || warp < kWarps / 2;
-    if (copies_first) copy();
-    if (stage >= 0) use(ring + (ahead + 1) % kStages * kWarps, stage);
-    if (!copies_first) copy();
-  }
+    const bool loads_first = kStages == 2 || warp < kWarps / 2;
+    if (loads_first) load_next();
+    use(ring + stage * kWarps, k_tile);
+    if (!loads_first) load_next();
+  });
 }
 #endif
 

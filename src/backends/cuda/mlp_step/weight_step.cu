@@ -1,8 +1,9 @@
-// One launch covers the tiles of several layers. A block sums its tile over the batch's rows, and
-// regroups it in shared memory, so that the optimiser reads and writes whole runs of a weight's
-// row, each once.
+// One launch covers the tiles of several layers. A block computes one tile of a weight's gradient
+// on the shared multistage pipeline, with k running over the batch's rows. It then regroups the
+// tile in shared memory, so that the optimiser reads and writes whole runs of a weight's row, each
+// once.
 #include "backends/cuda/mlp_step/apply_update.cuh"
-#include "backends/cuda/mlp_step/tile.cuh"
+#include "backends/cuda/mlp_step/block_tile.cuh"
 #include "backends/cuda/mlp_step/weight_step.h"
 #include "backends/cuda/ptx/prefetch.cuh"
 
@@ -15,39 +16,44 @@ namespace weights {
 // the input's. Two blocks fit an SM, so that one's product hides the other's wait for memory.
 constexpr size_t kSharedBytes = 3 * kStageBytes;
 
-// For large layers. With kLong, the registers allow only one block.
+// For large layers. kLong is for a long batch, whose promoted accumulators leave room for one
+// block.
 template <bool kSplit, bool kLong>
 struct LargeTiles {
   static constexpr int kSize = kTile, kShares = 1, kStages = 2, kBlocks = kLong ? 1 : 2;
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  LongSum<Tile<Terms::kDownColumns, Terms::kDownColumns, kSplit, kLong>, kLong> sum;
+  PromotedAccumulators<BlockTile<KAxis::kDownColumns, KAxis::kDownColumns, kSplit, kLong>, kLong>
+      sum;
 
   __device__ __forceinline__ void add(Square squares) {
-    sum.recent.add_stage(squares, block_memory() + kStages * kWarps * kSquareFloats);
+    sum.recent.add_stage(squares, dynamic_shared_memory() + kStages * kWarps * kSquareFloats);
   }
-  __device__ __forceinline__ void store(SharedSums<kSize> sums) { sum.total().store(sums); }
+  __device__ __forceinline__ void store(SharedAccumulators<kSize> accumulators) {
+    sum.total().store(accumulators);
+  }
 #endif
 };
 
-// For small ones. Each warp has a share of the batch's rows, and its own sums for the whole tile.
+// For small layers. Each warp has a share of the batch's rows, and its own accumulators for the
+// whole tile.
 template <bool kSplit>
 struct SmallTiles {
   static constexpr int kSize = kSide, kShares = kWarps, kStages = 3, kBlocks = 2;
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  LongSum<Patch<4, kSplit>, kSplit> sum;
-  LineReader<Terms::kDownColumns> reader;
+  PromotedAccumulators<WarpTile<4, kSplit>, kSplit> sum;
+  LineReader<KAxis::kDownColumns> reader;
 
   __device__ __forceinline__ void add(Square squares) {
-    const int warp = threadIdx.x / 32, term = warp % 2 * kStepTerms;
-    Four gradients[4], inputs[4];
-    reader.read(squares + warp / 2 * 2, term, gradients);
-    reader.read(squares + warp / 2 * 2 + 1, term, inputs);
+    const int warp = threadIdx.x / 32, k = warp % 2 * kStepK;
+    Float4 gradients[4], inputs[4];
+    reader.read(squares + warp / 2 * 2, k, gradients);
+    reader.read(squares + warp / 2 * 2 + 1, k, inputs);
     sum.recent.add_product(gradients, inputs);
   }
-  __device__ __forceinline__ void store(SharedSums<kSize> sums) {
-    sum.total().store(sums, threadIdx.x / 32 * kSize, 0);
+  __device__ __forceinline__ void store(SharedAccumulators<kSize> accumulators) {
+    sum.total().store(accumulators, threadIdx.x / 32 * kSize, 0);
   }
 #endif
 };
@@ -79,8 +85,8 @@ __device__ __forceinline__ float sum_over_batch(const MlpLayerArgs& layer, int r
   const int column = (copies_gradient ? top : left) + warp % kAcross * kSide;
   Tiles tile;
   float bias = 0;
-  for_each_stage<Tiles::kStages>(
-      {block_memory()}, (rows - 1) / kStageRows + 1,
+  for_each_k_tile<Tiles::kStages>(
+      {dynamic_shared_memory()}, (rows - 1) / kStageRows + 1,
       [&](Square square, int stage) { square.stage(copied, stage * kStageRows + row, column); },
       [&](Square squares, int stage) {
         if (kSize == kTile && stage < kAcross) prefetch_band(layer, top + stage * kSide, left);
@@ -88,35 +94,35 @@ __device__ __forceinline__ float sum_over_batch(const MlpLayerArgs& layer, int r
         tile.sum.end_stage(stage);
         if (left > 0) return;
         const Square gradients = squares + warp / (2 * kAcross) * 2 * kAcross + warp % kAcross;
-        const int first = warp / kAcross % 2 * kStepTerms;
+        const int first = warp / kAcross % 2 * kStepK;
         float part = 0;
 #pragma unroll
-        for (int i = 0; i < kStepTerms; ++i)
+        for (int i = 0; i < kStepK; ++i)
           part += gradients.at<float>(Square::byte_of(first + i, threadIdx.x % 32));
         bias += part;
       });
   __syncthreads();
-  tile.store({block_memory()});
+  tile.store({dynamic_shared_memory()});
   return bias;
 }
 
 // A thread takes kWidth columns of several rows.
 template <class Tiles, UpdateKind kUpdate, int kWidth>
-__device__ __forceinline__ void settle_weights(const OptimizerStep& optimizer,
-                                               const MlpLayerArgs& layer, int top, int left) {
+__device__ __forceinline__ void update_weight_tile(const OptimizerStep& optimizer,
+                                                   const MlpLayerArgs& layer, int top, int left) {
   constexpr int kSize = Tiles::kSize, kRowStep = kWidth * kThreads / kSize;
   constexpr int kFitting = kUpdate == UpdateKind::kAdam ? 4 : 8;  // In the registers.
   constexpr int kAtOnce = kSize / kRowStep < kFitting ? kSize / kRowStep : kFitting;
-  const SharedSums<kSize> sums{block_memory()};
+  const SharedAccumulators<kSize> accumulators{dynamic_shared_memory()};
   const ParameterView weight(optimizer, optimizer.weights, layer.weight, layer.weight_gradient);
   const int column = threadIdx.x * kWidth % kSize, rows = min(kSize, layer.out - top);
   if (left + column >= layer.in) return;
   const auto place = [&](int row) { return (top + min(row, rows - 1)) * layer.in + left + column; };
 #pragma unroll 1
   for (int first = threadIdx.x * kWidth / kSize; first < rows; first += kAtOnce * kRowStep) {
-    OptimizerState<kUpdate, kWidth> held[kAtOnce];
+    OptimizerState<kUpdate, kWidth> state[kAtOnce];
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) held[i].load(weight, place(first + i * kRowStep));
+    for (int i = 0; i < kAtOnce; ++i) state[i].load(weight, place(first + i * kRowStep));
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       const int row = first + i * kRowStep;
@@ -124,32 +130,32 @@ __device__ __forceinline__ void settle_weights(const OptimizerStep& optimizer,
 #pragma unroll
       for (int j = 0; j < kWidth * Tiles::kShares; ++j) {
         gradient.at[j % kWidth] +=
-            sums.at(j / kWidth * kSize + row, column).at[kWidth == 4 ? j % 4 : column % 4];
+            accumulators.at(j / kWidth * kSize + row, column).at[kWidth == 4 ? j % 4 : column % 4];
       }
-      held[i].settle(weight, place(row), gradient, row < rows);
+      state[i].apply_update(weight, place(row), gradient, row < rows);
     }
   }
 }
 
 template <class Tiles, UpdateKind kUpdate>
-__device__ __forceinline__ void settle_tile(const OptimizerStep& optimizer,
+__device__ __forceinline__ void update_tile(const OptimizerStep& optimizer,
                                             const MlpLayerArgs& layer, int top, int left,
                                             const float* bias_shares) {
   const int output = top + threadIdx.x;
   const bool has_bias = left == 0 && threadIdx.x < Tiles::kSize && output < layer.out;
   const ParameterView bias(optimizer, optimizer.biases, layer.bias, layer.bias_gradient);
-  OptimizerState<kUpdate, 1> held;
-  if (has_bias) held.load(bias, output);
-  layer.in % 4 == 0 ? settle_weights<Tiles, kUpdate, 4>(optimizer, layer, top, left)
-                    : settle_weights<Tiles, kUpdate, 1>(optimizer, layer, top, left);
+  OptimizerState<kUpdate, 1> state;
+  if (has_bias) state.load(bias, output);
+  layer.in % 4 == 0 ? update_weight_tile<Tiles, kUpdate, 4>(optimizer, layer, top, left)
+                    : update_weight_tile<Tiles, kUpdate, 1>(optimizer, layer, top, left);
   if (!has_bias) return;
   float gradient = 0;
   for (int i = threadIdx.x; i < kThreads; i += Tiles::kSize) gradient += bias_shares[i];
-  held.settle(bias, output, {{gradient}}, true);
+  state.apply_update(bias, output, {{gradient}}, true);
 }
 #endif
 
-// It takes the layers from `index` on, and then from the start. If descent.values is null, it
+// It takes the layers from `index` on, and then from the start. If optimizer.values is null, it
 // writes the gradients.
 template <class Tiles>
 __global__ void __launch_bounds__(kThreads, Tiles::kBlocks)
@@ -165,15 +171,15 @@ __global__ void __launch_bounds__(kThreads, Tiles::kBlocks)
   const int across = (layer.in - 1) / kSize + 1;
   const int top = tile / across * kSize, left = tile % across * kSize;
   ptx::wait_for_earlier_kernels();
-  float* const biases = block_memory() + Tiles::kShares * kSize * kSize;
+  float* const biases = dynamic_shared_memory() + Tiles::kShares * kSize * kSize;
   biases[threadIdx.x] = sum_over_batch<Tiles>(layer, pass.rows, top, left);
   __syncthreads();
   if (optimizer.values == nullptr) {
-    settle_tile<Tiles, UpdateKind::kWritten>(optimizer, layer, top, left, biases);
+    update_tile<Tiles, UpdateKind::kWriteGradient>(optimizer, layer, top, left, biases);
   } else if (optimizer.second == nullptr) {
-    settle_tile<Tiles, UpdateKind::kSgd>(optimizer, layer, top, left, biases);
+    update_tile<Tiles, UpdateKind::kSgd>(optimizer, layer, top, left, biases);
   } else {
-    settle_tile<Tiles, UpdateKind::kAdam>(optimizer, layer, top, left, biases);
+    update_tile<Tiles, UpdateKind::kAdam>(optimizer, layer, top, left, biases);
   }
 #endif
 }

@@ -8,10 +8,10 @@ namespace onecu {
 namespace cuda {
 namespace mlp {
 
-// Writes those of `count` layers from `first`.
+// Writes the gradients of `count` layers from `first` on.
 void write_gradients(const MlpPassArgs& pass, int first, int count);
 
-// Applies those of all layers, and writes them nowhere.
+// Applies the optimiser's update to all layers. The gradients never reach memory.
 void update_weights(const MlpPassArgs& pass, const OptimizerStep& optimizer);
 
 }  // namespace mlp

@@ -20,9 +20,10 @@ struct CloudRun {
   int end;
 };
 
-// Gives each block of the grid's x dimension an equal, contiguous share of the tiles, with no table
-// to build. A tile's position is its first row plus a tile's worth for each earlier cloud, so that
-// a thousand one-point clouds spread over the blocks too. Positions must fit an int.
+// The tile scheduler of the persistent kernels. It gives each block of the grid's x dimension an
+// equal, contiguous share of the tiles, with no table to build. What is shared out is positions: a
+// tile's position is its first row, plus kTileRows for each earlier cloud. Without that term, a
+// thousand one-point clouds would all go to a few blocks. Positions must fit an int.
 template <int kTileRows>
 class CloudRuns {
  public:
@@ -70,8 +71,8 @@ class CloudRuns {
 // A maximum does not depend on the order, so results repeat bit for bit.
 __device__ __forceinline__ void merge_maximum(const PointMlpArgs& args, int cloud, int channel,
                                               float value) {
-  ptx::raise_float(args.maxima + static_cast<int64_t>(cloud) * args.width + channel, value,
-                   channel < args.width);
+  ptx::atomic_max(args.maxima + static_cast<int64_t>(cloud) * args.width + channel, value,
+                  channel < args.width);
 }
 
 __device__ __forceinline__ void report_not_finite(const PointMlpArgs& args, int cloud) {
@@ -79,7 +80,7 @@ __device__ __forceinline__ void report_not_finite(const PointMlpArgs& args, int 
 }
 
 // The sum of `value` over the warp's lanes up to this one.
-__device__ __forceinline__ int sum_through_lane(int value) {
+__device__ __forceinline__ int warp_inclusive_sum(int value) {
 #pragma unroll
   for (unsigned distance = 1; distance < 32; distance *= 2) {
     const int lower = __shfl_up_sync(~0U, value, distance);

@@ -2,21 +2,21 @@
 // registers from the first layer to the last, and reads weights (PackOrder::kLanes) through L1, so
 // it waits for no other warp.
 //
-// Every sum starts from its bias and takes 16 columns at a time, in order, as in the wgmma kernel.
+// Every accumulator starts from its bias and takes 16 values of k at a time, in order. The wgmma
+// kernel does the same, so the two give the same bits.
 #pragma once
 
 #include "backends/cuda/point_mlp/cloud_runs.cuh"
 #include "backends/cuda/ptx/data_movement.cuh"
 #include "backends/cuda/ptx/mma.cuh"
+#include "backends/cuda/ptx/prefetch.cuh"
+#include "backends/cuda/tile/half_pairs.cuh"
+#include "backends/cuda/tile/lanes.cuh"
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 namespace onecu {
 namespace cuda {
 namespace warp_layers {
-
-// Lane 4g + t works on rows g, g + 8, g + 16, ... and on columns 2t and 2t + 1 of every eight.
-__device__ __forceinline__ int lane_row() { return threadIdx.x % 32 / 4; }
-__device__ __forceinline__ int lane_pair() { return threadIdx.x % 4; }
 
 // A lane's share of [kRows, kWidth] halves, as A operands.
 template <int kRows, int kWidth>
@@ -33,11 +33,10 @@ struct Activations {
     for (int j = 0; j < kWidth / 8; ++j) {
 #pragma unroll
       for (int i = 0; i < kRows / 8; i += 2) {
-        largest = ptx::max_rectified_halves(largest, at(i, j), at(i + 1, j));
+        largest = ptx::max_relu_halves(largest, at(i, j), at(i + 1, j));
       }
     }
-    // After ReLU, a half is infinite or NaN exactly when its bits reach 0x7c00.
-    return max(largest >> 16 & 0x7fff, largest & 0x7fff) < 0x7c00;
+    return half_pair::both_are_finite(largest);
   }
 };
 
@@ -53,7 +52,7 @@ struct WeightAddress {
   }
 };
 
-// A lane's share of eight rows of a weight, as B operands. Any eight will do: the lane names one.
+// A B fragment of eight rows of a weight. Each lane gives its own row, so they can be gathered.
 template <int kWidth>
 struct WeightRows {
   uint4 pieces[kWidth / 32];
@@ -67,16 +66,16 @@ struct WeightRows {
 
   template <int kRows>
   __device__ __forceinline__ void multiply(const Activations<kRows, kWidth>& input,
-                                           float (&sums)[kRows / 16][4], float2 upper_bias = {},
-                                           float2 lower_bias = {}) const {
+                                           float (&accumulators)[kRows / 16][4],
+                                           float2 upper_bias = {}, float2 lower_bias = {}) const {
     float start[4] = {upper_bias.x, upper_bias.y, lower_bias.x, lower_bias.y};
 #pragma unroll
     for (int step = 0; step < kWidth / 16; ++step) {
       const uint4& piece = pieces[step / 2];
 #pragma unroll
       for (int m = 0; m < kRows / 16; ++m) {
-        ptx::mma(sums[m], input.pairs[m] + 4 * step, step % 2 == 0 ? piece.x : piece.z,
-                 step % 2 == 0 ? piece.y : piece.w, step == 0 ? start : sums[m]);
+        ptx::mma(accumulators[m], input.pairs[m] + 4 * step, step % 2 == 0 ? piece.x : piece.z,
+                 step % 2 == 0 ? piece.y : piece.w, step == 0 ? start : accumulators[m]);
       }
     }
   }
@@ -87,7 +86,7 @@ __device__ __forceinline__ const float2* lane_columns(const float* row) {
   return ptx::opaque(reinterpret_cast<const float2*>(row) + lane_pair());
 }
 
-// In fp32, one input channel at a time.
+// The first layer runs in fp32 without tensor cores, one input channel at a time.
 template <int kRows>
 class FirstLayer {
  public:
@@ -98,30 +97,31 @@ class FirstLayer {
     for (int j = 0; j < kNarrowWidth / 8; ++j) {
       const float2 bias = __ldg(biases + 4 * j);
 #pragma unroll
-      for (float2& sum : sums_[j]) sum = bias;
+      for (float2& sum : accumulators_[j]) sum = bias;
     }
   }
 
-  // x is of the lane's rows.
+  // x holds the channel's value for each of the lane's rows.
   __device__ __forceinline__ void add_channel(const float (&x)[kRows / 8]) {
 #pragma unroll
     for (int j = 0; j < kNarrowWidth / 8; ++j) {
       const float2 w = __ldg(weight_ + 4 * j);
 #pragma unroll
       for (int i = 0; i < kRows / 8; ++i) {
-        sums_[j][i] = {fmaf(x[i], w.x, sums_[j][i].x), fmaf(x[i], w.y, sums_[j][i].y)};
+        accumulators_[j][i] = {fmaf(x[i], w.x, accumulators_[j][i].x),
+                               fmaf(x[i], w.y, accumulators_[j][i].y)};
       }
     }
     weight_ += kNarrowWidth / 2;
   }
 
-  __device__ __forceinline__ Activations<kRows, kNarrowWidth> rectified() const {
+  __device__ __forceinline__ Activations<kRows, kNarrowWidth> after_relu() const {
     Activations<kRows, kNarrowWidth> output;
 #pragma unroll
     for (int j = 0; j < kNarrowWidth / 8; ++j) {
 #pragma unroll
       for (int i = 0; i < kRows / 8; ++i) {
-        output.at(i, j) = ptx::relu_to_halves(sums_[j][i].x, sums_[j][i].y);
+        output.at(i, j) = ptx::relu_to_halves(accumulators_[j][i].x, accumulators_[j][i].y);
       }
     }
     return output;
@@ -129,7 +129,7 @@ class FirstLayer {
 
  private:
   const float2* weight_;
-  float2 sums_[kNarrowWidth / 8][kRows / 8];
+  float2 accumulators_[kNarrowWidth / 8][kRows / 8];
 };
 
 template <int kOut, int kRows>
@@ -142,12 +142,14 @@ __device__ __forceinline__ Activations<kRows, kOut> run_hidden_layer(
   for (int j = 0; j < kOut / 8; ++j) {
     WeightRows<kNarrowWidth> weights;
     weights.load(address, 8 * j);
-    float sums[kRows / 16][4];
-    // Loaded twice, since ptxas would copy one pair into four registers for each product.
-    weights.multiply(input, sums, __ldg(biases + 4 * j), __ldca(biases + 4 * j));
+    float accumulators[kRows / 16][4];
+    // The bias is loaded twice, with different cache hints so that the loads are not merged. From
+    // one load, ptxas would copy the pair into four registers before each product.
+    weights.multiply(input, accumulators, __ldg(biases + 4 * j), __ldca(biases + 4 * j));
 #pragma unroll
     for (int i = 0; i < kRows / 8; ++i) {
-      output.at(i, j) = ptx::relu_to_halves(sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]);
+      output.at(i, j) =
+          ptx::relu_to_halves(accumulators[i / 2][i % 2 * 2], accumulators[i / 2][i % 2 * 2 + 1]);
     }
   }
   return output;
@@ -158,7 +160,7 @@ __device__ __forceinline__ Activations<kRows, kOut> run_hidden_layer(
 template <int kRows>
 __device__ __forceinline__ Activations<kRows, kWideWidth> run_hidden_layers(
     const PointMlpArgs& args, int cloud, const FirstLayer<kRows>& first, bool& finite) {
-  Activations<kRows, kNarrowWidth> narrow = first.rectified();
+  Activations<kRows, kNarrowWidth> narrow = first.after_relu();
   finite &= narrow.finite();
 #pragma unroll 1
   for (int layer = 1; layer < args.depth - 2; ++layer) {
@@ -182,25 +184,25 @@ __device__ __forceinline__ Activations<kRows, kWideWidth> in_two_halves(const Ha
   }
 }
 
-// A warp's maxima on their way out: for each channel, one from each of four lanes. Shuffles and
-// atomics after every product would take longer than the product.
-struct Outbox {
+// A warp collects partial maxima here, four for each channel, and merges 96 channels at once.
+// Shuffles and atomics after every product would take longer than the product itself.
+struct StagedMaxima {
   static constexpr int kChannels = 96;
   float4 maxima[kChannels];
 };
 
-// Merges the rows' maxima of channel_at(0) .. channel_at(count - 1) into the cloud's. It works in
-// sixteens and loads ahead, so channel_at must give some channel up to count + kChannelsAhead.
+// Merges the rows' maxima of channel_at(0) .. channel_at(count - 1) into the cloud's. It takes 16
+// channels at a time and loads ahead, so channel_at must be valid up to count + kChannelsAhead.
 constexpr int kChannelsAhead = 48;
 template <int kRows, class ChannelAt>
 __device__ __forceinline__ void run_last_layer(const PointMlpArgs& args, int cloud,
                                                const Activations<kRows, kWideWidth>& input,
                                                int count, const ChannelAt& channel_at,
-                                               Outbox& outbox) {
+                                               StagedMaxima& staged) {
   const auto* weight = args.layers[args.depth - 1].weight_for<uint16_t>(0);
-  // Lanes of even rows go on with their left column, and those of odd rows with the right.
+  // Lanes of even rows finish the left of their two columns, and those of odd rows the right.
   const bool odd = lane_row() % 2 == 1;
-  float* const own_slot = &outbox.maxima[2 * lane_pair() + odd].x + lane_row() / 2;
+  float* const own_slot = &staged.maxima[2 * lane_pair() + odd].x + lane_row() / 2;
   WeightRows<kWideWidth> weights[2];
   unsigned next_rows[2];
 #pragma unroll
@@ -209,22 +211,22 @@ __device__ __forceinline__ void run_last_layer(const PointMlpArgs& args, int clo
     next_rows[i] = channel_at(16 + 8 * i + lane_row());
   }
 #pragma unroll 1
-  for (int first = 0; first < count; first += Outbox::kChannels) {
-    const int now = min(count - first, Outbox::kChannels);
+  for (int first = 0; first < count; first += StagedMaxima::kChannels) {
+    const int now = min(count - first, StagedMaxima::kChannels);
 #pragma unroll 1
     for (int done = 0; done < now; done += 16) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        float sums[kRows / 16][4];
-        weights[i].multiply(input, sums);
+        float accumulators[kRows / 16][4];
+        weights[i].multiply(input, accumulators);
         weights[i].load({weight, next_rows[i]});
         next_rows[i] = channel_at(first + done + 32 + 8 * i + lane_row());
-        float left = fmaxf(sums[0][0], sums[0][2]);
-        float right = fmaxf(sums[0][1], sums[0][3]);
+        float left = fmaxf(accumulators[0][0], accumulators[0][2]);
+        float right = fmaxf(accumulators[0][1], accumulators[0][3]);
 #pragma unroll
         for (int m = 1; m < kRows / 16; ++m) {
-          left = fmaxf(left, fmaxf(sums[m][0], sums[m][2]));
-          right = fmaxf(right, fmaxf(sums[m][1], sums[m][3]));
+          left = fmaxf(left, fmaxf(accumulators[m][0], accumulators[m][2]));
+          right = fmaxf(right, fmaxf(accumulators[m][1], accumulators[m][3]));
         }
         own_slot[4 * (done + 8 * i)] =
             fmaxf(odd ? right : left, __shfl_xor_sync(~0U, odd ? left : right, 4));
@@ -232,10 +234,10 @@ __device__ __forceinline__ void run_last_layer(const PointMlpArgs& args, int clo
     }
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < Outbox::kChannels / 32; ++i) {
+    for (int i = 0; i < StagedMaxima::kChannels / 32; ++i) {
       const int slot = 32 * i + threadIdx.x % 32;
       if (slot >= now) break;
-      const float4 four = outbox.maxima[slot];
+      const float4 four = staged.maxima[slot];
       merge_maximum(args, cloud, channel_at(first + slot),
                     fmaxf(fmaxf(four.x, four.y), fmaxf(four.z, four.w)));
     }

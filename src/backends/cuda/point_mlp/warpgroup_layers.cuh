@@ -5,12 +5,14 @@
 #include "backends/cuda/point_mlp/dense/point_mlp_max_wgmma.h"
 #include "backends/cuda/point_mlp/warp_layers.cuh"
 #include "backends/cuda/ptx/wgmma.cuh"
+#include "backends/cuda/tile/swizzle.cuh"
 
 namespace onecu {
 namespace cuda {
 namespace warpgroup_layers {
 
-// One cloud's, in shared memory. Slabs that a model does not need may be left out of the end.
+// The small layers' weights for one cloud, in shared memory. A launch need not allocate the last
+// slabs if the model is too shallow to use them.
 struct alignas(1024) SmallWeights {
   float first[4][kNarrowWidth];  // The weights of x, y and z, then the bias.
   float biases[kWgmmaMaxNarrowLayers + 2][kNarrowWidth];
@@ -21,13 +23,13 @@ struct alignas(1024) SmallWeights {
   }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  // By `threads` threads, which must then meet at a barrier.
+  // `threads` threads call this together, and must then synchronise.
   __device__ __forceinline__ void load(const PointMlpArgs& args, int cloud, int threads) {
     const int thread = threadIdx.x % threads;
     const auto copy = [&](void* to, const void* from, int bytes) {
 #pragma unroll 1
       for (int byte = 16 * thread; byte < bytes; byte += 16 * threads) {
-        ptx::copy_async(ptx::shared_address(to) + byte, static_cast<const char*>(from) + byte);
+        ptx::cp_async(ptx::shared_address(to) + byte, static_cast<const char*>(from) + byte);
       }
     };
     copy(first, args.layers[0].weight_for<float>(cloud), 3 * sizeof first[0]);
@@ -38,8 +40,8 @@ struct alignas(1024) SmallWeights {
       copy(biases[layer - 1], packed.bias, packed.out * sizeof(float));
       copy(slabs[layer - 1], packed.weight_for<uint16_t>(cloud), packed.out / 64 * kSlabBytes);
     }
-    ptx::wait_for_copies();
-    ptx::publish_to_wgmma();
+    ptx::cp_async_wait_all();
+    ptx::fence_proxy_async();
   }
 
   // `xyz` has each coordinate of the lane's two rows.
@@ -66,45 +68,45 @@ struct alignas(1024) SmallWeights {
   template <int kOut>
   __device__ __forceinline__ warp_layers::Activations<16, kOut> run_hidden_layer(
       int slab, warp_layers::Activations<16, kNarrowWidth>& input) const {
-    float sums[kOut / 2];
+    float accumulators[kOut / 2];
 #pragma unroll
     for (int j = 0; j < kOut / 8; ++j) {
       const float2 bias = own_columns(biases[slab + j / 8], j % 8);
-      sums[4 * j] = sums[4 * j + 2] = bias.x;
-      sums[4 * j + 1] = sums[4 * j + 3] = bias.y;
+      accumulators[4 * j] = accumulators[4 * j + 2] = bias.x;
+      accumulators[4 * j + 1] = accumulators[4 * j + 3] = bias.y;
     }
     const auto weight = ptx::MatrixDescriptor::at(ptx::shared_address(slabs[slab]));
-    ptx::pin_registers(sums);
+    ptx::pin_registers(accumulators);
     ptx::pin_registers(input.pairs[0]);
     ptx::wgmma_fence();
 #pragma unroll
     for (int step = 0; step < kNarrowWidth / 16; ++step) {
-      ptx::wgmma(sums, input.pairs[0] + 4 * step, weight + 32 * step, true);
+      ptx::wgmma(accumulators, input.pairs[0] + 4 * step, weight + 32 * step, true);
     }
     ptx::wgmma_commit();
-    ptx::wgmma_wait(sums);
+    ptx::wgmma_wait(accumulators);
     warp_layers::Activations<16, kOut> output;
 #pragma unroll
     for (int i = 0; i < kOut / 4; ++i) {
-      output.pairs[0][i] = ptx::relu_to_halves(sums[2 * i], sums[2 * i + 1]);
+      output.pairs[0][i] = ptx::relu_to_halves(accumulators[2 * i], accumulators[2 * i + 1]);
     }
     return output;
   }
 
  private:
   __device__ static float2 own_columns(const float* row, int j) {
-    return reinterpret_cast<const float2*>(row)[4 * j + warp_layers::lane_pair()];
+    return reinterpret_cast<const float2*>(row)[4 * j + lane_pair()];
   }
 #endif
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-// Starts sums = a times the transpose of 64 rows of 128 halves, which are the two slabs at `b`.
-__device__ __forceinline__ void start_wide_product(float (&sums)[32], const uint32_t* a,
+// Issues accumulators = A B', where B is 64 rows of 128 halves in the two slabs at `b`.
+__device__ __forceinline__ void start_wide_product(float (&accumulators)[32], const uint32_t* a,
                                                    ptx::MatrixDescriptor b) {
 #pragma unroll
   for (int step = 0; step < kWideWidth / 16; ++step) {
-    ptx::wgmma(sums, a + 4 * step, b + (step / 4 * kSlabBytes + step % 4 * 32), step > 0);
+    ptx::wgmma(accumulators, a + 4 * step, b + (step / 4 * kSlabBytes + step % 4 * 32), step > 0);
   }
 }
 #endif

@@ -8,11 +8,8 @@
 
 #include "backends/cuda/point_mlp/cloud_runs.cuh"
 #include "backends/cuda/point_mlp/dense/point_mlp_max_wmma.h"
-#include "backends/cuda/tile/read_eight.cuh"
-
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
-#include <mma.h>
-#endif
+#include "backends/cuda/tile/float_vector.cuh"
+#include "backends/cuda/tile/wmma_fragments.cuh"
 
 namespace onecu {
 namespace cuda {
@@ -23,21 +20,17 @@ constexpr int kTileStride = kWideWidth + 8;
 constexpr int kPatchStride = kWmmaWidthStep + 4;
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
-namespace wmma = nvcuda::wmma;
-using PointFragment = wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::row_major>;
-using WeightFragment = wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::col_major>;
-using SumFragment = wmma::fragment<wmma::accumulator, 16, 16, 16, float>;
-
 constexpr float kLargestHalf = 65504.0F;
 
-// Stores relu(sums) as eight halves. Returns false if one does not fit.
-__device__ __forceinline__ bool store_rectified(const float (&sums)[8], __half* to) {
+// Stores relu(accumulators) as eight halves. Returns false if one does not fit.
+__device__ __forceinline__ bool store_relu(const float (&accumulators)[8], __half* to) {
   bool fits = true;
   uint32_t pairs[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    fits &= sums[2 * i] <= kLargestHalf && sums[2 * i + 1] <= kLargestHalf;
-    const __half2 pair = __floats2half2_rn(fmaxf(sums[2 * i], 0.0F), fmaxf(sums[2 * i + 1], 0.0F));
+    fits &= accumulators[2 * i] <= kLargestHalf && accumulators[2 * i + 1] <= kLargestHalf;
+    const __half2 pair =
+        __floats2half2_rn(fmaxf(accumulators[2 * i], 0.0F), fmaxf(accumulators[2 * i + 1], 0.0F));
     memcpy(&pairs[i], &pair, sizeof pair);
   }
   *reinterpret_cast<uint4*>(to) = {pairs[0], pairs[1], pairs[2], pairs[3]};
@@ -49,9 +42,10 @@ __device__ __forceinline__ bool run_first_layer(const PointMlpArgs& args, int cl
                                                 const float* point, __half* to) {
   const float* weight = args.layers[0].weight_for<float>(cloud);
   bool finite = true;
-  float sums[kNarrowWidth / 8][8];
+  float accumulators[kNarrowWidth / 8][8];
 #pragma unroll
-  for (int j = 0; j < kNarrowWidth / 8; ++j) read_eight(args.layers[0].bias + 8 * j, sums[j]);
+  for (int j = 0; j < kNarrowWidth / 8; ++j)
+    read_eight(args.layers[0].bias + 8 * j, accumulators[j]);
 #pragma unroll 1
   for (int channel = 0; channel < args.channels; ++channel) {
     const float x = point[channel];
@@ -61,11 +55,11 @@ __device__ __forceinline__ bool run_first_layer(const PointMlpArgs& args, int cl
       float w[8];
       read_eight(weight + channel * kNarrowWidth + 8 * j, w);
 #pragma unroll
-      for (int i = 0; i < 8; ++i) sums[j][i] += x * w[i];
+      for (int i = 0; i < 8; ++i) accumulators[j][i] += x * w[i];
     }
   }
 #pragma unroll
-  for (int j = 0; j < kNarrowWidth / 8; ++j) finite &= store_rectified(sums[j], to + 8 * j);
+  for (int j = 0; j < kNarrowWidth / 8; ++j) finite &= store_relu(accumulators[j], to + 8 * j);
   return finite;
 }
 
@@ -73,7 +67,7 @@ __device__ __forceinline__ bool run_first_layer(const PointMlpArgs& args, int cl
 __device__ __forceinline__ bool run_hidden_layer(const PackedLayer& layer, int cloud, __half* rows,
                                                  float* patch) {
   constexpr int kSteps = kNarrowWidth / 16;
-  PointFragment points[2][kSteps];
+  WmmaA points[2][kSteps];
 #pragma unroll
   for (int i = 0; i < 2 * kSteps; ++i) {
     wmma::load_matrix_sync(points[i / kSteps][i % kSteps],
@@ -84,21 +78,21 @@ __device__ __forceinline__ bool run_hidden_layer(const PackedLayer& layer, int c
   bool finite = true;
 #pragma unroll 1
   for (int first = 0; first < layer.out; first += 16) {
-    SumFragment sums[2];
-    wmma::fill_fragment(sums[0], 0.0F);
-    wmma::fill_fragment(sums[1], 0.0F);
+    WmmaAccumulator accumulators[2];
+    wmma::fill_fragment(accumulators[0], 0.0F);
+    wmma::fill_fragment(accumulators[1], 0.0F);
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      WeightFragment weight;
+      WmmaB weight;
       wmma::load_matrix_sync(
           weight, layer.weight_for<__half>(cloud) + first * kNarrowWidth + step * 256, 16);
-      wmma::mma_sync(sums[0], points[0][step], weight, sums[0]);
-      wmma::mma_sync(sums[1], points[1][step], weight, sums[1]);
+      wmma::mma_sync(accumulators[0], points[0][step], weight, accumulators[0]);
+      wmma::mma_sync(accumulators[1], points[1][step], weight, accumulators[1]);
     }
     float bias[8];
     read_eight(layer.bias + first + column, bias);
-    wmma::store_matrix_sync(patch, sums[0], kPatchStride, wmma::mem_row_major);
-    wmma::store_matrix_sync(patch + 16, sums[1], kPatchStride, wmma::mem_row_major);
+    wmma::store_matrix_sync(patch, accumulators[0], kPatchStride, wmma::mem_row_major);
+    wmma::store_matrix_sync(patch + 16, accumulators[1], kPatchStride, wmma::mem_row_major);
     __syncwarp();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -106,7 +100,7 @@ __device__ __forceinline__ bool run_hidden_layer(const PackedLayer& layer, int c
       read_eight(patch + row * kPatchStride + 16 * half + column, values);
 #pragma unroll
       for (int i = 0; i < 8; ++i) values[i] += bias[i];
-      finite &= store_rectified(values, rows + (16 * half + row) * kTileStride + first + column);
+      finite &= store_relu(values, rows + (16 * half + row) * kTileStride + first + column);
     }
     __syncwarp();
   }
@@ -126,43 +120,23 @@ __device__ __forceinline__ bool run_small_layers(const PointMlpArgs& args, int c
 }
 
 // 32 channels of the last layer.
-struct LastWeights {
+struct LastWeights : WmmaWeights<kWideWidth / 16> {
   static constexpr int kSteps = kWideWidth / 16;
-  WeightFragment fragments[2][kSteps];
-
-  __device__ __forceinline__ void load(const __half* weight) {
-#pragma unroll
-    for (int i = 0; i < 2 * kSteps; ++i) {
-      wmma::load_matrix_sync(fragments[i / kSteps][i % kSteps], weight + i * 256, 16);
-    }
-  }
 
   // Returns to lane l the maximum of channel l over the tile's first `rows` rows, rounded up to 32.
   __device__ __forceinline__ float max_over(const __half* tile, int rows, float* patch) const {
-    SumFragment maxima[2];
+    WmmaAccumulator maxima[2];
     wmma::fill_fragment(maxima[0], -INFINITY);
     wmma::fill_fragment(maxima[1], -INFINITY);
 #pragma unroll 1
     for (int row = 0; row < rows; row += 32) {
-      SumFragment sums[4];  // Four independent chains hide a product's latency.
-#pragma unroll
-      for (int i = 0; i < 4; ++i) wmma::fill_fragment(sums[i], 0.0F);
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          PointFragment points;
-          wmma::load_matrix_sync(points, tile + (row + 16 * half) * kTileStride + 16 * step,
-                                 kTileStride);
-          wmma::mma_sync(sums[2 * half], points, fragments[0][step], sums[2 * half]);
-          wmma::mma_sync(sums[2 * half + 1], points, fragments[1][step], sums[2 * half + 1]);
-        }
-      }
+      // Four independent accumulators hide a product's latency.
+      const auto product = multiply<2>(tile + row * kTileStride, kTileStride);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
 #pragma unroll
-        for (int e = 0; e < SumFragment::num_elements; ++e) {
-          maxima[i % 2].x[e] = fmaxf(maxima[i % 2].x[e], sums[i].x[e]);
+        for (int e = 0; e < WmmaAccumulator::num_elements; ++e) {
+          maxima[i % 2].x[e] = fmaxf(maxima[i % 2].x[e], product.at[i / 2][i % 2].x[e]);
         }
       }
     }

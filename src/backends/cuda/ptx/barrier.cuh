@@ -7,7 +7,7 @@ namespace onecu {
 namespace ptx {
 
 // Barrier 0 is __syncthreads. `threads` counts those that wait and those that only arrive.
-__device__ __forceinline__ void barrier_wait(int barrier, int threads) {
+__device__ __forceinline__ void barrier_sync(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 

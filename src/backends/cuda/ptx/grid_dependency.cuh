@@ -3,8 +3,9 @@
 namespace onecu {
 namespace ptx {
 
-// Waits until the kernels before this one have finished and their writes are visible, then lets
-// the next one be placed on the SMs. After an ordinary launch it returns at once.
+// The device side of programmatic dependent launch (PDL). It waits until the kernels before this
+// one have finished and their writes are visible, and then lets the next kernel start. After an
+// ordinary launch it returns at once.
 __device__ __forceinline__ void wait_for_earlier_kernels() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

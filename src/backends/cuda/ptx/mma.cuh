@@ -1,5 +1,5 @@
-// A warp's matrix product from Ampere on, with fp16 operands and fp32 sums, and arithmetic on the
-// pairs of halves that its operands come in.
+// A warp's matrix product from Ampere on, with fp16 operands and fp32 accumulators, and arithmetic
+// on the pairs of halves that its operands come in.
 #pragma once
 
 #include <cstdint>
@@ -41,15 +41,15 @@ __device__ __forceinline__ void mma_tf32(float (&d)[4], const float* upper, cons
 }
 
 // The same for bf16 operands of 16 columns, from two pairs each.
-__device__ __forceinline__ void mma_bfloats(float (&d)[4], const uint32_t* upper,
-                                            const uint32_t* lower, const uint32_t* b) {
+__device__ __forceinline__ void mma_bf16(float (&d)[4], const uint32_t* upper,
+                                         const uint32_t* lower, const uint32_t* b) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9},"
       "{%0,%1,%2,%3};"
       : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
       : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(b[0]), "r"(b[1]));
 }
 
-__device__ __forceinline__ uint32_t to_bfloats(float low, float high) {
+__device__ __forceinline__ uint32_t to_bf16_pair(float low, float high) {
   uint32_t pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
@@ -70,7 +70,7 @@ __device__ __forceinline__ uint32_t greater_halves(uint32_t a, uint32_t b) {
 }
 
 // The greatest of each half of three pairs that have been through a ReLU; NaN if any is one.
-__device__ __forceinline__ uint32_t max_rectified_halves(uint32_t a, uint32_t b, uint32_t c) {
+__device__ __forceinline__ uint32_t max_relu_halves(uint32_t a, uint32_t b, uint32_t c) {
 #if __CUDA_ARCH__ == 900
   return __vimax3_u16x2(a, b, c);
 #else

@@ -1,4 +1,4 @@
-// Rounding to tf32, and the bf16 product that makes up for it.
+// Rounding to tf32, and the products of mma.cuh for an A that is already in fragment order.
 #pragma once
 
 #include <cstdint>
@@ -18,10 +18,11 @@ __device__ __forceinline__ float nearest_tf32(float x) {
   return __uint_as_float(bits);
 }
 
-__device__ __forceinline__ uint32_t to_bf16_pair(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
+// For a value that goes straight into a tf32 product. It adds half of tf32's last place, and the
+// tensor core's truncation then completes the rounding. nearest_tf32 would cost two more moves.
+__device__ __forceinline__ float round_for_tf32(float x) {
+  constexpr uint32_t kSignAndExponent = 0xff800000;
+  return fmaf(__uint_as_float(__float_as_uint(x) & kSignAndExponent), 1.0F / 2048, x);
 }
 
 #define ONECU_MMA(types)                                                                      \
@@ -29,12 +30,12 @@ __device__ __forceinline__ uint32_t to_bf16_pair(float low, float high) {
       : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                        \
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b[0]), "r"(b[1]))
 
-// The mma_tf32 of mma.cuh, with A in its registers' order: a term of both rows, then another.
+// The mma_tf32 of mma.cuh, with A as (upper row, lower row) for one k, and then for another.
 __device__ __forceinline__ void mma_tf32(float* d, uint4 a, const uint32_t* b) {
   ONECU_MMA("k8.row.col.f32.tf32.tf32.f32");
 }
 
-// The same, with a pair of terms in the place of each value.
+// The same, with a pair of bf16 values in the place of each value.
 __device__ __forceinline__ void mma_bf16(float* d, uint4 a, const uint32_t* b) {
   ONECU_MMA("k16.row.col.f32.bf16.bf16.f32");
 }

@@ -1,7 +1,7 @@
-// Hopper's warpgroup matrix products, D += A B', with fp16 operands and fp32 sums. A is 64 x 16 and
-// B is 128 or 64 x 16. Lane 4g + t of warp w holds rows 16w + g and 16w + g + 8: of D, elements 4j
-// to 4j + 3 are columns 8j + 2t and 8j + 2t + 1 of the first row, then of the second. A in
-// registers has that same order, in packed pairs, so one product's result can feed the next.
+// Hopper's warpgroup matrix products, D += A B', with fp16 operands and fp32 accumulators. A is 64
+// x 16 and B is 128 or 64 x 16. Lane 4g + t of warp w holds rows 16w + g and 16w + g + 8: of D,
+// elements 4j to 4j + 3 are columns 8j + 2t and 8j + 2t + 1 of the first row, then of the second. A
+// in registers has that same order, in packed pairs, so one product's result can feed the next.
 #pragma once
 
 #include <cstdint>

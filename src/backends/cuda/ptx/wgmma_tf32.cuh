@@ -1,5 +1,5 @@
 // The product of wgmma.cuh for a B of 64 rows, with A in registers as mma_tf32 and mma_bf16 have
-// it. Each takes 32 bytes of B's rows, and adds to 32 sums.
+// it. Each takes 32 bytes of B's rows, and adds to 32 accumulators.
 #pragma once
 
 #include "backends/cuda/ptx/wgmma.cuh"

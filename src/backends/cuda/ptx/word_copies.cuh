@@ -41,12 +41,5 @@ __device__ __forceinline__ void wait_for_word_copies() {
 #endif
 }
 
-// Keeps `pointer` in registers, where the compiler would work it out again for every copy.
-template <class T>
-__device__ __forceinline__ T* held(T* pointer) {
-  asm volatile("" : "+l"(pointer));
-  return pointer;
-}
-
 }  // namespace ptx
 }  // namespace onecu

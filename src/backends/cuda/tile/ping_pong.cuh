@@ -1,5 +1,6 @@
-// Gives the tensor cores to a block's two warpgroups alternately, warpgroup 0 first, so that each
-// one's other work hides behind the other's products.
+// The ping-pong schedule: a block's two warpgroups own the tensor cores alternately, warpgroup 0
+// first, so that each one's epilogue runs during the other's products. It uses named barriers 1
+// and 2. What a warpgroup writes before a release is visible to the other after its next acquire.
 #pragma once
 
 #include "backends/cuda/ptx/barrier.cuh"
@@ -11,38 +12,39 @@ namespace cuda {
 
 class PingPong {
  public:
-  __device__ explicit PingPong(int group) : group_(group) {
-    if (group_ == 1) pass();
+  __device__ explicit PingPong(int warpgroup) : warpgroup_(warpgroup) {
+    if (warpgroup_ == 1) release();
   }
   __device__ ~PingPong() {
-    if (group_ == 0) take();
+    if (warpgroup_ == 0) acquire();
   }
 
-  __device__ void take() const { ptx::barrier_wait(1 + group_, kBothGroups); }
-  __device__ void pass() const { ptx::barrier_arrive(2 - group_, kBothGroups); }
+  __device__ void acquire() const { ptx::barrier_sync(1 + warpgroup_, kThreads); }
+  __device__ void release() const { ptx::barrier_arrive(2 - warpgroup_, kThreads); }
 
-  // Issues product(0) .. product(kSteps - 1) in one turn.
+  // Acquires the tensor cores, issues product(0) .. product(kSteps - 1), and releases them.
   template <int kSteps, class Product>
-  __device__ __forceinline__ void start(const Product& product) const {
-    take();
+  __device__ __forceinline__ void issue(const Product& product) const {
+    acquire();
     ptx::wgmma_fence();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) product(step);
     ptx::wgmma_commit();
-    pass();
+    release();
   }
 
-  // The same, and waits for their result.
+  // The same, and then waits for the result.
   template <int kSteps, class Product>
-  __device__ __forceinline__ void multiply(float (&sums)[64], const Product& product) const {
-    start<kSteps>(product);
-    ptx::wgmma_wait(sums);
+  __device__ __forceinline__ void multiply(float (&accumulators)[64],
+                                           const Product& product) const {
+    issue<kSteps>(product);
+    ptx::wgmma_wait(accumulators);
   }
 
  private:
-  static constexpr int kBothGroups = 256;
+  static constexpr int kThreads = 256;
 
-  const int group_;
+  const int warpgroup_;
 };
 
 }  // namespace cuda

@@ -1,9 +1,14 @@
 // The fused point kernel in plain fp32, for any card and any widths.
 //
-// A block takes 128 points through all layers, 128 channels at a time; each of its 256 threads
-// holds 8 x 8 sums. Hidden activations are [channel][128 points] in a scratch area of the block's
-// own, which stays in cache: shared memory would cap the widths. Both operands are then rows of
-// 128 floats, one for each input channel, and pass through 16 KB of double-buffered shared memory.
+// A block takes 128 points through all layers, 128 channels at a time, and each of its 256 threads
+// has 8 x 8 accumulators. Hidden activations are [channel][128 points] in the block's own scratch
+// area of global memory, which stays in cache; shared memory would limit the widths. Both operands
+// are then rows of 128 floats, one row for each k, and pass through 16 KB of double-buffered shared
+// memory.
+//
+// It has its own mainloop because both operands are packed for it, and need no transposing and no
+// bounds. On an H100, 3-64-128-1024 on 64 x 16,384 points takes 6.8 ms, and 15.4 ms as three linear
+// ops and cloud_max.
 #include "backends/cuda/point_mlp/cloud_runs.cuh"
 #include "backends/cuda/point_mlp/dense/point_mlp_max_fma.h"
 #include "core/cuda_check.h"
@@ -30,7 +35,7 @@ __device__ __forceinline__ int own_channel(int i) {
 }
 
 __device__ __forceinline__ void multiply(const float* weights, const float* points, int inputs,
-                                         Stage (&stages)[2], float (&sums)[8][8]) {
+                                         Stage (&stages)[2], float (&accumulators)[8][8]) {
   const auto* next_weights = reinterpret_cast<const float4*>(weights) + threadIdx.x;
   const auto* next_points = reinterpret_cast<const float4*>(points) + threadIdx.x;
   float4 fetched_weights = *next_weights;
@@ -53,7 +58,7 @@ __device__ __forceinline__ void multiply(const float* weights, const float* poin
       const float w[8] = {w0.x, w0.y, w0.z, w0.w, w1.x, w1.y, w1.z, w1.w};
       const float p[8] = {p0.x, p0.y, p0.z, p0.w, p1.x, p1.y, p1.z, p1.w};
 #pragma unroll
-      for (int i = 0; i < 64; ++i) sums[i / 8][i % 8] += w[i / 8] * p[i % 8];
+      for (int i = 0; i < 64; ++i) accumulators[i / 8][i % 8] += w[i / 8] * p[i % 8];
     }
   }
   __syncthreads();
@@ -72,11 +77,12 @@ __device__ __forceinline__ bool gather_points(const PointMlpArgs& args, int firs
   return finite;
 }
 
-__device__ __forceinline__ bool store_rectified(float (&sums)[8][8], const float* bias, float* to) {
+__device__ __forceinline__ bool store_relu(float (&accumulators)[8][8], const float* bias,
+                                           float* to) {
   bool finite = true;
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    float* h = sums[i];
+    float* h = accumulators[i];
 #pragma unroll
     for (int j = 0; j < 8; ++j) {
       h[j] = relu(h[j] + bias[own_channel(i)]);
@@ -90,13 +96,13 @@ __device__ __forceinline__ bool store_rectified(float (&sums)[8][8], const float
 }
 
 __device__ __forceinline__ void merge_maxima(const PointMlpArgs& args, int cloud, int first_channel,
-                                             const float (&sums)[8][8]) {
+                                             const float (&accumulators)[8][8]) {
   float kept = 0.0F;  // Lane i of each 16 keeps channel i, so that one atomic serves all eight.
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    float maximum = sums[i][0];
+    float maximum = accumulators[i][0];
 #pragma unroll
-    for (int j = 1; j < 8; ++j) maximum = fmaxf(maximum, sums[i][j]);
+    for (int j = 1; j < 8; ++j) maximum = fmaxf(maximum, accumulators[i][j]);
 #pragma unroll
     for (int distance = 1; distance < 16; distance *= 2) {
       maximum = fmaxf(maximum, __shfl_xor_sync(~0U, maximum, distance));
@@ -125,13 +131,13 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
         float* output = scratch + (index + 1) % 2 * half_floats;
         __syncthreads();
         for (int first = 0; first < layer.out; first += kFmaGroup) {
-          float sums[8][8] = {};
+          float accumulators[8][8] = {};
           multiply(layer.weight_for<float>(run.cloud) + first * layer.in, input, layer.in, stages,
-                   sums);
+                   accumulators);
           if (index + 1 < args.depth) {
-            finite &= store_rectified(sums, layer.bias + first, output + first * kTileRows);
+            finite &= store_relu(accumulators, layer.bias + first, output + first * kTileRows);
           } else {
-            merge_maxima(args, run.cloud, first, sums);
+            merge_maxima(args, run.cloud, first, accumulators);
           }
         }
       }

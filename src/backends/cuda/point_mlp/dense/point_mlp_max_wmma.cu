@@ -1,10 +1,13 @@
-// The fused point kernel for the V100 and later: WMMA, fp16 operands, fp32 sums.
+// The fused point kernel for the V100 and later: WMMA, fp16 operands, fp32 accumulators.
 //
-// A block takes tiles of 32 points for each of its warps. First every warp runs the small layers
-// on its own 32 points, in place, in a [points, 128] tile of shared memory. Then every warp takes
-// 32 channels of the last layer at a time, holds their weights in registers (128 of them on a
-// V100, whose fragments are twice the size), and passes over the whole tile. Each fragment read
-// from shared memory so feeds two products, and the weights come from L2 once a tile.
+// A block's tile has 32 points for each of its warps. First, every warp runs the small layers on
+// its own 32 points, in place, in a [points, 128] tile of shared memory. Then every warp takes 32
+// channels of the last layer at a time, holds their weights in registers (128 registers on a V100,
+// whose fragments are twice the size), and passes over the whole tile. So each fragment that is
+// read from shared memory feeds two products, and the weights come from L2 once for each tile.
+//
+// It has its own mainloop because the activations never leave the SM. On an H100, 3-64-128-1024 on
+// 64 x 16,384 points takes 0.84 ms, and 1.90 ms as three HalfLinear layers on wmma.
 #include "backends/cuda/point_mlp/dense/point_mlp_max_wmma.h"
 #include "backends/cuda/point_mlp/wmma_layers.cuh"
 #include "core/cuda_check.h"

@@ -1,4 +1,6 @@
-// A warp takes 16 tiles. The weights pass through shared memory, for all of a block's warps.
+// Step 2 of tile_bounds.h with mma.sync. A warp fits the models of 16 tiles, and keeps them in
+// registers as the A operand. The last layer's weights pass through shared memory, 32 channels at a
+// time, for all of the block's warps.
 #include "backends/cuda/point_mlp/pruned/bound_tiles_mma.h"
 #include "backends/cuda/point_mlp/pruned/tile_models.cuh"
 #include "core/cuda_check.h"
@@ -25,7 +27,7 @@ __device__ __forceinline__ Models<2> make_models(const PointMlpArgs& args, int c
       const float2 upper = edge_ends(boxes[0], edge, k), lower = edge_ends(boxes[8], edge, k);
       first.add_channel({upper.x, upper.y, lower.x, lower.y});
     }
-    bool ignored = true;  // These are no points of the cloud.
+    bool ignored = true;  // Corners are not points of the cloud, so they may overflow.
     models.add_edge(edge, run_hidden_layers(args, cloud, first, ignored));
   }
   return models;
@@ -39,7 +41,7 @@ __global__ void __launch_bounds__(32 * kWarps, 2)
   __shared__ uint4 stages[2][kStagePieces];
   const int tile_count = *tiles.group_count * kGroupTiles;
   if (static_cast<int>(blockIdx.x) * kWarps * kWarpTiles >= tile_count) return;
-  // A warp too many repeats the last one's tiles, and writes the same values.
+  // A warp past the last tile repeats the last warp's work, and writes the same values.
   const int64_t first_tile =
       min(static_cast<int>(blockIdx.x * kWarps + threadIdx.x / 32) * kWarpTiles,
           tile_count - kWarpTiles);
@@ -47,8 +49,8 @@ __global__ void __launch_bounds__(32 * kWarps, 2)
   const auto start_loading = [&](int first) {
 #pragma unroll
     for (int i = 0; i < kStagePieces; i += 32 * kWarps) {
-      ptx::copy_async(ptx::shared_address(&stages[first / 32 % 2][i + threadIdx.x]),
-                      last.weight_for<uint4>(0) + first / 32 * kStagePieces + i + threadIdx.x);
+      ptx::cp_async(ptx::shared_address(&stages[first / 32 % 2][i + threadIdx.x]),
+                    last.weight_for<uint4>(0) + first / 32 * kStagePieces + i + threadIdx.x);
     }
   };
   start_loading(0);
@@ -62,7 +64,7 @@ __global__ void __launch_bounds__(32 * kWarps, 2)
   ChannelLimits next_limits = ChannelLimits::load(args, bounds, cloud, threadIdx.x % 32);
 #pragma unroll 1
   for (int first = 0; first < last.out; first += 32) {
-    ptx::wait_for_copies();
+    ptx::cp_async_wait_all();
     __syncthreads();
     if (first + 32 < last.out) start_loading(first + 32);
     const ChannelLimits own_limits = next_limits.closed_if_zero();
@@ -77,8 +79,8 @@ __global__ void __launch_bounds__(32 * kWarps, 2)
 #pragma unroll
       for (int i = 0; i < kWideWidth / 32; ++i)
         weights.pieces[i] = row[(i ^ lane_row() % 2) * 4 + lane_pair()];
-      float sums[4][4];
-      weights.multiply(models.rows, sums);
+      float accumulators[4][4];
+      weights.multiply(models.rows, accumulators);
       float slack[4];
 #pragma unroll
       for (int column = 0; column < 2; ++column) {
@@ -87,7 +89,8 @@ __global__ void __launch_bounds__(32 * kWarps, 2)
                                    __shfl_sync(~0U, own_limits.inverse_norm, owner)};
 #pragma unroll
         for (int e = column; e < 4; e += 2) {
-          const float top = sums[0][e] + fabsf(sums[1][e]) + fabsf(sums[2][e]) + fabsf(sums[3][e]);
+          const float top = accumulators[0][e] + fabsf(accumulators[1][e]) +
+                            fabsf(accumulators[2][e]) + fabsf(accumulators[3][e]);
           slack[e] = limits.slack(top, margins[e / 2]);
         }
       }

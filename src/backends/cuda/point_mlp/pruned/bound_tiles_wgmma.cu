@@ -1,12 +1,13 @@
-// A block, one warpgroup, takes a group of tiles, and keeps their models in registers as the rows
-// of two products. The weights pass through shared memory, 64 channels at a time.
+// Step 2 of tile_bounds.h with wgmma. A block is one warpgroup. It fits the models of a group of 32
+// tiles, and keeps them in registers as the A operands of two products. The last layer's weights
+// pass through shared memory, 64 channels at a time.
 //
-// Slacks are stored as the lanes have them: of every 32 channels, a piece of 16 bytes holds 2t and
-// 2t + 1 of each eight.
+// Slacks are stored in the order of the accumulators: of every 32 channels, piece t (16 bytes)
+// holds channels 2t and 2t + 1 of each eight.
 #include "backends/cuda/point_mlp/pruned/bound_tiles_wgmma.h"
 #include "backends/cuda/point_mlp/pruned/tile_models.cuh"
 #include "backends/cuda/point_mlp/warpgroup_layers.cuh"
-#include "backends/cuda/ptx/copy_groups.cuh"
+#include "backends/cuda/ptx/cp_async.cuh"
 #include "core/cuda_check.h"
 
 namespace onecu {
@@ -43,9 +44,9 @@ __global__ void __launch_bounds__(kThreads, 3)
     const uint32_t to = ptx::shared_address(shared.stages[round % kStages]) + 16 * thread;
 #pragma unroll
     for (int byte = 0; byte < 2 * kSlabBytes; byte += 16 * kThreads) {
-      if (round < rounds) ptx::copy_async(to + byte, from + byte);
+      if (round < rounds) ptx::cp_async(to + byte, from + byte);
     }
-    ptx::close_copy_group();
+    ptx::cp_async_commit_group();
   };
   for (int round = 0; round < kStages - 1; ++round) start_loading(round);
 
@@ -59,7 +60,7 @@ __global__ void __launch_bounds__(kThreads, 3)
     const float2 xyz[3] = {edge_ends(box, edge, 0), edge_ends(box, edge, 1),
                            edge_ends(box, edge, 2)};
     auto narrow = shared.small.run_first_layer(xyz);
-    // All slabs go through the same registers, since there are no more.
+    // The wide layer runs 64 channels at a time, because the models leave no registers for more.
 #pragma unroll 1
     for (int slab = 0; slab < args.depth - 1; ++slab) {
       const auto output = shared.small.run_hidden_layer<64>(slab, narrow);
@@ -76,21 +77,21 @@ __global__ void __launch_bounds__(kThreads, 3)
   for (int round = 0; round < rounds; ++round) {
     ChannelLimits* limits = shared.limits[round % 2];
     if (thread < kStageChannels) limits[thread] = next_limits.closed_if_zero();
-    ptx::wait_until_copy_groups_left<kStages - 2>();
-    ptx::publish_to_wgmma();
+    ptx::cp_async_wait_group<kStages - 2>();
+    ptx::fence_proxy_async();
     __syncthreads();
     const auto weight =
         ptx::MatrixDescriptor::at(ptx::shared_address(shared.stages[round % kStages]));
-    float sums[2][32] = {};
+    float accumulators[2][32] = {};
     ptx::wgmma_fence();
-    start_wide_product(sums[0], models.rows.pairs[0], weight);
-    start_wide_product(sums[1], models.rows.pairs[1], weight);
+    start_wide_product(accumulators[0], models.rows.pairs[0], weight);
+    start_wide_product(accumulators[1], models.rows.pairs[1], weight);
     ptx::wgmma_commit();
     start_loading(round + kStages - 1);
     next_limits = ChannelLimits::load(args, bounds, cloud,
                                       (round + 1) * kStageChannels + thread % kStageChannels);
-    ptx::wgmma_wait(sums[0]);
-    ptx::pin_registers(sums[1]);
+    ptx::wgmma_wait(accumulators[0]);
+    ptx::pin_registers(accumulators[1]);
     auto* to = reinterpret_cast<uint4*>(bounds.slacks + tile * last.out + round * kStageChannels);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -99,8 +100,8 @@ __global__ void __launch_bounds__(kThreads, 3)
       for (int j = 4 * half; j < 4 * half + 4; ++j) {
         const float4 both = reinterpret_cast<const float4*>(limits)[4 * j + lane_pair()];
         const auto slack = [&](int e, const ChannelLimits& channel) {
-          const float top =
-              sums[0][e] + fabsf(sums[0][e + 2]) + fabsf(sums[1][e]) + fabsf(sums[1][e + 2]);
+          const float top = accumulators[0][e] + fabsf(accumulators[0][e + 2]) +
+                            fabsf(accumulators[1][e]) + fabsf(accumulators[1][e + 2]);
           return channel.slack(top, margin);
         };
         word(piece, j % 4) = ptx::to_halves_toward_zero(slack(4 * j, {both.x, both.y}),

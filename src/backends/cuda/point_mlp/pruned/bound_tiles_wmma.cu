@@ -1,8 +1,7 @@
-// A block takes a group of tiles. Each warp runs the small layers on one corner of every tile's
-// box. The corners' rows are then replaced by the models, which all warps pass over, 32 channels
-// each.
-//
-// A model is stored row after row.
+// Step 2 of tile_bounds.h with WMMA. A block takes a group of 32 tiles. Each warp runs the small
+// layers on one corner of every tile's box. The models are fitted to the results, and take their
+// place in shared memory. Each warp then multiplies all models by 32 channels at a time. A
+// TileModel is stored row by row.
 #include "backends/cuda/point_mlp/pruned/bound_tiles_wmma.h"
 #include "backends/cuda/point_mlp/pruned/tile_limits.cuh"
 #include "backends/cuda/point_mlp/wmma_layers.cuh"
@@ -64,24 +63,15 @@ __device__ __forceinline__ void fit_model(Shared& shared, int tile, TileModel& t
 // Leaves w.m0 + |w.m1| + |w.m2| + |w.m3| of 16 tiles and 32 channels in `patch`.
 __device__ __forceinline__ void find_tops(const Shared& shared, int first_tile,
                                           const LastWeights& weights, float* patch) {
-  SumFragment tops[2];
+  WmmaAccumulator tops[2];
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
-    SumFragment sums[2];
-    wmma::fill_fragment(sums[0], 0.0F);
-    wmma::fill_fragment(sums[1], 0.0F);
-#pragma unroll
-    for (int step = 0; step < LastWeights::kSteps; ++step) {
-      PointFragment model;
-      wmma::load_matrix_sync(model, shared.rows[k][first_tile] + 16 * step, kTileStride);
-      wmma::mma_sync(sums[0], model, weights.fragments[0][step], sums[0]);
-      wmma::mma_sync(sums[1], model, weights.fragments[1][step], sums[1]);
-    }
+    const auto product = weights.multiply<1>(shared.rows[k][first_tile], kTileStride);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
 #pragma unroll
-      for (int e = 0; e < SumFragment::num_elements; ++e) {
-        tops[i].x[e] = k == 0 ? sums[i].x[e] : tops[i].x[e] + fabsf(sums[i].x[e]);
+      for (int e = 0; e < WmmaAccumulator::num_elements; ++e) {
+        tops[i].x[e] = k == 0 ? product.at[0][i].x[e] : tops[i].x[e] + fabsf(product.at[0][i].x[e]);
       }
     }
   }

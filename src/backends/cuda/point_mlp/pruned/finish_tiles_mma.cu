@@ -1,6 +1,7 @@
-// A warp takes a tile through all layers by itself; see warp_layers.cuh. The blocks take runs of
-// tiles in turn. A block's warps draw its tiles one at a time, since tiles differ in their work;
-// neighbours need much the same channels, which so stay in L1.
+// Step 3 of tile_bounds.h with mma.sync. A warp takes a tile through all layers by itself, as in
+// warp_layers.cuh. The blocks take runs of 16 tiles round-robin. Tiles differ in their work, so a
+// block's warps claim its tiles one at a time from a shared counter. Neighbouring tiles leave much
+// the same channels open, so those weights stay in L1.
 #include "backends/cuda/point_mlp/pruned/finish_tiles_mma.h"
 #include "backends/cuda/point_mlp/pruned/tile_models.cuh"
 #include "core/cuda_check.h"
@@ -26,16 +27,17 @@ __device__ __forceinline__ int list_channels(const uint4* slacks, int channels, 
   uint32_t open = 0;  // Of the lane's 32 channels; even ones in the low half.
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    uint4 four = __ldg(slacks + (inside ? 4 * lane : 0) + i);
+    uint4 eight_slacks = __ldg(slacks + (inside ? 4 * lane : 0) + i);
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
-      open |= ~ptx::greater_halves(word(four, j), residual) & 0x10001U << (4 * i + j);
+      open |= ~ptx::greater_halves(word(eight_slacks, j), residual) & half_pair::kLowestBits
+                                                                          << (4 * i + j);
     }
   }
   uint32_t left[2] = {inside ? open & 0xffff : 0, inside ? open >> 16 : 0};
   const int own = __popc(left[0]) | __popc(left[1]) << 16;
   const int totals = __reduce_add_sync(~0U, own);
-  const int before = sum_through_lane(own) - own;
+  const int before = warp_inclusive_sum(own) - own;
   const int paired = min(totals & 0xffff, totals >> 16);
   const int count = (totals & 0xffff) + (totals >> 16);
   __syncwarp();
@@ -59,9 +61,9 @@ __global__ void __launch_bounds__(32 * kWarps, 1)
     finish_tiles_mma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   __shared__ uint16_t lists[kWarps][kListChannels + kChannelsAhead];
-  __shared__ Outbox outboxes[kWarps];
-  __shared__ int drawn;
-  if (threadIdx.x == 0) drawn = 0;
+  __shared__ StagedMaxima staged_maxima[kWarps];
+  __shared__ int next_free_ticket;
+  if (threadIdx.x == 0) next_free_ticket = 0;
   __syncthreads();
   const int lane = threadIdx.x % 32;
   const int out = args.layers[args.depth - 1].out;
@@ -69,25 +71,27 @@ __global__ void __launch_bounds__(32 * kWarps, 1)
   uint16_t* list = lists[threadIdx.x / 32];
 
   int next_tile;
-  int next_box;  // One word for each lane: a value that all share would be waited for at once.
-  const auto draw = [&] {
-    const int turn = __shfl_sync(~0U, lane == 0 ? atomicAdd(&drawn, 1) : 0, 0);
-    next_tile = (turn / kRunTiles * gridDim.x + blockIdx.x) * kRunTiles + turn % kRunTiles;
+  // Each lane loads one word of the next TileBox. A load that all lanes share would go to a uniform
+  // register, and the warp would wait for it at once.
+  int next_box;
+  const auto claim_next_tile = [&] {
+    const int ticket = __shfl_sync(~0U, lane == 0 ? atomicAdd(&next_free_ticket, 1) : 0, 0);
+    next_tile = (ticket / kRunTiles * gridDim.x + blockIdx.x) * kRunTiles + ticket % kRunTiles;
     if (next_tile >= tile_count) return;
     next_box = __ldg(reinterpret_cast<const int*>(tiles.boxes + next_tile) + lane % 8);
-    ptx::prefetch(tiles.points + int64_t{kTilePoints} * next_tile + 2 * lane);
+    ptx::prefetch_to_l1(tiles.points + int64_t{kTilePoints} * next_tile + 2 * lane);
   };
-  for (draw(); next_tile < tile_count;) {
+  for (claim_next_tile(); next_tile < tile_count;) {
     const int64_t tile = next_tile;
     const int cloud = __shfl_sync(~0U, next_box, offsetof(TileBox, cloud) / sizeof(int));
     const int end = __shfl_sync(~0U, next_box, offsetof(TileBox, end) / sizeof(int));
-    draw();
+    claim_next_tile();
     if (tile >= end) continue;
     const TilePoint* points = tiles.points + kTilePoints * tile;
     const auto* slacks = reinterpret_cast<const uint4*>(bounds.slacks + tile * out);
-    ptx::prefetch(bounds.models[tile].pairs + 8 * lane);
-    ptx::prefetch(slacks + min(2 * lane, out / 8 - 1));
-    ptx::prefetch(slacks + min(2 * lane + 64, out / 8 - 1));
+    ptx::prefetch_to_l1(bounds.models[tile].pairs + 8 * lane);
+    ptx::prefetch_to_l1(slacks + min(2 * lane, out / 8 - 1));
+    ptx::prefetch_to_l1(slacks + min(2 * lane + 64, out / 8 - 1));
 
     bool finite = true;
     unsigned longest = 0;
@@ -108,15 +112,16 @@ __global__ void __launch_bounds__(32 * kWarps, 1)
       return half;
     });
     const uint32_t residual = residual_limit(__reduce_max_sync(~0U, longest));
-    if ((residual & 0x7fff) >= 0x7c00) finite &= wide.finite();
+    if (!half_pair::low_is_finite(residual)) finite &= wide.finite();
     if (!finite) report_not_finite(args, cloud);
 
 #pragma unroll 1
     for (int first = 0; first < out; first += kListChannels) {
       const int count = list_channels(slacks + first / 8, out - first, residual, list);
+      if (lane == 0) count_products(bounds, 1, count);
       run_last_layer(
           args, cloud, wide, count, [&](int i) -> unsigned { return first + list[i]; },
-          outboxes[threadIdx.x / 32]);
+          staged_maxima[threadIdx.x / 32]);
     }
   }
 #elif defined(__CUDA_ARCH__)

@@ -5,10 +5,8 @@
 namespace onecu {
 namespace cuda {
 
-// See tile_bounds.h. It follows bound_tiles_wgmma, and takes the last weight in PackOrder::kLanes
-// too.
-void finish_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds,
-                        const void* last_in_lanes);
+// See tile_bounds.h. It follows bound_tiles_wgmma.
+void finish_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
 
 }  // namespace cuda
 }  // namespace onecu

@@ -1,6 +1,7 @@
-// A block takes two neighbouring tiles, a point to a thread, and multiplies both by the channels
-// that either leaves open: WMMA can gather weights only through shared memory, which one tile would
-// not repay. The plan is otherwise that of the dense kernel.
+// Step 3 of tile_bounds.h with WMMA. A block takes two neighbouring tiles, with a thread for each
+// point, and multiplies both by the channels that either leaves open. WMMA can gather weights only
+// through shared memory, which costs too much for a single tile. The layers are those of
+// wmma_layers.cuh.
 #include "backends/cuda/point_mlp/pruned/finish_tiles_wmma.h"
 #include "backends/cuda/point_mlp/pruned/tile_limits.cuh"
 #include "backends/cuda/point_mlp/wmma_layers.cuh"
@@ -74,7 +75,7 @@ __device__ __forceinline__ int list_channels(Shared& shared, const uint16_t* sla
       open |= (slack.x > residual ? 0 : 1U << 2 * j) | (slack.y > residual ? 0 : 2U << 2 * j);
     }
   }
-  int position = sum_through_lane(__popc(open));
+  int position = warp_inclusive_sum(__popc(open));
   if (threadIdx.x % 32 == 31) shared.open_counts[threadIdx.x / 32] = position;
   __syncthreads();
   int total = 0;
@@ -88,7 +89,8 @@ __device__ __forceinline__ int list_channels(Shared& shared, const uint16_t* sla
   return total;
 }
 
-// Lane l names channel l of the 32. Two lanes move a row, and four fragments fit the patch.
+// Gathers the weights of 32 channels, one named by each lane, into fragments. They pass through the
+// patch four fragments at a time, with two lanes copying each row.
 __device__ __forceinline__ LastWeights gather(const __half* weight, int channel, float* patch) {
   const int lane = threadIdx.x % 32;
   LastWeights weights;
@@ -148,6 +150,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int first = 0; first < last.out; first += kListChannels) {
     const int listed =
         list_channels(shared, bounds.slacks + first_tile * last.out, last.out, count, first);
+    if (thread == 0) count_products(bounds, count, listed);
     for (int done = 0; done + warp_start < listed; done += kThreads) {
       const int channel = shared.list[min(done + thread, listed - 1)];
       const LastWeights weights = gather(last.weight_for<__half>(0), channel, patch);

@@ -49,6 +49,11 @@ struct Bounds {
   }
 };
 
+// Moves bit i of a five-bit number to bit 3i.
+__device__ __forceinline__ unsigned spread_bits(unsigned bits) {
+  return ((bits * 0x101 & 0x100f) * 0x11 & 0x10c3) * 5 & 0x1249;
+}
+
 // Skilling's transform (Programming the Hilbert curve, 2004), with the axes' bits interleaved.
 __device__ __forceinline__ unsigned hilbert_index(unsigned (&x)[3]) {
 #pragma unroll
@@ -65,8 +70,7 @@ __device__ __forceinline__ unsigned hilbert_index(unsigned (&x)[3]) {
   }
   unsigned gray = 0;
 #pragma unroll
-  for (const unsigned bits : x)
-    gray = 2 * gray + (((bits * 0x101 & 0x100f) * 0x11 & 0x10c3) * 5 & 0x1249);
+  for (const unsigned bits : x) gray = 2 * gray + spread_bits(bits);
 #pragma unroll
   for (int shift = 1; shift < 3 * kAxisBits; shift *= 2) gray ^= gray >> shift;
   return gray;
@@ -93,9 +97,9 @@ class Chunk {
     Bounds all, sample;
     sample.include(load((32 * lane + warp) * size_ / kThreads));
     clear_words(hash_slots_);
-    for_each_point([&](int turn, const TilePoint& point) {
+    for_each_point([&](int round, const TilePoint& point) {
       all.include(point);
-      if (is_repeat(point, turn * kThreads + threadIdx.x)) dropped_ |= 1U << turn;
+      if (is_repeat(point, round * kThreads + threadIdx.x)) dropped_ |= 1U << round;
     });
     all.merge_among(32);
     sample.merge_among(32);
@@ -123,12 +127,12 @@ class Chunk {
   __device__ __forceinline__ int count_cells(const Bounds& bounds, uint16_t* cells) {
     clear_words(kCountWords);
     const float reach = fmaxf(bounds.reach(0), fmaxf(bounds.reach(1), bounds.reach(2)));
-    for_each_point([&](int turn, const TilePoint& point) {
+    for_each_point([&](int round, const TilePoint& point) {
       unsigned steps[3];
 #pragma unroll
       for (int k = 0; k < 3; ++k) steps[k] = bounds.step_of(point.xyz[k], k, reach, 1 << kAxisBits);
       const unsigned cell = hilbert_index(steps);
-      cells[turn] = cell;
+      cells[round] = cell;
       count_one(cell);
     });
     __syncthreads();
@@ -145,10 +149,10 @@ class Chunk {
       pair = total * 0x10001 + (pair << 16);
       total += both;
     }
-    const int through_lane = sum_through_lane(total);
+    const int through_lane = warp_inclusive_sum(total);
     if (threadIdx.x % 32 == 31) shared_.warp_totals[threadIdx.x / 32] = through_lane;
     __syncthreads();
-    const int through_warp = sum_through_lane(shared_.warp_totals[threadIdx.x % 32]);
+    const int through_warp = warp_inclusive_sum(shared_.warp_totals[threadIdx.x % 32]);
     const int before = __shfl_sync(~0U, through_warp, threadIdx.x / 32) -
                        shared_.warp_totals[threadIdx.x / 32] + through_lane - total;
 #pragma unroll
@@ -159,7 +163,7 @@ class Chunk {
 
   __device__ __forceinline__ void scatter(const uint16_t* cells, TilePoint* sorted) {
     for_each_point(
-        [&](int turn, const TilePoint& point) { sorted[count_one(cells[turn])] = point; });
+        [&](int round, const TilePoint& point) { sorted[count_one(cells[round])] = point; });
   }
 
  private:
@@ -168,16 +172,16 @@ class Chunk {
     return {{__ldg(xyz), __ldg(xyz + 1), __ldg(xyz + 2)}, 0};
   }
 
-  // Visits this thread's points that have not been dropped, loading two turns ahead.
+  // Visits this thread's points that have not been dropped, loading two rounds ahead.
   template <class Visit>
   __device__ __forceinline__ void for_each_point(const Visit& visit) const {
     int index = threadIdx.x;
     TilePoint point = load(min(index, size_ - 1));
     TilePoint next = load(min(index + kThreads, size_ - 1));
 #pragma unroll 3
-    for (int turn = 0; index < size_; ++turn, index += kThreads) {
+    for (int round = 0; index < size_; ++round, index += kThreads) {
       const TilePoint later = load(min(index + 2 * kThreads, size_ - 1));
-      if ((dropped_ >> turn & 1) == 0) visit(turn, point);
+      if ((dropped_ >> round & 1) == 0) visit(round, point);
       point = next, next = later;
     }
   }
@@ -227,7 +231,7 @@ class Chunk {
   const int size_;
   Shared& shared_;
   const int hash_slots_;
-  uint32_t dropped_ = 0;  // A bit for each turn.
+  uint32_t dropped_ = 0;  // A bit for each round.
 };
 
 // Eight lanes take a tile. They fill the last one by repeating the last point.

@@ -1,8 +1,9 @@
-// The two sides of the comparison that decides a skip, for every tier; see tile_bounds.h.
+// The two sides of the comparison that decides what is pruned, for every tier; see tile_bounds.h.
 #pragma once
 
 #include <cuda_fp16.h>
 
+#include "backends/cuda/tile/half_pairs.cuh"
 #include "backends/tile_bounds.h"
 
 namespace onecu {
@@ -21,7 +22,8 @@ struct alignas(8) ChannelLimits {
             __ldg(bounds.inverse_norms + min(channel, args.layers[args.depth - 1].out - 1))};
   }
 
-  // A row of zeros, as all padding is, gives the same at every point: no tile passes its floor.
+  // A channel whose weights are all zero, such as a padded one, has the same value at every point.
+  // An infinite floor prunes it from every tile.
   __device__ ChannelLimits closed_if_zero() const {
     return {inverse_norm == INFINITY ? INFINITY : floor, inverse_norm};
   }
@@ -31,11 +33,18 @@ struct alignas(8) ChannelLimits {
   }
 };
 
-// An upper bound on |r| as a pair of halves, from the bits of its square as it was summed. Those
-// order as the values do, with NaN on top.
+// Returns an upper bound on |r| in both halves of a pair. `longest` holds the bits of |r| squared.
+// Callers take maxima of such bits as unsigned integers, which keeps a NaN.
 __device__ __forceinline__ uint32_t residual_limit(unsigned longest) {
   const float squared = __uint_as_float(longest) + kUnderflowMargin;
-  return 0x10001U * __half_as_ushort(__float2half_ru(kLengthMargin * squared * rsqrtf(squared)));
+  return half_pair::kLowestBits *
+         __half_as_ushort(__float2half_ru(kLengthMargin * squared * rsqrtf(squared)));
+}
+
+// For PruningCounter. One thread calls it for each list of channels that is multiplied.
+__device__ __forceinline__ void count_products(const TileBounds& bounds, int tiles, int channels) {
+  if (bounds.products_made == nullptr) return;
+  atomicAdd(bounds.products_made, static_cast<unsigned long long>(tiles * kTilePoints * channels));
 }
 
 }  // namespace cuda

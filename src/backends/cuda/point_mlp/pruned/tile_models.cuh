@@ -1,24 +1,22 @@
-// Tiles' models in the registers of mma.sync and wgmma. In memory, each column's four halves lie
-// together.
+// The linear models of tile_bounds.h, in the fragments of mma.sync and wgmma. In a stored
+// TileModel, the four values of each column are neighbours.
 #pragma once
 
 #include "backends/cuda/point_mlp/pruned/tile_limits.cuh"
 #include "backends/cuda/point_mlp/warp_layers.cuh"
-
-static_assert(onecu::kCornerDistance == 0.85F, "kSlope is written in bits");
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 namespace onecu {
 namespace cuda {
 namespace warp_layers {
 
-constexpr uint32_t both_halves(uint32_t bits) { return bits * 0x10001; }
-constexpr uint32_t kOne = both_halves(0x3c00);
-constexpr uint32_t kEight = both_halves(0x4800);
-constexpr uint32_t kMinusNine = both_halves(0xc880);
-constexpr uint32_t kEighth = both_halves(0x3000);
-constexpr uint32_t kSlope = both_halves(0x30b5);  // 1 / (8 * kCornerDistance)
-constexpr uint32_t kSigns = both_halves(0x8000);
+constexpr uint32_t kOne = half_pair::splat(1);
+constexpr uint32_t kMinusOne = half_pair::splat(-1);
+constexpr uint32_t kEight = half_pair::splat(8);
+constexpr uint32_t kMinusNine = half_pair::splat(-9);
+constexpr uint32_t kEighth = half_pair::splat(1.0 / 8);
+constexpr uint32_t kSlope = half_pair::splat(1.0 / 8 / kCornerDistance);
+constexpr uint32_t kMinusSlope = half_pair::splat(-1.0 / 8 / kCornerDistance);
 
 __device__ __forceinline__ uint32_t& word(uint4& four, int i) {
   return i == 0 ? four.x : (i == 1 ? four.y : (i == 2 ? four.z : four.w));
@@ -42,19 +40,20 @@ template <int kSets>
 struct Models {
   Activations<32 * kSets, kWideWidth> rows{};
 
-  // The lane's rows 2 * set and the next are h at the ends of that edge of its tile of the set.
+  // Adds two corners to the fit. The lane's rows 2 * set and 2 * set + 1 of `ends` are h at the two
+  // ends of that edge of the box, for the lane's tile in each set.
   template <int kWidth>
   __device__ __forceinline__ void add_edge(int edge, const Activations<16 * kSets, kWidth>& ends,
                                            int first_column = 0) {
-    const uint32_t shares[4] = {kEighth, edge & 1 ? kSlope ^ kSigns : kSlope,
-                                edge & 2 ? kSlope ^ kSigns : kSlope, kSlope};
+    const uint32_t shares[4] = {kEighth, edge & 1 ? kMinusSlope : kSlope,
+                                edge & 2 ? kMinusSlope : kSlope, kSlope};
 #pragma unroll
     for (int j = 0; j < kWidth / 8; ++j) {
 #pragma unroll
       for (int set = 0; set < kSets; ++set) {
         const uint32_t high = ends.at(2 * set, j), low = ends.at(2 * set + 1, j);
         const uint32_t sum = ptx::fma_halves(high, kOne, low);
-        const uint32_t fall = ptx::fma_halves(high, kOne ^ kSigns, low);
+        const uint32_t fall = ptx::fma_halves(high, kMinusOne, low);
 #pragma unroll
         for (int k = 0; k < 4; ++k) {
           uint32_t& m = rows.at(kSets * k + set, first_column / 8 + j);
@@ -77,8 +76,8 @@ struct Models {
         squares[k] = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, squares[k]));
       }
       __stcg(reinterpret_cast<uint4*>(to.pairs) + 4 * j + lane_pair(),
-             uint4{__byte_perm(m[0], m[1], 0x5410), __byte_perm(m[2], m[3], 0x5410),
-                   __byte_perm(m[0], m[1], 0x7632), __byte_perm(m[2], m[3], 0x7632)});
+             uint4{half_pair::lows_of(m[0], m[1]), half_pair::lows_of(m[2], m[3]),
+                   half_pair::highs_of(m[0], m[1]), half_pair::highs_of(m[2], m[3])});
     }
     float lengths = 0;
 #pragma unroll
@@ -87,9 +86,10 @@ struct Models {
   }
 };
 
-// The greatest |r| squared of the lane's rows, as bits.
-// r = h + (-1, p1, p2, p3) times the stored model. One B operand holds the model of 16
-// columns, so each eight have an A operand with zeros for the other eight.
+// Returns the bits of the greatest |r| squared among the lane's rows. The residual r = h + (-1, p1,
+// p2, p3) times the stored model is itself a small mma.sync product. One B fragment holds the model
+// of 16 columns, so there are two A fragments, each of which selects eight of those columns and has
+// zeros for the others.
 template <int kRows>
 __device__ __forceinline__ unsigned longest_residual(const Activations<kRows, kWideWidth>& wide,
                                                      const TilePoint* points,
@@ -98,9 +98,9 @@ __device__ __forceinline__ unsigned longest_residual(const Activations<kRows, kW
   uint32_t places[2][kOwnRows];
 #pragma unroll
   for (int i = 0; i < kOwnRows; ++i) {
-    // The half 0x3c00 + b is 1 + b / 1024. Byte 3 of a place is 0, and so gives the -1.
-    const uint32_t bytes = __byte_perm(__ldg(&points[lane_row() + 8 * i].place), 0x3c,
-                                       lane_pair() % 2 == 0 ? 0x4043 : 0x4241);
+    // 8 (1 + b / 1024) - 9 takes a byte b to [-1, 1). Byte 3 of a place is 0, which gives the -1.
+    const uint32_t bytes =
+        half_pair::one_plus_bytes(__ldg(&points[lane_row() + 8 * i].place), lane_pair() % 2 == 0);
     const uint32_t pair = ptx::fma_halves(bytes, kEight, kMinusNine);
     places[0][i] = lane_pair() < 2 ? pair : 0;
     places[1][i] = lane_pair() < 2 ? 0 : pair;

@@ -1,4 +1,5 @@
-// How the argmax kernels carry a row along with its sum.
+// How the argmax kernels carry a row's number along with its value, so that a plain maximum finds
+// both.
 #pragma once
 
 #include "backends/cuda/point_mlp/training/point_argmax.h"
@@ -8,23 +9,24 @@ namespace cuda {
 
 constexpr uint32_t kLastPlace = 63;
 
-// Replaces a sum's low bits. Of equal sums that are not negative, the first place is then greatest.
+// Replaces the six low bits of an accumulator by a place, counted downwards. Among equal values
+// that are not negative, the first place is then the greatest.
 __device__ __forceinline__ float with_place(float sum, int place) {
   return __uint_as_float((__float_as_uint(sum) & ~kLastPlace) | (kLastPlace - place));
 }
 
 __device__ __forceinline__ int place_of(float sum) { return ~__float_as_uint(sum) & kLastPlace; }
 
-// Keys order as (sum, earlier row) do.
-__device__ __forceinline__ uint64_t winner_key(float sum, int row) {
+// As an integer, a key is greater for a greater sum, and among equal sums for an earlier row.
+__device__ __forceinline__ uint64_t argmax_key(float sum, int row) {
   const uint32_t bits = __float_as_uint(sum) & ~kLastPlace;
   const uint32_t ordered = bits >> 31 != 0 ? ~bits : bits | 0x80000000U;
   return static_cast<uint64_t>(ordered) << 32 | ~static_cast<uint32_t>(row);
 }
 
-__device__ __forceinline__ int winning_row(uint64_t key) { return static_cast<int>(~key); }
+__device__ __forceinline__ int row_of_key(uint64_t key) { return static_cast<int>(~key); }
 
-__device__ __forceinline__ void merge_winner(const PointArgmaxArgs& args, int cloud, int channel,
+__device__ __forceinline__ void merge_argmax(const PointArgmaxArgs& args, int cloud, int channel,
                                              uint64_t key) {
   if (channel >= args.width) return;
   uint64_t* target = args.keys + static_cast<int64_t>(cloud) * args.width + channel;

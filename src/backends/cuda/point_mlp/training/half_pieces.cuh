@@ -6,7 +6,7 @@
 #include "backends/cuda/point_mlp/training/half_rows.h"
 #include "backends/cuda/ptx/data_movement.cuh"
 #include "backends/cuda/ptx/prefetch.cuh"
-#include "backends/cuda/tile/read_eight.cuh"
+#include "backends/cuda/tile/float_vector.cuh"
 
 namespace onecu {
 namespace cuda {
@@ -95,7 +95,7 @@ class RowFetch {
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
       if (i * kThreads >= count) break;
-      ptx::copy_async(ptx::shared_address(place(shared, stride, i)), source + i * kThreads);
+      ptx::cp_async(ptx::shared_address(place(shared, stride, i)), source + i * kThreads);
     }
 #else
     RowFetch rows;
@@ -129,7 +129,7 @@ class RowFetch {
 
 __device__ __forceinline__ void finish_copies() {
 #if __CUDA_ARCH__ >= 800
-  ptx::wait_for_copies();
+  ptx::cp_async_wait_all();
 #endif
 }
 

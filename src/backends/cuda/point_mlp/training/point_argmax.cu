@@ -7,7 +7,7 @@ namespace onecu {
 namespace cuda {
 namespace {
 
-// A kernel, because a memset would break a chain of launches.
+// This is a kernel because a memset would interrupt PDL.
 struct ClearKey {
   uint64_t* keys;
 

@@ -15,7 +15,7 @@ struct PointArgmaxArgs {
   HalfRows x;
   const uint16_t* weight;  // PackOrder::kBlocks16, [width rounded up to 32, 128].
   int width;
-  uint64_t* keys;  // [segments.count, width]; see winner_keys.cuh.
+  uint64_t* keys;  // [segments.count, width]; see argmax_keys.cuh.
 };
 
 // For sm_70 and up.

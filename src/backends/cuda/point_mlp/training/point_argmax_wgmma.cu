@@ -1,13 +1,18 @@
 // point_argmax on Hopper. A block's two warpgroups each hold the weights of 128 channels in
-// registers, and pass over the same points, 128 at a time, through three buffers of shared memory.
-// While one group has the tensor cores, the other finds its winners: the low bits of each sum are
-// replaced by its place in the thread's row, so that a plain maximum keeps the place.
+// registers. Both pass over the same points, 128 at a time, through three buffers of shared memory,
+// on a ping-pong schedule. In the epilogue, the low bits of each accumulator are replaced by its
+// place in the thread's row, so that a plain maximum also finds the place.
+//
+// It has its own mainloop because the weights are loaded only once. On an H100, 128 to 1024
+// channels on 32 x 16,384 points take 0.25 ms, and 0.40 ms with HalfLinear, which finds only the
+// maximum.
 #include "backends/cuda/launch_pdl.cuh"
 #include "backends/cuda/point_mlp/cloud_runs.cuh"
 #include "backends/cuda/point_mlp/training/argmax_keys.cuh"
 #include "backends/cuda/point_mlp/training/half_pieces.cuh"
 #include "backends/cuda/point_mlp/training/point_argmax_wgmma.h"
 #include "backends/cuda/ptx/data_movement.cuh"
+#include "backends/cuda/tile/lanes.cuh"
 #include "backends/cuda/tile/ping_pong.cuh"
 
 namespace onecu {
@@ -24,7 +29,8 @@ constexpr int kBuffers = 3;
 constexpr int kSteps = kMaxHalfWidth / 16;
 constexpr int kSlabBytes = kTileBytes / 2;  // 64 columns.
 
-// Each tile is the start of what is left of a run. After the last, `cloud` is -1.
+// The block's tiles in order. A tile is the first rows of a CloudRun; after the last, `cloud` is
+// -1.
 class Tiles {
  public:
   __device__ explicit Tiles(const Segments& segments) : segments_(segments), runs_(segments) {}
@@ -50,8 +56,8 @@ __device__ __forceinline__ void start_copy(const HalfRows& x, const CloudRun& ti
 #pragma unroll
   for (int row = 0; row < kTileRows; row += 16) {
     if (8 * piece < x.stride) {
-      ptx::copy_async(ptx::shared_address(own + row * 128),
-                      piece_at(x, min(tile.begin + first + row, tile.end - 1), 8 * piece));
+      ptx::cp_async(ptx::shared_address(own + row * 128),
+                    piece_at(x, min(tile.begin + first + row, tile.end - 1), 8 * piece));
     } else {
       *reinterpret_cast<uint4*>(own + row * 128) = uint4{};
     }
@@ -75,26 +81,26 @@ class Channels {
   // `meanwhile` runs while the tensor cores work.
   template <class Action>
   __device__ __forceinline__ void pass_over(const CloudRun& tile, const char* buffer,
-                                            const PingPong& turns, const Action& meanwhile) {
+                                            const PingPong& ping_pong, const Action& meanwhile) {
     const auto points = ptx::MatrixDescriptor::at(ptx::shared_address(buffer));
-    float sums[64] = {};
-    turns.start<kSteps>([&](int step) {
-      ptx::wgmma(sums, weights_ + 4 * step, points + (step / 4 * kSlabBytes + step % 4 * 32),
-                 step > 0);
+    float accumulators[64] = {};
+    ping_pong.issue<kSteps>([&](int step) {
+      ptx::wgmma(accumulators, weights_ + 4 * step,
+                 points + (step / 4 * kSlabBytes + step % 4 * 32), step > 0);
     });
     meanwhile();
-    ptx::wgmma_wait(sums);
+    ptx::wgmma_wait(accumulators);
     float tops[4];
 #pragma unroll
     for (int i = 0; i < 64; ++i) {
-      const float marked = with_place(sums[i], i / 4 * 2 + i % 2);
+      const float marked = with_place(accumulators[i], i / 4 * 2 + i % 2);
       tops[i % 4] = i < 4 ? marked : fmaxf(tops[i % 4], marked);
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float top = fmaxf(tops[2 * half], tops[2 * half + 1]);
       const int row = tile.begin + place_of(top) / 2 * 8 + threadIdx.x % 4 * 2 + place_of(top) % 2;
-      const uint64_t key = winner_key(top, min(row, tile.end - 1));
+      const uint64_t key = argmax_key(top, min(row, tile.end - 1));
       if (key > keys_[half]) keys_[half] = key;
     }
   }
@@ -102,7 +108,7 @@ class Channels {
   __device__ __forceinline__ void finish(const PointArgmaxArgs& args, int cloud) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      merge_winner(args, cloud, channel_ + 8 * half, keys_[half]);
+      merge_argmax(args, cloud, channel_ + 8 * half, keys_[half]);
       keys_[half] = 0;
     }
   }
@@ -124,21 +130,21 @@ __global__ void __launch_bounds__(kThreads, 1) point_argmax_wgmma(const PointArg
   ptx::wait_for_earlier_kernels();
   start_copy(args.x, tile, buffer(0));
   start_copy(args.x, following, buffer(1));
-  const int group = __shfl_sync(~0U, threadIdx.x / 128, 0);
-  const int first_channel = blockIdx.y * kBlockChannels + group * 128;
+  const int warpgroup = warpgroup_index();
+  const int first_channel = blockIdx.y * kBlockChannels + warpgroup * 128;
   Channels lower(args, first_channel), upper(args, first_channel + 64);
-  ptx::wait_for_copies();
-  ptx::publish_to_wgmma();
+  ptx::cp_async_wait_all();
+  ptx::fence_proxy_async();
 
-  // Passing a turn is also the barrier for the buffers. When a group starts its second product on
-  // a tile, the other has left the tile before it.
-  const PingPong turns(group);
+  // The ping-pong is also the barrier for the buffers. When a warpgroup starts its second product
+  // on a tile, the other one has finished with the previous tile.
+  const PingPong ping_pong(warpgroup);
   for (int number = 0; tile.cloud >= 0; ++number) {
     const CloudRun later = tiles.next();
-    lower.pass_over(tile, buffer(number), turns, [] {});
-    ptx::wait_for_copies();
-    ptx::publish_to_wgmma();
-    upper.pass_over(tile, buffer(number), turns,
+    lower.pass_over(tile, buffer(number), ping_pong, [] {});
+    ptx::cp_async_wait_all();
+    ptx::fence_proxy_async();
+    upper.pass_over(tile, buffer(number), ping_pong,
                     [&] { start_copy(args.x, later, buffer(number + 2)); });
     if (following.cloud != tile.cloud)
       lower.finish(args, tile.cloud), upper.finish(args, tile.cloud);
@@ -160,8 +166,8 @@ void point_argmax_wgmma(const PointArgmaxArgs& args) {
   const int groups = static_cast<int>(ceil_div(args.width, own::kBlockChannels));
   const int room = std::max(gpu_info().multiprocessors / groups, 1);
   const dim3 blocks(CloudRuns<own::kTileRows>::useful_blocks(args.segments, room), groups);
-  launch_chained("point_argmax_wgmma", own::point_argmax_wgmma,
-                 {blocks, dim3(own::kThreads), kBytes}, args);
+  launch_pdl_in_graph("point_argmax_wgmma", own::point_argmax_wgmma,
+                      {blocks, dim3(own::kThreads), kBytes}, args);
 }
 
 }  // namespace cuda

@@ -34,7 +34,7 @@ namespace point_linear {
 constexpr int kMostWarps = 16;
 constexpr int kFewestWarps = 2;
 constexpr int kStripRows = 16;
-constexpr int kPatchColumns = 64;  // Of sums.
+constexpr int kPatchColumns = 64;  // Of accumulators.
 constexpr int kPatchStride = kPatchColumns + 4;
 constexpr int kVectorEntries = 3 * kMaxHalfWidth;
 
@@ -44,11 +44,11 @@ ONECU_HOST_DEVICE inline int fixed_bytes(int total_stride, int result_stride) {
   return kVectorEntries * sizeof(float) + result_stride * (total_stride + 8) * sizeof(uint16_t);
 }
 
-// A patch holds a strip of all terms side by side, and afterwards some of its sums.
+// A patch holds a strip of all terms side by side, and afterwards some of its accumulators.
 ONECU_HOST_DEVICE inline int patch_bytes(int total_stride) {
   const int for_terms = (total_stride + 8) * sizeof(uint16_t);
-  const int for_sums = kPatchStride * sizeof(float);
-  return kStripRows * (for_terms > for_sums ? for_terms : for_sums);
+  const int for_results = kPatchStride * sizeof(float);
+  return kStripRows * (for_terms > for_results ? for_terms : for_results);
 }
 
 inline int warps_that_fit(int total_stride, int result_stride, const GpuInfo& gpu) {

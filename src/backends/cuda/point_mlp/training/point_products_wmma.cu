@@ -1,17 +1,18 @@
-// a' b for two tall fp16 matrices, in two launches and with no atomics, so that the sums are the
-// same in every run. First each block sums one part of the rows on tensor cores, 64 or 128 rows at
-// a time, while the next wait in registers. Then the parts are added and centred in float64.
+// a' b for two tall fp16 matrices, in two launches and with no atomics, so that the result is the
+// same in every run. First, each block multiplies one part of the rows on tensor cores, 64 or 128
+// rows at a time, while the next rows wait in registers. Then the parts are added and centred in
+// float64.
+//
+// It has its own mainloop because k runs down the rows, and the fp16 mainloops need it contiguous.
+// On an H100, 128 channels of 32 x 16,384 points take 70 us, and 615 us in fp32 with gemm_split_k.
 #include <algorithm>
 
 #include "backends/cuda/launch_pdl.cuh"
 #include "backends/cuda/point_mlp/training/half_pieces.cuh"
 #include "backends/cuda/point_mlp/training/point_products_wmma.h"
+#include "backends/cuda/tile/wmma_fragments.cuh"
 #include "backends/for_each.h"
 #include "core/scalar.h"
-
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
-#include <mma.h>
-#endif
 
 namespace onecu {
 namespace cuda {
@@ -40,7 +41,6 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     point_products_wmma(const PointProductsArgs args, const Parts parts) {
   ptx::wait_for_earlier_kernels();
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
-  namespace wmma = nvcuda::wmma;
   constexpr bool kSame = kOperands == Operands::kSame;
   constexpr int kRows = (kA + (kSame ? 0 : kB) <= 144 && kA * kB < 128 * 128) ? 128 : 64;
   using FetchA = RowFetch<kThreads, kRows, kA>;
@@ -64,9 +64,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   const int left = warp % kWarpsAcross * kAcross * 16;
   const int summed = (kWarps - 1 - warp) * 16;  // The last warps are the likeliest to be idle.
 
-  wmma::fragment<wmma::accumulator, 16, 16, 16, float> products[kDown * kAcross], a_sums;
-#pragma unroll
-  for (auto& square : products) wmma::fill_fragment(square, 0.0F);
+  WmmaTile<kDown, kAcross> products;
+  WmmaAccumulator a_sums;
   wmma::fill_fragment(a_sums, 0.0F);
 
   FetchA next_a;
@@ -84,29 +83,19 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     if (!kSame) next_b.stage(staged_b);
     __syncthreads();
     fetch(row + step);
-    wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::col_major> a[kDown];
-    wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::row_major> b;
 #pragma unroll 2
     for (int k = 0; k < (top < kA ? kRows : 0); k += 16) {
-#pragma unroll
-      for (int i = 0; i < kDown; ++i) {
-        wmma::load_matrix_sync(a[i], staged_a + k * FetchA::kStaged + top + 16 * i,
-                               FetchA::kStaged);
-      }
-#pragma unroll
-      for (int j = 0; j < kAcross; ++j) {
-        wmma::load_matrix_sync(b, staged_b + k * FetchB::kStaged + left + 16 * j, FetchB::kStaged);
-#pragma unroll
-        for (int i = 0; i < kDown; ++i) {
-          wmma::mma_sync(products[i * kAcross + j], a[i], b, products[i * kAcross + j]);
-        }
-      }
+      products.template add_step<false>(staged_a + k * FetchA::kStaged + top, FetchA::kStaged,
+                                        staged_b + k * FetchB::kStaged + left, FetchB::kStaged);
     }
-    wmma::fill_fragment(a[0], __float2half_rn(1.0F));
+    // The sums of a's columns are its product with a matrix of ones.
+    wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::col_major> ones;
+    wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::row_major> b;
+    wmma::fill_fragment(ones, __float2half_rn(1.0F));
 #pragma unroll 4
     for (int k = 0; k < (summed < kA ? kRows : 0); k += 16) {
       wmma::load_matrix_sync(b, staged_a + k * FetchA::kStaged + summed, FetchA::kStaged);
-      wmma::mma_sync(a_sums, a[0], b, a_sums);
+      wmma::mma_sync(a_sums, ones, b, a_sums);
     }
     __syncthreads();
   }
@@ -116,7 +105,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 #pragma unroll
     for (int i = 0; i < kDown * kAcross; ++i) {
       wmma::store_matrix_sync(part + (top + i / kAcross * 16) * kB + left + i % kAcross * 16,
-                              products[i], kB, wmma::mem_row_major);
+                              products.at[i / kAcross][i % kAcross], kB, wmma::mem_row_major);
     }
   }
   if (summed < kA)
@@ -229,14 +218,14 @@ void launch(const PointProductsArgs& args) {
   const Kernel kernel = args.a.stride == 16   ? kernel_for<16>(args)
                         : args.a.stride == 64 ? kernel_for<64>(args)
                                               : kernel_for<128>(args);
-  launch_chained("point_products_wmma", kernel, {dim3(parts.count, args.groups), dim3(kThreads), 0},
-                 args, parts);
+  launch_pdl_in_graph("point_products_wmma", kernel,
+                      {dim3(parts.count, args.groups), dim3(kThreads), 0}, args, parts);
   if (args.a_mean == nullptr) {
     return for_each(int64_t{args.groups} * args.a.width * args.b.width,
                     JoinCloudElement{args, parts});
   }
-  launch_chained("join_parts", join_parts, {dim3(args.a.width), dim3(32, kJoinLanes), 0}, args,
-                 parts);
+  launch_pdl_in_graph("join_parts", join_parts, {dim3(args.a.width), dim3(32, kJoinLanes), 0}, args,
+                      parts);
 }
 
 }  // namespace point_products

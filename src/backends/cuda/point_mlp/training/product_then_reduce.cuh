@@ -1,6 +1,8 @@
 // A matrix times a small square one, and then reduce_and_apply over each row of the result, in one
-// launch. A block owns eight rows. Four threads share each column's sums, and then a warp takes a
-// row. Its twin is a gemm followed by reduce_and_apply.
+// launch. A block owns eight rows. Four threads split the k of each column, and then a warp reduces
+// each row. Its twin is a gemm followed by reduce_and_apply.
+//
+// It has no mainloop: k is at most 128, so the square is read into registers at once.
 #pragma once
 
 #include "backends/cuda/launch_pdl.cuh"
@@ -88,8 +90,9 @@ __global__ void __launch_bounds__(kThreads)
 template <class Reducer>
 void product_then_reduce(const SquareProduct& args, const Reducer& reducer) {
   namespace own = square_product;
-  launch_chained("product_then_reduce", own::product_then_reduce<Reducer>,
-                 {dim3(ceil_div(args.rows, own::kRows)), dim3(own::kThreads), 0}, args, reducer);
+  launch_pdl_in_graph("product_then_reduce", own::product_then_reduce<Reducer>,
+                      {dim3(ceil_div(args.rows, own::kRows)), dim3(own::kThreads), 0}, args,
+                      reducer);
 }
 
 }  // namespace cuda

@@ -1,3 +1,4 @@
+// The fp16 convolution on tensor cores.
 #pragma once
 
 #include "backends/half_conv_args.h"
@@ -7,6 +8,9 @@ namespace cuda {
 
 // For sm_90a.
 void conv2d_half_wgmma(const HalfConvArgs& args);
+
+// For sm_70 and later.
+void conv2d_half_wmma(const HalfConvArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu

@@ -8,26 +8,26 @@ namespace onecu {
 namespace cuda {
 namespace mlp {
 
-// Finished sums in shared memory, in rows of kColumns. The swizzle spreads the stores of a Patch,
-// and those of a Tile, over the banks.
+// Finished accumulators in shared memory, in rows of kColumns. The swizzle spreads the stores of a
+// WarpTile, and those of a BlockTile, over the banks.
 template <int kColumns>
-struct SharedSums {
+struct SharedAccumulators {
   float* data;
 
-  // The four that hold `column`.
-  __device__ Four& at(int row, int column) const {
+  // The aligned four values that include `column`.
+  __device__ Float4& at(int row, int column) const {
     return four_at(data + row * kColumns + ((column & ~3) ^ (row & 16) ^ (row & 6) * 2));
   }
 };
 
 // 8 * kLines rows and 32 columns.
 template <int kLines, bool kSplit>
-struct Patch {
-  static constexpr int kSums = 8 * kLines;
+struct WarpTile {
+  static constexpr int kAccumulators = 8 * kLines;
 
-  float sums[kSums] = {};
+  float accumulators[kAccumulators] = {};
 
-  __device__ __forceinline__ void add_product(const LeftOperand* left, const Four* right) {
+  __device__ __forceinline__ void add_product(const LeftOperand* left, const Float4* right) {
     Parts columns[4];
 #pragma unroll
     for (int j = 0; j < 4; ++j) columns[j] = parts_of<kSplit>(right[j], Side::kRight);
@@ -36,14 +36,14 @@ struct Patch {
 #pragma unroll
       for (int step = kSplit ? 0 : 8; step < 16; ++step) {
         const int j = step % 4, k = step / 4 % 2;
-        float* const own = sums + 16 * i + 4 * j;
+        float* const own = accumulators + 16 * i + 4 * j;
         step < 8 ? ptx::mma_bf16(own, left[i].pairs[k], columns[j].pairs + 2 * k)
                  : ptx::mma_tf32(own, left[i].high[k], columns[j].high + 2 * k);
       }
     }
   }
 
-  __device__ __forceinline__ void add_product(const Four* left, const Four* right) {
+  __device__ __forceinline__ void add_product(const Float4* left, const Float4* right) {
     LeftOperand rows[kLines / 2];
 #pragma unroll
     for (int i = 0; i < kLines / 2; ++i)
@@ -51,14 +51,14 @@ struct Patch {
     add_product(rows, right);
   }
 
-  __device__ __forceinline__ Four result(int line, int half) const {
-    const float* own = sums + line / 2 * 16 + line % 2 * 2 + half;
+  __device__ __forceinline__ Float4 result(int line, int half) const {
+    const float* own = accumulators + line / 2 * 16 + line % 2 * 2 + half;
     return {{own[0], own[4], own[8], own[12]}};
   }
 
   // For a left operand that was read from squares, one under another.
   template <int kColumns>
-  __device__ __forceinline__ void store(SharedSums<kColumns> to, int top, int left) const {
+  __device__ __forceinline__ void store(SharedAccumulators<kColumns> to, int top, int left) const {
 #pragma unroll
     for (int i = 0; i < 2 * kLines; ++i) {
       const int row = top + i / 8 * 32 + Lane::line() + i / 2 % 4;

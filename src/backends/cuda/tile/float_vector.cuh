@@ -1,9 +1,18 @@
+// Floats that move in one vector load or store.
 #pragma once
 
 namespace onecu {
 namespace cuda {
 
-// From an address that is a multiple of 16 bytes.
+// Unlike float4, it can be indexed in an unrolled loop.
+template <int kCount>
+struct alignas(4 * kCount) FloatVector {
+  float at[kCount];
+};
+
+using Float4 = FloatVector<4>;
+
+// `from` must be a multiple of 16 bytes.
 __device__ __forceinline__ void read_eight(const float* from, float (&to)[8]) {
 #pragma unroll
   for (int i = 0; i < 8; i += 4) {

@@ -1,8 +1,9 @@
-// Skipping must give the dense kernel's very bits, for any weights and points.
+// Pruning must give the dense kernel's very bits, for any weights and points.
 #include <cstring>
 
 #include "ops/fill.h"
 #include "ops/point_mlp.h"
+#include "ops/points/pruning_counter.h"
 #include "ops/reductions.h"
 #include "ops/unary.h"
 #include "support.h"
@@ -49,7 +50,7 @@ const CloudShape kCloudShapes[] = {
      }},
 };
 
-class Skipped : public EngineTest {
+class Pruned : public EngineTest {
  protected:
   static std::vector<Affine> random_layers(const PointMlpWidths& widths, uint64_t seed) {
     return random_affines(widths, seed, Device::kCuda);
@@ -70,10 +71,10 @@ class Skipped : public EngineTest {
     Tensor dense = mlp.max_over(clouds, folds).to(Device::kCpu);
     const PointBatch batch(clouds, Pruning::kWherePossible);
     EXPECT_TRUE(batch.sorted());
-    const Tensor skipped = mlp.max_over(batch, folds).to(Device::kCpu);
+    const Tensor pruned = mlp.max_over(batch, folds).to(Device::kCpu);
     for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
       const Tensor row = dense.slice(cloud, 1);
-      const Tensor other = skipped.slice(cloud, 1);
+      const Tensor other = pruned.slice(cloud, 1);
       EXPECT_EQ(has_nan(other), has_nan(row)) << "cloud " << cloud;
       if (has_nan(row)) continue;
       EXPECT_EQ(std::memcmp(row.data(), other.data(), row.bytes()), 0)
@@ -83,7 +84,7 @@ class Skipped : public EngineTest {
   }
 };
 
-TEST_P(Skipped, EveryShapeOfCloudAndModel) {
+TEST_P(Pruned, EveryShapeOfCloudAndModel) {
   const std::vector<PointMlpWidths> models{
       {3, 64, 128, 1024}, {3, 64, 64, 128, 1024}, {3, 8, 16, 40}, {3, 24, 40, 64, 100, 1153}};
   uint64_t seed = 0;
@@ -96,7 +97,7 @@ TEST_P(Skipped, EveryShapeOfCloudAndModel) {
   }
 }
 
-TEST_P(Skipped, WeightsOfAnyScale) {
+TEST_P(Pruned, WeightsOfAnyScale) {
   const Clouds clouds = shaped(kCloudShapes[1], {30000, 9000}, 1).to(Device::kCuda);
   for (const int layer : {0, 1, 2}) {
     for (const float factor : {0.0F, 1e-6F, 1e-4F, 1e-2F, 1e2F, 1e4F}) {
@@ -110,7 +111,7 @@ TEST_P(Skipped, WeightsOfAnyScale) {
   }
 }
 
-TEST_P(Skipped, CloudsWithTheirOwnTransforms) {
+TEST_P(Pruned, CloudsWithTheirOwnTransforms) {
   std::vector<int64_t> sizes(300);
   for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = i % 29 == 3 ? 15000 : i % 5 * 70;
   const Tensor first = uniform({300, 3, 3}, 1, RandomKey(3), Device::kCuda);
@@ -121,12 +122,12 @@ TEST_P(Skipped, CloudsWithTheirOwnTransforms) {
   }
 }
 
-TEST_P(Skipped, ACloudThatIsSortedInPieces) {
+TEST_P(Pruned, ACloudThatIsSortedInPieces) {
   const Clouds clouds = shaped(kCloudShapes[7], {5, PointBatch::kMaxSortedRows + 999, 700}, 1);
   expect_dense(random_layers({3, 16, 32, 64}, 1), clouds.to(Device::kCuda));
 }
 
-TEST_P(Skipped, OneFaultyPointIsNeverSkipped) {
+TEST_P(Pruned, OneFaultyPointIsNeverPruned) {
   for (const int large_layer : {0, 1}) {  // The one that overflows first.
     const std::vector<Affine> layers = random_layers({3, 16, 32, 64}, 1);
     square_(layers[0].weight);  // Minus infinity then vanishes in the ReLU.
@@ -140,13 +141,40 @@ TEST_P(Skipped, OneFaultyPointIsNeverSkipped) {
   }
 }
 
-ON_ENGINES(Skipped, (std::vector<Engine>{{"wgmma", Device::kCuda, PointKernel::kWgmma},
-                                         {"mma", Device::kCuda, PointKernel::kMma},
-                                         {"wmma", Device::kCuda, PointKernel::kWmma}}));
+TEST_P(Pruned, MostOfTheWorkIsLeftOut) {
+  if (!can_prune(engine().kernel)) GTEST_SKIP() << "this card cannot sort points into tiles";
+  const PointMlp mlp(random_layers({3, 64, 128, 1024}, 1), Activation::kNone, engine().kernel,
+                     Precision::kFp16);
+  const Clouds spheres = shaped(kCloudShapes[1], std::vector<int64_t>(24, 30000), 1);
+  const auto left_out = [&](Pruning pruning) {
+    PruningCounter counter;
+    mlp.max_over(PointBatch(spheres.to(Device::kCuda), pruning));
+    return counter.share_left_out();
+  };
+  EXPECT_EQ(left_out(Pruning::kNever), 0);
+  const double share = left_out(Pruning::kWhereItPays);
+  RecordProperty("share_left_out", concat(share));
+  EXPECT_GT(share, 0.6);
+  // More would mean that only the samples, which are one point in 96, were counted.
+  EXPECT_LT(share, 0.98);
+}
+
+ON_ENGINES(Pruned, (std::vector<Engine>{{"wgmma", Device::kCuda, PointKernel::kWgmma},
+                                        {"mma", Device::kCuda, PointKernel::kMma},
+                                        {"wmma", Device::kCuda, PointKernel::kWmma}}));
+
+TEST(PruningCounter, CountsADensePassAsNothingLeftOut) {
+  const PointMlp mlp(random_affines({3, 8, 16}, 1, Device::kCpu), Activation::kNone,
+                     PointKernel::kCpu, Precision::kFp32);
+  PruningCounter counter;
+  EXPECT_TRUE(fails_with("no fused point kernel has run", [&] { counter.share_left_out(); }));
+  mlp.max_over(random_clouds({10, 20}, 3, 1));
+  EXPECT_EQ(counter.share_left_out(), 0);
+}
 
 TEST(PointBatch, SortsOnlyLargeXyzClouds) {
-  const auto sorted = [](const std::vector<int64_t>& sizes, int64_t channels, Pruning skipping) {
-    return PointBatch(random_clouds(sizes, channels, 1), skipping).sorted();
+  const auto sorted = [](const std::vector<int64_t>& sizes, int64_t channels, Pruning pruning) {
+    return PointBatch(random_clouds(sizes, channels, 1), pruning).sorted();
   };
   const std::vector<int64_t> large(40, 20000);
   EXPECT_TRUE(sorted(large, 3, Pruning::kWhereItPays));
