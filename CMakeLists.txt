@@ -140,9 +140,22 @@ file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
 if(GTest_FOUND AND test_sources)
   enable_testing()
   add_executable(onecu-tests ${test_sources})
-  target_link_libraries(onecu-tests PRIVATE onecu-library GTest::Main)
+  target_link_libraries(onecu-tests PRIVATE onecu-predictor GTest::Main)
   add_executable(residual-gradients tests/programs/residual_gradients.cpp)
   target_link_libraries(residual-gradients PRIVATE onecu-library)
   # One process for all: on a GPU, each process pays for a CUDA context.
   add_test(NAME onecu-tests COMMAND onecu-tests)
+  if(cuda_sources)
+    # The test defines the CUDA calls that it reaches. The static runtime is left out, and the
+    # linker drops the functions that would need the rest.
+    add_executable(onecu-pool-tests
+      tests/cpp/stub_runtime/memory_pool_test.cc src/core/memory.cpp src/core/stream.cpp)
+    target_include_directories(onecu-pool-tests PRIVATE src)
+    target_include_directories(onecu-pool-tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+    target_compile_definitions(onecu-pool-tests PRIVATE ONECU_WITH_CUDA=1)
+    target_compile_options(onecu-pool-tests PRIVATE -ffunction-sections)
+    target_link_options(onecu-pool-tests PRIVATE LINKER:--gc-sections)
+    target_link_libraries(onecu-pool-tests PRIVATE Threads::Threads GTest::Main)
+    add_test(NAME onecu-pool-tests COMMAND onecu-pool-tests)
+  endif()
 endif()

@@ -7,9 +7,11 @@
 #include <memory>
 
 // The names are SeetaFace's. NOLINTBEGIN(readability-identifier-naming)
+using FaceFeatures = float*;
+
 namespace seeta {
 
-// SeetaFace's other modules define the same two types, in a common.h with this guard.
+// SeetaFace's other modules define the same types, in a common.h with this guard.
 #ifndef SEETA_COMMON_H_
 // Rows of interleaved bytes, with no gaps. Colour is in BGR order.
 struct ImageData {
@@ -23,13 +25,29 @@ struct ImageData {
   int32_t num_channels = 0;
 };
 
+struct Rect {
+  int32_t x;
+  int32_t y;
+  int32_t width;
+  int32_t height;
+};
+
+// What a detector found. onecu detects no faces, but programs pass these on.
+struct FaceInfo {
+  Rect bbox;
+  double roll;
+  double pitch;
+  double yaw;
+  double score;
+};
+
 struct FacialLandmark {
   double x;
   double y;
 };
 #endif
 
-using FaceFeatures = float*;
+using ::FaceFeatures;
 
 inline namespace onecu_v1 {
 
@@ -37,7 +55,7 @@ inline namespace onecu_v1 {
 // feature that is not finite throws std::runtime_error. One thread at a time may use an object.
 class __attribute__((visibility("default"))) FaceIdentification {
  public:
-  // With no model it can only crop, to 256 x 256 x 3. It uses the GPU if one is usable; `fp16`
+  // With no model it can only crop, to 256 x 256 x 3. It uses GPU 0 if it is usable; `fp16`
   // then allows fp16 operands.
   explicit FaceIdentification(const char* model_path = nullptr, bool fp16 = false);
   ~FaceIdentification();

@@ -42,7 +42,11 @@ struct CloudBatch {
 //
 // With host pointers, a call returns when the output is ready, and throws for a cloud that holds a
 // NaN or overflows the precision. With GPU pointers it returns once the work is queued on the
-// stream, and such a cloud's row gets NaNs.
+// stream, and such a cloud's row gets NaNs. predict and global_features on GPU pointers can be
+// captured into a CUDA graph, which keeps the offsets of that call; the model must outlive the
+// graph.
+//
+// A model on the CPU keeps working in a child of fork, even if another thread was using it.
 class __attribute__((visibility("default"))) Model {
  public:
   // `path` is an HDF5 file of weights or a txt folder.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/predictor.h"
 #include "io/seeta_model.h"
 #include "models/face_alignment.h"
 #include "models/face_network.h"
@@ -27,6 +28,7 @@ struct FaceIdentification::Implementation {
   onecu::Size2d crop{256, 256};
   std::unique_ptr<onecu::FaceNetwork> network;
 
+  bool on_gpu() const { return network->device() == onecu::Device::kCuda; }
   bool is_picture(const ImageData& image) const {
     return image.data != nullptr && image.width > 0 && image.height > 0 &&
            image.num_channels == channels;
@@ -55,6 +57,7 @@ FaceIdentification::~FaceIdentification() = default;
 uint32_t FaceIdentification::LoadModel(const char* model_path) {
   if (model_path == nullptr) return 0;
   Implementation& own = *implementation_;
+  const onecu::FirstGpuScope first_gpu(true);
   const onecu::GpuInfo& gpu = onecu::gpu_info();
   const bool half = own.fp16 && gpu.code_capability >= 70;
   own.network = std::make_unique<onecu::FaceNetwork>(
@@ -84,6 +87,7 @@ uint8_t FaceIdentification::CropFace(const ImageData& picture, const FacialLandm
 uint8_t FaceIdentification::ExtractFeature(const ImageData& crop, FaceFeatures feature) {
   const Implementation& own = *implementation_;
   if (!own.network || !own.is_crop(crop) || feature == nullptr) return 0;
+  const onecu::FirstGpuScope gpu(own.on_gpu());
   return deliver(own.network->features(borrowed(crop)), feature);
 }
 
@@ -93,6 +97,7 @@ uint8_t FaceIdentification::ExtractFeatureWithCrop(const ImageData& picture,
   const Implementation& own = *implementation_;
   if (!own.network || !own.is_picture(picture) || landmarks == nullptr || feature == nullptr)
     return 0;
+  const onecu::FirstGpuScope gpu(own.on_gpu());
   return deliver(own.network->features(own.align(picture, landmarks)), feature);
 }
 

@@ -1,8 +1,28 @@
+#include <pthread.h>
+
+#include <mutex>
+
 #include "api/predictor.h"
 #include "io/open_weights.h"
 #include "onecu/onecu.h"
 
 namespace onecu {
+namespace {
+
+// Few builds of HDF5 are thread-safe, and none survives a fork in the middle of a call.
+std::mutex hdf5_mutex;
+
+std::unique_lock<std::mutex> lock_hdf5() {
+  // A fork runs the latest handlers first, so it takes this lock before those of the memory pools,
+  // in the order that loading a model takes them.
+  static const int fork_handlers = pthread_atfork(
+      [] { hdf5_mutex.lock(); }, [] { hdf5_mutex.unlock(); }, [] { hdf5_mutex.unlock(); });
+  static_cast<void>(fork_handlers);
+  return std::unique_lock<std::mutex>(hdf5_mutex);
+}
+
+}  // namespace
+
 inline namespace v1 {
 
 struct Model::Implementation : Predictor {
@@ -28,8 +48,7 @@ struct Model::Implementation : Predictor {
 };
 
 Model::Model(const std::string& path, const ModelOptions& options) {
-  static std::mutex hdf5_mutex;  // Few builds of HDF5 are thread-safe.
-  const std::lock_guard<std::mutex> lock(hdf5_mutex);
+  const auto lock = lock_hdf5();
   const FirstGpuScope gpu(options.device != ModelOptions::Device::kCpu);
   implementation_ = std::make_shared<Implementation>(*open_weights(path), options);
 }

@@ -83,7 +83,10 @@ IndexTensor Predictor::critical_points(const Clouds& clouds) const {
 }
 
 Tensor Predictor::Runner::run(const Clouds& clouds) const {
+  // The CPU keeps nothing between calls, so it takes no lock that a child of fork could inherit.
+  if (network->info().device == Device::kCpu) return Classifier(network).predict(clouds);
   if (clouds.device() == Device::kCpu) {
+    require_no_capture("takes clouds from the host");
     const std::lock_guard<std::mutex> lock(mutex_);
     return classifier_.predict(clouds);
   }

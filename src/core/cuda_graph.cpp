@@ -1,24 +1,18 @@
 #include "core/cuda_graph.h"
 
 #include "core/cuda_check.h"
-#include "core/memory.h"
 #include "core/side_stream.h"
 #include "core/stream.h"
 
 namespace onecu {
 
 #if ONECU_WITH_CUDA
-// Recording uses streams of its own, so the pool gives the graph's blocks to nobody else.
+// Recording uses streams of its own, since the default stream cannot be captured.
 class CudaGraph::Graph {
  public:
-  Graph() {
-    hold_stream_memory(stream_.handle());
-    hold_stream_memory(side_stream_.handle());
-  }
+  Graph() = default;
   ~Graph() {
     if (executable_ != nullptr) cudaGraphExecDestroy(executable_);
-    release_stream_memory(stream_.handle());
-    release_stream_memory(side_stream_.handle());
   }
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
@@ -26,7 +20,7 @@ class CudaGraph::Graph {
   void record(const std::function<void()>& work) {
     const StreamScope scope(stream_.handle());
     cudaGraph_t graph = nullptr;
-    // Relaxed, because the pool may call cudaMalloc.
+    // Relaxed, so that the capture restricts no other thread.
     ONECU_CUDA_CALL(cudaStreamBeginCapture(stream_.handle(), cudaStreamCaptureModeRelaxed));
     try {
       SideBranch branch(side_stream_.handle());

@@ -1,12 +1,13 @@
 #include "core/memory.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <vector>
 
 #include "core/cuda_check.h"
@@ -18,7 +19,8 @@ struct MemoryBlock {
   void* data = nullptr;
   size_t bytes = 0;
   Memory memory = Memory::kHost;
-  StreamHandle stream = nullptr;
+  StreamKey stream;           // That it was last taken on.
+  std::weak_ptr<void> graph;  // Lives while a CUDA graph has the block's address.
   std::atomic<int> references{0};
 };
 
@@ -34,12 +36,36 @@ size_t block_size_for(size_t bytes) {
   return std::max<size_t>(1, (bytes + step - 1) / step) * step;
 }
 
+// Whether work on `stream` may have an idle block without waiting for anything.
+bool may_serve(const MemoryBlock& block, const StreamKey& stream) {
+  if (block.memory != Memory::kCuda) return block.graph.expired();
+  if (block.stream == stream) return true;
+  // A capture cannot free blocks, so it takes over those of the graphs that are gone.
+  return stream.capture != 0 && block.stream.capture != 0 && block.stream.device == stream.device &&
+         block.graph.expired();
+}
+
+#if ONECU_WITH_CUDA
+// While it lives, this thread may allocate although a stream is being captured in CUDA's default
+// mode, as by PyTorch.
+class RelaxedCaptureMode {
+ public:
+  RelaxedCaptureMode() { ONECU_CUDA_CALL(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+  ~RelaxedCaptureMode() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
+  RelaxedCaptureMode& operator=(const RelaxedCaptureMode&) = delete;
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+#endif
+
 // Returns null when the memory has run out.
 void* system_allocate(size_t bytes, Memory memory) {
   void* data = nullptr;
   if (memory == Memory::kHost) return posix_memalign(&data, 64, bytes) == 0 ? data : nullptr;
-  require_usable(Device::kCuda);
 #if ONECU_WITH_CUDA
+  const RelaxedCaptureMode relaxed;
   const cudaError_t status =
       memory == Memory::kCuda ? cudaMalloc(&data, bytes) : cudaMallocHost(&data, bytes);
   if (status == cudaErrorMemoryAllocation) {
@@ -61,12 +87,16 @@ class MemoryPool {
  public:
   MemoryBlock* take(size_t wanted, Memory memory) {
     const size_t bytes = block_size_for(wanted);
-    StreamHandle stream = memory == Memory::kCuda ? current_stream() : nullptr;
+    const StreamKey stream = memory == Memory::kHost ? StreamKey() : current_stream_key();
+    const std::weak_ptr<void> graph =
+        stream.capture != 0 ? watch_capturing_graph() : std::weak_ptr<void>();
     const std::lock_guard<std::mutex> lock(mutex_);
     MemoryBlock* block = reuse(bytes, stream);
     if (block == nullptr) block = allocate(bytes, memory, stream);
     used_bytes_ += block->bytes;
     peak_used_bytes_ = std::max(peak_used_bytes_, used_bytes_);
+    block->stream = stream;
+    block->graph = graph;
     block->references = 1;
     return block;
   }
@@ -77,28 +107,20 @@ class MemoryPool {
     idle_.push_back(block);
   }
 
-  void hold(StreamHandle stream) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    held_.insert(stream);
-  }
-
-  void release(StreamHandle stream) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    held_.erase(stream);
-  }
-
   MemoryStats stats() {
     const std::lock_guard<std::mutex> lock(mutex_);
     return stats_;
   }
 
+  std::mutex& mutex() { return mutex_; }
+
  private:
   // The smallest idle block that fits and is less than twice too large.
-  MemoryBlock* reuse(size_t bytes, StreamHandle stream) {
+  MemoryBlock* reuse(size_t bytes, const StreamKey& stream) {
     auto best = idle_.end();
     for (auto it = idle_.begin(); it != idle_.end(); ++it) {
       const size_t size = (*it)->bytes;
-      const bool fits = (*it)->stream == stream && size >= bytes && size < 2 * bytes;
+      const bool fits = size >= bytes && size < 2 * bytes && may_serve(**it, stream);
       if (fits && (best == idle_.end() || size < (*best)->bytes)) best = it;
     }
     if (best == idle_.end()) return nullptr;
@@ -107,14 +129,16 @@ class MemoryPool {
     return block;
   }
 
-  // The pool holds at most twice what was ever in use at once, however the sizes vary.
-  MemoryBlock* allocate(size_t bytes, Memory memory, StreamHandle stream) {
-    const size_t limit = 2 * std::max(peak_used_bytes_, used_bytes_ + bytes) + kAlwaysPooledBytes;
-    const bool recording = held_.count(stream) != 0;  // cudaFree would spoil the recording.
-    if (!recording) free_idle_blocks_above(limit - bytes);
+  // Besides what live graphs hold, the pool holds at most twice what was ever in use at once,
+  // however the sizes vary.
+  MemoryBlock* allocate(size_t bytes, Memory memory, const StreamKey& stream) {
+    size_t limit = 2 * std::max(peak_used_bytes_, used_bytes_ + bytes) + kAlwaysPooledBytes;
+    for (const MemoryBlock* idle : idle_) limit += idle->graph.expired() ? 0 : idle->bytes;
+    const bool capturing = stream.capture != 0;  // cudaFree would spoil the capture.
+    if (!capturing) free_idle_blocks_above(limit - bytes);
     auto block = std::make_unique<MemoryBlock>();
     block->data = system_allocate(bytes, memory);
-    if (block->data == nullptr && !recording) {
+    if (block->data == nullptr && !capturing) {
       free_idle_blocks_above(0);
       block->data = system_allocate(bytes, memory);
     }
@@ -122,7 +146,6 @@ class MemoryPool {
             " memory: could not get ", bytes, " bytes");
     block->bytes = bytes;
     block->memory = memory;
-    block->stream = stream;
     ++stats_.system_allocations;
     stats_.reserved_bytes += bytes;
     stats_.peak_reserved_bytes = std::max(stats_.peak_reserved_bytes, stats_.reserved_bytes);
@@ -132,7 +155,7 @@ class MemoryPool {
   // Longest idle first.
   void free_idle_blocks_above(size_t reserved_bytes) {
     for (auto it = idle_.begin(); it != idle_.end() && stats_.reserved_bytes > reserved_bytes;) {
-      if (held_.count((*it)->stream) != 0) {
+      if (!(*it)->graph.expired()) {
         ++it;
         continue;
       }
@@ -145,11 +168,12 @@ class MemoryPool {
 
   std::mutex mutex_;
   std::vector<MemoryBlock*> idle_;
-  std::set<StreamHandle> held_;
   size_t used_bytes_ = 0;
   size_t peak_used_bytes_ = 0;
   MemoryStats stats_;
 };
+
+constexpr Memory kMemories[] = {Memory::kHost, Memory::kPinned, Memory::kCuda};
 
 // Never destroyed: a static Tensor may outlive any static pool, and the CUDA context too.
 MemoryPool& pool_for(Memory memory) {
@@ -157,13 +181,21 @@ MemoryPool& pool_for(Memory memory) {
   return pools[static_cast<int>(memory)];
 }
 
+void lock_pools() {
+  for (const Memory memory : kMemories) pool_for(memory).mutex().lock();
+}
+
+void unlock_pools() {
+  for (const Memory memory : kMemories) pool_for(memory).mutex().unlock();
+}
+
+// A child of fork must not inherit a pool that another thread is changing.
+[[gnu::unused]] const int kPoolForkHandlers =
+    pthread_atfork(lock_pools, unlock_pools, unlock_pools);
+
 }  // namespace
 
 MemoryStats memory_stats(Memory memory) { return pool_for(memory).stats(); }
-
-void hold_stream_memory(StreamHandle stream) { pool_for(Memory::kCuda).hold(stream); }
-
-void release_stream_memory(StreamHandle stream) { pool_for(Memory::kCuda).release(stream); }
 
 Buffer::Buffer(size_t bytes, Memory memory) : block_(pool_for(memory).take(bytes, memory)) {}
 
@@ -182,9 +214,17 @@ void copy_bytes_async(void* to, Memory to_memory, const void* from, Memory from_
   if (bytes == 0) return;
   if (to_memory != Memory::kCuda && from_memory != Memory::kCuda) {
     std::memmove(to, from, bytes);
-  } else {
-    ONECU_CUDA_CALL(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, current_stream()));
+    return;
   }
+  if (to_memory == Memory::kHost) require_no_capture("returns its result to the host");
+  // A graph reads the source at each replay, long after the caller has let go of it.
+  Buffer kept;
+  if (from_memory == Memory::kHost && current_stream_key().capture != 0) {
+    kept = Buffer(bytes, Memory::kPinned);
+    std::memcpy(kept.data(), from, bytes);
+  }
+  ONECU_CUDA_CALL(cudaMemcpyAsync(to, kept.data() != nullptr ? kept.data() : from, bytes,
+                                  cudaMemcpyDefault, current_stream()));
 }
 
 }  // namespace onecu

@@ -1,6 +1,7 @@
 // Pooled memory. A released block is kept for the next request of about its size, so a warm loop
 // asks the system for nothing. A GPU block is reused only on the stream that it was taken on,
-// which makes it safe to release while kernels that use it are still queued.
+// which makes it safe to release while kernels that use it are still queued. A block that is taken
+// while its stream is being captured belongs to that CUDA graph for as long as the graph lives.
 #pragma once
 
 #include <cstddef>
@@ -32,11 +33,6 @@ struct MemoryStats {
 
 MemoryStats memory_stats(Memory memory);
 
-// While a stream is held, the GPU blocks taken on it are never returned to the system, because a
-// recorded graph has their addresses.
-void hold_stream_memory(StreamHandle stream);
-void release_stream_memory(StreamHandle stream);
-
 struct MemoryBlock;
 
 // A counted reference to a pooled block, aligned to at least 64 bytes.
@@ -59,7 +55,8 @@ class Buffer {
 };
 
 // Queues a copy on the current stream. Pinned memory must stay alive and untouched, and a host
-// destination unread, until that stream has been synchronised.
+// destination unread, until that stream has been synchronised. A graph that captures a copy from
+// other host memory keeps the bytes as they are now.
 void copy_bytes_async(void* to, Memory to_memory, const void* from, Memory from_memory,
                       size_t bytes);
 

@@ -2,6 +2,9 @@
 // current stream.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+
 #include "core/device.h"
 
 struct CUstream_st;
@@ -13,6 +16,28 @@ using StreamHandle = CUstream_st*;
 
 // The default stream unless a StreamScope is open.
 StreamHandle current_stream();
+
+// What tells one queue of GPU work from another. A handle cannot: cudaStreamPerThread is another
+// stream in each thread, and a new stream may get the handle of one that still has work.
+struct StreamKey {
+  int device = 0;
+  uint64_t stream = 0;   // cudaStreamGetId's answer, or within a capture the handle.
+  uint64_t capture = 0;  // The capture's id plus 1, or 0 unless the stream is being captured.
+
+  bool operator==(const StreamKey& other) const {
+    return stream == other.stream && capture == other.capture && device == other.device;
+  }
+};
+
+// It asks the driver once for each StreamScope, so begin a capture before the scope's first op.
+const StreamKey& current_stream_key();
+
+// Expires once the graph that captures the current stream, and each executable made from it, is
+// gone.
+std::weak_ptr<void> watch_capturing_graph();
+
+// Throws if the current stream is being captured. `action` is what a graph cannot do.
+void require_no_capture(const char* action);
 
 // Waits for the work queued on the current stream. CPU ops are finished when they return.
 void synchronize(Device device);

@@ -1,10 +1,13 @@
 #include "core/thread_pool.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <cstdlib>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <thread>
 
@@ -17,7 +20,7 @@ constexpr long kMaxThreads = 1024;
 
 class ThreadPool {
  public:
-  explicit ThreadPool(int helpers) {
+  void start(int helpers) {
     for (int i = 0; i < helpers; ++i) std::thread([this] { serve(); }).detach();
   }
 
@@ -79,8 +82,20 @@ class ThreadPool {
 };
 
 // Never destroyed: its threads sleep until the process ends.
+std::atomic<ThreadPool*> process_pool{nullptr};
+
+// A child of fork has none of the pool's threads, and may find its mutex locked, so it starts anew.
+[[gnu::unused]] const int kThreadPoolForkHandler =
+    pthread_atfork(nullptr, nullptr, [] { process_pool = nullptr; });
+
 ThreadPool& thread_pool() {
-  static auto* const pool = new ThreadPool(thread_count() - 1);
+  ThreadPool* pool = process_pool;
+  if (pool != nullptr) return *pool;
+  const int helpers = thread_count() - 1;
+  auto fresh = std::make_unique<ThreadPool>();
+  if (!process_pool.compare_exchange_strong(pool, fresh.get())) return *pool;
+  pool = fresh.release();
+  pool->start(helpers);
   return *pool;
 }
 

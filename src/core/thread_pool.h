@@ -11,7 +11,7 @@ int thread_count();
 
 // Calls task(0) .. task(count - 1) on all threads and waits for them. If tasks throw, the rest are
 // dropped and the exception of the lowest index is rethrown. A call made while another is running
-// runs on the calling thread alone.
+// runs on the calling thread alone. A child of fork gets threads of its own.
 void run_tasks(int64_t count, const std::function<void(int64_t)>& task);
 
 template <class Task>

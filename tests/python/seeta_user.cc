@@ -15,7 +15,8 @@ int main(int /*argc*/, char** argv) {
   for (int i = 0; i < 5; ++i) points[i] = {std::atof(argv[2 + 2 * i]), std::atof(argv[3 + 2 * i])};
   std::vector<uint8_t> pixels(40 * 36 * 3), cropped(256 * 256 * 3);
   assert(std::fread(pixels.data(), 1, pixels.size(), stdin) == pixels.size());
-  seeta::ImageData picture(40, 36, 3), crop(256, 256, 3);
+  const seeta::FaceInfo found{seeta::Rect{0, 0, 40, 36}, 0, 0, 0, 1};
+  seeta::ImageData picture(found.bbox.width, found.bbox.height, 3), crop(256, 256, 3);
   picture.data = pixels.data();
   crop.data = cropped.data();
 
@@ -36,7 +37,9 @@ int main(int /*argc*/, char** argv) {
   crop.height = recognizer.crop_height();
   assert(recognizer.CropFace(picture, points, crop) == 1);
   assert(recognizer.ExtractFeature(crop, nullptr) == 0);
-  assert(recognizer.ExtractFeature(crop, from_crop.data()) == 1);
+  const FaceFeatures global_name = from_crop.data();
+  const seeta::FaceFeatures qualified_name = global_name;
+  assert(recognizer.ExtractFeature(crop, qualified_name) == 1);
   assert(recognizer.ExtractFeatureWithCrop(picture, points, direct.data()) == 1);
   for (const std::vector<float>& feature : {direct, from_crop}) {
     for (const float value : feature) std::printf("%.9g ", value);
