@@ -208,10 +208,35 @@ def test_pointnet_learns_and_resumes_after_a_rank_dies(mpirun, runs, device, vic
     assert runs.metrics("cut") == runs.metrics("whole")
 
 
-def test_a_build_without_mpi_refuses_to_be_one_of_several(onecu, onecu_bin):
+def test_ranks_that_only_pmix_tells_of_are_one_job(mpirun, onecu_bin, onecu, tmp_path):
+    """So srun --mpi=pmix starts them: without Open MPI's own variable for their number."""
+    space = Workspace(onecu, tmp_path)
+    as_srun = ["env", "-u", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS=2", onecu_bin]
+    words = ["infer", "--weights", space.weights, "--data", space.data, *CPU]
+    result = run_captured(["mpirun", "-n", 2, *as_srun, *words], env=LOCAL, timeout=100)
+    assert result.returncode == 0, result.stderr
+    assert re.findall(r"ranks: \d+|clouds: \d+", result.stdout) == ["clouds: 3", "ranks: 2"]
+
+
+@pytest.mark.usefixtures("mpirun")
+def test_a_launcher_that_this_mpi_cannot_join_is_refused(onecu):
+    result = onecu("infer", env=LOCAL | {"MV2_COMM_WORLD_SIZE": "2"}, timeout=100)
+    assert result.returncode != 0
+    assert "has started 2 processes, but this build's MPI sees 1" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        {"OMPI_COMM_WORLD_SIZE": "2"},
+        {"PMIX_RANK": "0", "SLURM_STEP_NUM_TASKS": "2"},
+        {"PMIX_RANK": "1"},
+    ],
+)
+def test_a_build_without_mpi_refuses_to_be_one_of_several(onecu, onecu_bin, launcher):
     if has_mpi(onecu_bin):
         pytest.skip("needs a build without MPI")
-    result = onecu("infer", env=os.environ | {"OMPI_COMM_WORLD_SIZE": "2"})
+    result = onecu("infer", env=os.environ | launcher)
     assert_refused(result, "-DONECU_MPI=ON")
 
 
