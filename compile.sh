@@ -4,7 +4,7 @@
 # Usage: compile.sh [OUTPUT]    (default: ./onecu)
 #
 # NVCC         the CUDA compiler; "none" builds for the CPU alone, with CXX (default: c++)
-# ONECU_ARCHS  GPU targets, such as "sm_80 compute_70" (default: this machine's card)
+# ONECU_ARCHS  GPU targets, such as "sm_80 compute_70" (default: this machine's card, or each tier)
 # HDF5_ROOT    a prefix that holds include/hdf5.h and lib/ (default: searched for)
 set -euo pipefail
 
@@ -48,6 +48,10 @@ esac
 output=${1:-./onecu}
 if [ -d "$output" ] || [ ! -w "$(dirname "$output")" ]; then fail "cannot write $output"; fi
 [[ $output != *.cu ]] || fail "$output is where the program would be written; $usage"
+if [ -s "$output" ] && ! cmp -s -n 4 "$output" <(printf '\177ELF'); then
+  fail "$output is not a program, and would be overwritten; choose another name"
+fi
+if [ -e "$output" ] && [ ! -f "$output" ]; then fail "$output is not a file"; fi
 [ -f "$root/merged.cu" ] || fail "$root/merged.cu is missing; run: bash merge.sh main"
 find_hdf5
 # A program's entry file names the other libraries that it links.

@@ -31,10 +31,9 @@ if [ -z "$targets" ]; then
   for card in $cards; do targets+=" $(target_for_card "$card")"; done
 fi
 if [ -z "$targets" ]; then
-  # No card to ask: one target for each tier of kernels covers every card that nvcc supports.
-  targets=$(awk 'NR == 1 { print "compute_" $1 }
-                 $1 >= 70 && !tensor_cores++ && NR > 1 { print "compute_" $1 }
-                 $1 == 90 { print "sm_90" }' <<<"$supported")
+  # No card to ask. Machine code also runs on the later cards of its generation, so the first target
+  # of each generation up to Hopper gives every tier its own kernels. Newer cards compile the PTX.
+  targets="$(awk '$1 < 100 && !seen[int($1 / 10)]++ { print "sm_" $1 }' <<<"$supported") compute_80"
 fi
 
 flags=()

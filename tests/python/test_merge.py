@@ -50,6 +50,12 @@ def exit_status(folder, *flags):
 
 ONCE = {"a.h": "#pragma once\nint a;\n"}
 TREES = {
+    "angle brackets": {
+        MAIN: '#include <a.h>\n#include <stddef.h>\n# include<sub/b.h> // b\n#include "a.h"\n',
+        "sub/b.h": "#include <a.h>\nint b;\n",
+        "programs/stddef.h": "int not_found_by_angle_brackets;\n",
+        **ONCE,
+    },
     "pragma unroll": {MAIN: "void f() {\n#pragma unroll\nfor (;;);\n#pragma unroll 4\n}\n"},
     "default of a macro": {
         MAIN: '#include "a.h"\nint tile = X;\n',
@@ -213,6 +219,9 @@ def test_works_from_another_folder(tmp_path):
         (["main"], '\n#include "gone.h"\n', 'src/programs/main.cpp:2: cannot find "gone.h"'),
         (["main"], "#include HEADER\n", "computed include"),
         (["main"], '#include "main.cpp"\n', "includes itself"),
+        (["main"], "#if __has_include(<programs/main.cpp>)\n#endif\n", "__has_include"),
+        (["main", f"src/{MAIN}"], "int mine;\n", "would be overwritten"),
+        (["main", "merge.sh"], "", "would be overwritten"),
     ],
 )
 def test_failure_leaves_the_old_file(tmp_path, arguments, main, message):

@@ -41,8 +41,8 @@ def gencode(root, tmp_path):
         (CUDA_12_1, "7.0", "", "sm_70"),
         (CUDA_13, "8.6 12.0 8.6", "", "sm_86 sm_120"),
         (CUDA_12_1, "12.0", "", "compute_90"),
-        (CUDA_13, "", "", "compute_75 sm_90a"),
-        (CUDA_12_1, "", "", "compute_50 compute_70 sm_90a"),
+        (CUDA_13, "", "", "sm_75 sm_80 sm_90a compute_80"),
+        (CUDA_12_1, "", "", "sm_50 sm_60 sm_70 sm_80 sm_90a compute_80"),
         (CUDA_12_1, "9.0", "compute_70", "compute_70"),
         (CUDA_13, "", "sm_80;sm_90", "sm_80 sm_90a"),
     ],
@@ -78,8 +78,15 @@ def test_builds_for_the_cpu_from_another_folder(project, tmp_path):
 
 def test_a_failed_build_leaves_the_old_program(project):
     (project / "merged.cu").write_text("not C++")
-    (project / "old").write_text("old")
+    (project / "old").write_text("\x7fELF old")
     for output in ("old", "merged.cu"):
         assert run(["compile.sh", output], project, NVCC="none").returncode != 0
     assert {path.name for path in project.iterdir()} == {"compile.sh", "merged.cu", "old"}
-    assert (project / "old").read_text() == "old"
+    assert (project / "old").read_text() == "\x7fELF old"
+
+
+def test_a_file_that_is_no_program_is_not_replaced(project):
+    (project / "notes").write_text("mine")
+    result = run(["compile.sh", "notes"], project, NVCC="none")
+    assert result.returncode == 1 and "notes is not a program" in result.stderr
+    assert (project / "notes").read_text() == "mine"
