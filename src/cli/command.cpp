@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstring>
 #include <sstream>
 
 #include "core/error.h"
@@ -73,6 +74,34 @@ void run_command(const Command& command, const std::vector<std::string>& words,
   if (!command.flags.empty()) std::printf("\nflags:\n");
   for (const Flag& flag : command.flags) {
     std::printf("  %-30s%s\n", concat(flag.name, ' ', flag.value).c_str(), flag.help);
+  }
+}
+
+bool run_named_command(const std::vector<Command>& commands, const std::vector<std::string>& words,
+                       const char* program) {
+  for (const Command& command : commands) {
+    if (words.empty() || words[0] != command.name) continue;
+    run_command(command, {words.begin() + 1, words.end()}, program);
+    return true;
+  }
+  return false;
+}
+
+std::string list_commands(const std::vector<Command>& commands) {
+  std::string names;
+  for (const Command& command : commands) {
+    if (!names.empty()) names += &command == &commands.back() ? " or " : ", ";
+    names += command.name;
+  }
+  return names;
+}
+
+void print_commands(const std::vector<Command>& commands) {
+  size_t width = 0;
+  for (const Command& command : commands) width = std::max(width, std::strlen(command.name) + 2);
+  std::printf("commands, each with its own --help:\n");
+  for (const Command& command : commands) {
+    std::printf("  %-*s%s\n", static_cast<int>(width), command.name, command.summary);
   }
 }
 

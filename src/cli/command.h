@@ -58,4 +58,14 @@ inline bool is_help_flag(const std::string& word) { return word == "--help" || w
 void run_command(const Command& command, const std::vector<std::string>& words,
                  const char* program = "onecu");
 
+// Runs the command that the first of `words` names on the others. Returns false if it names none.
+bool run_named_command(const std::vector<Command>& commands, const std::vector<std::string>& words,
+                       const char* program);
+
+// Such as "infer, train or info", for a message.
+std::string list_commands(const std::vector<Command>& commands);
+
+// The part of a program's --help that gives each command's summary.
+void print_commands(const std::vector<Command>& commands);
+
 }  // namespace onecu

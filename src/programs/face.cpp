@@ -19,13 +19,10 @@ void dispatch(const std::vector<std::string>& words) {
                                       identify_command(), selftest_command(), crop_command(),
                                       bench_command()};
   require(!words.empty(), "needs a command; see onecu-face --help");
-  for (const Command& command : commands) {
-    if (words[0] != command.name) continue;
-    return run_command(command, {words.begin() + 1, words.end()}, "onecu-face");
-  }
-  require(is_help_flag(words[0]), words[0], ": is not a command; see onecu-face --help");
-  std::printf("usage: onecu-face COMMAND [FLAG...]\n\ncommands, each with its own --help:\n");
-  for (const Command& command : commands) std::printf("  %-10s%s\n", command.name, command.summary);
+  if (run_named_command(commands, words, "onecu-face")) return;
+  require(is_help_flag(words[0]), words[0], ": is not a command; try ", list_commands(commands));
+  std::printf("usage: onecu-face COMMAND [FLAG...]\n\n");
+  print_commands(commands);
   std::printf("\nFACES stands for --pictures FILE..., --list FILE or --people DIR.\n");
 }
 

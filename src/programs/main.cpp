@@ -22,9 +22,8 @@ void print_overview(const std::vector<Command>& commands) {
       "       onecu COMMAND [FLAG...]\n"
       "       onecu --help | --version\n\n"
       "The first form is the course's inference program: it classifies\n"
-      "./data/test_point_clouds.h5 and prints seconds:accuracy.\n\n"
-      "commands, each with its own --help:\n");
-  for (const Command& command : commands) std::printf("  %-7s%s\n", command.name, command.summary);
+      "./data/test_point_clouds.h5 and prints seconds:accuracy.\n\n");
+  print_commands(commands);
 }
 
 void dispatch(const std::vector<std::string>& words) {
@@ -32,12 +31,10 @@ void dispatch(const std::vector<std::string>& words) {
   const std::string& first = words[0];
   const std::vector<Command> commands{infer_command(), train_command(), bench_command(),
                                       dump_command(), info_command()};
-  for (const Command& command : commands) {
-    if (first == command.name) return run_command(command, {words.begin() + 1, words.end()});
-  }
+  if (run_named_command(commands, words, "onecu")) return;
   const bool wants_help = is_help_flag(first);
   require(wants_help || first == "--version" || is_folder(first), first,
-          ": is neither a command nor a folder of weights; see onecu --help");
+          ": is neither a command nor a folder of weights; try ", list_commands(commands));
   require(words.size() == 1, first, " takes no further arguments; see onecu --help");
   if (wants_help) {
     print_overview(commands);

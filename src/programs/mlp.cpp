@@ -13,11 +13,9 @@ namespace {
 
 void dispatch_mlp(std::vector<std::string> words) {
   if (words.empty() || words[0][0] == '-') words.insert(words.begin(), "train");
-  for (const Command& command : {fit_command(), predict_command(), time_steps_command()}) {
-    if (words[0] != command.name) continue;
-    return run_command(command, {words.begin() + 1, words.end()}, "onecu-mlp");
-  }
-  fail(words[0], ": is not train, predict or bench; a table goes after --data; see --help");
+  const std::vector<Command> commands{fit_command(), predict_command(), time_steps_command()};
+  if (run_named_command(commands, words, "onecu-mlp")) return;
+  fail(words[0], ": is not ", list_commands(commands), "; a table goes after --data; see --help");
 }
 
 }  // namespace

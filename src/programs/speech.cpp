@@ -20,16 +20,15 @@ void print_speech_overview(const std::vector<Command>& commands) {
   std::printf(
       "usage: onecu-speech KEY=VALUE...\n"
       "       onecu-speech COMMAND [FLAG...]\n\n"
-      "The first form is BPtrain: it trains one epoch, saves, and cross-validates.\n\n%s\n"
-      "commands, each with its own --help:\n",
+      "The first form is BPtrain: it trains one epoch, saves, and cross-validates.\n\n%s\n",
       kBpKeysHelp);
-  for (const Command& command : commands) std::printf("  %-9s%s\n", command.name, command.summary);
+  print_commands(commands);
 }
 
-// Words that are neither flags nor their values stand for --in and --out.
+// After the command's name, words that are neither flags nor their values stand for --in and --out.
 std::vector<std::string> with_operands_named(std::vector<std::string> words) {
   std::vector<std::string> names{"--out=", "--in="};
-  for (size_t i = 0; i < words.size() && !names.empty(); ++i) {
+  for (size_t i = 1; i < words.size() && !names.empty(); ++i) {
     if (words[i][0] != '-') {
       words[i].insert(0, names.back());
       names.pop_back();
@@ -44,15 +43,13 @@ void dispatch_speech(const std::vector<std::string>& words) {
   require(!words.empty(), "needs key=value words or a command; see --help");
   const std::vector<Command> commands{mix_command(), pack_command(), init_command(),
                                       enhance_command(), show_command()};
-  for (const Command& command : commands) {
-    if (words[0] != command.name) continue;
-    const std::vector<std::string> rest(words.begin() + 1, words.end());
-    const bool has_operands = command.flags[0].name == std::string("--in");
-    return run_command(command, has_operands ? with_operands_named(rest) : rest, "onecu-speech");
-  }
+  const bool has_operands = words[0] == "enhance" || words[0] == "show";
+  if (run_named_command(commands, has_operands ? with_operands_named(words) : words,
+                        "onecu-speech"))
+    return;
   if (std::any_of(words.begin(), words.end(), is_help_flag)) return print_speech_overview(commands);
   require(words[0].find('=') != std::string::npos, words[0],
-          ": is neither a command nor of the form key=value; see --help");
+          ": is neither a command nor of the form key=value; try ", list_commands(commands));
   run_epoch(words);
 }
 
