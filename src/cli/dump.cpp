@@ -30,6 +30,9 @@ void dump_case(const DumpJob& job, const std::string& name, const DumpInput& inp
   const std::string folder = job.arguments.text("--out") + "/" + name;
   const std::string manifest_path = folder + "/manifest.json";
   make_folders(folder);
+  require_replaceable(manifest_path, "the manifest of a dump", [&] {
+    return read_start(manifest_path, 4096).find("onecu-dump") != std::string::npos;
+  });
   std::remove(manifest_path.c_str());
 
   std::vector<std::string> tensors;

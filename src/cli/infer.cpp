@@ -9,6 +9,7 @@
 #include "cli/predictions.h"
 #include "cli/progress.h"
 #include "cli/run_options.h"
+#include "io/csv_writer.h"
 #include "io/open_weights.h"
 #include "io/output_file.h"
 #include "io/slab_reader.h"
@@ -87,7 +88,7 @@ void run_infer(const Arguments& arguments) {
         require(!is_same_file(out, input), out, ": --out would overwrite an input");
       }
     }
-    require_writable(out);
+    require_replaceable_by_predictions(out, "name,label,predicted");
   }
   const RunOptions options(arguments);
   const auto network = options.load_network(*open_weights(weights_path));

@@ -16,15 +16,17 @@
 namespace onecu {
 namespace {
 
+bool ends_with(const std::string& text, const std::string& end) {
+  return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;
+}
+
 // OutputFile's temporary name for one of a run's files.
 bool is_half_written(const std::string& name) {
   const size_t digits = name.find_last_not_of("0123456789") + 1;
   const std::string stem = name.substr(0, digits);
-  for (const std::string end :
-       {"checkpoint.h5.tmp", "weights.h5.tmp", "metrics.csv.tmp", ".txt.tmp"}) {
-    if (stem.size() >= end.size() && stem.substr(stem.size() - end.size()) == end) {
-      return digits < name.size();
-    }
+  for (const char* end : {"checkpoint.h5.tmp", "weights.h5.tmp", "metrics.csv.tmp", ".txt.tmp",
+                          "onecu_incomplete.tmp"}) {
+    if (ends_with(stem, end)) return digits < name.size();
   }
   return false;
 }
@@ -39,9 +41,10 @@ RunFolder::RunFolder(std::string path, bool resuming) : path_(std::move(path)) {
     return;
   }
   // A run writes its checkpoint first, so these are somebody else's.
-  for (const char* name : {"/bn1.weight.txt", "/weights.h5", "/metrics.csv"}) {
-    require(!path_exists(path_ + name), path_, name,
-            ": would be overwritten; choose another --out");
+  if (!is_folder(path_)) return;
+  for (const std::string& name : list_names(path_)) {
+    require(name != "weights.h5" && name != "metrics.csv" && !ends_with(name, ".weight.txt"), path_,
+            "/", name, ": would be overwritten; choose another --out");
   }
 }
 

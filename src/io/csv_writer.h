@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <iomanip>
 #include <limits>
 #include <string>
 
 #include "core/error.h"
+#include "io/input_file.h"
 #include "io/output_file.h"
 
 namespace onecu {
@@ -42,5 +44,19 @@ class CsvWriter {
   OutputFile file_;
   const char* separator_ = "";
 };
+
+// Throws unless a table of predictions whose header starts with `titles` may go to `path`. Besides
+// such a table it may replace a .csv file of one line, which has no rows to lose.
+inline void require_replaceable_by_predictions(const std::string& path, const std::string& titles) {
+  require_replaceable(path, "a table of predictions", [&] {
+    constexpr size_t kLongestLine = 4096;
+    const std::string start = read_start(path, kLongestLine);
+    const size_t line_end = std::min(start.find_first_of("\r\n"), start.size());
+    const bool is_one_line = start.size() < kLongestLine &&
+                             start.find_first_not_of("\r\n", line_end) == std::string::npos;
+    return (start.substr(0, line_end) + ",").compare(0, titles.size() + 1, titles + ",") == 0 ||
+           (is_one_line && path.substr(path.rfind('.') + 1) == "csv");
+  });
+}
 
 }  // namespace onecu

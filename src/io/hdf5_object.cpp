@@ -1,11 +1,43 @@
 #include "io/hdf5_object.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "core/error.h"
 #include "io/input_file.h"
 
 namespace onecu {
+namespace {
+
+// Whether the call that has just failed met a structure of a version that it does not know.
+bool met_unknown_version() {
+  const auto inspect = [](unsigned, const H5E_error2_t* error, void* found) -> herr_t {
+    const std::string text = error->desc != nullptr ? error->desc : "";
+    // Other messages quote the user's names, which may hold any word.
+    if (text.find("version") != std::string::npos && text.find('\'') == std::string::npos)
+      *static_cast<bool*>(found) = true;
+    return 0;
+  };
+  bool found = false;
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, inspect, &found);
+  return found;
+}
+
+[[noreturn]] void refuse_newer_file(const std::string& path) {
+  fail(path, ": is damaged, or in a newer format than this program's HDF5 ", H5_VERS_MAJOR, ".",
+       H5_VERS_MINOR,
+       " reads; save it again without h5py's libver=\"latest\", or build with a newer HDF5");
+}
+
+// An object that is there but too new must not pass for one that is absent.
+Hdf5Object opened_in(hid_t parent, hid_t id) {
+  if (id >= 0 || !met_unknown_version()) return Hdf5Object(id);
+  char path[PATH_MAX] = "";
+  H5Fget_name(parent, path, sizeof path);
+  refuse_newer_file(path);
+}
+
+}  // namespace
 
 Hdf5Object::~Hdf5Object() {
   if (id_ >= 0) H5Idec_ref(id_);
@@ -19,20 +51,21 @@ Hdf5Object Hdf5Object::open_file(const std::string& path, const char* layout) {
   const bool has_signature = H5Fis_hdf5(path.c_str()) > 0;
   require(has_signature, path, ": is empty or not HDF5; expected ", layout);
   Hdf5Object file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT));
+  if (!file && met_unknown_version()) refuse_newer_file(path);
   if (!file) fail(path, ": is cut short, damaged or still open for writing; expected ", layout);
   return file;
 }
 
 Hdf5Object Hdf5Object::group(const std::string& name) const {
-  return Hdf5Object(H5Gopen2(id_, name.c_str(), H5P_DEFAULT));
+  return opened_in(id_, H5Gopen2(id_, name.c_str(), H5P_DEFAULT));
 }
 
 Hdf5Object Hdf5Object::dataset(const std::string& name) const {
-  return Hdf5Object(H5Dopen2(id_, name.c_str(), H5P_DEFAULT));
+  return opened_in(id_, H5Dopen2(id_, name.c_str(), H5P_DEFAULT));
 }
 
 Hdf5Object Hdf5Object::attribute(const std::string& name) const {
-  return Hdf5Object(H5Aopen(id_, name.c_str(), H5P_DEFAULT));
+  return opened_in(id_, H5Aopen(id_, name.c_str(), H5P_DEFAULT));
 }
 
 Hdf5Object Hdf5Object::type() const {

@@ -27,6 +27,7 @@ class Hdf5Object {
   explicit operator bool() const { return id_ >= 0; }
   hid_t id() const { return id_; }
 
+  // These throw only for an object in a format that is newer than the linked library.
   Hdf5Object group(const std::string& name) const;
   Hdf5Object dataset(const std::string& name) const;
   Hdf5Object attribute(const std::string& name) const;

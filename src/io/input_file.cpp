@@ -36,4 +36,10 @@ std::string read_file(const std::string& path, int64_t max_bytes) {
   return bytes;
 }
 
+std::string read_start(const std::string& path, size_t bytes) {
+  std::string start(bytes, '\0');
+  start.resize(std::ifstream(path, std::ios::binary).read(&start[0], bytes).gcount());
+  return start;
+}
+
 }  // namespace onecu

@@ -15,4 +15,7 @@ std::string why_unreadable(const std::string& path);
 // The whole file. Throws if it is unreadable or larger than `max_bytes`.
 std::string read_file(const std::string& path, int64_t max_bytes);
 
+// The first `bytes` of the file, or as many as can be read.
+std::string read_start(const std::string& path, size_t bytes);
+
 }  // namespace onecu

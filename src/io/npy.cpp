@@ -100,6 +100,10 @@ void write_npy(const std::string& path, const TensorOf<T>& tensor) {
 
 template TensorOf<float> read_npy(const std::string&);
 template TensorOf<int64_t> read_npy(const std::string&);
+void require_replaceable_by_npy(const std::string& path) {
+  require_replaceable(path, "a .npy file", "\x93NUMPY");
+}
+
 template void write_npy(const std::string&, const TensorOf<float>&);
 template void write_npy(const std::string&, const TensorOf<int32_t>&);
 

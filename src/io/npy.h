@@ -15,4 +15,7 @@ TensorOf<T> read_npy(const std::string& path);
 template <class T>
 void write_npy(const std::string& path, const TensorOf<T>& tensor);
 
+// Throws unless write_npy may write to `path`; see require_replaceable.
+void require_replaceable_by_npy(const std::string& path);
+
 }  // namespace onecu

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "io/input_file.h"
 
 namespace onecu {
 namespace {
@@ -53,10 +54,15 @@ void OutputFile::flush_to_disk() {
   check_write(std::fflush(file_) == 0 && (temporary_.empty() || fsync(fileno(file_)) == 0), path_);
 }
 
-void OutputFile::commit() {
+void OutputFile::close() {
+  if (file_ == nullptr) return;
   const int status = std::fclose(file_);
   file_ = nullptr;
   check_write(status == 0, path_);
+}
+
+void OutputFile::commit() {
+  close();
   check_write(temporary_.empty() || std::rename(temporary_.c_str(), path_.c_str()) == 0, path_);
   temporary_.clear();
 }
@@ -64,6 +70,29 @@ void OutputFile::commit() {
 void require_writable(const std::string& path) {
   if (is_device_or_pipe(path)) return;  // Closing a pipe would end its reader.
   const OutputFile discarded(path);
+}
+
+void require_replaceable(const std::string& path, const char* kind,
+                         const std::function<bool()>& is_of_kind) {
+  require_writable(path);
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0) return;
+  const auto is_replaceable = [&] {
+    try {
+      return is_of_kind();
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  require(is_replaceable(), path, ": is not ", kind,
+          ", and the output would overwrite it; choose another name, or delete it first");
+}
+
+void require_replaceable(const std::string& path, const char* kind, const std::string& signature,
+                         size_t offset) {
+  require_replaceable(path, kind, [&] {
+    return read_start(path, offset + signature.size()).find(signature, offset) == offset;
+  });
 }
 
 bool is_same_file(const std::string& first, const std::string& second) {

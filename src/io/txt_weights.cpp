@@ -96,6 +96,10 @@ class NumberText {
 
 TxtWeights::TxtWeights(std::string folder) : folder_(std::move(folder)) {
   require(is_folder(folder_), folder_, ": is not a folder of txt weights");
+  require(!path_exists(concat(folder_, "/", kIncompleteMarker)), folder_,
+          ": its txt weights may be a mix of two sets, since the program that wrote them did not "
+          "finish (it left ",
+          kIncompleteMarker, "); write them again, as onecu train --resume does");
 }
 
 bool TxtWeights::contains(const std::string& name) const { return path_exists(path_of(name)); }

@@ -11,6 +11,9 @@ namespace onecu {
 // In the folder of a model that has metadata. A writer of any other model removes it.
 constexpr const char* kMetadataFile = "onecu_metadata.txt";
 
+// In a folder while its files are being replaced one by one. A reader refuses such a folder.
+constexpr const char* kIncompleteMarker = "onecu_incomplete";
+
 // Any white space separates numbers, and `#` starts a comment, as numpy.loadtxt has it.
 class TxtWeights : public Weights {
  public:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -153,3 +154,24 @@ def speech(onecu_bin):
 @pytest.fixture(scope="session")
 def mlp(onecu_bin):
     return runner_beside(onecu_bin, "onecu-mlp")
+
+
+@pytest.fixture
+def released(tmp_path):
+    """A folder with the files of tests/released: one of every kind that the programs read."""
+    with tarfile.open(ROOT / "tests/released/files.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+@pytest.fixture
+def attempt(onecu_bin, released):
+    """attempt("onecu-mlp predict ...") runs a line in that folder, and captures its text."""
+
+    def run(line, **options):
+        name, *words = line.split()
+        if name == "onecu":
+            return run_captured([onecu_bin, *words], cwd=released, **options)
+        return runner_beside(onecu_bin, name)(*words, cwd=released, **options)
+
+    return run

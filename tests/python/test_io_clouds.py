@@ -165,3 +165,14 @@ def test_the_csv_follows_a_link(space, tmp_path):
     space.out.symlink_to(target)
     space.infer(*CPU)
     assert target.read_text().startswith("name,")
+
+
+@pytest.mark.parametrize("part", ["file", "dataset"])
+def test_a_format_newer_than_the_library_is_named(space, part):
+    with h5py.File(space.data, "w") as file:
+        offset = file.create_dataset("a/points", data=np.ones((4, 3))).id.get_offset()
+    content = bytearray(space.data.read_bytes())
+    # The superblock's version, or that of the layout message which holds the points' address.
+    content[8 if part == "file" else content.index(b"\3\1" + offset.to_bytes(8, "little"))] = 9
+    space.data.write_bytes(content)
+    assert_refused(space.run(*CPU), space.data, "newer format than this program's HDF5")

@@ -3,13 +3,11 @@
 import csv
 import json
 import re
-import subprocess
 
 import h5py
 import numpy as np
 import pytest
-from conftest import runner_beside
-from released_files import ARCHIVE, READERS, SPEECH_EPOCH, STOPPED_RUN
+from released_files import READERS, SPEECH_EPOCH, STOPPED_RUN
 from speech_files import flat
 from workspace import relative_error
 
@@ -18,16 +16,9 @@ from reference.speech_files import read_wts
 
 
 @pytest.fixture
-def released(tmp_path):
-    subprocess.run(["tar", "-xJf", ARCHIVE, "-C", tmp_path], check=True)
-    return tmp_path
-
-
-@pytest.fixture
-def run(onecu_bin, released):
+def run(attempt):
     def succeed(line):
-        program, *words = line.split()
-        result = runner_beside(onecu_bin, program)(*words, cwd=released)
+        result = attempt(line)
         assert result.returncode == 0, result.stderr
         return result
 

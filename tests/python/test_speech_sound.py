@@ -168,6 +168,24 @@ def test_from_wavs_to_a_cleaner_wav_in_a_folder_that_has_moved(run, speech, tmp_
     assert si_sdr(clean, read_wav(moved / "clean.wav")[0]) > si_sdr(clean, noisy) + 3
 
 
+def test_floats_on_the_int16_scale_give_the_result_of_their_integers(speech, tmp_path, model):
+    samples = noise(4000)
+    files.write_wav(tmp_path / "integers.wav", samples)
+    for name, scale in {"floats": 1, "loud": 1 / 400}.items():
+        wavfile.write(tmp_path / f"{name}.wav", 8000, np.float32(scale * samples))
+    notes = {}
+    for name in ("integers", "floats", "loud"):
+        words = (f"{name}.wav", f"{name}_out.wav", "--norm=norm", "--target=mask")
+        result = speech("enhance", *words, cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+        notes[name] = result.stderr
+    outputs = [(tmp_path / f"{name}_out.wav").read_bytes() for name in ("integers", "floats")]
+    assert outputs[0] == outputs[1]
+    assert "floats.wav: its floats reach" in notes["floats"]
+    assert "int16" not in notes["integers"] + notes["loud"]
+    assert "samples are clipped" in notes["loud"]
+
+
 @pytest.mark.parametrize(
     ("line", "phrase"),
     [

@@ -34,8 +34,15 @@ void run_extract(const Arguments& arguments) {
   const std::string& out = arguments.text("--out");
   const bool seeta = has_ending(out, ".dat");
   require(seeta || has_ending(out, ".npy"), out, ": --out must end in .dat or .npy");
-  require_writable(out);
   require(!is_same_file(out, arguments.text("--model")), out, ": is the model");
+  if (seeta) {
+    require_replaceable(out, "a file of features", [&] {
+      read_seeta_features(out);
+      return true;
+    });
+  } else {
+    require_replaceable_by_npy(out);
+  }
   const Faces faces = faces_from(arguments);
   const Tensor features = Extractor(arguments).features(faces);
   (seeta ? write_seeta_features : write_npy<float>)(out, features);

@@ -36,7 +36,7 @@ void run_bench(const Arguments& arguments) {
   const std::string out = arguments.text_or("--out", "");
   if (arguments.has("--out")) {
     require(has_ending(out, ".npy"), out, ": --out must end in .npy");
-    require_writable(out);
+    require_replaceable_by_npy(out);
   }
   const Faces faces = faces_from(arguments);
   Extractor extractor(arguments);

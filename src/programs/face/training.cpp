@@ -39,7 +39,10 @@ void run_train(const Arguments& arguments) {
   const std::string& out = arguments.text("--out");
   require(!is_picture_name(out), out, ": is a picture's name, not a model's");
   require(!is_same_file(out, arguments.text_or("--list", "")), out, ": is the list");
-  require_writable(out);
+  require_replaceable(out, "a SeetaFace model", [&] {
+    read_seeta_model(out);
+    return true;
+  });
   const Faces faces = faces_from(arguments);
   require(faces.size() <= kMostTrainingFaces, "training takes up to ", kMostTrainingFaces,
           " faces, not ", faces.size());

@@ -135,8 +135,12 @@ void fit(const Arguments& arguments) {
           ": is not in this folder; name a table with --data, or see --help");
   const std::string path = arguments.text_or("--data", kCourseTable);
   if (saves) {
-    require(!is_same_file(arguments.text("--out"), path), path, ": --out would overwrite it");
-    require_writable(arguments.text("--out"));
+    const std::string& out = arguments.text("--out");
+    require(!is_same_file(out, path), path, ": --out would overwrite it");
+    require_replaceable(out, "a model of onecu-mlp", [&] {
+      Regression::load(out);
+      return true;
+    });
   }
 
   Regression model;

@@ -30,6 +30,7 @@ void predict_table(const Arguments& arguments) {
     require(!is_same_file(out, arguments.text(flag)), arguments.text(flag),
             ": --out would overwrite it");
   }
+  if (writes) require_replaceable_by_predictions(out, "prediction");
   const Regression model = Regression::load(arguments.text("--model"));
   const Table table(arguments.text("--data"), arguments);
   const std::vector<float> values = predictions_for(model, table, flagged_device(arguments));

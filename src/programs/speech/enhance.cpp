@@ -119,8 +119,16 @@ void run_enhance(const Arguments& arguments) {
   const bool in_folders = is_folder(in);
   if (in_folders) make_folders(out);
   const Ranks::Share share = job.share_of(paths.size());
+  const auto result_path = [&](int64_t i) {
+    return in_folders ? concat(out, '/', file_name(paths[i])) : out;
+  };
   for (int64_t i = share.first; i < share.first + share.count; ++i) {
-    write_wav(in_folders ? concat(out, '/', file_name(paths[i])) : out, enhancer.enhance(paths[i]));
+    require(!is_same_file(result_path(i), paths[i]), result_path(i),
+            ": the result would overwrite an input");
+    require_replaceable(result_path(i), "a WAV file", "WAVE", 8);
+  }
+  for (int64_t i = share.first; i < share.first + share.count; ++i) {
+    write_wav(result_path(i), enhancer.enhance(paths[i]));
   }
   note_unflagged_cpu(arguments);
 }

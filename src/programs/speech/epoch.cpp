@@ -21,6 +21,16 @@ namespace {
 // Windows are made for about so many samples at a time.
 constexpr int64_t kSlabSamples = 4096;
 
+// BPtrain's own logs start otherwise than ours, so any text that is named as a log is one too.
+void require_replaceable_by_log(const std::string& path) {
+  require_replaceable(path, "a log", [&] {
+    const std::string start = read_start(path, 4096);
+    const bool is_named_so = path.find("log", path.rfind('/') + 1) != std::string::npos;
+    return start.find('\0') == std::string::npos &&
+           (is_named_so || start.rfind("Starting chunk", 0) == 0);
+  });
+}
+
 // Lines go to standard output and to the log file, which can be followed while it grows.
 class EpochLog {
  public:
@@ -156,8 +166,14 @@ void run_epoch(const std::vector<std::string>& words) {
   Rand48 random(settings.seed);
   const std::vector<BpLayer> layers = starting_layers(settings, random);
   if (job.is_first()) {
-    require_writable(settings.outwts_file);
-    if (!settings.log_file.empty()) require_writable(settings.log_file);
+    require_replaceable_by_wts(settings.outwts_file);
+    if (path_exists(notes_path(settings.outwts_file))) {
+      require_replaceable(notes_path(settings.outwts_file), "the notes of a .wts file", [&] {
+        read_wts_notes(settings.outwts_file);
+        return true;
+      });
+    }
+    if (!settings.log_file.empty()) require_replaceable_by_log(settings.log_file);
   }
   const Device device = device_for(settings.gpus, job);
   if (job.joined())

@@ -26,6 +26,7 @@ void run_init(const Arguments& arguments) {
     layers.push_back({random.uniform(widths[i] * widths[i + 1], -bound, bound),
                       std::vector<float>(widths[i + 1])});
   }
+  require_replaceable_by_wts(arguments.text("--out"));
   write_wts(arguments.text("--out"), layers);
 }
 

@@ -12,7 +12,9 @@
 #include <memory>
 #include <mutex>
 #include <numeric>
+#include <set>
 
+#include "cli/console.h"
 #include "core/error.h"
 #include "io/folders.h"
 #include "io/input_file.h"
@@ -24,6 +26,8 @@ namespace {
 constexpr int64_t kMaxSoundSamples = int64_t{1} << 28;
 // In full scales. Far past it, a frame's power would overflow.
 constexpr float kMaxSoundLevel = 1e6F;
+// In full scales. Loud float recordings pass 1, but not by 30 dB.
+constexpr float kMaxPlausibleLevel = 32;
 
 using SoundHandle = std::unique_ptr<SNDFILE, int (*)(SNDFILE*)>;
 
@@ -47,6 +51,14 @@ void require_uncut(SNDFILE* file, const std::string& path) {
           bytes, " bytes, and its header promises ", chunk.datalen, " of sound");
 }
 
+// A command may read a file several times, and on several threads.
+void note_once(const std::string& text) {
+  static std::mutex mutex;
+  static std::set<std::string> said;
+  const std::lock_guard<std::mutex> lock(mutex);
+  if (said.insert(text).second) print_line(text);
+}
+
 bool has_wav_suffix(const std::string& name) {
   return name.size() > 4 && strcasecmp(&name[name.size() - 4], ".wav") == 0;
 }
@@ -66,13 +78,21 @@ Sound read_sound(const std::string& path) {
   std::vector<float> samples(info.frames * info.channels);
   const int64_t count = sf_readf_float(file.get(), samples.data(), info.frames);
   require(count > 0, path, ": has no samples");
+  float peak = 0;
   for (int64_t i = 0; i < count; ++i) {
     const float* channels = &samples[i * info.channels];
     const float mean = std::accumulate(channels, channels + info.channels, 0.0F) / info.channels;
     require(std::abs(mean) <= kMaxSoundLevel, path, ": sample ", i, " is ", mean);
-    samples[i] = mean * kFullScale;
+    samples[i] = mean;
+    peak = std::max(peak, std::abs(mean));
   }
   samples.resize(count);
+  if (peak > kMaxPlausibleLevel) {
+    note_once(concat(path, ": its floats reach ", peak,
+                     " where full scale is 1, so they are taken to be on the int16 scale"));
+  } else {
+    for (float& sample : samples) sample *= kFullScale;
+  }
   return {info.samplerate, std::move(samples)};
 }
 
@@ -97,6 +117,12 @@ void write_wav(const std::string& path, const Sound& sound) {
   for (const float sample : sound.samples) {
     samples.push_back(
         static_cast<int16_t>(std::min(std::max(sample, -kFullScale), kFullScale - 1)));
+  }
+  const int64_t clipped = std::count_if(sound.samples.begin(), sound.samples.end(),
+                                        [](float sample) { return std::abs(sample) > kFullScale; });
+  if (100 * clipped > static_cast<int64_t>(samples.size())) {
+    print_line(concat(path, ": ", clipped, " of its ", samples.size(),
+                      " samples are clipped; make the input quieter"));
   }
   // libsndfile seeks back to finish the header, which an OutputFile cannot do.
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> scratch(std::tmpfile(), std::fclose);

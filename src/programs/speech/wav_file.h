@@ -14,12 +14,13 @@ struct Sound {
 };
 
 // Several channels are averaged. It refuses a file with no samples, or with more than 2^28.
+// Floats far past full scale are taken to be on the int16 scale, with a note.
 Sound read_sound(const std::string& path);
 
 // The sound at `rate`, played `speed` times as fast. `path` names it in an error.
 Sound resampled(Sound sound, int rate, const std::string& path, double speed = 1);
 
-// Mono 16-bit PCM. Samples are clipped, and truncated toward zero.
+// Mono 16-bit PCM. Samples are clipped, and truncated toward zero. A note says if over 1% clip.
 void write_wav(const std::string& path, const Sound& sound);
 
 // Each of `paths`, with a folder replaced by its .wav files in the order of their names.

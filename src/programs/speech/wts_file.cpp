@@ -94,6 +94,10 @@ void write_wts(const std::string& path, const std::vector<BpLayer>& layers) {
   file.commit();
 }
 
+void require_replaceable_by_wts(const std::string& path) {
+  require_replaceable(path, "a .wts file", "weights", sizeof(MatRecordHead));
+}
+
 std::string to_text(const MlpWidths& widths) {
   std::string text;
   for (const int64_t width : widths) text += concat(text.empty() ? "" : ",", width);

@@ -13,6 +13,8 @@ namespace onecu {
 
 std::vector<BpLayer> read_wts(const std::string& path);
 void write_wts(const std::string& path, const std::vector<BpLayer>& layers);
+// Throws unless write_wts may write to `path`; see require_replaceable.
+void require_replaceable_by_wts(const std::string& path);
 
 // As layersizes= has them.
 std::string to_text(const MlpWidths& widths);
