@@ -166,3 +166,13 @@ def test_trained_weights_on_the_course_data(tiny, backend, shared):
     tiny.set_clouds([digit_points(image) for image in images[:count]])
     expected = np.load(shared / "data/pointnet/test_logp.npy")[:count]
     assert relative_error(tiny.infer(*backend.flags).logp, expected) <= backend.tolerance
+
+
+def test_the_demos_trained_weights_on_its_digits(tiny, backend, root):
+    demo, count = root / "data/demo", 2
+    tiny.set_weights(read_weights(demo / "weights.h5"))
+    images = read_idx(demo / "images-idx3-ubyte.gz", 3)[:count]
+    tiny.set_clouds([digit_points(image)[::8].astype(np.float32) for image in images])
+    logp = tiny.infer(*backend.flags).logp
+    assert relative_error(logp, tiny.expected()) <= backend.tolerance
+    assert logp.argmax(1).tolist() == read_idx(demo / "labels-idx1-ubyte.gz", 1)[:count].tolist()

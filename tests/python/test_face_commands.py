@@ -204,7 +204,7 @@ def test_compare_identify_and_selftest(face):
     assert_refused(face.run(*selftest, "--pictures", "new/eve/1.png"), "[2, 192]")
 
 
-def test_training_writes_a_model_that_the_twin_reads(face, device):
+def test_training_writes_a_model_that_the_twin_reads_and_that_identifies(face, device):
     crops = noise(4, 3, 256, 256)
     train = ["train", "--people", "people", "--out", "model.bin", "--epochs", 1, "--device", device]
     names = [face.save_picture(f"people/0/{i}.png", crops[i]) for i in (0, 1)]
@@ -216,6 +216,10 @@ def test_training_writes_a_model_that_the_twin_reads(face, device):
     assert (
         relative_error(face.extract("--pictures", *names), features(model, crops.double())) < 1e-4
     )
+    for person, crop in enumerate(crops[::2]):
+        face.save_picture(f"new/{person}/unseen.png", crop ^ (noise(*crop.shape) & 1))
+    flags = ["--model", "model.bin", "--gallery", "people", "--people", "new", "--device", device]
+    assert face.output("identify", *flags).endswith("(2 of 2)\n")
 
 
 def test_it_identifies_unseen_pictures_of_the_att_faces(face, device, shared):

@@ -48,6 +48,18 @@ def test_bikeshare_ends_within_a_tenth_of_the_twin(mlp, shared, device):
     assert late[0] == pytest.approx(late[1], rel=0.1)
 
 
+def test_a_table_with_dates_and_dropped_columns_follows_the_twin(mlp, tmp_path, device):
+    features = np.random.default_rng(0).uniform(0, 1, (1200, 4)).round(3)
+    table = np.column_stack([features, (100 * features.prod(1)).round()])
+    lines = [f"{i},2011-01-01,{','.join(map(str, row))}" for i, row in enumerate(table)]
+    (tmp_path / "hour.csv").write_text("\n".join(["instant,day,a,b,c,d,cnt", *lines]))
+    columns = ("--target", "cnt", "--drop", "instant,day")
+    result = mlp("--data", tmp_path / "hour.csv", *columns, "--epochs", 5, "--device", device)
+    ours = [float(loss) for _, loss in re.findall(EPOCH_LINE, result.stderr)]
+    assert ours == pytest.approx(twin_losses(table, 1080, 5), rel=0.01)
+    assert ours[-1] < ours[0]
+
+
 @pytest.mark.parametrize("name", ["mlp", "speech"])
 def test_a_hundred_steps_follow_the_twin(python, request, name, device):
     request.getfixturevalue(name)

@@ -1,5 +1,7 @@
 """The weight, cloud and digit files, and the tools that write them."""
 
+import hashlib
+
 import h5py
 import numpy as np
 import pytest
@@ -108,6 +110,13 @@ def test_clouds_equal_the_recipes_bit_for_bit(shared, demo_files, monkeypatch):
         points, normals = make3d.cloud(image)
         assert digit_points(image).tobytes() == points.tobytes()
         assert digit_normals(image).tobytes() == normals.tobytes()
+
+
+def test_clouds_keep_the_bits_that_the_recipe_gave(demo_files):
+    digest = hashlib.sha256()
+    for image in read_digits(*demo_files)[0][:20]:
+        digest.update(digit_points(image).tobytes() + digit_normals(image).tobytes())
+    assert digest.hexdigest() == "8190933ab7845812f362c47a4d930cc3d703e3e2793d231b18aaf855e790c039"
 
 
 def test_the_command_writes_the_courses_layout_without_pytorch(python, demo_files, tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reference.architecture import Architecture, Widths
-from reference.clouds import Cloud, write_clouds
+from reference.clouds import Cloud, read_clouds, write_clouds
 from reference.idx import read_digits
 from reference.mnist3d import digit_points
 from reference.picture import explain
@@ -38,6 +38,15 @@ def test_the_model_gives_the_published_log_probabilities(shared):
     clouds, _ = digits(shared / "data/mnist", "t10k-", 1)
     expected = np.load(shared / "data/pointnet/test_logp.npy")[:1]
     np.testing.assert_allclose(log_probabilities(model, clouds), expected, rtol=0, atol=1e-10)
+
+
+def test_the_model_gives_the_released_programs_log_probabilities(released):
+    model = PointNet.from_tensors(read_pointnet(released / "finished/weights.h5"))
+    clouds = [cloud.points for cloud in read_clouds(released / "clouds.h5")]
+    expected = np.loadtxt(
+        released / "expected/version1.csv", delimiter=",", skiprows=1, usecols=(3, 4, 5)
+    )
+    np.testing.assert_allclose(log_probabilities(model, clouds), expected, rtol=0, atol=1e-5)
 
 
 @given(architectures)

@@ -149,6 +149,20 @@ def test_init(speech, tmp_path, flags, bound):
     assert (weights.min(), weights.max()) == pytest.approx((-bound, bound), rel=1e-3)
 
 
+def test_another_writers_files_are_shown_and_kept_at_a_rate_of_zero(speech, corpus, tmp_path):
+    first = " ".join(f"{value:.6f}" for value in corpus.features[0][0, :2])
+    shown = speech("show", corpus.keys["fea_file"]).stdout
+    assert shown.startswith(
+        f"sentences: 8\nframes: 168\nfeatures: 5\nlabels: 0\nfirst frame: {first}"
+    )
+    wts = tmp_path / "theirs.wts"
+    wts.write_bytes(wts_bytes([(np.linspace(-1, 1, 80).reshape(20, 4), np.ones(4))]))
+    assert "20,4\nfirst weights: -1.000000 " in speech("show", wts).stdout
+    words = corpus.words(initwts_file=wts, numlayers=2, layersizes="20,4", lrate=0)
+    assert speech(*words).returncode == 0
+    assert corpus.out.read_bytes() == wts.read_bytes()
+
+
 def test_the_real_files_open(speech, corpus, shared, tmp_path):
     pfile, wts = shared / "data/speech/small.pfile", shared / "data/speech/tiny_6_4_2.wts"
     assert speech("show", pfile).stdout == (
