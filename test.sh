@@ -1,14 +1,21 @@
 #!/usr/bin/env bash
 # Sets up, builds into build/ and runs every test: on the GPU too, if there is one.
 #
-# Usage: test.sh [CMAKE_ARGUMENT...]
+# Usage: test.sh [--gpu] [CMAKE_ARGUMENT...]
+#
+# With --gpu, a test that would skip for want of a GPU fails.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 source scripts/setup.sh
 
-need_packages cmake g++ libgtest-dev libhdf5-dev make pkg-config python3-dev
-need_packages libcsv-dev libexif-dev libkissfft-dev libopenmpi-dev libsndfile1-dev libsoxr-dev libstb-dev openmpi-bin
+if [ "${1:-}" = --gpu ]; then
+  export ONECU_REQUIRE_GPU=1
+  shift
+fi
+
+need_build_packages
 need_python requirements.txt
+use_ccache
 
 cmake -S . -B build -DONECU_MPI="$(command -v mpirun >/dev/null && echo ON || echo OFF)" \
   -DONECU_PYTHON=ON -DPython_EXECUTABLE="$(command -v python)" "$@"

@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Installs the C++ package and the Python package as a user would, and uses each outside the
-# checkout. pip gets the last commit, and builds it quickly: without CUDA, and little optimised.
+# checkout. pip gets the last commit, and builds it without CUDA. With ccache, it reuses the objects
+# of a build in the checkout that had the same options.
 #
-# Usage: check_packages.sh BUILD_FOLDER
+# Usage: check_packages.sh BUILD_FOLDER [CMAKE_ARGUMENT...]
 set -euo pipefail
-build=$(realpath "${1:?usage: check_packages.sh BUILD_FOLDER}")
+build=$(realpath "${1:?usage: check_packages.sh BUILD_FOLDER [CMAKE_ARGUMENT...]}")
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -19,10 +20,15 @@ cmake --build example/build
 example/build/regress
 
 python3 -m venv venv
-venv/bin/pip install --quiet --disable-pip-version-check "git+file://$root" \
-  --config-settings=cmake.define.ONECU_CUDA=OFF \
-  --config-settings=cmake.define.CMAKE_UNITY_BUILD=ON \
-  --config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O1
+git clone --quiet "$root" checkout
+(
+  cd checkout
+  source scripts/setup.sh
+  use_ccache
+  CMAKE_ARGS="-DONECU_CUDA=OFF ${*:2}" ../venv/bin/pip install --quiet --disable-pip-version-check . \
+    --config-settings=build-dir=build
+)
+rm -rf checkout
 venv/bin/onecu demo | grep "digit 7: predicted 7"
 venv/bin/onecu info | grep "device: cpu"
 venv/bin/python - <<'END'

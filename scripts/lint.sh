@@ -18,7 +18,7 @@ check() {
 }
 
 # clang-tidy cannot parse current CUDA headers, so it sees the sources as the CPU build does.
-cmake -S . -B build-cpu -DONECU_CUDA=OFF -DONECU_MPI=ON -DONECU_PYTHON=ON \
+cmake -S . -B build-lint -DONECU_CUDA=OFF -DONECU_MPI=ON -DONECU_PYTHON=ON \
   -DPython_EXECUTABLE="$(command -v python)" >/dev/null
 
 status=0
@@ -27,6 +27,5 @@ check '*.py' -- ruff check
 check '*.py' -- ruff format --check
 check '*.py' ':!tests' -- mypy
 check '*.h' '*.cpp' '*.cc' '*.cuh' '*.cu' -- clang-format --dry-run --Werror
-check '*.cpp' -- -n 1 -P "$(nproc)" clang-tidy -p build-cpu --quiet --extra-arg=-fno-caret-diagnostics \
-  --extra-arg=-I"$PWD/include"
+check '*.cpp' -- bash scripts/clang_tidy.sh build-lint
 exit "$status"

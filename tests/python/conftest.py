@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from require_gpu import pytest_runtest_makereport  # noqa: F401 (pytest finds hooks by name)
 
 from harness.check import check
 from harness.program import find_program
@@ -19,6 +20,11 @@ ROOT = Path(__file__).resolve().parents[2]
 
 # Triton reads this once, on import, and PyTorch's optimizers import it.
 os.environ["TRITON_INTERPRET"] = "0" if torch.cuda.is_available() else "1"
+
+# Under pytest-xdist each core has a worker, whose PyTorch must not take the other cores too.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

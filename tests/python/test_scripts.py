@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -90,3 +91,16 @@ def test_a_file_that_is_no_program_is_not_replaced(project):
     result = run(["compile.sh", "notes"], project, NVCC="none")
     assert result.returncode == 1 and "notes is not a program" in result.stderr
     assert (project / "notes").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("required", "summary"), [("", "2 skipped"), ("1", "1 failed, 1 skipped")])
+def test_a_skip_for_want_of_a_gpu_fails_where_one_is_required(root, tmp_path, required, summary):
+    (tmp_path / "test_skips.py").write_text(
+        "import pytest\n"
+        "def test_kernel(): pytest.skip('needs a GPU')\n"
+        "def test_scan(): pytest.skip('needs the data in ../shared')\n"
+    )
+    pytest_line = f"{sys.executable} -m pytest -q -p require_gpu"
+    variables = {"PYTHONPATH": f"{root}/tests/python", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    result = run(["-c", pytest_line], tmp_path, ONECU_REQUIRE_GPU=required, **variables)
+    assert result.stdout.splitlines()[-1].startswith(summary)
