@@ -151,7 +151,7 @@ __device__ __forceinline__ void run_layer(const MlpPassArgs& pass, int index, We
   const int k_extent = Epilogue::k_extent(layer), columns = Epilogue::columns(layer);
   const int top = blockIdx.x * kRows + Lane::group();
   const WarpShare share(columns);
-  const LineReader<Epilogue::kWeightAxis> reader;
+  const LineReader<Epilogue::kWeightAxis> reader{};
   __syncthreads();
   for (int left = share.left; left < columns; left += kWarps * kSide) {
     typename Epilogue::Fetched fetched[2][2];

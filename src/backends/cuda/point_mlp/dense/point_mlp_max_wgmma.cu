@@ -14,7 +14,7 @@
 // The ping-pong's barriers are the only ones in the loop. A third warpgroup for the small layers
 // would not fit, because ptxas keeps wgmma operands out of a thread's first 24 registers.
 //
-// It has its own mainloop because no activation and no weight is read twice from memory. On an
+// It has its own mainloop because the weights stay on the SM and no activation leaves it. On an
 // H100, 3-64-128-1024 on 64 x 16,384 points takes 0.43 ms, and 1.15 ms as three HalfLinear layers.
 #include "backends/cuda/launch_pdl.cuh"
 #include "backends/cuda/point_mlp/cloud_runs.cuh"
