@@ -15,10 +15,12 @@ tidy() {
 }
 
 check_group() {
-  local file others=() status=0
-  for file in "${@:2}"; do others+=("--extra-arg=-include$PWD/$file"); done
+  local file others=$build/others_$$.h status=0
   if [ $# -gt 1 ]; then
-    if tidy "$1" "${others[@]}" >/dev/null 2>&1; then return; fi
+    for file in "${@:2}"; do
+      echo "#include \"$PWD/$file\"  // NOLINT(bugprone-suspicious-include)"
+    done >"$others"
+    if tidy "$1" --extra-arg="-include$(realpath "$others")" >/dev/null 2>&1; then return; fi
     echo "clang_tidy.sh: checking the $# files with $1 one by one" >&2
   fi
   for file in "$@"; do tidy "$file" || status=1; done
