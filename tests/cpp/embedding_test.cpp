@@ -88,7 +88,7 @@ TEST_F(GpuEmbedding, ACapturedCallAnswersForNewPoints) {
   while (many.size() <= 150) many.push_back(many.back() + 3000 + many.size());
   for (const bool fp32 : {false, true}) {
     for (const std::vector<int64_t>& offsets : {kRaggedOffsets, many}) {
-      const Predictor model(RandomWeights({}), {ModelOptions::Device::kCuda, fp32, fp32});
+      const Predictor model(RandomWeights(ModelSizes{}), {ModelOptions::Device::kCuda, fp32, fp32});
       const Tensor points({offsets.back(), 3}, Device::kCuda);
       const Tensor logp({static_cast<int64_t>(offsets.size()) - 1, 10}, Device::kCuda);
       const Stream stream;
@@ -123,7 +123,7 @@ TEST_F(GpuEmbedding, ACallThatNeedsTheHostIsRefusedInACapture) {
 }
 
 TEST_F(GpuEmbedding, ThreadsOnTheirPerThreadStreamsShareNoScratch) {
-  const Predictor model(RandomWeights({}), {ModelOptions::Device::kCuda});
+  const Predictor model(RandomWeights(ModelSizes{}), {ModelOptions::Device::kCuda});
   const auto work = [&](uint64_t seed) {
     const StreamScope scope(cudaStreamPerThread);
     const Tensor points = points_of_seed(seed, Device::kCuda);
