@@ -1,10 +1,10 @@
 #include "cli/train.h"
 
 #include <cinttypes>
-#include <csignal>
 #include <cstdio>
 #include <memory>
 
+#include "cli/checkpoints.h"
 #include "cli/console.h"
 #include "cli/evaluation.h"
 #include "cli/job.h"
@@ -19,16 +19,6 @@
 
 namespace onecu {
 namespace {
-
-volatile std::sig_atomic_t stop_was_asked = 0;
-
-// The first signal asks the run to save and stop; a second one of its kind ends it at once.
-void stop_on_signals() {
-  struct sigaction action {};
-  action.sa_handler = [](int /*signal*/) { stop_was_asked = 1; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
-}
 
 struct TrainingJob {
   std::unique_ptr<Trainer> trainer;
@@ -100,22 +90,23 @@ void keep_names(const ModelMetadata& before, const Arguments& arguments, ModelMe
   if (metadata.fields.empty()) metadata.fields = before.fields;
 }
 
-void resume_from(const RunFolder& folder, const Arguments& arguments, TrainingJob& job) {
-  const std::string path = folder.checkpoint_path();
-  Trainer& trainer = *job.trainer;
-  if (!path_exists(path)) return print_note(path + " does not exist yet; starting at step 0");
-  const Checkpoint checkpoint = read_checkpoint(path);
-  try {
-    trainer.restore(checkpoint);
-  } catch (const Error& error) {
-    fail(path, ": ", error.what(), "; resume with the first run's flags, or start a new run");
-  }
-  // An older onecu kept the names in the weights only.
-  if (checkpoint.state.remembered.empty() && path_exists(folder.weights_path())) {
-    keep_names(Hdf5Weights(folder.weights_path()).metadata(), arguments, job.metadata);
-  }
-  keep_names(checkpoint.state.remembered, arguments, job.metadata);
-  print_note(concat("resuming after step ", trainer.steps_done(), " of ", trainer.total_steps()));
+CheckpointFile checkpoint_in(const RunFolder& folder, const Arguments& arguments,
+                             TrainingJob& job) {
+  const auto read = [&] {
+    Checkpoint checkpoint = read_checkpoint(folder.checkpoint_path());
+    // An older onecu kept the names in the weights only.
+    if (checkpoint.state.remembered.empty() && path_exists(folder.weights_path())) {
+      keep_names(Hdf5Weights(folder.weights_path()).metadata(), arguments, job.metadata);
+    }
+    keep_names(checkpoint.state.remembered, arguments, job.metadata);
+    return checkpoint;
+  };
+  const auto write = [&](Checkpoint checkpoint) {
+    checkpoint.state.remembered = job.metadata;
+    write_checkpoint(folder.checkpoint_path(), checkpoint);
+    folder.write_metrics(job.trainer->history());
+  };
+  return {folder.checkpoint_path(), read, write};
 }
 
 void print_epoch(const std::vector<EpochMetrics>& history, int64_t epochs) {
@@ -128,26 +119,12 @@ void print_epoch(const std::vector<EpochMetrics>& history, int64_t epochs) {
 }
 
 // Returns whether the run got to its end. Either way the checkpoint is current.
-bool train_and_save(const TrainingJob& job, const RunFolder& folder, double save_seconds) {
-  Trainer& trainer = *job.trainer;
-  const std::string path = folder.checkpoint_path();
+bool train_and_save(Trainer& trainer, const RunFolder& folder, const CheckpointFile& checkpoint,
+                    double save_seconds) {
   const int64_t per_epoch = trainer.steps_per_epoch();
-  int64_t saved_step = 0;
-  Stopwatch since_save;
-  const auto save = [&] {
-    Checkpoint checkpoint = trainer.checkpoint();
-    checkpoint.state.remembered = job.metadata;
-    write_checkpoint(path, checkpoint);
-    folder.write_metrics(trainer.history());
-    saved_step = trainer.steps_done();
-    since_save = Stopwatch();
-  };
-  // A launcher passes a signal on and kills the ranks soon after, so the last checkpoint must do.
-  if (current_job().count() == 1) stop_on_signals();
-  save();
   std::unique_ptr<ProgressLine> line;  // For epochs that prove long.
   int64_t line_start = 0;
-  const auto after_step = [&] {
+  return train_with_checkpoints(trainer, checkpoint, save_seconds, [&] {
     const int64_t step = trainer.steps_done();
     if (step % per_epoch == 0) {
       line.reset();
@@ -159,16 +136,7 @@ bool train_and_save(const TrainingJob& job, const RunFolder& folder, double save
       line = std::make_unique<ProgressLine>(per_epoch - step % per_epoch, "steps of this epoch");
       line_start = step;
     }
-    if (since_save.seconds() >= save_seconds) save();
-    return stop_was_asked == 0;
-  };
-  try {
-    const bool finished = trainer.run(after_step);
-    if (saved_step != trainer.steps_done()) save();
-    return finished;
-  } catch (const DivergenceError& error) {
-    fail(error.what(), "; ", path, " keeps step ", saved_step);
-  }
+  });
 }
 
 void run_train(const Arguments& arguments) {
@@ -183,7 +151,8 @@ void run_train(const Arguments& arguments) {
   TrainingJob job = prepare_job(arguments, file, recipe, options);
   Trainer& trainer = *job.trainer;
   if (writes) folder.claim();
-  if (arguments.has("--resume")) resume_from(folder, arguments, job);
+  const CheckpointFile checkpoint = checkpoint_in(folder, arguments, job);
+  if (arguments.has("--resume")) resume_from(checkpoint, trainer);
   if (!job.notes.empty()) print_note(job.notes);
   note_classes_without_examples(file, trainer.classes());
   options.note_fallback();
@@ -200,7 +169,7 @@ void run_train(const Arguments& arguments) {
   if (trainer.streams()) std::printf("data: streamed from host memory\n");
   std::fflush(stdout);
 
-  const bool finished = train_and_save(job, folder, save_seconds);
+  const bool finished = train_and_save(trainer, folder, checkpoint, save_seconds);
   MemoryWeights weights = trainer.weights();
   weights.remembered = job.metadata;
   folder.write_weights(weights);

@@ -4,14 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "core/tensor.h"
+#include "graph/operand.h"
 
 namespace onecu {
 
 // What a batch's outputs should be, on the graph's device. A criterion reads one of the two.
 struct Targets {
   IndexTensor labels;  // A class for each row.
-  Tensor values;
+  Operand values;
 };
 
 struct LossGradients {
@@ -31,6 +31,8 @@ class Criterion {
                                  const Targets& targets) const = 0;
   // Whether the loss is a mean over the batch, rather than a sum. Ranks combine it accordingly.
   virtual bool is_mean() const { return true; }
+  // If not, evaluate leaves the loss undefined, and gives only its gradients.
+  virtual bool gives_loss() const { return true; }
 };
 
 }  // namespace onecu

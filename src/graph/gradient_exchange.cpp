@@ -14,7 +14,8 @@ constexpr int64_t kMostBuckets = 6;
 }  // namespace
 
 void GradientExchange::complete_from(int64_t first) {
-  if (!ranks_.joined() || first == 0) return;
+  if (!ranks_.joined() || first == 0 || first >= announced_) return;
+  announced_ = first;
   const size_t slot = std::find(starts_.begin(), starts_.end(), first) - starts_.begin();
   if (slot == starts_.size()) {
     const int64_t end = starts_.empty() ? gradients_.elements() : starts_.back();
@@ -27,6 +28,7 @@ void GradientExchange::complete_from(int64_t first) {
 
 void GradientExchange::finish(bool mean) {
   if (!ranks_.joined()) return;
+  announced_ = gradients_.elements();
   if (starts_.empty() || starts_.back() != 0) starts_.push_back(0);
   start_bucket(starts_.size() - 1);
   for (size_t slot = 0; slot < starts_.size(); ++slot) ranks_.finish_sum(static_cast<int>(slot));

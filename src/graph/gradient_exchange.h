@@ -15,10 +15,10 @@ class GradientExchange {
  public:
   // `gradients` is a ParameterSet's flat tensor.
   GradientExchange(Ranks& ranks, Tensor gradients)
-      : ranks_(ranks), gradients_(std::move(gradients)) {}
+      : ranks_(ranks), gradients_(std::move(gradients)), announced_(gradients_.elements()) {}
 
   // Says that the work queued so far completes the gradients from `first` on. Every step must make
-  // the same calls, with a falling `first`; a replayed step repeats what they queued.
+  // the same calls, with a `first` that never rises; a replayed step repeats what they queued.
   void complete_from(int64_t first);
   // Sums the rest. Later work on the current stream sees the sums, or their means.
   void finish(bool mean);
@@ -28,6 +28,7 @@ class GradientExchange {
 
   Ranks& ranks_;
   Tensor gradients_;
+  int64_t announced_;            // The lowest `first` of this step.
   std::vector<int64_t> starts_;  // Of each bucket, as the first step found them.
 };
 

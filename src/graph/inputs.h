@@ -28,6 +28,8 @@ struct Inputs {
   Clouds clouds;
   std::vector<Operand> per_sample;  // In the order of Graph::input's calls, on the graph's device.
   int64_t samples;
+  // Where this is one rank's part of a batch: the place of its first sample in the whole.
+  int64_t first_sample = 0;
 };
 
 }  // namespace onecu

@@ -85,6 +85,13 @@ struct Differentiable {
   Backward backward;
 };
 
+// What decides one node's random numbers in one training step.
+struct NoiseSource {
+  RandomKey step_key;
+  uint64_t ordinal;      // How many nodes before this one draw noise.
+  int64_t first_sample;  // See Inputs.
+};
+
 class Kernel {
  public:
   virtual ~Kernel() = default;
@@ -110,7 +117,7 @@ class Kernel {
   // Random numbers are drawn before a training step, into a tensor of the output's shape, so that
   // a CUDA graph can replay the step itself.
   virtual bool draws_noise() const { return false; }
-  virtual void draw_noise(const Tensor& /*noise*/, RandomKey /*key*/) const {}
+  virtual void draw_noise(const Tensor& /*noise*/, const NoiseSource& /*source*/) const {}
 };
 
 }  // namespace onecu

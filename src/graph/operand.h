@@ -18,7 +18,8 @@ class PackedValue {
   virtual Tensor unpack() const = 0;
   // For a gradient: its sum with `other` in one fused kernel, or undefined if it has none for that.
   virtual Operand plus(const Operand& other) const;
-  // For a graph's input: where its data lies, which a CUDA graph depends on.
+  // For a graph's input: where its data lies, which a CUDA graph depends on. With null,
+  // the batch is never replayed.
   virtual const void* address() const { return nullptr; }
 };
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/scalar.h"
 #include "core/side_stream.h"
 #include "core/trace.h"
 #include "ops/binary.h"
+#include "ops/fill.h"
 
 namespace onecu {
 namespace {
@@ -32,7 +34,7 @@ int64_t end_of_gradients(const Graph& graph, const Step& step, const Tensor& fla
     if (item.gradient == nullptr) continue;
     end = std::max(end, item.gradient->data() + item.gradient->elements() - flat.data());
   }
-  return end;
+  return round_up(end, 4);  // Where the next tensor starts.
 }
 
 }  // namespace
@@ -90,7 +92,6 @@ class TrainingExecutor::Pass {
 
   void backward(const std::vector<Tensor>& at_outputs) {
     std::vector<Operand> gradients(plan_.graph.size());
-    int64_t announced = executor_.parameters_.gradients().elements();
     for (size_t i = plan_.steps.size(); i-- > 0;) {
       const Step& step = plan_.steps[i];
       const StepFacts& facts = executor_.facts_[i];
@@ -106,8 +107,7 @@ class TrainingExecutor::Pass {
         }
       }
       tape_[i] = nullptr;
-      if (facts.complete_from < announced)
-        executor_.exchange_.complete_from(announced = facts.complete_from);
+      executor_.exchange_.complete_from(facts.complete_from);
     }
   }
 
@@ -133,11 +133,18 @@ TrainingExecutor::TrainingExecutor(const Graph& graph, std::shared_ptr<const Cri
                                    const Target& target, const Rules& rules, Ranks& ranks)
     : criterion_(std::move(criterion)),
       parameters_(ParameterSet::of(graph)),
-      plan_(graph, criterion_->outputs(), Mode::kTraining, target, rules),
-      kernels_(plan_.make_kernels()),
+      chosen_plan_(graph, criterion_->outputs(), Mode::kTraining, target, rules),
+      kernels_(chosen_plan_.make_kernels()),
+      whole_step_(kernels_.size() == 1
+                      ? std::dynamic_pointer_cast<const WholeStepKernel>(kernels_[0])
+                      : nullptr),
+      plan_(whole_step_ ? Plan(graph, criterion_->outputs(), Mode::kTraining, target, {})
+                        : chosen_plan_),
       facts_(plan_.steps.size()),
       may_replay_(graph.device() == Device::kCuda && !rules.empty()),
+      ranks_(ranks),
       exchange_(ranks, parameters_.gradients()) {
+  if (whole_step_) kernels_ = plan_.make_kernels();
   gather_facts();
 }
 
@@ -178,11 +185,39 @@ void TrainingExecutor::gather_facts() {
 StepResult TrainingExecutor::compute_gradients(const Inputs& inputs, const Targets& targets,
                                                RandomKey noise, const Recorder& record) {
   check_batch(inputs);
-  draw_noise(inputs, noise, record);
-  const bool replayed = !record.on() && replay(inputs, targets);
-  StepResult result = replayed ? replayed_ : Pass(*this, inputs, record).run(targets);
+  const WholeStepKernel::Work work{inputs, targets, *criterion_, noise};
+  const Tensor& gradients = parameters_.gradients();
+  StepResult result;
+  if (whole_step_ && !record.on() && whole_step_->takes(work)) {
+    whole_step_->write_gradients(
+        work, [&](const float* first) { exchange_.complete_from(first - gradients.data()); });
+  } else if (inputs.samples == 0) {
+    // A rank whose share of a small batch is empty still takes part in the sums.
+    fill(gradients, 0);
+    for (auto facts = facts_.rbegin(); facts != facts_.rend(); ++facts)
+      exchange_.complete_from(facts->complete_from);
+  } else {
+    result = run_steps(inputs, targets, noise, record);
+  }
   exchange_.finish(criterion_->is_mean());
   return result;
+}
+
+bool TrainingExecutor::fuses_update(const Inputs& inputs, const Targets& targets) const {
+  return whole_step_ && !ranks_.joined() &&
+         whole_step_->takes({inputs, targets, *criterion_, RandomKey(0)});
+}
+
+void TrainingExecutor::update_weights(const Inputs& inputs, const Targets& targets, RandomKey noise,
+                                      const OptimizerStep& optimizer) const {
+  whole_step_->update_weights({inputs, targets, *criterion_, noise}, optimizer);
+}
+
+StepResult TrainingExecutor::run_steps(const Inputs& inputs, const Targets& targets,
+                                       RandomKey noise, const Recorder& record) {
+  draw_noise(inputs, noise, record);
+  if (!record.on() && replay(inputs, targets)) return replayed_;
+  return Pass(*this, inputs, record).run(targets);
 }
 
 void TrainingExecutor::check_batch(const Inputs& inputs) const {
@@ -214,17 +249,22 @@ void TrainingExecutor::draw_noise(const Inputs& inputs, RandomKey key, const Rec
     if (facts.noise_space.size(0) < rows)
       facts.noise_space = Tensor(type.shape(rows), plan_.graph.device());
     facts.noise = facts.noise_space.slice(0, rows);
-    kernels_[i]->draw_noise(facts.noise, drawn == 0 ? key : key.fork(drawn));
-    ++drawn;
+    kernels_[i]->draw_noise(facts.noise, {key, drawn++, inputs.first_sample});
     record(facts.name, "mask", facts.noise);
   }
 }
 
 bool TrainingExecutor::replay(const Inputs& inputs, const Targets& targets) {
   if (!may_replay_ || inputs.clouds.rows() > kMaxReplayedRows) return false;
+  const auto has_no_address = [](const Operand& operand) {
+    return operand.defined() && operand.address() == nullptr;
+  };
+  if (has_no_address(targets.values) ||
+      std::any_of(inputs.per_sample.begin(), inputs.per_sample.end(), has_no_address))
+    return false;
   CudaGraph::Signature signature = inputs.signature();
   signature.push_back(reinterpret_cast<intptr_t>(targets.labels.data()));
-  signature.push_back(reinterpret_cast<intptr_t>(targets.values.data()));
+  signature.push_back(reinterpret_cast<intptr_t>(targets.values.address()));
   for (const StepFacts& facts : facts_)
     signature.push_back(reinterpret_cast<intptr_t>(facts.noise.data()));
   const Recorder off;

@@ -12,10 +12,11 @@
 #include "graph/gradient_exchange.h"
 #include "graph/inputs.h"
 #include "graph/plan.h"
+#include "graph/whole_step.h"
 
 namespace onecu {
 
-// Both lie on the device, and hold until the next step.
+// Both lie on the device, and hold until the next step. A WholeStepKernel gives neither.
 struct StepResult {
   Tensor loss;        // [1]
   Tensor prediction;  // The criterion's first output.
@@ -29,7 +30,7 @@ class TrainingExecutor {
   TrainingExecutor(const TrainingExecutor&) = delete;
   TrainingExecutor& operator=(const TrainingExecutor&) = delete;
 
-  const Plan& plan() const { return plan_; }
+  const Plan& plan() const { return chosen_plan_; }
   const ParameterSet& parameters() const { return parameters_; }
 
   // Queues one forward and backward pass. It overwrites parameters().gradients(), combined over the
@@ -37,11 +38,16 @@ class TrainingExecutor {
   // cloud. Equal inputs give equal bits, and nothing waits for the device. If any rule applies, a
   // small batch in the same buffers and sizes as the one before is replayed as a CUDA graph.
   //
-  // The first node that draws noise uses `noise` itself, and later ones forks of it. `record` gets
-  // each one's noise as NAME.mask, each named step's output unless that is packed, and the gradient
-  // there as NAME.grad.
+  // `record` gets each dropout's noise as NAME.mask, each named step's output unless that is
+  // packed, and the gradient there as NAME.grad.
   StepResult compute_gradients(const Inputs& inputs, const Targets& targets, RandomKey noise,
                                const Recorder& record = {});
+
+  // Whether a rule's kernel can apply this batch's gradients as it finds them. Only then may
+  // update_weights take the place of compute_gradients and the optimizer's step.
+  bool fuses_update(const Inputs& inputs, const Targets& targets) const;
+  void update_weights(const Inputs& inputs, const Targets& targets, RandomKey noise,
+                      const OptimizerStep& optimizer) const;
 
  private:
   // What is fixed about a step before any batch comes.
@@ -61,14 +67,19 @@ class TrainingExecutor {
   void gather_facts();
   void check_batch(const Inputs& inputs) const;
   void draw_noise(const Inputs& inputs, RandomKey key, const Recorder& record);
+  StepResult run_steps(const Inputs& inputs, const Targets& targets, RandomKey noise,
+                       const Recorder& record);
   bool replay(const Inputs& inputs, const Targets& targets);
 
   std::shared_ptr<const Criterion> criterion_;
   ParameterSet parameters_;
-  Plan plan_;
+  Plan chosen_plan_;
   std::vector<std::shared_ptr<const Kernel>> kernels_;
+  std::shared_ptr<const WholeStepKernel> whole_step_;  // Null unless the chosen plan is just that.
+  Plan plan_;  // What kernels_ run: the chosen plan, or the plain one behind a whole step.
   std::vector<StepFacts> facts_;
   bool may_replay_;
+  Ranks& ranks_;
   GradientExchange exchange_;
   CudaGraph cuda_graph_;
   StepResult replayed_;

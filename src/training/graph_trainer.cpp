@@ -20,8 +20,9 @@ GraphTrainer::GraphTrainer(TrainingSetup setup)
     : setup_(std::move(setup)),
       executor_(setup_.graph, setup_.criterion, setup_.target, setup_.rules, *setup_.ranks),
       optimizer_(executor_.parameters(), setup_.optimizer),
-      losses_(zeros({setup_.batches->steps_per_epoch()}, graph().device())),
-      hits_(zeros({setup_.batches->batch_size()}, graph().device())) {}
+      losses_(zeros({setup_.criterion->gives_loss() ? steps_per_epoch() : 0}, graph().device())),
+      hits_(zeros({setup_.criterion->gives_loss() ? setup_.batches->batch_size() : 0},
+                  graph().device())) {}
 
 // Queued steps may still be reading pinned points, which the pool would hand out again.
 GraphTrainer::~GraphTrainer() {
@@ -54,15 +55,15 @@ bool GraphTrainer::run(const Progress& progress) {
 
 void GraphTrainer::step() {
   const TraceRange range("training step");
-  const TrainingBatch batch = setup_.batches->draw(steps_done());
-  tally_step(executor_.compute_gradients(batch.inputs, batch.targets, batch.noise),
-             batch.targets.labels);
-  optimizer_.step(rate_factor(steps_done()));
+  const int64_t step = steps_done();
+  const TrainingBatch batch = setup_.batches->draw(step);
+  const StepResult result = take_step(executor_, optimizer_, batch, rate_factor(step));
+  if (setup_.criterion->gives_loss()) tally_step(step, result, batch.targets.labels);
 }
 
-void GraphTrainer::tally_step(const StepResult& result, const IndexTensor& labels) {
+void GraphTrainer::tally_step(int64_t step, const StepResult& result, const IndexTensor& labels) {
   Ranks& ranks = *setup_.ranks;
-  const Tensor noted_loss = losses_.slice(steps_done() % steps_per_epoch(), 1);
+  const Tensor noted_loss = losses_.slice(step % steps_per_epoch(), 1);
   if (!ranks.joined()) return tally(result.loss, result.prediction, labels, noted_loss, hits_);
   // Each rank fills its own places and its loss, and one sum joins them.
   const int64_t batch = hits_.elements(), share = labels.elements();
@@ -79,6 +80,7 @@ void GraphTrainer::end_epoch() {
   const std::vector<float> hits = hits_.to_vector();
   fill(hits_, 0);
   const auto mean = [&](const std::vector<float>& values, int64_t count) {
+    if (values.empty()) return NAN;
     return static_cast<float>(std::accumulate(values.begin(), values.end(), 0.0) / count);
   };
   banked_seconds_ = seconds();
@@ -105,10 +107,10 @@ std::vector<float> GraphTrainer::checked_losses() const {
   const auto bad = std::find_if_not(losses.begin(), losses.end(), is_finite);
   if (bad == losses.end()) return losses;
   const int64_t epoch = (steps_done() - 1) / steps_per_epoch();
-  throw DivergenceError(concat(
-      "the loss is not finite at step ", epoch * steps_per_epoch() + (bad - losses.begin()) + 1,
-      ", in epoch ", epoch + 1, "; lower --lr, or scale the data (--normalize)",
-      precision() == Precision::kFp16 ? ", or use --precision fp32" : ""));
+  throw DivergenceError(concat("the loss is not finite at step ",
+                               epoch * steps_per_epoch() + (bad - losses.begin()) + 1,
+                               ", in epoch ", epoch + 1, "; ", setup_.remedy,
+                               precision() == Precision::kFp16 ? ", or use --precision fp32" : ""));
 }
 
 void GraphTrainer::require_finite(const MemoryWeights& state) const {
@@ -116,8 +118,8 @@ void GraphTrainer::require_finite(const MemoryWeights& state) const {
   for (const auto& tensor : state.tensors) {
     const std::vector<float>& values = tensor.second.values;
     if (std::all_of(values.begin(), values.end(), [](float x) { return is_finite(x); })) continue;
-    throw DivergenceError(concat(tensor.first, " is not finite after step ", steps_done(),
-                                 "; lower --lr, or scale the data (--normalize)"));
+    throw DivergenceError(
+        concat(tensor.first, " is not finite after step ", steps_done(), "; ", setup_.remedy));
   }
 }
 
@@ -131,6 +133,7 @@ std::vector<std::pair<std::string, Tensor>> GraphTrainer::state() const {
   auto tensors = optimizer_.state();
   for (const auto& entry : executor_.parameters().entries())
     tensors.emplace_back(entry.name, entry.value);
+  if (!setup_.criterion->gives_loss()) return tensors;
   tensors.emplace_back("epoch.losses", losses_);
   tensors.emplace_back("epoch.hits", hits_);
   return tensors;

@@ -13,20 +13,13 @@
 #include <vector>
 
 #include "core/checkpoint.h"
-#include "graph/training_executor.h"
-#include "training/optimizer.h"
 #include "training/schedule.h"
+#include "training/training_step.h"
 
 namespace onecu {
 
 // Whatever a resumed run, or another rank, must share with this one. Each is a name and a text.
 using TrainingSettings = std::map<std::string, std::string>;
-
-struct TrainingBatch {
-  Inputs inputs;
-  Targets targets;
-  RandomKey noise;  // For dropout.
-};
 
 // A batch must depend on its step's number alone, since a resumed run starts at any step.
 class BatchSource {
@@ -53,12 +46,15 @@ struct TrainingSetup {
   int64_t epochs;
   TrainingSettings settings;  // Besides those of the batches.
   Ranks* ranks = &Ranks::alone();
+  // What a DivergenceError advises.
+  std::string remedy = "lower --lr, or scale the data (--normalize)";
 };
 
 struct EpochMetrics {
   float rate;     // Of its last step.
   float seconds;  // Of training so far, without tests.
-  float loss;     // This and the accuracy are those of its distorted samples.
+  float loss;  // This and the accuracy are those of its distorted samples, if the criterion gives a
+               // loss.
   float accuracy;
   float test_loss = NAN;  // On all points; NaN without a test set.
   float test_accuracy = NAN;
@@ -89,7 +85,7 @@ class GraphTrainer {
 
   int64_t steps_done() const { return optimizer_.steps(); }
   int64_t total_steps() const { return steps_per_epoch() * setup_.epochs; }
-  int64_t steps_per_epoch() const { return losses_.elements(); }
+  int64_t steps_per_epoch() const { return setup_.batches->steps_per_epoch(); }
   const std::vector<EpochMetrics>& history() const { return history_; }
   // It holds the weights that are being trained.
   const Graph& graph() const { return setup_.graph; }
@@ -113,7 +109,7 @@ class GraphTrainer {
   using Clock = std::chrono::steady_clock;
 
   void step();
-  void tally_step(const StepResult& result, const IndexTensor& labels);
+  void tally_step(int64_t step, const StepResult& result, const IndexTensor& labels);
   void end_epoch();
   double rate_factor(int64_t step) const;
   float seconds() const;
@@ -127,6 +123,7 @@ class GraphTrainer {
   Optimizer optimizer_;
   mutable TrainingSettings settings_;  // Made on first use: it reads all the data.
 
+  // Both are empty if the criterion gives no loss.
   Tensor losses_;  // Of each step of this epoch.
   Tensor hits_;    // This epoch's right answers, for each place in a batch.
   std::vector<EpochMetrics> history_;

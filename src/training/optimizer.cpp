@@ -36,11 +36,11 @@ void Optimizer::step(double rate_factor) {
   }
 }
 
-OptimizerStep Optimizer::delegate_step() {
+OptimizerStep Optimizer::delegate_step(double rate_factor) {
+  const double rate = options_.rate * rate_factor;
   ++steps_;
   const auto rules = [&](double decay) {
-    return OptimizerStep::Rules{rule_of(sgd_at(options_.rate, decay)),
-                                rule_of(adam_at(options_.rate, decay))};
+    return OptimizerStep::Rules{rule_of(sgd_at(rate, decay)), rule_of(adam_at(rate, decay))};
   };
   return {parameters_.values().data(), first_.data(), second_.data(), rules(options_.weight_decay),
           rules(options_.decays_biases ? options_.weight_decay : 0)};

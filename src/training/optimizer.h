@@ -41,7 +41,7 @@ class Optimizer {
   // Queues an update from the current gradients, at `rate_factor` times the rate.
   void step(double rate_factor = 1);
   // Counts a step, and leaves it to the caller's kernel.
-  OptimizerStep delegate_step();
+  OptimizerStep delegate_step(double rate_factor = 1);
 
   int64_t steps() const { return steps_; }
   void set_steps(int64_t steps) { steps_ = steps; }

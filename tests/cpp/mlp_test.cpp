@@ -1,10 +1,13 @@
 // The MLP's training step against the formulas, worked in float64.
+#include "graph/plan_text.h"
 #include "ops/binary.h"
 #include "ops/fill.h"
+#include "ops/training/fused_mlp.h"
 #include "ops/training/take_rows.h"
+#include "runtime/regressor.h"
 #include "support.h"
 #include "training/fresh_weights.h"
-#include "training/mlp_trainer.h"
+#include "training/mlp_training.h"
 
 namespace onecu {
 namespace {
@@ -12,22 +15,66 @@ namespace {
 MemoryWeights fresh_mlp(const MlpWidths& widths) {
   FreshWeights weights(RandomKey(7));
   for (size_t layer = 0; layer + 1 < widths.size(); ++layer) {
-    weights.add_linear(Mlp::layer_name(layer), widths[layer], widths[layer + 1]);
+    weights.add_linear(mlp_layer_name(layer), widths[layer], widths[layer + 1]);
   }
   return std::move(static_cast<MemoryWeights&>(weights));
 }
 
+struct MlpOptions {
+  OptimizerOptions optimizer{OptimizerKind::kAdam};
+  MlpDropout dropout;
+  MlpMath math = MlpMath::kFp32;
+  float loss_scale = 0.25F;
+};
+
+struct Samples {
+  Tensor inputs, targets;
+  IndexTensor rows;
+  int64_t first_row = 0;
+};
+
+// An MLP's graph, with the two parts of a trainer that take its steps.
+struct SteppedMlp {
+  SteppedMlp(const Weights& weights, const MlpWidths& widths, Device device,
+             const MlpOptions& options)
+      : setup(mlp_training(mlp(Scope(weights), widths, options.dropout, device),
+                           {options.optimizer, options.loss_scale, options.math}, nullptr, 1)),
+        executor(setup.graph, setup.criterion, setup.target, setup.rules),
+        optimizer(executor.parameters(), setup.optimizer) {}
+
+  TrainingBatch batch_of(const Samples& samples) const {
+    TrainingBatch batch =
+        share_of_rows(samples.inputs, samples.targets, samples.rows, RandomKey(optimizer.steps()));
+    batch.inputs.first_sample = samples.first_row;
+    return batch;
+  }
+  StepResult compute_gradients(const Samples& samples) {
+    const TrainingBatch batch = batch_of(samples);
+    return executor.compute_gradients(batch.inputs, batch.targets, batch.noise);
+  }
+  void step(const Samples& samples) { take_step(executor, optimizer, batch_of(samples)); }
+  bool fuses(const Samples& samples) const {
+    const TrainingBatch batch = batch_of(samples);
+    return executor.fuses_update(batch.inputs, batch.targets);
+  }
+  const ParameterSet& parameters() const { return executor.parameters(); }
+
+  TrainingSetup setup;
+  TrainingExecutor executor;
+  Optimizer optimizer;
+};
+
 class MlpTest : public DeviceTest {
  protected:
-  MlpBatch random_batch(const MlpWidths& widths, int64_t rows) {
-    return {random({rows, widths.front()}), random({rows, widths.back()}), {}, 0.25F};
+  Samples random_batch(const MlpWidths& widths, int64_t rows) {
+    return {random({rows, widths.front()}), random({rows, widths.back()}), {}};
   }
 };
 
 TEST_P(MlpTest, GradientsMatchFiniteDifferences) {
   const MlpWidths widths{3, 5, 4, 2};
-  MlpTrainer trainer(fresh_mlp(widths), widths, device(), {});
-  const MlpBatch batch = random_batch(widths, 6);
+  SteppedMlp trainer(fresh_mlp(widths), widths, device(), {});
+  const Samples batch = random_batch(widths, 6);
   trainer.compute_gradients(batch);
   const Tensor& values = trainer.parameters().values();
   const std::vector<float> start = values.to_vector();
@@ -36,7 +83,7 @@ TEST_P(MlpTest, GradientsMatchFiniteDifferences) {
   for (size_t i = 0; i < start.size(); ++i) {
     const auto loss_at = [&](float value) {
       fill(values.slice(static_cast<int64_t>(i), 1), value);
-      return batch.loss_scale * trainer.model().squared_error(batch.inputs, batch.targets);
+      return 0.25 * Regressor(trainer.setup.graph).squared_error(batch.inputs, batch.targets);
     };
     slopes.push_back((loss_at(start[i] + kNudge) - loss_at(start[i] - kNudge)) / (2 * kNudge));
     loss_at(start[i]);
@@ -47,13 +94,13 @@ TEST_P(MlpTest, GradientsMatchFiniteDifferences) {
 TEST_P(MlpTest, DampedMomentumFollowsItsFormula) {
   const MlpWidths widths{4, 8, 4};
   const double rate = 0.5, momentum = 0.7, cost = 0.1;
-  MlpTraining training;
+  MlpOptions training;
   training.optimizer = damped_momentum(rate, momentum, cost);
-  MlpTrainer trainer(fresh_mlp(widths), widths, device(), training);
+  SteppedMlp trainer(fresh_mlp(widths), widths, device(), training);
   const auto& entries = trainer.parameters().entries();
   std::vector<std::vector<double>> changes(entries.size(), std::vector<double>(32));
   for (int step = 0; step < 3; ++step) {
-    const MlpBatch batch = random_batch(widths, 5);
+    const Samples batch = random_batch(widths, 5);
     trainer.compute_gradients(batch);
     std::vector<std::vector<float>> expected;
     for (size_t e = 0; e < entries.size(); ++e) {
@@ -75,26 +122,19 @@ TEST_P(MlpTest, DampedMomentumFollowsItsFormula) {
 
 TEST_P(MlpTest, PartsOfABatchAddUpToTheWholeEvenWithDropout) {
   const MlpWidths widths{7, 33, 9, 3};
-  MlpTraining training;
+  MlpOptions training;
   training.dropout = {0.2F, 0.4F};
-  MlpTrainer trainer(fresh_mlp(widths), widths, device(), training);
-  MlpBatch batch = random_batch(widths, 9);
+  SteppedMlp trainer(fresh_mlp(widths), widths, device(), training);
+  Samples batch = random_batch(widths, 9);
   const auto order = IndexTensor::from_vector({8, 1, 1, 4, 0, 6, 3}, {7}, device());
   const Tensor total = zeros(trainer.parameters().gradients().shape(), device());
   for (const auto& part : {std::make_pair(0, 4), std::make_pair(4, 3), std::make_pair(7, 0)}) {
     batch.rows = order.slice(part.first, part.second);
     batch.first_row = part.first;
-    std::vector<int64_t> announced;
-    trainer.compute_gradients(batch, [&](const Tensor& gradients) {
-      announced.push_back(gradients.elements());
-      add_(total.slice(gradients.data() - trainer.parameters().gradients().data(),
-                       gradients.elements()),
-           gradients);
-    });
-    EXPECT_EQ(announced, (std::vector<int64_t>{28 + 3, 300 + 9, 232 + 33}));
+    trainer.compute_gradients(batch);
+    add_(total, trainer.parameters().gradients());
   }
-  trainer.compute_gradients(
-      {take_rows(batch.inputs, order), take_rows(batch.targets, order), {}, batch.loss_scale});
+  trainer.compute_gradients({take_rows(batch.inputs, order), take_rows(batch.targets, order), {}});
   EXPECT_TRUE(close_to(total, trainer.parameters().gradients().to_vector(), 1e-5));
 }
 
@@ -103,10 +143,13 @@ TEST_P(MlpTest, DropoutKeepsSizesInTrainingAndScalesInInference) {
   weights.tensors["fc1.weight"].values = weights.tensors["fc2.weight"].values = {1};
   weights.tensors["fc1.bias"].values = {0};
   weights.tensors["fc2.bias"].values = {1};
-  const Mlp model(weights, {1, 1, 1}, device(), {0.25F, 0.5F});
+  MlpOptions options;
+  options.dropout = {0.25F, 0.5F};
+  options.math = MlpMath::kPlain;
+  SteppedMlp trainer(weights, {1, 1, 1}, device(), options);
+  const Regressor model(trainer.setup.graph);
   const Tensor x = ones({4000, 1}, device());
-  const std::vector<float> y =
-      model.forward(x, model.dropout_masks(RandomKey(1), 0)).output.to_vector();
+  const std::vector<float> y = trainer.compute_gradients({x, x, {}}).prediction.to_vector();
   const auto kept = std::count(y.begin(), y.end(), 2.0F);
   EXPECT_EQ(kept + std::count(y.begin(), y.end(), 1.0F), 4000);
   EXPECT_NEAR(static_cast<double>(kept) / 4000, 0.375, 0.03);
@@ -115,13 +158,37 @@ TEST_P(MlpTest, DropoutKeepsSizesInTrainingAndScalesInInference) {
 
 TEST_P(MlpTest, RefusesWhatDoesNotFit) {
   const MlpWidths widths{3, 5, 2};
-  MlpTrainer trainer(fresh_mlp(widths), widths, device(), {});
-  EXPECT_TRUE(fails_with("3 inputs and 2 outputs", [&] { trainer.step(random_batch({4, 2}, 1)); }));
-  EXPECT_TRUE(fails_with("two widths", [&] { Mlp(fresh_mlp(widths), {3}, device()); }));
-  EXPECT_TRUE(fails_with("below 1", [&] { Mlp(fresh_mlp(widths), widths, device(), {1, 0}); }));
+  SteppedMlp trainer(fresh_mlp(widths), widths, device(), {});
+  EXPECT_TRUE(fails_with("an input of [1, 3], not [1, 4]", [&] {
+    trainer.step(random_batch({4, 2}, 1));
+  }));
+  EXPECT_TRUE(fails_with("do not suit outputs [1, 2]", [&] {
+    trainer.step(random_batch({3, 1}, 1));
+  }));
+  EXPECT_TRUE(fails_with("two widths", [&] { mlp(Scope(), {3}, {}, device()); }));
+  EXPECT_TRUE(fails_with("below 1", [&] { mlp(Scope(), widths, {1, 0}, device()); }));
 }
 
 ON_EVERY_DEVICE(MlpTest);
+
+TEST(MlpPlan, TheWholeStepIsOneKernelFromAmpereOn) {
+  const auto plan = [](const MlpWidths& widths, int capability, MlpMath math) {
+    return Plan(mlp(Scope(), widths, {0.1F, 0.2F}, Device::kCpu), {"y"}, Mode::kTraining,
+                Target::of_capability(capability), mlp_training_rules(math));
+  };
+  const MlpWidths widths{23, 64, 64, 1};
+  for (const int capability : {80, 89, 90}) {
+    EXPECT_EQ(to_text(plan(widths, capability, MlpMath::kTf32)).find("step 1: mlp_step, tf32\n"),
+              0U);
+    EXPECT_EQ(plan(widths, capability, MlpMath::kFp32).steps.size(), 1U);
+    EXPECT_EQ(plan(widths, capability, MlpMath::kPlain).steps[1].kernel, "linear with a ReLU");
+  }
+  for (const Plan& plain : {plan(widths, 70, MlpMath::kFp32),
+                            plan(MlpWidths(kMostFusedLayers + 2, 4), 90, MlpMath::kFp32)}) {
+    EXPECT_NE(to_text(plain).find("note: mlp_step needs sm_80 or later, and at most 16 layers"),
+              std::string::npos);
+  }
+}
 
 struct FusedCase {
   const char* name;
@@ -136,9 +203,9 @@ struct FusedCase {
 MemoryWeights decided_mlp(const MlpWidths& widths) {
   MemoryWeights weights = fresh_mlp(widths);
   for (size_t layer = 0; layer + 2 < widths.size(); ++layer) {
-    for (float& weight : weights.tensors[Mlp::layer_name(layer) + ".weight"].values) weight /= 4;
+    for (float& weight : weights.tensors[mlp_layer_name(layer) + ".weight"].values) weight /= 4;
     int place = 0;
-    for (float& bias : weights.tensors[Mlp::layer_name(layer) + ".bias"].values) {
+    for (float& bias : weights.tensors[mlp_layer_name(layer) + ".bias"].values) {
       bias += place++ % 3 == 2 ? -2 : 2;
     }
   }
@@ -152,22 +219,20 @@ class FusedMlpTest : public testing::TestWithParam<FusedCase> {
     if (gpu_info().code_capability < 80) GTEST_SKIP() << "this card and build have no tf32";
   }
 
-  static MlpTrainer trainer(MlpMath math, const OptimizerOptions& optimizer) {
-    return {decided_mlp(GetParam().widths),
-            GetParam().widths,
-            Device::kCuda,
-            {optimizer, {0.1F, 0.2F}, 3, math}};
-  }
+  struct CaseMlp : SteppedMlp {
+    CaseMlp(MlpMath math, const OptimizerOptions& optimizer)
+        : SteppedMlp(decided_mlp(GetParam().widths), GetParam().widths, Device::kCuda,
+                     {optimizer, {0.1F, 0.2F}, math, 1 / static_cast<float>(GetParam().rows)}) {}
+  };
 
   // Odd steps pick their rows.
-  static MlpBatch batch(uint64_t step) {
+  static Samples batch(uint64_t step) {
     const RandomKey key(step);
     const int64_t rows = GetParam().rows;
-    MlpBatch batch{uniform({rows, GetParam().widths.front()}, 1, key.fork(0), Device::kCuda),
-                   uniform({rows, GetParam().widths.back()}, 1, key.fork(1), Device::kCuda),
-                   {},
-                   1 / static_cast<float>(rows),
-                   5};
+    Samples batch{uniform({rows, GetParam().widths.front()}, 1, key.fork(0), Device::kCuda),
+                  uniform({rows, GetParam().widths.back()}, 1, key.fork(1), Device::kCuda),
+                  {},
+                  5};
     // Away from the predictions, or a lone row's error could be all rounding.
     add_(batch.targets, full({1}, 4, Device::kCuda));
     std::vector<int32_t> picked(rows);
@@ -179,10 +244,10 @@ class FusedMlpTest : public testing::TestWithParam<FusedCase> {
 
 TEST_P(FusedMlpTest, GradientsMatchThePlainStep) {
   const OptimizerOptions adam(OptimizerKind::kAdam);
-  MlpTrainer plain = trainer(MlpMath::kPlain, adam);
+  CaseMlp plain(MlpMath::kPlain, adam);
   plain.compute_gradients(batch(1));
   for (const MlpMath math : {MlpMath::kFp32, MlpMath::kTf32}) {
-    MlpTrainer fused = trainer(math, adam);
+    CaseMlp fused(math, adam);
     ASSERT_TRUE(fused.fuses(batch(1)));
     for (const auto& entry : fused.parameters().entries()) fill(entry.gradient, NAN);
     fused.compute_gradients(batch(1));
@@ -202,15 +267,14 @@ TEST_P(FusedMlpTest, AStepIsItsGradientsAndThenAnUpdate) {
   adam.weight_decay = 100;
   for (const OptimizerOptions& optimizer : {adam, damped_momentum(1e-4, 0.5, 10)}) {
     for (const MlpMath math : {MlpMath::kFp32, MlpMath::kTf32}) {
-      MlpTrainer whole = trainer(math, optimizer), again = trainer(math, optimizer),
-                 parts = trainer(math, optimizer);
+      CaseMlp whole(math, optimizer), again(math, optimizer), parts(math, optimizer);
       const Tensor start = whole.parameters().values().clone();
       for (uint64_t step = 0; step < 3; ++step) {
-        const MlpBatch samples = batch(step);
+        const Samples samples = batch(step);
         whole.step(samples);
         again.step(samples);
         parts.compute_gradients(samples);
-        parts.update();
+        parts.optimizer.step();
       }
       const Tensor& values = whole.parameters().values();
       EXPECT_TRUE(

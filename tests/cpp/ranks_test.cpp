@@ -5,7 +5,7 @@
 
 #include "ops/unary.h"
 #include "support.h"
-#include "training/bp_trainer.h"
+#include "training/bp_training.h"
 #include "training/trainer.h"
 
 namespace onecu {
@@ -72,8 +72,9 @@ TEST_P(Sharing, PointNetsPartsAreCompleteWhenTheirSumsStart) {
     EXPECT_TRUE(trainer.run());
     EXPECT_EQ(trainer.steps_done(), 4);
     const std::vector<int64_t> parts = ranks.parts();
-    ASSERT_EQ(parts.size(), 3U);
-    EXPECT_LT(parts.back(), (parts[0] + parts[1]) / 3);  // What no backward work hides.
+    ASSERT_EQ(parts.size(), 5U);
+    const int64_t hidden = std::accumulate(parts.begin(), parts.end() - 1, int64_t{0});
+    EXPECT_LT(parts.back(), hidden / 3);  // What no backward work hides.
   }
 }
 
@@ -85,9 +86,16 @@ TEST_P(Sharing, AnMlpsLayersAreCompleteWhenTheirSumsStart) {
   BpTraining training;
   training.bunch_size = 6;
   training.rate = 0.01;
-  BpTrainer trainer({layer(8, 12), layer(12, 4)}, device(), training, ranks);
-  trainer.train(random({29, 8}), random({29, 4}));
-  EXPECT_EQ(trainer.steps(), 4);
+  const TrainingSetup setup =
+      bp_training({layer(8, 12), layer(12, 4)}, device(), training, nullptr, ranks);
+  TrainingExecutor executor(setup.graph, setup.criterion, setup.target, setup.rules, ranks);
+  Optimizer optimizer(executor.parameters(), setup.optimizer);
+  // In the last step, this rank's share is empty.
+  for (const int64_t rows : {6, 6, 6, 0}) {
+    take_step(executor, optimizer,
+              share_of_rows(random({rows, 8}), random({rows, 4}), {}, RandomKey(0), ranks));
+  }
+  EXPECT_EQ(optimizer.steps(), 4);
   EXPECT_EQ(ranks.parts(), (std::vector<int64_t>{13 * 4, 9 * 12}));
 }
 

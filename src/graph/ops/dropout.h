@@ -16,7 +16,9 @@ class DropoutOp : public Op {
   bool is_identity_in_inference() const override { return true; }
 
   bool draws_noise() const override { return true; }
-  void draw_noise(const Tensor& noise, RandomKey key) const override {
+  void draw_noise(const Tensor& noise, const NoiseSource& source) const override {
+    const RandomKey key =
+        source.ordinal == 0 ? source.step_key : source.step_key.fork(source.ordinal);
     fill_dropout_mask(noise, probability_, key);
   }
 

@@ -46,18 +46,20 @@ class LinearOp : public Op {
 
   Differentiable forward_training(const TrainingCall& call) const override {
     const Tensor x = call[0];
-    const bool needs_dx = call.needs_input_gradient, has_bias_gradient = !call.bias_is_cancelled;
-    const auto backward = [this, x, needs_dx,
-                           has_bias_gradient](const Operand& gradient) -> Gradients {
+    return {linear(x, affine(), Activation::kNone, SumOrder::kFastest),
+            backward_for(x, call.needs_input_gradient, call.bias_is_cancelled)};
+  }
+
+  Backward backward_for(const Tensor& x, bool needs_dx, bool bias_is_cancelled) const {
+    return [this, x, needs_dx, bias_is_cancelled](const Operand& gradient) -> Gradients {
       const Tensor dy = gradient.plain();
       on_side_stream({x, dy}, [&] {
         linear_backward_weight(x, dy, layer.weight_gradient);
-        if (has_bias_gradient) sum_into(layer.bias_gradient, dy, 0);
+        if (!bias_is_cancelled) sum_into(layer.bias_gradient, dy, 0);
       });
       if (!needs_dx) return {};
       return {linear_backward_input(dy, layer.weight)};
     };
-    return {linear(x, affine(), Activation::kNone, SumOrder::kFastest), backward};
   }
 
   Affine affine() const { return {layer.weight, layer.bias}; }

@@ -1,5 +1,5 @@
 // An MLP's training pass on squared error, in a few tensor-core kernels. docs/mlp_kernels.md
-// explains them; Mlp::forward and Mlp::backward are their twin.
+// explains them; the plain ops of models/mlp.h are their twin.
 #pragma once
 
 #include <functional>
@@ -19,9 +19,6 @@ struct MlpBatch {
   IndexTensor rows;
   // The loss is this times the sum, over rows and outputs, of (prediction - target)^2.
   float loss_scale = 1;
-  // Where this is one rank's part of a batch: the place of its first row in the whole, so that
-  // dropout treats it as it would there.
-  int64_t first_row = 0;
 
   int64_t size() const { return rows.defined() ? rows.elements() : inputs.size(0); }
 };

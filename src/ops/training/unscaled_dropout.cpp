@@ -5,26 +5,22 @@
 namespace onecu {
 namespace {
 
-struct DropCell {
-  const float* x;
-  float* y;
+struct KeepCell {
+  float* keep;
   int64_t columns;
   DropoutMask dropout;
 
   ONECU_HOST_DEVICE void operator()(int64_t row, int64_t column) const {
-    y[row * columns + column] =
-        dropout.drops(row, column, columns) ? 0.0F : x[row * columns + column];
+    keep[row * columns + column] = dropout.drops(row, column, columns) ? 0.0F : 1.0F;
   }
 };
 
 }  // namespace
 
-Tensor unscaled_dropout(const Tensor& x, const DropoutMask& dropout) {
-  require(x.rank() == 2, "unscaled_dropout: ", x.shape(), " is not [rows, columns]");
-  if (dropout.probability == 0) return x;
-  Tensor y(x.shape(), x.device());
-  for_each_cell(x.device(), x.size(0), x.size(1), DropCell{x.data(), y.data(), x.size(1), dropout});
-  return y;
+void fill_keep_mask(const Tensor& keep, const DropoutMask& dropout) {
+  require(keep.rank() == 2, "dropout: ", keep.shape(), " is not [rows, columns]");
+  for_each_cell(keep.device(), keep.size(0), keep.size(1),
+                KeepCell{keep.data(), keep.size(1), dropout});
 }
 
 }  // namespace onecu

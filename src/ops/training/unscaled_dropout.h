@@ -5,7 +5,7 @@
 
 namespace onecu {
 
-// Dropout without rescaling, of [rows, columns]. With a probability of 0 it returns `x` itself.
-Tensor unscaled_dropout(const Tensor& x, const DropoutMask& dropout);
+// Writes 0 where `dropout` drops a value of `keep` [rows, columns], and 1 elsewhere.
+void fill_keep_mask(const Tensor& keep, const DropoutMask& dropout);
 
 }  // namespace onecu

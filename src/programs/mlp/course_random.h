@@ -25,8 +25,8 @@ class CourseRandom {
       for (int64_t i = 0; i < in * out; ++i) {
         values[i % out * in + i / out] = static_cast<float>((2 * erand48(state_) - 1) / in);
       }
-      drawn.tensors[Mlp::layer_name(layer) + ".weight"] = {std::move(values), {out, in}};
-      drawn.tensors[Mlp::layer_name(layer) + ".bias"] = {std::vector<float>(out), {out}};
+      drawn.tensors[mlp_layer_name(layer) + ".weight"] = {std::move(values), {out, in}};
+      drawn.tensors[mlp_layer_name(layer) + ".bias"] = {std::vector<float>(out), {out}};
     }
     return drawn;
   }

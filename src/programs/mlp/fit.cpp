@@ -4,19 +4,24 @@
 #include <cinttypes>
 #include <cmath>
 #include <cstdio>
+#include <iomanip>
 #include <numeric>
 #include <sstream>
 
+#include "cli/checkpoints.h"
 #include "cli/device_flag.h"
 #include "cli/evaluation.h"
 #include "cli/job.h"
+#include "cli/stopwatch.h"
+#include "io/checkpoint_file.h"
 #include "io/input_file.h"
 #include "io/output_file.h"
 #include "programs/mlp/course_random.h"
 #include "programs/mlp/regression.h"
 #include "programs/mlp/settings.h"
+#include "programs/mlp/table_batches.h"
+#include "runtime/regressor.h"
 #include "training/digest.h"
-#include "training/mlp_ranks.h"
 
 namespace onecu {
 namespace {
@@ -62,12 +67,6 @@ void choose_columns(const Table& table, const Arguments& arguments, Regression& 
   }
 }
 
-struct SplitSamples {
-  Tensor inputs;
-  Tensor targets;
-  int64_t training_rows;  // The rest are for testing.
-};
-
 // Also fills in the model's columns and scaling.
 SplitSamples read_samples(const std::string& path, const Arguments& arguments, Regression& model) {
   const auto share = static_cast<float>(fraction_or(arguments, "--split", 0.9));
@@ -96,30 +95,66 @@ SplitSamples read_samples(const std::string& path, const Arguments& arguments, R
           model.target_scaling.applied(targets, device), rows};
 }
 
-void train_epoch(MlpTrainer& trainer, const SplitSamples& samples,
-                 const std::vector<int32_t>& order, int64_t batch) {
-  const int64_t rows = samples.training_rows;
-  const auto picked = IndexTensor::from_vector(order, {rows}, samples.inputs.device());
-  for (int64_t first = 0; first < rows; first += batch) {
-    step_together(
-        current_job(), trainer,
-        {samples.inputs, samples.targets, picked.slice(first, std::min(batch, rows - first))});
+// Prints the loss after each epoch.
+class TableTrainer : public GraphTrainer {
+ public:
+  // `unit` is the target's deviation, by which the samples were divided.
+  TableTrainer(TrainingSetup setup, SplitSamples samples, std::string path, double unit)
+      : GraphTrainer(std::move(setup)),
+        network_(graph()),
+        samples_(std::move(samples)),
+        path_(std::move(path)),
+        unit_(unit) {}
+
+ private:
+  void test(EpochMetrics& metrics) const override {
+    const bool has_test_rows = samples_.training_rows < samples_.inputs.size(0);
+    const int64_t first = has_test_rows ? samples_.training_rows : 0,
+                  rows = samples_.inputs.size(0) - first;
+    const double error = network_.squared_error(samples_.inputs.slice(first, rows),
+                                                samples_.targets.slice(first, rows), current_job());
+    const double loss = unit_ * unit_ * (error / rows);
+    const int64_t epoch = steps_done() / steps_per_epoch();
+    require(std::isfinite(loss), path_, ": the loss is not finite after epoch ", epoch, "; ",
+            setup().remedy);
+    (has_test_rows ? metrics.test_loss : metrics.loss) = static_cast<float>(loss);
+    if (!current_job().is_first()) return;
+    std::fprintf(stderr, "epoch %" PRId64 ": %s loss %f, elapsed %0.4fs\n", epoch,
+                 has_test_rows ? "test" : "training", loss, clock_.seconds());
   }
+
+  Regressor network_;
+  SplitSamples samples_;
+  std::string path_;
+  double unit_;
+  Stopwatch clock_;
+};
+
+void require_free_checkpoint(const Arguments& arguments) {
+  if (!arguments.has("--checkpoint"))
+    return arguments.forbid({"--resume", "--save-every"}, "a run without --checkpoint");
+  const std::string& path = arguments.text("--checkpoint");
+  require(!arguments.has("--out") || !is_same_file(path, arguments.text("--out")), path,
+          ": is given for both --out and --checkpoint");
+  if (!current_job().is_first()) return;
+  require(arguments.has("--resume") || !path_exists(path), path,
+          ": exists already; add --resume, or choose another --checkpoint");
+  require_writable(path);
 }
 
-// Over the rows from `first` on.
-double mean_loss(const Mlp& network, const SplitSamples& samples, int64_t first) {
-  const int64_t rows = samples.inputs.size(0) - first;
-  return squared_error_together(current_job(), network, samples.inputs.slice(first, rows),
-                                samples.targets.slice(first, rows)) /
-         rows;
-}
-
-std::string fingerprint(const SplitSamples& samples, const MlpTrainer& trainer) {
-  MemoryWeights all = trainer.weights();
-  all.tensors["inputs"].values = samples.inputs.to_vector();
-  all.tensors["targets"].values = samples.targets.to_vector();
-  return concat(to_string(samples.inputs.device()), digest(all), samples.training_rows);
+void run_to_the_end(GraphTrainer& trainer, const Arguments& arguments) {
+  if (!arguments.has("--checkpoint")) {
+    trainer.run();
+    return;
+  }
+  const std::string& path = arguments.text("--checkpoint");
+  const CheckpointFile file{path, [&] { return read_checkpoint(path); },
+                            [&](const Checkpoint& state) { write_checkpoint(path, state); }};
+  const auto seconds = static_cast<double>(arguments.integer_or("--save-every", 30, 0, 1000000));
+  if (arguments.has("--resume")) resume_from(file, trainer);
+  const bool finished = train_with_checkpoints(trainer, file, seconds, nullptr);
+  require(finished, "stopped after step ", trainer.steps_done(), " of ", trainer.total_steps(),
+          " and saved in ", path, "; add --resume to go on");
 }
 
 void fit(const Arguments& arguments) {
@@ -127,7 +162,7 @@ void fit(const Arguments& arguments) {
   const bool saves = job.is_first() && arguments.has("--out");
   const int64_t epochs = arguments.integer_or("--epochs", 100, 1, 1000000000);
   const int64_t batch = mlp_batch(arguments);
-  CourseRandom random(arguments.integer_or("--seed", 1, 0, UINT32_MAX));
+  const int64_t seed = arguments.integer_or("--seed", 1, 0, UINT32_MAX);
   MlpTraining training;
   training.optimizer.rate = fraction_or(arguments, "--lr", 1e-3);
   training.math = mlp_math(arguments);
@@ -142,34 +177,31 @@ void fit(const Arguments& arguments) {
       return true;
     });
   }
+  require_free_checkpoint(arguments);
 
   Regression model;
   const SplitSamples samples = read_samples(path, arguments, model);
   model.widths = mlp_widths(arguments, samples.inputs.size(1), 1);
-  MlpTrainer trainer(random.weights(model.widths), model.widths, samples.inputs.device(), training);
+  CourseRandom random(seed);
+  const MemoryWeights start = random.weights(model.widths);
+  TrainingSetup setup =
+      mlp_training(mlp(Scope(start), model.widths, {}, samples.inputs.device()), training,
+                   std::make_shared<TableBatches>(samples, batch, random, job), epochs, job);
+  // The rate is constant, so a finished run may be resumed with more epochs.
+  setup.settings = {{"lr", concat(std::setprecision(15), training.optimizer.rate)},
+                    {"seed", concat(seed)},
+                    {"starting weights", digest(start)}};
+  setup.remedy = "try --scale, or a lower --lr";
   note_unflagged_cpu(arguments);
   if (job.joined()) {
-    job.require_same(concat(fingerprint(samples, trainer), ' ', batch, ' ', epochs, ' ',
-                            training.optimizer.rate),
-                     "table, flags or device");
+    job.require_same(
+        concat(to_string(samples.inputs.device()), setup.batches->settings().at("table"),
+               digest(start), ' ', samples.training_rows, ' ', batch, ' ', epochs, ' ',
+               training.optimizer.rate),
+        "table, flags or device");
   }
-
-  const bool tests = samples.training_rows < samples.inputs.size(0);
-  const double unit = model.target_scaling.deviations[0];
-  std::vector<int32_t> order(samples.training_rows);
-  std::iota(order.begin(), order.end(), 0);
-  const Stopwatch clock;
-  for (int64_t epoch = 1; epoch <= epochs; ++epoch) {
-    train_epoch(trainer, samples, order, batch);
-    random.shuffle(order);  // While the device works.
-    const double loss =
-        unit * unit * mean_loss(trainer.model(), samples, tests ? samples.training_rows : 0);
-    require(std::isfinite(loss), path, ": the loss is not finite after epoch ", epoch,
-            "; try --scale, or a lower --lr");
-    if (!job.is_first()) continue;
-    std::fprintf(stderr, "epoch %" PRId64 ": %s loss %f, elapsed %0.4fs\n", epoch,
-                 tests ? "test" : "training", loss, clock.seconds());
-  }
+  TableTrainer trainer(std::move(setup), samples, path, model.target_scaling.deviations[0]);
+  run_to_the_end(trainer, arguments);
   if (!saves) return;
   model.weights = trainer.weights();
   model.save(arguments.text("--out"));
@@ -189,6 +221,9 @@ Command fit_command() {
            {"--drop", "A,B", "columns to leave out"},
            {"--scale", "", "give each column a mean of 0 and a deviation of 1"},
            {"--out", "FILE", "save the model, such as model.h5"},
+           {"--checkpoint", "FILE", "keep the run's state here, such as run.h5"},
+           {"--resume", "", "go on from that checkpoint, with the same flags"},
+           {"--save-every", "SECONDS", "between checkpoints (default: 30)"},
            {"--epochs", "N", "default: 100"},
            kMlpHiddenFlag,
            kMlpBatchFlag,

@@ -2,10 +2,11 @@
 
 #include "cli/device_flag.h"
 #include "cli/job.h"
+#include "core/scalar.h"
 #include "io/csv_writer.h"
 #include "programs/mlp/regression.h"
 #include "programs/mlp/settings.h"
-#include "training/mlp_ranks.h"
+#include "runtime/regressor.h"
 
 namespace onecu {
 namespace {
@@ -13,8 +14,8 @@ namespace {
 std::vector<float> predictions_for(const Regression& model, const Table& table, Device device) {
   const Tensor inputs =
       model.feature_scaling.applied(table.numbers(model.features_in(table)), Device::kCpu);
-  const Mlp network(model.weights, model.widths, device);
-  std::vector<float> values = predict_together(current_job(), network, inputs).to_vector();
+  const Regressor network(mlp(Scope(model.weights), model.widths, {}, device));
+  std::vector<float> values = network.predict_on_host(inputs, current_job()).to_vector();
   for (int64_t row = 0; row < table.rows(); ++row) {
     values[row] = values[row] * model.target_scaling.deviations[0] + model.target_scaling.means[0];
     require(is_finite(values[row]), table.path(), ": row ", table.row_number(row),

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <sstream>
 
+#include "core/scalar.h"
 #include "io/hdf5_weights.h"
 #include "io/hdf5_writer.h"
 
@@ -124,7 +125,7 @@ Regression Regression::load(const std::string& path) {
   model.widths = file.numbers<int64_t>("widths");
   file.check(model.widths.size() >= 2 && model.widths.back() == 1, "widths");
   for (size_t layer = 0; layer + 1 < model.widths.size(); ++layer) {
-    const std::string name = Mlp::layer_name(layer);
+    const std::string name = mlp_layer_name(layer);
     const int64_t in = model.widths[layer], out = model.widths[layer + 1];
     model.weights.tensors[name + ".weight"] = file.tensor(name + ".weight", {out, in});
     model.weights.tensors[name + ".bias"] = file.tensor(name + ".bias", {out});

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cli/command.h"
-#include "training/mlp_trainer.h"
+#include "training/mlp_training.h"
 
 namespace onecu {
 

@@ -5,11 +5,11 @@
 
 #include "cli/device_flag.h"
 #include "cli/evaluation.h"
+#include "graph/draw_parameters.h"
 #include "io/json_object.h"
 #include "ops/random.h"
 #include "ops/reductions.h"
 #include "programs/mlp/settings.h"
-#include "training/fresh_weights.h"
 
 namespace onecu {
 namespace {
@@ -22,40 +22,41 @@ void time_steps(const Arguments& arguments) {
   const MlpWidths widths = mlp_widths(arguments, arguments.integer_or("--inputs", 23, 1, kMaxWidth),
                                       arguments.integer_or("--outputs", 1, 1, kMaxWidth));
   const RandomKey key(0);
-  FreshWeights weights(key.fork(0));
-  for (size_t layer = 0; layer + 1 < widths.size(); ++layer) {
-    weights.add_linear(Mlp::layer_name(layer), widths[layer], widths[layer + 1]);
-  }
+  const Graph graph = mlp(Scope(), widths, {}, device);
+  draw_parameters(graph, key.fork(0));
   MlpTraining training;
   training.math = mlp_math(arguments);
   if (arguments.text_or("--optimizer", "adam") == "momentum")
     training.optimizer = damped_momentum(1e-2, 0.9, 0);
-  MlpTrainer trainer(weights, widths, device, training);
+  training.loss_scale = 1 / static_cast<float>(rows * widths.back());
+  const TrainingSetup setup = mlp_training(graph, training, nullptr, 1);
+  TrainingExecutor executor(graph, setup.criterion, setup.target, setup.rules);
+  Optimizer optimizer(executor.parameters(), setup.optimizer);
 
   // As in training, each step picks its rows from a larger, shuffled set.
   const int64_t samples = kBatches * rows;
   std::vector<int32_t> order(samples);
   for (int64_t i = 0; i < samples; ++i) order[i] = static_cast<int32_t>(key.shuffled(i, samples));
   const auto picked = IndexTensor::from_vector(order, {samples}, device);
-  MlpBatch batch{uniform({samples, widths.front()}, 2, key.fork(1), device),
-                 uniform({samples, widths.back()}, 2, key.fork(2), device),
-                 {},
-                 1 / static_cast<float>(rows * widths.back())};
+  const Tensor inputs = uniform({samples, widths.front()}, 2, key.fork(1), device);
+  const Tensor targets = uniform({samples, widths.back()}, 2, key.fork(2), device);
+  const auto batch = [&](int64_t step) {
+    return share_of_rows(inputs, targets, picked.slice(step % kBatches * rows, rows), key);
+  };
+  const bool fused = executor.fuses_update(batch(0).inputs, batch(0).targets);
+
   std::vector<double> seconds;
   for (int run = 0; run <= kRuns; ++run) {
     const Stopwatch clock;
-    for (int64_t step = 0; step < steps; ++step) {
-      batch.rows = picked.slice(step % kBatches * rows, rows);
-      trainer.step(batch);
-    }
+    for (int64_t step = 0; step < steps; ++step) take_step(executor, optimizer, batch(step));
     synchronize(device);
     if (run > 0) seconds.push_back(clock.seconds());
   }
-  require(!has_nan(trainer.parameters().values()), "the weights are no longer finite");
+  require(!has_nan(executor.parameters().values()), "the weights are no longer finite");
   std::sort(seconds.begin(), seconds.end());
   JsonObject result;
   result.add("device", device == Device::kCuda ? gpu_info().name : "CPU")
-      .add("math", trainer.fuses(batch) ? arguments.text_or("--math", "fp32") : "plain")
+      .add("math", fused ? arguments.text_or("--math", "fp32") : "plain")
       .add("step_us", 1e6 * seconds[kRuns / 2] / steps);
   std::fputs(result.text().c_str(), stdout);
 }

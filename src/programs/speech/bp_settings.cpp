@@ -46,11 +46,15 @@ void require_safe_outputs(const BpSettings& settings) {
   };
   const std::string notes = notes_path(settings.outwts_file);
   for (const std::string& input : {settings.fea_file, settings.targ_file, settings.norm_file}) {
-    for (const std::string& output : {settings.outwts_file, notes, settings.log_file})
+    for (const std::string& output :
+         {settings.outwts_file, notes, settings.log_file, settings.checkpoint_file})
       require_apart(output, input);
   }
   for (const std::string& other : {settings.initwts_file, settings.outwts_file, notes})
     require_apart(settings.log_file, other);
+  for (const std::string& other :
+       {settings.initwts_file, settings.outwts_file, notes, settings.log_file})
+    require_apart(settings.checkpoint_file, other);
 }
 
 }  // namespace
@@ -63,6 +67,8 @@ BpSettings::BpSettings(const std::vector<std::string>& words) {
   outwts_file = keys.text("outwts_file");
   initwts_file = keys.text_or_empty("initwts_file");
   log_file = keys.text_or_empty("log_file");
+  checkpoint_file = keys.text_or_empty("checkpoint_file");
+  save_seconds = keys.number_or("save_every", 30.0, 0.0, 1e6);
   require_safe_outputs(*this);
   train_range = read_range(keys, "train_sent_range");
   cross_validates = keys.has("cv_sent_range");
@@ -98,6 +104,7 @@ const char* const kBpKeysHelp =
   fea_file, targ_file, norm_file        two pfiles, and the inputs' norm file
   [initwts_file]                        the starting weights (default: random)
   outwts_file, [log_file]               outputs
+  [checkpoint_file], [save_every]       a stopped run goes on from this; seconds (default: 30)
   train_sent_range, [cv_sent_range]     FIRST-LAST, from 0, both included
   layersizes                            such as 1548,2048,2048,2048,129
   fea_dim, fea_context, targ_offset     such as 129, 11 and 5

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "programs/speech/corpus.h"
-#include "training/bp_trainer.h"
+#include "training/bp_training.h"
 
 namespace onecu {
 
@@ -15,7 +15,8 @@ struct BpSettings {
   explicit BpSettings(const std::vector<std::string>& words);
 
   std::string fea_file, targ_file, norm_file, outwts_file;
-  std::string initwts_file, log_file;  // May be empty.
+  std::string initwts_file, log_file, checkpoint_file;  // May be empty.
+  double save_seconds;
   SentenceRange train_range;
   bool cross_validates;
   SentenceRange cv_range{};

@@ -6,6 +6,7 @@
 
 #include "cli/device_flag.h"
 #include "cli/job.h"
+#include "core/scalar.h"
 #include "io/folders.h"
 #include "io/input_file.h"
 #include "io/output_file.h"
@@ -14,6 +15,7 @@
 #include "programs/speech/wav_file.h"
 #include "programs/speech/words.h"
 #include "programs/speech/wts_file.h"
+#include "runtime/regressor.h"
 
 namespace onecu {
 namespace {
@@ -37,13 +39,13 @@ class Enhancer {
  public:
   Enhancer(const std::string& path, const std::vector<BpLayer>& layers, const WtsNotes& notes,
            Device device)
-      : model_(to_mlp_weights(layers), widths_of(layers), device, notes.dropout),
+      : model_(mlp(Scope(to_mlp_weights(layers)), widths_of(layers), notes.dropout, device)),
         target_(notes.target),
-        bins_(model_.widths().back()),
+        bins_(layers.back().outputs()),
         rate_(rate_of_bins(bins_, path)),
-        context_(model_.widths()[0] / bins_ - 1),
+        context_(layers[0].inputs() / bins_ - 1),
         offset_(notes.target_offset >= 0 ? notes.target_offset : context_ / 2) {
-    require(context_ >= 1 && model_.widths()[0] % bins_ == 0, path, ": its ", model_.widths()[0],
+    require(context_ >= 1 && layers[0].inputs() % bins_ == 0, path, ": its ", layers[0].inputs(),
             " inputs are not frames and a noise estimate of ", bins_, " values each");
     require(offset_ < context_, path, ": has windows of ", context_,
             " frames, so none has the offset ", offset_);
@@ -95,7 +97,7 @@ class Enhancer {
     return outputs;
   }
 
-  Mlp model_;
+  Regressor model_;
   SpeechTarget target_;
   int64_t bins_;
   int rate_;

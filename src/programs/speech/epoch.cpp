@@ -7,19 +7,21 @@
 #include <iomanip>
 #include <numeric>
 
+#include "cli/checkpoints.h"
 #include "cli/default_device.h"
 #include "cli/job.h"
+#include "io/checkpoint_file.h"
 #include "io/input_file.h"
 #include "io/output_file.h"
 #include "programs/speech/bp_settings.h"
+#include "programs/speech/chunk_batches.h"
 #include "programs/speech/rand48.h"
 #include "programs/speech/wts_file.h"
+#include "runtime/regressor.h"
+#include "training/digest.h"
 
 namespace onecu {
 namespace {
-
-// Windows are made for about so many samples at a time.
-constexpr int64_t kSlabSamples = 4096;
 
 // BPtrain's own logs start otherwise than ours, so any text that is named as a log is one too.
 void require_replaceable_by_log(const std::string& path) {
@@ -116,33 +118,44 @@ std::string fingerprint(const std::vector<std::string>& words, const Corpus& cor
   return text;
 }
 
-void train_chunks(BpTrainer& trainer, const Corpus& corpus, const std::vector<ChunkPlan>& chunks,
-                  int64_t bunch_size, Rand48& random, EpochLog& log) {
-  const int64_t slab = round_up(kSlabSamples, bunch_size);
-  int64_t number = 0;
-  for (const int64_t index : random.permutation(chunks.size())) {
-    const int64_t samples = count_samples(chunks[index]);
-    log.line("Starting chunk ", ++number, " of ", chunks.size(), " containing ", samples,
-             " samples.");
-    const Chunk chunk =
-        corpus.load(chunks[index], random.permutation(samples), trainer.model().device());
-    for (int64_t first = 0; first < samples; first += slab) {
-      const int64_t count = std::min(slab, samples - first);
-      trainer.train(chunk.inputs(first, count), chunk.targets.slice(first, count));
-    }
+// What a resumed run must share with the stopped one. A key that is given twice counts as its last.
+TrainingSettings recipe_of(const std::vector<std::string>& words,
+                           const std::vector<BpLayer>& layers) {
+  TrainingSettings recipe;
+  for (const std::string& word : words) {
+    const std::string key = word.substr(0, word.find('='));
+    const bool may_change = key.find("_file") != std::string::npos || key == "gpu_used" ||
+                            key == "math" || key == "save_every" || key == "cv_sent_range";
+    if (!may_change) recipe[key] = word.substr(std::min(key.size() + 1, word.size()));
   }
+  recipe["starting weights"] = digest(to_mlp_weights(layers));
+  return recipe;
 }
 
-double mean_squared_error(const BpTrainer& trainer, const Corpus& corpus,
+void train_epoch(GraphTrainer& trainer, const BpSettings& settings) {
+  const std::string& path = settings.checkpoint_file;
+  if (path.empty()) {
+    trainer.run();
+    return;
+  }
+  const CheckpointFile file{path, [&] { return read_checkpoint(path); },
+                            [&](const Checkpoint& state) { write_checkpoint(path, state); }};
+  if (path_exists(path)) resume_from(file, trainer);
+  const bool finished = train_with_checkpoints(trainer, file, settings.save_seconds, nullptr);
+  require(finished, "stopped after bunch ", trainer.steps_done(), " of ", trainer.total_steps(),
+          " and saved in ", path, "; run the same command to go on");
+}
+
+double mean_squared_error(const Regressor& model, const Corpus& corpus,
                           const std::vector<ChunkPlan>& chunks) {
   double error = 0;
   int64_t samples = 0;
   for (const ChunkPlan& plan : chunks) {
-    const Chunk chunk = corpus.load(plan, {}, trainer.model().device());
+    const Chunk chunk = corpus.load(plan, {}, model.device());
     for (int64_t first = 0; first < chunk.size(); first += kSlabSamples) {
       const int64_t count = std::min(kSlabSamples, chunk.size() - first);
-      error +=
-          trainer.cross_validate(chunk.inputs(first, count), chunk.targets.slice(first, count));
+      error += model.squared_error(chunk.inputs(first, count), chunk.targets.slice(first, count),
+                                   current_job());
     }
     samples += chunk.size();
   }
@@ -178,24 +191,38 @@ void run_epoch(const std::vector<std::string>& words) {
   const Device device = device_for(settings.gpus, job);
   if (job.joined())
     job.require_same(fingerprint(words, corpus, layers, device), "keys, frames or weights");
-  BpTrainer trainer(layers, device, settings.training, job);
+  std::unique_ptr<EpochLog> log;  // Opened once nothing can refuse the run.
+  const auto batches = std::make_shared<ChunkBatches>(
+      corpus, train_plan, settings.training, random, device, job,
+      [&](int64_t number, int64_t samples) {
+        log->line("Starting chunk ", number, " of ", train_plan.size(), " containing ", samples,
+                  " samples.");
+      });
+  TrainingSetup setup = bp_training(layers, device, settings.training, batches, job);
+  if (!settings.checkpoint_file.empty()) setup.settings = recipe_of(words, layers);
+  GraphTrainer trainer(std::move(setup));
 
   for (const std::string& key : settings.ignored_keys)
     print_note("ignoring the unknown key " + key);
   if (settings.gpus != 0) note_if_no_gpu();
   std::printf("device: %s\n", to_string(device));
   print_job(device);
-  EpochLog log(job.is_first() ? settings.log_file : "");
-  train_chunks(trainer, corpus, train_plan, settings.training.bunch_size, random, log);
+  log = std::make_unique<EpochLog>(job.is_first() ? settings.log_file : "");
+  train_epoch(trainer, settings);
+  batches->report_rest();
   if (job.is_first()) {
-    write_wts(settings.outwts_file, trainer.layers());
+    write_wts(settings.outwts_file, bp_layers_of(trainer.graph(), trainer.steps_done()));
     // A device, such as /dev/null, gets no notes.
     if (why_unreadable(settings.outwts_file).empty()) write_wts_notes(settings.outwts_file, notes);
+    // The next epoch of a recipe starts afresh under the same name.
+    if (why_unreadable(settings.checkpoint_file).empty())
+      std::remove(settings.checkpoint_file.c_str());
   }
   if (settings.cross_validates)
-    log.line("CV over. squared error: ", mean_squared_error(trainer, corpus, cv_plan));
+    log->line("CV over. squared error: ",
+              mean_squared_error(Regressor(trainer.graph()), corpus, cv_plan));
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-  log.line("Total cost time: ", std::setprecision(1), seconds.count(), " s.");
+  log->line("Total cost time: ", std::setprecision(1), seconds.count(), " s.");
 }
 
 }  // namespace onecu

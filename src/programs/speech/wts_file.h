@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "programs/speech/target.h"
-#include "training/bp_trainer.h"
+#include "training/bp_training.h"
 
 namespace onecu {
 

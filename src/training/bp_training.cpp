@@ -1,12 +1,15 @@
-#include "training/bp_trainer.h"
+#include "training/bp_training.h"
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
-#include "training/mlp_ranks.h"
+#include "graph/draw_parameters.h"
 
 namespace onecu {
 namespace {
+
+constexpr const char* kBpRemedy = "lower the rate, or start from smaller weights";
 
 MlpTraining to_mlp_training(const BpTraining& training) {
   require(training.bunch_size >= 1, "a bunch needs at least one sample");
@@ -16,8 +19,7 @@ MlpTraining to_mlp_training(const BpTraining& training) {
           "the rate and the weight cost must not be negative");
   MlpTraining result;
   result.optimizer = damped_momentum(training.rate, training.momentum, training.weight_cost);
-  result.dropout = training.dropout;
-  result.seed = training.seed;
+  result.loss_scale = static_cast<float>(1.0 / training.bunch_size / training.bunch_size);
   result.math = training.math;
   return result;
 }
@@ -56,49 +58,40 @@ MemoryWeights to_mlp_weights(const std::vector<BpLayer>& layers) {
   const MlpWidths widths = widths_of(layers);
   MemoryWeights weights;
   for (size_t i = 0; i < layers.size(); ++i) {
-    weights.tensors[Mlp::layer_name(i) + ".weight"] = {transposed(layers[i].weights, widths[i]),
-                                                       {widths[i + 1], widths[i]}};
-    weights.tensors[Mlp::layer_name(i) + ".bias"] = {layers[i].biases, {widths[i + 1]}};
+    weights.tensors[mlp_layer_name(i) + ".weight"] = {transposed(layers[i].weights, widths[i]),
+                                                      {widths[i + 1], widths[i]}};
+    weights.tensors[mlp_layer_name(i) + ".bias"] = {layers[i].biases, {widths[i + 1]}};
   }
   return weights;
 }
 
-BpTrainer::BpTrainer(const std::vector<BpLayer>& layers, Device device, const BpTraining& training,
-                     Ranks& ranks)
-    : bunch_size_(training.bunch_size),
-      ranks_(ranks),
-      trainer_(to_mlp_weights(layers), widths_of(layers), device, to_mlp_training(training)) {}
-
-void BpTrainer::train(const Tensor& inputs, const Tensor& targets) {
-  require(inputs.size(0) == targets.size(0), inputs.size(0), " inputs have ", targets.size(0),
-          " targets");
-  for (int64_t first = 0; first + bunch_size_ <= inputs.size(0); first += bunch_size_) {
-    MlpBatch batch;
-    batch.inputs = inputs.slice(first, bunch_size_);
-    batch.targets = targets.slice(first, bunch_size_);
-    batch.loss_scale = static_cast<float>(1.0 / bunch_size_ / bunch_size_);
-    step_together(ranks_, trainer_, batch);
-  }
+TrainingSetup bp_training(const std::vector<BpLayer>& layers, Device device,
+                          const BpTraining& training, std::shared_ptr<BatchSource> batches,
+                          Ranks& ranks) {
+  const MlpTraining checked = to_mlp_training(training);
+  const MemoryWeights weights = to_mlp_weights(layers);
+  TrainingSetup setup =
+      mlp_training(mlp(Scope(weights), widths_of(layers), training.dropout, device), checked,
+                   std::move(batches), 1, ranks);
+  setup.remedy = kBpRemedy;
+  return setup;
 }
 
-double BpTrainer::cross_validate(const Tensor& inputs, const Tensor& targets) const {
-  return squared_error_together(ranks_, model(), inputs, targets);
-}
-
-std::vector<BpLayer> BpTrainer::layers() const {
-  const MemoryWeights weights = trainer_.weights();
-  const MlpWidths& widths = model().widths();
+std::vector<BpLayer> bp_layers_of(const Graph& graph, int64_t steps) {
+  const MemoryWeights weights = state_dict(graph);
   const auto values_of = [&](const std::string& name) -> const std::vector<float>& {
     const std::vector<float>& values = weights.tensors.at(name).values;
     require(std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); }),
-            "training has diverged: the weights are not finite after ", steps(),
-            " bunches; lower the rate, or start from smaller weights");
+            "training has diverged: the weights are not finite after ", steps, " bunches; ",
+            kBpRemedy);
     return values;
   };
   std::vector<BpLayer> layers;
-  for (size_t i = 0; i + 1 < widths.size(); ++i) {
-    layers.push_back({transposed(values_of(Mlp::layer_name(i) + ".weight"), widths[i + 1]),
-                      values_of(Mlp::layer_name(i) + ".bias")});
+  for (size_t i = 0; weights.contains(mlp_layer_name(i) + ".bias"); ++i) {
+    const std::vector<float>& biases = values_of(mlp_layer_name(i) + ".bias");
+    layers.push_back(
+        {transposed(values_of(mlp_layer_name(i) + ".weight"), static_cast<int64_t>(biases.size())),
+         biases});
   }
   return layers;
 }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/ranks.h"
-#include "training/mlp_trainer.h"
+#include "training/mlp_training.h"
 
 namespace onecu {
 
@@ -30,28 +30,16 @@ struct BpTraining {
   MlpDropout dropout;
   uint64_t seed = 0;  // Of dropout.
   MlpMath math = MlpMath::kFp32;
+
+  RandomKey noise_of(int64_t step) const { return RandomKey(seed).fork(step); }
 };
 
-// Samples are the rows of two tensors on the trainer's device. Every rank gives the same ones.
-class BpTrainer {
- public:
-  BpTrainer(const std::vector<BpLayer>& layers, Device device, const BpTraining& training,
-            Ranks& ranks = Ranks::alone());
+// One pass over `batches`. Throws if a setting is out of range.
+TrainingSetup bp_training(const std::vector<BpLayer>& layers, Device device,
+                          const BpTraining& training, std::shared_ptr<BatchSource> batches,
+                          Ranks& ranks = Ranks::alone());
 
-  // Queues a step for each whole bunch, in order. It leaves out the rows after the last one.
-  void train(const Tensor& inputs, const Tensor& targets);
-  // The squared error, summed over all rows and outputs.
-  double cross_validate(const Tensor& inputs, const Tensor& targets) const;
-  // Not scaled for dropout. Throws if training has diverged.
-  std::vector<BpLayer> layers() const;
-
-  const Mlp& model() const { return trainer_.model(); }
-  int64_t steps() const { return trainer_.steps(); }
-
- private:
-  int64_t bunch_size_;
-  Ranks& ranks_;
-  MlpTrainer trainer_;
-};
+// The weights of such a graph, not scaled for dropout. Throws if its `steps` have diverged.
+std::vector<BpLayer> bp_layers_of(const Graph& graph, int64_t steps);
 
 }  // namespace onecu
