@@ -43,7 +43,7 @@ def test_the_worked_example_learns(beside):
 def test_the_worked_example_is_quoted_as_it_is(root):
     page = (root / "docs/extending.md").read_text()
     sources = "".join(
-        (root / name).read_text() for name in set(re.findall(r"src/\w+/\w+\.\w+", page))
+        (root / name).read_text() for name in set(re.findall(r"src/[\w/]+\.\w+", page))
     )
     quotes = re.findall(r"```cpp\n(.*?)```", page, re.DOTALL)
     assert quotes

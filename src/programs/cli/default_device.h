@@ -1,4 +1,4 @@
-// Programs written from the first release's example include the header by this path.
+// Programs written for the first release include the header by this path.
 #pragma once
 
 #include "cli/default_device.h"

@@ -1,0 +1,4 @@
+// Programs written for the first release include the header by this path.
+#pragma once
+
+#include "cli/console.h"
