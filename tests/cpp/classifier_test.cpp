@@ -2,6 +2,7 @@
 #include "runtime/classifier.h"
 
 #include "core/thread_pool.h"
+#include "ops/points/pruning_counter.h"
 #include "ops/unary.h"
 #include "random_weights.h"
 #include "runtime/load_network.h"
@@ -112,6 +113,26 @@ TEST_P(Classify, HugeCloudsRunInBoundedMemory) {
     EXPECT_EQ(classifier.predict(huge).to_vector(), classifier.predict(same).to_vector());
   }
   EXPECT_LE(memory_stats(Memory::kCuda).peak_reserved_bytes, size_t{1} << 30);
+}
+
+// Pruning changes no bit, so only a count of the work shows that it happens.
+TEST_P(Classify, LargeCloudsArePrunedByDefault) {
+  if (!engine().half() || !can_prune(engine().kernel)) GTEST_SKIP() << "this engine never prunes";
+  const Clouds spheres = random_clouds(std::vector<int64_t>(24, 30000), 3, 1);
+  for (float* p = spheres.points().data(); p != spheres.points().data() + 3 * spheres.rows();
+       p += 3) {
+    const float length = std::hypot(std::hypot(p[0], p[1]), p[2]);
+    for (int axis = 0; axis < 3; ++axis) p[axis] /= length;
+  }
+  const auto share_left_out = [&](Pruning pruning) {
+    const Target target = Target::of(Device::kCuda, {Precision::kFp16, engine().kernel, pruning});
+    const auto network = load_network(RandomWeights(ModelSizes()), target);
+    PruningCounter counter;
+    network->forward(spheres.to(Device::kCuda));
+    return counter.share_left_out();
+  };
+  EXPECT_GT(share_left_out(KernelOptions().pruning), 0.5);
+  EXPECT_EQ(share_left_out(Pruning::kNever), 0);
 }
 
 TEST_P(Classify, AWarmLoopAllocatesNothing) {
