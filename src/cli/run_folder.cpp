@@ -10,6 +10,7 @@
 
 #include "io/csv_writer.h"
 #include "io/folders.h"
+#include "io/hdf5_weights.h"
 #include "io/input_file.h"
 #include "io/write_weights.h"
 
@@ -62,6 +63,17 @@ void RunFolder::claim() {
   for (const std::string& name : list_names(path_)) {
     if (is_half_written(name)) std::remove(concat(path_, "/", name).c_str());
   }
+}
+
+ModelMetadata RunFolder::metadata() const {
+  // An older onecu kept it in the weights only.
+  for (const std::string& path : {checkpoint_path(), weights_path()}) {
+    if (!path_exists(path)) break;
+    ModelMetadata found =
+        read_hdf5_metadata(Hdf5Object::open_file(path, "a file of onecu train"), path);
+    if (!found.empty()) return found;
+  }
+  return {};
 }
 
 void RunFolder::write_metrics(const std::vector<EpochMetrics>& history) const {

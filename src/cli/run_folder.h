@@ -23,6 +23,8 @@ class RunFolder {
 
   std::string checkpoint_path() const { return path_ + "/checkpoint.h5"; }
   std::string weights_path() const { return path_ + "/weights.h5"; }
+  // What the run that is here already remembers, if there is one.
+  ModelMetadata metadata() const;
   void write_metrics(const std::vector<EpochMetrics>& history) const;
   // As txt files, and as weights.h5.
   void write_weights(const MemoryWeights& weights) const;

@@ -26,8 +26,16 @@ struct TrainingJob {
   std::string notes;  // Held back until every input has been checked.
 };
 
+// A resumed run keeps the names that it had, unless --class-names gives others.
+std::vector<std::string> chosen_class_names(const Arguments& arguments, const CloudFile& file,
+                                            const ModelMetadata& resumed) {
+  if (arguments.has("--class-names")) return arguments.texts("--class-names");
+  return resumed.class_names.empty() ? file.class_names() : resumed.class_names;
+}
+
+// `resumed` is what the run remembered before it was stopped, if anything.
 TrainingJob prepare_job(const Arguments& arguments, const CloudFile& file, const Recipe& recipe,
-                        const RunOptions& run) {
+                        const RunOptions& run, const ModelMetadata& resumed) {
   std::unique_ptr<CloudFile> test_file;
   if (arguments.has("--test")) test_file = std::make_unique<CloudFile>(arguments.texts("--test"));
 
@@ -47,6 +55,7 @@ TrainingJob prepare_job(const Arguments& arguments, const CloudFile& file, const
       static_cast<int64_t>(file.fields().size()) >= start.channels) {
     start.metadata.fields.assign(file.fields().begin(), file.fields().begin() + start.channels);
   }
+  if (start.metadata.fields.empty()) start.metadata.fields = resumed.fields;
   if (test_file) require_fields(*test_file, start.metadata);
   if (test_file) require_channels(*test_file, start.channels);
   if (test_file && !test_file->class_names().empty() && !file.class_names().empty()) {
@@ -59,21 +68,25 @@ TrainingJob prepare_job(const Arguments& arguments, const CloudFile& file, const
     return read_labelled(source, start.channels, job.metadata.normalize, run.device());
   };
 
-  const TrainerOptions options{run.device(), run.fused(), run.kernel_options().precision,
-                               arguments.has("--stream") ? Residence::kStream : Residence::kAuto,
-                               &current_job()};
+  const std::vector<std::string> names = chosen_class_names(arguments, file, resumed);
+  TrainerOptions options{run.device(), run.fused(), run.kernel_options().precision,
+                         arguments.has("--stream") ? Residence::kStream : Residence::kAuto,
+                         &current_job()};
+  // Naming all the classes of --init keeps them, though the data may lack the highest.
+  if (static_cast<int64_t>(names.size()) == start.classes) options.classes = start.classes;
   job.trainer = make_trainer(file, read(file), recipe, options, initial.get());
   if (test_file) naming_clouds(*test_file, 0, [&] { job.trainer->test_on(read(*test_file)); });
 
   const int64_t classes = job.trainer->classes();
   if (initial && start.classes != classes) {
-    job.notes = concat(initial->origin(), " has ", start.classes, " classes and the labels have ",
-                       classes, ", so the last layer starts fresh");
+    job.notes = concat(
+        initial->origin(), " has ", start.classes, " classes and the labels have ", classes,
+        ", so the last layer starts fresh",
+        classes < start.classes ? "; to keep it, name all its classes with --class-names" : "");
     job.metadata.class_names.clear();
   }
-  if (arguments.has("--class-names") || !file.class_names().empty()) {
-    job.metadata.class_names =
-        arguments.has("--class-names") ? arguments.texts("--class-names") : file.class_names();
+  if (!names.empty()) {
+    job.metadata.class_names = names;
     require(static_cast<int64_t>(job.metadata.class_names.size()) == classes, "there are ",
             job.metadata.class_names.size(), " class names, and the labels have ", classes,
             " classes");
@@ -82,25 +95,8 @@ TrainingJob prepare_job(const Arguments& arguments, const CloudFile& file, const
   return job;
 }
 
-// The run keeps the names that it had, unless --class-names gives others.
-void keep_names(const ModelMetadata& before, const Arguments& arguments, ModelMetadata& metadata) {
-  if (!arguments.has("--class-names") && !before.class_names.empty()) {
-    metadata.class_names = before.class_names;
-  }
-  if (metadata.fields.empty()) metadata.fields = before.fields;
-}
-
-CheckpointFile checkpoint_in(const RunFolder& folder, const Arguments& arguments,
-                             TrainingJob& job) {
-  const auto read = [&] {
-    Checkpoint checkpoint = read_checkpoint(folder.checkpoint_path());
-    // An older onecu kept the names in the weights only.
-    if (checkpoint.state.remembered.empty() && path_exists(folder.weights_path())) {
-      keep_names(Hdf5Weights(folder.weights_path()).metadata(), arguments, job.metadata);
-    }
-    keep_names(checkpoint.state.remembered, arguments, job.metadata);
-    return checkpoint;
-  };
+CheckpointFile checkpoint_in(const RunFolder& folder, const TrainingJob& job) {
+  const auto read = [&] { return read_checkpoint(folder.checkpoint_path()); };
   const auto write = [&](Checkpoint checkpoint) {
     checkpoint.state.remembered = job.metadata;
     write_checkpoint(folder.checkpoint_path(), checkpoint);
@@ -148,10 +144,12 @@ void run_train(const Arguments& arguments) {
   RunFolder folder(out, arguments.has("--resume") || !writes);
   const RunOptions options(arguments);
   const CloudFile file(arguments.texts("--data"));
-  TrainingJob job = prepare_job(arguments, file, recipe, options);
+  const TrainingJob job =
+      prepare_job(arguments, file, recipe, options,
+                  arguments.has("--resume") ? folder.metadata() : ModelMetadata());
   Trainer& trainer = *job.trainer;
   if (writes) folder.claim();
-  const CheckpointFile checkpoint = checkpoint_in(folder, arguments, job);
+  const CheckpointFile checkpoint = checkpoint_in(folder, job);
   if (arguments.has("--resume")) resume_from(checkpoint, trainer);
   if (!job.notes.empty()) print_note(job.notes);
   note_classes_without_examples(file, trainer.classes());

@@ -97,3 +97,13 @@ def test_classes_without_an_example_get_a_note(train, tmp_path):
     assert result.returncode == 0
     assert "253 of the 256 classes have no example" in result.stderr
     assert "no example" not in train(write_stack(tmp_path / "full.h5"), out="full").stderr
+
+
+def test_naming_all_the_classes_of_init_keeps_one_that_the_data_lacks(train, tmp_path):
+    data = write_stack(tmp_path / "data.h5", labels=(0, 1))
+    assert "to keep it, name all its classes" in train(data, out="fresh").stderr
+    for flags in (("--class-names", "a", "b", "c"), ("--resume",)):
+        result = train(data, *flags)
+        assert result.returncode == 0 and "classes: 3" in result.stdout
+        assert "fresh" not in result.stderr and "1 of the 3 classes has no" in result.stderr
+        assert metadata_of(tmp_path / "out").endswith("class c\n")
