@@ -1,9 +1,9 @@
 """Fixtures shared by the Python tests: the program, its back ends and the optional data."""
 
 import os
+import shutil
 import subprocess
 import sys
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -165,8 +165,7 @@ def mlp(onecu_bin):
 @pytest.fixture
 def released(tmp_path):
     """A folder with the files of tests/released: one of every kind that the programs read."""
-    with tarfile.open(ROOT / "tests/released/files.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(ROOT / "tests/released/files.tar.xz", tmp_path)
     return tmp_path
 
 

@@ -100,7 +100,7 @@ def test_a_skip_for_want_of_a_gpu_fails_where_one_is_required(root, tmp_path, re
         "def test_kernel(): pytest.skip('needs a GPU')\n"
         "def test_scan(): pytest.skip('needs the data in ../shared')\n"
     )
-    pytest_line = f"{sys.executable} -m pytest -q -p require_gpu"
+    pytest_line = f"PYTEST_ADDOPTS= {sys.executable} -m pytest -q -p require_gpu"
     variables = {"PYTHONPATH": f"{root}/tests/python", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     result = run(["-c", pytest_line], tmp_path, ONECU_REQUIRE_GPU=required, **variables)
     assert result.stdout.splitlines()[-1].startswith(summary)

@@ -27,7 +27,8 @@ namespace {
 void require_replaceable_by_log(const std::string& path) {
   require_replaceable(path, "a log", [&] {
     const std::string start = read_start(path, 4096);
-    const bool is_named_so = path.find("log", path.rfind('/') + 1) != std::string::npos;
+    const std::string name = "." + path.substr(path.rfind('/') + 1);
+    const bool is_named_so = name.find(".log") != std::string::npos;
     return start.find('\0') == std::string::npos &&
            (is_named_so || start.rfind("Starting chunk", 0) == 0);
   });
