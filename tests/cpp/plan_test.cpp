@@ -6,6 +6,7 @@
 #include "models/residual_point_mlp.h"
 #include "models/stored_pointnet.h"
 #include "random_weights.h"
+#include "runtime/classifier.h"
 #include "support.h"
 
 namespace onecu {
@@ -89,6 +90,15 @@ TEST(InferencePlan, TheOptionsDecideTheKernel) {
   EXPECT_TRUE(fails_with("available: wmma fma", [] {
     Target::of_capability(70, {Precision::kFp16, PointKernel::kMma});
   }));
+}
+
+// The memory that a cloud takes decides the batch, and a second batch costs a tenth of a
+// millisecond.
+TEST(InferencePlan, AThousandStockCloudsAreOneBatch) {
+  const Network network(preset({}), "logp", Target::of(Device::kCpu), point_inference_rules());
+  EXPECT_GE(clouds_within_budget(network.info()), 1000);
+  EXPECT_EQ(network.info().flops_per_point,
+            2 * (3 * (64 * 128 + 128 * 1024) + 2 * 3 * 64 + 64 * 64));
 }
 
 TEST(InferencePlan, SaysWhyItDoesNotPrune) {

@@ -93,6 +93,8 @@ Step head_rule(const Site& site) {
                 block.in(), " inputs");
     }
   }
+  // Without a log_softmax, the last layer writes the output itself.
+  if (!head.log_softmax) step.scratch_floats_per_sample -= head.blocks.back().out();
   if (step.output() != site.value) step.nodes.push_back(site.value);
   step.make_kernel = [=] { return std::make_shared<HeadKernel>(head, output, tier); };
   return step;

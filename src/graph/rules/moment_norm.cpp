@@ -53,9 +53,10 @@ class MomentNormKernel : public MomentNormBase {
                      norm().parameters.bias, block_.activation);
     if (call.record.on() && y.after_relu && !name_.empty())
       call.record("", name_.c_str(), y.values());
-    const auto backward = [this, x, y, folded, needs_dx = call.needs_input_gradient](
-                              const Operand& gradient) -> Gradients {
-      const PointMatrix dy = operands_.gradient(gradient, y);
+    const auto backward = [this, x, folded, gate = PointOperands::gate_of(y),
+                           needs_dx =
+                               call.needs_input_gradient](const Operand& gradient) -> Gradients {
+      const PointMatrix dy = operands_.gradient(gradient, x.batch, gate);
       const Tensor& mean = folded.input.mean;
       const InputCorrection correction =
           write_gradients(folded, point_moments(dy, x, mean), needs_dx);

@@ -59,12 +59,14 @@ struct PointOperands {
     return x;
   }
 
-  // `y` is the step's output. Only its fp32 values are read.
-  PointMatrix gradient(const Operand& dy, const PointMatrix& y) const {
+  // What gradient() needs of the step's output: its values, only if they are a ReLU's in fp32.
+  static Tensor gate_of(const PointMatrix& y) { return y.after_relu ? y.exact : Tensor(); }
+
+  PointMatrix gradient(const Operand& dy, const Clouds& batch, const Tensor& gate) const {
     if (const PackedPoints* packed = PackedPoints::in(dy, precision)) return packed->matrix();
     require(precision == Precision::kFp32, "an fp16 training step was given an fp32 gradient");
-    const Tensor gated = y.after_relu ? relu_backward(y.exact, dy.plain()) : dy.plain();
-    return PointMatrix::of(y.batch.with_points(gated), precision);
+    const Tensor gated = gate.defined() ? relu_backward(gate, dy.plain()) : dy.plain();
+    return PointMatrix::of(batch.with_points(gated), precision);
   }
 
   Precision precision;

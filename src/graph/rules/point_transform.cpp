@@ -47,9 +47,9 @@ class PointTransformKernel : public Kernel {
     const int64_t k = call[1].size(1);
     const Tensor matrices = resize_transforms(call[1], x.width);
     const PointMatrix y = point_transform(x, matrices);
-    const auto backward = [this, x, y, k, matrices, needs_dx = call.needs_input_gradient](
+    const auto backward = [this, x, k, matrices, needs_dx = call.needs_input_gradient](
                               const Operand& gradient) -> Gradients {
-      const PointMatrix dy = operands_.gradient(gradient, y);
+      const PointMatrix dy = operands_.gradient(gradient, x.batch, {});
       return {needs_dx ? packed_operand<PendingPointGradient>(x, dy, matrices) : Operand(),
               resize_transforms(cloud_products(x, dy), k)};
     };
