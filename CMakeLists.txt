@@ -140,7 +140,7 @@ file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
 if(GTest_FOUND AND test_sources)
   enable_testing()
   add_executable(onecu-tests ${test_sources})
-  target_link_libraries(onecu-tests PRIVATE onecu-predictor GTest::Main)
+  target_link_libraries(onecu-tests PRIVATE onecu-options GTest::Main)
   add_executable(residual-gradients tests/programs/residual_gradients.cpp)
   target_link_libraries(residual-gradients PRIVATE onecu-library)
   # One process for all: on a GPU, each process pays for a CUDA context.

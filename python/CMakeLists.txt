@@ -6,12 +6,10 @@ find_package(nanobind CONFIG REQUIRED)
 
 # It links no HDF5, since h5py brings its own.
 set(io ${PROJECT_SOURCE_DIR}/src/io)
-set(cli ${PROJECT_SOURCE_DIR}/src/cli)
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${binding_sources}
-                    ${io}/folders.cpp ${io}/input_file.cpp ${io}/txt_weights.cpp
-                    ${cli}/command.cpp ${cli}/recipe_flags.cpp)
-target_link_libraries(_native PRIVATE onecu-predictor)
+                    ${io}/folders.cpp ${io}/input_file.cpp ${io}/txt_weights.cpp)
+target_link_libraries(_native PRIVATE onecu-options)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/onecu)

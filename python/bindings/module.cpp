@@ -4,7 +4,7 @@
 #include <optional>
 #include <tuple>
 
-#include "api/predictor.h"
+#include "api/model_options.h"
 #include "arrays.h"
 #include "core/version.h"
 #include "io/txt_weights.h"
@@ -81,7 +81,7 @@ void load(Predictor* self, const NamedArrays& arrays, const std::string& origin,
   const ArrayWeights weights(arrays, origin);
   const nb::gil_scoped_release unlocked;
   const FirstGpuScope gpu(device != ModelOptions::Device::kCpu);
-  new (self) Predictor(weights, {device, fp32, normalize});
+  new (self) Predictor(weights, choose_device(device), least_precision(fp32), normalize);
 }
 
 std::tuple<Layout, std::vector<std::string>, int64_t> recognise(const NamedArrays& arrays,

@@ -1,14 +1,15 @@
 #include "training.h"
 
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/tuple.h>
 
 #include <optional>
 #include <tuple>
 
-#include "api/predictor.h"
-#include "cli/recipe_flags.h"
+#include "api/model_options.h"
 #include "ops/points/normalize.h"
+#include "training/recipe_by_name.h"
 #include "training/trainer.h"
 
 namespace onecu {
@@ -36,19 +37,18 @@ LabelledClouds to_labelled(const LabelledArray& data, bool normalize, Device dev
   return {clouds, labels};
 }
 
-// `flags` are those of `onecu train`'s recipe.
 nb::dict train(const LabelledArray& data, const std::optional<LabelledArray>& test,
-               const std::optional<NamedArrays>& start, const std::vector<std::string>& flags,
+               const std::optional<NamedArrays>& start, const NamedSettings& settings,
                const ModelOptions::Device device, bool fp32, bool normalize,
                const EpochCallback& on_epoch) {
-  const Recipe recipe = read_recipe(Arguments(with_recipe_flags({}), flags));
+  const Recipe recipe = recipe_by_name(settings, "");
   MemoryWeights trained;
   {
     const nb::gil_scoped_release unlocked;
     const FirstGpuScope gpu(device != ModelOptions::Device::kCpu);
     TrainerOptions options;
     options.device = choose_device(device);
-    options.precision = fp32 ? Precision::kFp32 : Precision::kFp16;
+    options.precision = least_precision(fp32);
     const ArrayWeights initial(start.value_or(NamedArrays()), "init");
     Trainer trainer(to_labelled(data, normalize, options.device), recipe, options,
                     start ? &initial : nullptr);
@@ -77,7 +77,7 @@ nb::dict train(const LabelledArray& data, const std::optional<LabelledArray>& te
 
 void bind_training(nb::module_& module) {
   using namespace nb::literals;
-  module.def("train", &train, "data"_a, "test"_a.none(), "start"_a.none(), "flags"_a, "device"_a,
+  module.def("train", &train, "data"_a, "test"_a.none(), "start"_a.none(), "settings"_a, "device"_a,
              "fp32"_a, "normalize"_a, "on_epoch"_a);
 }
 

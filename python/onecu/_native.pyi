@@ -71,7 +71,7 @@ def train(
     data: Labelled,
     test: Labelled | None,
     start: Mapping[str, np.ndarray] | None,
-    flags: Sequence[str],
+    settings: dict[str, str],
     device: Device,
     fp32: bool,
     normalize: bool,

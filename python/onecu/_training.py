@@ -105,12 +105,12 @@ def _note_classes_without_examples(labels: list[int], classes: int) -> None:
         )
 
 
-def _flags(recipe: dict[str, Any]) -> list[str]:
-    return [
-        f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+def _settings(recipe: dict[str, Any]) -> dict[str, str]:
+    return {
+        name.replace("_", "-"): "" if value is True else str(value)
         for name, value in recipe.items()
         if value is not False and value is not None
-    ]
+    }
 
 
 def train(
@@ -172,7 +172,7 @@ def train(
 
     start = init._checkpoint.tensors if init else None
     options = Device[device], precision == "fp32", normalize
-    tensors = _native.train(data, held_out, start, _flags(recipe), *options, report)
+    tensors = _native.train(data, held_out, start, _settings(recipe), *options, report)
     # The tensors that the model never calls still belong to its owner's module.
     checkpoint = Checkpoint.of((start or {}) | tensors, "the trained weights", metadata)
     return PointNet(

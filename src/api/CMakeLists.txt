@@ -1,7 +1,7 @@
 # The public C++ API, and what `cmake --install` gives.
-add_library(onecu-predictor STATIC predictor.cpp)
-target_include_directories(onecu-predictor PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(onecu-predictor PUBLIC onecu-library)
+add_library(onecu-options STATIC model_options.cpp)
+target_include_directories(onecu-options PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(onecu-options PUBLIC onecu-library)
 
 if(NOT HDF5_FOUND OR SKBUILD)
   return()
@@ -17,7 +17,7 @@ set_target_properties(onecu-api PROPERTIES
   OUTPUT_NAME onecu EXPORT_NAME onecu SOVERSION 1 INSTALL_RPATH_USE_LINK_PATH ON)
 target_compile_features(onecu-api PUBLIC cxx_std_14)
 target_include_directories(onecu-api INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(onecu-api PRIVATE onecu-predictor onecu-commands)
+target_link_libraries(onecu-api PRIVATE onecu-options onecu-commands)
 target_link_options(onecu-api PRIVATE LINKER:--exclude-libs,ALL)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/onecu)

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "api/predictor.h"
+#include "api/model_options.h"
 #include "core/scalar.h"
 #include "onecu/onecu.h"
 #include "runtime/regressor.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "api/predictor.h"
+#include "api/model_options.h"
 #include "io/seeta_model.h"
 #include "models/face_alignment.h"
 #include "models/face_network.h"

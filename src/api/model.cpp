@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "api/predictor.h"
+#include "api/model_options.h"
 #include "io/open_weights.h"
 #include "onecu/onecu.h"
 
@@ -50,7 +50,9 @@ struct Model::Implementation : Predictor {
 Model::Model(const std::string& path, const ModelOptions& options) {
   const auto lock = lock_hdf5();
   const FirstGpuScope gpu(options.device != ModelOptions::Device::kCpu);
-  implementation_ = std::make_shared<Implementation>(*open_weights(path), options);
+  implementation_ =
+      std::make_shared<Implementation>(*open_weights(path), choose_device(options.device),
+                                       least_precision(options.fp32), options.normalize);
 }
 
 int64_t Model::channels() const { return implementation_->info().channels; }

@@ -1,42 +1,8 @@
 #include "cli/recipe_flags.h"
 
-#include <limits>
-#include <sstream>
+#include "training/recipe_by_name.h"
 
 namespace onecu {
-namespace {
-
-// Leaves `value` alone if the flag is absent. Recipe::check knows the ranges.
-template <class Number>
-void read_setting(const Arguments& arguments, const char* flag, Number& value) {
-  if (!arguments.has(flag)) return;
-  std::istringstream text(arguments.text(flag));
-  const bool is_number = text >> std::noskipws >> value && text.eof();
-  require(is_number, flag, " must be a ", std::numeric_limits<Number>::is_integer ? "whole " : "",
-          "number, not \"", arguments.text(flag), "\"");
-}
-
-void read_point_count(const Arguments& arguments, const char* flag, int64_t& value) {
-  if (arguments.text_or(flag, "") == "all") {
-    value = kAllPoints;
-  } else {
-    value = arguments.integer_or(flag, value, 1, std::numeric_limits<int32_t>::max());
-  }
-}
-
-void read_augmentation(const Arguments& arguments, Augmentation& augmentation) {
-  if (arguments.has("--no-augment")) augmentation = {};
-  read_setting(arguments, "--point-dropout", augmentation.point_dropout);
-  read_setting(arguments, "--warp", augmentation.warp);
-  read_setting(arguments, "--stretch", augmentation.stretch);
-  read_setting(arguments, "--rotate", augmentation.rotation);
-  read_setting(arguments, "--scale", augmentation.scale);
-  read_setting(arguments, "--shift", augmentation.shift);
-  read_setting(arguments, "--jitter", augmentation.jitter);
-  if (arguments.has("--axis")) augmentation.axis = arguments.text("--axis")[0] - 'x';
-}
-
-}  // namespace
 
 std::vector<Flag> with_recipe_flags(std::vector<Flag> flags) {
   flags.insert(
@@ -68,29 +34,11 @@ std::vector<Flag> with_recipe_flags(std::vector<Flag> flags) {
 }
 
 Recipe read_recipe(const Arguments& arguments) {
-  Recipe recipe;
-  read_setting(arguments, "--epochs", recipe.epochs);
-  read_setting(arguments, "--batch", recipe.batch);
-  read_point_count(arguments, "--points", recipe.points);
-  read_point_count(arguments, "--dense-points", recipe.dense_points);
-  if (arguments.has("--points") && !arguments.has("--dense-points")) recipe.dense_share = 0;
-  read_setting(arguments, "--dense-share", recipe.dense_share);
-
-  const std::string optimizer = arguments.text_or("--optimizer", "adamw");
-  if (optimizer != "sgd") arguments.forbid({"--momentum"}, "--optimizer " + optimizer);
-  recipe.optimizer = recipe_optimizer(optimizer_named(optimizer));
-  read_setting(arguments, "--lr", recipe.optimizer.rate);
-  read_setting(arguments, "--weight-decay", recipe.optimizer.weight_decay);
-  read_setting(arguments, "--momentum", recipe.optimizer.momentum);
-  if (arguments.text_or("--schedule", "") == "step") recipe.schedule.kind = ScheduleKind::kStep;
-  read_setting(arguments, "--warm-up", recipe.schedule.warm_up);
-
-  read_setting(arguments, "--dropout", recipe.dropout);
-  read_setting(arguments, "--label-smoothing", recipe.label_smoothing);
-  read_augmentation(arguments, recipe.augmentation);
-  recipe.seed = arguments.integer_or("--seed", 0, 0, std::numeric_limits<int64_t>::max());
-  recipe.check();
-  return recipe;
+  NamedSettings settings;
+  for (const Flag& flag : with_recipe_flags({})) {
+    if (arguments.has(flag.name)) settings[flag.name + 2] = arguments.text(flag.name);
+  }
+  return recipe_by_name(settings, "--");
 }
 
 }  // namespace onecu

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <thread>
 
-#include "api/predictor.h"
+#include "api/model_options.h"
 #include "core/cuda_check.h"
 #include "random_weights.h"
 #include "support.h"

@@ -22,7 +22,7 @@ MAY_INCLUDE = {
     "parallel": {"core", "cli", "parallel"},
     "api": LIBRARY | {"io", "onecu", "api"},
     "programs": LIBRARY | {"io", "cli", "programs"},
-    "bindings": LIBRARY | {"io", "cli", "api", "onecu"},
+    "bindings": LIBRARY | {"io", "api", "onecu"},
 }
 
 

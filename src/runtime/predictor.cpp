@@ -1,8 +1,7 @@
-#include "api/predictor.h"
+#include "runtime/predictor.h"
 
 #include <algorithm>
 
-#include "core/cuda_check.h"
 #include "graph/rules/inference_rules.h"
 #include "models/stored_pointnet.h"
 #include "ops/points/normalize.h"
@@ -12,45 +11,22 @@ namespace onecu {
 namespace {
 
 std::shared_ptr<const Network> fused_network(const Graph& graph, const char* output,
-                                             const Weights& weights, const ModelOptions& options) {
-  const Target target =
-      Target::of(graph.device(), {options.fp32 ? Precision::kFp32 : Precision::kFp16});
+                                             const Weights& weights, Precision precision) {
+  const Target target = Target::of(graph.device(), {precision});
   return std::make_shared<Network>(graph, output, target, point_inference_rules(),
                                    weights.metadata());
 }
 
 }  // namespace
 
-FirstGpuScope::FirstGpuScope(bool wanted) {
-#if ONECU_WITH_CUDA
-  if (!wanted || cudaGetDevice(&previous_) != cudaSuccess) return;
-  if (previous_ != 0) ONECU_CUDA_CALL(cudaSetDevice(0));
-#else
-  static_cast<void>(wanted);
-#endif
-}
-
-FirstGpuScope::~FirstGpuScope() {
-  if (previous_ == 0) return;
-#if ONECU_WITH_CUDA
-  cudaSetDevice(previous_);
-#endif
-}
-
-Device choose_device(ModelOptions::Device request) {
-  if (request == ModelOptions::Device::kCpu) return Device::kCpu;
-  if (request == ModelOptions::Device::kCuda) require_usable(Device::kCuda);
-  return gpu_info().usable ? Device::kCuda : Device::kCpu;
-}
-
-Predictor::Predictor(const Weights& weights, const ModelOptions& options)
-    : graph_(load_pointnet(weights, choose_device(options.device))),
+Predictor::Predictor(const Weights& weights, Device device, Precision precision, bool normalize)
+    : graph_(load_pointnet(weights, device)),
       variant_(VariantWeights(weights).architecture().name),
-      scores_(fused_network(graph_, "logp", weights, options)),
-      features_(fused_network(graph_, "features", weights, options)),
+      scores_(fused_network(graph_, "logp", weights, precision)),
+      features_(fused_network(graph_, "features", weights, precision)),
       point_features_(
           Plan(graph_, {"point_features"}, Mode::kInference, Target::of(graph_.device()), {})),
-      normalizes_(options.normalize || info().metadata.normalize) {
+      normalizes_(normalize || info().metadata.normalize) {
   synchronize(info().device);  // Calls may come on any stream.
 }
 

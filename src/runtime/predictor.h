@@ -6,31 +6,14 @@
 #include <mutex>
 #include <vector>
 
-#include "onecu/onecu.h"
 #include "runtime/classifier.h"
 
 namespace onecu {
 
-// Makes GPU 0 current for the calling thread while it lasts. The memory pools serve one card, and
-// the caller's framework may have moved the thread to another.
-class FirstGpuScope {
- public:
-  explicit FirstGpuScope(bool wanted);
-  ~FirstGpuScope();
-  FirstGpuScope(const FirstGpuScope&) = delete;
-  FirstGpuScope& operator=(const FirstGpuScope&) = delete;
-
- private:
-  int previous_ = 0;
-};
-
-// Throws if the GPU is asked for and cannot be used.
-Device choose_device(ModelOptions::Device request);
-
 // Results lie on the clouds' side. On the GPU they are queued on the current stream.
 class Predictor {
  public:
-  Predictor(const Weights& weights, const ModelOptions& options);
+  Predictor(const Weights& weights, Device device, Precision precision, bool normalize);
 
   const char* variant() const { return variant_; }
   int64_t feature_width() const { return features_.network->info().classes; }
