@@ -64,12 +64,14 @@ void GraphTrainer::step() {
 void GraphTrainer::tally_step(int64_t step, const StepResult& result, const IndexTensor& labels) {
   Ranks& ranks = *setup_.ranks;
   const Tensor noted_loss = losses_.slice(step % steps_per_epoch(), 1);
-  if (!ranks.joined()) return tally(result.loss, result.prediction, labels, noted_loss, hits_);
-  // Each rank fills its own places and its loss, and one sum joins them.
   const int64_t batch = hits_.elements(), share = labels.elements();
+  if (!ranks.joined())
+    return tally(result.loss, result.prediction, labels, noted_loss, hits_.slice(0, share));
+  // Each rank fills its own places and its loss, and one sum joins them.
   const Tensor scores = zeros({batch + 1}, hits_.device());
   const Tensor loss = scores.slice(batch, 1);
-  tally(result.loss, result.prediction, labels, loss, scores.slice(ranks.rank() * share, share));
+  tally(result.loss, result.prediction, labels, loss,
+        scores.slice(ranks.rank() * (batch / ranks.count()), share));
   ranks.sum(scores);
   add_(hits_, scores.slice(0, batch));
   noted_loss.copy_from_async(broadcast_to(loss, {1}, 1.0F / ranks.count()));
@@ -86,7 +88,7 @@ void GraphTrainer::end_epoch() {
   banked_seconds_ = seconds();
   EpochMetrics metrics{static_cast<float>(setup_.optimizer.rate * rate_factor(steps_done() - 1)),
                        banked_seconds_, mean(losses, steps_per_epoch()),
-                       mean(hits, steps_per_epoch() * hits_.elements())};
+                       mean(hits, setup_.batches->samples_per_epoch())};
   test(metrics);
   history_.push_back(metrics);
   clock_started_ = Clock::now();

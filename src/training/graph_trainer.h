@@ -27,8 +27,9 @@ class BatchSource {
   virtual ~BatchSource() = default;
 
   virtual int64_t steps_per_epoch() const = 0;
-  // The samples of one step, over all ranks.
+  // The most samples of one step, over all ranks. No rank's share is more than an equal part of it.
   virtual int64_t batch_size() const = 0;
+  virtual int64_t samples_per_epoch() const { return steps_per_epoch() * batch_size(); }
   // Queues the drawing of this rank's share. It may use the buffers of the batch before.
   virtual TrainingBatch draw(int64_t step) = 0;
   // With a digest of the data. It is called at most once, and only if it is needed.
