@@ -8,12 +8,11 @@
 #include <numeric>
 #include <sstream>
 
-#include "cli/checkpoints.h"
+#include "cli/checkpoint_flags.h"
 #include "cli/device_flag.h"
 #include "cli/evaluation.h"
 #include "cli/job.h"
 #include "cli/stopwatch.h"
-#include "io/checkpoint_file.h"
 #include "io/input_file.h"
 #include "io/output_file.h"
 #include "programs/mlp/course_random.h"
@@ -130,33 +129,6 @@ class TableTrainer : public GraphTrainer {
   Stopwatch clock_;
 };
 
-void require_free_checkpoint(const Arguments& arguments) {
-  if (!arguments.has("--checkpoint"))
-    return arguments.forbid({"--resume", "--save-every"}, "a run without --checkpoint");
-  const std::string& path = arguments.text("--checkpoint");
-  require(!arguments.has("--out") || !is_same_file(path, arguments.text("--out")), path,
-          ": is given for both --out and --checkpoint");
-  if (!current_job().is_first()) return;
-  require(arguments.has("--resume") || !path_exists(path), path,
-          ": exists already; add --resume, or choose another --checkpoint");
-  require_writable(path);
-}
-
-void run_to_the_end(GraphTrainer& trainer, const Arguments& arguments) {
-  if (!arguments.has("--checkpoint")) {
-    trainer.run();
-    return;
-  }
-  const std::string& path = arguments.text("--checkpoint");
-  const CheckpointFile file{path, [&] { return read_checkpoint(path); },
-                            [&](const Checkpoint& state) { write_checkpoint(path, state); }};
-  const auto seconds = static_cast<double>(arguments.integer_or("--save-every", 30, 0, 1000000));
-  if (arguments.has("--resume")) resume_from(file, trainer);
-  const bool finished = train_with_checkpoints(trainer, file, seconds, nullptr);
-  require(finished, "stopped after step ", trainer.steps_done(), " of ", trainer.total_steps(),
-          " and saved in ", path, "; add --resume to go on");
-}
-
 void fit(const Arguments& arguments) {
   Job& job = join_job();
   const bool saves = job.is_first() && arguments.has("--out");
@@ -221,9 +193,9 @@ Command fit_command() {
            {"--drop", "A,B", "columns to leave out"},
            {"--scale", "", "give each column a mean of 0 and a deviation of 1"},
            {"--out", "FILE", "save the model, such as model.h5"},
-           {"--checkpoint", "FILE", "keep the run's state here, such as run.h5"},
-           {"--resume", "", "go on from that checkpoint, with the same flags"},
-           {"--save-every", "SECONDS", "between checkpoints (default: 30)"},
+           kCheckpointFlag,
+           kResumeFlag,
+           kSaveEveryFlag,
            {"--epochs", "N", "default: 100"},
            kMlpHiddenFlag,
            kMlpBatchFlag,
