@@ -36,7 +36,7 @@ if(ONECU_CUDA)
 endif()
 
 # The library: everything but file formats and programs, so it needs no HDF5.
-set(library_folders core backends ops layers graph models runtime training)
+set(library_folders core backends ops layers graph models runtime training convert)
 list(TRANSFORM library_folders PREPEND src/)
 list(TRANSFORM library_folders APPEND /*.cpp OUTPUT_VARIABLE cpp_patterns)
 list(TRANSFORM library_folders APPEND /*.cu OUTPUT_VARIABLE cuda_patterns)

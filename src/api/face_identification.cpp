@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "api/model_options.h"
-#include "io/seeta_model.h"
+#include "convert/from_seeta.h"
 #include "models/face_alignment.h"
-#include "models/face_network.h"
+#include "runtime/image_network.h"
 
 namespace seeta {
 namespace {
@@ -26,7 +26,7 @@ struct FaceIdentification::Implementation {
   bool fp16 = false;
   int64_t channels = 3;
   onecu::Size2d crop{256, 256};
-  std::unique_ptr<onecu::FaceNetwork> network;
+  std::unique_ptr<onecu::ImageNetwork> network;
 
   bool on_gpu() const { return network->device() == onecu::Device::kCuda; }
   bool is_picture(const ImageData& image) const {
@@ -60,16 +60,17 @@ uint32_t FaceIdentification::LoadModel(const char* model_path) {
   const onecu::FirstGpuScope first_gpu(true);
   const onecu::GpuInfo& gpu = onecu::gpu_info();
   const bool half = own.fp16 && gpu.code_capability >= 70;
-  own.network = std::make_unique<onecu::FaceNetwork>(
-      onecu::read_seeta_model(model_path), gpu.usable ? onecu::Device::kCuda : onecu::Device::kCpu,
-      half ? onecu::Precision::kFp16 : onecu::Precision::kFp32);
+  const onecu::Device device = gpu.usable ? onecu::Device::kCuda : onecu::Device::kCpu;
+  own.network = std::make_unique<onecu::ImageNetwork>(
+      onecu::from_seeta(onecu::read_seeta_model(model_path), device), "features",
+      half ? onecu::Precision::kFp16 : onecu::Precision::kFp32, model_path);
   own.channels = own.network->channels();
-  own.crop = own.network->crop_size();
+  own.crop = own.network->image_size();
   return 1;
 }
 
 uint32_t FaceIdentification::feature_size() const {
-  return implementation_->network ? implementation_->network->feature_size() : 0;
+  return implementation_->network ? implementation_->network->output_width() : 0;
 }
 
 uint32_t FaceIdentification::crop_width() const { return implementation_->crop.width; }
@@ -88,7 +89,7 @@ uint8_t FaceIdentification::ExtractFeature(const ImageData& crop, FaceFeatures f
   const Implementation& own = *implementation_;
   if (!own.network || !own.is_crop(crop) || feature == nullptr) return 0;
   const onecu::FirstGpuScope gpu(own.on_gpu());
-  return deliver(own.network->features(borrowed(crop)), feature);
+  return deliver(own.network->forward(borrowed(crop)), feature);
 }
 
 uint8_t FaceIdentification::ExtractFeatureWithCrop(const ImageData& picture,
@@ -98,7 +99,7 @@ uint8_t FaceIdentification::ExtractFeatureWithCrop(const ImageData& picture,
   if (!own.network || !own.is_picture(picture) || landmarks == nullptr || feature == nullptr)
     return 0;
   const onecu::FirstGpuScope gpu(own.on_gpu());
-  return deliver(own.network->features(own.align(picture, landmarks)), feature);
+  return deliver(own.network->forward(own.align(picture, landmarks)), feature);
 }
 
 float FaceIdentification::CalcSimilarity(const float* a, const float* b, long size) const {

@@ -13,32 +13,32 @@ enum SeetaTag : int32_t { kSeetaInteger = 1, kSeetaReal = 2, kSeetaText = 3 };
 constexpr size_t kMostSeetaParameters = 1024;
 
 struct SeetaLayerFormat {
-  FaceOp op;
+  SeetaOp op;
   const char* type;
   const char *variant_key, *variant;  // The text parameter that tells a type's ops apart, or null.
   int inputs, blobs;
-  std::vector<std::pair<const char*, int32_t FaceLayer::*>> integers;
-  std::vector<std::pair<const char*, float FaceLayer::*>> reals;
+  std::vector<std::pair<const char*, int32_t SeetaLayer::*>> integers;
+  std::vector<std::pair<const char*, float SeetaLayer::*>> reals;
 };
 
 const std::vector<SeetaLayerFormat>& seeta_layer_formats() {
-  using L = FaceLayer;
+  using L = SeetaLayer;
   // clang-format off
   static const std::vector<SeetaLayerFormat> formats{
-      {FaceOp::kConv, "Conv", nullptr, nullptr, 1, 1, {{"stride", &L::stride}}, {}},
-      {FaceOp::kInnerProduct, "InnerProduct", nullptr, nullptr, 1, 1, {}, {}},
-      {FaceOp::kPad, "Pad", nullptr, nullptr, 1, 0, {{"pad", &L::pad}}, {}},
-      {FaceOp::kMaxPool, "MaxPooling", nullptr, nullptr, 1, 0,
+      {SeetaOp::kConv, "Conv", nullptr, nullptr, 1, 1, {{"stride", &L::stride}}, {}},
+      {SeetaOp::kInnerProduct, "InnerProduct", nullptr, nullptr, 1, 1, {}, {}},
+      {SeetaOp::kPad, "Pad", nullptr, nullptr, 1, 0, {{"pad", &L::pad}}, {}},
+      {SeetaOp::kMaxPool, "MaxPooling", nullptr, nullptr, 1, 0,
        {{"kernel_size", &L::window}, {"stride", &L::stride}}, {}},
-      {FaceOp::kBias, "BiasAdder", nullptr, nullptr, 1, 1, {}, {}},
-      {FaceOp::kNorm, "Bn", nullptr, nullptr, 1, 3, {}, {{"epsilon", &L::epsilon}}},
-      {FaceOp::kAdd, "Eltwise", "eltwise_op", "BAIS_ADDER", 1, 1, {}, {}},  // Spelt so in the files.
-      {FaceOp::kScale, "Eltwise", "eltwise_op", "SCALE", 1, 0, {}, {{"scale", &L::scale}}},
-      {FaceOp::kClamp, "Eltwise", "eltwise_op", "CLOSE", 1, 0, {},
+      {SeetaOp::kBias, "BiasAdder", nullptr, nullptr, 1, 1, {}, {}},
+      {SeetaOp::kNorm, "Bn", nullptr, nullptr, 1, 3, {}, {{"epsilon", &L::epsilon}}},
+      {SeetaOp::kAdd, "Eltwise", "eltwise_op", "BAIS_ADDER", 1, 1, {}, {}},  // Spelt so in the files.
+      {SeetaOp::kScale, "Eltwise", "eltwise_op", "SCALE", 1, 0, {}, {{"scale", &L::scale}}},
+      {SeetaOp::kClamp, "Eltwise", "eltwise_op", "CLOSE", 1, 0, {},
        {{"lower", &L::lower}, {"upper", &L::upper}}},
-      {FaceOp::kLinearWarp, "SpatialTransform", "type", "linear", 2, 0,
+      {SeetaOp::kLinearWarp, "SpatialTransform", "type", "linear", 2, 0,
        {{"new_height", &L::height}, {"new_width", &L::width}}, {}},
-      {FaceOp::kBicubicWarp, "SpatialTransform", "type", "bicubic", 2, 0,
+      {SeetaOp::kBicubicWarp, "SpatialTransform", "type", "bicubic", 2, 0,
        {{"new_height", &L::height}, {"new_width", &L::width}}, {}}};
   // clang-format on
   return formats;
@@ -91,10 +91,10 @@ void SeetaParameters::write(SeetaWriter& writer) const {
   writer.text("end");
 }
 
-FaceLayer read_seeta_layer(SeetaReader& reader, const std::string& type) {
+SeetaLayer read_seeta_layer(SeetaReader& reader, const std::string& type) {
   SeetaParameters parameters(reader);
   const SeetaLayerFormat& format = seeta_format_of(reader, type, parameters);
-  FaceLayer layer;
+  SeetaLayer layer;
   layer.op = format.op;
   layer.inputs.resize(format.inputs);
   for (const auto& key : format.integers) {
@@ -108,7 +108,7 @@ FaceLayer read_seeta_layer(SeetaReader& reader, const std::string& type) {
   return layer;
 }
 
-void write_seeta_layer(SeetaWriter& writer, const FaceLayer& layer) {
+void write_seeta_layer(SeetaWriter& writer, const SeetaLayer& layer) {
   const std::vector<SeetaLayerFormat>& formats = seeta_layer_formats();
   const SeetaLayerFormat& format = *std::find_if(
       formats.begin(), formats.end(), [&](const SeetaLayerFormat& f) { return f.op == layer.op; });

@@ -4,11 +4,37 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
-#include "core/face_graph.h"
 #include "io/seeta_stream.h"
 
 namespace onecu {
+
+// docs/face.md gives each one's meaning.
+enum class SeetaOp {
+  kConv,
+  kInnerProduct,
+  kPad,
+  kMaxPool,
+  kBias,
+  kAdd,
+  kNorm,
+  kScale,
+  kClamp,
+  kLinearWarp,
+  kBicubicWarp,
+};
+
+struct SeetaLayer {
+  SeetaOp op = SeetaOp::kPad;
+  std::vector<int> inputs;    // Value 0 is the picture, and value i + 1 the output of layer i.
+  std::vector<Tensor> blobs;  // On the host. Each has four dimensions.
+
+  // Each op has only some of these.
+  int32_t stride = 0, window = 0, pad = 0, height = 0, width = 0;
+  float epsilon = 0, scale = 0, lower = 0, upper = 0;
+  bool takes_bytes = false;
+};
 
 class SeetaParameters {
  public:
@@ -30,8 +56,8 @@ T required_parameter(const SeetaReader& reader, const std::string& type,
 }
 
 // Reads what follows `type`. The inputs are left for the container to fill in.
-FaceLayer read_seeta_layer(SeetaReader& reader, const std::string& type);
+SeetaLayer read_seeta_layer(SeetaReader& reader, const std::string& type);
 
-void write_seeta_layer(SeetaWriter& writer, const FaceLayer& layer);
+void write_seeta_layer(SeetaWriter& writer, const SeetaLayer& layer);
 
 }  // namespace onecu

@@ -4,8 +4,6 @@
 #include <numeric>
 #include <vector>
 
-#include "io/seeta_layer.h"
-
 namespace onecu {
 namespace {
 
@@ -14,7 +12,7 @@ constexpr int kDeepestSeetaNesting = 64;
 constexpr int kMostSeetaPorts = 256;
 constexpr int kLargestSeetaCrop = 4096;
 
-// A net whose layers have joined the graph. A container's links come after its children, so until
+// A net whose layers have joined the model. A container's links come after its children, so until
 // those are read, the net's own input i goes by the value -1 - i.
 struct SeetaNet {
   int first_layer, end_layer;
@@ -24,7 +22,7 @@ struct SeetaNet {
 
 class SeetaNetReader {
  public:
-  SeetaNetReader(SeetaReader& reader, FaceGraph& graph) : reader_(reader), layers_(graph.layers) {}
+  SeetaNetReader(SeetaReader& reader, SeetaModel& model) : reader_(reader), layers_(model.layers) {}
 
   SeetaNet read(int depth) {  // NOLINT(misc-no-recursion): the depth is bounded.
     const std::string type = reader_.text();
@@ -88,49 +86,49 @@ class SeetaNetReader {
   }
 
   SeetaReader& reader_;
-  std::vector<FaceLayer>& layers_;
+  std::vector<SeetaLayer>& layers_;
 };
 
 }  // namespace
 
-FaceGraph read_seeta_model(const std::string& path) {
+SeetaModel read_seeta_model(const std::string& path) {
   SeetaReader reader(path);
-  FaceGraph graph;
-  graph.origin = path;
-  for (int32_t* size : {&graph.channels, &graph.height, &graph.width}) {
+  SeetaModel model;
+  model.origin = path;
+  for (int32_t* size : {&model.channels, &model.height, &model.width}) {
     *size = reader.integer();
     require(*size >= 1 && *size <= kLargestSeetaCrop, path,
             ": is not a SeetaFace model: it does not start with a crop's size");
   }
-  graph.feature_size = reader.integer();
-  SeetaNetReader nets(reader, graph);
+  model.feature_size = reader.integer();
+  SeetaNetReader nets(reader, model);
   const SeetaNet root = nets.read(0);
   reader.require_end();
   require(root.inputs == 1, path, ": the network takes ", root.inputs, " inputs, not one picture");
   nets.connect(root, {0});
-  graph.output = root.outputs[0];
-  return graph;
+  model.output = root.outputs[0];
+  return model;
 }
 
-void write_seeta_model(const std::string& path, const FaceGraph& graph) {
+void write_seeta_model(const std::string& path, const SeetaModel& model) {
   SeetaWriter writer(path);
-  for (const int32_t size : {graph.channels, graph.height, graph.width, graph.feature_size}) {
+  for (const int32_t size : {model.channels, model.height, model.width, model.feature_size}) {
     writer.integer(size);
   }
   SeetaParameters container;
   container.integers = {
-      {"num_subnet", static_cast<int32_t>(graph.layers.size())}, {"num_in", 1}, {"num_out", 1}};
+      {"num_subnet", static_cast<int32_t>(model.layers.size())}, {"num_in", 1}, {"num_out", 1}};
   writer.text("Common");
   container.write(writer);
-  for (const FaceLayer& layer : graph.layers) write_seeta_layer(writer, layer);
+  for (const SeetaLayer& layer : model.layers) write_seeta_layer(writer, layer);
   const auto link_to = [&](int value) {
     writer.integer(value - 1);
     writer.integer(0);
   };
-  for (const FaceLayer& layer : graph.layers) {
+  for (const SeetaLayer& layer : model.layers) {
     std::for_each(layer.inputs.begin(), layer.inputs.end(), link_to);
   }
-  link_to(graph.output);
+  link_to(model.output);
   writer.commit();
 }
 

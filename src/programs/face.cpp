@@ -6,6 +6,7 @@
 
 #include "cli/console.h"
 #include "programs/face/cropping.h"
+#include "programs/face/planning.h"
 #include "programs/face/recognition.h"
 #include "programs/face/timing.h"
 #include "programs/face/training.h"
@@ -17,7 +18,7 @@ namespace {
 void dispatch(const std::vector<std::string>& words) {
   const std::vector<Command> commands{train_command(),    extract_command(),  compare_command(),
                                       identify_command(), selftest_command(), crop_command(),
-                                      bench_command()};
+                                      bench_command(),    plan_command()};
   require(!words.empty(), "needs a command; see onecu-face --help");
   if (run_named_command(commands, words, "onecu-face")) return;
   require(is_help_flag(words[0]), words[0], ": is not a command; try ", list_commands(commands));

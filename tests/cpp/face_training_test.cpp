@@ -1,20 +1,24 @@
+#include "training/face_training.h"
+
+#include "convert/from_seeta.h"
+#include "convert/to_seeta.h"
+#include "graph/draw_parameters.h"
+#include "graph/rules/image_rules.h"
+#include "graph_gradients.h"
 #include "models/face_alignment.h"
-#include "models/face_network.h"
 #include "ops/binary.h"
 #include "ops/images/image_frame.h"
-#include "ops/losses.h"
+#include "runtime/image_network.h"
 #include "support.h"
-#include "training/face_trainer.h"
+#include "training/update_batch_norm.h"
 
 namespace onecu {
 namespace {
 
 constexpr int64_t kSide = 24, kPeople = 3;
 
-const FaceArchitecture& tiny() {
-  static const FaceArchitecture architecture{
-      kSide, 2, {{8, 3, 2, 0, true}, {8, 3, 1, 1, false}, {8, 3, 1, 1, true}}, {32, 16}};
-  return architecture;
+FaceArchitecture tiny() {
+  return {kSide, 2, {{8, 3, 2, 0, true}, {8, 3, 1, 1, false}, {8, 3, 1, 1, true}}, {32, 16}};
 }
 
 // Face i belongs to person i % kPeople: level stripes, upright stripes or none, under noise.
@@ -36,63 +40,85 @@ std::vector<int32_t> people_of(int64_t count) {
 
 class FaceTrainingTest : public DeviceTest {
  protected:
-  static Tensor seen_pixels(const ByteTensor& crops) {
-    return reframe(to_planar(crops.to(device())), -2, {kSide - 4, kSide - 4});
+  static Graph drawn_net(const FaceArchitecture& architecture) {
+    Graph graph = viplfacenet(Scope(), architecture, kPeople, device());
+    draw_parameters(graph, RandomKey(1));
+    return graph;
+  }
+
+  // The batches have 7 or 8 faces.
+  static FaceTraining training_for(int64_t epochs, uint64_t faces_seed = 1) {
+    return {striped_faces(31, faces_seed), people_of(31), {epochs, 8, 0, 1e-2, tiny()}, device()};
+  }
+
+  // As a model file would give them.
+  static Tensor exported_features(const Graph& graph, const ByteTensor& crops) {
+    return ImageNetwork(from_seeta(to_seeta(graph), device()), "features", Precision::kFp32, "")
+        .forward(crops);
   }
 };
 
 TEST_P(FaceTrainingTest, GradientsMatchFiniteDifferences) {
-  TrainableFaceNet net(tiny(), kPeople, RandomKey(1), device());
-  const ParameterSet parameters = ParameterSet::of(net);
-  const Tensor pixels = seen_pixels(striped_faces(6, 1));
-  const IndexTensor people = IndexTensor::from_vector(people_of(6), {6}, device());
-  const auto forward = [&] { return net.forward(pixels, 0.25F, RandomKey(2)); };
-  const TrainableFaceNet::Pass pass = forward();
-  net.backward(pass, cross_entropy(pass.scores, people).gradient);
-  for (const ParameterSet::Entry& entry : parameters.entries()) {
-    // BatchNorm takes a dense layer's bias away again.
-    if (!entry.gradient.defined() || entry.name == "fc1.bias" || entry.name == "fc2.bias") continue;
-    const std::vector<float> gradient = entry.gradient.to_vector();
-    const float slope =
-        std::sqrt(std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.0F));
-    constexpr float kStep = 3e-4F;
-    const auto loss_after = [&](float steps) {
-      add_(entry.value, entry.gradient, 1, steps * kStep / slope);
-      return cross_entropy(forward().scores, people).value.to_vector()[0];
-    };
-    const float above = loss_after(1), below = loss_after(-2);
-    loss_after(1);
-    EXPECT_NEAR((above - below) / (2 * kStep), slope, 0.03 * slope) << entry.name;
-  }
+  expect_slopes_of_gradients(drawn_net(tiny()), image_training_rules(),
+                             to_planar(striped_faces(6, 1).to(device())), people_of(6),
+                             {"fc1.bias", "fc2.bias"});
 }
 
-TEST_P(FaceTrainingTest, TheGraphGivesTheTrainedFeatures) {
-  TrainableFaceNet net(tiny(), kPeople, RandomKey(1), device());
-  const ParameterSet parameters = ParameterSet::of(net);
-  add_(parameters.values(), random(parameters.values().shape()), 1, 0.3F);
-  net.set_momentum(1);
+// Keeps a graph's "features", and asks for no gradient.
+struct NoLoss : Criterion {
+  std::vector<std::string> outputs() const override { return {"features"}; }
+  LossGradients evaluate(const std::vector<Tensor>& /*outputs*/,
+                         const Targets& /*targets*/) const override {
+    return {{}, {Tensor()}};
+  }
+};
+
+TEST_P(FaceTrainingTest, TheExportedModelGivesTheTrainedFeatures) {
+  FaceArchitecture architecture = tiny();
+  architecture.dropout = 0;
+  const Graph graph = drawn_net(architecture);
+  TrainingExecutor executor(graph, std::make_shared<NoLoss>(), Target::of(device()), {});
+  const Tensor& values = executor.parameters().values();
+  add_(values, random(values.shape()), 1, 0.3F);
   // The running variance is the unbiased one, which differs by a part in the batch's size.
   const ByteTensor crops = striped_faces(1000, 1);
-  const Tensor expected = net.forward(seen_pixels(crops), 0, RandomKey(0)).features;
-  FaceNetwork network(net.graph(), device(), Precision::kFp32);
-  EXPECT_TRUE(close_to(network.features(crops), expected.to_vector(), 2e-3));
+  const Tensor pixels = to_planar(crops.to(device()));
+  const Tensor expected = executor.compute_gradients(pixels, {}, RandomKey(0)).prediction;
+  update_batch_norm(graph, "features", 1, [&](int64_t /*number*/) { return Inputs(pixels); });
+  EXPECT_TRUE(close_to(exported_features(graph, crops), expected.to_vector(), 2e-3));
 }
 
 TEST_P(FaceTrainingTest, LearnsToTellPeopleApart) {
-  const FaceRecipe recipe{40, 8, 0, 1e-2};
-  FaceTrainer trainer(striped_faces(31, 1).to(device()), people_of(31), recipe, tiny());
-  const double first = trainer.run_epoch(0);
-  double last = first;
-  for (int64_t epoch = 1; epoch < recipe.epochs; ++epoch) last = trainer.run_epoch(epoch);
-  EXPECT_LT(last, 0.6 * first);
+  const FaceTraining training = training_for(40);
+  GraphTrainer trainer(training.setup());
+  EXPECT_TRUE(trainer.run());
+  EXPECT_LT(trainer.history().back().loss, 0.6 * trainer.history().front().loss);
+  for (const EpochMetrics& epoch : trainer.history())
+    EXPECT_NEAR(31 * epoch.accuracy, std::round(31 * epoch.accuracy), 1e-4);
   const Tensor features =
-      FaceNetwork(trainer.finish(), device(), Precision::kFp32).features(striped_faces(12, 2));
+      exported_features(training.finish(trainer.weights()), striped_faces(12, 2));
   const auto likeness = [&](int64_t a, int64_t b) {
     return feature_similarity(features.slice(a, 1).data(), features.slice(b, 1).data(), 16);
   };
   for (int64_t i = 0; i < 9; ++i) {
     EXPECT_GT(likeness(i, i + kPeople), std::max(likeness(i, i + 1), likeness(i, i + 2))) << i;
   }
+}
+
+TEST_P(FaceTrainingTest, AResumedRunGivesTheSameBits) {
+  const FaceTraining training = training_for(3);
+  GraphTrainer whole(training.setup()), stopped(training.setup()), resumed(training.setup());
+  EXPECT_TRUE(whole.run());
+  EXPECT_FALSE(stopped.run([&] { return stopped.steps_done() < 6; }));
+  resumed.restore(stopped.checkpoint());
+  EXPECT_TRUE(resumed.run());
+  const ByteTensor unseen = striped_faces(3, 2);
+  EXPECT_EQ(exported_features(training.finish(resumed.weights()), unseen).to_vector(),
+            exported_features(training.finish(whole.weights()), unseen).to_vector());
+  EXPECT_EQ(resumed.history()[1].accuracy, whole.history()[1].accuracy);
+  EXPECT_TRUE(fails_with("training data was 31 faces", [&] {
+    GraphTrainer(training_for(3, 2).setup()).restore(stopped.checkpoint());
+  }));
 }
 
 ON_EVERY_DEVICE(FaceTrainingTest);

@@ -222,6 +222,28 @@ def test_training_writes_a_model_that_the_twin_reads_and_that_identifies(face, d
     assert face.output("identify", *flags).endswith("(2 of 2)\n")
 
 
+def test_a_checkpoint_is_kept_and_resumed(face, device):
+    for i, crop in enumerate(noise(2, 3, 9, 9)):
+        face.save_picture(f"people/{i}/a.png", crop)
+    train = ["train", "--people", "people", "--epochs", 1, "--device", device]
+    assert_refused(face.run(*train, "--out", "a.bin", "--resume"), "--checkpoint")
+    train += ["--checkpoint", "run.h5", "--out"]
+    face.output(*train, "a.bin")
+    assert_refused(face.run(*train, "b.bin"), "run.h5", "--resume")
+    resumed = face.run(*train, "b.bin", "--resume")
+    assert "resuming after step 1 of 1" in resumed.stderr
+    assert (face.folder / "a.bin").read_bytes() == (face.folder / "b.bin").read_bytes()
+
+
+def test_plan_names_each_steps_kernel_and_layers(face):
+    face.save_model(small_model())
+    words = ["plan", "--model", "model.bin", "--device", "cpu"]
+    assert face.output(*words).startswith("step 1: plain conv2d, fp32\n  layers: layer1\n")
+    assert "step 3: half_conv2d, fp16\n  layers: flatten layer3\n" in face.output(
+        *words, "--precision", "fp16"
+    )
+
+
 def test_it_identifies_unseen_pictures_of_the_att_faces(face, device, shared):
     if device == "cpu":
         pytest.skip("trains for too long on a CPU")

@@ -18,10 +18,11 @@ MAY_INCLUDE = {
     "models": {"core", "ops", "graph", "layers", "models"},
     "runtime": LIBRARY - {"training"},
     "training": LIBRARY,
+    "convert": {"core", "ops", "graph", "layers", "io", "convert"},
     "cli": LIBRARY | {"io", "cli"},
     "parallel": {"core", "cli", "parallel"},
-    "api": LIBRARY | {"io", "onecu", "api"},
-    "programs": LIBRARY | {"io", "cli", "programs"},
+    "api": LIBRARY | {"io", "convert", "onecu", "api"},
+    "programs": LIBRARY | {"io", "convert", "cli", "programs"},
     "bindings": LIBRARY | {"io", "api", "onecu"},
 }
 

@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pytest
 from conftest import run_captured
+from face_workspace import FaceWorkspace, noise
 from speech_files import Corpus, flat, write_wav
 from test_training import Runs
 from workspace import CPU, Workspace, assert_refused, random_clouds, relative_error
@@ -72,6 +73,19 @@ def test_speech_gets_the_weights_of_one_process(mpirun, speech, tmp_path, device
     errors = [re.findall(r"error: (.*)", result.stdout) for result in (alone, together)]
     assert np.float64(errors[1]) == pytest.approx(np.float64(errors[0]), rel=1e-5)
     assert f"device: {device}\nranks: {ranks}, summed by" in together.stdout
+
+
+def test_ranks_share_uneven_batches_of_faces(mpirun, onecu_bin, tmp_path, device):
+    face = FaceWorkspace(onecu_bin, tmp_path)
+    for i, crop in enumerate(noise(5, 3, 9, 9)):
+        face.save_picture(f"people/{i % 2}/{i}.png", crop)
+    words = ["train", "--people", tmp_path / "people", "--out", tmp_path / "model.bin"]
+    words += ["--epochs", 1, "--device", device]
+    refused = mpirun(2, "onecu-face", *words, "--batch", 2, status=1)
+    assert "does not give 2 ranks two each" in refused.stderr
+    lines = mpirun(2, "onecu-face", *words).stdout.splitlines()
+    assert [line.split(":")[0] for line in lines] == ["ranks", "epoch 1 of 1"]
+    assert face.extract("--people", "people").any(1).all()
 
 
 def test_a_table_gets_the_weights_and_predictions_of_one_process(

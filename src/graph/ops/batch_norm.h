@@ -32,7 +32,7 @@ class BatchNormOp : public Op {
     return normalize_batch(call[0], Activation::kNone);
   }
 
-  Differentiable normalize_batch(const Tensor& x, Activation then) const {
+  virtual Differentiable normalize_batch(const Tensor& x, Activation then) const {
     const NormalizedBatch batch = layer.forward_training(x, then);
     return {batch.y, [this, batch](const Operand& dy) -> Gradients {
               return {layer.backward(batch, dy.plain())};

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/thread_pool.h"
-#include "models/trainable_face_net.h"
+#include "models/viplfacenet.h"
 #include "programs/face/picture.h"
 
 namespace onecu {
@@ -42,7 +42,7 @@ ByteTensor read_crops(const Faces& faces, int64_t channels, Size2d size, Memory 
 
 ByteTensor read_stock_crops(const Faces& faces) {
   const int64_t side = FaceArchitecture().crop;
-  return read_crops(faces, TrainableFaceNet::kChannels, {side, side}, Memory::kHost);
+  return read_crops(faces, FaceArchitecture::kChannels, {side, side}, Memory::kHost);
 }
 
 Tensor read_aligned(const Faces& faces, int64_t channels, Size2d size, Memory memory) {

@@ -5,7 +5,7 @@
 
 #include "cli/default_device.h"
 #include "cli/progress.h"
-#include "io/seeta_model.h"
+#include "convert/from_seeta.h"
 #include "programs/face/crops.h"
 
 namespace onecu {
@@ -18,17 +18,21 @@ Precision precision_from(const Arguments& arguments) {
 
 }  // namespace
 
+std::vector<Flag> model_flags() {
+  return {{"--model", "FILE", "a SeetaFace .bin"},
+          kCpuOrCudaFlag,
+          {"--precision", "fp32|fp16", "default fp32; fp16 is for tensor cores"}};
+}
+
 std::vector<Flag> with_model_flags(const std::vector<Flag>& flags) {
-  std::vector<Flag> all{{"--model", "FILE", "a SeetaFace .bin"},
-                        kCpuOrCudaFlag,
-                        {"--precision", "fp32|fp16", "default fp32; fp16 is for tensor cores"}};
+  std::vector<Flag> all = model_flags();
   all.insert(all.end(), flags.begin(), flags.end());
   return with_face_flags(all);
 }
 
 Extractor::Extractor(const Arguments& arguments)
-    : network_(read_seeta_model(arguments.text("--model")), flagged_device(arguments),
-               precision_from(arguments)),
+    : network_(from_seeta(read_seeta_model(arguments.text("--model")), flagged_device(arguments)),
+               "features", precision_from(arguments), arguments.text("--model")),
       device_is_known_(arguments.has("--device")) {
   require(network_.channels() == 1 || network_.channels() == 3, arguments.text("--model"),
           ": takes ", network_.channels(), " channels, but pictures have 1 or 3");
@@ -37,9 +41,9 @@ Extractor::Extractor(const Arguments& arguments)
 Tensor Extractor::features(const Faces& faces) {
   const auto count = static_cast<int64_t>(faces.size());
   const int64_t channels = network_.channels();
-  const Size2d size = network_.crop_size();
+  const Size2d size = network_.image_size();
   const Memory memory = staging_for(network_.device());
-  Tensor result({count, network_.feature_size()}, Device::kCpu);
+  Tensor result({count, network_.output_width()}, Device::kCpu);
   {
     ProgressLine progress(count, "faces");
     for (int64_t first = 0; first < count; first += network_.batch_size()) {
@@ -47,8 +51,8 @@ Tensor Extractor::features(const Faces& faces) {
       const Faces batch(faces.begin() + first, faces.begin() + end);
       result.slice(first, end - first)
           .copy_from(batch[0].has_landmarks
-                         ? network_.features(read_aligned(batch, channels, size, memory))
-                         : network_.features(read_crops(batch, channels, size, memory)));
+                         ? network_.forward(read_aligned(batch, channels, size, memory))
+                         : network_.forward(read_crops(batch, channels, size, memory)));
       progress.update(end);
     }
   }

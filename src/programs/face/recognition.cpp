@@ -89,7 +89,7 @@ void run_selftest(const Arguments& arguments) {
   const Tensor expected = read_seeta_features(path);
   const Faces faces = faces_from(arguments);
   Extractor extractor(arguments);
-  const Shape shape{static_cast<int64_t>(faces.size()), extractor.network().feature_size()};
+  const Shape shape{static_cast<int64_t>(faces.size()), extractor.network().output_width()};
   require(expected.shape() == shape, path, ": holds features of ", expected.shape(),
           ", but the faces and the model give ", shape);
   const Tensor features = extractor.features(faces);

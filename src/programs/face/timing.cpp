@@ -40,19 +40,19 @@ void run_bench(const Arguments& arguments) {
   }
   const Faces faces = faces_from(arguments);
   Extractor extractor(arguments);
-  FaceNetwork& network = extractor.network();
+  ImageNetwork& network = extractor.network();
   const Device device = network.device();
   require(static_cast<int64_t>(faces.size()) <= network.batch_size(), "a batch has up to ",
           network.batch_size(), " faces here, not ", faces.size());
   const ByteTensor crops =
-      read_crops(faces, network.channels(), network.crop_size(), staging_for(device));
-  const FaceValue resident{crops.to(device), {}, {}};
+      read_crops(faces, network.channels(), network.image_size(), staging_for(device));
+  const ByteTensor resident = crops.to(device);
   JsonObject report;
   report.add("device", device == Device::kCuda ? gpu_info().name : "cpu");
   report.add("faces", static_cast<double>(faces.size()));
   report.add("resident_ms", milliseconds_each(device, repeats, [&] { network.queue(resident); }));
   if (arguments.has("--out")) write_npy(out, network.queue(resident));
-  report.add("from_host_ms", milliseconds_each(device, repeats, [&] { network.features(crops); }));
+  report.add("from_host_ms", milliseconds_each(device, repeats, [&] { network.forward(crops); }));
   std::fputs(report.text().c_str(), stdout);
 }
 

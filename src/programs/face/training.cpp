@@ -4,14 +4,14 @@
 #include <cstdio>
 #include <map>
 
-#include "cli/default_device.h"
-#include "cli/stopwatch.h"
+#include "cli/checkpoint_flags.h"
+#include "cli/device_flag.h"
+#include "cli/job.h"
+#include "convert/to_seeta.h"
 #include "io/output_file.h"
-#include "io/seeta_model.h"
 #include "programs/face/crops.h"
-#include "programs/face/extractor.h"
 #include "programs/face/picture.h"
-#include "training/face_trainer.h"
+#include "training/face_training.h"
 
 namespace onecu {
 namespace face {
@@ -32,6 +32,7 @@ std::vector<int32_t> number_people(const Faces& faces) {
 }
 
 void run_train(const Arguments& arguments) {
+  Job& job = join_job();
   FaceRecipe recipe;
   recipe.epochs = arguments.integer_or("--epochs", recipe.epochs, 1, 1000000);
   recipe.batch = arguments.integer_or("--batch", recipe.batch, 2, 4096);
@@ -39,25 +40,30 @@ void run_train(const Arguments& arguments) {
   const std::string& out = arguments.text("--out");
   require(!is_picture_name(out), out, ": is a picture's name, not a model's");
   require(!is_same_file(out, arguments.text_or("--list", "")), out, ": is the list");
-  require_replaceable(out, "a SeetaFace model", [&] {
-    read_seeta_model(out);
-    return true;
-  });
+  if (job.is_first()) {
+    require_replaceable(out, "a SeetaFace model", [&] {
+      read_seeta_model(out);
+      return true;
+    });
+  }
+  require_free_checkpoint(arguments);
   const Faces faces = faces_from(arguments);
   require(faces.size() <= kMostTrainingFaces, "training takes up to ", kMostTrainingFaces,
           " faces, not ", faces.size());
   const std::vector<int32_t> people = number_people(faces);
   const Device device = flagged_device(arguments);
-  FaceTrainer trainer(read_stock_crops(faces).to(device), people, recipe);
-  if (!arguments.has("--device")) note_if_no_gpu();
-  const Stopwatch clock;
-  for (int64_t epoch = 0; epoch < recipe.epochs; ++epoch) {
-    const double loss = trainer.run_epoch(epoch);
-    std::printf("epoch %" PRId64 " of %" PRId64 ": loss %.4f, %.1f s\n", epoch + 1, recipe.epochs,
-                loss, clock.seconds());
+  const FaceTraining training(read_stock_crops(faces), people, recipe, device, job);
+  GraphTrainer trainer(training.setup());
+  note_unflagged_cpu(arguments);
+  print_job(device);
+  run_to_the_end(trainer, arguments, [&] {
+    if (trainer.steps_done() % trainer.steps_per_epoch() != 0) return;
+    const EpochMetrics& last = trainer.history().back();
+    std::printf("epoch %zu of %" PRId64 ": loss %.4f, %.1f s\n", trainer.history().size(),
+                recipe.epochs, last.loss, last.seconds);
     std::fflush(stdout);
-  }
-  write_seeta_model(out, trainer.finish());
+  });
+  if (job.is_first()) write_seeta_model(out, to_seeta(training.finish(trainer.weights())));
 }
 
 }  // namespace
@@ -66,6 +72,9 @@ Command train_command() {
   return {"train", "Trains VIPLFaceNet to tell people apart, and writes a SeetaFace model",
           " --people DIR --out FILE",
           with_face_flags({{"--out", "FILE", "the model, of 115 MB"},
+                           kCheckpointFlag,
+                           kResumeFlag,
+                           kSaveEveryFlag,
                            {"--epochs", "N", "default 60"},
                            {"--batch", "N", "about so many faces a step; default 32"},
                            {"--seed", "N", "default 0"},

@@ -2,12 +2,12 @@
 
 #include <vector>
 
-#include "core/face_graph.h"
+#include "io/seeta_model.h"
 
 namespace onecu {
 
 // [1, channels, height, width] of every value. Throws, naming the file and the layer, unless the
-// graph can be run.
-std::vector<Shape> face_value_shapes(const FaceGraph& graph);
+// model can be run.
+std::vector<Shape> seeta_value_shapes(const SeetaModel& model);
 
 }  // namespace onecu

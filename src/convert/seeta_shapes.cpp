@@ -1,4 +1,4 @@
-#include "models/face_shapes.h"
+#include "convert/seeta_shapes.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,7 +10,7 @@ namespace {
 constexpr double kMostFaceValues = 1 << 28;
 constexpr double kMostFaceWork = 1e11;
 
-Shape convolved_face_shape(const FaceLayer& layer, const Shape& in) {
+Shape convolved_face_shape(const SeetaLayer& layer, const Shape& in) {
   const Shape& filters = layer.blobs[0].shape();
   require(layer.stride >= 1, "Conv has a stride of ", layer.stride);
   require(filters[1] == in[1] && filters[2] <= in[2] && filters[3] <= in[3], "Conv's filters ",
@@ -19,7 +19,7 @@ Shape convolved_face_shape(const FaceLayer& layer, const Shape& in) {
           (in[3] - filters[3]) / layer.stride + 1};
 }
 
-Shape pooled_face_shape(const FaceLayer& layer, const Shape& in) {
+Shape pooled_face_shape(const SeetaLayer& layer, const Shape& in) {
   const int64_t window = layer.window, stride = layer.stride;
   require(window >= 1 && stride >= 1 && window - stride < std::min(in[2], in[3]) &&
               std::max(window, stride) <= 2 * std::max(in[2], in[3]) + 2,
@@ -34,64 +34,64 @@ void require_one_for_each_channel(const char* what, const Tensor& blob, const Sh
           " is not one value for each channel of ", in);
 }
 
-Shape face_layer_shape(const FaceLayer& layer, const std::vector<Shape>& shapes) {
+Shape face_layer_shape(const SeetaLayer& layer, const std::vector<Shape>& shapes) {
   const Shape& in = shapes[layer.inputs[0]];
   switch (layer.op) {
-    case FaceOp::kConv:
+    case SeetaOp::kConv:
       return convolved_face_shape(layer, in);
-    case FaceOp::kMaxPool:
+    case SeetaOp::kMaxPool:
       return pooled_face_shape(layer, in);
-    case FaceOp::kInnerProduct:
+    case SeetaOp::kInnerProduct:
       require(layer.blobs[0].shape().product(1, 4) == in.elements(), "InnerProduct's weights ",
               layer.blobs[0].shape(), " do not fit its input ", in);
       return {1, layer.blobs[0].size(0), 1, 1};
-    case FaceOp::kPad: {
+    case SeetaOp::kPad: {
       const int64_t growth = 2 * int64_t{layer.pad};
       require(std::min(in[2], in[3]) + growth > 0, "Pad of ", layer.pad, " leaves nothing of ", in);
       return {1, in[1], in[2] + growth, in[3] + growth};
     }
-    case FaceOp::kLinearWarp:
-    case FaceOp::kBicubicWarp:
+    case SeetaOp::kLinearWarp:
+    case SeetaOp::kBicubicWarp:
       require(shapes[layer.inputs[1]].elements() == 6, "SpatialTransform's second input ",
               shapes[layer.inputs[1]], " is not six values");
       require(layer.height >= 1 && layer.width >= 1, "SpatialTransform's new size is empty");
       require(!layer.takes_bytes || layer.inputs[0] == 0,
               "SpatialTransform has is_mat_data, but its input is not the picture");
       return {1, in[1], layer.height, layer.width};
-    case FaceOp::kBias:
+    case SeetaOp::kBias:
       require_one_for_each_channel("BiasAdder's blob", layer.blobs[0], in);
       break;
-    case FaceOp::kNorm:
+    case SeetaOp::kNorm:
       require_one_for_each_channel("Bn's mean", layer.blobs[0], in);
       require_one_for_each_channel("Bn's variance", layer.blobs[1], in);
       break;
-    case FaceOp::kAdd:
+    case SeetaOp::kAdd:
       for (int dim = 0; dim < 4; ++dim) {
         require(layer.blobs[0].size(dim) == 1 || layer.blobs[0].size(dim) == in[dim],
                 "Eltwise cannot add ", layer.blobs[0].shape(), " to ", in);
       }
       break;
-    case FaceOp::kScale:
-    case FaceOp::kClamp:
+    case SeetaOp::kScale:
+    case SeetaOp::kClamp:
       break;
   }
   return in;
 }
 
 // Roughly, for each value of the result.
-double face_layer_work(const FaceLayer& layer) {
-  if (layer.op == FaceOp::kMaxPool) return std::pow(layer.window, 2);
-  const bool weighted = layer.op == FaceOp::kConv || layer.op == FaceOp::kInnerProduct;
+double face_layer_work(const SeetaLayer& layer) {
+  if (layer.op == SeetaOp::kMaxPool) return std::pow(layer.window, 2);
+  const bool weighted = layer.op == SeetaOp::kConv || layer.op == SeetaOp::kInnerProduct;
   return weighted ? static_cast<double>(layer.blobs[0].shape().product(1, 4)) : 1;
 }
 
 }  // namespace
 
-std::vector<Shape> face_value_shapes(const FaceGraph& graph) {
-  std::vector<Shape> shapes{{1, graph.channels, graph.height, graph.width}};
+std::vector<Shape> seeta_value_shapes(const SeetaModel& model) {
+  std::vector<Shape> shapes{{1, model.channels, model.height, model.width}};
   auto values = static_cast<double>(shapes[0].elements());
   double work = 0;
-  for (const FaceLayer& layer : graph.layers) {
+  for (const SeetaLayer& layer : model.layers) {
     try {
       const Shape out = face_layer_shape(layer, shapes);
       const double own = static_cast<double>(out[1]) * out[2] * out[3];
@@ -101,12 +101,12 @@ std::vector<Shape> face_value_shapes(const FaceGraph& graph) {
               " takes a face over the limit of 2^28 values or 10^11 multiply-adds");
       shapes.push_back(out);
     } catch (const Error& error) {
-      fail(graph.origin, ": layer ", shapes.size(), ": ", error.what());
+      fail(model.origin, ": layer ", shapes.size(), ": ", error.what());
     }
   }
-  require(shapes[graph.output].elements() == graph.feature_size, graph.origin,
-          ": the header gives ", graph.feature_size, " features, but the network gives ",
-          shapes[graph.output].elements());
+  require(shapes[model.output].elements() == model.feature_size, model.origin,
+          ": the header gives ", model.feature_size, " features, but the network gives ",
+          shapes[model.output].elements());
   return shapes;
 }
 
