@@ -7,26 +7,12 @@
 #include <memory>
 #include <string>
 
+#include "core/cloud_error.h"
 #include "core/clouds.h"
-#include "core/error.h"
 #include "runtime/cloud_uploader.h"
 #include "runtime/network.h"
 
 namespace onecu {
-
-// A fault of one cloud. what() calls it by its index; a caller that knows its name uses the parts.
-class CloudError : public Error {
- public:
-  CloudError(int64_t cloud, const std::string& cause)
-      : Error(concat("cloud ", cloud, " ", cause)), cloud_(cloud), cause_(cause) {}
-
-  int64_t cloud() const { return cloud_; }
-  const std::string& cause() const { return cause_; }  // Such as "has no points".
-
- private:
-  int64_t cloud_;
-  std::string cause_;
-};
 
 // Throws a CloudError for the first cloud with a NaN or infinite coordinate.
 void require_finite_points(const Clouds& clouds);

@@ -5,8 +5,8 @@
 #include <limits>
 #include <vector>
 
+#include "core/cloud_error.h"
 #include "ops/reductions.h"
-#include "runtime/classifier.h"
 
 namespace onecu {
 

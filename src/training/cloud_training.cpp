@@ -39,7 +39,7 @@ TrainingBatch CloudBatches::draw(int64_t step) {
 
 TrainingSettings CloudBatches::settings() const {
   TrainingSettings settings = recipe_.settings();
-  settings["training data"] = digest(data_);
+  settings["training data"] = digest(data_.clouds, data_.labels);
   return settings;
 }
 

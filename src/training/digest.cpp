@@ -3,6 +3,7 @@
 #include <cstring>
 #include <vector>
 
+#include "core/random.h"
 #include "core/thread_pool.h"
 
 namespace onecu {
@@ -27,13 +28,13 @@ std::string join_hashes(const std::vector<uint64_t>& hashes) {
 
 }  // namespace
 
-std::string digest(const LabelledClouds& data) {
-  std::vector<uint64_t> hashes(data.labels.size());
-  parallel_for(data.clouds.count(), [&](int64_t cloud) {
-    const Tensor points = data.clouds.slice(cloud, 1).points();
-    hashes[cloud] = hash_floats(points.data(), points.elements()) + data.labels[cloud];
+std::string digest(const Clouds& clouds, const std::vector<int32_t>& labels) {
+  std::vector<uint64_t> hashes(labels.size());
+  parallel_for(clouds.count(), [&](int64_t cloud) {
+    const Tensor points = clouds.slice(cloud, 1).points();
+    hashes[cloud] = hash_floats(points.data(), points.elements()) + labels[cloud];
   });
-  return concat(data.clouds.count(), " clouds of ", data.clouds.rows(), " points, digest ",
+  return concat(clouds.count(), " clouds of ", clouds.rows(), " points, digest ",
                 join_hashes(hashes));
 }
 

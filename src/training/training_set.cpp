@@ -5,8 +5,8 @@
 #include <functional>
 #include <numeric>
 
+#include "core/cloud_error.h"
 #include "core/thread_pool.h"
-#include "runtime/classifier.h"
 
 namespace onecu {
 namespace {

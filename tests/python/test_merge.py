@@ -245,6 +245,32 @@ def test_the_submission_holds_none_of_the_other_commands(tmp_path):
     assert not parts & (commands | {"io/csv_writer", "io/hdf5_weights", "io/npy", "ops/sample"})
 
 
+INFERENCE_RULES = {"fold_dense", "half_linear", "head", "point_mlp_max"}
+TRAINING_RULES = {"batch_norm_relu", "moment_norm", "point_transform"}
+POINTNET_OPS = {"batch_norm", "cloud_max", "dropout", "linear", "log_softmax", "relu", "transform"}
+
+
+@pytest.mark.parametrize(
+    ("program", "ops", "rules"),
+    [
+        ("example", {"cloud_max", "linear", "log_softmax", "prelu"}, set()),
+        ("test", POINTNET_OPS, INFERENCE_RULES),
+        ("main", POINTNET_OPS, INFERENCE_RULES | TRAINING_RULES),
+        (
+            "mlp",
+            {"batch_norm", "linear", "relu", "unscaled_dropout"},
+            {"fold_dense", "linear_relu", "mlp_step"},
+        ),
+    ],
+)
+def test_a_program_takes_in_only_its_own_ops_and_rules(tmp_path, program, ops, rules):
+    assert merge(ROOT, program, tmp_path / "merged.cu").returncode == 0
+    text = (tmp_path / "merged.cu").read_text()
+    assert set(re.findall(r"^// ===== src/graph/ops/(\w+)\.h ", text, re.M)) == ops
+    assert set(re.findall(r"^// ===== src/graph/rules/(\w+)\.cpp ", text, re.M)) == rules
+    assert ("src/backends/cuda/point_mlp/" in text) == ("point_mlp_max" in rules)
+
+
 @pytest.mark.parametrize("program", ["conv", "face", "lessons"])
 def test_a_merged_program_compiles_without_hdf5(tmp_path, program):
     if program == "face" and not Path("/usr/include/stb").exists():

@@ -10,7 +10,6 @@
 
 #include "cli/checkpoint_flags.h"
 #include "cli/device_flag.h"
-#include "cli/evaluation.h"
 #include "cli/job.h"
 #include "cli/stopwatch.h"
 #include "io/input_file.h"
