@@ -7,16 +7,16 @@
 #include <vector>
 
 #include "convert/seeta_shapes.h"
-#include "graph/ops/add_constant.h"
-#include "graph/ops/channel_affine.h"
-#include "graph/ops/clamp.h"
-#include "graph/ops/conv2d.h"
-#include "graph/ops/linear.h"
-#include "graph/ops/max_pool2d.h"
-#include "graph/ops/pad2d.h"
-#include "graph/ops/relu.h"
-#include "graph/ops/reshape.h"
-#include "graph/ops/warp.h"
+#include "graph/nodes/add_constant.h"
+#include "graph/nodes/channel_affine.h"
+#include "graph/nodes/clamp.h"
+#include "graph/nodes/conv2d.h"
+#include "graph/nodes/linear.h"
+#include "graph/nodes/max_pool2d.h"
+#include "graph/nodes/pad2d.h"
+#include "graph/nodes/relu.h"
+#include "graph/nodes/reshape.h"
+#include "graph/nodes/warp.h"
 
 namespace onecu {
 namespace {

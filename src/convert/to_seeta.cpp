@@ -4,14 +4,14 @@
 #include <utility>
 #include <vector>
 
-#include "graph/ops/add_constant.h"
-#include "graph/ops/batch_norm.h"
-#include "graph/ops/conv2d.h"
-#include "graph/ops/linear.h"
-#include "graph/ops/max_pool2d.h"
-#include "graph/ops/pad2d.h"
-#include "graph/ops/relu.h"
-#include "graph/ops/reshape.h"
+#include "graph/nodes/add_constant.h"
+#include "graph/nodes/batch_norm.h"
+#include "graph/nodes/conv2d.h"
+#include "graph/nodes/linear.h"
+#include "graph/nodes/max_pool2d.h"
+#include "graph/nodes/pad2d.h"
+#include "graph/nodes/relu.h"
+#include "graph/nodes/reshape.h"
 #include "graph/plan.h"
 
 namespace onecu {

@@ -45,7 +45,7 @@ class Graph {
   Value input(const Shape& row);
   void add_output(const std::string& name, Value value);
 
-  // The functions in graph/ops/ call this. It throws if the inputs do not suit the op.
+  // The functions in graph/nodes/ call this. It throws if the inputs do not suit the op.
   static Value apply(std::shared_ptr<Op> op, const std::vector<Value>& inputs,
                      const std::string& name = "");
 

@@ -1,8 +1,8 @@
 #include "models/mlp.h"
 
-#include "graph/ops/linear.h"
-#include "graph/ops/relu.h"
-#include "graph/ops/unscaled_dropout.h"
+#include "graph/nodes/linear.h"
+#include "graph/nodes/relu.h"
+#include "graph/nodes/unscaled_dropout.h"
 
 namespace onecu {
 

@@ -14,7 +14,7 @@ namespace onecu {
 // The inputs, then the outputs of each layer.
 using MlpWidths = std::vector<int64_t>;
 
-// The shares of the layers' inputs that training zeroes; see graph/ops/unscaled_dropout.h.
+// The shares of the layers' inputs that training zeroes; see graph/nodes/unscaled_dropout.h.
 struct MlpDropout {
   float input = 0;
   float hidden = 0;

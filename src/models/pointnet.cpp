@@ -1,12 +1,12 @@
 #include "models/pointnet.h"
 
-#include "graph/ops/batch_norm.h"
-#include "graph/ops/cloud_max.h"
-#include "graph/ops/dropout.h"
-#include "graph/ops/linear.h"
-#include "graph/ops/log_softmax.h"
-#include "graph/ops/relu.h"
-#include "graph/ops/transform.h"
+#include "graph/nodes/batch_norm.h"
+#include "graph/nodes/cloud_max.h"
+#include "graph/nodes/dropout.h"
+#include "graph/nodes/linear.h"
+#include "graph/nodes/log_softmax.h"
+#include "graph/nodes/relu.h"
+#include "graph/nodes/transform.h"
 
 namespace onecu {
 namespace {

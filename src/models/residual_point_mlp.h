@@ -2,14 +2,14 @@
 // maxima and means side by side. Its output is "logp".
 #pragma once
 
-#include "graph/ops/add.h"
-#include "graph/ops/batch_norm.h"
-#include "graph/ops/cat.h"
-#include "graph/ops/cloud_max.h"
-#include "graph/ops/cloud_mean.h"
-#include "graph/ops/linear.h"
-#include "graph/ops/log_softmax.h"
-#include "graph/ops/relu.h"
+#include "graph/nodes/add.h"
+#include "graph/nodes/batch_norm.h"
+#include "graph/nodes/cat.h"
+#include "graph/nodes/cloud_max.h"
+#include "graph/nodes/cloud_mean.h"
+#include "graph/nodes/linear.h"
+#include "graph/nodes/log_softmax.h"
+#include "graph/nodes/relu.h"
 
 namespace onecu {
 

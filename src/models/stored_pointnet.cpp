@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/scalar.h"
-#include "graph/ops/batch_norm.h"
-#include "graph/ops/linear.h"
+#include "graph/nodes/batch_norm.h"
+#include "graph/nodes/linear.h"
 
 namespace onecu {
 namespace {

@@ -1,15 +1,15 @@
 #include "models/viplfacenet.h"
 
-#include "graph/ops/add_constant.h"
-#include "graph/ops/batch_norm2d.h"
-#include "graph/ops/conv2d.h"
-#include "graph/ops/dropout.h"
-#include "graph/ops/linear.h"
-#include "graph/ops/log_softmax.h"
-#include "graph/ops/max_pool2d.h"
-#include "graph/ops/pad2d.h"
-#include "graph/ops/relu.h"
-#include "graph/ops/reshape.h"
+#include "graph/nodes/add_constant.h"
+#include "graph/nodes/batch_norm2d.h"
+#include "graph/nodes/conv2d.h"
+#include "graph/nodes/dropout.h"
+#include "graph/nodes/linear.h"
+#include "graph/nodes/log_softmax.h"
+#include "graph/nodes/max_pool2d.h"
+#include "graph/nodes/pad2d.h"
+#include "graph/nodes/relu.h"
+#include "graph/nodes/reshape.h"
 
 namespace onecu {
 

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "graph/ops/batch_norm.h"
+#include "graph/nodes/batch_norm.h"
 #include "graph/plan.h"
 
 namespace onecu {

@@ -1,8 +1,8 @@
 // Graphs that are no PointNet, on every engine. tests/python compares their gradients with PyTorch.
 #include "graph/draw_parameters.h"
 #include "graph/executor.h"
-#include "graph/ops/dropout.h"
-#include "graph/ops/transform.h"
+#include "graph/nodes/dropout.h"
+#include "graph/nodes/transform.h"
 #include "graph/rules/inference_rules.h"
 #include "graph/rules/training_rules.h"
 #include "models/residual_point_mlp.h"

@@ -58,3 +58,15 @@ def test_merge_can_reach_every_source_through_its_header():
     ]
     assert sources
     assert orphans == []
+
+
+def test_no_include_could_mean_a_file_beside_its_own():
+    """A compiler looks there first, so a `graph/ops/relu.h` would hide `ops/relu.h`."""
+    hidden = [
+        f"{path}: {header}"
+        for path in FILES
+        for header in includes_of(path)
+        # The headers in programs/cli only forward to those in cli.
+        if (path.parent / header).exists() and includes_of(path.parent / header) != [header]
+    ]
+    assert hidden == []

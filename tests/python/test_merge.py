@@ -266,7 +266,7 @@ POINTNET_OPS = {"batch_norm", "cloud_max", "dropout", "linear", "log_softmax", "
 def test_a_program_takes_in_only_its_own_ops_and_rules(tmp_path, program, ops, rules):
     assert merge(ROOT, program, tmp_path / "merged.cu").returncode == 0
     text = (tmp_path / "merged.cu").read_text()
-    assert set(re.findall(r"^// ===== src/graph/ops/(\w+)\.h ", text, re.M)) == ops
+    assert set(re.findall(r"^// ===== src/graph/nodes/(\w+)\.h ", text, re.M)) == ops
     assert set(re.findall(r"^// ===== src/graph/rules/(\w+)\.cpp ", text, re.M)) == rules
     assert ("src/backends/cuda/point_mlp/" in text) == ("point_mlp_max" in rules)
 

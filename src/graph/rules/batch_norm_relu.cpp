@@ -4,8 +4,8 @@
 #include <string>
 #include <utility>
 
-#include "graph/ops/batch_norm.h"
-#include "graph/ops/relu.h"
+#include "graph/nodes/batch_norm.h"
+#include "graph/nodes/relu.h"
 
 namespace onecu {
 namespace {

@@ -1,8 +1,8 @@
 #include "graph/rules/conv_block.h"
 
-#include "graph/ops/batch_norm.h"
-#include "graph/ops/channel_affine.h"
-#include "graph/ops/relu.h"
+#include "graph/nodes/batch_norm.h"
+#include "graph/nodes/channel_affine.h"
+#include "graph/nodes/relu.h"
 
 namespace onecu {
 

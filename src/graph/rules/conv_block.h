@@ -4,9 +4,9 @@
 #include <utility>
 #include <vector>
 
-#include "graph/ops/conv2d.h"
-#include "graph/ops/linear.h"
-#include "graph/ops/max_pool2d.h"
+#include "graph/nodes/conv2d.h"
+#include "graph/nodes/linear.h"
+#include "graph/nodes/max_pool2d.h"
 #include "graph/plan.h"
 #include "ops/images/half_images.h"
 

@@ -4,9 +4,9 @@
 
 #include <vector>
 
-#include "graph/ops/batch_norm.h"
-#include "graph/ops/linear.h"
-#include "graph/ops/relu.h"
+#include "graph/nodes/batch_norm.h"
+#include "graph/nodes/linear.h"
+#include "graph/nodes/relu.h"
 #include "graph/plan.h"
 
 namespace onecu {

@@ -4,11 +4,11 @@
 #include <memory>
 #include <vector>
 
-#include "graph/ops/add_constant.h"
-#include "graph/ops/batch_norm.h"
-#include "graph/ops/channel_affine.h"
-#include "graph/ops/pad2d.h"
-#include "graph/ops/reshape.h"
+#include "graph/nodes/add_constant.h"
+#include "graph/nodes/batch_norm.h"
+#include "graph/nodes/channel_affine.h"
+#include "graph/nodes/pad2d.h"
+#include "graph/nodes/reshape.h"
 #include "graph/rules/conv_block.h"
 #include "ops/conv2d_half.h"
 

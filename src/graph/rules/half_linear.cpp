@@ -3,8 +3,8 @@
 #include <memory>
 #include <utility>
 
-#include "graph/ops/cloud_max.h"
-#include "graph/ops/transform.h"
+#include "graph/nodes/cloud_max.h"
+#include "graph/nodes/transform.h"
 #include "graph/rules/dense_block.h"
 #include "ops/points/half_linear.h"
 

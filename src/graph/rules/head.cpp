@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "graph/ops/log_softmax.h"
-#include "graph/ops/transform.h"
+#include "graph/nodes/log_softmax.h"
+#include "graph/nodes/transform.h"
 #include "graph/rules/dense_block.h"
 #include "graph/rules/queued_heads.h"
 

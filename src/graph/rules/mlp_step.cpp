@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "graph/gathered_rows.h"
-#include "graph/ops/unscaled_dropout.h"
+#include "graph/nodes/unscaled_dropout.h"
 #include "graph/rules/dense_block.h"
 #include "graph/squared_error.h"
 #include "graph/whole_step.h"

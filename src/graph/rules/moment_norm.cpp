@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "graph/ops/cloud_max.h"
+#include "graph/nodes/cloud_max.h"
 #include "graph/rules/dense_block.h"
 #include "graph/rules/packed_points.h"
 #include "ops/training/moment_norm.h"

@@ -10,7 +10,7 @@
 #include <memory>
 #include <utility>
 
-#include "graph/ops/relu.h"
+#include "graph/nodes/relu.h"
 #include "graph/plan.h"
 #include "ops/training/point_matrix.h"
 

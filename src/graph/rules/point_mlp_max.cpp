@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "graph/ops/cloud_max.h"
-#include "graph/ops/transform.h"
+#include "graph/nodes/cloud_max.h"
+#include "graph/nodes/transform.h"
 #include "graph/rules/dense_block.h"
 #include "graph/rules/queued_heads.h"
 #include "ops/point_mlp.h"

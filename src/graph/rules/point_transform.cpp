@@ -3,7 +3,7 @@
 #include <memory>
 #include <utility>
 
-#include "graph/ops/transform.h"
+#include "graph/nodes/transform.h"
 #include "graph/rules/packed_points.h"
 #include "ops/training/point_linear.h"
 #include "ops/training/point_moments.h"

@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "cli/device_flag.h"
-#include "cli/evaluation.h"
+#include "cli/stopwatch.h"
 #include "graph/draw_parameters.h"
 #include "io/json_object.h"
 #include "ops/random.h"

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "graph/images.h"
-#include "graph/ops/batch_norm.h"
+#include "graph/nodes/batch_norm.h"
 #include "ops/batch_norm2d.h"
 
 namespace onecu {
