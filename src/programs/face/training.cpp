@@ -14,6 +14,16 @@
 #include "training/face_training.h"
 
 namespace onecu {
+
+// The merged face program needs no HDF5, so io/checkpoint_file.h must stay out of merge.sh's reach.
+#ifdef ONECU_WITH_HDF5
+Checkpoint read_checkpoint(const std::string& path);
+void write_checkpoint(const std::string& path, const Checkpoint& checkpoint);
+constexpr CheckpointFormat kFaceCheckpoints{read_checkpoint, write_checkpoint};
+#else
+constexpr CheckpointFormat kFaceCheckpoints{nullptr, nullptr};
+#endif
+
 namespace face {
 namespace {
 
@@ -46,7 +56,7 @@ void run_train(const Arguments& arguments) {
       return true;
     });
   }
-  require_free_checkpoint(arguments);
+  require_free_checkpoint(arguments, kFaceCheckpoints);
   const Faces faces = faces_from(arguments);
   require(faces.size() <= kMostTrainingFaces, "training takes up to ", kMostTrainingFaces,
           " faces, not ", faces.size());
@@ -56,7 +66,7 @@ void run_train(const Arguments& arguments) {
   GraphTrainer trainer(training.setup());
   note_unflagged_cpu(arguments);
   print_job(device);
-  run_to_the_end(trainer, arguments, [&] {
+  run_to_the_end(trainer, arguments, kFaceCheckpoints, [&] {
     if (trainer.steps_done() % trainer.steps_per_epoch() != 0) return;
     const EpochMetrics& last = trainer.history().back();
     std::printf("epoch %zu of %" PRId64 ": loss %.4f, %.1f s\n", trainer.history().size(),

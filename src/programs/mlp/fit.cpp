@@ -12,6 +12,7 @@
 #include "cli/device_flag.h"
 #include "cli/job.h"
 #include "cli/stopwatch.h"
+#include "io/checkpoint_file.h"
 #include "io/input_file.h"
 #include "io/output_file.h"
 #include "programs/mlp/course_random.h"
@@ -24,6 +25,7 @@
 namespace onecu {
 namespace {
 
+constexpr CheckpointFormat kTableCheckpoints{read_checkpoint, write_checkpoint};
 constexpr const char* kCourseTable = "bikeshare.csv";
 
 double fraction_or(const Arguments& arguments, const char* flag, double fallback) {
@@ -148,7 +150,7 @@ void fit(const Arguments& arguments) {
       return true;
     });
   }
-  require_free_checkpoint(arguments);
+  require_free_checkpoint(arguments, kTableCheckpoints);
 
   Regression model;
   const SplitSamples samples = read_samples(path, arguments, model);
@@ -172,7 +174,7 @@ void fit(const Arguments& arguments) {
         "table, flags or device");
   }
   TableTrainer trainer(std::move(setup), samples, path, model.target_scaling.deviations[0]);
-  run_to_the_end(trainer, arguments);
+  run_to_the_end(trainer, arguments, kTableCheckpoints);
   if (!saves) return;
   model.weights = trainer.weights();
   model.save(arguments.text("--out"));
