@@ -10,6 +10,7 @@ import numpy as np
 from onecu._cloud_files import Entry, write_dataset
 from onecu._datasets import OnError, Sources
 from onecu._errors import import_optional, note
+from onecu._folders import class_numbers
 from onecu._formats.scan import ReadOptions, split_names
 from onecu._labels import match_classes
 from onecu._model import DEMO, PointNet
@@ -26,6 +27,7 @@ from onecu._outputs import (
 from onecu._weight_files import read_checkpoint, write_checkpoint
 
 BATCH_POINTS = 1 << 22
+Answer = tuple[str, int | None, np.ndarray]  # A name, a label and log-probabilities.
 TOLERANCES = {"fp16": 1e-3, "fp32": 1e-5}
 
 
@@ -109,50 +111,47 @@ def _answers(
         raise Error("no cloud could be classified")
 
 
-def _model_labels(data_names: list[str], model: PointNet) -> list[int] | None:
-    """The model's label for each class that the data names, or None, with a note, if unknown."""
+def _model_labels(names: list[str], used: set[int], model: PointNet) -> dict[int, int]:
+    """The model's label for each `used` class of the data; none, with a note, if one is unknown."""
     model_names = model.class_names or []
-    labels = match_classes(data_names, model_names, model.classes)
-    if labels is not None:
+    if (labels := match_classes(names, used, model_names, model.classes)) is not None:
         return labels
-    if not model_names and len(data_names) == model.classes:
+    # Numbered folders may leave gaps, which are no classes.
+    order = sorted(used, key=lambda i: names[i]) if class_numbers(names) else range(len(names))
+    if not model_names and len(order) == model.classes:
         note("the model has no class names, so the data's classes were numbered in sorted order")
-        return list(range(model.classes))
+        return {label: place for place, label in enumerate(order)}
     if model_names:
-        unknown = next(name for name in data_names if name not in model_names)
+        unknown = next(names[label] for label in sorted(used) if names[label] not in model_names)
         note(f"no accuracy: the model has no class {unknown}")
     else:
         note(
-            f"no accuracy: the data's {len(data_names)} classes cannot be matched with the "
-            f"model's {model.classes}, which have no names; give those with --class-names"
+            f"no accuracy: the data's {len(order)} classes cannot be matched with the model's "
+            f"{model.classes}, which have no names; give those with --class-names"
         )
-    return None
+    return {}
 
 
-def _labelled_answers(
-    model: PointNet, sources: Sources, on_error: OnError | None
-) -> Iterator[tuple[str, int | None, np.ndarray]]:
-    named = len(sources.class_names)
-    labels = _model_labels(sources.class_names, model) if named else None
+def _labelled_answers(model: PointNet, sources: Sources, on_error: OnError | None) -> list[Answer]:
+    """The labels are the model's."""
+    answers, named = [], range(len(sources.class_names))
     for entry, logp in _answers(model, sources, on_error):
-        label = entry.label
-        if label is not None and 0 <= label < named:
-            label = labels[label] if labels else None
-        elif label is not None and not 0 <= label < model.classes:
-            error = Error(
-                f"{entry.name}: has label {label}, outside the model's classes 0 to "
-                f"{model.classes - 1}"
-            )
-            if not on_error:
-                raise error
-            on_error(error)
+        if entry.label is None or entry.label in named or 0 <= entry.label < model.classes:
+            answers.append((entry.name, entry.label, logp))
             continue
-        yield entry.name, label, logp
+        highest = model.classes - 1
+        error = Error(
+            f"{entry.name}: has label {entry.label}, outside the model's classes 0 to {highest}"
+        )
+        if not on_error:
+            raise error
+        on_error(error)
+    used = {label for _, label, _ in answers if label is not None and label in named}
+    labels = _model_labels(sources.class_names, used, model) if used else {}
+    return [(name, labels.get(i) if i in used else i, logp) for name, i, logp in answers]
 
 
-def _prediction_rows(
-    model: PointNet, answers: list[tuple[str, int | None, np.ndarray]]
-) -> Iterator[list[str]]:
+def _prediction_rows(model: PointNet, answers: list[Answer]) -> Iterator[list[str]]:
     names = model.class_names
     logp_titles = [f"logp{i}" for i in range(model.classes)]
     yield [*PREDICTION_TITLES, *logp_titles] + ["predicted_name"] * bool(names)
@@ -167,7 +166,7 @@ def predict(flags: Namespace) -> int:
     if flags.out:
         require_no_input(flags.out, [flags.weights, *(file for file, _ in sources.files)])
         require_place_for_predictions(flags.out)
-    answers = list(_labelled_answers(model, sources, failures.on_error))
+    answers = _labelled_answers(model, sources, failures.on_error)
     if flags.out:
         write_csv(flags.out, _prediction_rows(model, answers))
     else:

@@ -50,16 +50,17 @@ def _is_cloud(path: Path, options: ReadOptions) -> bool:
     return True
 
 
+def _may_be_scan(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    is_ours = suffix in TABLE_SUFFIXES and is_predictions(path)
+    return suffix in READERS and path.is_file() and not is_ours
+
+
 def _contents(folder: Path, options: ReadOptions) -> tuple[list[Path], list[Path], list[Path]]:
     """Its scans, its sub-folders, and the other files that are not hidden."""
     paths = sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
     folders = [path for path in paths if path.is_dir()]
-    scans = [p for p in paths if p.suffix.lower() in READERS and (p.is_file() or not p.exists())]
-    scans = [
-        path
-        for path in scans
-        if not (path.suffix.lower() in TABLE_SUFFIXES and is_predictions(path))
-    ]
+    scans = [path for path in paths if _may_be_scan(path)]
     if any(path.suffix.lower() not in CONTAINER_SUFFIXES for path in scans):
         scans = [
             p for p in scans if p.suffix.lower() not in CONTAINER_SUFFIXES or _is_cloud(p, options)
@@ -70,10 +71,8 @@ def _contents(folder: Path, options: ReadOptions) -> tuple[list[Path], list[Path
 def _everything(folder: Path, options: ReadOptions, above: tuple[Path, ...] = ()) -> Listing:
     """The scans at every depth, without labels."""
     scans, folders, others = _contents(folder, options)
-    listing, above = (
-        Listing([(scan, None) for scan in scans], left_out=others),
-        (*above, folder.resolve()),
-    )
+    listing = Listing([(scan, None) for scan in scans], left_out=others)
+    above = (*above, folder.resolve())  # A symbolic link may lead back up.
     for place in (place for place in folders if place.resolve() not in above):
         inner = _everything(place, options, above)
         listing.files += inner.files

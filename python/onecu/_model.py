@@ -27,9 +27,12 @@ def check_choices(device: str, precision: str) -> None:
         raise Error(f'precision must be "fp16" or "fp32", not {precision!r}')
 
 
-def note_fallback(device: str) -> None:
+def settle_device(device: DeviceName) -> DeviceName:
+    """Where "auto" comes to mean the CPU, it says why."""
     if device == "auto" and (reason := why_no_gpu()):
         note(f"running on the CPU: {reason}")
+        return "cpu"
+    return device
 
 
 class PointNet:
@@ -54,12 +57,11 @@ class PointNet:
         self._predictor = Predictor(
             checkpoint.tensors,
             checkpoint.origin,
-            Device[device],
+            Device[settle_device(device)],
             precision == "fp32",
             self._normalize,
         )
         self._channels = self._predictor.channels
-        note_fallback(device)
 
     @classmethod
     def load(

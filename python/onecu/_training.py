@@ -13,7 +13,7 @@ from onecu._checkpoint import Checkpoint
 from onecu._errors import note
 from onecu._formats.scan import split_names
 from onecu._labels import match_classes
-from onecu._model import DeviceName, PointNet, PrecisionName, check_choices, note_fallback
+from onecu._model import DeviceName, PointNet, PrecisionName, check_choices, settle_device
 from onecu._native import Device, Error, Metadata
 from onecu_files.errors import as_utf8
 
@@ -62,21 +62,26 @@ def _require_channels_last(data: "_native.Labelled") -> None:
         )
 
 
-def _classes(highest: int, names: list[str], init: PointNet | None) -> tuple[list[str], list[int]]:
+def _classes(
+    used: set[int], names: list[str], init: PointNet | None
+) -> tuple[list[str], dict[int, int]]:
     """The result's class names, and its label for each of the data's.
 
-    The classes of `init` stay if the data's are known to be among them.
+    The classes of `init` stay if the `used` ones are known to be among them.
     """
+    highest = max(used, default=0)
     if init and len(names) > highest:
-        labels = match_classes(names, init.class_names or [], init.classes)
-        if labels is not None and max(labels[: highest + 1]) + 1 < init.classes:
+        model_names = init.class_names or []
+        labels = match_classes(names, used, model_names, init.classes)
+        if labels is not None and max(labels.values()) + 1 < init.classes:
             labels = None  # The trainer counts the classes from the labels.
-        if labels is not None and init.class_names:
-            return init.class_names, labels
+        if labels is not None and (model_names or len(names) != init.classes):
+            # The held-out clouds may be of further classes.
+            for label in set(range(len(names))) - used:
+                labels |= match_classes(names, [label], model_names, init.classes) or {}
+            return model_names or [str(label) for label in range(init.classes)], labels
         if len(names) == init.classes == highest + 1:
-            return names, list(range(init.classes))
-        if labels is not None:
-            return [str(label) for label in range(init.classes)], labels
+            return names, {label: label for label in range(init.classes)}
     if names and len(names) != highest + 1:
         raise Error(f"there are {len(names)} class names for {highest + 1} classes")
     if init and init.classes != highest + 1:
@@ -86,14 +91,14 @@ def _classes(highest: int, names: list[str], init: PointNet | None) -> tuple[lis
         )
     elif init and not names:
         names = init.class_names or []
-    return names, list(range(highest + 1))
+    return names, {label: label for label in range(highest + 1)}
 
 
-def _relabelled(data: "_native.Labelled", labels: list[int], whose: str) -> "_native.Labelled":
+def _relabelled(data: "_native.Labelled", labels: dict[int, int], whose: str) -> "_native.Labelled":
     points, sizes, numbers = data
     for cloud, number in enumerate(numbers):
-        if number >= len(labels):
-            raise Error(f"{whose} {cloud} has label {number}, outside 0 to {len(labels) - 1}")
+        if number not in labels:
+            raise Error(f"{whose} {cloud} has label {number}, which is not a class of the model")
     return points, sizes, [labels[number] for number in numbers]
 
 
@@ -155,7 +160,7 @@ def train(
     if init and init.fields and init.fields != remembered:
         note(f"init was trained on the fields {', '.join(init.fields)}")
     given = [] if class_names is None else [*map(as_utf8, class_names)]
-    names, model_labels = _classes(max(data[2], default=0), given, init)
+    names, model_labels = _classes(set(data[2]), given, init)
     classes = len(names) or len(model_labels)
     data = _relabelled(data, model_labels, "cloud")
     held_out = None
@@ -164,7 +169,7 @@ def train(
     metadata = Metadata(normalize, names, remembered)
     metadata.to_text()  # A bad name fails now, not after the run.
     _note_classes_without_examples(data[2], classes)
-    note_fallback(device)
+    device = settle_device(device)
 
     def report(number: int, loss: float, accuracy: float, tested: float, seconds: float) -> None:
         if on_epoch:
@@ -175,6 +180,4 @@ def train(
     tensors = _native.train(data, held_out, start, _settings(recipe), *options, report)
     # The tensors that the model never calls still belong to its owner's module.
     checkpoint = Checkpoint.of((start or {}) | tensors, "the trained weights", metadata)
-    return PointNet(
-        checkpoint, "cpu" if device == "auto" and _native.why_no_gpu() else device, precision
-    )
+    return PointNet(checkpoint, device, precision)

@@ -78,6 +78,11 @@ def test_numbered_folders_are_labels(scans, predict):
     assert (data.labels.tolist(), data.class_names[6]) == ([1, 2, 6], "6")
 
 
+def test_numbered_folders_go_by_name_in_a_model_with_numbers_for_names(scans, predict):
+    folder = scans("40/a.xyz")
+    assert "accuracy: 1.0000" in predict(folder, "--class-names", 20, 40, *range(50, 58)).stdout
+
+
 def test_names_that_cannot_be_matched_give_no_accuracy(scans, predict):
     scans("one/a.xyz")
     folder, names = scans("two/a.xyz", digit=2), ["zero", "one", "two", *"3456789"]

@@ -8,10 +8,11 @@ import zipfile
 import h5py
 import numpy as np
 import pytest
+import torch
 import trimesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scan_writers import FIELDS, WRITERS, XYZ_WRITERS, ply_bytes, write_las
+from scan_writers import FIELDS, WRITERS, XYZ_WRITERS, ply_bytes, write_e57, write_las
 from workspace import assert_refused
 
 onecu = pytest.importorskip("onecu", reason="needs the package; test.sh builds it")
@@ -241,6 +242,33 @@ def patched(path, offset, form, value):
     path.write_bytes(data)
 
 
+def overstate_e57(path, count):
+    """Its XML comes last, in pages of 1,020 bytes that each end with a CRC-32C."""
+    stored = path.read_bytes()
+    data = bytearray(b"".join(stored[i : i + 1020] for i in range(0, len(stored), 1024)))
+    longer = data.replace(b'recordCount="15"', f'recordCount="{count}"'.encode(), 1)
+    pages = -(-len(longer) // 1020)
+    struct.pack_into("<Q", longer, 16, pages * 1024)
+    xml_bytes = struct.unpack_from("<Q", data, 32)[0] + len(longer) - len(data)
+    struct.pack_into("<Q", longer, 32, xml_bytes)
+    with path.open("wb") as file:
+        for start in range(0, len(longer), 1020):
+            page, crc = longer[start : start + 1020].ljust(1020, b"\0"), 0xFFFFFFFF
+            for byte in page:
+                crc ^= byte
+                for _ in range(8):
+                    crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+            file.write(page + struct.pack(">I", crc ^ 0xFFFFFFFF))
+
+
+def write_weights_that_declare_huge_sizes(folder):
+    with h5py.File(folder / "weights.h5", "w") as file:
+        file.attrs.update(format="onecu-weights", version=1)
+        file.create_dataset("fc1.weight", (2**14, 2**14), "f4", chunks=True)
+    torch.save({"fc1.weight": torch.ones(1).expand(2**14, 2**14)}, folder / "weights.pth")
+    (folder / "weights.safetensors").write_bytes(struct.pack("<Q", 2**32) + b"{}")
+
+
 def write_files_that_declare_huge_sizes(folder):
     many = 900_000_000
     faces = f"element face {many}\nproperty list uint int vertex_indices\n"
@@ -270,6 +298,8 @@ def write_files_that_declare_huge_sizes(folder):
     write_las(path := folder / "chunks.laz", CLOUD, 7)
     (start,) = struct.unpack_from("<I", path.read_bytes(), 96)
     patched(path, struct.unpack_from("<q", path.read_bytes(), start)[0] + 4, "<I", many)
+    write_e57(folder / "a.e57", CLOUD)
+    overstate_e57(folder / "a.e57", many)
     with (folder / "a.npy").open("wb") as file:
         description = {"descr": "<f4", "fortran_order": False, "shape": (many, 3)}
         np.lib.format.write_array_header_1_0(file, description)
@@ -292,7 +322,7 @@ import laspy, onecu, trimesh
 for path in sys.argv[1:]:
     start = time.process_time()
     try:
-        onecu.read_dataset(path)
+        (onecu.PointNet.load if "/weights." in path else onecu.read_dataset)(path)
     except onecu.Error as error:
         print(json.dumps([str(error), time.process_time() - start]))
 """
@@ -300,6 +330,7 @@ for path in sys.argv[1:]:
 
 def test_huge_declared_sizes_are_refused_within_a_second_and_a_gibibyte(python, tmp_path):
     write_files_that_declare_huge_sizes(tmp_path)
+    write_weights_that_declare_huge_sizes(tmp_path)
     paths = sorted(tmp_path.iterdir())
     script = f"import sys; sys.path[:0] = {sys.path!r}\n{UNDER_A_CAP}"
     result = python("-c", script, *paths)

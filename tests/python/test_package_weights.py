@@ -3,6 +3,7 @@
 import argparse
 import os
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ import safetensors.torch
 import torch
 from their_models import VARIANTS, expected, make
 from workspace import assert_refused, random_clouds
+
+from reference.weights import read_weights
 
 onecu = pytest.importorskip("onecu", reason="needs the package; test.sh builds it")
 
@@ -126,6 +129,25 @@ def test_through_every_format_with_metadata(tmp_path, variant):
     assert onecu.PointNet.from_state_dict(model.state_dict()).class_names == names
     onecu.PointNet.from_state_dict(module.state_dict()).save(tmp_path / "params")
     assert not onecu.PointNet.load(tmp_path / "params").normalize
+
+
+def test_an_interrupted_txt_folder_is_refused_until_it_is_written_again(tmp_path, monkeypatch):
+    model, renamed = onecu.PointNet.from_state_dict(make("dgcnn").state_dict()), []
+    model.save(tmp_path)
+
+    def stop_at_the_third(source, target):
+        if len(renamed) == 2:
+            raise KeyboardInterrupt
+        renamed.append(source.rename(target))
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", stop_at_the_third)
+        model.save(tmp_path)
+    for read in (onecu.PointNet.load, read_weights):
+        with pytest.raises(ValueError, match="mix of two sets"):
+            read(tmp_path)
+    model.save(tmp_path)
+    assert_same_weights(onecu.PointNet.load(tmp_path), make("dgcnn"))
 
 
 def without(name):

@@ -14,6 +14,7 @@ from onecu._formats.scan import (
     XYZ,
     ReadOptions,
     Scan,
+    column_reader,
     require_count,
     require_rows_of_points,
 )
@@ -54,33 +55,34 @@ def _stored_scan(values: np.ndarray, options: ReadOptions) -> Scan:
     return array_scan(values[0] if values.ndim == 3 and len(values) == 1 else values, options)
 
 
-def _arrays_scan(arrays: dict[str, np.ndarray], options: ReadOptions) -> Scan:
-    """Arrays named x, y and z, or one of points, with any others that have a row for each point."""
-    numeric = {name: a for name, a in arrays.items() if a.dtype.kind in "fiu" and a.ndim in (1, 2)}
-    vectors = [name for name, values in numeric.items() if values.ndim == 1]
-    if axes := find_axes(vectors):
-        scan, count = Scan([], lambda _: np.empty(0)), len(numeric[vectors[axes[0]]])
-        fields = {}
-    else:
-        tables = [n for n, a in numeric.items() if a.ndim == 2 and n.lower() not in TRIPLES]
-        tables = [n for n in tables if n.lower() in POINT_ARRAYS] or tables
-        if len(tables) != 1:
-            raise ValueError(
-                f"expected one array named points, or x, y and z; it has {', '.join(arrays)}"
-            )
-        points = numeric.pop(tables[0])
-        scan, count = array_scan(points, options), len(points)
-        if points.shape[1] == 3 and not options.columns:
-            scan.titles[:] = XYZ
-        fields = {f"#{i}": column for i, column in enumerate(points.T)}
-    for name, values in numeric.items():
+def _fields(arrays: dict[str, np.ndarray], count: int) -> dict[str, np.ndarray]:
+    """Those of the arrays that have a number, a normal or a colour for each of `count` points."""
+    fields = {}
+    for name, values in arrays.items():
         if values.shape in ((count,), (count, 1)):
             fields[name] = values.ravel()
         elif values.shape == (count, 3) and name.lower() in TRIPLES:
             fields |= dict(zip(TRIPLES[name.lower()], values.T, strict=True))
-    whole = Scan.of_fields(fields)
-    whole.titles[: len(scan.titles)], whole.in_order = scan.titles, scan.in_order
-    return whole
+    return fields
+
+
+def _arrays_scan(arrays: dict[str, np.ndarray], options: ReadOptions) -> Scan:
+    """Arrays named x, y and z, or one of points, with the others as further fields."""
+    numeric = {name: values for name, values in arrays.items() if values.dtype.kind in "fiu"}
+    vectors = [name for name, values in numeric.items() if values.ndim == 1]
+    if axes := find_axes(vectors):
+        return Scan.of_fields(_fields(numeric, len(numeric[vectors[axes[0]]])))
+    tables = [name for name, a in numeric.items() if a.ndim == 2 and name.lower() not in TRIPLES]
+    tables = [name for name in tables if name.lower() in POINT_ARRAYS] or tables
+    if len(tables) != 1:
+        names = ", ".join(arrays) or "none"
+        raise ValueError(f"expected one array named points, or x, y and z; it has {names}")
+    points = numeric.pop(tables[0])
+    scan = array_scan(points, options, XYZ if points.shape[1] == 3 else ())
+    others = _fields(numeric, len(points))
+    return Scan(
+        [*scan.titles, *others], column_reader([*points.T, *others.values()]), scan.in_order
+    )
 
 
 def read_npy(path: Path, options: ReadOptions) -> Scan:

@@ -50,6 +50,9 @@ class _Chooser:
                     f"the header has {len(named)} columns named {axis}, and does not name x, y "
                     f"and z once each; {NAME_THE_COLUMNS}"
                 )
+        first = tuple(self.meanings[i] for i in self.in_order[:3])
+        if first in (COLOURS, NORMALS) or plain(self.titles[self.in_order[0]]) == "intensity":
+            raise self.refuse(f"no column is named x, y or z; {self.contents()}")
         self.guessed |= any(self.titles)
         return self.in_order[:3]
 

@@ -75,8 +75,11 @@ class Scan:
 
     @staticmethod
     def of_fields(fields: dict[str, np.ndarray]) -> "Scan":
-        arrays = list(fields.values())
-        return Scan(list(fields), lambda chosen: np.stack([arrays[i] for i in chosen], axis=1))
+        return Scan(list(fields), column_reader(list(fields.values())))
+
+
+def column_reader(columns: list[np.ndarray]) -> Callable[[Sequence[int]], np.ndarray]:
+    return lambda chosen: np.stack([columns[i] for i in chosen], axis=1)
 
 
 def require_count(found: int, declared: int, things: str) -> None:

@@ -58,18 +58,33 @@ class Head:
         fractional = all(self.whole_numbers(i) is None for i in others[:3])
         return len(ids) >= 3 and (counts_up or fractional)
 
+    def is_clock(self, index: int, title: str) -> bool:
+        """Whether its title says so, or it never falls and holds seconds since 1970."""
+        if title in ("timestamp", "gpstime"):
+            return True
+        try:
+            values = [float(cell.replace(",", ".")) for cell in self.column(index)]
+        except ValueError:
+            return False
+        is_unix = len(values) >= 3 and 1e9 < values[0] < values[-1] < 3e9
+        return values == sorted(values) and (is_unix or title == "time")
+
+    def is_label(self, index: int, titles: list[str], others: list[int]) -> bool:
+        title = plain(titles[index])
+        if not self.is_numeric(index) or self.is_clock(index, title):
+            return True
+        # A title alone is no proof, since it may be a word of a sentence.
+        is_titled = NOT_A_COORDINATE.fullmatch(title) or (not title and all(titles[1:4]))
+        return bool(is_titled and self.whole_numbers(index)) or self.numbers_the_rows(index, others)
+
     def usable_columns(self, titles: list[str]) -> list[int]:
         """The numeric columns, without the row numbers and labels before the coordinates."""
         # Several tabs may part two numbers. Any other empty column, or one of text, stays if it
         # is among the coordinates, so that its first cell is refused.
         columns = [i for i in range(self.width) if self.column(i) or self.separator != "\t"]
         while len(columns) > 3:
-            first, title = columns[0], plain(titles[columns[0]])
-            labelled = NOT_A_COORDINATE.fullmatch(title) or (not title and all(titles[1:4]))
-            numeric_rest = [i for i in columns[1:4] if self.is_numeric(i)]
-            if self.is_numeric(first) and not (
-                labelled or self.numbers_the_rows(first, numeric_rest)
-            ):
+            others = [i for i in columns[1:4] if self.is_numeric(i)]
+            if not self.is_label(columns[0], titles, others):
                 break
             columns.pop(0)
         return columns[:3] + [i for i in columns[3:] if self.is_numeric(i)]
@@ -92,7 +107,8 @@ def _titles(table: Table, head: Head) -> list[str]:
         return none
     line, titles = next((header for header in headers if find_axes(header[1])), headers[0])
     axes = find_axes(titles)
-    if not axes and (COMMENT.match(line) or are_only_numbered([t for t in titles if t])):
+    is_prose = COMMENT.match(line) and not NOT_A_COORDINATE.fullmatch(plain("".join(titles[:1])))
+    if not axes and (is_prose or are_only_numbered([title for title in titles if title])):
         return none
     if head.width <= len(titles) <= head.width_with_empty:
         return titles
@@ -100,15 +116,15 @@ def _titles(table: Table, head: Head) -> list[str]:
     # The header is not as wide as the rows: R gives its row names no title, COLMAP's rows go on
     # past theirs, and white space parts the words of one title.
     start = next(iter(head.usable_columns(none)), 0)
-    if start == 1 and len(titles) == head.width - 1 and not (axes and axes[0] == 1):
+    if start == 1 and len(titles) == head.width - 1 and not (axes and min(axes) == 1):
         return ["", *titles]
     if not axes:
         return none
     if axes != list(range(axes[0], axes[0] + 3)):
         if table.separator and len(titles) > head.width > max(axes):
             return titles[: head.width]  # The last columns are empty.
-        if COMMENT.match(line):
-            return none
+        if COMMENT.match(line) or axes == sorted(axes):
+            return none  # It may be a sentence.
         raise ValueError(
             f"its header has {len(titles)} titles for {head.width} columns; {NAME_THE_COLUMNS}"
         )

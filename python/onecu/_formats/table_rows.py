@@ -14,6 +14,7 @@ from onecu._formats.table_cells import (
     split_cells,
 )
 from onecu._formats.text import Lines
+from onecu._formats.titles import find_axes
 
 COMMENT = re.compile(r"(#|//|%)(\s|$)|```")  # Not a spreadsheet's #N/A.
 COUNT = re.compile(r'"?(\d+)"?[\s,;|]*')
@@ -90,13 +91,22 @@ def find_table(lines: Lines, notes: list[str]) -> Table:
     if _is_numbered_header(lines[first:], separator):
         notes.append(f"took line {lines.numbers[first]}, which numbers the columns, as a title")
         first += 1
-    elif re.fullmatch(r"0,1,2(,3)?", lines.texts[first]):
+    elif re.fullmatch(r"0,1,2(,3)?|1,2,3(,4)?", lines.texts[first]):
         notes.append(f"took line {lines.numbers[first]} as a point; remove it if it is a title")
     counted = first > 0 and bool(COUNT.fullmatch(lines.texts[first - 1]))
     titles, rows = lines.texts[: first - counted], lines[first - counted :]
+    if first > 1 and COUNT.fullmatch(lines.texts[first - 2]) and not counted:
+        counted = bool(
+            find_axes(split_cells(titles[-1], separator))
+        )  # The count is above a header.
+        titles, rows = (titles[-1:], lines[first - 2 :]) if counted else (titles, rows)
 
     repeated = set(titles)  # Files that were joined repeat their titles.
-    kept = [i for i, t in enumerate(rows.texts) if t not in repeated and not COMMENT.match(t)]
+    kept = [
+        index
+        for index, line in enumerate(rows.texts)
+        if line not in repeated and not (line[:1] in "#/%`" and COMMENT.match(line))
+    ]
     while len(kept) > 1 and TOTAL.match(rows.texts[kept[-1]]):
         notes.append("left out its row of totals")
         kept.pop()

@@ -48,6 +48,8 @@ def plain(title: str) -> str:
 def meaning(title: str) -> str:
     """Our name for it: "nx" of "normal_x", and "intensity" of CloudCompare's "scalar_Intensity"."""
     word = plain(title).removeprefix("scalar")
+    if numbered := re.fullmatch(r"points[a-z]*([012])", word):  # Such as Points_m_XYZ:0.
+        return XYZ[int(numbered[1])]
     return SPELLINGS.get(word, word)
 
 
@@ -80,6 +82,18 @@ def _triples(titles: Sequence[str]) -> dict[str, list[int]]:
     }
 
 
+def _survey_axes(titles: Sequence[str]) -> list[int] | None:
+    """Finds titles such as "Grid Northing". An unknown title after both is taken as the height."""
+    east, north, up = (
+        [i for i, title in enumerate(titles) if re.search(word, plain(title))]
+        for word in ("easting", "northing", "elev|height")
+    )
+    if not east or not north:
+        return None
+    z = up[0] if up else max(east[0], north[0]) + 1
+    return [east[0], north[0], z] if z < len(titles) else None
+
+
 def find_axes(titles: Sequence[str]) -> list[int] | None:
     """The columns of x, y and z, if the titles name all three."""
     letters = [re.sub(r"\d", "", plain(title)) for title in titles]
@@ -95,5 +109,7 @@ def find_axes(titles: Sequence[str]) -> list[int] | None:
     ]
     if all(meanings.count(word) == 1 for word in words):
         return [meanings.index(word) for word in words]
+    if axes := _survey_axes(titles):
+        return axes
     # A triple such as lidar_x counts, unless three columns before it could be the coordinates.
     return min((triple for triple in triples.values() if min(triple) < 3), default=None)
