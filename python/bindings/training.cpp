@@ -39,7 +39,7 @@ LabelledClouds to_labelled(const LabelledArray& data, bool normalize, Device dev
 
 nb::dict train(const LabelledArray& data, const std::optional<LabelledArray>& test,
                const std::optional<NamedArrays>& start, const NamedSettings& settings,
-               const ModelOptions::Device device, bool fp32, bool normalize,
+               const ModelOptions::Device device, bool fp32, bool normalize, int64_t classes,
                const EpochCallback& on_epoch) {
   const Recipe recipe = recipe_by_name(settings, "");
   MemoryWeights trained;
@@ -49,6 +49,7 @@ nb::dict train(const LabelledArray& data, const std::optional<LabelledArray>& te
     TrainerOptions options;
     options.device = choose_device(device);
     options.precision = least_precision(fp32);
+    options.classes = classes;
     const ArrayWeights initial(start.value_or(NamedArrays()), "init");
     Trainer trainer(to_labelled(data, normalize, options.device), recipe, options,
                     start ? &initial : nullptr);
@@ -78,7 +79,7 @@ nb::dict train(const LabelledArray& data, const std::optional<LabelledArray>& te
 void bind_training(nb::module_& module) {
   using namespace nb::literals;
   module.def("train", &train, "data"_a, "test"_a.none(), "start"_a.none(), "settings"_a, "device"_a,
-             "fp32"_a, "normalize"_a, "on_epoch"_a);
+             "fp32"_a, "normalize"_a, "classes"_a, "on_epoch"_a);
 }
 
 }  // namespace onecu

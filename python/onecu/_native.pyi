@@ -75,6 +75,7 @@ def train(
     device: Device,
     fp32: bool,
     normalize: bool,
+    classes: int,
     on_epoch: Callable[[int, float, float, float, float], None],
 ) -> dict[str, np.ndarray]: ...
 def why_no_gpu() -> str: ...

@@ -73,14 +73,12 @@ def _classes(
     if init and len(names) > highest:
         model_names = init.class_names or []
         labels = match_classes(names, used, model_names, init.classes)
-        if labels is not None and max(labels.values()) + 1 < init.classes:
-            labels = None  # The trainer counts the classes from the labels.
         if labels is not None and (model_names or len(names) != init.classes):
             # The held-out clouds may be of further classes.
             for label in set(range(len(names))) - used:
                 labels |= match_classes(names, [label], model_names, init.classes) or {}
             return model_names or [str(label) for label in range(init.classes)], labels
-        if len(names) == init.classes == highest + 1:
+        if len(names) == init.classes:
             return names, {label: label for label in range(init.classes)}
     if names and len(names) != highest + 1:
         raise Error(f"there are {len(names)} class names for {highest + 1} classes")
@@ -176,7 +174,7 @@ def train(
             on_epoch(Epoch(number, loss, accuracy, None if math.isnan(tested) else tested, seconds))
 
     start = init._checkpoint.tensors if init else None
-    options = Device[device], precision == "fp32", normalize
+    options = Device[device], precision == "fp32", normalize, classes
     tensors = _native.train(data, held_out, start, _settings(recipe), *options, report)
     # The tensors that the model never calls still belong to its owner's module.
     checkpoint = Checkpoint.of((start or {}) | tensors, "the trained weights", metadata)

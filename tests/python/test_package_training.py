@@ -122,6 +122,17 @@ def tune(labels, class_names=None, init_names=tuple("abcdefg"), **options):
     )
 
 
+def test_init_keeps_its_classes_when_the_datas_are_among_them():
+    with pytest.warns(onecu.Note, match="5 of the 7 classes have no example, .* class 0"):
+        start, by_subset = tune([0, 1, 0, 1], ["e", "b"], test=(shapes(2, 1)[0], [0, 1]))
+    by_all = tune([4, 1, 4, 1], start.class_names)[1]
+    assert by_subset.class_names == by_all.class_names == start.class_names
+    torch.testing.assert_close(by_subset.state_dict(), by_all.state_dict(), rtol=0, atol=0)
+    last = "linear2.weight"
+    torch.testing.assert_close(by_subset.state_dict()[last], start.state_dict()[last])
+    assert tune([0, 1, 0, 1], ["2", "5"], init_names=None)[1].classes == 7
+
+
 @pytest.mark.parametrize("names", [None, ["a", "zebra"]])
 def test_a_fresh_last_layer_is_said(names):
     with pytest.warns(onecu.Note, match="init has 7 classes and the labels have 2"):

@@ -175,6 +175,18 @@ def test_refused_by_name(tmp_path, change, message):
         onecu.PointNet.load(tmp_path / "a.pth")
 
 
+def test_a_longer_head_is_refused_by_every_way_in(command, tmp_path):
+    state = make("yanx27").state_dict()
+    width = len(state["fc3.bias"])
+    state |= torch.nn.BatchNorm1d(width).state_dict(prefix="bn3.")
+    state |= torch.nn.Linear(width, 4).state_dict(prefix="fc4.")
+    torch.save(state, path := tmp_path / "a.pth")
+    with pytest.raises(onecu.Error, match="fc4"):
+        onecu.PointNet.load(path)
+    assert_refused(command("convert", path, tmp_path / "a.h5"), "fc4")
+    assert_refused(command("check", "--weights", path, "--data", onecu.DEMO / "digits.h5"), "fc4")
+
+
 def test_spare_tensors_of_the_courses_model_are_reported():
     with pytest.warns(UserWarning, match=r"not used: fc4\.bias"):
         onecu.PointNet.from_state_dict(make("yanx27").state_dict() | {"fc4.bias": torch.ones(2)})
