@@ -1,9 +1,11 @@
 #include "cli/infer.h"
 
+#include <algorithm>
 #include <cinttypes>
 #include <cstdio>
 #include <limits>
 
+#include "cli/console.h"
 #include "cli/evaluation.h"
 #include "cli/job.h"
 #include "cli/predictions.h"
@@ -75,6 +77,26 @@ Inference classify_file(const CloudFile& file, const std::shared_ptr<const Netwo
   return result;
 }
 
+// A model without names cannot score a file that names some other number of classes, unless each
+// name is its own label, as those of numbered folders are.
+std::vector<CloudEntry> entries_to_score(const CloudFile& file, const NetworkInfo& model) {
+  const std::vector<std::string>& names = file.class_names();
+  const auto count = static_cast<int64_t>(names.size());
+  bool numbered = true;
+  for (int64_t label = 0; label < count; ++label) {
+    const std::string& name = names[label];
+    const size_t zeros = std::min(name.find_first_not_of('0'), name.size() - 1);
+    numbered = numbered && name.substr(zeros) == std::to_string(label);
+  }
+  std::vector<CloudEntry> entries = file.entries();
+  if (numbered || count == model.classes) return entries;
+  print_note(concat(file.path(), ": no accuracy: its ", count,
+                    " classes cannot be matched with the model's ", model.classes,
+                    ", which have no names"));
+  for (CloudEntry& entry : entries) entry.has_label = false;
+  return entries;
+}
+
 void run_infer(const Arguments& arguments) {
   const Stopwatch whole_run;
   const bool writes = join_job().is_first() && arguments.has("--out");
@@ -97,16 +119,16 @@ void run_infer(const Arguments& arguments) {
   options.note_fallback();
 
   const Inference result = classify_file(file, network, settings);
+  const std::vector<CloudEntry> entries = entries_to_score(file, model);
   if (writes)
-    write_predictions(arguments.text("--out"), file.entries(), result.logp,
-                      model.metadata.class_names);
+    write_predictions(arguments.text("--out"), entries, result.logp, model.metadata.class_names);
   std::printf("clouds: %" PRId64 "\npoints: %" PRId64 "\n", file.count(), result.points);
   std::printf("device: %s\nkernel: %s\nprecision: %s\n", to_string(model.device), model.kernel,
               to_string(model.precision));
   print_job(Device::kCpu);
   std::printf("time: %.4f s (%.2f s with start-up and files)\n", result.seconds,
               whole_run.seconds());
-  print_scores(file.entries(), result.logp, model.metadata.class_names);
+  print_scores(entries, result.logp, model.metadata.class_names);
 }
 
 }  // namespace

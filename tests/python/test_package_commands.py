@@ -93,6 +93,18 @@ def test_names_that_cannot_be_matched_give_no_accuracy(scans, predict):
         assert "no accuracy" in result.stderr and cause in result.stderr
 
 
+def test_infer_scores_a_packed_file_only_if_its_classes_can_be_matched(scans, command, tmp_path):
+    folder, packed = scans("01/a.xyz"), tmp_path / "a.h5"
+    infer = ["infer", "--weights", WEIGHTS, "--data", packed, "--device", "cpu"]
+    command("pack", "--data", folder, "--out", packed)
+    assert "accuracy: 1.0000" in command(*infer).stdout
+    (folder / "01").rename(folder / "one")
+    command("pack", "--data", folder, "--out", packed)
+    result = command(*infer)
+    assert result.returncode == 0 and "accuracy" not in result.stdout
+    assert "no accuracy" in result.stderr
+
+
 def test_keep_going_lists_the_failures_and_does_the_rest(scans, predict, command, tmp_path):
     folder, out = scans("a.xyz", "c.xyz"), tmp_path / "out.csv"
     (folder / "b.xyz").write_text("1 2 3\n4 five 6\n")
