@@ -102,8 +102,6 @@ std::tuple<Layout, std::vector<std::string>, int64_t> recognise(const NamedArray
 NB_MODULE(_native, module) {
   using namespace onecu;
   module.attr("version") = kVersion;
-  module.attr("METADATA_FILE") = kMetadataFile;
-  module.attr("INCOMPLETE_MARKER") = kIncompleteMarker;
   const nb::exception<Error> error(module, "Error", PyExc_ValueError);
 
   nb::enum_<ModelOptions::Device>(module, "Device")

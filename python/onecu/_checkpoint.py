@@ -18,8 +18,15 @@ TRAINING_MODULES = re.compile(r"criteri|loss|metric|(^|_)acc(uracy)?$|class_weig
 
 
 def _training_aids(tensors: Mapping[str, Any]) -> list[str]:
-    """What a Lightning module keeps beside its network, such as its loss's class weights."""
-    return [name for name in tensors if TRAINING_MODULES.search(name.partition(".")[0])]
+    """What a Lightning module keeps beside its network, such as its loss's class weights.
+
+    A module that holds a matrix may be a layer, whatever it is called.
+    """
+    owners = {name: name.partition(".")[0] for name in tensors}
+    layers = {owners[n] for n, value in tensors.items() if len(getattr(value, "shape", ())) > 1}
+    return [
+        n for n, owner in owners.items() if TRAINING_MODULES.search(owner) and owner not in layers
+    ]
 
 
 def _without_common_prefix(tensors: dict[str, Any]) -> dict[str, Any]:

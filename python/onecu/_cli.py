@@ -138,7 +138,7 @@ def _with_native_weights(words: list[str], scratch: Path) -> list[str]:
         if flag not in (*WEIGHT_FLAGS, "--data"):
             flag, value = words[index - 1], word
         path = Path(value)
-        if flag == "--data" and path.suffix.lower() in READERS:
+        if flag == "--data" and path.suffix.lower() in READERS and not is_native(path):
             raise Error(f"{path}: onecu {words[0]} reads HDF5; see onecu predict and onecu pack")
         if flag in WEIGHT_FLAGS and path.is_file() and not is_native(path):
             if sum(_names_file(other, path) for other in words) > 1:

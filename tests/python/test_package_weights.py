@@ -65,7 +65,7 @@ def test_a_lightning_modules_loss_is_left_out(tmp_path, prefix):
 
 
 def test_a_head_beside_the_network_is_not_left_out():
-    state = make("dgcnn").state_dict(prefix="backbone.") | {"head.weight": torch.ones(2, 7)}
+    state = make("dgcnn").state_dict(prefix="backbone.") | {"metric_fc.weight": torch.ones(2, 7)}
     with pytest.raises(onecu.Error, match="did not match"):
         onecu.PointNet.from_state_dict(state)
 
