@@ -3,12 +3,14 @@
 #
 # Usage: compile.sh [OUTPUT]    (default: ./onecu)
 #
+# ONECU_SOURCE another merged file to build in its place
 # NVCC         the CUDA compiler; "none" builds for the CPU alone, with CXX (default: c++)
 # ONECU_ARCHS  GPU targets, such as "sm_80 compute_70" (default: this machine's card, or each tier)
 # HDF5_ROOT    a prefix that holds include/hdf5.h and lib/ (default: searched for)
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+merged=${ONECU_SOURCE:-$root/merged.cu}
 usage="usage: compile.sh [OUTPUT]"
 
 fail() {
@@ -52,12 +54,12 @@ if [ -s "$output" ] && ! cmp -s -n 4 "$output" <(printf '\177ELF'); then
   fail "$output is not a program, and would be overwritten; choose another name"
 fi
 if [ -e "$output" ] && [ ! -f "$output" ]; then fail "$output is not a file"; fi
-[ -f "$root/merged.cu" ] || fail "$root/merged.cu is missing; run: bash merge.sh main"
+[ -f "$merged" ] || fail "$merged is missing; run: bash merge.sh main"
 find_hdf5
 # A program's entry file names the other libraries that it links.
-read -r -a libraries <<<"$(sed -n 's|^// Libraries: ||p' "$root/merged.cu")"
+read -r -a libraries <<<"$(sed -n 's|^// Libraries: ||p' "$merged")"
 standard=c++14
-if grep -qx '// Standard: C++17' "$root/merged.cu"; then standard=c++17; fi
+if grep -qx '// Standard: C++17' "$merged"; then standard=c++17; fi
 
 nvcc=${NVCC:-$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v nvcc || echo none)}
 if [ "$nvcc" = none ]; then
@@ -73,6 +75,6 @@ fi
 
 temporary=$output.tmp$$
 trap 'rm -f "$temporary"' EXIT
-"${compiler[@]}" -std=$standard -O3 "$root/merged.cu" -o "$temporary" "${hdf5_flags[@]}" \
+"${compiler[@]}" -std=$standard -O3 "$merged" -o "$temporary" "${hdf5_flags[@]}" \
   "${libraries[@]/#/-l}" -ldl
 mv "$temporary" "$output"
