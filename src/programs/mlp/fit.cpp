@@ -10,6 +10,7 @@
 
 #include "cli/checkpoint_flags.h"
 #include "cli/device_flag.h"
+#include "cli/dump_steps.h"
 #include "cli/job.h"
 #include "cli/stopwatch.h"
 #include "io/checkpoint_file.h"
@@ -174,7 +175,12 @@ void fit(const Arguments& arguments) {
         "table, flags or device");
   }
   TableTrainer trainer(std::move(setup), samples, path, model.target_scaling.deviations[0]);
-  run_to_the_end(trainer, arguments, kTableCheckpoints);
+  if (arguments.has("--dump-steps")) {
+    arguments.forbid({"--checkpoint"}, "--dump-steps");
+    train_and_dump_steps(trainer, arguments.text("--dump-steps"));
+  } else {
+    run_to_the_end(trainer, arguments, kTableCheckpoints);
+  }
   if (!saves) return;
   model.weights = trainer.weights();
   model.save(arguments.text("--out"));
@@ -203,6 +209,7 @@ Command fit_command() {
            {"--lr", "X", "Adam's rate (default: 0.001)"},
            {"--split", "X", "the share of rows, from the top, to train on (default: 0.9)"},
            {"--seed", "N", "default: 1"},
+           {"--dump-steps", "DIR", "a new folder for the state after each step, for beat.py"},
            kCpuOrCudaFlag,
            kMlpMathFlag}),
       fit};

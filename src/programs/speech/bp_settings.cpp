@@ -69,6 +69,9 @@ BpSettings::BpSettings(const std::vector<std::string>& words) {
   log_file = keys.text_or_empty("log_file");
   checkpoint_file = keys.text_or_empty("checkpoint_file");
   save_seconds = keys.number_or("save_every", 30.0, 0.0, 1e6);
+  steps_folder = keys.text_or_empty("dump_steps");
+  require(steps_folder.empty() || checkpoint_file.empty(),
+          "dump_steps does not go with checkpoint_file");
   require_safe_outputs(*this);
   train_range = read_range(keys, "train_sent_range");
   cross_validates = keys.has("cv_sent_range");
@@ -105,6 +108,7 @@ const char* const kBpKeysHelp =
   [initwts_file]                        the starting weights (default: random)
   outwts_file, [log_file]               outputs
   [checkpoint_file], [save_every]       a stopped run goes on from this; seconds (default: 30)
+  [dump_steps]                          a new folder for the state after each step, for beat.py
   train_sent_range, [cv_sent_range]     FIRST-LAST, from 0, both included
   layersizes                            such as 1548,2048,2048,2048,129
   fea_dim, fea_context, targ_offset     such as 129, 11 and 5

@@ -16,6 +16,7 @@ struct BpSettings {
 
   std::string fea_file, targ_file, norm_file, outwts_file;
   std::string initwts_file, log_file, checkpoint_file;  // May be empty.
+  std::string steps_folder;                             // Or empty.
   double save_seconds;
   SentenceRange train_range;
   bool cross_validates;

@@ -9,6 +9,7 @@
 
 #include "cli/checkpoints.h"
 #include "cli/default_device.h"
+#include "cli/dump_steps.h"
 #include "cli/job.h"
 #include "io/checkpoint_file.h"
 #include "io/input_file.h"
@@ -134,6 +135,7 @@ TrainingSettings recipe_of(const std::vector<std::string>& words,
 }
 
 void train_epoch(GraphTrainer& trainer, const BpSettings& settings) {
+  if (!settings.steps_folder.empty()) return train_and_dump_steps(trainer, settings.steps_folder);
   const std::string& path = settings.checkpoint_file;
   if (path.empty()) {
     trainer.run();
