@@ -40,6 +40,12 @@ def relative_error(got: np.ndarray, expected: np.ndarray, scale: np.ndarray) -> 
     return max(norm(error) / norm(scale), float(worst))
 
 
+def update_error(got: np.ndarray, expected: np.ndarray, scale: np.ndarray) -> float:
+    """The relative error that is left beyond the rounding to `got`'s float32."""
+    storage = (np.spacing(np.abs(got)) / 2).astype(float)  # No float32 lies nearer.
+    return relative_error(np.clip(expected, got - storage, got + storage), expected, scale)
+
+
 def errors_of(got: Tensors, exact: Tensors) -> Errors:
     errors = {}
     for name, expected in exact.items():
@@ -103,8 +109,6 @@ class OptimizerTwin:
         self.schedule.step()
         errors = {}
         for name, value in self.values.items():
-            expected, got = value.numpy(), step.dumped[name]
-            storage = np.spacing(np.abs(got)) / 2  # No float32 lies nearer.
-            nearest = np.clip(expected, got - storage.astype(float), got + storage.astype(float))
-            errors[name] = relative_error(nearest, expected, expected - step.weights[name])
+            expected = value.numpy()
+            errors[name] = update_error(step.dumped[name], expected, expected - step.weights[name])
         return errors

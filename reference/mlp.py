@@ -1,4 +1,4 @@
-"""The two MLP trainers in PyTorch: gpu-course's Adam, and BP_GPU's momentum rule."""
+"""The two MLP trainers in PyTorch: their networks and shuffles, and gpu-course's training."""
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -55,38 +55,27 @@ def course_network(widths: Sequence[int], random: Rand48) -> nn.Sequential:
     return net
 
 
+def course_orders(rows: int, random: Rand48) -> Iterator[list[int]]:
+    """The order of the rows in each epoch, for ever."""
+    order = list(range(rows))
+    while True:
+        yield order.copy()
+        for i in range(rows - 1):
+            j = i + random.below(rows - i)
+            order[i], order[j] = order[j], order[i]
+
+
 def course_epochs(
     net: nn.Module, table: Tensor, training_rows: int, batch: int, random: Rand48
 ) -> Iterator[float]:
     """Trains on the table's last column for ever, and yields the test loss after each epoch."""
     optimizer = torch.optim.Adam(net.parameters())
     x, y = table[:, :-1], table[:, -1:]
-    order = list(range(training_rows))
-    while True:
+    for order in course_orders(training_rows, random):
         for rows in torch.tensor(order, device=table.device).split(batch):  # type: ignore[no-untyped-call]
             optimizer.zero_grad()
             (net(x[rows]) - y[rows]).square().sum().backward()
             optimizer.step()
-        for i in range(training_rows - 1):
-            j = i + random.below(training_rows - i)
-            order[i], order[j] = order[j], order[i]
         with torch.no_grad():
             loss = float((net(x[training_rows:]) - y[training_rows:]).square().mean())
         yield loss
-
-
-class BpGpuRule:
-    """change = momentum change - (1 - momentum) rate (g / n + cost W), for a mean loss's g."""
-
-    def __init__(self, net: nn.Module, rate: float, momentum: float, weight_cost: float) -> None:
-        self._net, self._rate, self._momentum, self._cost = net, rate, momentum, weight_cost
-        self._changes = [torch.zeros_like(parameter) for parameter in net.parameters()]
-
-    def step(self, x: Tensor, y: Tensor) -> None:
-        parameters = list(self._net.parameters())
-        gradients = torch.autograd.grad((self._net(x) - y).square().sum() / len(x), parameters)
-        with torch.no_grad():
-            for value, gradient, change in zip(parameters, gradients, self._changes, strict=True):
-                slope = gradient / len(x) + (self._cost * value if value.dim() == 2 else 0)
-                change.mul_(self._momentum).sub_((1 - self._momentum) * self._rate * slope)
-                value.add_(change)

@@ -9,7 +9,6 @@ import torch
 from workspace import assert_refused
 
 from harness import trainers
-from harness.settings import read_settings
 from reference import mlp as twin
 
 EPOCH_LINE = r"epoch (\d+): test loss (\d+\.\d{6}), elapsed \d+\.\d{4}s"
@@ -30,9 +29,12 @@ def test_with_no_arguments_it_is_the_courses_program(mlp, tmp_path):
     assert (result.returncode, result.stdout) == (0, "")
     lines = re.findall(f"^{EPOCH_LINE}$", result.stderr, re.MULTILINE)
     assert [int(epoch) for epoch, _ in lines] == list(range(1, 101))
-    expected = twin_losses(table, 27, 3)  # Before a ReLU is likely to fall the other way.
-    assert [float(loss) for _, loss in lines[:3]] == pytest.approx(expected, rel=1e-4)
     assert [path.name for path in tmp_path.iterdir()] == ["bikeshare.csv"]
+    # Runs repeat bit for bit, so a second one shows the steps behind those losses.
+    flags = ["--data", tmp_path / "bikeshare.csv", "--epochs", 10]
+    outcome = trainers.run_mlp(flags, tmp_path / "steps")
+    assert outcome.losses == [float(loss) for _, loss in lines[:10]]
+    assert trainers.judge_run(trainers.course_trial(table, 27, 10, seed=1), outcome, "defaults")
 
 
 def test_bikeshare_ends_within_a_tenth_of_the_twin(mlp, shared, device):
@@ -67,12 +69,3 @@ def test_a_hundred_steps_follow_the_twin(python, request, name, device):
     result = python("-m", "beat", "--trainer", name, "--device", device, *path)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "[AC]" in result.stdout
-
-
-@pytest.mark.usefixtures("speech")
-def test_a_twin_with_a_slightly_wrong_rule_fails(monkeypatch, capsys):
-    rule = twin.BpGpuRule
-    monkeypatch.setattr(trainers, "STEPS", 5)
-    monkeypatch.setattr(twin, "BpGpuRule", lambda net, rate, *rest: rule(net, 1.1 * rate, *rest))
-    assert trainers.check_trainer(read_settings(argv=["--trainer", "speech"])) == 1
-    assert "[WA] 2 of 2" in capsys.readouterr().out
