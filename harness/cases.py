@@ -26,6 +26,8 @@ CLOUD_SIZES = (
     (3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8, 9, 7, 9, 3, 2),
     (513, 31),
 )
+# Large enough for pruning to leave work out. The others end on and beside the edges of tiles.
+LARGE_CLOUD_SIZES = (12_001, 2048, 1023)
 LENGTHS = (128, 1, 33, 129, 32, 127, 257, 2, 65, 1025)
 TRAINING_CLOUDS = 15
 LEADING_SHAPES = ((4,), (1,), (3, 17), (2, 3, 5), (33,), (2, 64), (1, 1, 1), (129,), (5, 1), (7,))
@@ -64,6 +66,16 @@ def write_cases(folder: Path, subject: Subject, count: int, seed: int, points: i
         else:
             values = _tensor(subject, index, points, generator)
         np.save(case / "input.npy", values.astype(np.float32))
+
+
+def large_case(folder: Path, subject: Subject, seed: int) -> Case:
+    """Writes a model's case of large clouds into the new `folder`."""
+    generator = np.random.default_rng(seed)
+    clouds = [_cloud(subject, size, generator) for size in LARGE_CLOUD_SIZES]
+    folder.mkdir()
+    np.save(folder / "offsets.npy", np.cumsum([0, *LARGE_CLOUD_SIZES], dtype=np.int64))
+    np.save(folder / "input.npy", np.concatenate(clouds).astype(np.float32))
+    return read_case(folder, subject)
 
 
 def training_batch(

@@ -1,20 +1,17 @@
 """One run of beat.py: make the inputs, run both sides, compare."""
 
-import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 
-from harness.cases import Case, case_folders, read_case, write_cases
-from harness.compare import compare
-from harness.dumps import open_dumps
+from harness.cases import case_folders, read_case, write_cases
+from harness.compare import compare, failed_cases
+from harness.dumps import Run, open_dumps
 from harness.expected import expected_layers, write_expected
+from harness.large_clouds import check_large_clouds
 from harness.ledger import renewing
-from harness.program import find_program
+from harness.onecu_dump import run_onecu
 from harness.report import print_result, print_table
 from harness.settings import Settings
 from harness.subject import Subject, layer_shapes, load_subject, named_layer
-from onecu_files.weights import FOREIGN_SUFFIXES
 from reference.command import InputError, reading
 from reference.random_weights import random_tensors
 from reference.weights import write_weights
@@ -40,16 +37,22 @@ def check(settings: Settings) -> int:
     cases = [read_case(folder, subject) for folder in folders[: settings.data_num]]
     print(f"{subject}: {len(cases)} of the {len(folders)} cases in {inputs}", flush=True)
 
-    has_fused_path = subject.target == "model" or subject.name == "conv2d"
-    paths = settings.paths if has_fused_path else ("layers",)
+    paths = _paths(settings, subject)
     dump_folders: dict[Path, str | None] = {cuout / path: path for path in paths}
     if settings.dumps:
+        if settings.dumps.resolve() == pyout.resolve():
+            raise InputError(f"{settings.dumps}: holds PyTorch's outputs, not your program's")
         dump_folders = {settings.dumps: None}
+    runs_onecu = settings.mode != "beat" and not settings.dumps
+
+    def dump(path: str) -> None:
+        if runs_onecu:
+            with renewing(cuout / path) as scratch:
+                run_onecu(settings, subject, cases, path, scratch)
+
+    for path in paths:
+        dump(path)
     if settings.mode != "beat":
-        if not settings.dumps:
-            for path in paths:
-                with renewing(cuout / path) as scratch:
-                    _run_onecu(settings, subject, cases, path, scratch)
         with renewing(pyout) as scratch:
             write_expected(scratch, subject, cases)
     elif not settings.dumps and any((cuout / case.name).is_dir() for case in cases):
@@ -58,13 +61,41 @@ def check(settings: Settings) -> int:
     layers = expected_layers(pyout, subject, cases)
     layers = [layer for layer in layers if settings.argmax or layer != "argmax"]
     failed: set[str] = set()
-    for folder, onecu_path in dump_folders.items():
-        dumps = open_dumps(folder, subject, cases, layers, onecu_path, settings.precision)
+    total = len(cases)
+
+    def judge(folder: Path, path: str | None) -> Run:
+        dumps = open_dumps(folder, subject, cases, layers, path, settings)
         verdicts = compare(subject.target, dumps, pyout, cases)
         print_table(dumps, verdicts)
-        failed |= {verdict.case for row in verdicts.values() for verdict in row if verdict.fault}
-    print_result(len(failed), len(cases))
+        failed.update(failed_cases(dumps, verdicts))
+        return dumps.run
+
+    runs = {path: judge(folder, path) for folder, path in dump_folders.items()}
+    if subject.target == "model" and (fused := runs.get("fused")):
+        if fused.pruning:
+            dump("pruned")
+            judge(cuout / "pruned", "pruned")
+        if runs_onecu and fused.precision == "fp16":
+            prunes = bool(fused.pruning)
+            failed |= check_large_clouds(settings, subject, cases, layers, prunes=prunes)
+            total += 1
+        if not fused.pruning:
+            print("\npruning did not run: it needs tensor cores, xyz points and narrow layers")
+    print_result(len(failed), total)
     return 1 if failed else 0
+
+
+def _paths(settings: Settings, subject: Subject) -> tuple[str, ...]:
+    """Refuses a flag that names something which would then not be checked."""
+    has_fused_path = subject.target == "model" or subject.name == "conv2d"
+    paths = tuple(path for path in settings.paths if has_fused_path or path != "fused")
+    if settings.dumps:
+        return paths
+    if not paths:
+        raise InputError(f"{subject.name} has no fused path to check")
+    if "fused" not in paths and settings.kernel not in (None, "auto"):
+        raise InputError(f"--kernel {settings.kernel} is for a fused path, and none would run")
+    return paths
 
 
 def _regenerate(settings: Settings, inputs: Path) -> None:
@@ -81,33 +112,3 @@ def _regenerate(settings: Settings, inputs: Path) -> None:
         write_cases(scratch, subject, settings.data_num, seed, settings.points)
         (scratch / last.name).write_text(f"{seed}\n")
     print(f"new inputs from --seed {seed}")
-
-
-def _run_onecu(
-    settings: Settings, subject: Subject, cases: list[Case], path: str, out: Path
-) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        inputs, weights = Path(scratch, "inputs"), subject.weights
-        for case in cases:  # onecu dumps every case that it finds, and data_num may be fewer.
-            shutil.copytree(case.folder, inputs / case.name)
-        if weights and weights.suffix.lower() in FOREIGN_SUFFIXES:
-            weights = Path(scratch, "weights.h5")
-            write_weights(weights, subject.tensors)
-        flags = {
-            "--target": subject.target,
-            "--name": subject.name,
-            "--weights": weights,
-            "--prefix": subject.prefix,
-            "--input": inputs,
-            "--out": out,
-            "--device": settings.device,
-            "--path": path,
-        }
-        if path == "fused":
-            flags |= {"--precision": settings.precision, "--kernel": settings.kernel}
-        words = [str(word) for flag, value in flags.items() if value for word in (flag, value)]
-        words += subject.window.flags() if subject.window else []
-        program = find_program()
-        result = subprocess.run([program, "dump", *words], stdout=subprocess.DEVNULL, check=False)
-    if result.returncode:
-        raise InputError(f"{program}: dump --path {path} ended with status {result.returncode}")

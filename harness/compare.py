@@ -26,10 +26,11 @@ class Verdict:
 
 
 def compare(
-    target: str, dumps: Dumps, expected_folder: Path, cases: list[Case]
+    target: str, dumps: Dumps, expected_folder: Path, cases: list[Case], *, exact: bool = False
 ) -> dict[str, list[Verdict]]:
     """Each layer's verdicts, in the order of execution."""
-    bound = 0.0 if target == "op" else RELATIVE_L2[dumps.precision]  # Ops only choose values.
+    exact = exact or target == "op"  # Ops only choose values.
+    bound = 0.0 if exact else RELATIVE_L2[dumps.precision]
     verdicts: dict[str, list[Verdict]] = {}
     for layer in dumps.layers:
         source = "logp" if layer == "argmax" else layer
@@ -51,6 +52,11 @@ def compare(
                 verdict = Verdict(case.name, np.nan, np.nan, str(fault))
             verdicts[layer].append(verdict)
     return verdicts
+
+
+def failed_cases(dumps: Dumps, verdicts: dict[str, list[Verdict]]) -> set[str]:
+    wrong = {verdict.case for row in verdicts.values() for verdict in row if verdict.fault}
+    return wrong | {file.parent.name for file in dumps.misnamed}
 
 
 def _rms(values: np.ndarray) -> float:

@@ -2,16 +2,18 @@
 
 import json
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
 
 from harness.cases import Case
-from harness.settings import PATHS
+from harness.program import DUMP_FORMAT
+from harness.settings import PATHS, Settings
 from harness.subject import Subject
 from reference.command import InputError, reading
 
-FORMAT, VERSION = "onecu-dump", 1
+VERSION = 1
 FUSED_TENSORS = ("pool", "transform", "logp", "argmax", "output")
 PER_POINT_TENSORS = ("conv", "aligned", "bn1", "bn2", "bn3", "relu1", "relu2", "relu3")
 
@@ -21,13 +23,32 @@ class DumpFault(Exception):
 
 
 @dataclass(frozen=True)
+class Run:
+    """What really ran, in the words of a manifest."""
+
+    path: str
+    device: str = "unknown"
+    precision: str = "fp32"
+    kernel: str = "unknown"
+    pruning: str | None = None  # "ran" or "unused"; None if the plan has no step that can prune.
+
+
+@dataclass(frozen=True)
+class Manifest:
+    run: Run
+    tensors: list[str]
+    share_left_out: float
+
+
+@dataclass(frozen=True)
 class Dumps:
     folder: Path
     description: str
     precision: str
     layers: list[str]  # Those that every case must have.
-    unknown: list[str]  # Files whose names match no layer.
+    misnamed: dict[Path, str]  # Files whose names match no layer, each with the nearest name.
     has_manifests: bool
+    run: Run = Run("unknown")
 
     def read(self, case: Case, layer: str, shape: tuple[int, ...]) -> np.ndarray:
         """The tensor, laid out as `shape`."""
@@ -59,55 +80,98 @@ def is_per_point(layer: str) -> bool:
     return bool(owner) and last.startswith(PER_POINT_TENSORS)
 
 
+def is_fused_tensor(layer: str) -> bool:
+    """Whether the fused path forms it, whichever kernels run."""
+    return layer.rpartition(".")[2] in FUSED_TENSORS
+
+
 def open_dumps(
     folder: Path,
     subject: Subject,
     cases: list[Case],
     layers: list[str],
     path: str | None,
-    precision: str | None,
+    settings: Settings,
 ) -> Dumps:
     """`path` is the one that onecu was asked to dump; None for the user's own program.
 
-    `precision` is the user's word. It can tighten what a manifest says, but never loosen it.
+    The precision in `settings` can tighten what a manifest says, but never loosen it.
     """
-    present = {file.stem for case in cases for file in (folder / case.name).glob("*.npy")}
-    unknown = sorted(present - {*layers, "argmax", "input", "offsets", "output.grad"})
+    misnamed = _misnamed_files(folder, cases, layers)
     files = [folder / case.name / "manifest.json" for case in cases]
-    runs = {_read_manifest(file, subject, path) for file in files if file.exists()}
-    if not runs and not path:
-        # With nothing to compare, every layer counts as missing.
+    manifests = [_read_manifest(file, subject, path, settings) for file in files if file.exists()]
+    if not manifests and not path:
+        present = {file.stem for case in cases for file in (folder / case.name).glob("*.npy")}
         chosen = [layer for layer in layers if layer in present]
-        precision = precision or "fp32"
+        precision = settings.precision or "fp32"
         description = f"{len(chosen)} of {len(layers)} layers, {precision}"
-        return Dumps(folder, description, precision, chosen or layers, unknown, has_manifests=False)
+        if chosen and chosen[-1] != layers[-1]:
+            description += f"; nothing after {chosen[-1]} is checked"
+        # With nothing to compare, every layer counts as missing.
+        return Dumps(
+            folder, description, precision, chosen or layers, misnamed, has_manifests=False
+        )
+    runs = {manifest.run for manifest in manifests}
     if len(runs) > 1:
         raise InputError(f"{folder}: mixes dumps from different runs, so some are stale")
-    path, device, ran_in, kernel = runs.pop() if runs else (path, "unknown", "fp32", "unknown")
-    if path == "fused":
-        layers = [layer for layer in layers if layer.rpartition(".")[2] in FUSED_TENSORS]
-    description = f"path {path}, device {device}, {ran_in}, kernel {kernel}"
-    precision = "fp32" if path == "layers" or precision == "fp32" else ran_in
-    return Dumps(folder, description, precision, layers, unknown, has_manifests=True)
+    run = runs.pop() if runs else Run("layers" if path == "layers" else "fused")
+    description = f"path {run.path}, device {run.device}, {run.precision}, kernel {run.kernel}"
+    if run.path == "fused":
+        # Where a chain of layers is too wide for one kernel, each step's output is dumped too.
+        listed = {name for manifest in manifests for name in manifest.tensors}
+        layers = [layer for layer in layers if is_fused_tensor(layer) or layer in listed]
+        if run.pruning == "ran":
+            share = max(0, *(manifest.share_left_out for manifest in manifests))
+            description += f", pruned (up to {share:.0%} of a case's pooled products left out)"
+        elif subject.target == "model":
+            description += ", dense"
+    is_fp32 = run.path == "layers" or settings.precision == "fp32"
+    precision = "fp32" if is_fp32 else run.precision
+    return Dumps(folder, description, precision, layers, misnamed, has_manifests=True, run=run)
 
 
-def _read_manifest(file: Path, subject: Subject, path: str | None) -> tuple[str, str, str, str]:
-    """The path, device, precision and kernel that ran."""
+def _misnamed_files(folder: Path, cases: list[Case], layers: list[str]) -> dict[Path, str]:
+    """Arrays that no layer names, and a layer's only file under another suffix."""
+    known = [f"{name}.npy" for name in (*layers, "argmax", "input", "offsets", "output.grad")]
+    misnamed = {}
+    for case in cases:
+        files = sorted((folder / case.name).glob("[!.]*"))
+        lacking = set(known[: len(layers)]) - {file.name for file in files}
+        for file in files:
+            is_a_dump = file.suffix.lower() == ".npy" or (
+                {f"{file.name}.npy", f"{file.stem}.npy"} & lacking
+            )
+            if is_a_dump and file.name not in known:
+                candidates = lacking or known[: len(layers)]
+                misnamed[file] = get_close_matches(file.name.lower(), candidates, 1, cutoff=0)[0]
+    return misnamed
+
+
+def _read_manifest(file: Path, subject: Subject, path: str | None, settings: Settings) -> Manifest:
+    """Refuses the manifest of any other run than the one that was asked for."""
     with reading(file, "a manifest"):
         manifest = json.loads(file.read_bytes())
-        for key, allowed in (
-            ("format", [FORMAT]),
-            ("version", [VERSION]),
-            ("target", [subject.target]),
-            ("name", [subject.name]),
-            ("path", [path] if path else PATHS),
-            ("precision", ["fp16", "fp32"]),
-        ):
+        wanted: dict[str, list[object]] = {
+            "format": [DUMP_FORMAT],
+            "version": [VERSION],
+            "target": [subject.target],
+            "name": [subject.name],
+            "path": ["fused" if path == "pruned" else path] if path else [*PATHS],
+            "precision": ["fp16", "fp32"],
+        }
+        if path:
+            wanted["pruning"] = ["ran"] if path == "pruned" else ["unused", None]
+        if settings.device:
+            wanted["device"] = [settings.device]
+        if settings.kernel not in (None, "auto") and path != "layers":
+            wanted["kernel"] = [settings.kernel]
+        for key, allowed in wanted.items():
             if manifest.get(key) not in allowed:
-                wanted = " or ".join(map(str, allowed))
-                raise InputError(f"{file}: {key} is {manifest.get(key)}, expected {wanted}")
-        device, kernel = str(manifest.get("device")), str(manifest.get("kernel"))
-        return manifest["path"], device, manifest["precision"], kernel
+                choices = " or ".join(map(str, allowed))
+                raise InputError(f"{file}: {key} is {manifest.get(key)}, expected {choices}")
+        run = Run(**{key: str(manifest[key]) for key in vars(Run("")) if key in manifest})
+        share = float(manifest.get("share_left_out", 0))
+        return Manifest(run, list(manifest.get("tensors", [])), share)
 
 
 def _pytorch_shapes(case: Case, channels: int) -> list[tuple[int, int, int]]:

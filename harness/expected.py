@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,16 @@ RECORD = "expected.json"
 VERSION = 1
 
 
-def write_expected(folder: Path, subject: Subject, cases: list[Case]) -> None:
+def write_expected(
+    folder: Path, subject: Subject, cases: list[Case], keep: Callable[[str], bool] = bool
+) -> None:
+    """`keep` chooses the tensors by their names."""
     from harness.pytorch import Twin  # Importing PyTorch takes seconds, and mode beat needs none.
 
     twin = Twin(subject)
     for case, fingerprint in zip(cases, _fingerprints(subject, cases), strict=True):
-        (folder / case.name).mkdir()
-        tensors = twin(case)
+        (folder / case.name).mkdir(parents=True)
+        tensors = twin(case, keep)
         for name, value in tensors.items():
             np.save(folder / case.name / f"{name}.npy", value)
         record = {"version": VERSION, "fingerprint": fingerprint, "tensors": list(tensors)}

@@ -8,20 +8,26 @@ from pathlib import Path
 from reference.command import InputError
 
 ROOT = Path(__file__).resolve().parents[1]
+DUMP_FORMAT = "onecu-dump"
 
 
 def find_program(root: Path = ROOT) -> Path:
-    """ONECU_BIN if it is set; else `root`/onecu, built first if it is older than src/."""
+    """ONECU_BIN if it is set; else `root`/onecu, built first if it is not current."""
     if named := os.environ.get("ONECU_BIN"):
         if not Path(named).is_file():
             raise InputError(f"{named}: ONECU_BIN names no file")
         return Path(named).resolve()
     program = root / "onecu"
     newest = max(file.stat().st_mtime for file in (root / "src").rglob("*"))
-    if not program.exists() or program.stat().st_mtime < newest:
-        for script in (["merge.sh", "main"], ["compile.sh"]):
-            print("building: bash", *script, file=sys.stderr, flush=True)
-            if subprocess.run(["bash", *script], cwd=root, check=False).returncode:
+    is_current = program.exists() and program.stat().st_mtime >= newest
+    # compile.sh gives the same name to every program, such as the grader's, which cannot dump.
+    if not is_current or DUMP_FORMAT.encode() not in program.read_bytes():
+        merged = root / "build/main.cu"  # merged.cu may be the user's submission.
+        merged.parent.mkdir(exist_ok=True)
+        environment = os.environ | {"ONECU_SOURCE": str(merged)}
+        for script in (["merge.sh", "main", str(merged)], ["compile.sh"]):
+            print("building ./onecu: bash", *script, file=sys.stderr, flush=True)
+            if subprocess.run(["bash", *script], cwd=root, env=environment, check=False).returncode:
                 raise InputError(f"{root / script[0]}: the build failed")
     return program
 

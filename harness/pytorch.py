@@ -30,14 +30,14 @@ class Twin:
             prefix = f"{subject.prefix}." if subject.prefix else ""
             self.module = load(_build(subject), subject.tensors, prefix)
 
-    def __call__(self, case: Case) -> dict[str, np.ndarray]:
-        """Each tensor that a full dump holds, in order."""
+    def __call__(self, case: Case, keep: Callable[[str], bool] = bool) -> dict[str, np.ndarray]:
+        """Each tensor that a full dump holds, in order. Of a model's, those that `keep` takes."""
         if self.subject.name in IMAGE_LAYERS:
             return image_layer_tensors(self.subject, case)
         if self.subject.target != "model":
             function = OPS.get(self.subject.name) or self.module
             return {"output": function(torch.tensor(case.input, dtype=torch.float64)).numpy()}
-        tensors = trace(self.module, case.clouds, self.subject.prefix)
+        tensors = trace(self.module, case.clouds, self.subject.prefix, keep)
         if "logp" in tensors:
             tensors["argmax"] = tensors["logp"].argmax(axis=1)
         return tensors

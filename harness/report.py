@@ -6,11 +6,9 @@ from harness.compare import Verdict
 from harness.dumps import Dumps
 
 
-def print_table(dumps: Dumps, verdicts: dict[str, list[Verdict]]) -> None:
+def print_table(dumps: Dumps, verdicts: dict[str, list[Verdict]], title: str = "") -> None:
     """Each layer's largest errors over all cases, then the first layer that is wrong."""
-    print(f"\n{dumps.folder}: {dumps.description}")
-    if dumps.unknown:
-        print(f"not compared, since no layer has these names: {', '.join(dumps.unknown)}")
+    print(f"\n{title or dumps.folder}: {dumps.description}")
     print(f"{'layer':<24}{'worst error':>12}{'relative L2':>13}")
     faults = []
     for layer, row in verdicts.items():
@@ -21,6 +19,8 @@ def print_table(dumps: Dumps, verdicts: dict[str, list[Verdict]]) -> None:
         print(f"{layer:<24}{worst:>12.1e}{relative:>13.1e}  {status}")
     if faults:
         print(f"first wrong layer: {faults[0]}")
+    for file in {file.name: file for file in dumps.misnamed}.values():
+        print(f"misnamed dump: {file} matches no layer; the nearest is {dumps.misnamed[file]}")
 
 
 def print_result(failed: int, total: int) -> None:

@@ -1,5 +1,6 @@
 """The model, layer or op under test, with its weights."""
 
+import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -35,7 +36,9 @@ class Subject:
 
     def __str__(self) -> str:
         weights = f", weights {self.weights}" if self.weights else ""
-        return f"{self.target} {self.name}{weights}" + (f" ({self.prefix})" if self.prefix else "")
+        text = f"{self.target} {self.name}{weights}" + (f" ({self.prefix})" if self.prefix else "")
+        weight = self.tensors.get(f"{self.prefix}.weight")
+        return text if weight is None else f"{text} of shape {list(weight.shape)}"
 
     def output_shape(self, images: tuple[int, ...]) -> tuple[int, ...] | None:
         """None unless it is an image layer, whose backward pass is checked too."""
@@ -82,7 +85,7 @@ def load_subject(settings: Settings, random_weights: Path) -> Subject:
     tensors = read_weights(weights)
     try:
         if name == "conv2d":
-            return _conv2d(weights, prefix, tensors, settings.window)
+            return _conv2d(weights, prefix, tensors, settings)
         channels, shapes = _shapes(name, prefix, tensors)
         return Subject(target, name, weights, prefix, channels, select(tensors, shapes))
     except InputError as error:
@@ -93,13 +96,22 @@ def _param_path(settings: Settings) -> Path:
     return settings.param_base / Path(settings.param_path).expanduser()
 
 
-def _conv2d(weights: Path, prefix: str, tensors: Tensors, window: Window) -> Subject:
-    """Its bias and its BatchNorm are optional. `window` sizes a filter that has no shape."""
-    shape = tensor(tensors, f"{prefix}.weight").shape
+def _conv2d(weights: Path, prefix: str, tensors: Tensors, settings: Settings) -> Subject:
+    """Its bias and its BatchNorm are optional.
+
+    Many shapes fit the count of a txt file, and both sides would agree on any of them. So the
+    settings must state the whole shape of a filter that is stored without one.
+    """
+    filters, window = tensor(tensors, f"{prefix}.weight"), settings.window
+    shape = filters.shape
     if len(shape) != 4:
-        height, width = window.kernel_size
-        channels = max(inputs(tensors, prefix) // (height * width), 1)
-        shape = (outputs(tensors, prefix), channels, height, width)
+        shape = (settings.sizes[1], settings.sizes[0], *window.kernel_size)
+        if (outputs(tensors, prefix), filters.size) != (shape[0], math.prod(shape)):
+            raise InputError(
+                f"{prefix}.weight is stored without a shape, and its {filters.size} values for "
+                f"{outputs(tensors, prefix)} output channels are not {list(shape)}; "
+                "give its --in-channels, --out-channels and --kernel-size"
+            )
     shapes = layer_shapes("conv2d", prefix, (shape[1], shape[0], *shape[2:]))
     has_norm = f"{prefix}.bn.weight" in tensors
     shapes = {

@@ -1,7 +1,7 @@
 """Run a PyTorch model on ragged clouds, and record its layers as `onecu dump` lays them out."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
@@ -24,11 +24,15 @@ def log_probabilities(model: PointNet, clouds: Iterable[np.ndarray]) -> np.ndarr
 
 @torch.no_grad()
 def trace(
-    model: nn.Module, clouds: Iterable[np.ndarray], prefix: str = ""
+    model: nn.Module,
+    clouds: Iterable[np.ndarray],
+    prefix: str = "",
+    keep: Callable[[str], bool] = bool,
 ) -> dict[str, np.ndarray]:
     """Every layer's output, in the order of execution, under `prefix` and its module's name.
 
     Per-point tensors are [points of all clouds, channels]; the others have a row per cloud.
+    `keep` chooses among the layers by their names.
     """
     parts: dict[str, list[Tensor]] = defaultdict(list)
 
@@ -39,7 +43,7 @@ def trace(
     hooks = [
         module.register_forward_hook(partial(record, name))
         for name, module in model.named_modules(prefix=prefix)
-        if not list(module.children()) and not isinstance(module, nn.Dropout)
+        if keep(name) and not list(module.children()) and not isinstance(module, nn.Dropout)
     ]
     try:
         for cloud in clouds:

@@ -13,6 +13,7 @@
 #include "io/json_object.h"
 #include "io/npy.h"
 #include "io/output_file.h"
+#include "ops/points/pruning_counter.h"
 
 namespace onecu {
 namespace {
@@ -40,6 +41,7 @@ void dump_case(const DumpJob& job, const std::string& name, const DumpInput& inp
     write_npy(concat(folder, "/", tensor, ".npy"), value);
     tensors.push_back(tensor);
   };
+  PruningCounter counter;
   try {
     job.target.run(input, {Recorder(write), write});
   } catch (const Error& error) {
@@ -56,6 +58,11 @@ void dump_case(const DumpJob& job, const std::string& name, const DumpInput& inp
       .add("precision", to_string(job.target.precision))
       .add("kernel", job.target.kernel)
       .add("tensors", tensors);
+  if (job.target.can_prune) {
+    const double share = counter.share_left_out();  // Exactly 0 for the dense kernels.
+    manifest.add("pruning", job.arguments.has("--prune") || share != 0 ? "ran" : "unused")
+        .add("share_left_out", share);
+  }
   OutputFile file(manifest_path);
   file.write(manifest.text());
   file.commit();
@@ -102,6 +109,9 @@ void run_dump(const Arguments& arguments) {
   const int64_t count = arguments.integer_or("--count", kAll, 1, kAll);
   const RunOptions options(arguments);
   const DumpTarget target = load_dump_target(arguments, options);
+  require(target.can_prune || !arguments.has("--prune"),
+          "--prune: nothing prunes here; that needs a model of xyz points, on the fused path, on "
+          "tensor cores");
   const DumpJob job{arguments, options, target};
   if (arguments.has("--data")) {
     arguments.forbid({"--input"}, "--data");
@@ -131,6 +141,7 @@ Command dump_command() {
               {"--input", "IN", "a folder of cases, each a folder with an input.npy"},
               {"--data", "F.h5", "or, for a model, a case for each cloud"},
               {"--count", "N", "only the first N clouds of that file"},
+              {"--prune", "", "run the pruned kernels even on small clouds"},
               {"--out", "OUT", "gets a folder for each case"},
           }),
           run_dump};

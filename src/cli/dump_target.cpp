@@ -1,5 +1,6 @@
 #include "cli/dump_target.h"
 
+#include <algorithm>
 #include <memory>
 
 #include "cli/dump_images.h"
@@ -11,53 +12,67 @@
 #include "ops/reductions.h"
 #include "ops/transpose.h"
 #include "runtime/classifier.h"
+#include "runtime/load_network.h"
 
 namespace onecu {
 namespace {
 
 constexpr int64_t kMaxDumpPoints = 65536;
 
-DumpTarget classifier_target(const Weights& weights, const RunOptions& options) {
-  const auto network = options.load_network(weights);
+bool has_pruning_step(const Network& network) {
+  const std::vector<Step>& steps = network.plan().steps;
+  return std::any_of(steps.begin(), steps.end(), [](const Step& step) { return step.prunes; });
+}
+
+DumpTarget classifier_target(const Weights& weights, const Target& machine,
+                             const RunOptions& options) {
+  const auto network = load_network(weights, machine, options.inference_rules());
   const NetworkInfo& model = network->info();
   const auto run = [network](const DumpInput& input, const DumpOutput& output) {
     const Clouds clouds = checked_clouds(input, network->info().channels);
     output.record_indices("argmax", argmax(network->forward(clouds, output.record), -1));
   };
-  return {run, model.channels, options.path(), model.kernel, model.precision};
+  return {run,          model.channels,  options.path(),
+          model.kernel, model.precision, has_pruning_step(*network)};
 }
 
 // A part of the classifier, on the path that was asked for.
 DumpTarget part_target(PointNetPart part, const Weights& weights, const std::string& prefix,
-                       const RunOptions& options) {
+                       const Target& machine, const RunOptions& options) {
   const auto network =
       std::make_shared<Network>(load_pointnet_part(part, weights, prefix, options.device()),
-                                "output", options.target(), options.inference_rules());
+                                "output", machine, options.inference_rules());
   const NetworkInfo& model = network->info();
   const auto run = [network](const DumpInput& input, const DumpOutput& output) {
     network->forward(checked_clouds(input, network->info().channels), output.record);
   };
-  return {run, model.channels, options.path(), model.kernel, model.precision};
+  return {run,          model.channels,  options.path(),
+          model.kernel, model.precision, has_pruning_step(*network)};
 }
 
 DumpTarget model_target(const std::string& name, const Arguments& arguments,
                         const RunOptions& options) {
   const auto weights = open_weights(arguments.text("--weights"));
+  Target machine = options.target();
+  if (arguments.has("--prune")) {
+    arguments.forbid({"--dense"}, "--prune");
+    machine.options.pruning = Pruning::kWherePossible;
+  }
   if (name == "pointnet") {
     require(arguments.text_or("--prefix", "").empty(), "--prefix does not go with pointnet");
-    return classifier_target(*weights, options);
+    return classifier_target(*weights, machine, options);
   }
   if (name == "encoder") {
     return part_target(PointNetPart::kEncoder, *weights, arguments.text_or("--prefix", "feat"),
-                       options);
+                       machine, options);
   }
   if (name == "stn3d") {
     return part_target(PointNetPart::kInputTransformer, *weights,
-                       arguments.text_or("--prefix", "feat.stn"), options);
+                       arguments.text_or("--prefix", "feat.stn"), machine, options);
   }
   require(name == "stnkd", "the models are pointnet, encoder, stn3d and stnkd, not \"", name, "\"");
   return part_target(PointNetPart::kFeatureTransformer, *weights,
-                     arguments.text_or("--prefix", "feat.fstn"), options);
+                     arguments.text_or("--prefix", "feat.fstn"), machine, options);
 }
 
 // A layer or an op: `function` takes a tensor on the device.

@@ -34,6 +34,7 @@ struct DumpTarget {
   const char* path = "layers";
   const char* kernel = "layers";
   Precision precision = Precision::kFp32;
+  bool can_prune = false;  // Whether a step of its plan prunes, given clouds that are large enough.
 };
 
 // Loads what --target, --name, --weights and --prefix describe.

@@ -173,7 +173,54 @@ def test_an_empty_or_absent_folder_fails(bench):
     (bench.folder / "mine/0").mkdir(parents=True)
     np.save(bench.file(0, "misspelt"), np.zeros(3))
     bench.assert_fails("feat.stn.conv1", 0, "missing")
-    assert "no layer has these names: misspelt" in bench.beat()[1]
+
+
+@pytest.mark.parametrize("name", ["feat.poll.npy", "Feat.Pool.NPY", "feat.pool", "feat.pool.txt"])
+def test_a_misspelt_dump_fails_with_the_nearest_name(bench, name):
+    for case in range(10):
+        bench.file(case, "feat.pool").rename(bench.folder / f"mine/{case}/{name}")
+    status, output = bench.beat()
+    assert status == 1 and "[WA] 10 of 10" in output
+    assert output.count(f"/{name} matches no layer; the nearest is feat.pool.npy") == 1
+
+
+def test_files_that_are_no_dumps_are_left_alone(bench):
+    for name in ("notes.txt", "logp.txt", "._logp.npy"):
+        (bench.folder / "mine/0" / name).touch()
+    bench.assert_passes()
+
+
+def test_pytorchs_outputs_are_not_compared_with_themselves(bench):
+    with pytest.raises(InputError, match="holds PyTorch's outputs"):
+        bench.beat("--dumps", bench.folder / "pyout")
+
+
+@pytest.mark.parametrize(("key", "value"), [("device", "cpu"), ("kernel", "wmma")])
+def test_dumps_of_another_device_or_kernel_are_refused(bench, key, value):
+    bench.add_manifests(path="fused")
+    with pytest.raises(InputError, match=f"{key} is .*, expected {value}"):
+        bench.beat(f"--{key}", value)
+
+
+@pytest.mark.parametrize("flags", ["--name max --path fused", "--path layers --kernel wmma"])
+def test_a_flag_for_something_that_would_not_run_is_refused(bench, flags):
+    with pytest.raises(InputError, match="fused path"):
+        check(bench.settings(*flags.split()))
+
+
+def test_a_per_point_tensor_of_the_fused_path_is_compared(bench):
+    bench.add_manifests(path="fused", precision="fp16", tensors=["feat.relu2"])
+    bench.change(3, "feat.relu2", lambda value: value.astype(np.float16))
+    bench.assert_passes()
+    bench.change(3, "feat.relu2", lambda value: value * 1.002)
+    bench.assert_fails("feat.relu2", 3)
+
+
+def test_a_check_that_stops_early_says_so(bench):
+    for file in bench.folder.glob("mine/*/*.npy"):
+        if file.stem != "feat.conv1":
+            file.unlink()
+    assert "nothing after feat.conv1 is checked" in bench.assert_passes()
 
 
 def test_only_a_student_may_leave_layers_out(bench):

@@ -50,6 +50,19 @@ def test_a_users_filters_need_no_bias_and_no_kernel_size(beat, tmp_path):
     assert "weight.grad" in output and "bias.grad" not in output
 
 
+@pytest.mark.parametrize(
+    "flags", ["", "--kernel-size 1", "--in-channels 16 --out-channels 4 --kernel-size 3 2"]
+)
+def test_txt_filters_are_read_only_with_their_whole_shape(beat, tmp_path, flags):
+    filters = np.random.default_rng(0).normal(size=(4, 16, 3, 3))  # 16 x 3 x 3 is 24 x 3 x 2 too.
+    write_weights(tmp_path / "w", {"stem.weight": filters, "stem.bias": np.ones(4)})
+    layer = ("--name", "conv2d", "--param-path", tmp_path / "w/stem", "--data-num", 1)
+    with pytest.raises(InputError, match="stored without a shape, and its 576 values"):
+        beat(*layer, *flags.split())
+    output = beat(*layer, "--in-channels", 16, "--out-channels", 4, "--kernel-size", 3)
+    assert "of shape [4, 16, 3, 3]" in output
+
+
 def test_a_flipped_filter_gradient_is_named(beat, tmp_path):
     beat("--name", "conv2d", "--path", "layers")
     file = tmp_path / "cuout/layers/3/weight.grad.npy"

@@ -1,5 +1,7 @@
 """beat.py against the real program: every target, name and mode."""
 
+import re
+
 import pytest
 
 from harness.settings import DEMO_WEIGHTS, NAMES
@@ -20,7 +22,8 @@ def test_the_plain_command_passes_on_both_paths(onecu_bin, python, root, tmp_pat
     result = python(root / "beat.py", "--data-dir", tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "path layers" in result.stdout and "path fused" in result.stdout
-    assert result.stdout.endswith("[AC] All 10 tests passed successfully!\n")
+    tests = 11 if re.search("path fused.*fp16", result.stdout) else 10  # With the large clouds.
+    assert result.stdout.endswith(f"[AC] All {tests} tests passed successfully!\n")
 
 
 def test_the_demo_model_passes(beat, backend):

@@ -67,14 +67,18 @@ def test_a_layers_param_path_is_a_prefix(settings, tmp_path):
     assert named_layer(settings("param_path: params")) is None
 
 
-def test_the_program_is_built_only_when_missing_or_older_than_the_source(tmp_path, monkeypatch):
+def test_the_program_is_built_only_when_missing_or_old_or_another(tmp_path, monkeypatch):
     monkeypatch.delenv("ONECU_BIN", raising=False)
     (tmp_path / "src").mkdir()
     (tmp_path / "src/a.h").touch()
-    (tmp_path / "merge.sh").write_text('echo "$1" >> log')
-    (tmp_path / "compile.sh").write_text("touch onecu")
+    (tmp_path / "merge.sh").write_text('echo "$1" >> log; echo onecu-dump > "$2"')
+    (tmp_path / "merged.cu").write_text("my submission")
+    (tmp_path / "compile.sh").write_text('cp "$ONECU_SOURCE" onecu')
     assert find_program(tmp_path) == find_program(tmp_path) == tmp_path / "onecu"
     assert (tmp_path / "log").read_text() == "main\n"
+    (tmp_path / "onecu").write_text("the grader's program")
+    assert find_program(tmp_path).read_text() == "onecu-dump\n"
+    assert (tmp_path / "merged.cu").read_text() == "my submission"
     os.utime(tmp_path / "onecu", (0, 0))
     (tmp_path / "compile.sh").write_text("exit 1")
     with pytest.raises(InputError, match="the build failed"):
