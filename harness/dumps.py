@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from harness.cases import Case
-from harness.program import DUMP_FORMAT
 from harness.settings import PATHS, Settings
 from harness.subject import Subject
 from reference.command import InputError, reading
 
-VERSION = 1
+FORMAT, VERSION = "onecu-dump", 1
 FUSED_TENSORS = ("pool", "transform", "logp", "argmax", "output")
 PER_POINT_TENSORS = ("conv", "aligned", "bn1", "bn2", "bn3", "relu1", "relu2", "relu3")
 
@@ -152,7 +151,7 @@ def _read_manifest(file: Path, subject: Subject, path: str | None, settings: Set
     with reading(file, "a manifest"):
         manifest = json.loads(file.read_bytes())
         wanted: dict[str, list[object]] = {
-            "format": [DUMP_FORMAT],
+            "format": [FORMAT],
             "version": [VERSION],
             "target": [subject.target],
             "name": [subject.name],

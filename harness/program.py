@@ -8,7 +8,7 @@ from pathlib import Path
 from reference.command import InputError
 
 ROOT = Path(__file__).resolve().parents[1]
-DUMP_FORMAT = "onecu-dump"
+DUMP_TARGETS = b"model|layer|op|training"  # A text that only a program with `dump` contains.
 
 
 def find_program(root: Path = ROOT) -> Path:
@@ -21,7 +21,7 @@ def find_program(root: Path = ROOT) -> Path:
     newest = max(file.stat().st_mtime for file in (root / "src").rglob("*"))
     is_current = program.exists() and program.stat().st_mtime >= newest
     # compile.sh gives the same name to every program, such as the grader's, which cannot dump.
-    if not is_current or DUMP_FORMAT.encode() not in program.read_bytes():
+    if not is_current or DUMP_TARGETS not in program.read_bytes():
         merged = root / "build/main.cu"  # merged.cu may be the user's submission.
         merged.parent.mkdir(exist_ok=True)
         environment = os.environ | {"ONECU_SOURCE": str(merged)}

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness.program import find_program
+from harness.program import DUMP_TARGETS, find_program
 from harness.settings import DEMO_WEIGHTS, read_settings
 from harness.subject import named_layer
 from reference.command import InputError
@@ -71,15 +71,19 @@ def test_the_program_is_built_only_when_missing_or_old_or_another(tmp_path, monk
     monkeypatch.delenv("ONECU_BIN", raising=False)
     (tmp_path / "src").mkdir()
     (tmp_path / "src/a.h").touch()
-    (tmp_path / "merge.sh").write_text('echo "$1" >> log; echo onecu-dump > "$2"')
+    (tmp_path / "merge.sh").write_text(f'echo "$1" >> log; echo "{DUMP_TARGETS.decode()}" > "$2"')
     (tmp_path / "merged.cu").write_text("my submission")
     (tmp_path / "compile.sh").write_text('cp "$ONECU_SOURCE" onecu')
     assert find_program(tmp_path) == find_program(tmp_path) == tmp_path / "onecu"
     assert (tmp_path / "log").read_text() == "main\n"
     (tmp_path / "onecu").write_text("the grader's program")
-    assert find_program(tmp_path).read_text() == "onecu-dump\n"
+    assert find_program(tmp_path).read_bytes().strip() == DUMP_TARGETS
     assert (tmp_path / "merged.cu").read_text() == "my submission"
     os.utime(tmp_path / "onecu", (0, 0))
     (tmp_path / "compile.sh").write_text("exit 1")
     with pytest.raises(InputError, match="the build failed"):
         find_program(tmp_path)
+
+
+def test_the_real_program_is_recognised(onecu_bin):
+    assert DUMP_TARGETS in onecu_bin.read_bytes()
