@@ -1821,8 +1821,8 @@ class Executor {
   const Plan& plan() const { return plan_; }
 
   // Queues the work, and returns the plan's outputs on the graph's device. Clouds on the host are
-  // uploaded in pieces. A cloud with a coordinate that is not finite gets NaNs when it is pooled.
-  // `record` gets each named step's output, whole.
+  // uploaded in pieces. A cloud with a coordinate that is not finite gets a NaN in its pooled row,
+  // and an empty one gets that or an error. `record` gets each named step's output, whole.
   std::vector<Tensor> run(const Inputs& inputs, const Recorder& record = {}) const;
   // The same for a plan whose first output has a row for each sample, and goes to `destination`.
   // That may lie in the staging memory of the graph's device.
@@ -1879,7 +1879,7 @@ class Network {
   const Plan& plan() const { return executor_.plan(); }
 
   // [clouds, classes] on info().device. Clouds on the host are uploaded in pieces. A cloud with a
-  // coordinate that is not finite gets NaNs.
+  // coordinate that is not finite gets a NaN in its row.
   Tensor forward(const Clouds& clouds, const Recorder& record = {}) const {
     return executor_.run(clouds, record)[0];
   }
@@ -3216,6 +3216,7 @@ struct DumpTarget {
   const char* path = "layers";
   const char* kernel = "layers";
   Precision precision = Precision::kFp32;
+  bool can_prune = false;  // Whether a step of its plan prunes, given clouds that are large enough.
 };
 
 // Loads what --target, --name, --weights and --prefix describe.
@@ -3308,6 +3309,43 @@ bool is_same_file(const std::string& first, const std::string& second);
 
 }  // namespace onecu
 
+// ===== src/ops/points/pruning_counter.h =====
+// Measures how much of the pooled layers' work is left out. Pruning changes no result, so nothing
+// else can tell whether it happens.
+
+#include <cstdint>
+
+
+namespace onecu {
+
+// While it lives, it counts the work of every PointMlp that this thread runs, pruned or not. The
+// unit is the product of one point with one channel of the last layer. Do not record a CUDA graph
+// meanwhile.
+class PruningCounter {
+ public:
+  PruningCounter();
+  ~PruningCounter();
+  PruningCounter(const PruningCounter&) = delete;
+  PruningCounter& operator=(const PruningCounter&) = delete;
+
+  // 1 - (the products that were made) / (those that the dense kernels make). It waits for the GPU.
+  double share_left_out() const;
+
+  // The rest is for PointMlp. This thread's newest counter, or null.
+  static PruningCounter* current();
+  // Counts a pass, of which `made` products are known to the host.
+  void add_pass(int64_t dense, int64_t made) { dense_ += dense, made_ += made; }
+  // Where the GPU adds the other products that it makes.
+  unsigned long long* device_count();
+
+ private:
+  PruningCounter* previous_;
+  int64_t dense_ = 0, made_ = 0;
+  TensorOf<unsigned long long> made_on_device_;
+};
+
+}  // namespace onecu
+
 // ===== src/cli/dump.cpp =====
 namespace onecu {
 namespace {
@@ -3335,6 +3373,7 @@ void dump_case(const DumpJob& job, const std::string& name, const DumpInput& inp
     write_npy(concat(folder, "/", tensor, ".npy"), value);
     tensors.push_back(tensor);
   };
+  PruningCounter counter;
   try {
     job.target.run(input, {Recorder(write), write});
   } catch (const Error& error) {
@@ -3351,6 +3390,11 @@ void dump_case(const DumpJob& job, const std::string& name, const DumpInput& inp
       .add("precision", to_string(job.target.precision))
       .add("kernel", job.target.kernel)
       .add("tensors", tensors);
+  if (job.target.can_prune) {
+    const double share = counter.share_left_out();  // Exactly 0 for the dense kernels.
+    manifest.add("pruning", job.arguments.has("--prune") || share != 0 ? "ran" : "unused")
+        .add("share_left_out", share);
+  }
   OutputFile file(manifest_path);
   file.write(manifest.text());
   file.commit();
@@ -3397,6 +3441,9 @@ void run_dump(const Arguments& arguments) {
   const int64_t count = arguments.integer_or("--count", kAll, 1, kAll);
   const RunOptions options(arguments);
   const DumpTarget target = load_dump_target(arguments, options);
+  require(target.can_prune || !arguments.has("--prune"),
+          "--prune: nothing prunes here; that needs a model of xyz points, on the fused path, on "
+          "tensor cores");
   const DumpJob job{arguments, options, target};
   if (arguments.has("--data")) {
     arguments.forbid({"--input"}, "--data");
@@ -3426,6 +3473,7 @@ Command dump_command() {
               {"--input", "IN", "a folder of cases, each a folder with an input.npy"},
               {"--data", "F.h5", "or, for a model, a case for each cloud"},
               {"--count", "N", "only the first N clouds of that file"},
+              {"--prune", "", "run the pruned kernels even on small clouds"},
               {"--out", "OUT", "gets a folder for each case"},
           }),
           run_dump};
@@ -4403,7 +4451,7 @@ struct Targets {
 
 struct LossGradients {
   Tensor loss;  // [1]
-  // At each of the criterion's outputs. An undefined one counts as zero. The loss, and all
+  // At each of the criterion's outputs. The loss, and all
   // gradients but the first, may be the work of on_side_stream.
   std::vector<Tensor> gradients;
 };
@@ -4583,6 +4631,7 @@ struct StepResult {
 class TrainingExecutor {
  public:
   // Moves the graph's parameters into parameters(), where every copy of the graph still sees them.
+  // An earlier executor of the same graph then refuses to run.
   TrainingExecutor(const Graph& graph, std::shared_ptr<const Criterion> criterion,
                    const Target& target, const Rules& rules, Ranks& ranks = Ranks::alone());
   TrainingExecutor(const TrainingExecutor&) = delete;
@@ -4623,6 +4672,7 @@ class TrainingExecutor {
   class Pass;
 
   void gather_facts();
+  void require_own_parameters() const;
   void check_batch(const Inputs& inputs) const;
   void draw_noise(const Inputs& inputs, RandomKey key, const Recorder& record);
   StepResult run_steps(const Inputs& inputs, const Targets& targets, RandomKey noise,
@@ -4631,6 +4681,7 @@ class TrainingExecutor {
 
   std::shared_ptr<const Criterion> criterion_;
   ParameterSet parameters_;
+  const Tensor* first_parameter_;  // The graph's own view of it.
   Plan chosen_plan_;
   std::vector<std::shared_ptr<const Kernel>> kernels_;
   std::shared_ptr<const WholeStepKernel> whole_step_;  // Null unless the chosen plan is just that.
@@ -5844,6 +5895,9 @@ class Executor::Run {
       values_[value] =
           full(graph_[value].type.shape(clouds.count()), kernel(number).pool_start(), device);
       pooled.push_back(value);
+    }
+    for (int64_t cloud = 0; cloud < clouds.count() && !pooled.empty(); ++cloud) {
+      if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
     }
     for (const int value : stage.kept) {
       if (!visit) values_[value] = Tensor(graph_[value].type.shape(clouds.rows()), device);
@@ -7448,6 +7502,7 @@ StoredTensor TxtWeights::read(const std::string& name) const {
 }  // namespace onecu
 
 // ===== src/cli/dump_target.cpp =====
+#include <algorithm>
 #include <memory>
 
 
@@ -7845,47 +7900,60 @@ namespace {
 
 constexpr int64_t kMaxDumpPoints = 65536;
 
-DumpTarget classifier_target(const Weights& weights, const RunOptions& options) {
-  const auto network = options.load_network(weights);
+bool has_pruning_step(const Network& network) {
+  const std::vector<Step>& steps = network.plan().steps;
+  return std::any_of(steps.begin(), steps.end(), [](const Step& step) { return step.prunes; });
+}
+
+DumpTarget classifier_target(const Weights& weights, const Target& machine,
+                             const RunOptions& options) {
+  const auto network = load_network(weights, machine, options.inference_rules());
   const NetworkInfo& model = network->info();
   const auto run = [network](const DumpInput& input, const DumpOutput& output) {
     const Clouds clouds = checked_clouds(input, network->info().channels);
     output.record_indices("argmax", argmax(network->forward(clouds, output.record), -1));
   };
-  return {run, model.channels, options.path(), model.kernel, model.precision};
+  return {run,          model.channels,  options.path(),
+          model.kernel, model.precision, has_pruning_step(*network)};
 }
 
 // A part of the classifier, on the path that was asked for.
 DumpTarget part_target(PointNetPart part, const Weights& weights, const std::string& prefix,
-                       const RunOptions& options) {
+                       const Target& machine, const RunOptions& options) {
   const auto network =
       std::make_shared<Network>(load_pointnet_part(part, weights, prefix, options.device()),
-                                "output", options.target(), options.inference_rules());
+                                "output", machine, options.inference_rules());
   const NetworkInfo& model = network->info();
   const auto run = [network](const DumpInput& input, const DumpOutput& output) {
     network->forward(checked_clouds(input, network->info().channels), output.record);
   };
-  return {run, model.channels, options.path(), model.kernel, model.precision};
+  return {run,          model.channels,  options.path(),
+          model.kernel, model.precision, has_pruning_step(*network)};
 }
 
 DumpTarget model_target(const std::string& name, const Arguments& arguments,
                         const RunOptions& options) {
   const auto weights = open_weights(arguments.text("--weights"));
+  Target machine = options.target();
+  if (arguments.has("--prune")) {
+    arguments.forbid({"--dense"}, "--prune");
+    machine.options.pruning = Pruning::kWherePossible;
+  }
   if (name == "pointnet") {
     require(arguments.text_or("--prefix", "").empty(), "--prefix does not go with pointnet");
-    return classifier_target(*weights, options);
+    return classifier_target(*weights, machine, options);
   }
   if (name == "encoder") {
     return part_target(PointNetPart::kEncoder, *weights, arguments.text_or("--prefix", "feat"),
-                       options);
+                       machine, options);
   }
   if (name == "stn3d") {
     return part_target(PointNetPart::kInputTransformer, *weights,
-                       arguments.text_or("--prefix", "feat.stn"), options);
+                       arguments.text_or("--prefix", "feat.stn"), machine, options);
   }
   require(name == "stnkd", "the models are pointnet, encoder, stn3d and stnkd, not \"", name, "\"");
   return part_target(PointNetPart::kFeatureTransformer, *weights,
-                     arguments.text_or("--prefix", "feat.fstn"), options);
+                     arguments.text_or("--prefix", "feat.fstn"), machine, options);
 }
 
 // A layer or an op: `function` takes a tensor on the device.
@@ -8217,6 +8285,42 @@ bool is_same_file(const std::string& first, const std::string& second) {
 
 }  // namespace onecu
 
+// ===== src/ops/points/pruning_counter.cpp =====
+namespace onecu {
+namespace {
+
+thread_local PruningCounter* thread_pruning_counter = nullptr;
+
+}  // namespace
+
+PruningCounter::PruningCounter() : previous_(thread_pruning_counter) {
+  thread_pruning_counter = this;
+}
+
+PruningCounter::~PruningCounter() { thread_pruning_counter = previous_; }
+
+PruningCounter* PruningCounter::current() { return thread_pruning_counter; }
+
+double PruningCounter::share_left_out() const {
+  require(dense_ > 0, "pruning: no fused point kernel has run");
+  auto made = static_cast<double>(made_);
+  if (made_on_device_.defined()) {
+    synchronize_all(Device::kCuda);
+    made += static_cast<double>(made_on_device_.to_vector()[0]);
+  }
+  return 1 - made / static_cast<double>(dense_);
+}
+
+unsigned long long* PruningCounter::device_count() {
+  if (!made_on_device_.defined()) {
+    made_on_device_ = TensorOf<unsigned long long>::from_vector({0}, {1}, Device::kCuda);
+    synchronize(Device::kCuda);  // Later passes may run on other streams.
+  }
+  return made_on_device_.data();
+}
+
+}  // namespace onecu
+
 // ===== src/graph/rules/fold_dense.cpp =====
 #include <memory>
 
@@ -8314,6 +8418,7 @@ class LinearOp : public Op {
 
   static Value append(const Scope& scope, Value x, int64_t out, StoredAs stored_as) {
     const int64_t in = x.width();
+    require(!scope.path().empty(), "a layer needs a name, such as net[\"fc\"]");
     require(scope.stored() != nullptr || out > 0, scope.path(), ": a new layer needs a width");
     const auto weights = scope.weights_or({{"weight", {out, in}, 0}, {"bias", {out}, 0}});
     const Linear layer(*weights, scope.path(), x.device(), in, out);
@@ -10230,16 +10335,16 @@ void SlabReader::read_normalized(int64_t cloud, float* values) {
 
 
 #if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_155
-#define ONECU_MERGED_155
+#ifndef ONECU_MERGED_156
+#define ONECU_MERGED_156
 
 // ===== src/backends/cuda/launch_pdl.cuh =====
 // Launches with programmatic dependent launch (PDL). From Hopper on, a kernel can then start while
 // the kernel before it in the stream still runs. That matters because many small kernels take
 // little longer than their launch. On other cards these are ordinary launches.
 
-#ifndef ONECU_MERGED_156
-#define ONECU_MERGED_156
+#ifndef ONECU_MERGED_157
+#define ONECU_MERGED_157
 
 // ===== src/backends/cuda/ptx/grid_dependency.cuh =====
 namespace onecu {
@@ -10257,7 +10362,7 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_156
+#endif  // ONECU_MERGED_157
 
 // ===== src/backends/cuda/launch_pdl.cuh =====
 namespace onecu {
@@ -10320,7 +10425,7 @@ void launch_pdl(const char* name, void (*kernel)(Parameters...), const Grid& gri
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_155
+#endif  // ONECU_MERGED_156
 
 // ===== src/backends/for_each.h =====
 #endif
@@ -11708,6 +11813,27 @@ int64_t end_of_gradients(const Graph& graph, const Step& step, const Tensor& fla
   return round_up(end, 4);  // Where the next tensor starts.
 }
 
+// No gradient would reach any other parameter, while weight decay would still shrink it.
+void require_all_parameters_used(const Plan& plan) {
+  std::vector<bool> covered(plan.graph.size());
+  for (const Step& step : plan.steps) {
+    for (const int value : step.nodes) covered[value] = true;
+  }
+  for (int value = 0; value < plan.graph.size(); ++value) {
+    const Node& node = plan.graph[value];
+    ParameterList list;
+    if (node.op && !covered[value]) node.op->list_parameters(list, node.name);
+    require(list.items.empty(), "the loss does not depend on the layer ", node.name,
+            "; leave it out of the graph that is trained");
+  }
+}
+
+const Tensor* first_parameter_of(const Graph& graph) {
+  ParameterList list;
+  graph.list_parameters(list);
+  return list.items[0].value;
+}
+
 }  // namespace
 
 // The state of one forward and backward pass.
@@ -11729,6 +11855,10 @@ class TrainingExecutor::Pass {
       outputs = forward();
       loss = executor_.criterion_->evaluate(outputs, targets);
     }
+    require(loss.gradients.size() == outputs.size() &&
+                std::all_of(loss.gradients.begin(), loss.gradients.end(),
+                            [](const Tensor& g) { return g.defined(); }),
+            "a criterion must give a gradient at each of its outputs");
     const TraceRange range("backward");
     backward(loss.gradients);
     return {loss.loss, outputs[0]};
@@ -11771,7 +11901,9 @@ class TrainingExecutor::Pass {
           with_loss_gradient(std::move(gradients[step.output()]), step.output(), at_outputs);
       if (dy.defined() && tape_[i]) {
         if (recorded_[i]) record_.gradient("", plan_.graph[step.output()].name.c_str(), dy.plain());
-        const Gradients dx = tape_[i](dy);
+        // A packed gradient means something only to the kernels of rules.
+        const bool is_plain_op = executor_.kernels_[i] == plan_.graph[step.output()].op;
+        const Gradients dx = tape_[i](is_plain_op ? dy.plain() : dy);
         for (size_t j = 0; j < dx.size(); ++j) {
           Operand& sum = gradients[step.inputs[j]];
           if (plan_.graph[step.inputs[j]].op) sum = sum_of_gradients(sum, dx[j]);
@@ -11785,7 +11917,7 @@ class TrainingExecutor::Pass {
   // The loss's own gradient is added as late as can be, since it may still be on the side stream.
   Operand with_loss_gradient(Operand dy, int value, const std::vector<Tensor>& at_outputs) const {
     for (size_t i = 0; i < at_outputs.size(); ++i) {
-      if (plan_.outputs[i] != value || !at_outputs[i].defined()) continue;
+      if (plan_.outputs[i] != value) continue;
       if (i > 0) join_side_stream();
       dy = sum_of_gradients(dy, at_outputs[i]);
     }
@@ -11804,6 +11936,7 @@ TrainingExecutor::TrainingExecutor(const Graph& graph, std::shared_ptr<const Cri
                                    const Target& target, const Rules& rules, Ranks& ranks)
     : criterion_(std::move(criterion)),
       parameters_(ParameterSet::of(graph)),
+      first_parameter_(first_parameter_of(graph)),
       chosen_plan_(graph, criterion_->outputs(), Mode::kTraining, target, rules),
       kernels_(chosen_plan_.make_kernels()),
       whole_step_(kernels_.size() == 1
@@ -11815,6 +11948,7 @@ TrainingExecutor::TrainingExecutor(const Graph& graph, std::shared_ptr<const Cri
       may_replay_(graph.device() == Device::kCuda && !rules.empty()),
       ranks_(ranks),
       exchange_(ranks, parameters_.gradients()) {
+  require_all_parameters_used(plan_);
   if (whole_step_) kernels_ = plan_.make_kernels();
   gather_facts();
 }
@@ -11855,6 +11989,7 @@ void TrainingExecutor::gather_facts() {
 
 StepResult TrainingExecutor::compute_gradients(const Inputs& inputs, const Targets& targets,
                                                RandomKey noise, const Recorder& record) {
+  require_own_parameters();
   check_batch(inputs);
   const WholeStepKernel::Work work{inputs, targets, *criterion_, noise};
   const Tensor& gradients = parameters_.gradients();
@@ -11881,6 +12016,7 @@ bool TrainingExecutor::fuses_update(const Inputs& inputs, const Targets& targets
 
 void TrainingExecutor::update_weights(const Inputs& inputs, const Targets& targets, RandomKey noise,
                                       const OptimizerStep& optimizer) const {
+  require_own_parameters();
   whole_step_->update_weights({inputs, targets, *criterion_, noise}, optimizer);
 }
 
@@ -11889,6 +12025,11 @@ StepResult TrainingExecutor::run_steps(const Inputs& inputs, const Targets& targ
   draw_noise(inputs, noise, record);
   if (!record.on() && replay(inputs, targets)) return replayed_;
   return Pass(*this, inputs, record).run(targets);
+}
+
+void TrainingExecutor::require_own_parameters() const {
+  require(first_parameter_->data() == parameters_.entries()[0].value.data(),
+          "a later trainer has taken this graph's parameters; build a graph for each trainer");
 }
 
 void TrainingExecutor::check_batch(const Inputs& inputs) const {
@@ -12744,6 +12885,22 @@ int64_t clouds_per_rank(const Ranks& ranks, int64_t batch) {
   return batch / ranks.count();
 }
 
+// Two mistakes after which training would run, and learn nothing.
+void require_trainable_classifier(const Graph& graph) {
+  const Node& output = graph[graph.output("logp")];
+  require(output.op && output.op->kind() != std::string("linear"),
+          "the output logp holds raw scores; apply log_softmax");
+  ParameterList list;
+  graph.list_parameters(list);
+  const auto is_drawn = [](const ParameterList::Item& item) {
+    if (item.shape.rank() < 2) return false;
+    const std::vector<float> values = item.value->to_vector();
+    return std::any_of(values.begin(), values.end(), [](float value) { return value != 0; });
+  };
+  require(std::any_of(list.items.begin(), list.items.end(), is_drawn),
+          "every weight is zero; call draw_parameters on a new network");
+}
+
 }  // namespace
 
 CloudBatches::CloudBatches(LabelledClouds data, int64_t classes, const Recipe& recipe,
@@ -12779,6 +12936,7 @@ TrainingSetup cloud_training(const Graph& graph, LabelledClouds data, const Reci
   const int64_t channels = graph.channels();
   require(channels == data.clouds.channels(), "model needs ", channels, " channels, data has ",
           data.clouds.channels());
+  require_trainable_classifier(graph);
   const int64_t classes = graph.output_width("logp");
   return {graph,
           target,
@@ -15962,43 +16120,6 @@ void finish_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileB
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/ops/points/pruning_counter.h =====
-// Measures how much of the pooled layers' work is left out. Pruning changes no result, so nothing
-// else can tell whether it happens.
-
-#include <cstdint>
-
-
-namespace onecu {
-
-// While it lives, it counts the work of every PointMlp that this thread runs, pruned or not. The
-// unit is the product of one point with one channel of the last layer. Do not record a CUDA graph
-// meanwhile.
-class PruningCounter {
- public:
-  PruningCounter();
-  ~PruningCounter();
-  PruningCounter(const PruningCounter&) = delete;
-  PruningCounter& operator=(const PruningCounter&) = delete;
-
-  // 1 - (the products that were made) / (those that the dense kernels make). It waits for the GPU.
-  double share_left_out() const;
-
-  // The rest is for PointMlp. This thread's newest counter, or null.
-  static PruningCounter* current();
-  // Counts a pass, of which `made` products are known to the host.
-  void add_pass(int64_t dense, int64_t made) { dense_ += dense, made_ += made; }
-  // Where the GPU adds the other products that it makes.
-  unsigned long long* device_count();
-
- private:
-  PruningCounter* previous_;
-  int64_t dense_ = 0, made_ = 0;
-  TensorOf<unsigned long long> made_on_device_;
-};
-
-}  // namespace onecu
-
 // ===== src/ops/point_mlp.cpp =====
 namespace onecu {
 namespace {
@@ -19063,42 +19184,6 @@ void point_mlp_max(const PointMlpArgs& args) {
 }  // namespace cpu
 }  // namespace onecu
 
-// ===== src/ops/points/pruning_counter.cpp =====
-namespace onecu {
-namespace {
-
-thread_local PruningCounter* thread_pruning_counter = nullptr;
-
-}  // namespace
-
-PruningCounter::PruningCounter() : previous_(thread_pruning_counter) {
-  thread_pruning_counter = this;
-}
-
-PruningCounter::~PruningCounter() { thread_pruning_counter = previous_; }
-
-PruningCounter* PruningCounter::current() { return thread_pruning_counter; }
-
-double PruningCounter::share_left_out() const {
-  require(dense_ > 0, "pruning: no fused point kernel has run");
-  auto made = static_cast<double>(made_);
-  if (made_on_device_.defined()) {
-    synchronize_all(Device::kCuda);
-    made += static_cast<double>(made_on_device_.to_vector()[0]);
-  }
-  return 1 - made / static_cast<double>(dense_);
-}
-
-unsigned long long* PruningCounter::device_count() {
-  if (!made_on_device_.defined()) {
-    made_on_device_ = TensorOf<unsigned long long>::from_vector({0}, {1}, Device::kCuda);
-    synchronize(Device::kCuda);  // Later passes may run on other streams.
-  }
-  return made_on_device_.data();
-}
-
-}  // namespace onecu
-
 // ===== src/backends/cpu/implicit_gemm.cpp =====
 // The dense operand is repacked once. A task gathers a panel of 48 columns from the window
 // operand, and takes every row past it.
@@ -19484,16 +19569,16 @@ __device__ __forceinline__ const Bf16x3Fragment* weight_fragment_at(const Bf16x3
 }  // namespace cuda
 }  // namespace onecu
 #endif  // ONECU_MERGED_219
-#ifndef ONECU_MERGED_155
-#define ONECU_MERGED_155
+#ifndef ONECU_MERGED_156
+#define ONECU_MERGED_156
 
 // ===== src/backends/cuda/launch_pdl.cuh =====
 // Launches with programmatic dependent launch (PDL). From Hopper on, a kernel can then start while
 // the kernel before it in the stream still runs. That matters because many small kernels take
 // little longer than their launch. On other cards these are ordinary launches.
 
-#ifndef ONECU_MERGED_156
-#define ONECU_MERGED_156
+#ifndef ONECU_MERGED_157
+#define ONECU_MERGED_157
 
 // ===== src/backends/cuda/ptx/grid_dependency.cuh =====
 namespace onecu {
@@ -19511,7 +19596,7 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_156
+#endif  // ONECU_MERGED_157
 
 // ===== src/backends/cuda/launch_pdl.cuh =====
 namespace onecu {
@@ -19574,7 +19659,7 @@ void launch_pdl(const char* name, void (*kernel)(Parameters...), const Grid& gri
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_155
+#endif  // ONECU_MERGED_156
 #ifndef ONECU_MERGED_222
 #define ONECU_MERGED_222
 

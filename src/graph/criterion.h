@@ -16,7 +16,7 @@ struct Targets {
 
 struct LossGradients {
   Tensor loss;  // [1]
-  // At each of the criterion's outputs. An undefined one counts as zero. The loss, and all
+  // At each of the criterion's outputs. The loss, and all
   // gradients but the first, may be the work of on_side_stream.
   std::vector<Tensor> gradients;
 };

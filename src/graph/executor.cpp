@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/cloud_error.h"
 #include "core/trace.h"
 #include "ops/cloud_max.h"
 #include "ops/fill.h"
@@ -72,6 +73,9 @@ class Executor::Run {
       values_[value] =
           full(graph_[value].type.shape(clouds.count()), kernel(number).pool_start(), device);
       pooled.push_back(value);
+    }
+    for (int64_t cloud = 0; cloud < clouds.count() && !pooled.empty(); ++cloud) {
+      if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
     }
     for (const int value : stage.kept) {
       if (!visit) values_[value] = Tensor(graph_[value].type.shape(clouds.rows()), device);

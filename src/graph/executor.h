@@ -28,8 +28,8 @@ class Executor {
   const Plan& plan() const { return plan_; }
 
   // Queues the work, and returns the plan's outputs on the graph's device. Clouds on the host are
-  // uploaded in pieces. A cloud with a coordinate that is not finite gets NaNs when it is pooled.
-  // `record` gets each named step's output, whole.
+  // uploaded in pieces. A cloud with a coordinate that is not finite gets a NaN in its pooled row,
+  // and an empty one gets that or an error. `record` gets each named step's output, whole.
   std::vector<Tensor> run(const Inputs& inputs, const Recorder& record = {}) const;
   // The same for a plan whose first output has a row for each sample, and goes to `destination`.
   // That may lie in the staging memory of the graph's device.

@@ -37,6 +37,27 @@ int64_t end_of_gradients(const Graph& graph, const Step& step, const Tensor& fla
   return round_up(end, 4);  // Where the next tensor starts.
 }
 
+// No gradient would reach any other parameter, while weight decay would still shrink it.
+void require_all_parameters_used(const Plan& plan) {
+  std::vector<bool> covered(plan.graph.size());
+  for (const Step& step : plan.steps) {
+    for (const int value : step.nodes) covered[value] = true;
+  }
+  for (int value = 0; value < plan.graph.size(); ++value) {
+    const Node& node = plan.graph[value];
+    ParameterList list;
+    if (node.op && !covered[value]) node.op->list_parameters(list, node.name);
+    require(list.items.empty(), "the loss does not depend on the layer ", node.name,
+            "; leave it out of the graph that is trained");
+  }
+}
+
+const Tensor* first_parameter_of(const Graph& graph) {
+  ParameterList list;
+  graph.list_parameters(list);
+  return list.items[0].value;
+}
+
 }  // namespace
 
 // The state of one forward and backward pass.
@@ -58,6 +79,10 @@ class TrainingExecutor::Pass {
       outputs = forward();
       loss = executor_.criterion_->evaluate(outputs, targets);
     }
+    require(loss.gradients.size() == outputs.size() &&
+                std::all_of(loss.gradients.begin(), loss.gradients.end(),
+                            [](const Tensor& g) { return g.defined(); }),
+            "a criterion must give a gradient at each of its outputs");
     const TraceRange range("backward");
     backward(loss.gradients);
     return {loss.loss, outputs[0]};
@@ -100,7 +125,9 @@ class TrainingExecutor::Pass {
           with_loss_gradient(std::move(gradients[step.output()]), step.output(), at_outputs);
       if (dy.defined() && tape_[i]) {
         if (recorded_[i]) record_.gradient("", plan_.graph[step.output()].name.c_str(), dy.plain());
-        const Gradients dx = tape_[i](dy);
+        // A packed gradient means something only to the kernels of rules.
+        const bool is_plain_op = executor_.kernels_[i] == plan_.graph[step.output()].op;
+        const Gradients dx = tape_[i](is_plain_op ? dy.plain() : dy);
         for (size_t j = 0; j < dx.size(); ++j) {
           Operand& sum = gradients[step.inputs[j]];
           if (plan_.graph[step.inputs[j]].op) sum = sum_of_gradients(sum, dx[j]);
@@ -114,7 +141,7 @@ class TrainingExecutor::Pass {
   // The loss's own gradient is added as late as can be, since it may still be on the side stream.
   Operand with_loss_gradient(Operand dy, int value, const std::vector<Tensor>& at_outputs) const {
     for (size_t i = 0; i < at_outputs.size(); ++i) {
-      if (plan_.outputs[i] != value || !at_outputs[i].defined()) continue;
+      if (plan_.outputs[i] != value) continue;
       if (i > 0) join_side_stream();
       dy = sum_of_gradients(dy, at_outputs[i]);
     }
@@ -133,6 +160,7 @@ TrainingExecutor::TrainingExecutor(const Graph& graph, std::shared_ptr<const Cri
                                    const Target& target, const Rules& rules, Ranks& ranks)
     : criterion_(std::move(criterion)),
       parameters_(ParameterSet::of(graph)),
+      first_parameter_(first_parameter_of(graph)),
       chosen_plan_(graph, criterion_->outputs(), Mode::kTraining, target, rules),
       kernels_(chosen_plan_.make_kernels()),
       whole_step_(kernels_.size() == 1
@@ -144,6 +172,7 @@ TrainingExecutor::TrainingExecutor(const Graph& graph, std::shared_ptr<const Cri
       may_replay_(graph.device() == Device::kCuda && !rules.empty()),
       ranks_(ranks),
       exchange_(ranks, parameters_.gradients()) {
+  require_all_parameters_used(plan_);
   if (whole_step_) kernels_ = plan_.make_kernels();
   gather_facts();
 }
@@ -184,6 +213,7 @@ void TrainingExecutor::gather_facts() {
 
 StepResult TrainingExecutor::compute_gradients(const Inputs& inputs, const Targets& targets,
                                                RandomKey noise, const Recorder& record) {
+  require_own_parameters();
   check_batch(inputs);
   const WholeStepKernel::Work work{inputs, targets, *criterion_, noise};
   const Tensor& gradients = parameters_.gradients();
@@ -210,6 +240,7 @@ bool TrainingExecutor::fuses_update(const Inputs& inputs, const Targets& targets
 
 void TrainingExecutor::update_weights(const Inputs& inputs, const Targets& targets, RandomKey noise,
                                       const OptimizerStep& optimizer) const {
+  require_own_parameters();
   whole_step_->update_weights({inputs, targets, *criterion_, noise}, optimizer);
 }
 
@@ -218,6 +249,11 @@ StepResult TrainingExecutor::run_steps(const Inputs& inputs, const Targets& targ
   draw_noise(inputs, noise, record);
   if (!record.on() && replay(inputs, targets)) return replayed_;
   return Pass(*this, inputs, record).run(targets);
+}
+
+void TrainingExecutor::require_own_parameters() const {
+  require(first_parameter_->data() == parameters_.entries()[0].value.data(),
+          "a later trainer has taken this graph's parameters; build a graph for each trainer");
 }
 
 void TrainingExecutor::check_batch(const Inputs& inputs) const {

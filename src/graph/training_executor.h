@@ -25,6 +25,7 @@ struct StepResult {
 class TrainingExecutor {
  public:
   // Moves the graph's parameters into parameters(), where every copy of the graph still sees them.
+  // An earlier executor of the same graph then refuses to run.
   TrainingExecutor(const Graph& graph, std::shared_ptr<const Criterion> criterion,
                    const Target& target, const Rules& rules, Ranks& ranks = Ranks::alone());
   TrainingExecutor(const TrainingExecutor&) = delete;
@@ -65,6 +66,7 @@ class TrainingExecutor {
   class Pass;
 
   void gather_facts();
+  void require_own_parameters() const;
   void check_batch(const Inputs& inputs) const;
   void draw_noise(const Inputs& inputs, RandomKey key, const Recorder& record);
   StepResult run_steps(const Inputs& inputs, const Targets& targets, RandomKey noise,
@@ -73,6 +75,7 @@ class TrainingExecutor {
 
   std::shared_ptr<const Criterion> criterion_;
   ParameterSet parameters_;
+  const Tensor* first_parameter_;  // The graph's own view of it.
   Plan chosen_plan_;
   std::vector<std::shared_ptr<const Kernel>> kernels_;
   std::shared_ptr<const WholeStepKernel> whole_step_;  // Null unless the chosen plan is just that.

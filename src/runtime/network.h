@@ -29,7 +29,7 @@ class Network {
   const Plan& plan() const { return executor_.plan(); }
 
   // [clouds, classes] on info().device. Clouds on the host are uploaded in pieces. A cloud with a
-  // coordinate that is not finite gets NaNs.
+  // coordinate that is not finite gets a NaN in its row.
   Tensor forward(const Clouds& clouds, const Recorder& record = {}) const {
     return executor_.run(clouds, record)[0];
   }

@@ -17,6 +17,22 @@ int64_t clouds_per_rank(const Ranks& ranks, int64_t batch) {
   return batch / ranks.count();
 }
 
+// Two mistakes after which training would run, and learn nothing.
+void require_trainable_classifier(const Graph& graph) {
+  const Node& output = graph[graph.output("logp")];
+  require(output.op && output.op->kind() != std::string("linear"),
+          "the output logp holds raw scores; apply log_softmax");
+  ParameterList list;
+  graph.list_parameters(list);
+  const auto is_drawn = [](const ParameterList::Item& item) {
+    if (item.shape.rank() < 2) return false;
+    const std::vector<float> values = item.value->to_vector();
+    return std::any_of(values.begin(), values.end(), [](float value) { return value != 0; });
+  };
+  require(std::any_of(list.items.begin(), list.items.end(), is_drawn),
+          "every weight is zero; call draw_parameters on a new network");
+}
+
 }  // namespace
 
 CloudBatches::CloudBatches(LabelledClouds data, int64_t classes, const Recipe& recipe,
@@ -52,6 +68,7 @@ TrainingSetup cloud_training(const Graph& graph, LabelledClouds data, const Reci
   const int64_t channels = graph.channels();
   require(channels == data.clouds.channels(), "model needs ", channels, " channels, data has ",
           data.clouds.channels());
+  require_trainable_classifier(graph);
   const int64_t classes = graph.output_width("logp");
   return {graph,
           target,

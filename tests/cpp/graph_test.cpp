@@ -103,6 +103,13 @@ TEST_P(Graphs, ACoordinateThatIsNotFiniteSpoilsOnlyItsOwnCloud) {
   for (size_t i = 0; i < logp.size(); ++i) EXPECT_EQ(std::isnan(logp[i]), i / 3 == 1) << i;
 }
 
+TEST_P(Graphs, AnEmptyCloudHasNoMean) {
+  const Executor executor = executor_of(drawn_residual_mlp(engine().device), {"logp"});
+  EXPECT_TRUE(fails_with("cloud 0 has no points", [&] {
+    executor.run(random_clouds({0, 5}, 3, 1));
+  }));
+}
+
 ON_ENGINES(Graphs, all_engines());
 
 using GraphTraining = DeviceTest;
@@ -164,6 +171,54 @@ TEST_P(GraphTraining, TheResidualMlpLearnsAndResumes) {
   EXPECT_GE(std::inner_product(guesses.begin(), guesses.end(), unseen.labels.begin(), 0,
                                std::plus<>(), std::equal_to<>()),
             86);
+}
+
+// Its backward pass hands on the gradient that it is given, in whatever form.
+struct AddOneOp : Op {
+  const char* kind() const override { return "add_one"; }
+  Differentiable forward_training(const TrainingCall& call) const override {
+    return {add(call[0], ones({1}, call[0].device())),
+            [](const Operand& dy) -> Gradients { return {dy}; }};
+  }
+};
+
+TEST_P(GraphTraining, AnOpBetweenFusedStepsGetsAPlainGradient) {
+  const auto gradients = [&](const Rules& rules) {
+    const Scope net;
+    Graph graph(device());
+    Value x = relu(batch_norm(net["bn1"], linear(net["fc1"], graph.points(3), 8)));
+    x = Graph::apply(std::make_shared<AddOneOp>(), {x});
+    x = relu(batch_norm(net["bn2"], linear(net["fc2"], x, 8)));
+    graph.add_output("logp", log_softmax(linear(net["fc3"], cloud_max(x), 3)));
+    draw_parameters(graph, RandomKey(0));
+    TrainingExecutor executor(graph, std::make_shared<ClassifierLoss>(graph, 0),
+                              Target::of(device(), {Precision::kFp32}), rules);
+    executor.compute_gradients(random_clouds({9, 20}, 3, 1).to(device()),
+                               {IndexTensor::from_vector({0, 1}, {2}, device()), {}}, RandomKey(0));
+    return executor.parameters().gradients().clone();
+  };
+  EXPECT_TRUE(close_to(gradients(point_training_rules()), gradients({}).to_vector(), 1e-4));
+}
+
+TEST_P(GraphTraining, SetupsThatWouldLearnNothingAreRefused) {
+  const auto trainer_of = [&](const Graph& graph) {
+    return std::make_unique<GraphTrainer>(
+        cloud_training(graph, flat_boxes(6, 1), Recipe(), Target::of(device()), {}));
+  };
+  EXPECT_TRUE(fails_with("call draw_parameters",
+                         [&] { trainer_of(residual_point_mlp(Scope(), 8, 3, device())); }));
+  const Graph shared = drawn_residual_mlp(device());
+  const auto first = trainer_of(shared), second = trainer_of(shared);
+  EXPECT_TRUE(fails_with("a later trainer has taken", [&] { first->run(); }));
+  for (const bool has_softmax : {false, true}) {
+    Graph graph(device());
+    const Value scores = linear(Scope()["fc"], cloud_max(graph.points(3)), 3);
+    linear(Scope()["aux"], scores, 2);
+    graph.add_output("logp", has_softmax ? log_softmax(scores) : scores);
+    draw_parameters(graph, RandomKey(0));
+    EXPECT_TRUE(fails_with(has_softmax ? "does not depend on the layer aux" : "apply log_softmax",
+                           [&] { trainer_of(graph); }));
+  }
 }
 
 ON_EVERY_DEVICE(GraphTraining);

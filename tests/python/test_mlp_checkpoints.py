@@ -12,6 +12,8 @@ import pytest
 from speech_files import Corpus
 from workspace import assert_refused
 
+from reference.speech_files import write_pfile
+
 
 def wait_for_step(checkpoint, step, process):
     deadline = time.monotonic() + 120
@@ -89,6 +91,8 @@ def test_a_killed_speech_epoch_resumes(speech, onecu_bin, tmp_path, device):
     assert not corpus.out.exists()
 
     assert "lrate was" in speech(*words, "lrate=0.001").stderr
+    write_pfile(tmp_path / "other.pfile", [2 * sentence for sentence in corpus.targets])
+    assert "corpus was" in speech(*words, f"targ_file={tmp_path}/other.pfile").stderr
     assert "resuming after step" in speech(*words).stderr
     assert corpus.out.read_bytes() == whole
     assert not checkpoint.exists()

@@ -21,6 +21,7 @@ class LinearOp : public Op {
 
   static Value append(const Scope& scope, Value x, int64_t out, StoredAs stored_as) {
     const int64_t in = x.width();
+    require(!scope.path().empty(), "a layer needs a name, such as net[\"fc\"]");
     require(scope.stored() != nullptr || out > 0, scope.path(), ": a new layer needs a width");
     const auto weights = scope.weights_or({{"weight", {out, in}, 0}, {"bias", {out}, 0}});
     const Linear layer(*weights, scope.path(), x.device(), in, out);

@@ -164,6 +164,7 @@ void fit(const Arguments& arguments) {
   // The rate is constant, so a finished run may be resumed with more epochs.
   setup.settings = {{"lr", concat(std::setprecision(15), training.optimizer.rate)},
                     {"seed", concat(seed)},
+                    {"hidden", arguments.text_or("--hidden", "256,256,256")},
                     {"starting weights", digest(start)}};
   setup.remedy = "try --scale, or a lower --lr";
   note_unflagged_cpu(arguments);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/scalar.h"
+#include "training/digest.h"
 
 namespace onecu {
 
@@ -44,7 +45,15 @@ TrainingBatch ChunkBatches::draw(int64_t step) {
 
 TrainingSettings ChunkBatches::settings() const {
   const Pfile& file = corpus_.features();
-  return {{"corpus", concat(file.sentences(), " sentences of ", file.frames(), " frames")}};
+  // Reading the whole corpus would take as long as a small epoch. Its two ends, once normalised,
+  // tell other audio, other targets and another norm file apart.
+  const Chunk ends =
+      corpus_.load({chunks_.front().front(), chunks_.back().back()}, {}, Device::kCpu);
+  MemoryWeights sample;
+  sample.tensors["frames"].values = ends.frames.to_vector();
+  sample.tensors["targets"].values = ends.targets.to_vector();
+  return {{"corpus",
+           concat(file.sentences(), " sentences of ", file.frames(), " frames, ", digest(sample))}};
 }
 
 void ChunkBatches::report_rest() {
