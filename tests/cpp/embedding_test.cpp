@@ -25,7 +25,7 @@ std::vector<float> scores(const Predictor& model, const Tensor& points,
 }
 
 TEST(Fork, AChildPredictsAfterAndDuringItsParentsCalls) {
-  const Predictor model(RandomWeights(tiny_sizes()), {ModelOptions::Device::kCpu});
+  const Predictor model(RandomWeights(tiny_sizes()), Device::kCpu, Precision::kFp32, false);
   const Tensor points = points_of_seed(1, Device::kCpu);
   const std::vector<float> expected = scores(model, points);
   std::atomic<bool> busy{true};
@@ -88,7 +88,8 @@ TEST_F(GpuEmbedding, ACapturedCallAnswersForNewPoints) {
   while (many.size() <= 150) many.push_back(many.back() + 3000 + many.size());
   for (const bool fp32 : {false, true}) {
     for (const std::vector<int64_t>& offsets : {kRaggedOffsets, many}) {
-      const Predictor model(RandomWeights(ModelSizes{}), {ModelOptions::Device::kCuda, fp32, fp32});
+      const Predictor model(RandomWeights(ModelSizes{}), Device::kCuda, least_precision(fp32),
+                            fp32);
       const Tensor points({offsets.back(), 3}, Device::kCuda);
       const Tensor logp({static_cast<int64_t>(offsets.size()) - 1, 10}, Device::kCuda);
       const Stream stream;
@@ -111,7 +112,7 @@ TEST_F(GpuEmbedding, ACapturedCallAnswersForNewPoints) {
 }
 
 TEST_F(GpuEmbedding, ACallThatNeedsTheHostIsRefusedInACapture) {
-  const Predictor model(RandomWeights(tiny_sizes()), {ModelOptions::Device::kCuda});
+  const Predictor model(RandomWeights(tiny_sizes()), Device::kCuda, Precision::kFp16, false);
   const Tensor points = points_of_seed(1, Device::kCuda);
   const Tensor on_host = points.to(Device::kCpu);
   const Stream stream;
@@ -123,7 +124,7 @@ TEST_F(GpuEmbedding, ACallThatNeedsTheHostIsRefusedInACapture) {
 }
 
 TEST_F(GpuEmbedding, ThreadsOnTheirPerThreadStreamsShareNoScratch) {
-  const Predictor model(RandomWeights(ModelSizes{}), {ModelOptions::Device::kCuda});
+  const Predictor model(RandomWeights(ModelSizes{}), Device::kCuda, Precision::kFp16, false);
   const auto work = [&](uint64_t seed) {
     const StreamScope scope(cudaStreamPerThread);
     const Tensor points = points_of_seed(seed, Device::kCuda);
