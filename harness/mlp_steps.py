@@ -14,9 +14,6 @@ from harness.gradient_errors import Errors, relative_error, update_error
 # A sum is within rounding of zero if it is at most this share of the magnitudes of its terms. The
 # fused kernels keep about 20 bits of each operand, which is a twentieth of this.
 KINK_MARGIN = 2e-5
-# A gradient is a sum over rows, which may cancel while its rounding does not. So its error is
-# measured against at least this share of the magnitudes of its terms.
-LEAST_SHARE_OF_TERMS = 0.1
 
 State = dict[str, np.ndarray]
 
@@ -67,7 +64,7 @@ class Momentum:
         return 1 / rows**2
 
     def gradient(self, name: str, before: State, after: State) -> np.ndarray:
-        return after[f"{name}.momentum_buffer"] - self._carried(name, before)
+        return np.asarray(after[f"{name}.momentum_buffer"] - self._carried(name, before))
 
     def updated(self, name: str, before: State, gradient: np.ndarray, step: int) -> State:
         slope = gradient + self._carried(name, before)
@@ -112,18 +109,22 @@ def step_errors(
     got = {name: rule.gradient(name, before, after) for name in names}
     inputs, sums = _forward(before, x)
     errors, flips = {}, 0
-    dy = 2 * rule.loss_scale(len(x)) * (sums[-1] - y)
+    factor = 2 * rule.loss_scale(len(x))
+    dy, outputs_part = factor * (sums[-1] - y), factor * sums[-1]
     for layer, rows, z in reversed([*zip(layers, inputs, sums, strict=True)]):
         if layer != layers[-1]:
             undecided = np.abs(z) < KINK_MARGIN * (np.abs(rows) @ np.abs(_joined(before, layer)).T)
             passes = _open_relus(z > 0, undecided, rows, dy, _joined(got, layer))
             flips += int(np.count_nonzero(passes != (z > 0)))
-            dy = dy * passes
+            dy, outputs_part = dy * passes, outputs_part * passes
         exact = dy.T @ rows
-        scale = np.maximum(np.abs(exact), LEAST_SHARE_OF_TERMS * (np.abs(dy).T @ np.abs(rows)))
+        # Outputs cancel against targets, and rows against each other. Their errors need not, since
+        # tensor cores round toward zero.
+        scale = np.maximum(np.abs(dy), np.abs(outputs_part)).T @ np.abs(rows)
         for name, part in ((f"{layer}.weight", np.s_[:, :-1]), (f"{layer}.bias", np.s_[:, -1])):
             errors[f"{name}.grad"] = relative_error(got[name], exact[part], scale[part])
-        dy = dy @ before[f"{layer}.weight"]
+        if layer != layers[0]:
+            dy, outputs_part = (part @ before[f"{layer}.weight"] for part in (dy, outputs_part))
     for name in names:
         for key, expected in rule.updated(name, before, got[name], step).items():
             stored = after[key].astype(np.float32)
