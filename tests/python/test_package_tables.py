@@ -85,6 +85,26 @@ SAME_POINTS = {
     "a total": ("id,x,y,z\n" + rows("{i},{},{},{}") + "Total,90.1,90.2,90.3\n", "totals"),
     "a cell of two lines": ("note,x,y,z\n" + rows('"a\nb",{},{},{}'), ""),
     "inch marks": ("x,y,z,note\n" + rows('{},{},{},6" pipe'), ""),
+    "write.table with another column first": ('"t" "x" "y" "z"\n' + rows('"{i}" 0.5 {} {} {}'), ""),
+    "write.table with a factor first": ('"c" "x" "y" "z"\n' + rows('"p{i}" "a b" {} {} {}'), ""),
+    "a last column without a title": ("Nr X Y Z\n" + rows("{i} {} {} {} 7"), ""),
+    "an index that repeats": (",0,1,2\n" + rows("4,{},{},{}"), "column 2, column 3"),
+    "two indices": (",,0,1,2\n" + rows("4,{i},{},{},{}"), "column 3, column 4"),
+    "pandas twice": (",Unnamed: 0,0,1,2\n" + rows("{i},{i},{},{},{}"), "numbers the columns"),
+    "pandas with a named index": ("id,0,1,2\n" + rows("{i},{},{},{}"), "numbers the columns"),
+    "pandas with a label": ("0,1,2,label\n" + rows("{},{},{},1"), "numbers the columns"),
+    "pandas with a class": ("0,1,2,label\n" + rows("{},{},{},chair"), "numbers the columns"),
+    "pandas from 1": (",1,2,3\n" + rows("{i},{},{},{}"), "numbers the columns"),
+    "MATLAB": (
+        "Color_1,Color_2,Color_3,Location_1,Location_2,Location_3\n" + rows("7,8,9,{},{},{}"),
+        "Location_1",
+    ),
+    "a receiver's place": ("lidar_x,lidar_y,lidar_z,lon,lat,alt\n" + rows("{},{},{},1,2,3"), "lid"),
+    "two heights": ("east,north,up,height\n" + rows("{},{},{},1"), "east, north, up"),
+    "a point measured twice": (rows("{i},{},{},{}").replace("\n30,", "\n7,"), "column 2, column 3"),
+    "a control point": ("CP" + rows("{i},{},{},{},EP").replace(",EP", "", 1), "column 2, column"),
+    "a number in one description": (rows("{i} {} {} {} OAK").replace("OAK", "12 OAK", 1), "differ"),
+    "a remark on one row": (rows().replace("\n", " # mark 1\n", 1), "differ in length"),
     "several tabs": (rows("{}\t\t{}\t\t{}"), "column 1, column 3, column 5"),
 }
 
@@ -110,6 +130,45 @@ def test_a_grids_whole_coordinates_are_not_row_numbers(read):
     np.testing.assert_array_equal(read(rows("{},{},{}", voxels))[0], voxels)
 
 
+def test_a_surveys_point_numbers_may_repeat_and_its_heights_be_whole(read):
+    expected = np.c_[SURVEY[:, :2], np.full(30, 100)]
+    np.testing.assert_array_equal(read(rows("7,{},{},100,TREE", SURVEY))[0], expected)
+
+
+def test_what_the_file_cannot_settle_stays_a_coordinate_with_a_note(read):
+    cloud, notes = read(rows("4 {} {} {}"))
+    assert cloud[0, 0] == 4 and "column 1 has only whole numbers" in notes
+    cloud, notes = read("1 2 3\n" + rows())
+    assert len(cloud) == 31 and "took line 1 as a point" in notes
+
+
+def test_fields_are_found_beside_titles_of_several_words(read):
+    text = "//X Y Z Scalar field Nx Ny Nz\n" + rows("{} {} {} 0.5 0 0 1")
+    assert read(text, channels=6)[0][0, 3:].tolist() == [0, 0, 1]
+    assert read(text, fields="x,y,z,Scalar field")[0][0, 3] == 0.5
+
+
+def test_components_may_count_from_one(read):
+    text = "Points_1,Points_2,Points_3\n" + rows("{},{},{}")
+    np.testing.assert_array_equal(read(text, fields="x,y,z")[0], POINTS)
+
+
+def test_a_pts_file_has_leicas_fields(read):
+    text = "30\n" + rows("{} {} {} -1200 9 8 7")
+    assert read(text, "a.pts", fields="x,y,z,blue,intensity")[0][0, 3:].tolist() == [7, -1200]
+
+
+def test_the_scans_of_a_ptx_file_are_moved_and_joined(read):
+    grid = rows("{} {} {} 0.25") + "0 0 0 0.5\n"
+    still = "31\n1\n0 0 0\n1 0 0\n0 1 0\n0 0 1\n1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1\n"
+    turned = "1\n31\n9 0 0\n0 1 0\n-1 0 0\n0 0 1\n0 1 0 0\n-1 0 0 0\n0 0 1 0\n9 0 0 1\n"
+    x, y, z = POINTS.T
+    expected = np.c_[np.r_[POINTS, np.c_[9 - y, x, z]], np.full(60, 0.25)]
+    np.testing.assert_allclose(read(still + grid + turned + grid, "a.ptx", channels=4)[0], expected)
+    with pytest.raises(onecu.Error, match="30 of its 31 points"):
+        read(still + rows(), "a.ptx")
+
+
 THOUSANDS = rows("{:,.0f}\t{:,.0f}\t{:,.0f}", POINTS * 500)
 COMMAS_TWICE = rows("{:.2f},{:.2f},{:.2f}").replace(".", ",")
 REFUSED = {
@@ -128,6 +187,9 @@ REFUSED = {
     "a lost cell": (rows("{} {} {} 9") + "1.5 2.5 9\n", "line 31 has 3 numbers"),
     "an open quotation": (rows("{},{},{},a") + '1,2,3,"a\n4,5,6,b\n', "line 31 opens"),
     "z in the wrong place": ("z,a,b\n" + rows("{},{},{}"), "--columns"),
+    "two rows on one line": (rows() + "1.5 2.5 3.5 4.5 5.5 6.5\n", "line 31 has 6 numbers"),
+    "a title too few": ("t x y z\n" + rows("{i} 0.5 {} {} {}"), "4 titles for 5 columns"),
+    "named rows": ("x,1.5,2,3,4\ny,1,2.5,3,4\nz,1,2,3.5,4\n", "transpose"),
     "UTF-16": (rows().encode("utf-16"), "save it as UTF-8"),
 }
 

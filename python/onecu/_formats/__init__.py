@@ -12,6 +12,7 @@ from onecu._formats.las import read_las
 from onecu._formats.meshes import read_glb, read_obj, read_off, read_stl
 from onecu._formats.pcd import read_pcd
 from onecu._formats.ply import read_ply
+from onecu._formats.ptx import read_ptx
 from onecu._formats.scan import ReadOptions, Scan
 from onecu._formats.table import read_table
 
@@ -22,6 +23,7 @@ READERS: dict[str, Callable[[Path, ReadOptions], Scan]] = {
     ".las": read_las,
     ".laz": read_las,
     ".e57": read_e57,
+    ".ptx": read_ptx,
     ".off": read_off,
     ".obj": read_obj,
     ".stl": read_stl,

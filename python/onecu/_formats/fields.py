@@ -71,6 +71,8 @@ class _Chooser:
     def by_name(self, fields: Sequence[str]) -> list[int]:
         columns = [self.find(field) for field in fields]
         for channel, field in enumerate(fields):
+            if self.named_axes and field in XYZ and columns[channel] in self.named_axes:
+                columns[channel] = self.named_axes[XYZ.index(field)]  # Points_1 may be x or y.
             is_coordinate = channel < 3 or meaning(field) in XYZ
             if columns[channel] is None and is_coordinate and (k := axis_of(field)) is not None:
                 columns[channel] = self.axes()[k]

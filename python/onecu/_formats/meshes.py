@@ -24,7 +24,7 @@ def _named(names: tuple[str, ...], values: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _narrowest(lines: Lines) -> int:
-    return min((len(line.split()) for line in lines.texts), default=0)
+    return min(lines.widths(), default=0)
 
 
 def read_off(path: Path, options: ReadOptions) -> Scan:
@@ -43,9 +43,10 @@ def read_off(path: Path, options: ReadOptions) -> Scan:
     polygons = []
     for number, line in zip(face_lines.numbers, face_lines.texts, strict=True):
         count, *cells = line.split()
-        if not count.isdigit() or len(cells) < int(count):
+        corners = cells[: int(count)] if count.isdecimal() else []
+        if not count.isdecimal() or sum(map(str.isdecimal, corners)) < int(count):
             raise ValueError(f"line {number} is not a count and that many corners")
-        polygons.append([int(cell) for cell in cells[: int(count)]])
+        polygons.append(list(map(int, corners)))
     return _scan(_named(names, vertices), triangulate(vertices[:, :3], polygons), options)
 
 

@@ -50,7 +50,7 @@ def _parse_header(text: str) -> tuple[list[Column], int]:
             points = int(header["POINTS"][0])
         else:
             points = int(header["WIDTH"][0]) * int(header.get("HEIGHT", ["1"])[0])
-    except (LookupError, TypeError, ValueError):
+    except (LookupError, SyntaxError, TypeError, ValueError):
         raise ValueError(
             "its header lacks POINTS, or a SIZE, TYPE and COUNT for each field"
         ) from None
@@ -73,9 +73,10 @@ def _read_text(lines: Lines, columns: list[Column], points: int) -> dict[str, np
     if len(lines.texts[0].split()) < sum(column.values for column in columns):
         columns = [column for column in columns if column.name != "_"]  # Padding is not written.
     titles = [(title, column.type) for column in columns for title in _titles(column)]
-    for number, text in zip(lines.numbers, lines.texts, strict=True):
-        if (count := len(text.split())) != len(titles):
-            raise ValueError(f"line {number} has {count} values, and the header says {len(titles)}")
+    if lines.widths() != {len(titles)}:
+        counts = zip(lines.numbers, (len(text.split()) for text in lines.texts), strict=True)
+        number, count = next(line for line in counts if line[1] != len(titles))
+        raise ValueError(f"line {number} has {count} values, and the header says {len(titles)}")
     values = lines.values(len(titles))
     places = {title: index for index, (title, _) in enumerate(titles)}
     fields = as_declared(values[:, list(places.values())], dict(titles))
@@ -124,7 +125,7 @@ def read_pcd(path: Path, options: ReadOptions) -> Scan:
     data = path.read_bytes()
     last = re.search(rb"(?i)(?<=[\r\n])[ \t]*DATA[ \t]+(\w+)[ \t]*(\r*\n|\r)", data)
     if not last:
-        raise ValueError("its header has no DATA line")
+        raise ValueError("its header has no DATA line, or is not UTF-8 text")
     header = data[: last.end()].decode("utf-8-sig", errors="replace")
     columns, points = _parse_header(header)
     encoding = last[1].decode().lower()

@@ -132,7 +132,7 @@ def read_ply(path: Path, options: ReadOptions) -> Scan:
     data = path.read_bytes()
     header_end = re.search(rb"(?<=[\r\n])\s*end_header[ \t]*(\r*\n|\r)", data)
     if b"ply" not in data[:16].lower() or not header_end:
-        raise ValueError("it has no header from ply to end_header")
+        raise ValueError("it has no header from ply to end_header in UTF-8 text")
     header = data[: header_end.end()].decode(errors="replace").splitlines()
     is_text, elements = _parse_header(header)
     position = 0 if is_text else header_end.end()

@@ -128,7 +128,9 @@ def read_columns(
         thousands = _thousands_mark(cells, notes)
 
     if thousands is None:  # NumPy reads the usual table many times faster than the loop below.
-        texts = rows.texts if separator == "," else [row.replace(",", ".") for row in rows.texts]
+        texts = rows.texts
+        if separator != "," and "," in "".join(texts):
+            texts = [row.replace(",", ".") for row in texts]
         try:
             values = np.loadtxt(
                 texts, delimiter=separator, usecols=columns, comments=None, quotechar='"', ndmin=2

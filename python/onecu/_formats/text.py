@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress, count, repeat
 from pathlib import Path
 
 import numpy as np
@@ -30,8 +31,9 @@ class Lines:
     def of(text: str, first: int = 1, blank: str = " \t\r\f\0\x1a") -> "Lines":
         """The lines that hold more than `blank` characters. The first has the number `first`."""
         texts = text.split("\n")
-        kept = [index for index, line in enumerate(texts) if line.strip(blank)]
-        return Lines([texts[i].strip(" \r\0\x1a") for i in kept], [i + first for i in kept])
+        kept = list(map(str.strip, texts, repeat(blank)))
+        stripped = map(str.strip, compress(texts, kept), repeat(" \r\0\x1a"))
+        return Lines(list(stripped), list(compress(count(first), kept)))
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -41,6 +43,10 @@ class Lines:
 
     def only(self, indices: Sequence[int]) -> "Lines":
         return Lines([self.texts[i] for i in indices], [self.numbers[i] for i in indices])
+
+    def widths(self) -> set[int]:
+        """The counts of words that its lines have."""
+        return set(map(len, map(str.split, self.texts)))
 
     def values(self, width: int) -> np.ndarray:
         """float64 [lines, width]: the first numbers of each line, between white space."""

@@ -15,11 +15,15 @@ NORMAL_WORDS = ("n", "nor", "norm", "normal", "normals")
 SURVEY_WORDS = (
     ("easting", "east", "e", "longitude", "long", "lon", "lng"),
     ("northing", "north", "n", "latitude", "lat"),
-    ("elevation", "elev", "height", "altitude", "alt", "h", "rl", "level"),
+    ("elevation", "elev", "height", "altitude", "alt", "h", "rl", "level", "up", "depth"),
+)
+ROW_NUMBER = re.compile(
+    r"(point|pt|point3d|vertex|node|object|row)?(id|ids|index|idx|no|nr|num|number|name)"
+    r"|point|pt|row|unnamed\d*"
 )
 NOT_A_COORDINATE = re.compile(
-    r"(point|pt|point3d|vertex|node|object|row)?(id|ids|index|idx|no|nr|num|number|name)"
-    r"|point|pt|row|unnamed\d*|time|timestamp|gpstime|date|frame|label|class|code"
+    ROW_NUMBER.pattern + r"|time|timestamp|gpstime|date|code"
+    r"|(frame|label|class|cluster|segment|instance|part|group|scan|category)(id)?"
 )
 
 
@@ -82,6 +86,32 @@ def _triples(titles: Sequence[str]) -> dict[str, list[int]]:
     }
 
 
+def _numbered_axes(titles: Sequence[str]) -> list[int] | None:
+    """Finds a position's three components, as in MATLAB's Location_1 or ParaView's Points:0."""
+    words = [plain(title) for title in titles]
+    for stem in (word for word in (*POSITION_WORDS, "xyz", "cellcenters") if len(word) > 2):
+        for start in (0, 1):
+            names = [f"{stem}{start + k}" for k in range(3)]
+            if all(words.count(name) == 1 for name in names):
+                return [words.index(name) for name in names]
+    return None
+
+
+def _axes_by_word(meanings: list[str]) -> list[int] | None:
+    words = [
+        next((word for word in (axis, *others) if word in meanings), axis)
+        for axis, others in zip(XYZ, SURVEY_WORDS, strict=True)
+    ]
+    if not all(meanings.count(word) == 1 for word in words):
+        return None
+    x, y, z = map(meanings.index, words)
+    if min(x, y) >= 3 and words[:2] == ["e", "n"]:
+        return None  # So far along, single letters may stand for anything.
+    after = max(x, y) + 1  # Of several heights, the one beside the other two is theirs.
+    is_height = words[2] != "z" and after < len(meanings) and meanings[after] in SURVEY_WORDS[2]
+    return [x, y, after if is_height else z]
+
+
 def _survey_axes(titles: Sequence[str]) -> list[int] | None:
     """Finds titles such as "Grid Northing". An unknown title after both is taken as the height."""
     east, north, up = (
@@ -103,13 +133,13 @@ def find_axes(titles: Sequence[str]) -> list[int] | None:
     if "" in triples:
         return triples[""]
     meanings = [meaning(title) for title in titles]
-    words = [
-        next((word for word in (axis, *others) if word in meanings), axis)
-        for axis, others in zip(XYZ, SURVEY_WORDS, strict=True)
-    ]
-    if all(meanings.count(word) == 1 for word in words):
-        return [meanings.index(word) for word in words]
-    if axes := _survey_axes(titles):
+    if all(meanings.count(axis) == 1 for axis in XYZ):
+        return [meanings.index(axis) for axis in XYZ]
+    if axes := _numbered_axes(titles):
         return axes
     # A triple such as lidar_x counts, unless three columns before it could be the coordinates.
-    return min((triple for triple in triples.values() if min(triple) < 3), default=None)
+    first = min((triple for triple in triples.values() if min(triple) < 3), default=None)
+    if first and not any(re.match("vel|acc|gyr|mag", meanings[i]) for i in first):
+        surveyed = _axes_by_word(meanings) or _survey_axes(titles)
+        return min(first, surveyed or first)
+    return _axes_by_word(meanings) or _survey_axes(titles) or first
