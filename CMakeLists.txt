@@ -142,6 +142,8 @@ if(GTest_FOUND AND test_sources)
   enable_testing()
   add_executable(onecu-tests ${test_sources})
   target_link_libraries(onecu-tests PRIVATE onecu-options GTest::Main)
+  # The time goes into compiling the tests, not into running them.
+  target_compile_options(onecu-tests PRIVATE -O1)
   add_executable(residual-gradients tests/programs/residual_gradients.cpp)
   target_link_libraries(residual-gradients PRIVATE onecu-library)
   # One process for all: on a GPU, each process pays for a CUDA context.
