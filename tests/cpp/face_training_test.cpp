@@ -7,6 +7,7 @@
 #include "graph_gradients.h"
 #include "models/face_alignment.h"
 #include "ops/binary.h"
+#include "ops/fill.h"
 #include "ops/images/image_frame.h"
 #include "runtime/image_network.h"
 #include "support.h"
@@ -64,12 +65,13 @@ TEST_P(FaceTrainingTest, GradientsMatchFiniteDifferences) {
                              {"fc1.bias", "fc2.bias"});
 }
 
-// Keeps a graph's "features", and asks for no gradient.
+// Makes a graph's "features" the prediction, with a loss that is flat.
 struct NoLoss : Criterion {
-  std::vector<std::string> outputs() const override { return {"features"}; }
-  LossGradients evaluate(const std::vector<Tensor>& /*outputs*/,
+  std::vector<std::string> outputs() const override { return {"features", "logp"}; }
+  LossGradients evaluate(const std::vector<Tensor>& outputs,
                          const Targets& /*targets*/) const override {
-    return {{}, {Tensor()}};
+    const auto flat = [](const Tensor& output) { return zeros(output.shape(), output.device()); };
+    return {{}, {flat(outputs[0]), flat(outputs[1])}};
   }
 };
 
