@@ -20,7 +20,7 @@
 namespace onecu {
 namespace {
 
-class Backward : public DeviceTest {
+class BackwardOps : public DeviceTest {
  protected:
   using Forward = std::function<Tensor()>;
 
@@ -56,7 +56,7 @@ class Backward : public DeviceTest {
   const RandomWeights weights_{tiny_sizes()};
 };
 
-TEST_P(Backward, Conv1dAndLinear) {
+TEST_P(BackwardOps, Conv1dAndLinear) {
   Conv1d layer(weights_, "feat.conv1", device());
   ParameterList list;
   layer.list_parameters(list, "conv");
@@ -72,7 +72,7 @@ TEST_P(Backward, Conv1dAndLinear) {
   }
 }
 
-TEST_P(Backward, AWeightGradientOverManyRows) {
+TEST_P(BackwardOps, AWeightGradientOverManyRows) {
   for (const int64_t rows : {2048, 2049, 70001}) {
     const Tensor x = random({rows, 5});
     const Tensor dy = random({rows, 3});
@@ -83,7 +83,7 @@ TEST_P(Backward, AWeightGradientOverManyRows) {
   }
 }
 
-TEST_P(Backward, BatchNorm) {
+TEST_P(BackwardOps, BatchNorm) {
   BatchNorm1d norm(weights_, "feat.bn1", device());
   ParameterList list;
   norm.list_parameters(list, "bn");
@@ -99,7 +99,7 @@ TEST_P(Backward, BatchNorm) {
   EXPECT_TRUE(fails_with("more than one value", [&] { norm.forward_training(random({1, 8})); }));
 }
 
-TEST_P(Backward, RunningStatisticsFollowPyTorchsRule) {
+TEST_P(BackwardOps, RunningStatisticsFollowPyTorchsRule) {
   const BatchNormParameters norm{ones({1}, device()), zeros({1}, device()), zeros({1}, device()),
                                  ones({1}, device())};
   batch_norm_training(tensor({1, 2, 6}, {3, 1}), norm, Activation::kNone);
@@ -107,7 +107,7 @@ TEST_P(Backward, RunningStatisticsFollowPyTorchsRule) {
   EXPECT_FLOAT_EQ(norm.running_var.to_vector()[0], 0.9F + 0.1F * 7);
 }
 
-TEST_P(Backward, Activations) {
+TEST_P(BackwardOps, Activations) {
   const Tensor x = spaced({3, 4});
   const Tensor dy = random({3, 4});
   EXPECT_TRUE(is_gradient(
@@ -128,7 +128,7 @@ TEST_P(Backward, Activations) {
       layer.backward(dy, key), x, [&] { return layer.forward(x, key); }, dy));
 }
 
-TEST_P(Backward, BinaryOpsAndProducts) {
+TEST_P(BackwardOps, BinaryOpsAndProducts) {
   const struct {
     Tensor (*forward)(const Tensor&, const Tensor&);
     OperandGradients (*backward)(const Tensor&, const Tensor&, const Tensor&);
@@ -149,7 +149,7 @@ TEST_P(Backward, BinaryOpsAndProducts) {
   }
 }
 
-TEST_P(Backward, Reductions) {
+TEST_P(BackwardOps, Reductions) {
   const Tensor x = spaced({2, 3, 4});
   const Tensor dy = random({2, 4});
   EXPECT_TRUE(is_gradient(
@@ -167,7 +167,7 @@ TEST_P(Backward, Reductions) {
       cloud_max_backward(pooled().rows, dy, 6), x, [&] { return pooled().values; }, dy));
 }
 
-TEST_P(Backward, Transforms) {
+TEST_P(BackwardOps, Transforms) {
   const Clouds clouds = random_clouds({1, 4}, 4, 1).to(device());
   const Tensor transforms = random({2, 3, 3});
   const Tensor dy = random({5, 4});
@@ -177,7 +177,7 @@ TEST_P(Backward, Transforms) {
   EXPECT_TRUE(is_gradient(transform_backward_transforms(clouds, dy, 3), transforms, forward, dy));
 }
 
-TEST_P(Backward, Losses) {
+TEST_P(BackwardOps, Losses) {
   const Tensor x = random({2, 3, 3});
   const Tensor rows = x.reshape({6, 3});
   const Tensor target = random(x.shape());
@@ -192,7 +192,7 @@ TEST_P(Backward, Losses) {
   }
 }
 
-TEST_P(Backward, LossValues) {
+TEST_P(BackwardOps, LossValues) {
   const auto value = [](const Loss& loss) { return loss.value.to_vector()[0]; };
   const Tensor logp = tensor({-1, -3, -2, -4}, {2, 2});
   const IndexTensor labels = IndexTensor::from_vector({0, 1}, {2}, device());
@@ -202,7 +202,7 @@ TEST_P(Backward, LossValues) {
   EXPECT_TRUE(std::isnan(value(nll_loss(logp, IndexTensor::from_vector({0, 2}, {2}, device())))));
 }
 
-TEST_P(Backward, TheRegulariserAtMultiplesOfTheIdentity) {
+TEST_P(BackwardOps, TheRegulariserAtMultiplesOfTheIdentity) {
   for (const float factor : {1.0F, -1.0F, 2.0F}) {
     const Tensor transforms = identity({3, 64, 64}, device());
     scale_(transforms, factor);
@@ -212,7 +212,7 @@ TEST_P(Backward, TheRegulariserAtMultiplesOfTheIdentity) {
   }
 }
 
-ON_EVERY_DEVICE(Backward);
+ON_EVERY_DEVICE(BackwardOps);
 
 }  // namespace
 }  // namespace onecu
