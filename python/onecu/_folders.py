@@ -13,7 +13,7 @@ from onecu._scans import read_scan
 from onecu_files.errors import as_utf8
 
 # Many files with these suffixes hold something other than a cloud.
-CONTAINER_SUFFIXES = (".bin", ".npz")
+CONTAINER_SUFFIXES = (".bin", ".npz", ".ptx")
 MAX_NUMBERED_CLASSES = 1000  # Larger numbers, such as years and WordNet's, are names.
 
 
