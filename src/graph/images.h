@@ -11,7 +11,7 @@ namespace onecu {
 
 // The shape of a batch of one such image. Throws, in the name of `op`, if `x` holds no images.
 inline Shape one_image(const char* op, const ValueType& x) {
-  require(!x.per_point() && x.row.rank() == 3, op,
+  require(x.per_sample() && x.row.rank() == 3, op,
           ": takes images of [channels, height, width], not rows of shape ", x.row);
   return x.shape(1);
 }

@@ -261,7 +261,7 @@ void TrainingExecutor::check_batch(const Inputs& inputs) const {
   for (const Step& step : plan_.steps) {
     for (const int value : step.nodes) {
       const Node& node = plan_.graph[value];
-      require(inputs.samples >= 2 || node.type.per_point() || !node.op->subtracts_batch_mean(),
+      require(inputs.samples >= 2 || !node.type.per_sample() || !node.op->subtracts_batch_mean(),
               "a training batch needs two samples or more, for BatchNorm's statistics");
     }
   }
@@ -281,7 +281,7 @@ void TrainingExecutor::draw_noise(const Inputs& inputs, RandomKey key, const Rec
     if (!kernels_[i]->draws_noise()) continue;
     StepFacts& facts = facts_[i];
     const ValueType& type = plan_.graph[plan_.steps[i].output()].type;
-    const int64_t rows = type.per_point() ? inputs.clouds.rows() : inputs.samples;
+    const int64_t rows = type.rows.count(inputs.clouds.rows(), inputs.samples);
     if (facts.noise_space.size(0) < rows)
       facts.noise_space = Tensor(type.shape(rows), plan_.graph.device());
     facts.noise = facts.noise_space.slice(0, rows);

@@ -20,7 +20,7 @@ class AddIdentityOp : public Op {
   const char* kind() const override { return "add_identity"; }
 
   ValueType output_type(const std::vector<ValueType>& inputs) const override {
-    require(!inputs[0].per_point() && inputs[0].row == Shape{matrix.elements()},
+    require(inputs[0].per_sample() && inputs[0].row == Shape{matrix.elements()},
             "add_identity: takes ", matrix.elements(), " channels for each cloud");
     return {RowSpace::kSamples, matrix.shape()};
   }
@@ -49,7 +49,7 @@ class TransformOp : public Op {
 
   ValueType output_type(const std::vector<ValueType>& inputs) const override {
     const ValueType &x = inputs[0], &matrices = inputs[1];
-    require(x.per_point() && !matrices.per_point() && matrices.row.rank() == 2 &&
+    require(x.per_point() && matrices.per_sample() && matrices.row.rank() == 2 &&
                 matrices.row[0] == matrices.row[1] && matrices.row[0] <= x.width(),
             "transform: takes points, and a square matrix for each cloud that is no wider than "
             "they are");

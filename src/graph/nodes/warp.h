@@ -17,7 +17,7 @@ class WarpOp : public Op {
 
   ValueType output_type(const std::vector<ValueType>& inputs) const override {
     const Shape image = one_image(kind(), inputs[0]);
-    require(!inputs[1].per_point() && inputs[1].width() == 6, kind(),
+    require(inputs[1].per_sample() && inputs[1].width() == 6, kind(),
             ": takes six values for each image, not rows of ", inputs[1].row);
     require(std::min(size_.height, size_.width) > 0, kind(), ": the size cannot be ", size_);
     return image_type({1, image[1], size_.height, size_.width});

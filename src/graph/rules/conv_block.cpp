@@ -8,7 +8,7 @@ namespace onecu {
 
 ConvBlock ConvBlock::ending_at(const Site& site, int value) {
   const Graph& graph = site.graph;
-  if (graph[value].type.per_point()) return {};
+  if (!graph[value].type.per_sample()) return {};
   ConvBlock block;
   const auto take = [&] {
     block.nodes.insert(block.nodes.begin(), value);

@@ -76,7 +76,7 @@ HeadPattern head_ending_at(const Site& site) {
 
 Step head_rule(const Site& site) {
   const ValueType output = site.graph[site.value].type;
-  if (output.per_point()) return {};
+  if (!output.per_sample()) return {};
   const HeadPattern head = head_ending_at(site);
   if (head.blocks.empty()) return {};
   const PointKernel tier = site.target.tier();

@@ -104,7 +104,7 @@ Step mlp_step(const Site& site, bool split) {
     step.nodes.insert(step.nodes.begin(), value);
     value = graph[value].inputs[0];
   }
-  if (graph[value].type.per_point()) return {};
+  if (!graph[value].type.per_sample()) return {};
   if (site.target.gpu.code_capability < 80 || layers.size() > kMostFusedLayers) {
     site.note("mlp_step needs sm_80 or later, and at most ", kMostFusedLayers, " layers");
     return {};
