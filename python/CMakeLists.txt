@@ -14,17 +14,21 @@ target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/onecu)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-file(GLOB modules CONFIGURE_DEPENDS onecu/*.py onecu/*.pyi onecu/py.typed)
-file(GLOB formats CONFIGURE_DEPENDS onecu/_formats/*.py)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     onecu/*.py onecu/*.pyi onecu/py.typed)
+foreach(module IN LISTS modules)
+  add_custom_command(OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/${module}
+    COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${module}
+    DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${module})
+endforeach()
+list(TRANSFORM modules PREPEND ${CMAKE_CURRENT_BINARY_DIR}/)
 # The package shares these modules with reference/, which runs without it.
 set(files_package ${CMAKE_CURRENT_BINARY_DIR}/onecu_files)
 file(GLOB files_modules CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/onecu_files/*.py
      ${PROJECT_SOURCE_DIR}/onecu_files/py.typed)
 set(demo ${PROJECT_SOURCE_DIR}/data/demo/weights.h5 ${PROJECT_SOURCE_DIR}/data/demo/digits.h5)
-file(MAKE_DIRECTORY ${package}/_formats ${package}/demo ${package}/bin ${files_package})
-add_custom_target(onecu-package ALL
-  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${modules} ${package}
-  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${formats} ${package}/_formats
+file(MAKE_DIRECTORY ${package}/demo ${package}/bin ${files_package})
+add_custom_target(onecu-package ALL DEPENDS ${modules}
   COMMAND ${CMAKE_COMMAND} -E copy_if_different ${files_modules} ${files_package}
   COMMAND ${CMAKE_COMMAND} -E copy_if_different ${demo} ${package}/demo)
 add_dependencies(onecu-package _native)

@@ -9,10 +9,17 @@
 namespace onecu {
 namespace {
 
-constexpr const char* kMetadataTitle = "onecu-metadata 1";
-// Only a model with fields has this title, so that older programs still open all the others.
-constexpr const char* kMetadataTitleWithFields = "onecu-metadata 2";
+constexpr int kNewestMetadataVersion = 3;
 constexpr const char* kNormalizeLine = "normalize unit-sphere";
+
+std::string metadata_title(int version) { return concat("onecu-metadata ", version); }
+
+bool is_metadata_title(const std::string& line) {
+  for (int version = 1; version <= kNewestMetadataVersion; ++version) {
+    if (line == metadata_title(version)) return true;
+  }
+  return false;
+}
 
 std::string without_margins(const std::string& line) {
   const size_t first = line.find_first_not_of(" \t\r");
@@ -34,9 +41,15 @@ std::string named_lines(const char* keyword, const std::vector<std::string>& nam
 }  // namespace
 
 std::string ModelMetadata::to_text() const {
-  std::string text = concat(fields.empty() ? kMetadataTitle : kMetadataTitleWithFields, "\n");
+  // The lowest version that can hold it, so that older programs open every model that they can run.
+  std::string text = metadata_title(!graph.empty() ? 3 : (fields.empty() ? 1 : 2)) + "\n";
   if (normalize) text += concat(kNormalizeLine, "\n");
-  return text + named_lines("field", fields) + named_lines("class", class_names);
+  text += named_lines("field", fields) + named_lines("class", class_names);
+  std::istringstream graph_lines(graph);
+  for (std::string line; std::getline(graph_lines, line);) {
+    if (!without_margins(line).empty()) text += concat("graph ", line, "\n");
+  }
+  return text;
 }
 
 ModelMetadata ModelMetadata::from_text(const std::string& text, const std::string& origin) {
@@ -48,21 +61,23 @@ ModelMetadata ModelMetadata::from_text(const std::string& text, const std::strin
     line = without_margins(line);
     if (line.empty()) continue;
     if (!titled) {
-      if (line != kMetadataTitle && line != kMetadataTitleWithFields) break;
+      if (!is_metadata_title(line)) break;
       titled = true;
     } else if (line == kNormalizeLine) {
       metadata.normalize = true;
     } else if (line.compare(0, 6, "field ") == 0) {
       metadata.fields.push_back(without_margins(line.substr(6)));
+    } else if (line.compare(0, 6, "graph ") == 0) {
+      metadata.graph += line.substr(6) + "\n";
     } else {
       require(line.compare(0, 6, "class ") == 0, origin, ": line ", number,
               " of the metadata is neither \"", kNormalizeLine,
-              "\" nor \"field NAME\" nor \"class NAME\"");
+              "\" nor \"field NAME\" nor \"class NAME\" nor a line of the graph");
       metadata.class_names.push_back(without_margins(line.substr(6)));
     }
   }
-  require(titled, origin, ": the metadata does not start with \"", kMetadataTitle, "\" or \"",
-          kMetadataTitleWithFields, "\"; is it from a newer onecu?");
+  require(titled, origin, ": the metadata does not start with \"", metadata_title(1), "\" to \"",
+          metadata_title(kNewestMetadataVersion), "\"; is it from a newer onecu?");
   return metadata;
 }
 

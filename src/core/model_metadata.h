@@ -11,8 +11,12 @@ struct ModelMetadata {
   bool normalize = false;  // It was trained on clouds centred and scaled to the unit sphere.
   std::vector<std::string> class_names;  // None, or one for each class.
   std::vector<std::string> fields;       // None, or the name of each channel, such as "intensity".
+  // The network as docs/graph_format.md describes it. Empty if the tensors' names imply a preset.
+  std::string graph;
 
-  bool empty() const { return !normalize && class_names.empty() && fields.empty(); }
+  bool empty() const {
+    return !normalize && class_names.empty() && fields.empty() && graph.empty();
+  }
 
   // Throws if a name is blank or spans lines.
   std::string to_text() const;
