@@ -42,9 +42,15 @@ std::string named_lines(const char* keyword, const std::vector<std::string>& nam
 
 std::string ModelMetadata::to_text() const {
   // The lowest version that can hold it, so that older programs open every model that they can run.
-  std::string text = metadata_title(!graph.empty() ? 3 : (fields.empty() ? 1 : 2)) + "\n";
+  const int version = !graph.empty() || !settings.empty() ? 3 : (fields.empty() ? 1 : 2);
+  std::string text = metadata_title(version) + "\n";
   if (normalize) text += concat(kNormalizeLine, "\n");
   text += named_lines("field", fields) + named_lines("class", class_names);
+  for (const auto& setting : settings) {
+    require(!setting.first.empty() && setting.first.find(' ') == std::string::npos,
+            "a setting's name must be one word, not \"", setting.first, "\"");
+    text += named_lines("setting", {concat(setting.first, " ", setting.second)});
+  }
   std::istringstream graph_lines(graph);
   for (std::string line; std::getline(graph_lines, line);) {
     if (!without_margins(line).empty()) text += concat("graph ", line, "\n");
@@ -67,12 +73,16 @@ ModelMetadata ModelMetadata::from_text(const std::string& text, const std::strin
       metadata.normalize = true;
     } else if (line.compare(0, 6, "field ") == 0) {
       metadata.fields.push_back(without_margins(line.substr(6)));
+    } else if (line.compare(0, 8, "setting ") == 0) {
+      const std::string setting = without_margins(line.substr(8)) + " ";
+      const size_t space = setting.find(' ');
+      metadata.settings[setting.substr(0, space)] = without_margins(setting.substr(space));
     } else if (line.compare(0, 6, "graph ") == 0) {
       metadata.graph += line.substr(6) + "\n";
     } else {
       require(line.compare(0, 6, "class ") == 0, origin, ": line ", number,
               " of the metadata is neither \"", kNormalizeLine,
-              "\" nor \"field NAME\" nor \"class NAME\" nor a line of the graph");
+              "\" nor \"field NAME\" nor \"class NAME\" nor a setting nor a line of the graph");
       metadata.class_names.push_back(without_margins(line.substr(6)));
     }
   }

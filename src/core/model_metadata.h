@@ -2,6 +2,7 @@
 // of text; see docs/formats.md.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -13,9 +14,11 @@ struct ModelMetadata {
   std::vector<std::string> fields;       // None, or the name of each channel, such as "intensity".
   // The network as docs/graph_format.md describes it. Empty if the tensors' names imply a preset.
   std::string graph;
+  // What the tensors do not show, such as a PointNet++'s radii. A name is one word.
+  std::map<std::string, std::string> settings;
 
   bool empty() const {
-    return !normalize && class_names.empty() && fields.empty() && graph.empty();
+    return !normalize && class_names.empty() && fields.empty() && graph.empty() && settings.empty();
   }
 
   // Throws if a name is blank or spans lines.
