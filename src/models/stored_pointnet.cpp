@@ -84,6 +84,8 @@ void refuse_deeper_model(const Weights& stored, const VariantWeights& weights, c
 }  // namespace
 
 Graph load_pointnet(const Weights& stored, Device device, float dropout_probability) {
+  require(stored.metadata().graph.empty(), stored.origin(),
+          ": holds a network of its own, and this takes only PointNet's presets");
   const VariantWeights weights(stored);
   const Scope net(weights);
   const Architecture architecture = with_stored_transforms(weights.architecture(), net["feat"]);

@@ -101,7 +101,7 @@ def test_metadata_is_obeyed(onecu, python, tmp_path, weights):
         assert onecu(space.weights, cwd=tmp_path).stdout.endswith(":1.0000\n")
 
     for text, message in [
-        ("onecu-metadata 3\n", "newer onecu"),
+        ("onecu-metadata 4\n", "newer onecu"),
         ("onecu-metadata 1\nnormalize cube\n", "line 2"),
         ("onecu-metadata 1\nclass car\n", "1 class names for 10 classes"),
     ]:

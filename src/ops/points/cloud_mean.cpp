@@ -6,16 +6,20 @@
 namespace onecu {
 namespace {
 
-// Of the whole cloud, of which `segments` may show a part.
-ONECU_HOST_DEVICE inline int64_t whole_cloud_size(const Segments& segments, int64_t cloud) {
-  return segments.offsets[cloud + 1] - segments.offsets[cloud];
+enum class CloudTotal { kSum, kMean };
+
+// A mean is over the whole cloud, of which `segments` may show a part.
+ONECU_HOST_DEVICE inline int64_t cloud_divisor(CloudTotal total, const Segments& segments,
+                                               int64_t cloud) {
+  return total == CloudTotal::kMean ? segments.offsets[cloud + 1] - segments.offsets[cloud] : 1;
 }
 
-struct CloudMeanReducer {
+struct CloudTotalReducer {
   using State = double;
+  CloudTotal total;
   Segments segments;
   const float* features;
-  float* means;
+  float* totals;
   int64_t width;
 
   ONECU_HOST_DEVICE int64_t begin(int64_t cloud) const { return segments.begin(cloud); }
@@ -26,11 +30,13 @@ struct CloudMeanReducer {
   }
   ONECU_HOST_DEVICE static State combine(State a, State b) { return a + b; }
   ONECU_HOST_DEVICE void store(int64_t cloud, int64_t channel, State sum) const {
-    means[cloud * width + channel] += static_cast<float>(sum / whole_cloud_size(segments, cloud));
+    totals[cloud * width + channel] +=
+        static_cast<float>(sum / cloud_divisor(total, segments, cloud));
   }
 };
 
 struct ShareAmongPoints {
+  CloudTotal total;
   Segments segments;
   const float* dy;
   float* dx;
@@ -38,30 +44,47 @@ struct ShareAmongPoints {
 
   ONECU_HOST_DEVICE void operator()(int64_t row, int64_t channel) const {
     const int cloud = segments.find(row);
-    dx[row * width + channel] = dy[cloud * width + channel] / whole_cloud_size(segments, cloud);
+    dx[row * width + channel] = dy[cloud * width + channel] / cloud_divisor(total, segments, cloud);
   }
 };
+
+void add_to_cloud_total(CloudTotal total, const Tensor& totals, const Clouds& features) {
+  require_same_device("cloud_mean", totals, features);
+  require(totals.shape() == Shape{features.count(), features.channels()},
+          "cloud_mean: ", totals.shape(), " is not [", features.count(), " clouds, ",
+          features.channels(), "]");
+  reduce(features.device(), features.count(), features.channels(),
+         CloudTotalReducer{total, features.segments(), features.points().data(), totals.data(),
+                           features.channels()});
+}
+
+Tensor share_among_points(CloudTotal total, const Clouds& clouds, const Tensor& rows) {
+  require_same_device("cloud_mean", clouds, rows);
+  require(rows.rank() == 2 && rows.size(0) == clouds.count(), "cloud_mean: ", rows.shape(),
+          " has no row for each of ", clouds.count(), " clouds");
+  Tensor shares({clouds.rows(), rows.size(1)}, rows.device());
+  for_each_cell(
+      rows.device(), clouds.rows(), rows.size(1),
+      ShareAmongPoints{total, clouds.segments(), rows.data(), shares.data(), rows.size(1)});
+  return shares;
+}
 
 }  // namespace
 
 void add_to_cloud_mean(const Tensor& means, const Clouds& features) {
-  require_same_device("cloud_mean", means, features);
-  require(means.shape() == Shape{features.count(), features.channels()},
-          "cloud_mean: ", means.shape(), " is not [", features.count(), " clouds, ",
-          features.channels(), "]");
-  reduce(features.device(), features.count(), features.channels(),
-         CloudMeanReducer{features.segments(), features.points().data(), means.data(),
-                          features.channels()});
+  add_to_cloud_total(CloudTotal::kMean, means, features);
 }
 
 Tensor cloud_mean_backward(const Clouds& clouds, const Tensor& dy) {
-  require_same_device("cloud_mean", clouds, dy);
-  require(dy.rank() == 2 && dy.size(0) == clouds.count(), "cloud_mean: gradient ", dy.shape(),
-          " has no row for each of ", clouds.count(), " clouds");
-  Tensor dx({clouds.rows(), dy.size(1)}, dy.device());
-  for_each_cell(dy.device(), clouds.rows(), dy.size(1),
-                ShareAmongPoints{clouds.segments(), dy.data(), dx.data(), dy.size(1)});
-  return dx;
+  return share_among_points(CloudTotal::kMean, clouds, dy);
+}
+
+void add_to_cloud_sum(const Tensor& sums, const Clouds& features) {
+  add_to_cloud_total(CloudTotal::kSum, sums, features);
+}
+
+Tensor repeat_for_points(const Clouds& clouds, const Tensor& rows) {
+  return share_among_points(CloudTotal::kSum, clouds, rows);
 }
 
 }  // namespace onecu

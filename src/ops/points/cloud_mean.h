@@ -1,4 +1,4 @@
-// Mean pooling over the points of each cloud, and its backward pass.
+// Mean and sum pooling over the points of each cloud, and their backward passes.
 #pragma once
 
 #include "core/clouds.h"
@@ -11,5 +11,11 @@ void add_to_cloud_mean(const Tensor& means, const Clouds& features);
 
 // The gradient at the features of `clouds`, [rows, channels].
 Tensor cloud_mean_backward(const Clouds& clouds, const Tensor& dy);
+
+// As add_to_cloud_mean, without the division.
+void add_to_cloud_sum(const Tensor& sums, const Clouds& features);
+
+// Repeats each cloud's row for its points. This and the sum are each other's backward pass.
+Tensor repeat_for_points(const Clouds& clouds, const Tensor& rows);
 
 }  // namespace onecu

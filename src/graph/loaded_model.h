@@ -1,0 +1,24 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace onecu {
+
+// A graph that was built from stored weights, with what its users need to know of it.
+struct LoadedModel {
+  Graph graph;
+  std::vector<std::string> outputs;  // Its results, in order. The first is its prediction.
+  std::string name;                  // For people, such as the name of a preset.
+
+  // For training, by the names that Graph::list_parameters gives. A layer that is called again has
+  // copies of its tensors, and `tied` names the original of each copy.
+  std::set<std::string> frozen = {};
+  std::map<std::string, std::string> tied = {};
+};
+
+}  // namespace onecu
