@@ -40,23 +40,22 @@ inline nb::ndarray<nb::numpy, float> to_numpy(StoredTensor tensor) {
   return {data, shape.size(), shape.data(), keep(std::move(values))};
 }
 
-inline Memory memory_of(int device_type, int device_id) {
+inline Memory memory_of(int device_type, int device_id, int gpu = 0) {
   if (device_type != nb::device::cuda::value) {
     require(device_type == nb::device::cpu::value,
             "the array is neither on the CPU nor on a CUDA device");
     return Memory::kHost;
   }
-  require(device_id == 0, "the array is on GPU ", device_id,
-          ", and onecu uses GPU 0; choose the card with CUDA_VISIBLE_DEVICES");
+  require(device_id == gpu, "the array is on cuda:", device_id, ", and the model is on cuda:", gpu);
   return Memory::kCuda;
 }
 
 template <class T>
-TensorOf<T> borrow_rows(const AnyArray& array) {
+TensorOf<T> borrow_rows(const AnyArray& array, int gpu = 0) {
   const auto channels = static_cast<int64_t>(array.shape(array.ndim() - 1));
   const int64_t rows = array.shape(0) * (array.ndim() == 3 ? array.shape(1) : 1);
   return TensorOf<T>::borrow(static_cast<T*>(const_cast<void*>(array.data())), {rows, channels},
-                             memory_of(array.device_type(), array.device_id()));
+                             memory_of(array.device_type(), array.device_id(), gpu));
 }
 
 // `points` is [clouds, points, channels], or [rows, channels] with the clouds' sizes.

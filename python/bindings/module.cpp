@@ -8,6 +8,7 @@
 #include "arrays.h"
 #include "core/version.h"
 #include "io/txt_weights.h"
+#include "model.h"
 #include "models/stored_pointnet.h"
 #include "training.h"
 
@@ -45,7 +46,7 @@ struct Call {
     auto result = std::make_unique<TensorOf<T>>();
     {
       const nb::gil_scoped_release unlocked;
-      const FirstGpuScope gpu(predictor.info().device == Device::kCuda);
+      const GpuScope gpu(predictor.info().device == Device::kCuda);
       // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give their streams as integers.
       const StreamScope scope(reinterpret_cast<StreamHandle>(stream));
       *result = (predictor.*method)(prepare(predictor, points, sizes));
@@ -80,7 +81,7 @@ void load(Predictor* self, const NamedArrays& arrays, const std::string& origin,
           ModelOptions::Device device, bool fp32, bool normalize) {
   const ArrayWeights weights(arrays, origin);
   const nb::gil_scoped_release unlocked;
-  const FirstGpuScope gpu(device != ModelOptions::Device::kCpu);
+  const GpuScope gpu(device != ModelOptions::Device::kCpu);
   new (self) Predictor(weights, choose_device(device), least_precision(fp32), normalize);
 }
 
@@ -113,13 +114,17 @@ NB_MODULE(_native, module) {
       .value("global_features", Output::kGlobalFeatures)
       .value("critical_points", Output::kCriticalPoints);
 
+  using Names = std::vector<std::string>;
+  using Settings = std::map<std::string, std::string>;
   nb::class_<ModelMetadata>(module, "Metadata")
-      .def(nb::init<bool, std::vector<std::string>, std::vector<std::string>>(),
-           "normalize"_a = false, "class_names"_a = std::vector<std::string>(),
-           "fields"_a = std::vector<std::string>())
+      .def(nb::init<bool, Names, Names, std::string, Settings>(), "normalize"_a = false,
+           "class_names"_a = Names(), "fields"_a = Names(), "graph"_a = "",
+           "settings"_a = Settings())
       .def_ro("normalize", &ModelMetadata::normalize)
       .def_ro("class_names", &ModelMetadata::class_names)
       .def_ro("fields", &ModelMetadata::fields)
+      .def_ro("graph", &ModelMetadata::graph)
+      .def_ro("settings", &ModelMetadata::settings)
       .def("empty", &ModelMetadata::empty)
       .def("to_text", &ModelMetadata::to_text)
       .def_static("from_text", &ModelMetadata::from_text);
@@ -134,6 +139,7 @@ NB_MODULE(_native, module) {
         return to_numpy(self.read(name));
       });
 
+  bind_model(module);
   bind_training(module);
   module.def("recognise", &recognise);
   module.def("why_no_gpu", [] { return gpu_info().why_unusable; });

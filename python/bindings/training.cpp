@@ -45,7 +45,7 @@ nb::dict train(const LabelledArray& data, const std::optional<LabelledArray>& te
   MemoryWeights trained;
   {
     const nb::gil_scoped_release unlocked;
-    const FirstGpuScope gpu(device != ModelOptions::Device::kCpu);
+    const GpuScope gpu(device != ModelOptions::Device::kCpu);
     TrainerOptions options;
     options.device = choose_device(device);
     options.precision = least_precision(fp32);

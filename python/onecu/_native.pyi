@@ -23,8 +23,15 @@ class Metadata:
     normalize: bool
     class_names: list[str]
     fields: list[str]
+    graph: str
+    settings: dict[str, str]
     def __init__(
-        self, normalize: bool = ..., class_names: Sequence[str] = ..., fields: Sequence[str] = ...
+        self,
+        normalize: bool = ...,
+        class_names: Sequence[str] = ...,
+        fields: Sequence[str] = ...,
+        graph: str = ...,
+        settings: Mapping[str, str] = ...,
     ) -> None: ...
     def empty(self) -> bool: ...
     def to_text(self) -> str: ...
@@ -63,6 +70,35 @@ class Predictor:
         wait: bool = ...,
         out: object = ...,
     ) -> Any: ...
+
+class Model:
+    name: str
+    is_classifier: bool
+    gpu: int
+    channels: int
+    input_shapes: list[list[int]]
+    outputs: list[tuple[str, bool, list[int]]]
+    device: str
+    precision: str
+    def __init__(
+        self,
+        tensors: Mapping[str, np.ndarray],
+        metadata: Metadata,
+        origin: str,
+        device: Device,
+        fp32: bool,
+        gpu: int = ...,
+    ) -> None: ...
+    def plan(self) -> str: ...
+    def run(
+        self,
+        points: object,
+        sizes: Sequence[int],
+        inputs: Sequence[object],
+        outs: Sequence[object],
+        stream: int = ...,
+        wait: bool = ...,
+    ) -> None: ...
 
 def recognise(
     tensors: Mapping[str, np.ndarray], origin: str, /

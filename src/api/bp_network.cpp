@@ -35,7 +35,7 @@ struct BpNetwork::Implementation {
   void in_slabs(int64_t frames, const float* inputs, const float* targets, const Work& work) const {
     require(frames == 0 || (frames > 0 && inputs != nullptr && targets != nullptr),
             "the frame count must not be negative, nor the inputs and targets null");
-    const FirstGpuScope gpu(on_gpu());
+    const GpuScope gpu(on_gpu());
     for (int64_t first = 0; first < frames; first += slab_rows) {
       const auto slab = [&](const float* rows, int64_t width) {
         return Tensor::borrow(const_cast<float*>(rows) + first * width,
@@ -60,7 +60,7 @@ BpNetwork::BpNetwork(const std::vector<int64_t>& layer_sizes, const std::vector<
   layers.reserve(start.size());
   for (const BpWeights& layer : start) layers.push_back({layer.weights, layer.biases});
   require(widths_of(layers) == layer_sizes, "the starting weights do not have the layers' sizes");
-  const FirstGpuScope gpu(options.device != ModelOptions::Device::kCpu);
+  const GpuScope gpu(options.device != ModelOptions::Device::kCpu);
   const BpTraining training{options.bunch_size,
                             options.rate,
                             options.momentum,
@@ -88,7 +88,7 @@ double BpNetwork::cross_validate(int64_t frames, const float* inputs, const floa
 }
 
 std::vector<BpWeights> BpNetwork::weights() const {
-  const FirstGpuScope gpu(implementation_->on_gpu());
+  const GpuScope gpu(implementation_->on_gpu());
   std::vector<BpWeights> weights;
   for (BpLayer& layer :
        bp_layers_of(implementation_->executor.plan().graph, implementation_->optimizer.steps()))

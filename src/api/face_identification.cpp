@@ -57,7 +57,7 @@ FaceIdentification::~FaceIdentification() = default;
 uint32_t FaceIdentification::LoadModel(const char* model_path) {
   if (model_path == nullptr) return 0;
   Implementation& own = *implementation_;
-  const onecu::FirstGpuScope first_gpu(true);
+  const onecu::GpuScope first_gpu(true);
   const onecu::GpuInfo& gpu = onecu::gpu_info();
   const bool half = own.fp16 && gpu.code_capability >= 70;
   const onecu::Device device = gpu.usable ? onecu::Device::kCuda : onecu::Device::kCpu;
@@ -88,7 +88,7 @@ uint8_t FaceIdentification::CropFace(const ImageData& picture, const FacialLandm
 uint8_t FaceIdentification::ExtractFeature(const ImageData& crop, FaceFeatures feature) {
   const Implementation& own = *implementation_;
   if (!own.network || !own.is_crop(crop) || feature == nullptr) return 0;
-  const onecu::FirstGpuScope gpu(own.on_gpu());
+  const onecu::GpuScope gpu(own.on_gpu());
   return deliver(own.network->forward(borrowed(crop)), feature);
 }
 
@@ -98,7 +98,7 @@ uint8_t FaceIdentification::ExtractFeatureWithCrop(const ImageData& picture,
   const Implementation& own = *implementation_;
   if (!own.network || !own.is_picture(picture) || landmarks == nullptr || feature == nullptr)
     return 0;
-  const onecu::FirstGpuScope gpu(own.on_gpu());
+  const onecu::GpuScope gpu(own.on_gpu());
   return deliver(own.network->forward(own.align(picture, landmarks)), feature);
 }
 

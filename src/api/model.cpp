@@ -36,7 +36,7 @@ struct Model::Implementation : Predictor {
     if (batch.count == 0) return;
     require(batch.points != nullptr && batch.offsets != nullptr && output != nullptr,
             "the points, the offsets and the output must not be null");
-    const FirstGpuScope gpu(info().device == Device::kCuda);
+    const GpuScope gpu(info().device == Device::kCuda);
     const StreamScope stream(batch.stream);
     const Memory memory = batch.on_gpu ? Memory::kCuda : Memory::kHost;
     const Tensor points = Tensor::borrow(const_cast<float*>(batch.points),
@@ -49,7 +49,7 @@ struct Model::Implementation : Predictor {
 
 Model::Model(const std::string& path, const ModelOptions& options) {
   const auto lock = lock_hdf5();
-  const FirstGpuScope gpu(options.device != ModelOptions::Device::kCpu);
+  const GpuScope gpu(options.device != ModelOptions::Device::kCpu);
   implementation_ =
       std::make_shared<Implementation>(*open_weights(path), choose_device(options.device),
                                        least_precision(options.fp32), options.normalize);

@@ -4,17 +4,24 @@
 
 namespace onecu {
 
-FirstGpuScope::FirstGpuScope(bool wanted) {
+GpuScope::GpuScope(bool wanted, int gpu) {
+  if (!wanted) return;
+  int count = 0;
 #if ONECU_WITH_CUDA
-  if (!wanted || cudaGetDevice(&previous_) != cudaSuccess) return;
-  if (previous_ != 0) ONECU_CUDA_CALL(cudaSetDevice(0));
-#else
-  static_cast<void>(wanted);
+  if (cudaGetDeviceCount(&count) != cudaSuccess) count = 0;
+#endif
+  require(gpu == 0 || (gpu > 0 && gpu < count), "there is no cuda:", gpu, "; ", count,
+          count == 1 ? " GPU is" : " GPUs are", " visible");
+#if ONECU_WITH_CUDA
+  int current = gpu;
+  if (count == 0 || cudaGetDevice(&current) != cudaSuccess || current == gpu) return;
+  ONECU_CUDA_CALL(cudaSetDevice(gpu));
+  previous_ = current;
 #endif
 }
 
-FirstGpuScope::~FirstGpuScope() {
-  if (previous_ == 0) return;
+GpuScope::~GpuScope() {
+  if (previous_ < 0) return;
 #if ONECU_WITH_CUDA
   cudaSetDevice(previous_);
 #endif

@@ -6,17 +6,18 @@
 
 namespace onecu {
 
-// Makes GPU 0 current for the calling thread while it lasts. The memory pools serve one card, and
-// the caller's framework may have moved the thread to another.
-class FirstGpuScope {
+// Makes a card current for the calling thread while it lasts. A model's weights lie on one card,
+// and the caller's framework may have moved the thread to another. It throws if a card other than
+// the first is asked for and is not there.
+class GpuScope {
  public:
-  explicit FirstGpuScope(bool wanted);
-  ~FirstGpuScope();
-  FirstGpuScope(const FirstGpuScope&) = delete;
-  FirstGpuScope& operator=(const FirstGpuScope&) = delete;
+  explicit GpuScope(bool wanted, int gpu = 0);
+  ~GpuScope();
+  GpuScope(const GpuScope&) = delete;
+  GpuScope& operator=(const GpuScope&) = delete;
 
  private:
-  int previous_ = 0;
+  int previous_ = -1;  // -1 if nothing was changed.
 };
 
 // Throws if the GPU is asked for and cannot be used.

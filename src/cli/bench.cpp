@@ -12,6 +12,7 @@
 #include "core/random.h"
 #include "io/json_object.h"
 #include "io/open_weights.h"
+#include "models/load_model.h"
 
 namespace onecu {
 namespace {
@@ -99,7 +100,11 @@ void run_bench(const Arguments& arguments) {
   require(arguments.has("--data") || arguments.has("--clouds"),
           "--data, or --clouds with --cloud-points, is required; see --help");
   const RunOptions options(arguments);
-  const auto network = options.load_network(*open_weights(arguments.text("--weights")));
+  const auto weights = open_weights(arguments.text("--weights"));
+  const LoadedModel loaded = load_model(*weights, options.device());
+  const auto network =
+      std::make_shared<const Network>(loaded.graph, loaded.outputs[0], options.target(),
+                                      options.inference_rules(), weights->metadata());
   const NetworkInfo& model = network->info();
 
   BenchResult result{};

@@ -7,6 +7,7 @@
 
 #include "cli/console.h"
 #include "cli/evaluation.h"
+#include "cli/infer_outputs.h"
 #include "cli/job.h"
 #include "cli/predictions.h"
 #include "cli/progress.h"
@@ -15,6 +16,7 @@
 #include "io/open_weights.h"
 #include "io/output_file.h"
 #include "io/slab_reader.h"
+#include "models/load_model.h"
 #include "ops/fill.h"
 #include "ops/sample.h"
 
@@ -97,23 +99,43 @@ std::vector<CloudEntry> entries_to_score(const CloudFile& file, const NetworkInf
   return entries;
 }
 
+void require_no_input_overwritten(const Arguments& arguments) {
+  const std::string& out = arguments.text("--out");
+  for (const char* flag : {"--data", "--weights", "--input"}) {
+    if (!arguments.has(flag)) continue;
+    for (const std::string& input : arguments.texts(flag)) {
+      require(!is_same_file(out, input), out, ": --out would overwrite an input");
+    }
+  }
+}
+
+bool classifies_clouds(const LoadedModel& model, const ModelMetadata& metadata) {
+  const Graph& graph = model.graph;
+  return is_classifier(model, metadata) && graph.points_input() >= 0 &&
+         graph.sample_inputs().empty() && graph[graph.output(model.outputs[0])].type.per_sample();
+}
+
 void run_infer(const Arguments& arguments) {
   const Stopwatch whole_run;
   const bool writes = join_job().is_first() && arguments.has("--out");
   const InferSettings settings(arguments);
-  const std::string& weights_path = arguments.text("--weights");
-  const CloudFile file(arguments.texts("--data"));
-  if (writes) {
-    const std::string& out = arguments.text("--out");
-    for (const char* flag : {"--data", "--weights"}) {
-      for (const std::string& input : arguments.texts(flag)) {
-        require(!is_same_file(out, input), out, ": --out would overwrite an input");
-      }
-    }
-    require_replaceable_by_predictions(out, "name,label,predicted");
-  }
   const RunOptions options(arguments);
-  const auto network = options.load_network(*open_weights(weights_path));
+  const auto weights = open_weights(arguments.text("--weights"));
+  const ModelMetadata metadata = weights->metadata();
+  const LoadedModel loaded = load_model(*weights, options.device());
+  if (writes) require_no_input_overwritten(arguments);
+  if (!classifies_clouds(loaded, metadata)) {
+    if (writes) require_replaceable_by_outputs(arguments.text("--out"));
+    infer_outputs(arguments, {loaded, metadata, options.target(), options.inference_rules()});
+    return options.note_fallback();
+  }
+
+  arguments.forbid({"--input"}, "a model that takes only points");
+  const CloudFile file(arguments.texts("--data"));
+  if (writes) require_replaceable_by_predictions(arguments.text("--out"), "name,label,predicted");
+  const auto network =
+      std::make_shared<const Network>(log_probabilities_of(loaded), kLogProbabilities,
+                                      options.target(), options.inference_rules(), metadata);
   const NetworkInfo& model = network->info();
   require_fit(file, model);
   options.note_fallback();
@@ -134,11 +156,14 @@ void run_infer(const Arguments& arguments) {
 }  // namespace
 
 Command infer_command() {
-  return {"infer", "Classify the clouds of HDF5 files.", " --weights W --data F.h5... [FLAG...]",
+  return {"infer", "Run a model on the clouds of HDF5 files.",
+          " --weights W --data F.h5... [FLAG...]",
           with_run_flags({
               {"--weights", "W", "a folder of txt weights, or an HDF5 file of them"},
               {"--data", "F.h5...", "the clouds, in one file or several; labels are optional"},
-              {"--out", "F.csv", "write each cloud's class and log-probabilities"},
+              {"--input", "F.npy...", "a model's other inputs: float32, a row for each sample"},
+              {"--out", "F.csv",
+               "write each cloud's class and log-probabilities, or else the raw outputs"},
               {"--normalize", "", "centre each cloud and scale it to the unit sphere"},
               {"--points", "N", "use N random points of each cloud (default: all)"},
               {"--seed", "S", "the seed of that choice (default: 0)"},

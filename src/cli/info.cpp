@@ -12,7 +12,7 @@
 #include "graph/plan_text.h"
 #include "graph/rules/training_rules.h"
 #include "io/open_weights.h"
-#include "models/stored_pointnet.h"
+#include "models/load_model.h"
 #include "ops/points/point_kernel.h"
 
 namespace onecu {
@@ -60,12 +60,13 @@ std::string plan_text(const Arguments& arguments) {
   } else {
     target = options.target();
   }
-  const Graph graph = load_pointnet(*open_weights(arguments.text("--weights")), Device::kCpu);
+  const LoadedModel model = load_model(*open_weights(arguments.text("--weights")), Device::kCpu);
   const bool trains = arguments.has("--train");
   const Rules rules = !trains           ? options.inference_rules()
                       : options.fused() ? point_training_rules()
                                         : Rules();
-  const Plan plan(graph, {"logp"}, trains ? Mode::kTraining : Mode::kInference, target, rules);
+  const Plan plan(model.graph, model.outputs, trains ? Mode::kTraining : Mode::kInference, target,
+                  rules);
   return concat("plan: ", trains ? "training" : "inference", " on ",
                 target.device == Device::kCpu ? "the CPU" : target.gpu.name, "\n", to_text(plan));
 }

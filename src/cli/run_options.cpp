@@ -1,7 +1,7 @@
 #include "cli/run_options.h"
 
 #include "cli/default_device.h"
-#include "runtime/load_network.h"
+#include "graph/rules/inference_rules.h"
 
 namespace onecu {
 namespace {
@@ -40,10 +40,6 @@ RunOptions::RunOptions(const Arguments& arguments)
 }
 
 Rules RunOptions::inference_rules() const { return fused_ ? point_inference_rules() : Rules(); }
-
-std::shared_ptr<const Network> RunOptions::load_network(const Weights& weights) const {
-  return onecu::load_network(weights, target(), inference_rules());
-}
 
 void RunOptions::note_fallback() const {
   if (!device_given_) note_if_no_gpu();

@@ -24,8 +24,6 @@ class RunOptions {
   // None for the layers path.
   Rules inference_rules() const;
 
-  std::shared_ptr<const Network> load_network(const Weights& weights) const;
-
   // Says so if the CPU was not asked for, but is all there is.
   void note_fallback() const;
 

@@ -1,5 +1,7 @@
 #include "core/device.h"
 
+#include <mutex>
+
 #include "core/cuda_check.h"
 #include "core/device_code.h"
 
@@ -32,20 +34,32 @@ void inspect_gpu(GpuInfo& info) {
 }
 #endif
 
+constexpr int kMostGpus = 64;  // Far more than one machine holds.
+
+int current_gpu() {
+  int ordinal = 0;
+#if ONECU_WITH_CUDA
+  if (cudaGetDevice(&ordinal) != cudaSuccess) return 0;
+#endif
+  return ordinal % kMostGpus;
+}
+
 }  // namespace
 
 const GpuInfo& gpu_info() {
-  static const GpuInfo found = [] {
-    GpuInfo info;
+  static GpuInfo cards[kMostGpus];
+  static std::once_flag inspected[kMostGpus];
+  const int ordinal = current_gpu();
+  GpuInfo& info = cards[ordinal];
+  std::call_once(inspected[ordinal], [&] {
     try {
       ONECU_CUDA_ONLY(inspect_gpu(info));
       info.usable = true;
     } catch (const Error& error) {
       info.why_unusable = error.what();
     }
-    return info;
-  }();
-  return found;
+  });
+  return info;
 }
 
 void require_usable(Device device) {

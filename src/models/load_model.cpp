@@ -1,6 +1,9 @@
 #include "models/load_model.h"
 
+#include "graph/nodes/cat.h"
 #include "graph/nodes/log_softmax.h"
+#include "graph/nodes/pointwise.h"
+#include "graph/nodes/reshape.h"
 #include "graph/nodes/softmax.h"
 #include "graph/stored/stored_graph.h"
 #include "models/stored_pointnet.h"
@@ -25,9 +28,27 @@ bool is_classifier(const LoadedModel& model, const ModelMetadata& metadata) {
   const Graph& graph = model.graph;
   const int prediction = graph.output(model.outputs[0]);
   const Shape& row = graph[prediction].type.row;
-  return row.rank() == 1 && row[0] > 1 &&
-         (!metadata.class_names.empty() || graph.op<LogSoftmaxOp>(prediction) != nullptr ||
-          graph.op<SoftmaxOp>(prediction) != nullptr);
+  const bool ends_in_softmax =
+      graph.op<LogSoftmaxOp>(prediction) != nullptr || graph.op<SoftmaxOp>(prediction) != nullptr;
+  return row.rank() == 1 && (metadata.class_names.size() > 1 || (ends_in_softmax && row[0] > 1));
+}
+
+Graph log_probabilities_of(const LoadedModel& model) {
+  Graph graph = model.graph;
+  Value x{&graph, graph.output(model.outputs[0])};
+  if (graph.op<LogSoftmaxOp>(x.index) == nullptr) {
+    // The scores before a softmax or a sigmoid keep the digits that tiny probabilities lose.
+    const auto* last = graph.op<PointwiseOp>(x.index);
+    const bool ends_in_sigmoid =
+        x.width() == 1 && last != nullptr && last->function.function == PointwiseFunction::kSigmoid;
+    if (ends_in_sigmoid || graph.op<SoftmaxOp>(x.index) != nullptr)
+      x.index = graph[x.index].inputs[0];
+    x = flatten(x);
+    if (x.width() == 1) x = cat(pointwise(x, PointwiseFunction::kAffine, 0, 0), x);
+    x = log_softmax(x);
+  }
+  graph.add_output(kLogProbabilities, x);
+  return graph;
 }
 
 }  // namespace onecu

@@ -21,13 +21,6 @@ constexpr int64_t kGpuBatchRows = int64_t{5} << 19;
 constexpr int64_t kFirstUploadRows = int64_t{5} << 17;
 constexpr int64_t kUploadGrowth = 2;
 
-// At least one, however large.
-int64_t clouds_that_fit(const Clouds& clouds, int64_t first, int64_t max_clouds, int64_t max_rows) {
-  const int64_t limit = clouds.begin(first) + max_rows;
-  const int64_t end = limit >= clouds.rows() ? clouds.count() : clouds.owner_of_row(limit);
-  return std::max<int64_t>(1, std::min(end - first, max_clouds));
-}
-
 // A count vectorises, where a search would not.
 bool all_finite(const Tensor& on_host) {
   return std::count_if(on_host.data(), on_host.data() + on_host.elements(),
@@ -57,6 +50,12 @@ void require_usable_sizes(const Clouds& clouds, const NetworkInfo& model) {
 
 int64_t clouds_within_budget(const NetworkInfo& model) {
   return std::max<int64_t>(1, kBatchBudgetBytes / model.bytes_per_cloud);
+}
+
+int64_t clouds_that_fit(const Clouds& clouds, int64_t first, int64_t max_clouds, int64_t max_rows) {
+  const int64_t limit = clouds.begin(first) + max_rows;
+  const int64_t end = limit >= clouds.rows() ? clouds.count() : clouds.owner_of_row(limit);
+  return std::max<int64_t>(1, std::min(end - first, max_clouds));
 }
 
 Classifier::Classifier(std::shared_ptr<const Network> network, int64_t max_batch)

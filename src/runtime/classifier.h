@@ -23,6 +23,9 @@ void require_usable_sizes(const Clouds& clouds, const NetworkInfo& model);
 // How many clouds' working memory one batch may take; at least one.
 int64_t clouds_within_budget(const NetworkInfo& model);
 
+// How many clouds from `first` on keep within both limits; at least one, however large.
+int64_t clouds_that_fit(const Clouds& clouds, int64_t first, int64_t max_clouds, int64_t max_rows);
+
 // Use an object from one thread at a time; several may share a network.
 class Classifier {
  public:

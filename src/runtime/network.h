@@ -1,4 +1,4 @@
-// A planned graph from clouds to a row for each cloud, with what the front ends need to know of it.
+// A planned graph, with what the front ends need to know of it.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ namespace onecu {
 struct NetworkInfo {
   Device device;
   int64_t channels;
-  int64_t classes;          // The width of the output.
+  int64_t classes;          // The width of the first output.
   Precision precision;      // The lowest that really runs.
   const char* kernel;       // The tier of the point kernels, or "layers".
   int64_t flops_per_point;  // Of the point layers, each counted once.
@@ -22,9 +22,15 @@ struct NetworkInfo {
 
 class Network {
  public:
+  // For a graph from clouds to a row for each cloud, which forward and forward_into need.
   Network(const Graph& graph, const std::string& output, const Target& target, const Rules& rules,
           const ModelMetadata& metadata = {});
+  // For any graph.
+  Network(Plan plan, const ModelMetadata& metadata);
 
+  const Executor& executor() const { return executor_; }
+  // Whether it takes nothing but clouds, and its first output has a vector for each.
+  bool gives_a_vector_for_each_cloud() const;
   const NetworkInfo& info() const { return info_; }
   const Plan& plan() const { return executor_.plan(); }
 

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "arrays.h"
+
+namespace onecu {
+
+void bind_model(nb::module_& module);
+
+}  // namespace onecu
