@@ -1,0 +1,184 @@
+"""How a module lays out its arguments, its results and its state_dict: a graph's `call` lines.
+
+A layout lists a tensor's dimensions, and each of those lists its factors. A factor is a count of
+channels or the name of an axis, so [batch, 3, points] is [["b"], [3], ["n"]]. The axis "g" is a
+second dimension of the batch, such as the patches of each cloud.
+"""
+
+import functools
+import json
+import math
+from collections import namedtuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from onecu._native import Error
+
+BATCH_AXES = ("b", "g")
+POINTS_AXIS = "n"
+AXIS_TITLES = {"b": "batch", "g": "groups", "n": "points"}
+Layout: TypeAlias = list[list[str | int]]
+Sizes: TypeAlias = dict[str, int]  # Of the axes, in one call.
+
+
+def _permuted(array: Any, order: Sequence[int]) -> Any:
+    return array.permute(*order) if hasattr(array, "permute") else array.transpose(order)
+
+
+def _row_order(factors: Sequence[str | int]) -> list[int]:
+    """Where the factors lie in the graph's values: samples, then points, then channels."""
+    ranks = [(isinstance(f, int), f if isinstance(f, str) else "") for f in factors]
+    return sorted(range(len(factors)), key=ranks.__getitem__)
+
+
+def from_rows(rows: Any, layout: Layout, sizes: Sizes) -> Any:
+    """A value of the graph, as the module has it. It is a view where it can be."""
+    factors = [factor for dim in layout for factor in dim]
+    order = _row_order(factors)
+
+    def size(factor: str | int) -> int:
+        return sizes.get(factor, -1) if isinstance(factor, str) else factor
+
+    if order != sorted(order):
+        rows = rows.reshape([size(factors[index]) for index in order])
+        rows = _permuted(rows, np.argsort(order).tolist())
+    return rows.reshape([math.prod(map(size, dim)) for dim in layout])
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    role: str  # "points", "input", "unused", or "fixed" for one that is no tensor.
+    layout: Layout = field(default_factory=list)  # A dimension has one factor at most.
+    classes: int = 0  # If it is not 0, the argument holds indices and the graph takes one-hot rows.
+    value: Any = None  # Of a fixed one.
+
+    @property
+    def width(self) -> int:
+        return math.prod(f for dim in self.layout for f in dim if isinstance(f, int))
+
+    def shape_text(self) -> str:
+        factors = [dim[0] if dim else 1 for dim in self.layout]
+        return f"[{', '.join(AXIS_TITLES.get(str(f), str(f)) for f in factors)}]"
+
+    def to_rows(self, array: Any, sizes: Sizes) -> Any:
+        """[samples, points, channels], or [samples, channels]. It adds the axes to `sizes`."""
+        factors = [dim[0] if dim else 1 for dim in self.layout]
+        shape = array.shape
+        fits = len(shape) == len(factors) and all(
+            size == (sizes.setdefault(factor, size) if isinstance(factor, str) else factor)
+            for factor, size in zip(factors, shape, strict=True)
+        )
+        if not fits:
+            known = ", ".join(f"{AXIS_TITLES[axis]} {size}" for axis, size in sizes.items())
+            is_second = len(shape) == len(factors) and all(
+                isinstance(f, str) or f == size for f, size in zip(factors, shape, strict=True)
+            )
+            raise Error(
+                f"{self.name} has the shape {list(shape)}, and the model takes {self.shape_text()}"
+                + f" with {known}" * is_second
+            )
+        if (order := _row_order(factors)) != sorted(order):
+            array = _permuted(array, order)
+        points = (sizes[POINTS_AXIS],) if self.role == "points" else ()
+        return array.reshape(sizes.get("b", 1) * sizes.get("g", 1), *points, self.width)
+
+
+@functools.cache
+def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
+    return namedtuple(name, fields)
+
+
+def describe_results(results: Any, describe: Callable[[Any, str], Any], name: str = "") -> Any:
+    """A tree for `Signature.results`. `describe` gives the leaf for a result and its name."""
+    if isinstance(results, Mapping):
+        members = {str(k): describe_results(v, describe, str(k)) for k, v in results.items()}
+        return {"dict": members}
+    if fields := getattr(results, "_fields", None):
+        members = describe_results(dict(zip(fields, results, strict=True)), describe)
+        return {"named": type(results).__name__, **members}
+    if isinstance(results, tuple | list):
+        kind = "list" if isinstance(results, list) else "tuple"
+        return {kind: [describe_results(member, describe, name) for member in results]}
+    if results is None or isinstance(results, bool | int | float | str):
+        return {"value": results}
+    return describe(results, name)
+
+
+def build_results(tree: Mapping[str, Any], outputs: Sequence[Any], sizes: Sizes) -> Any:
+    if "output" in tree:
+        result = from_rows(outputs[tree["output"]], tree["layout"], sizes)
+        result = result.contiguous() if hasattr(result, "contiguous") else result
+        return result != 0 if tree.get("bool") else result
+    if "dict" in tree:
+        members = {key: build_results(m, outputs, sizes) for key, m in tree["dict"].items()}
+        return _named_tuple(tree["named"], (*members,))(**members) if "named" in tree else members
+    for name, kind in (("tuple", tuple), ("list", list)):
+        if name in tree:
+            return kind(build_results(member, outputs, sizes) for member in tree[name])
+    return tree["value"]
+
+
+@dataclass(frozen=True)
+class StateEntry:
+    """Where an entry of the module's state_dict is stored."""
+
+    stored: str
+    shape: list[int]
+    dtype: str = "float32"
+    transposed: bool = False
+
+    def values(self, tensors: Mapping[str, np.ndarray]) -> np.ndarray:
+        stored = tensors[self.stored]
+        own = stored.reshape(self.shape[::-1]).T if self.transposed else stored.reshape(self.shape)
+        return np.array(own, self.dtype, order="C")
+
+
+@dataclass(frozen=True)
+class Signature:
+    arguments: list[Argument]
+    results: Mapping[str, Any]
+    state: Mapping[str, StateEntry]
+
+    def lines(self) -> list[str]:
+        def line(kind: str, content: Any) -> str:
+            return f"call {kind} {json.dumps(content, separators=(',', ':'))}"
+
+        return [
+            *(line("argument", asdict(argument)) for argument in self.arguments),
+            line("results", self.results),
+            *(line("state", [name, *asdict(e).values()]) for name, e in self.state.items()),
+        ]
+
+    @staticmethod
+    def of(graph: str) -> "Signature | None":
+        """None for a graph that has no `call` lines."""
+        found: dict[str, list[Any]] = {"argument": [], "results": [], "state": []}
+        for line in graph.splitlines():
+            if line.startswith("call "):
+                _, kind, content = line.split(" ", 2)
+                found[kind].append(json.loads(content))
+        if not any(found.values()):
+            return None
+        (results,) = found["results"]
+        state = {name: StateEntry(*entry) for name, *entry in found["state"]}
+        return Signature([Argument(**argument) for argument in found["argument"]], results, state)
+
+    def bind(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[tuple[Argument, Any]]:
+        """The arguments that the graph reads, each with its value."""
+        names = [argument.name for argument in self.arguments]
+        if len(given) > len(names) or not set(named) <= set(names[len(given) :]):
+            raise Error(f"the model's arguments are {', '.join(names)}")
+        values, bound = dict(zip(names, given, strict=False), **named), []
+        for argument in self.arguments:
+            value = values.get(argument.name, argument.value)
+            if argument.role == "fixed" and (hasattr(value, "shape") or value != argument.value):
+                raise Error(f"the model was captured with {argument.name}={argument.value!r}")
+            if argument.role in ("points", "input"):
+                if not hasattr(value, "shape"):
+                    raise Error(f"{argument.name} must be an array of {argument.shape_text()}")
+                bound.append((argument, value))
+        return bound
