@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
-# Builds merged.cu into a program.
+# Builds a merged file into a program.
 #
-# Usage: compile.sh [OUTPUT]    (default: ./onecu)
+# Usage: compile.sh [FILE.cu] [OUTPUT]
 #
-# ONECU_SOURCE another merged file to build in its place
+# With no FILE.cu it builds merged.cu as ./onecu. FILE.cu is built as FILE unless OUTPUT is given.
+#
+# ONECU_SOURCE the merged file to build in the place of merged.cu
 # NVCC         the CUDA compiler; "none" builds for the CPU alone, with CXX (default: c++)
 # ONECU_ARCHS  GPU targets, such as "sm_80 compute_70" (default: this machine's card, or each tier)
 # HDF5_ROOT    a prefix that holds include/hdf5.h and lib/ (default: searched for)
@@ -11,7 +13,7 @@ set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 merged=${ONECU_SOURCE:-$root/merged.cu}
-usage="usage: compile.sh [OUTPUT]"
+usage="usage: compile.sh [FILE.cu] [OUTPUT]"
 
 fail() {
   echo "compile.sh: $*" >&2
@@ -46,8 +48,14 @@ case ${1:-} in
   -h | --help) echo "$usage" && exit 0 ;;
   -*) fail "$usage" ;;
 esac
+output=./onecu
+if [[ ${1:-} == *.cu ]]; then
+  merged=$1 output=${1%.cu}
+  [ -f "$merged" ] || fail "$merged does not exist"
+  shift
+fi
 [ $# -le 1 ] || fail "$usage"
-output=${1:-./onecu}
+output=${1:-$output}
 if [ -d "$output" ] || [ ! -w "$(dirname "$output")" ]; then fail "cannot write $output"; fi
 [[ $output != *.cu ]] || fail "$output is where the program would be written; $usage"
 if [ -s "$output" ] && ! cmp -s -n 4 "$output" <(printf '\177ELF'); then
@@ -55,7 +63,9 @@ if [ -s "$output" ] && ! cmp -s -n 4 "$output" <(printf '\177ELF'); then
 fi
 if [ -e "$output" ] && [ ! -f "$output" ]; then fail "$output is not a file"; fi
 [ -f "$merged" ] || fail "$merged is missing; run: bash merge.sh main"
-find_hdf5
+hdf5_flags=()
+if grep -qiE '^# *include *<.*(hdf5|H5Cpp)\.h>' "$merged"; then find_hdf5; fi
+if grep -qE '^# *include *<.*H5Cpp\.h>' "$merged"; then hdf5_flags+=(-lhdf5_cpp); fi
 # A program's entry file names the other libraries that it links.
 read -r -a libraries <<<"$(sed -n 's|^// Libraries: ||p' "$merged")"
 standard=c++14
@@ -63,6 +73,8 @@ if grep -qx '// Standard: C++17' "$merged"; then standard=c++17; fi
 
 nvcc=${NVCC:-$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v nvcc || echo none)}
 if [ "$nvcc" = none ]; then
+  ! grep -qx '#define ONECU_WITH_CUDA 1' <(sed '/^.. =====/q' "$merged") ||
+    fail "$merged was merged with --arch, so it needs nvcc; merge it without that for the CPU"
   echo "compile.sh: no nvcc, so the program will run on the CPU only" >&2
   compiler=("${CXX:-c++}" -pthread -x c++)
 else

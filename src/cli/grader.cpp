@@ -8,11 +8,11 @@
 #include "cli/default_device.h"
 #include "cli/evaluation.h"
 #include "io/txt_weights.h"
-#include "runtime/load_network.h"
+#include "models/stored_pointnet.h"
 
 namespace onecu {
 
-void run_grader(const std::string& weights_folder) {
+void run_grader(const std::string& weights_folder, const Rules& rules) {
   // The CUDA context takes long to make, so that starts first.
   auto starting = std::async(std::launch::async, default_device);
   const TxtWeights weights(weights_folder);
@@ -21,7 +21,8 @@ void run_grader(const std::string& weights_folder) {
     if (!file.entries()[cloud].has_label) file.refuse(cloud, "has no label; use onecu infer");
   }
   const Device device = starting.get();
-  const auto network = load_network(weights, Target::of(device));
+  const auto network = std::make_shared<const Network>(
+      load_pointnet(weights, device), "logp", Target::of(device), rules, weights.metadata());
   require_fit(file, network->info());
   note_if_no_gpu();
 

@@ -1,5 +1,6 @@
 #include "core/cuda_check.h"
 #include "core/device_code.h"
+#include "core/newest_arch.h"
 
 namespace onecu {
 namespace {
@@ -8,10 +9,10 @@ __device__ DeviceCode reported_code;
 
 __global__ void report_device_code() {
 #ifdef __CUDA_ARCH__
-  reported_code.capability = __CUDA_ARCH__ / 10;
+  reported_code.capability = min(__CUDA_ARCH__ / 10, ONECU_NEWEST_ARCH);
 #endif
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  reported_code.has_wgmma = true;
+  reported_code.has_wgmma = ONECU_NEWEST_ARCH >= 90;
 #endif
 }
 

@@ -9,14 +9,21 @@
 
 namespace onecu {
 
-inline void gemm(Device device, const GemmArgs& args, SumOrder order = SumOrder::kFixed) {
+inline void gemm(Device device, const GemmArgs& args) {
   if (args.batches * args.m * args.n == 0) return;
   if (device == Device::kCpu) {
     cpu::gemm(args);
   } else {
-    const bool split = order == SumOrder::kFastest && cuda::gains_from_split_k(args);
-    static_cast<void>(split);  // In a build without CUDA.
-    ONECU_CUDA_ONLY(split ? cuda::gemm_split_k(args) : cuda::gemm(args));
+    ONECU_CUDA_ONLY(cuda::gemm(args));
+  }
+}
+
+inline void gemm(Device device, const GemmArgs& args, SumOrder order) {
+  const bool may_split = device == Device::kCuda && order == SumOrder::kFastest;
+  if (may_split && args.batches * args.m * args.n != 0 && cuda::gains_from_split_k(args)) {
+    ONECU_CUDA_ONLY(cuda::gemm_split_k(args));
+  } else {
+    gemm(device, args);
   }
 }
 

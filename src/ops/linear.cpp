@@ -6,23 +6,39 @@
 #include "ops/sum.h"
 
 namespace onecu {
+namespace {
 
-Tensor linear(const Tensor& x, const Affine& affine, Activation activation, SumOrder order) {
+Tensor linear_result(const Tensor& x, const Affine& affine) {
   affine.require_input("linear", x.size(-1), x.device());
+  return {x.shape().resized(-1, affine.out()), x.device()};
+}
+
+GemmArgs linear_product(const Tensor& x, const Affine& affine, Activation activation,
+                        const Tensor& y) {
   const int64_t in = affine.in();
   const int64_t out = affine.out();
-  Tensor y(x.shape().resized(-1, out), x.device());
-  gemm(x.device(),
-       {1,
-        x.shape().product(0, x.rank() - 1),
-        out,
-        in,
-        {x.data(), in, 1, 0},
-        {affine.weight.data(), 1, in, 0},
-        {y.data(), out, 1, 0},
-        affine.bias.data(),
-        activation},
-       order);
+  return {1,
+          x.shape().product(0, x.rank() - 1),
+          out,
+          in,
+          {x.data(), in, 1, 0},
+          {affine.weight.data(), 1, in, 0},
+          {y.data(), out, 1, 0},
+          affine.bias.data(),
+          activation};
+}
+
+}  // namespace
+
+Tensor linear(const Tensor& x, const Affine& affine, Activation activation) {
+  Tensor y = linear_result(x, affine);
+  gemm(x.device(), linear_product(x, affine, activation, y));
+  return y;
+}
+
+Tensor linear(const Tensor& x, const Affine& affine, Activation activation, SumOrder order) {
+  Tensor y = linear_result(x, affine);
+  gemm(x.device(), linear_product(x, affine, activation, y), order);
   return y;
 }
 

@@ -6,8 +6,9 @@
 namespace onecu {
 
 // [..., in] to [..., out].
-Tensor linear(const Tensor& x, const Affine& affine, Activation activation = Activation::kNone,
-              SumOrder order = SumOrder::kFixed);
+Tensor linear(const Tensor& x, const Affine& affine, Activation activation = Activation::kNone);
+// The same with a choice of how the sums are ordered; the first form uses SumOrder::kFixed.
+Tensor linear(const Tensor& x, const Affine& affine, Activation activation, SumOrder order);
 
 // The gradient at the input, from that at the output.
 Tensor linear_backward_input(const Tensor& dy, const Tensor& weight);

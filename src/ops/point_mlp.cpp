@@ -16,6 +16,7 @@
 #include "backends/cuda/point_mlp/pruned/finish_tiles_wgmma.h"
 #include "backends/cuda/point_mlp/pruned/finish_tiles_wmma.h"
 #include "core/cuda_check.h"
+#include "core/newest_arch.h"
 #include "ops/points/pruning_counter.h"
 
 namespace onecu {
@@ -35,10 +36,14 @@ struct PointTier {
 };
 
 const PointTier kPointTiers[] = {
-#if ONECU_WITH_CUDA
+#if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 90
     {PointKernel::kWgmma, cuda::point_mlp_max_wgmma, cuda::bound_tiles_wgmma,
      cuda::finish_tiles_wgmma},
+#endif
+#if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 80
     {PointKernel::kMma, cuda::point_mlp_max_mma, cuda::bound_tiles_mma, cuda::finish_tiles_mma},
+#endif
+#if ONECU_WITH_CUDA
     {PointKernel::kWmma, cuda::point_mlp_max_wmma, cuda::bound_tiles_wmma, cuda::finish_tiles_wmma},
     {PointKernel::kFma, cuda::point_mlp_max_fma, nullptr, nullptr},
 #endif

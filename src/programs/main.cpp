@@ -11,6 +11,7 @@
 #include "cli/info.h"
 #include "cli/train.h"
 #include "core/version.h"
+#include "graph/rules/inference_rules.h"
 #include "io/input_file.h"
 
 namespace onecu {
@@ -41,7 +42,7 @@ void dispatch(const std::vector<std::string>& words) {
   } else if (first == "--version") {
     std::printf("onecu %s\n", kVersion);
   } else {
-    run_grader(first);
+    run_grader(first, point_inference_rules());
   }
 }
 

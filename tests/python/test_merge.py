@@ -196,6 +196,35 @@ def test_one_copy_serves_equal_conditions(tmp_path):
     assert merged(tmp_path, {MAIN: main, **ONCE}).count("int a;") == 1
 
 
+def test_opens_with_its_contents(tmp_path):
+    lines = merged(tmp_path, TREES["diamond"]).splitlines()
+    contents = " ".join(lines[: lines.index("")])
+    listed = re.findall(r"(\S+):(\d+)", contents)
+    assert sorted(name for name, _ in listed) == ["a.h", "b.h", "b.h", "c.h"]
+    assert all(lines[int(line) - 1].endswith(f"/{name} =====") for name, line in listed)
+
+
+def test_a_cu_file_anywhere_is_an_entry_and_is_never_overwritten(tmp_path):
+    project, mine = tmp_path / "project", tmp_path / "my work"
+    project.mkdir()
+    mine.mkdir()
+    plant(project, {"a.h": "#pragma once\nint a();\n", "a.cpp": "int a() { return 4; }\n"})
+    sources = {
+        "net.cu": '#include "a.h"\n#include "op.h"\nint main() { return a() + op(); }\n',
+        "op.h": "#pragma once\nint op();\n",
+        "op.cu": "int op() { return 3; }\n",
+    }
+    for name, text in sources.items():
+        (mine / name).write_text(text)
+    assert merge(project, "net.cu", "merged.cu", cwd=mine).returncode == 0
+    assert str(tmp_path) not in (mine / "merged.cu").read_text()
+    assert exit_status(mine, "-D__CUDACC__") == 7
+    assert "merged already" in merge(project, "merged.cu", "again.cu", cwd=mine).stderr
+    for name, text in sources.items():
+        assert "would be overwritten" in merge(project, "net.cu", name, cwd=mine).stderr
+        assert (mine / name).read_text() == text
+
+
 def test_works_from_another_folder(tmp_path):
     project, elsewhere = tmp_path / "my project", tmp_path / "elsewhere"
     project.mkdir()
@@ -222,6 +251,10 @@ def test_works_from_another_folder(tmp_path):
         (["main"], "#if __has_include(<programs/main.cpp>)\n#endif\n", "__has_include"),
         (["main", f"src/{MAIN}"], "int mine;\n", "would be overwritten"),
         (["main", "merge.sh"], "", "would be overwritten"),
+        (["main", "--arch", "v100"], "", "such as sm_70"),
+        (["main", "--arch"], "", "such as sm_70"),
+        (["main", "--small"], "", "usage"),
+        (["gone.cu"], "", "gone.cu does not exist"),
     ],
 )
 def test_failure_leaves_the_old_file(tmp_path, arguments, main, message):
@@ -254,7 +287,7 @@ POINTNET_OPS = {"batch_norm", "cloud_max", "dropout", "linear", "log_softmax", "
     ("program", "ops", "rules"),
     [
         ("example", {"cloud_max", "linear", "log_softmax", "prelu"}, set()),
-        ("test", POINTNET_OPS, INFERENCE_RULES),
+        ("test", POINTNET_OPS, {"fold_dense", "head", "point_mlp_max"}),
         ("main", POINTNET_OPS, INFERENCE_RULES | TRAINING_RULES),
         (
             "mlp",

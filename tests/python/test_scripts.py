@@ -77,6 +77,13 @@ def test_builds_for_the_cpu_from_another_folder(project, tmp_path):
     assert subprocess.run([tmp_path / "onecu"], check=False).returncode == 7
 
 
+def test_builds_any_merged_file_and_needs_hdf5_only_if_that_does(project):
+    (project / "mine.cu").write_text("int main() { return 3; }\n")
+    for arguments, program in ((["mine.cu"], "mine"), (["mine.cu", "other"], "other")):
+        run(["compile.sh", *arguments], project, NVCC="none", HDF5_ROOT="nowhere")
+        assert subprocess.run([project / program], check=False).returncode == 3
+
+
 def test_a_failed_build_leaves_the_old_program(project):
     (project / "merged.cu").write_text("not C++")
     (project / "old").write_text("\x7fELF old")

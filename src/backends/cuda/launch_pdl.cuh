@@ -5,6 +5,7 @@
 
 #include "backends/cuda/ptx/grid_dependency.cuh"
 #include "core/cuda_check.h"
+#include "core/newest_arch.h"
 #include "core/side_stream.h"
 
 namespace onecu {
@@ -32,7 +33,7 @@ void allow_shared_bytes(void (*kernel)(Parameters...), size_t bytes) {
 template <class... Parameters, class... Arguments>
 void launch_kernel(const char* name, void (*kernel)(Parameters...), const Grid& grid, bool pdl,
                    const Arguments&... arguments) {
-#if CUDART_VERSION >= 12030
+#if CUDART_VERSION >= 12030 && ONECU_NEWEST_ARCH >= 90
   if (has_pdl_and_clusters()) {
     cudaLaunchAttribute attributes[2] = {};
     attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;

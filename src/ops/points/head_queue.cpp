@@ -6,6 +6,7 @@
 #include "backends/cuda/head/gemm_bf16x3.h"
 #include "backends/for_each.h"
 #include "backends/head_functors.h"
+#include "core/newest_arch.h"
 #include "ops/linear.h"
 #include "ops/softmax.h"
 
@@ -52,7 +53,7 @@ HeadLayer::HeadLayer(Affine layer, PointKernel kernel) : affine(std::move(layer)
   if (!runs_on_tensor_cores(affine.in(), kernel)) return;
   split_weight =
       PackedTensor({cuda::Bf16x3Layer::weight_bytes(affine.out(), affine.in())}, Device::kCuda);
-  ONECU_CUDA_ONLY(cuda::pack_bf16x3_weight(affine.weight.data(), static_cast<int>(affine.out()),
+  ONECU_SM80_ONLY(cuda::pack_bf16x3_weight(affine.weight.data(), static_cast<int>(affine.out()),
                                            static_cast<int>(affine.in()), split_weight.data()));
 }
 
@@ -104,7 +105,7 @@ Tensor HeadQueue::linear(const Tensor& x, const HeadLayer& layer, Activation act
   if (chained_) {
     defer(cuda::ChainStep::kLinear, x, y.data()).linear = split;
   } else {
-    ONECU_CUDA_ONLY(cuda::gemm_bf16x3(x.data(), chain_.clouds, split, y.data()));
+    ONECU_SM80_ONLY(cuda::gemm_bf16x3(x.data(), chain_.clouds, split, y.data()));
   }
   return y;
 }
@@ -139,7 +140,7 @@ void HeadQueue::log_softmax(const Tensor& scores, const Tensor& logp) {
 void HeadQueue::run() {
   if (chain_.count == 0) return;
   const Tensor ticket_counter = lowest(1);
-  ONECU_CUDA_ONLY(cuda::run_head_chain(chain_, ticket_counter.data(), !fill_was_last_launch_));
+  ONECU_SM80_ONLY(cuda::run_head_chain(chain_, ticket_counter.data(), !fill_was_last_launch_));
   note_launch();
   chain_.count = 0;
 }

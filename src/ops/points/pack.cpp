@@ -3,6 +3,7 @@
 #include "backends/cuda/head/gemm_bf16x3.h"
 #include "backends/for_each.h"
 #include "backends/head_functors.h"
+#include "core/newest_arch.h"
 #include "ops/fill.h"
 #include "ops/transform.h"
 
@@ -96,7 +97,7 @@ PackedTensor pack_folded(const Tensor& weight, const Tensor& transforms, const P
                   PackTransformedElement{weight.data(), transforms.data(),
                                          reinterpret_cast<float*>(packed.data()), out, in, layout});
   } else {
-    ONECU_CUDA_ONLY(cuda::fold_bf16x3(weight.data(), transforms.data(), static_cast<int>(clouds),
+    ONECU_SM80_ONLY(cuda::fold_bf16x3(weight.data(), transforms.data(), static_cast<int>(clouds),
                                       layout, packed.data()));
   }
   return packed;
