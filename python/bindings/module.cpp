@@ -22,18 +22,24 @@ using Layout = std::map<std::string, std::pair<std::string, size_t>>;
 
 enum class Output { kLogProbabilities, kGlobalFeatures, kCriticalPoints };
 
-Clouds prepare(const Predictor& predictor, const AnyArray& points,
+struct BoundPredictor : Predictor {
+  using Predictor::Predictor;
+
+  int gpu = 0;
+};
+
+Clouds prepare(const BoundPredictor& predictor, const AnyArray& points,
                const std::vector<int64_t>& sizes) {
   const std::vector<int64_t> offsets = offsets_of(points, sizes);
   if (points.dtype() == nb::dtype<double>()) {
-    return predictor.prepare(borrow_rows<double>(points), offsets);
+    return predictor.prepare(borrow_rows<double>(points, predictor.gpu), offsets);
   }
   require(points.dtype() == nb::dtype<float>(), "points must be float32 or float64");
-  return predictor.prepare(borrow_rows<float>(points), offsets);
+  return predictor.prepare(borrow_rows<float>(points, predictor.gpu), offsets);
 }
 
 struct Call {
-  const Predictor& predictor;
+  const BoundPredictor& predictor;
   const AnyArray& points;
   const std::vector<int64_t>& sizes;
   uintptr_t stream;
@@ -46,14 +52,14 @@ struct Call {
     auto result = std::make_unique<TensorOf<T>>();
     {
       const nb::gil_scoped_release unlocked;
-      const GpuScope gpu(predictor.info().device == Device::kCuda);
+      const GpuScope gpu(predictor.info().device == Device::kCuda, predictor.gpu);
       // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give their streams as integers.
       const StreamScope scope(reinterpret_cast<StreamHandle>(stream));
       *result = (predictor.*method)(prepare(predictor, points, sizes));
       if (out) {
         require(out->dtype() == nb::dtype<T>() && out->nbytes() == result->bytes(),
                 "the output does not have the result's type and size");
-        const Memory memory = memory_of(out->device_type(), out->device_id());
+        const Memory memory = memory_of(out->device_type(), out->device_id(), predictor.gpu);
         TensorOf<T>::borrow(static_cast<T*>(out->data()), result->shape(), memory)
             .copy_from_async(*result);
       }
@@ -64,11 +70,12 @@ struct Call {
     const size_t shape[] = {static_cast<size_t>(result->size(0)),
                             static_cast<size_t>(result->size(1))};
     return nb::cast(nb::ndarray<nb::array_api, T>(data, 2, shape, keep(std::move(result)), nullptr,
-                                                  nb::dtype<T>(), points.device_type(), 0));
+                                                  nb::dtype<T>(), points.device_type(),
+                                                  points.device_id()));
   }
 };
 
-nb::object run(const Predictor& predictor, Output output, const AnyArray& points,
+nb::object run(const BoundPredictor& predictor, Output output, const AnyArray& points,
                const std::vector<int64_t>& sizes, uintptr_t stream, bool wait,
                const std::optional<nb::ndarray<nb::c_contig>>& out) {
   const Call call{predictor, points, sizes, stream, wait, out};
@@ -77,12 +84,13 @@ nb::object run(const Predictor& predictor, Output output, const AnyArray& points
                                                     : &Predictor::predict);
 }
 
-void load(Predictor* self, const NamedArrays& arrays, const std::string& origin,
-          ModelOptions::Device device, bool fp32, bool normalize) {
+void load(BoundPredictor* self, const NamedArrays& arrays, const std::string& origin,
+          ModelOptions::Device device, bool fp32, bool normalize, int card) {
   const ArrayWeights weights(arrays, origin);
   const nb::gil_scoped_release unlocked;
-  const GpuScope gpu(device != ModelOptions::Device::kCpu);
-  new (self) Predictor(weights, choose_device(device), least_precision(fp32), normalize);
+  const GpuScope gpu(device != ModelOptions::Device::kCpu, card);
+  new (self) BoundPredictor(weights, choose_device(device), least_precision(fp32), normalize);
+  self->gpu = card;
 }
 
 std::tuple<Layout, std::vector<std::string>, int64_t> recognise(const NamedArrays& arrays,
@@ -144,16 +152,17 @@ NB_MODULE(_native, module) {
   module.def("recognise", &recognise);
   module.def("why_no_gpu", [] { return gpu_info().why_unusable; });
 
-  nb::class_<Predictor>(module, "Predictor")
+  nb::class_<BoundPredictor>(module, "Predictor")
       .def("__init__", &load)
       .def("run", &run, "output"_a, "points"_a.noconvert(), "sizes"_a, "stream"_a = 0,
            "wait"_a = false, "out"_a.noconvert() = nb::none())
-      .def_prop_ro("channels", [](const Predictor& self) { return self.info().channels; })
-      .def_prop_ro("classes", [](const Predictor& self) { return self.info().classes; })
-      .def_prop_ro("feature_width", [](const Predictor& self) { return self.feature_width(); })
-      .def_prop_ro("variant", [](const Predictor& self) { return self.variant(); })
-      .def_prop_ro("device", [](const Predictor& self) { return to_string(self.info().device); })
+      .def_prop_ro("channels", [](const BoundPredictor& self) { return self.info().channels; })
+      .def_prop_ro("classes", [](const BoundPredictor& self) { return self.info().classes; })
+      .def_prop_ro("feature_width", [](const BoundPredictor& self) { return self.feature_width(); })
+      .def_prop_ro("variant", [](const BoundPredictor& self) { return self.variant(); })
+      .def_prop_ro("device",
+                   [](const BoundPredictor& self) { return to_string(self.info().device); })
       .def_prop_ro("precision",
-                   [](const Predictor& self) { return to_string(self.info().precision); })
-      .def_prop_ro("kernel", [](const Predictor& self) { return self.info().kernel; });
+                   [](const BoundPredictor& self) { return to_string(self.info().precision); })
+      .def_prop_ro("kernel", [](const BoundPredictor& self) { return self.info().kernel; });
 }

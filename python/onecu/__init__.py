@@ -7,8 +7,10 @@ an underscore are private.
 from onecu import _native
 from onecu._datasets import Dataset, read_dataset
 from onecu._errors import Note
-from onecu._model import DEMO, PointNet
+from onecu._loading import from_module, load
+from onecu._model import Model
 from onecu._native import Error
+from onecu._pointnet import DEMO, PointNet
 from onecu._scans import read_cloud
 from onecu._training import Epoch, train
 
@@ -18,8 +20,11 @@ __all__ = [
     "Dataset",
     "Epoch",
     "Error",
+    "Model",
     "Note",
     "PointNet",
+    "from_module",
+    "load",
     "read_cloud",
     "read_dataset",
     "train",

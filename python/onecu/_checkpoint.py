@@ -1,8 +1,11 @@
-"""A recognised PointNet's tensors, in PyTorch's shapes, whatever they came from."""
+"""A model's tensors and metadata, whatever they came from. Making one checks that they load."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,8 @@ import numpy as np
 from onecu import _native
 from onecu._errors import import_optional, note, own_errors
 from onecu._formats.scan import split_names
-from onecu._native import Error, Metadata
+from onecu._native import Device, Error, Metadata
+from onecu._signature import Signature
 from onecu_files.errors import as_utf8
 from onecu_files.weights import COUNTER, StoredWeights, find_state_dict, to_state_dict
 
@@ -51,13 +55,27 @@ def _to_array(name: str, value: Any, origin: str) -> np.ndarray:
     return array
 
 
+def _note_unused(origin: str, names: list[str]) -> None:
+    if names:
+        note(f"{origin}: these are not used: {', '.join(names)}")
+
+
+@contextmanager
+def _damaged_call(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise Error(f'{origin}: the "call" lines of its graph are damaged ({error})') from error
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     tensors: dict[str, np.ndarray]  # float32, under the names that the user's module has.
     metadata: Metadata
     origin: str
-    stored_names: dict[str, str]  # By our names; see src/models/variant.h.
-    classes: int
+    stored_names: dict[str, str]  # Of a PointNet classifier, by ours; see src/models/variant.h.
+    classes: int  # The width of the prediction.
+    channels: int  # Of a point, or 0.
 
     @staticmethod
     def of(saved: Any, origin: str, metadata: Metadata | None = None) -> "Checkpoint":
@@ -65,18 +83,31 @@ class Checkpoint:
             return Checkpoint.of_stored(find_state_dict(saved, origin), origin, metadata)
 
     @staticmethod
+    def of_arrays(tensors: Mapping[str, Any], origin: str, metadata: Metadata) -> "Checkpoint":
+        return Checkpoint.of_stored(StoredWeights(tensors, None), origin, metadata)
+
+    @staticmethod
     def of_stored(
         stored: StoredWeights, origin: str, metadata: Metadata | None = None
     ) -> "Checkpoint":
         if stored.metadata is not None:
             metadata = Metadata.from_text(stored.metadata, origin)
-        state = _without_common_prefix(dict(stored.tensors))
+        metadata = metadata or Metadata()
+        if metadata.graph:
+            tensors = {n: _to_array(n, value, origin) for n, value in stored.tensors.items()}
+            return Checkpoint._of_any_model(tensors, metadata, origin)
+        plain = {n.replace("._orig_mod.", "."): value for n, value in stored.tensors.items()}
+        state = _without_common_prefix(plain)
         aids = _training_aids(state)
         named = _without_common_prefix({n: value for n, value in state.items() if n not in aids})
         tensors = {name: _to_array(name, value, origin) for name, value in named.items()}
-        layout, unused, classes = _native.recognise(tensors, origin)
-        if aids or unused:
-            note(f"{origin}: these are not used: {', '.join(unused + aids)}")
+        try:
+            layout, unused, classes = _native.recognise(tensors, origin)
+        except Error:
+            checkpoint = Checkpoint._of_any_model(tensors, metadata, origin)
+            _note_unused(origin, aids)
+            return checkpoint
+        _note_unused(origin, unused + aids)
 
         for ours, (name, _) in layout.items():
             layer, _, kind = ours.rpartition(".")
@@ -87,8 +118,29 @@ class Checkpoint:
                 counter = name.removesuffix(kind) + COUNTER
                 tensors[counter] = tensors.get(counter, np.zeros(1, np.float32)).reshape(())
         stored_names = {ours: name for ours, (name, _) in layout.items() if name in tensors}
-        checkpoint = Checkpoint(tensors, metadata or Metadata(), origin, stored_names, classes)
+        channels = tensors[stored_names["feat.conv1.weight"]].shape[1]
+        return Checkpoint(tensors, metadata, origin, stored_names, classes, channels).remembering()
+
+    @staticmethod
+    def _of_any_model(
+        tensors: dict[str, np.ndarray], metadata: Metadata, origin: str
+    ) -> "Checkpoint":
+        model = _native.Model(tensors, metadata, origin, Device.cpu, True)
+        width = math.prod(model.outputs[0][2])
+        checkpoint = Checkpoint(tensors, metadata, origin, {}, width, model.channels)
+        if signature := checkpoint.signature:
+            with _damaged_call(origin):
+                signature.require_fit(model, tensors)
         return checkpoint.remembering()
+
+    @property
+    def is_pointnet(self) -> bool:
+        return bool(self.stored_names)
+
+    @cached_property
+    def signature(self) -> Signature | None:
+        with _damaged_call(self.origin):
+            return Signature.of(self.metadata.graph)
 
     def remembering(
         self,
@@ -98,16 +150,15 @@ class Checkpoint:
     ) -> "Checkpoint":
         """The arguments add to what the weights remember."""
         names = self.metadata.class_names if class_names is None else [*map(as_utf8, class_names)]
-        if names and len(names) != self.classes:
+        is_binary = len(names) == 2 and self.classes == 1 and not self.is_pointnet
+        if names and len(names) != self.classes and not is_binary:
             raise Error(f"{self.origin}: has {len(names)} class names for {self.classes} classes")
         chosen = self.metadata.fields if fields is None else split_names(fields)
         if chosen and len(chosen) != self.channels:
             raise Error(f"{self.origin}: has {self.channels} channels, and {len(chosen)} fields")
-        return replace(self, metadata=Metadata(normalize or self.metadata.normalize, names, chosen))
-
-    @property
-    def channels(self) -> int:
-        return int(self.tensors[self.stored_names["feat.conv1.weight"]].shape[1])
+        old = self.metadata
+        metadata = Metadata(normalize or old.normalize, names, chosen, old.graph, old.settings)
+        return replace(self, metadata=metadata)
 
     def text(self) -> str | None:
         """The metadata, if there is any."""
@@ -121,4 +172,7 @@ class Checkpoint:
 
     def state_dict(self) -> dict[str, Any]:
         import_optional("torch", "a state_dict")
+        if self.signature:
+            state = self.signature.state.items()
+            return to_state_dict({name: entry.values(self.tensors) for name, entry in state}, None)
         return to_state_dict(self.typed_tensors(), self.text())

@@ -13,7 +13,6 @@ from onecu._errors import import_optional, note
 from onecu._folders import class_numbers
 from onecu._formats.scan import ReadOptions, split_names
 from onecu._labels import match_classes
-from onecu._model import DEMO, PointNet
 from onecu._native import Error
 from onecu._outputs import (
     PREDICTION_TITLES,
@@ -24,6 +23,7 @@ from onecu._outputs import (
     require_place_for_predictions,
     write_csv,
 )
+from onecu._pointnet import DEMO, PointNet
 from onecu._weight_files import read_checkpoint, write_checkpoint
 
 BATCH_POINTS = 1 << 22

@@ -1,141 +1,163 @@
-"""A trained classifier."""
+"""Any model that onecu runs."""
 
+import math
+import sys
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, TypeVar
 
 import numpy as np
 
-from onecu._batch import pack
+from onecu._arrays import as_floats, exported, new_floats, one_hot, placed, stream_of
+from onecu._batch import _library_of, _on_host, pack
 from onecu._checkpoint import Checkpoint
-from onecu._errors import note
-from onecu._native import Device, Error, Output, Predictor, why_no_gpu
-from onecu._weight_files import read_checkpoint, write_checkpoint
+from onecu._devices import DeviceName, Place, PrecisionName
+from onecu._native import Device, Error, Metadata
+from onecu._native import Model as NativeModel
+from onecu._signature import Argument, Signature, Sizes, build_results
+from onecu._weight_files import write_checkpoint
 
-DEMO = Path(__file__).parent / "demo"
-"""A folder with weights.h5, a model of 3D MNIST digits, and ten clouds for it in digits.h5."""
-
-DeviceName = Literal["auto", "cpu", "cuda"]
-PrecisionName = Literal["fp16", "fp32"]
+ModelT = TypeVar("ModelT", bound="Model")
 
 
-def check_choices(device: str, precision: str) -> None:
-    if device not in Device.__members__:
-        raise Error(f'device must be "auto", "cpu" or "cuda", not {device!r}')
-    if precision not in ("fp16", "fp32"):
-        raise Error(f'precision must be "fp16" or "fp32", not {precision!r}')
+def _unpickled(
+    kind: type[ModelT], tensors: dict[str, np.ndarray], text: str, origin: str, *place: Any
+) -> ModelT:
+    return kind(Checkpoint.of_arrays(tensors, origin, Metadata.from_text(text, origin)), *place)
 
 
-def settle_device(device: DeviceName) -> DeviceName:
-    """Where "auto" comes to mean the CPU, it says why."""
-    if device == "auto" and (reason := why_no_gpu()):
-        note(f"running on the CPU: {reason}")
-        return "cpu"
-    return device
+class Model:
+    """A network on the fused kernels. Make one with `onecu.from_module` or `onecu.load`.
 
+    Calling it is as calling the module that it came from. `predict` takes clouds with their
+    channels last, which may differ in size. Results are float32, and carry no gradient.
 
-class PointNet:
-    """A PointNet classifier on the fused kernels. Make one with `load` or `from_state_dict`.
-
-    `clouds` is one cloud [points, channels], a batch [clouds, points, channels], or a list of
-    clouds of any sizes. Every result has a row for each cloud.
-
-    Clouds on the host give a NumPy array. One that is empty, holds a NaN or overflows the precision
-    raises an Error. CUDA arrays give one of the same library, queued on its current stream; there,
-    a cloud with a NaN or an overflow gives NaNs.
-
-    Calls release the GIL, and threads may share a model.
+    On the host, a cloud that is empty, holds a NaN or overflows the precision raises an Error. CUDA
+    arrays give results of the same library, queued on its current stream; there, such a cloud gives
+    NaNs. Calls release the GIL, and threads may share a model.
     """
 
     def __init__(
         self, checkpoint: Checkpoint, device: DeviceName, precision: PrecisionName
     ) -> None:
-        check_choices(device, precision)
         self._checkpoint = checkpoint
+        self._place = Place.of(device, precision)
         self._normalize = checkpoint.metadata.normalize
-        self._predictor = Predictor(
-            checkpoint.tensors,
-            checkpoint.origin,
-            Device[settle_device(device)],
-            precision == "fp32",
-            self._normalize,
-        )
-        self._channels = self._predictor.channels
+        self._channels = checkpoint.channels
+        self._open()
 
-    @classmethod
-    def load(
-        cls,
-        path: str | PathLike[str],
-        *,
-        device: DeviceName = "auto",
-        precision: PrecisionName = "fp16",
-        normalize: bool = False,
-        class_names: Sequence[str] | None = None,
-        fields: Sequence[str] | None = None,
-    ) -> "PointNet":
-        """Read a PyTorch, safetensors or HDF5 file, or a txt folder. No pickled code is run.
+    def _open(self) -> None:
+        self._outputs  # noqa: B018 (it loads the model now, and not at its first call)
 
-        "auto" is the GPU if it is usable, and otherwise the CPU, with a `Note` that says why.
-        "fp16" allows fp16 operands where tensor cores run. `normalize` centres each cloud and
-        scales it to the unit sphere; weights that remember having been trained so do it anyway.
-        `fields` names the channels.
+    @cached_property
+    def _outputs(self) -> list[tuple[str, bool, list[int]]]:
+        return self._native.outputs
+
+    @cached_property
+    def _native(self) -> NativeModel:
+        checkpoint, (device, gpu, precision) = self._checkpoint, self._place
+        stored = checkpoint.tensors, checkpoint.metadata, checkpoint.origin
+        return NativeModel(*stored, device, precision == "fp32", gpu)
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        """The module's results for the module's arguments. Tensors give tensors on their device.
+
+        A model that came from no module or exported file has no such layout, and does `predict`.
         """
-        checkpoint = read_checkpoint(Path(path)).remembering(normalize, class_names, fields)
-        return cls(checkpoint, device, precision)
+        signature = self._checkpoint.signature
+        if signature is None:
+            return self.predict(*arguments, **named)
+        bound = signature.bind(arguments, named)
+        first = bound[0][1]
+        library, sizes = _library_of(first), Sizes()
+        if library is not np and self._place.device is Device.cpu:
+            library = np
+        points, inputs = [], []
+        for argument, given in bound:
+            if library is np:
+                array = _on_host(given + 0 if "bool" in str(given.dtype) else given)
+            else:
+                array = given if given is first else placed(library, first, given)
+            rows = argument.to_rows(array, sizes)
+            if argument.role == "points":
+                points.append(as_floats(library, rows, self._normalize))
+            elif argument.classes:
+                inputs.append(one_hot(library, rows, argument.classes, argument.name))
+            else:
+                inputs.append(as_floats(library, rows))
+        joined = library.concatenate(points, -1) if len(points) > 1 else next(iter(points), None)
+        outputs = self._run_all(library, joined, [], inputs)
+        torch = sys.modules.get("torch")
+        if library is np and torch is not None and isinstance(first, torch.Tensor):
+            outputs = [torch.from_numpy(output).to(first.device) for output in outputs]
+        return build_results(signature.results, outputs, sizes)
 
-    @classmethod
-    def from_state_dict(
-        cls,
-        state_dict: Mapping[str, Any],
-        *,
-        device: DeviceName = "auto",
-        precision: PrecisionName = "fp16",
-        normalize: bool = False,
-        class_names: Sequence[str] | None = None,
-        fields: Sequence[str] | None = None,
-    ) -> "PointNet":
-        """Copy the weights of `module.state_dict()`, or of NumPy arrays. See `load`."""
-        checkpoint = Checkpoint.of(state_dict, "state_dict")
-        return cls(checkpoint.remembering(normalize, class_names, fields), device, precision)
+    def predict(self, clouds: Any, *inputs: Any, category: Any = None) -> Any:
+        """The model's first output. Clouds on the host give NumPy arrays.
 
-    def predict(self, clouds: Any) -> Any:
-        """Log-probabilities, float32 [clouds, classes]."""
-        return self._run(Output.log_probabilities, clouds, self._checkpoint.classes)
+        `clouds` is one cloud [points, channels], a batch [clouds, points, channels], or a list of
+        clouds of any sizes. A result has a row for each cloud. If it is for each point, it has the
+        form of `clouds`.
 
-    def global_features(self, clouds: Any) -> Any:
-        """The maxima over each cloud's points, float32 [clouds, feature_width]."""
-        return self._run(Output.global_features, clouds, self.feature_width)
-
-    def critical_points(self, clouds: Any) -> Any:
-        """Which point gives each global feature, int32 [clouds, feature_width].
-
-        It runs layer by layer in fp32, and waits for the GPU.
+        `inputs` are the model's further inputs, with a row for each cloud. `category` is the last
+        of them, as a number for all of the clouds or for each. A model without points takes just
+        its inputs.
         """
-        return self._run(Output.critical_points, clouds, self.feature_width)
+        given = [*inputs, category] if category is not None else [*inputs]
+        if not self._channels:
+            library = _library_of(clouds)
+            first = _on_host(clouds) if library is np else clouds
+            samples = len(first) if first.ndim else 1
+            rows = self._sample_rows(library, first, [first, *given], samples)
+            return self._run_all(library, None, [], rows)[0]
+        library, points, sizes = pack(clouds, self._channels, self._normalize)
+        rows = self._sample_rows(library, points, given, len(sizes) or len(points))
+        result = self._run_all(library, points, sizes, rows)[0]
+        if not self.per_point:
+            return result
+        if points.ndim == 3:
+            return result.reshape(*points.shape[:2], *result.shape[1:])
+        if not isinstance(clouds, list | tuple) or np.ndim(clouds[0]) == 1:
+            return result
+        ends = np.cumsum(sizes).tolist()
+        return [result[end - size : end] for size, end in zip(sizes, ends, strict=True)]
+
+    def plan(self) -> str:
+        """Which kernel runs which layers, and why a faster one does not."""
+        return self._native.plan()
 
     def state_dict(self) -> dict[str, Any]:
-        """PyTorch tensors, which the variant's own module loads with strict=True."""
+        """PyTorch tensors, which the model's own module loads with strict=True."""
         return self._checkpoint.state_dict()
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write .pth, .safetensors, .h5, or a txt folder if `path` has no suffix.
+        """Write .h5, .safetensors, .pth, or a txt folder if `path` has no suffix.
 
-        Each keeps `normalize`, `class_names` and `fields`.
+        Each keeps the graph, `normalize`, `class_names` and `fields`.
         """
         write_checkpoint(Path(path), self._checkpoint)
 
     @property
     def channels(self) -> int:
+        """Of a point. It is 0 for a model that takes no clouds."""
         return self._channels
 
     @property
     def classes(self) -> int:
+        """The width of the first output."""
         return self._checkpoint.classes
 
     @property
-    def feature_width(self) -> int:
-        return self._predictor.feature_width
+    def per_point(self) -> bool:
+        """Whether the first output has a row for each point."""
+        return self._outputs[0][1]
+
+    @property
+    def is_classifier(self) -> bool:
+        """Whether the first output ends in a softmax, or the model has names for its classes."""
+        return self._native.is_classifier
 
     @property
     def class_names(self) -> list[str] | None:
@@ -152,35 +174,98 @@ class PointNet:
 
     @property
     def device(self) -> str:
-        """Where it really runs: "cpu" or "cuda"."""
-        return self._predictor.device
+        """Where it really runs: "cpu", "cuda" for the first GPU, or "cuda:N"."""
+        return self._place.name(self._native.device)
 
     @property
     def precision(self) -> str:
         """What it really uses: "fp16" or "fp32"."""
-        return self._predictor.precision
+        return self._native.precision
 
     def __repr__(self) -> str:
+        takes = [f"points of {self._channels} channels"] * bool(self._channels)
+        takes += map(str, self._native.input_shapes)
+        gives = (f"{name} {row}" + " a point" * each for name, each, row in self._outputs)
         return (
-            f"<onecu.PointNet: {self._predictor.variant}, {self.channels} channels, {self.classes} "
-            f"classes, {self.device}, {self.precision}, kernel {self._predictor.kernel}>"
+            f"<onecu.Model: {self._native.name}, {', '.join(takes)} -> {', '.join(gives)}, "
+            f"{self.device}, {self.precision}>"
         )
 
-    def _run(self, output: Output, clouds: Any, width: int) -> Any:
-        library, points, sizes = pack(clouds, self._channels, self._normalize)
-        run = self._predictor.run
+    def __str__(self) -> str:
+        return f"{self!r}\n{self.plan().rstrip()}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        checkpoint = self._checkpoint
+        stored = checkpoint.tensors, checkpoint.metadata.to_text(), checkpoint.origin
+        return _unpickled, (type(self), *stored, *self._asked())
+
+    def _asked(self) -> tuple[str, PrecisionName]:
+        return self._place.name(self._place.device.name), self._place.precision
+
+    def _with_tensors(
+        self: ModelT, tensors: Mapping[str, np.ndarray], metadata: Metadata | None = None
+    ) -> ModelT:
+        """The same model in the same place, with some of its stored tensors replaced."""
+        old = self._checkpoint
+        new = Checkpoint.of_arrays(
+            old.tensors | dict(tensors), old.origin, metadata or old.metadata
+        )
+        return type(self)(new, *self._asked())
+
+    @cached_property
+    def _sample_arguments(self) -> list[Argument]:
+        signature = self._checkpoint.signature or Signature([], {}, {})
+        if own := [argument for argument in signature.arguments if argument.role == "input"]:
+            return own
+        shapes = self._native.input_shapes
+        return [Argument("the input", "input", [["b"], [*shape]]) for shape in shapes]
+
+    def _sample_rows(
+        self, library: Any, beside: Any, given: Sequence[Any], samples: int
+    ) -> list[Any]:
+        """One number for each sample, in the place of a wider row, is a category."""
+        arguments, all_rows = self._sample_arguments, []
+        if len(given) != len(arguments):
+            raise Error(
+                f"the model takes {len(arguments)} inputs with a row for each sample, such as "
+                f"category=, and was given {len(given)}"
+            )
+        for argument, value in zip(arguments, given, strict=True):
+            rows, width, classes = placed(library, beside, value), argument.width, argument.classes
+            if rows.ndim == 0:
+                rows = library.broadcast_to(rows, (samples,))
+            if tuple(rows.shape) == (samples,) and width > 1 and "int" in str(rows.dtype):
+                width, classes = 1, width
+            if len(rows) != samples or math.prod(rows.shape[1:]) != width:
+                raise Error(
+                    f"{argument.name} has the shape {list(rows.shape)}, and the model takes a row "
+                    f"of {argument.width} for each of the {samples} samples"
+                )
+            rows = rows.reshape(samples, width)
+            all_rows.append(
+                one_hot(library, rows, classes, "the category")
+                if classes
+                else as_floats(library, rows)
+            )
+        return all_rows
+
+    def _run_all(self, library: Any, points: Any, sizes: list[int], inputs: list[Any]) -> list[Any]:
+        """Every output, as [rows, ...], for arrays that the native module takes as they are."""
+        first = inputs[0] if points is None else points
+        samples = len(sizes) or first.shape[0]
+        rows = 0 if points is None else math.prod(points.shape[:-1])
+        outputs = [
+            new_floats(library, first, (rows if per_point else samples, *row))
+            for _, per_point, row in self._outputs
+        ]
         if library is np:
-            return np.array(np.from_dlpack(run(output, points, sizes)))
-        if library.__name__ == "torch":
-            # The result is PyTorch's own memory, so that its allocator's rules for streams hold.
-            dtype = library.int32 if output is Output.critical_points else library.float32
-            result = points.new_empty((len(sizes) or points.shape[0], width), dtype=dtype)
-            stream = library._C._cuda_getCurrentRawStream(0)  # As Triton does: no Stream is made.
-            export = library.utils.dlpack.to_dlpack
-            run(output, export(points), sizes, stream, False, export(result))
-            return result
-        if library.__name__ == "cupy":
-            stream = library.cuda.get_current_stream().ptr
-            return library.from_dlpack(run(output, points.__dlpack__(stream=-1), sizes, stream))
-        # No stream is known, so the work goes on the default one, which DLPack calls 1.
-        return library.from_dlpack(run(output, points.__dlpack__(stream=1), sizes, 0, True))
+            self._native.run(points, sizes, inputs, outputs)
+            return outputs
+        self._native.run(
+            None if points is None else exported(library, points),
+            sizes,
+            [exported(library, array) for array in inputs],
+            [exported(library, array) for array in outputs],
+            stream_of(library, self._place.gpu),
+        )
+        return outputs

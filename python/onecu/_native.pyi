@@ -59,6 +59,7 @@ class Predictor:
         device: Device,
         fp32: bool,
         normalize: bool,
+        gpu: int,
         /,
     ) -> None: ...
     def run(

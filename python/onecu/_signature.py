@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onecu._native import Error
+from onecu._native import Error, Model
 
 BATCH_AXES = ("b", "g")
 POINTS_AXIS = "n"
@@ -40,7 +40,7 @@ def from_rows(rows: Any, layout: Layout, sizes: Sizes) -> Any:
     order = _row_order(factors)
 
     def size(factor: str | int) -> int:
-        return sizes.get(factor, -1) if isinstance(factor, str) else factor
+        return sizes[factor] if isinstance(factor, str) else factor
 
     if order != sorted(order):
         rows = rows.reshape([size(factors[index]) for index in order])
@@ -166,6 +166,17 @@ class Signature:
         (results,) = found["results"]
         state = {name: StateEntry(*entry) for name, *entry in found["state"]}
         return Signature([Argument(**argument) for argument in found["argument"]], results, state)
+
+    def require_fit(self, model: Model, tensors: Mapping[str, np.ndarray]) -> None:
+        """Raises the error of Python or NumPy that a call would meet, if it is damaged."""
+        points = [argument.width for argument in self.arguments if argument.role == "points"]
+        inputs = [a.width * (a.classes or 1) for a in self.arguments if a.role == "input"]
+        if (sum(points), inputs) != (model.channels, [*map(math.prod, model.input_shapes)]):
+            raise ValueError("their arguments are not the graph's inputs")
+        rows = [np.empty((1, *shape), np.float32) for _, _, shape in model.outputs]
+        build_results(self.results, rows, dict.fromkeys(AXIS_TITLES, 1))
+        for entry in self.state.values():
+            entry.values(tensors)
 
     def bind(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[tuple[Argument, Any]]:
         """The arguments that the graph reads, each with its value."""

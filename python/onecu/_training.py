@@ -10,11 +10,12 @@ import numpy as np
 from onecu import _native
 from onecu._batch import pack
 from onecu._checkpoint import Checkpoint
+from onecu._devices import DeviceName, PrecisionName, check_choices, settle_device
 from onecu._errors import note
 from onecu._formats.scan import split_names
 from onecu._labels import match_classes
-from onecu._model import DeviceName, PointNet, PrecisionName, check_choices, settle_device
 from onecu._native import Device, Error, Metadata
+from onecu._pointnet import PointNet
 from onecu_files.errors import as_utf8
 
 MAX_CHANNELS = 64

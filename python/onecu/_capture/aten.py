@@ -99,7 +99,15 @@ def _batch_norm(
 
 
 def _instance_norm(
-    x: Symbol, w: Any, b: Any, mean: Any, variance: Any, own: bool, momentum: float, eps: float, *_: Any
+    x: Symbol,
+    w: Any,
+    b: Any,
+    mean: Any,
+    variance: Any,
+    own: bool,
+    momentum: float,
+    eps: float,
+    *_: Any,
 ) -> Symbol:
     if not own:
         return layers.batch_norm(x, w, b, mean, variance, momentum, eps)
@@ -214,14 +222,20 @@ partial = functools.partial
 OPERATORS: dict[str, Rule] = {
     # Views and joins.
     **_for_each("alias detach clone contiguous lift_fresh lift_fresh_copy _to_copy to", _same),
-    **_for_each("view.default _unsafe_view reshape _reshape_alias", lambda x, s, *_: views.reshape(x, s)),
+    **_for_each(
+        "view.default _unsafe_view reshape _reshape_alias", lambda x, s, *_: views.reshape(x, s)
+    ),
     "permute": views.permute,
     "transpose": views.transpose,
     "t": lambda x: views.transpose(x, 0, -1),
     "unsqueeze": views.unsqueeze,
-    "squeeze": lambda x, dims=None: views.squeeze(x, None if dims is None else np.ravel(dims).tolist()),
+    "squeeze": lambda x, dims=None: views.squeeze(
+        x, None if dims is None else np.ravel(dims).tolist()
+    ),
     "expand": lambda x, shape, **_: views.expand(x, shape),
-    "expand_as": lambda x, y: views.broadcast(x, y) if isinstance(y, Symbol) else views.expand(x, y.shape),
+    "expand_as": lambda x, y: (
+        views.broadcast(x, y) if isinstance(y, Symbol) else views.expand(x, y.shape)
+    ),
     "repeat": views.repeat,
     "select": views.take,
     "slice": views.narrow,
@@ -230,7 +244,9 @@ OPERATORS: dict[str, Rule] = {
         views.narrow(x, dim, start, start + size) for start in range(0, x.shape[dim], size)
     ],
     "unbind": lambda x, dim: [views.take(x, dim, index) for index in range(x.shape[dim])],
-    "flip": lambda x, dims: functools.reduce(lambda y, d: views.narrow(y, d, None, None, -1), dims, x),
+    "flip": lambda x, dims: functools.reduce(
+        lambda y, d: views.narrow(y, d, None, None, -1), dims, x
+    ),
     "index": _index,
     "index_select": _index_select,
     "gather": _gather,
@@ -241,10 +257,14 @@ OPERATORS: dict[str, Rule] = {
     "copy": lambda x, source, *_: (
         views.broadcast(source, x) if isinstance(x, Symbol) else views.expand(source, x.shape)
     ),
-    "fill": lambda x, value: views.broadcast(value if isinstance(value, Symbol) else np.asarray(value), x),
+    "fill": lambda x, value: views.broadcast(
+        value if isinstance(value, Symbol) else np.asarray(value), x
+    ),
     "zero": lambda x: views.broadcast(np.zeros(()), x),
     "slice_scatter": lambda x, source, dim, *bounds: _scatter_view(x, source, dim, slice(*bounds)),
-    "select_scatter": lambda x, source, dim, at: _scatter_view(x, views.stack([source], dim), dim, [at]),
+    "select_scatter": lambda x, source, dim, at: _scatter_view(
+        x, views.stack([source], dim), dim, [at]
+    ),
     # Arithmetic.
     "add": lambda x, y, alpha=1: binary("add", x, _scaled(y, alpha)),
     "sub": lambda x, y, alpha=1: binary("sub", x, _scaled(y, alpha)),
@@ -271,7 +291,18 @@ OPERATORS: dict[str, Rule] = {
     "relu": relu,
     **{
         name: partial(function, name=name)
-        for name in ("silu", "mish", "hardswish", "tanh", "sigmoid", "exp", "log", "sqrt", "abs", "erf")
+        for name in (
+            "silu",
+            "mish",
+            "hardswish",
+            "tanh",
+            "sigmoid",
+            "exp",
+            "log",
+            "sqrt",
+            "abs",
+            "erf",
+        )
     },
     "leaky_relu": lambda x, slope: function(x, "leaky_relu", a=slope),
     "elu": _elu,

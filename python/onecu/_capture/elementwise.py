@@ -191,4 +191,6 @@ def where(condition: Value, chosen: Value | float, otherwise: Value | float) -> 
     like = first_symbol([condition, *operands])
     mask = broadcast(condition, like, common_dims(condition, *operands))
     finite = [x if isinstance(x, Symbol) else np.clip(x, -LARGEST, LARGEST) for x in operands]
-    return binary("add", binary("mul", mask, finite[0]), binary("mul", logical_not(mask), finite[1]))
+    return binary(
+        "add", binary("mul", mask, finite[0]), binary("mul", logical_not(mask), finite[1])
+    )

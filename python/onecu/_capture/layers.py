@@ -25,7 +25,9 @@ def linear_node(x: Symbol, node: Node, weight: np.ndarray, bias: Optional) -> No
 
 
 def linear(x: Symbol, weight: np.ndarray, bias: Optional) -> Symbol:
-    return along(x, [x.ndim - 1], lambda node: linear_node(x, node, weight, bias), None, [len(weight)])
+    return along(
+        x, [x.ndim - 1], lambda node: linear_node(x, node, weight, bias), None, [len(weight)]
+    )
 
 
 def scale_channels(x: Symbol, weight: Value | None, bias: Value | None) -> Symbol:
@@ -60,11 +62,16 @@ def batch_norm(
     settings = {"eps": float(eps), "momentum": float(momentum or 0.1)}
     dims, row = _picture(x)
     return along(
-        x, dims, lambda node: x.trace.add("batch_norm", [node], None, None, tensors, **settings), row
+        x,
+        dims,
+        lambda node: x.trace.add("batch_norm", [node], None, None, tensors, **settings),
+        row,
     )
 
 
-def layer_norm(x: Symbol, ndim: int, weight: Value | None, bias: Value | None, eps: float) -> Symbol:
+def layer_norm(
+    x: Symbol, ndim: int, weight: Value | None, bias: Value | None, eps: float
+) -> Symbol:
     """Over the last `ndim` dimensions."""
     require_constants(weight, bias)
     dims = range(x.ndim - ndim, x.ndim)

@@ -21,7 +21,9 @@ class View(NamedTuple):
 
     @staticmethod
     def of(tensor: Tensor) -> "View":
-        strides = (step * (size > 1) for step, size in zip(tensor.stride(), tensor.shape, strict=True))
+        strides = (
+            step * (size > 1) for step, size in zip(tensor.stride(), tensor.shape, strict=True)
+        )
         return View(int(tensor.storage_offset()), tuple(tensor.shape), tuple(strides))
 
     def addresses(self, x: Symbol) -> np.ndarray:

@@ -10,7 +10,7 @@ from onecu._capture.elementwise import binary
 from onecu._capture.gather import gather
 from onecu._capture.layers import linear
 from onecu._capture.reductions import reduce
-from onecu._capture.symbol import Symbol, Value, axes_of, cell_shape, first_symbol, one_row
+from onecu._capture.symbol import Dim, Symbol, Value, axes_of, cell_shape, first_symbol, one_row
 from onecu._capture.trace import Refusal
 from onecu._capture.views import common_dims, permute, reshape, squeeze
 
@@ -43,7 +43,7 @@ def _contract(a: Value, b: Value, summed: Sequence[int]) -> Symbol:
     rows = left.transpose(*kept, *summed).reshape(-1, terms)
     columns = right.transpose(*summed, *kept).reshape(terms, -1)
     if not isinstance(b, Symbol):
-        layout = (*((axis,) for axis in a.axes), (len(rows),), (terms,))
+        layout: tuple[Dim, ...] = (*((axis,) for axis in a.axes), (len(rows),), (terms,))
         flat = Symbol(a.trace, layout, rows.reshape(cell_shape(layout)))
         cells = linear(flat, columns.T, None).cells
     elif not a.rows and not b.rows:

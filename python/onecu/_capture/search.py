@@ -15,6 +15,7 @@ import numpy as np
 from onecu._capture.storing import Stored, layout_of, output_node, store, unique_name
 from onecu._capture.symbol import Symbol, Unsupported, as_dim, cell_shape, lift_by_size
 from onecu._capture.trace import SAMPLES, Axis, FinalRefusal, Node, Refusal, StateTensor, Trace
+from onecu._errors import note
 from onecu._native import Error
 from onecu._signature import POINTS_AXIS, Argument, Sizes, describe_results
 
@@ -36,7 +37,16 @@ class Reading:
 
     axes: tuple[tuple[str | None, ...], ...]
     sizes: Mapping[str, int]
-    fixed_points: bool = False  # The model takes only the example's number of points.
+    kept: frozenset[str] = frozenset()  # The axes of which the model takes only the example's size.
+
+    @property
+    def is_last_resort(self) -> bool:
+        """Whether it reads what looks like a cloud as one sample's matrix."""
+        return POINTS_AXIS not in self.sizes and any(len(axes) == 3 for axes in self.axes)
+
+    def sizes_in(self, shapes: Sequence[Sequence[int]]) -> Sizes:
+        pairs = zip(self.axes, shapes, strict=True)
+        return {a: size for axes, shape in pairs for a, size in zip(axes, shape, strict=True) if a}
 
     def shape(self, index: int, example: Example, sizes: Mapping[str, int]) -> list[int]:
         pairs = zip(self.axes[index], example.shape or (), strict=True)
@@ -50,10 +60,10 @@ class ModelFailure(Exception):
 def _first_axes(shape: Sequence[int]) -> Iterator[tuple[str | None, ...]]:
     """The likeliest come first."""
     ndim, longest = len(shape), sorted(range(1, len(shape)), key=lambda dim: -shape[dim])
-    for batch in ("b",), ("b", "g"):
+    for batch in ("b", "g"), ("b",):
         for dim in longest:
             is_cloud = ndim >= len(batch) + 2 and dim >= len(batch)
-            if is_cloud and (shape[dim] > 1 or ndim == 3) and (len(batch) == 1 or shape[1] > 1):
+            if is_cloud and (shape[dim] > 1 or ndim == 3):
                 rest = range(len(batch), ndim)
                 yield (*batch, *(POINTS_AXIS if other == dim else None for other in rest))
     yield ("b", *[None] * (ndim - 1))
@@ -88,15 +98,16 @@ def readings(examples: Sequence[Example]) -> list[Reading]:
     found: list[tuple[int, Reading]] = []
     for axes, own in _all_axes(examples):
         built_in = {a[dim] for a, e in zip(axes, examples, strict=True) for dim in e.fixed_dims}
-        for rank, kept in enumerate(((), ("n",), ("b", "g"), ("b", "g", "n"))):
-            sizes = {a: own[a] if a in {*kept, *built_in} else PROBE_SIZES[a] for a in own}
-            if sizes.get("n", 0) > MANY_POINTS and "b" in sizes and "b" not in {*kept, *built_in}:
+        for rank, more in enumerate(("", "n", "bg", "bgn")):
+            kept = frozenset(axis for axis in own if axis in {*more, *built_in})
+            sizes = {axis: own[axis] if axis in kept else PROBE_SIZES[axis] for axis in own}
+            if sizes.get("n", 0) > MANY_POINTS and "b" in own.keys() - kept:
                 sizes["b"] = 2
-            is_new = all((old.axes, old.sizes) != (axes, sizes) for _, old in found)
-            if is_new and sizes.get("n") != 1:
-                fixed = "n" in own and "n" in {*kept, *built_in}
-                is_last_resort = "n" not in own and any(len(a) == 3 for a in axes)
-                found.append((4 if is_last_resort else rank, Reading(axes, sizes, fixed)))
+            reading = Reading(axes, sizes, kept)
+            if 1 not in (sizes.get("n"), sizes.get("g")) and all(
+                old != reading for _, old in found
+            ):
+                found.append((4 if reading.is_last_resort else rank, reading))
     if not found:
         shapes = ", ".join(str(list(e.shape)) for e in examples if e.shape is not None)
         raise Error(f"the examples must share their first dimension, the batch; they are {shapes}")
@@ -113,10 +124,8 @@ class Attempt:
         self.batched = "b" in reading.sizes
         axes = {name: Axis(name, size) for name, size in reading.sizes.items() if size > 1}
         self.trace.axes = sorted(axes.values(), key=lambda axis: axis.name)
-        # A cloud that is read as one sample's matrix would get a copy of each layer for each point.
-        self.is_last_resort = "n" not in axes and any(len(own) == 3 for own in reading.axes)
-        if self.is_last_resort:
-            self.trace.max_slices = 1
+        if reading.is_last_resort:
+            self.trace.max_slices = 1  # Else each point would get a copy of each layer.
         all_dims = [
             tuple(
                 as_dim([axes.get(axis, 1) if axis else size])
@@ -188,16 +197,24 @@ def search(
     state: Mapping[str, StateTensor],
     run: Callable[[Attempt], Stored],
     origin: str,
-) -> tuple[Stored, Attempt]:
-    """The first reading that `run` accepts. Else the Error is that of the one which got furthest."""
+) -> tuple[Stored, Reading]:
+    """The first reading that `run` accepts. Else it raises for the one that got furthest."""
     failures: list[tuple[tuple[bool, ...], int, Exception]] = []
     for reading in readings(examples):
         attempt = Attempt(examples, reading, state)
         try:
-            return run(attempt), attempt
+            stored = run(attempt)
         except FinalRefusal as refusal:
             raise Error(f"{origin}: {refusal}") from None
         except (Refusal, ModelFailure) as failure:
-            rank = (isinstance(failure, Refusal), not attempt.is_last_resort)
-            failures.append((rank, attempt.trace.operators, failure.with_traceback(None)))
-    raise Error(f"{origin}: {max(failures, key=lambda failure: failure[:2])[2]}")
+            rank = (isinstance(failure, Refusal), not reading.is_last_resort)
+            failures.append((rank, attempt.trace.operators, failure))
+            continue
+        if POINTS_AXIS in reading.kept:
+            note(
+                f"{origin}: is written for {reading.sizes[POINTS_AXIS]} points; onecu takes any "
+                "number, and pools over all of them"
+            )
+        return stored, reading
+    furthest = max(failures, key=lambda failure: failure[:2])[2]
+    raise Error(f"{origin}: {furthest}") from furthest.__cause__

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onecu._capture.gather import gather, whole_node
-from onecu._capture.symbol import Symbol
+from onecu._capture.symbol import Symbol, axes_of
 from onecu._capture.trace import Axis, Node, Refusal, Trace
 from onecu._signature import Argument, Layout, Signature, StateEntry
 from onecu_files.weights import TENSOR_KINDS
@@ -27,9 +27,12 @@ class Stored:
 
 def layout_of(x: Symbol, batched: bool) -> Layout:
     layout: Layout = [[f.name if isinstance(f, Axis) else f for f in dim] for dim in x.dims]
-    if batched and not any(axis.is_batch for axis in x.axes):  # It was traced with one sample.
-        return [["b"], *(layout[1:] if layout[:1] == [[]] else layout)]
-    return layout
+    if not batched or any("b" in dim for dim in layout):
+        return layout
+    # It was traced with one sample. If squeeze() has taken that dimension away, it is put back.
+    if layout and (not layout[0] or axes_of(x.dims[0])):
+        return [["b", *layout[0]], *layout[1:]]
+    return [["b"], *layout]
 
 
 def output_node(x: Symbol) -> Node:
@@ -95,8 +98,10 @@ class _Tensors:
 
     def _layer(self, node: Node) -> object:
         """Equal for nodes with the same tensors."""
-        return node.kind, *(self.sources[node][k] or id(v) for k, v in node.tensors.items()), *(
-            () if any(self.sources[node].values()) else (node.width,)
+        return (
+            node.kind,
+            *(self.sources[node][k] or id(v) for k, v in node.tensors.items()),
+            *(() if any(self.sources[node].values()) else (node.width,)),
         )
 
     def settings(self, node: Node) -> dict[str, str]:

@@ -110,7 +110,7 @@ def first_symbol(values: Iterable[object]) -> Symbol:
 
 
 def one_row(values: np.ndarray, dims: Sequence[Dim]) -> np.ndarray:
-    """A constant that broadcasts against `dims`, without their axes. It must not vary along them."""
+    """A constant that broadcasts against `dims`, without their axes. It may not vary on them."""
     values = values.reshape((1,) * (len(dims) - values.ndim) + values.shape)
     for index, dim in enumerate(dims):
         if values.shape[index] == 1 or not axes_of(dim):

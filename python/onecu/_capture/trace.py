@@ -22,7 +22,7 @@ class FinalRefusal(Refusal):
 
 @dataclass(frozen=True)
 class Axis:
-    """A dimension that counts rows, such as samples or points. `size` is its length in the trace."""
+    """A dimension that counts rows, such as samples or points. `size` is its traced length."""
 
     name: str
     size: int
@@ -97,7 +97,7 @@ class Trace:
         tensors: Mapping[str, np.ndarray | None] | None = None,
         **settings: Any,
     ) -> Node:
-        """The row's shape and the rows are by default those of the first input. Equal nodes are one."""
+        """`row`, a shape, and `rows` are by default the first input's. Equal nodes are one."""
         read = tuple(inputs)
         shape = read[0].shape if row is None else tuple(map(int, row))
         rows = read[0].rows if rows is None else rows

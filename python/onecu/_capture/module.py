@@ -1,0 +1,319 @@
+"""Captures a live torch.nn.Module, and checks the result against it."""
+
+import functools
+import inspect
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from onecu._capture.gather import whole_node
+from onecu._capture.memory import state_tensors
+from onecu._capture.search import Attempt, Example, ModelFailure, Reading, search
+from onecu._capture.self_check import leaves, relative_error
+from onecu._capture.storing import Stored, layout_of
+from onecu._capture.symbol import Symbol
+from onecu._capture.trace import FinalRefusal, Node, Refusal
+from onecu._capture.tracer import Tracer
+from onecu._checkpoint import Checkpoint
+from onecu._devices import DeviceName
+from onecu._errors import note
+from onecu._model import Model
+from onecu._native import Error, Metadata
+from onecu._signature import Layout, from_rows
+
+CHECKED_SAMPLES = 8  # Of the example.
+CHECKED_POINTS = 1 << 16  # In those samples together, unless one has more.
+TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1}  # By the module's own precision.
+TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class SubmoduleCall:
+    """Which node of the graph is the result of one call of a submodule."""
+
+    submodule: str  # As in named_modules().
+    number: int  # Of the call, from 0.
+    node: int  # Its number in the graph's text.
+    name: str  # The node's name in plans and dumps.
+    columns: np.ndarray  # Of the node, for each of the result's channels in order.
+    layout: Layout
+
+    def arrange(self, rows: np.ndarray, sizes: Mapping[str, int]) -> Any:
+        """The node's value as the submodule returns it. `sizes` is such as {"b": 4, "n": 100}."""
+        return from_rows(
+            rows.reshape(-1, self.columns.size)[:, self.columns], self.layout, {**sizes}
+        )
+
+
+@dataclass(frozen=True)
+class Captured:
+    checkpoint: Checkpoint
+    calls: list[SubmoduleCall]  # In the order in which they returned.
+
+
+@dataclass
+class Source:
+    """What is captured: a function of tensors, with its state and its examples."""
+
+    origin: str
+    function: Callable[..., Any]
+    state: Mapping[str, Tensor]
+    values: Sequence[Any]
+    examples: Sequence[Example]
+    submodules: Mapping[str, nn.Module] = field(default_factory=dict)
+    tracer: Tracer | None = None  # While one is running.
+
+
+@contextmanager
+def plain_pytorch() -> Iterator[None]:
+    """Without gradients, compilation, autocast, or the TF32 that cuDNN uses by default."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(torch.backends.cudnn.flags(enabled=False, allow_tf32=False))
+        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        for device in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device):
+                stack.enter_context(torch.autocast(device, enabled=False))
+        yield
+
+
+def _drawn(example: Tensor, shape: Sequence[int], generator: np.random.Generator) -> Tensor:
+    """The example's own values, drawn at random. Those that are no indices are also moved."""
+    values = example.detach().reshape(-1)[: 1 << 16].cpu()
+    drawn = values[torch.from_numpy(generator.integers(len(values), size=shape))]
+    if example.is_floating_point():
+        spread = float(values.double().std(correction=0).nan_to_num(1, 1)) or 1
+        drawn = drawn.nan_to_num(0, 0, 0) + torch.from_numpy(generator.random(shape) * spread / 4)
+    return drawn.to(example.device, example.dtype)
+
+
+def _inputs(source: Source, reading: Reading, sizes: Mapping[str, int], seed: int) -> list[Any]:
+    generator = np.random.default_rng(seed)
+    return [
+        value
+        if example.shape is None
+        else _drawn(value, reading.shape(i, example, sizes), generator)
+        for i, (example, value) in enumerate(zip(source.examples, source.values, strict=True))
+    ]
+
+
+@contextmanager
+def _failures_of_the_model() -> Iterator[None]:
+    try:
+        yield
+    except (Refusal, Error, MemoryError):
+        raise
+    except Exception as error:  # The user's code may raise anything.
+        cause = " ".join(str(error).split())[:300]
+        raise ModelFailure(f"it raises {type(error).__name__}: {cause}") from error
+
+
+@contextmanager
+def _watching(source: Source, tracer: Tracer, calls: list[tuple[str, Any]]) -> Iterator[None]:
+    def enter(name: str, module: nn.Module, _: Any) -> None:
+        tracer.submodules.append(f"{name} ({type(module).__name__})")
+
+    def leave(name: str, module: nn.Module, _: Any, result: Any) -> None:
+        tracer.submodules.pop()
+        first = result[0] if isinstance(result, tuple | list) and result else result
+        is_traced = isinstance(first, Tensor) and tracer.memory.is_traced(first)
+        calls.append((name, tracer.memory.read(first) if is_traced else None))
+
+    with ExitStack() as stack:
+        for name, module in source.submodules.items():
+            if name and not isinstance(module, torch.jit.ScriptModule):
+                stack.enter_context(
+                    module.register_forward_pre_hook(functools.partial(enter, name))
+                )
+                stack.enter_context(module.register_forward_hook(functools.partial(leave, name)))
+        source.tracer = tracer
+        yield
+
+
+def _traced(source: Source, attempt: Attempt) -> tuple[Stored, list[SubmoduleCall]]:
+    tracer = Tracer(attempt.trace, source.state)
+    inputs = _inputs(source, attempt.reading, attempt.reading.sizes, 0)
+    for tensor, symbol in zip(inputs, attempt.inputs, strict=True):
+        if symbol:
+            tracer.memory.bind(tensor, symbol)
+    returned: list[tuple[str, Any]] = []
+    with _watching(source, tracer, returned), _failures_of_the_model():
+        results = tracer.run(source.function, *inputs)
+
+    counts: Counter[str] = Counter()
+    found: list[tuple[str, int, Node, Symbol]] = []
+    for name, x in returned:
+        if isinstance(x, Symbol) and (node := whole_node(x)):
+            node.name = node.name or name
+            found.append((name, counts[name], node, x))
+        counts[name] += 1
+
+    def read(result: Any) -> tuple[Any, bool]:
+        if not isinstance(result, Tensor):
+            return result, False
+        return tracer.memory.read(result), result.dtype == torch.bool
+
+    stored = attempt.finish(results, read, keeps_unused=True)
+    numbers = {node: number for number, node in enumerate(stored.nodes)}
+    return stored, [
+        SubmoduleCall(
+            name,
+            count,
+            numbers[node],
+            node.name,
+            x.cells.ravel() - node.cells[0],
+            layout_of(x, attempt.batched),
+        )
+        for name, count, node, x in found
+        if node in numbers
+    ]
+
+
+def first_samples(source: Source, reading: Reading) -> list[Any]:
+    """As much of the example as a check needs."""
+    if "b" not in reading.sizes or "b" in reading.kept:
+        return [*source.values]
+    most = max(value[0].numel() for value in source.values if isinstance(value, Tensor))
+    count = max(1, min(CHECKED_SAMPLES, 3 * CHECKED_POINTS // most))
+    return [value[:count] if isinstance(value, Tensor) else value for value in source.values]
+
+
+def _difference(source: Source, model: Model, inputs: Sequence[Any]) -> float:
+    """It is 0 where the module itself has no answer."""
+    with _failures_of_the_model():
+        theirs = source.function(*(x.clone() if isinstance(x, Tensor) else x for x in inputs))
+    if any(np.isnan(leaf).any() for leaf in leaves(theirs)):
+        return 0
+    return relative_error(model(*inputs), theirs)
+
+
+def _first_change(
+    source: Source, stored: Stored, reading: Reading, sizes: Mapping[str, int]
+) -> str:
+    """What the module does otherwise at `sizes`."""
+    other = Reading(reading.axes, sizes)
+    if min(sizes.values()) > 1 and min(reading.sizes.values()) > 1:
+        try:
+            again, _ = _traced(source, Attempt(source.examples, other, state_tensors(source.state)))
+        except (Refusal, ModelFailure) as refusal:
+            return f"; there, {refusal}"
+        for old, new in zip(stored.nodes, again.nodes, strict=False):
+            if (old.kind, old.settings) != (new.kind, new.settings):
+                return f"; {new.place} depends on the sizes"
+    return ""
+
+
+def _check(source: Source, stored: Stored, reading: Reading, model: Model) -> None:
+    """Raises if the two differ on the example, or on fresh inputs of another size."""
+    dtypes = {x.dtype for x in (*source.values, *source.state.values()) if isinstance(x, Tensor)}
+    tolerance = max(TOLERANCES.get(dtype, TOLERANCE) for dtype in dtypes)
+    other = {"b": 2, "g": 3, "n": 2 * reading.sizes.get("n", 0) + 1}
+    sizes = {a: size if a in reading.kept else other[a] for a, size in reading.sizes.items()}
+    # Rounding can put a value on the other side of a threshold, but seldom twice.
+    seeds = (1, 2, 3) if "function=greater" in stored.graph else (1,)
+    example = first_samples(source, reading)
+    trials = [(example, None), *((_inputs(source, reading, sizes, seed), sizes) for seed in seeds)]
+    failed = [
+        (error, inputs, own)
+        for inputs, own in trials
+        if (error := _difference(source, model, inputs)) > tolerance
+    ]
+    if len(failed) > (len(seeds) > 1) or any(error > 0.2 for error, _, _ in failed):
+        error, inputs, own = failed[0]
+        shapes = [[*x.shape] for x in inputs if isinstance(x, Tensor)]
+        own = own or reading.sizes_in([getattr(x, "shape", ()) for x in inputs])
+        raise FinalRefusal(
+            f"the captured graph and the module disagree on {', '.join(map(str, shapes))}, with a "
+            f"relative error of {error:.1e}{_first_change(source, stored, reading, own)}"
+        )
+
+
+def capture_source(source: Source, device: DeviceName = "cpu") -> tuple[Captured, Reading]:
+    """`device` is where the check runs."""
+    found: list[Captured] = []
+
+    def run(attempt: Attempt) -> Stored:
+        stored, calls = _traced(source, attempt)
+        metadata = Metadata(graph=stored.graph)
+        checkpoint = Checkpoint.of_arrays(stored.tensors, source.origin, metadata)
+        _check(source, stored, attempt.reading, Model(checkpoint, device, "fp32"))
+        found.append(Captured(checkpoint, calls))
+        return stored
+
+    with plain_pytorch():
+        reading = search(source.examples, state_tensors(source.state), run, source.origin)[1]
+    return found[-1], reading
+
+
+def _argument_names(module: nn.Module, count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(module.forward).parameters.values()
+    except ValueError:  # A TorchScript method has no signature.
+        parameters = {}.values()
+    names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+    return [*names, *(f"argument_{i}" for i in range(len(names), count))][:count]
+
+
+def _require_eval(module: nn.Module, origin: str) -> None:
+    training = [(name, inner) for name, inner in module.named_modules() if inner.training]
+    if (
+        affected := [
+            (name, inner)
+            for name, inner in training
+            if any(word in type(inner).__name__ for word in ("Dropout", "BatchNorm"))
+        ]
+        or training * module.training
+    ):
+        name, inner = affected[0]
+        which = f"{name} ({type(inner).__name__}) is" if name else "it is"
+        raise Error(f"{origin}: {which} in training mode; call eval() on the module first")
+
+
+def source_of(module: Any, examples: Sequence[Any]) -> Source:
+    if not isinstance(module, nn.Module):
+        raise Error(f"expected a torch.nn.Module, not a {type(module).__name__}")
+    state = {n: t for n, t in module.state_dict(keep_vars=True).items() if isinstance(t, Tensor)}
+    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(
+        module, "_orig_mod"
+    ):
+        module = getattr(module, "_orig_mod", None) or module.module
+    origin = type(module).__name__
+    _require_eval(module, origin)
+    weight = next((t for t in state.values() if t.is_floating_point()), torch.zeros(()))
+    values, described = [], []
+    for name, value in zip(_argument_names(module, len(examples)), examples, strict=True):
+        if isinstance(value, np.ndarray):
+            dtype = weight.dtype if value.dtype.kind == "f" else None
+            value = torch.tensor(value, dtype=dtype, device=weight.device)
+        if isinstance(value, Tensor) and value.numel():
+            described.append(Example(name, tuple(value.shape)))
+        elif value is None or isinstance(value, bool | int | float | str):
+            described.append(Example(name, None, value=value))
+        else:
+            raise Error(
+                f"{origin}: the example of {name} must be a tensor with values, or a number"
+            )
+        values.append(value)
+    return Source(origin, module, state, values, described, dict(module.named_modules()))
+
+
+def capture(module: Any, *examples: Any) -> Captured:
+    return capture_source(source_of(module, examples))[0]
+
+
+def note_fp16_error(source: Source, reading: Reading, model: Model) -> None:
+    with plain_pytorch():
+        error = _difference(source, model, first_samples(source, reading))
+    if error > 1e-2 and not any(getattr(x, "dtype", None) in TOLERANCES for x in source.values):
+        note(
+            f"{source.origin}: in fp16 the example has a relative error of {error:.1e}; "
+            'precision="fp32" avoids it'
+        )
