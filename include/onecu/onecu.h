@@ -37,7 +37,14 @@ struct CloudBatch {
   CUstream_st* stream = nullptr;
 };
 
-// A trained PointNet classifier. Copies share the weights, and any number of threads may use one.
+// One of a model's results.
+struct OutputInfo {
+  std::string name;
+  bool per_point = false;      // Whether there is one for each point, and not for each sample.
+  std::vector<int64_t> shape;  // Of each, such as {classes}.
+};
+
+// A trained model: a preset such as PointNet, or any module that onecu.from_module has saved. Copies share the weights, and any number of threads may use one.
 // Errors are thrown as std::runtime_error, with one line fit to show to a user.
 //
 // With host pointers, a call returns when the output is ready, and throws for a cloud that holds a
@@ -52,14 +59,22 @@ class __attribute__((visibility("default"))) Model {
   // `path` is an HDF5 file of weights or a txt folder.
   explicit Model(const std::string& path, const ModelOptions& options = {});
 
-  int64_t channels() const;
-  int64_t classes() const;
-  int64_t feature_width() const;
+  int64_t channels() const;       // 0 if it takes no points.
+  int64_t classes() const;        // The number of values in each row of its first output.
+  int64_t feature_width() const;  // 0 unless it takes just points, and pools them with a maximum.
+  // The shape of each sample's row in the inputs besides the points, such as {16} or {1, 28, 28}.
+  std::vector<std::vector<int64_t>> input_shapes() const;
+  std::vector<OutputInfo> outputs() const;
   // Empty unless the weights have them.
   const std::vector<std::string>& class_names() const;
   bool on_gpu() const;
 
-  // Writes log-probabilities, [count, classes()].
+  // Runs any model. `inputs` and `outputs` have a pointer for each of input_shapes() and outputs(),
+  // on the same side as the points. Without points, only `count`, `on_gpu` and `stream` are read.
+  void run(const CloudBatch& clouds, const std::vector<const float*>& inputs,
+           const std::vector<float*>& outputs) const;
+  // Writes the first output of a model that takes just points. For a PointNet classifier, that is
+  // log-probabilities, [count, classes()]; a segmenter has a row for each point.
   void predict(const CloudBatch& clouds, float* output) const;
   // Writes the maxima over each cloud's points, [count, feature_width()].
   void global_features(const CloudBatch& clouds, float* output) const;

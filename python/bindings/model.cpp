@@ -17,12 +17,6 @@ namespace {
 using Floats = nb::ndarray<float, nb::c_contig>;
 using ConstFloats = nb::ndarray<const float, nb::c_contig>;
 
-std::vector<int64_t> sizes_of(const Shape& shape) {
-  std::vector<int64_t> sizes(shape.rank());
-  for (int dim = 0; dim < shape.rank(); ++dim) sizes[dim] = shape[dim];
-  return sizes;
-}
-
 class BoundModel {
  public:
   BoundModel(const LoadedModel& model, const ModelMetadata& metadata, Precision precision, int card)
@@ -83,13 +77,17 @@ class BoundModel {
 };
 
 void load_bound_model(BoundModel* self, const NamedArrays& arrays, const ModelMetadata& metadata,
-                      const std::string& origin, ModelOptions::Device device, bool fp32, int gpu) {
+                      const std::string& origin, ModelOptions::Device device, bool fp32, int gpu, bool log_probabilities) {
   ArrayWeights weights(arrays, origin);
   weights.remembered = metadata;
   const nb::gil_scoped_release unlocked;
   const GpuScope card(device != ModelOptions::Device::kCpu, gpu);
-  new (self)
-      BoundModel(load_model(weights, choose_device(device)), metadata, least_precision(fp32), gpu);
+  LoadedModel model = load_model(weights, choose_device(device));
+  if (log_probabilities) {
+    model.graph = log_probabilities_of(model);
+    model.outputs = {kLogProbabilities};
+  }
+  new (self) BoundModel(model, metadata, least_precision(fp32), gpu);
 }
 
 std::vector<std::vector<int64_t>> input_shapes(const BoundModel& model) {
@@ -98,14 +96,11 @@ std::vector<std::vector<int64_t>> input_shapes(const BoundModel& model) {
   return shapes;
 }
 
-// Where a point or a sample has several rows of an output, their count leads its shape.
 std::vector<std::tuple<std::string, bool, std::vector<int64_t>>> output_types(
     const BoundModel& model) {
   std::vector<std::tuple<std::string, bool, std::vector<int64_t>>> types;
   for (const ModelRunner::Output& output : model.runner.outputs()) {
-    const RowSpace rows = output.type.rows;
-    const Shape shape = rows.each == 1 ? output.type.row : output.type.shape(rows.each);
-    types.emplace_back(output.name, rows.unit == RowSpace::kPoints, sizes_of(shape));
+    types.emplace_back(output.name, output.is_for_each_point(), sizes_of(output.shape_of_each()));
   }
   return types;
 }
@@ -117,7 +112,7 @@ void bind_model(nb::module_& module) {
   using Self = const BoundModel&;
   nb::class_<BoundModel>(module, "Model")
       .def("__init__", &load_bound_model, "tensors"_a, "metadata"_a, "origin"_a, "device"_a,
-           "fp32"_a, "gpu"_a = 0)
+           "fp32"_a, "gpu"_a = 0, "log_probabilities"_a = false)
       .def("run", &BoundModel::run, "points"_a.noconvert().none(), "sizes"_a,
            "inputs"_a.noconvert(), "outs"_a.noconvert(), "stream"_a = 0, "wait"_a = false)
       .def("plan", [](Self self) { return to_text(self.runner.plan()); })

@@ -1,11 +1,10 @@
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 version: str
-Labelled: TypeAlias = tuple[np.ndarray, list[int], list[int]]
 
 class Error(ValueError): ...
 
@@ -89,6 +88,7 @@ class Model:
         device: Device,
         fp32: bool,
         gpu: int = ...,
+        log_probabilities: bool = ...,
     ) -> None: ...
     def plan(self) -> str: ...
     def run(
@@ -101,18 +101,43 @@ class Model:
         wait: bool = ...,
     ) -> None: ...
 
+class Loss(Enum):
+    cross_entropy = 0
+    mse = 1
+    l1 = 2
+
+class Objective:
+    def __init__(
+        self, loss: Loss, class_weights: Sequence[float], frozen: Sequence[str], /
+    ) -> None: ...
+
+class Training:
+    epochs: int
+    epochs_done: int
+    def __init__(
+        self,
+        tensors: Mapping[str, np.ndarray],
+        metadata: Metadata,
+        data: object,
+        settings: Mapping[str, str],
+        objective: Objective,
+        device: Device,
+        fp32: bool,
+        gpu: int,
+        /,
+    ) -> None: ...
+    def run_epoch(self) -> tuple[float, float, float, float]: ...
+    def weights(self) -> dict[str, np.ndarray]: ...
+    def checkpoint(self) -> tuple[int, dict[str, str], dict[str, np.ndarray]]: ...
+    def restore(
+        self, step: int, settings: Mapping[str, str], state: Mapping[str, np.ndarray], /
+    ) -> None: ...
+    def plan(self) -> str: ...
+
 def recognise(
     tensors: Mapping[str, np.ndarray], origin: str, /
 ) -> tuple[dict[str, tuple[str, int]], list[str], int]: ...
-def train(
-    data: Labelled,
-    test: Labelled | None,
-    start: Mapping[str, np.ndarray] | None,
-    settings: dict[str, str],
-    device: Device,
-    fp32: bool,
-    normalize: bool,
-    classes: int,
-    on_epoch: Callable[[int, float, float, float, float], None],
+def pointnet_start(
+    init: Mapping[str, np.ndarray] | None, channels: int, classes: int, settings: Mapping[str, str]
 ) -> dict[str, np.ndarray]: ...
 def why_no_gpu() -> str: ...

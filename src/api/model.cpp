@@ -21,6 +21,14 @@ std::unique_lock<std::mutex> lock_hdf5() {
   return std::unique_lock<std::mutex>(hdf5_mutex);
 }
 
+constexpr const char* kNullPointer = "the points, the offsets and the output must not be null";
+
+template <class T>
+TensorOf<T> borrowed(const CloudBatch& batch, const T* data, const Shape& shape) {
+  require(data != nullptr, kNullPointer);
+  return TensorOf<T>::borrow(const_cast<T*>(data), shape, batch.on_gpu ? Memory::kCuda : Memory::kHost);
+}
+
 }  // namespace
 
 inline namespace v1 {
@@ -28,22 +36,27 @@ inline namespace v1 {
 struct Model::Implementation : Predictor {
   using Predictor::Predictor;
 
-  template <class T>
-  void run(TensorOf<T> (Predictor::*method)(const Clouds&) const, const CloudBatch& batch,
-           T* output) const {
+  // Calls `work` with the batch's inputs, on its stream, unless it is empty.
+  template <class Work>
+  void with_inputs(const CloudBatch& batch, const Work& work) const {
     require(batch.count >= 0 && batch.channels > 0, "a batch cannot have ", batch.count,
             " clouds of ", batch.channels, " channels");
     if (batch.count == 0) return;
-    require(batch.points != nullptr && batch.offsets != nullptr && output != nullptr,
-            "the points, the offsets and the output must not be null");
     const GpuScope gpu(info().device == Device::kCuda);
     const StreamScope stream(batch.stream);
-    const Memory memory = batch.on_gpu ? Memory::kCuda : Memory::kHost;
-    const Tensor points = Tensor::borrow(const_cast<float*>(batch.points),
-                                         {batch.offsets[batch.count], batch.channels}, memory);
-    const TensorOf<T> result =
-        (this->*method)(prepare(points, {batch.offsets, batch.offsets + batch.count + 1}));
-    TensorOf<T>::borrow(output, result.shape(), memory).copy_from_async(result);
+    if (info().channels == 0) return work(Inputs({}, batch.count));
+    require(batch.offsets != nullptr, kNullPointer);
+    const auto points = borrowed(batch, batch.points, {batch.offsets[batch.count], batch.channels});
+    work(Inputs(prepare(points, {batch.offsets, batch.offsets + batch.count + 1})));
+  }
+
+  template <class T>
+  void run(TensorOf<T> (Predictor::*method)(const Clouds&) const, const CloudBatch& batch,
+           T* output) const {
+    with_inputs(batch, [&](const Inputs& inputs) {
+      const TensorOf<T> result = (this->*method)(inputs.clouds);
+      borrowed(batch, output, result.shape()).copy_from_async(result);
+    });
   }
 };
 
@@ -62,6 +75,37 @@ bool Model::on_gpu() const { return implementation_->info().device == Device::kC
 
 const std::vector<std::string>& Model::class_names() const {
   return implementation_->info().metadata.class_names;
+}
+
+std::vector<std::vector<int64_t>> Model::input_shapes() const {
+  std::vector<std::vector<int64_t>> shapes;
+  for (const Shape& row : implementation_->model().input_rows()) shapes.push_back(sizes_of(row));
+  return shapes;
+}
+
+std::vector<OutputInfo> Model::outputs() const {
+  std::vector<OutputInfo> result;
+  for (const ModelRunner::Output& output : implementation_->model().outputs()) {
+    result.push_back({output.name, output.is_for_each_point(), sizes_of(output.shape_of_each())});
+  }
+  return result;
+}
+
+void Model::run(const CloudBatch& clouds, const std::vector<const float*>& inputs,
+                const std::vector<float*>& outputs) const {
+  const ModelRunner& model = implementation_->model();
+  const std::vector<Shape> rows = model.input_rows();
+  require(inputs.size() == rows.size() && outputs.size() == model.outputs().size(), "the model has ",
+          rows.size(), " inputs besides the points and ", model.outputs().size(), " outputs, not ",
+          inputs.size(), " and ", outputs.size());
+  implementation_->with_inputs(clouds, [&](Inputs batch) {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      batch.per_sample.emplace_back(borrowed(clouds, inputs[i], rows[i].inserted(0, clouds.count)));
+    }
+    std::vector<Tensor> results(outputs.size());
+    for (size_t i = 0; i < results.size(); ++i) results[i] = borrowed(clouds, outputs[i], model.output_shape(i, batch));
+    model.run(batch, results);
+  });
 }
 
 void Model::predict(const CloudBatch& clouds, float* output) const {

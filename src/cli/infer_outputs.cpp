@@ -112,9 +112,7 @@ void write_outputs_as_hdf5(const std::string& path, const ModelRunner& model,
   Hdf5Writer file(path, kOutputsFormat, 1);
   for (size_t i = 0; i < result.tensors.size(); ++i) {
     const Tensor& tensor = result.tensors[i];
-    StoredTensor stored{tensor.to_vector(), {}};
-    for (int dim = 0; dim < tensor.rank(); ++dim) stored.shape.push_back(tensor.size(dim));
-    file.add_dataset(model.outputs()[i].name, stored);
+    file.add_dataset(model.outputs()[i].name, {tensor.to_vector(), sizes_of(tensor.shape())});
   }
   std::string names;
   for (const std::string& name : result.names) names += name + "\n";

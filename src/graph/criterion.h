@@ -33,6 +33,8 @@ class Criterion {
   virtual bool is_mean() const { return true; }
   // If not, evaluate leaves the loss undefined, and gives only its gradients.
   virtual bool gives_loss() const { return true; }
+  // Whether the targets are a class for each sample, so that a trainer can count the right answers.
+  virtual bool classifies_samples() const { return gives_loss(); }
 };
 
 }  // namespace onecu

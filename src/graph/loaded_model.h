@@ -19,6 +19,14 @@ struct LoadedModel {
   // copies of its tensors, and `tied` names the original of each copy.
   std::set<std::string> frozen = {};
   std::map<std::string, std::string> tied = {};
+  // The names of the tensors that the weights know by other names than the graph does.
+  std::map<std::string, std::string> renamed = {};
+  bool is_pointnet_classifier = false;
+
+  std::string stored_name(const std::string& tensor) const {
+    const auto& names = tied.count(tensor) != 0 ? tied : renamed;
+    return names.count(tensor) != 0 ? names.at(tensor) : tensor;
+  }
 };
 
 }  // namespace onecu

@@ -9,11 +9,26 @@
 #include "models/stored_pointnet.h"
 
 namespace onecu {
+namespace {
+
+LoadedModel pointnet_classifier(const Weights& weights, Device device) {
+  const VariantWeights variant(weights);
+  LoadedModel model{load_pointnet(weights, device), {"logp"}, variant.architecture().name};
+  model.is_pointnet_classifier = true;
+  for (const std::string& name : variant.names()) {
+    model.renamed[name] = variant.stored_name(name);
+    const std::string counter = name.substr(0, name.rfind('.')) + ".num_batches_tracked";
+    model.renamed[counter] = variant.stored_name(counter);
+  }
+  return model;
+}
+
+}  // namespace
 
 LoadedModel load_model(const Weights& weights, Device device) {
   const ModelMetadata metadata = weights.metadata();
   if (metadata.graph.empty()) {
-    return {load_pointnet(weights, device), {"logp"}, VariantWeights(weights).architecture().name};
+    return pointnet_classifier(weights, device);
   }
   LoadedModel model = load_stored_graph(weights, device);
   const int64_t width = model.graph.output_width(model.outputs[0]);

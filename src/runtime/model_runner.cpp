@@ -162,6 +162,14 @@ void ModelRunner::run(const Inputs& inputs, const std::vector<Tensor>& outputs) 
   }
 }
 
+std::vector<Tensor> ModelRunner::run(const Clouds& clouds) const {
+  const Inputs inputs(clouds);
+  std::vector<Tensor> outputs(outputs_.size());
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = Tensor(output_shape(i, inputs), clouds.device());
+  run(inputs, outputs);
+  return outputs;
+}
+
 void ModelRunner::run_batches(const Inputs& inputs, const std::vector<Tensor>& outputs) const {
   const Executor& executor = network_->executor();
   const bool in_place = outputs[0].device() == info().device;

@@ -15,12 +15,22 @@
 
 namespace onecu {
 
+inline std::vector<int64_t> sizes_of(const Shape& shape) {
+  std::vector<int64_t> sizes(shape.rank());
+  for (int dim = 0; dim < shape.rank(); ++dim) sizes[dim] = shape[dim];
+  return sizes;
+}
+
 // Any number of threads may use one.
 class ModelRunner {
  public:
   struct Output {
     std::string name;
     ValueType type;
+
+    // To the caller, the rows of one point or one sample are one array.
+    bool is_for_each_point() const { return type.rows.unit == RowSpace::kPoints; }
+    Shape shape_of_each() const { return type.rows.each == 1 ? type.row : type.shape(type.rows.each); }
   };
 
   ModelRunner(const LoadedModel& model, const ModelMetadata& metadata, const Target& target,
@@ -47,6 +57,8 @@ class ModelRunner {
   // stream, and a cloud that is not finite or overflows gets NaNs. On the host the outputs are
   // ready on return, and such a cloud raises a CloudError.
   void run(const Inputs& inputs, const std::vector<Tensor>& outputs) const;
+  // The same into new tensors, for a model that takes just clouds.
+  std::vector<Tensor> run(const Clouds& clouds) const;
 
  private:
   Clouds checked(const Tensor& points, const std::vector<int64_t>& offsets) const;

@@ -1,12 +1,13 @@
-// What the C++ API and the Python package share: a model that runs on its caller's memory.
+// A model with the views into it that a point-cloud classifier offers: its global features, and the
+// points that give them. The C++ API and the Python package's PointNet share it.
 #pragma once
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
+#include <string>
 #include <vector>
 
-#include "runtime/classifier.h"
+#include "runtime/model_runner.h"
 
 namespace onecu {
 
@@ -15,42 +16,34 @@ class Predictor {
  public:
   Predictor(const Weights& weights, Device device, Precision precision, bool normalize);
 
-  const char* variant() const { return variant_; }
-  int64_t feature_width() const { return features_.network->info().classes; }
-  const NetworkInfo& info() const { return scores_.network->info(); }
-  bool normalizes() const { return normalizes_; }
+  const ModelRunner& model() const { return model_; }
+  const char* variant() const { return variant_.c_str(); }
+  // 0 unless the model takes just points, and pools them with a maximum.
+  int64_t feature_width() const { return features_ ? features_->info().classes : 0; }
+  const NetworkInfo& info() const { return model_.info(); }
+  bool normalizes() const { return info().metadata.normalize; }
 
-  // Checks the caller's [rows, channels], and normalises them if the model wants that. float32
-  // points that need nothing are not copied; float64 is for a model that normalises.
-  Clouds prepare(const Tensor& points, const std::vector<int64_t>& offsets) const;
-  Clouds prepare(const TensorOf<double>& points, const std::vector<int64_t>& offsets) const;
+  // See ModelRunner::prepare.
+  template <class Real>
+  Clouds prepare(const TensorOf<Real>& points, const std::vector<int64_t>& offsets) const {
+    return model_.prepare(points, offsets);
+  }
 
-  Tensor predict(const Clouds& clouds) const { return scores_.run(clouds); }
-  Tensor global_features(const Clouds& clouds) const { return features_.run(clouds); }
+  // The model's first output.
+  Tensor predict(const Clouds& clouds) const { return model_.run(clouds)[0]; }
+  // The model's last maximum over each cloud.
+  Tensor global_features(const Clouds& clouds) const;
   IndexTensor critical_points(const Clouds& clouds) const;
 
  private:
-  class Runner {
-   public:
-    explicit Runner(const std::shared_ptr<const Network>& shared)
-        : network(shared), classifier_(shared) {}
-    Tensor run(const Clouds& clouds) const;
+  Predictor(const LoadedModel& model, const ModelMetadata& metadata, Precision precision);
 
-    const std::shared_ptr<const Network> network;
+  void require_features() const;
 
-   private:
-    mutable std::mutex mutex_;
-    mutable Classifier classifier_;  // For clouds on the host; one of them fills the device.
-  };
-
-  Clouds checked(const Tensor& points, const std::vector<int64_t>& offsets) const;
-
-  Graph graph_;
-  const char* variant_;
-  Runner scores_;
-  Runner features_;
-  Executor point_features_;
-  bool normalizes_;
+  std::string variant_;
+  ModelRunner model_;
+  std::unique_ptr<const ModelRunner> features_;  // Both are null if there are none.
+  std::unique_ptr<const Executor> point_features_;
 };
 
 }  // namespace onecu

@@ -21,7 +21,7 @@ GraphTrainer::GraphTrainer(TrainingSetup setup)
       executor_(setup_.graph, setup_.criterion, setup_.target, setup_.rules, *setup_.ranks),
       optimizer_(executor_.parameters(), setup_.optimizer),
       losses_(zeros({setup_.criterion->gives_loss() ? steps_per_epoch() : 0}, graph().device())),
-      hits_(zeros({setup_.criterion->gives_loss() ? setup_.batches->batch_size() : 0},
+      hits_(zeros({setup_.criterion->classifies_samples() ? setup_.batches->batch_size() : 0},
                   graph().device())) {}
 
 // Queued steps may still be reading pinned points, which the pool would hand out again.
@@ -65,6 +65,10 @@ void GraphTrainer::tally_step(int64_t step, const StepResult& result, const Inde
   Ranks& ranks = *setup_.ranks;
   const Tensor noted_loss = losses_.slice(step % steps_per_epoch(), 1);
   const int64_t batch = hits_.elements(), share = labels.elements();
+  if (!setup_.criterion->classifies_samples()) {
+    noted_loss.copy_from_async(broadcast_to(result.loss, {1}, 1.0F / ranks.count()));
+    return ranks.sum(noted_loss);
+  }
   if (!ranks.joined())
     return tally(result.loss, result.prediction, labels, noted_loss, hits_.slice(0, share));
   // Each rank fills its own places and its loss, and one sum joins them.

@@ -124,9 +124,8 @@ class GraphTrainer {
   Optimizer optimizer_;
   mutable TrainingSettings settings_;  // Made on first use: it reads all the data.
 
-  // Both are empty if the criterion gives no loss.
-  Tensor losses_;  // Of each step of this epoch.
-  Tensor hits_;    // This epoch's right answers, for each place in a batch.
+  Tensor losses_;  // Of each step of this epoch, if the criterion gives a loss.
+  Tensor hits_;    // This epoch's right answers for each place in a batch, if samples have classes.
   std::vector<EpochMetrics> history_;
   float banked_seconds_ = 0;
   Clock::time_point clock_started_;

@@ -1,5 +1,7 @@
 #include "training/optimizer.h"
 
+#include "core/scalar.h"
+#include "ops/binary.h"
 #include "ops/fill.h"
 
 namespace onecu {
@@ -21,22 +23,51 @@ Optimizer::Optimizer(const ParameterSet& parameters, const OptimizerOptions& opt
   const Tensor& values = parameters.values();
   first_ = zeros(values.shape(), values.device());
   if (options.kind != OptimizerKind::kSgd) second_ = zeros(values.shape(), values.device());
+  find_ties();
+  find_spans();
+}
+
+// Where the original itself is not trained, the first of its copies stands in for it.
+void Optimizer::find_ties() {
+  std::map<std::string, ParameterSet::Entry> originals;
+  for (const ParameterSet::Entry& entry : parameters_.entries()) {
+    if (!entry.gradient.defined()) continue;
+    const auto tie = options_.tied.find(entry.name);
+    const auto original = originals.emplace(tie == options_.tied.end() ? entry.name : tie->second, entry);
+    if (original.second) continue;
+    ties_.push_back({entry, original.first->second});
+    options_.frozen.insert(entry.name);
+  }
+}
+
+void Optimizer::find_spans() {
+  for (const ParameterSet::Entry& entry : parameters_.entries()) {
+    if (!entry.gradient.defined() || options_.frozen.count(entry.name) != 0) continue;
+    const Span span{entry.value.data() - parameters_.values().data(), round_up(entry.value.elements(), 4),
+                    options_.decays_biases || entry.value.rank() > 1 ? options_.weight_decay : 0};
+    if (!spans_.empty() && spans_.back().first + spans_.back().count == span.first &&
+        spans_.back().decay == span.decay) {
+      spans_.back().count += span.count;
+    } else {
+      spans_.push_back(span);
+    }
+  }
+  require(!spans_.empty(), "every parameter is frozen, so there is nothing to train");
 }
 
 void Optimizer::step(double rate_factor) {
-  const double rate = options_.rate * rate_factor;
   ++steps_;
-  if (options_.decays_biases || options_.weight_decay == 0) {
-    return descend(0, parameters_.values().elements(), rate, options_.weight_decay);
-  }
-  for (const ParameterSet::Entry& entry : parameters_.entries()) {
-    if (!entry.gradient.defined()) continue;
-    descend(entry.value.data() - parameters_.values().data(), entry.value.elements(), rate,
-            entry.value.rank() > 1 ? options_.weight_decay : 0);
+  for (const Tie& tie : ties_) add_(tie.original.gradient.flatten(), tie.copy.gradient.flatten());
+  for (const Span& span : spans_) descend(span.first, span.count, options_.rate * rate_factor, span.decay);
+  for (const Tie& tie : ties_) {
+    tie.copy.value.flatten().copy_from_async(tie.original.value.flatten());
+    // A backward pass never writes the gradient of a bias that a BatchNorm cancels.
+    fill(tie.original.gradient, 0);
   }
 }
 
 OptimizerStep Optimizer::delegate_step(double rate_factor) {
+  require(options_.frozen.empty(), "a kernel that updates the weights itself cannot freeze any");
   const double rate = options_.rate * rate_factor;
   ++steps_;
   const auto rules = [&](double decay) {

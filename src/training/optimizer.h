@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -30,6 +32,10 @@ struct OptimizerOptions {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
+
+  std::set<std::string> frozen;  // Parameters that keep their values, by name.
+  // The original of each parameter that is a copy. It learns from the sum of their gradients.
+  std::map<std::string, std::string> tied;
 };
 
 using Descent = OptimizerStep;  // Its name in the first release.
@@ -51,12 +57,25 @@ class Optimizer {
   std::vector<std::pair<std::string, Tensor>> state() const;
 
  private:
+  // Neighbouring parameters that one launch updates.
+  struct Span {
+    int64_t first, count;
+    double decay;
+  };
+  struct Tie {
+    ParameterSet::Entry copy, original;
+  };
+
+  void find_ties();
+  void find_spans();
   SgdStep sgd_at(double rate, double decay) const;
   AdamStep adam_at(double rate, double decay) const;
   void descend(int64_t first, int64_t count, double rate, double decay) const;
 
   ParameterSet parameters_;
   OptimizerOptions options_;
+  std::vector<Span> spans_;
+  std::vector<Tie> ties_;
   Tensor first_;
   Tensor second_;  // Adam's.
   int64_t steps_ = 0;
