@@ -60,7 +60,8 @@ class Fit:
     data: Examples
     validation: Examples | None
     test: Examples | None
-    best: BestEpoch | None  # None keeps the last epoch.
+    best: BestEpoch | None  # None without validation.
+    keeps_best: bool
 
     def __post_init__(self) -> None:
         data = self.data.for_trainer()
@@ -92,7 +93,7 @@ class Fit:
             raise
 
     def kept_tensors(self) -> Tensors:
-        return self.best.tensors if self.best and self.best.tensors else self.run.tensors()
+        return (self.keeps_best and self.best and self.best.tensors) or self.run.tensors()
 
     def result(self) -> Model:
         checkpoint = Checkpoint.of_arrays(self.kept_tensors(), "the trained weights", self.metadata)

@@ -214,9 +214,9 @@ class Request:
             settings, start = PLAIN_RECIPE | adamw | settings, init._checkpoint.tensors
         else:
             start = _pointnet_start(init, channels, count, settings)
-        best = BestEpoch(self.patience) if validated and (self.keep_best or self.patience) else None
+        best = BestEpoch(self.patience) if validated else None
         kind = type(init) if init else PointNet
-        fit = Fit(kind, start, metadata, place, objective, settings, data, validated, tested, best)
+        fit = Fit(kind, start, metadata, place, objective, settings, data, validated, tested, best, self.keep_best)
         if counts is not None:
             classes.note_classes_without_examples(counts)
         return fit
