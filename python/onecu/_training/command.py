@@ -1,0 +1,163 @@
+"""`onecu train` for what the C++ program does not take: any model, scans, and validation."""
+
+import math
+import time
+import warnings
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onecu._datasets import read_dataset
+from onecu._devices import Place
+from onecu._errors import reading
+from onecu._loading import load
+from onecu._model import Model
+from onecu._native import Error
+from onecu._outputs import printable, require_no_input
+from onecu._training.fit import Epoch, Fit
+from onecu._training.request import Given, Request
+from onecu._training.run import recipe_settings
+from onecu._training.run_folder import RunFolder
+from onecu._weight_files import is_native, read_checkpoint
+
+# The C++ program describes these and checks their values.
+RECIPE_FLAGS = (
+    *("epochs", "batch", "points", "dense-share", "dense-points", "optimizer", "lr"),
+    *("weight-decay", "momentum", "schedule", "warm-up", "dropout", "label-smoothing"),
+    *("point-dropout", "warp", "stretch", "rotate", "axis", "scale", "shift", "jitter"),
+)
+SHARED_FLAGS = {"data", "test", "out", "init", "resume", "save-every", "normalize", "class-names"}
+SHARED_FLAGS |= {"channels", "device", "precision", "seed", "no-augment", *RECIPE_FLAGS}
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    """Besides those of the data, the metadata and the device, which other commands share."""
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="DIR", help="gets the weights and the metrics")
+    add("--model", "--init", metavar="W", help="the model to start from (default: PointNet)")
+    add("--test", type=Path, nargs="+", metavar="F", help="clouds to score after each epoch")
+    add("--validation", type=float, metavar="X", help="hold out this share; keep the best epoch")
+    add("--patience", type=int, metavar="N", help="stop after N epochs without a better one")
+    add("--class-weights", nargs="+", metavar="X", help='one for each class, or "balanced"')
+    add("--freeze", nargs="+", default=[], metavar="NAME", help="modules that keep their weights")
+    add("--targets", type=Path, metavar="F.npy", help="a row of floats for each cloud, in order")
+    add("--loss", choices=("cross_entropy", "mse", "l1"), help="default: mse with --targets")
+    add("--channels", type=int, metavar="C", help="of a new model: 4 adds intensity, 6 normals")
+    add("--resume", action="store_true", help="go on from DIR's checkpoint, with the same flags")
+    add("--save-every", type=float, default=30, metavar="SECONDS", help="default: 30")
+    recipe = parser.add_argument_group("the recipe, as described above")
+    recipe.add_argument("--no-augment", action="store_true")
+    for name in RECIPE_FLAGS:
+        recipe.add_argument(f"--{name}", metavar="X")
+
+
+def recipe_of(flags: Namespace) -> dict[str, Any]:
+    names = [name.replace("-", "_") for name in (*RECIPE_FLAGS, "no-augment", "seed")]
+    return {name: value for name in names if (value := getattr(flags, name))}
+
+
+def needs_package(parser: ArgumentParser, words: list[str]) -> bool:
+    """Whether the C++ program cannot do it. That one also runs under MPI, so it does what it can."""
+    named = {word[2:].partition("=")[0] for word in words if word.startswith("--")}
+    if any(f"--{name}" in parser._option_string_actions for name in named - SHARED_FLAGS - {"help"}):
+        return True
+    if not named <= SHARED_FLAGS:
+        return False
+    try:
+        flags = parser.parse_args(words)
+        sources = [*flags.data, *(flags.test or [])]
+        if any(path.is_dir() or (path.is_file() and not is_native(path)) for path in sources):
+            return True
+        return bool(flags.model) and not _is_pointnet(Path(flags.model))
+    except Error:
+        return False  # The program says what is wrong.
+
+
+def _is_pointnet(path: Path) -> bool:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Whoever trains it reads it again.
+        return read_checkpoint(path).is_pointnet
+
+
+def _class_weights(words: list[str] | None) -> str | list[float] | None:
+    if words is None or words == ["balanced"]:
+        return words and words[0]
+    try:
+        return [float(word) for word in words]
+    except ValueError as error:
+        raise Error(f'--class-weights takes numbers or "balanced", not {" ".join(words)}') from error
+
+
+def _prepare(flags: Namespace, model: Model | None) -> Fit:
+    loss = flags.loss or ("mse" if flags.targets else "cross_entropy")
+    if (loss == "cross_entropy") == bool(flags.targets) or (flags.targets and flags.test):
+        raise Error("--targets goes with --loss mse or l1, and takes --validation but not --test")
+    naming = flags.normalize, flags.class_names, flags.fields, flags.channels
+    weights = _class_weights(flags.class_weights)
+    request = Request(model, *naming, loss, weights, flags.freeze, True, flags.patience)
+
+    def read(paths: list[Path], targets: np.ndarray | None = None) -> Given:
+        dataset = read_dataset(
+            *paths,
+            channels=request.known_channels,
+            fields=request.known_fields or None,
+            columns=flags.columns,
+            decimal=flags.decimal,
+            mesh_points=flags.mesh_points,
+            seed=flags.seed,
+            split=flags.split,
+        )
+        if dataset.labels is None and targets is None:
+            raise Error(f"{paths[0]}: not every cloud has a label; see onecu train --help")
+        return request.read(dataset, targets)
+
+    targets = None
+    if flags.targets:
+        with reading(flags.targets, "a NumPy array"):
+            targets = np.load(flags.targets).astype(float)
+    data, test = read(flags.data, targets), read(flags.test) if flags.test else None
+    place = Place.of(flags.device or "auto", flags.precision)
+    return request.fit(data, flags.validation, test, recipe_settings(recipe_of(flags)), place)
+
+
+def _line(epoch: Epoch, epochs: int) -> str:
+    scores = {"loss": epoch.loss, "accuracy": epoch.accuracy}
+    for name, report in (("validation", epoch.validation), ("test", epoch.test)):
+        if report:
+            accuracy = math.nan if report.accuracy is None else report.accuracy
+            scores |= {f"{name} loss": report.loss, f"{name} accuracy": accuracy}
+    text = ", ".join(f"{name} {x:.4f}" for name, x in scores.items() if not math.isnan(x))
+    return f"epoch {epoch.number} of {epochs}: {text}, {epoch.seconds:.2f} s"
+
+
+def starting_model(flags: Namespace) -> Model | None:
+    if flags.model is None:
+        return None
+    require_no_input(flags.out, [Path(flags.model)])
+    return load(flags.model, device="cpu")
+
+
+def train(flags: Namespace) -> int:
+    folder = RunFolder(flags.out, flags.resume)
+    fit = _prepare(flags, starting_model(flags))
+    folder.resume(fit)
+    folder.save_checkpoint(fit)
+    saved = time.monotonic()
+    for epoch in fit.epochs():
+        print(_line(epoch, fit.run.trainer.epochs), flush=True)
+        folder.add_epoch(epoch)
+        if time.monotonic() - saved >= flags.save_every:
+            folder.save_checkpoint(fit)
+            saved = time.monotonic()
+    folder.save_checkpoint(fit)
+    if fit.best and fit.best.tensors:
+        print(f"kept epoch {fit.best.number}, which has the lowest validation loss")
+    scored = fit.test or fit.validation or fit.data
+    report = fit.score(fit.kept_tensors(), scored)
+    folder.write_result(fit.result(), report)
+    if report:
+        print(f"\n{scored.count} {'training ' * (scored is fit.data)}{scored.noun}s\n{report}\n")
+    print(f"weights: {printable(flags.out)}")
+    return 0
