@@ -44,8 +44,9 @@ struct OutputInfo {
   std::vector<int64_t> shape;  // Of each, such as {classes}.
 };
 
-// A trained model: a preset such as PointNet, or any module that onecu.from_module has saved. Copies share the weights, and any number of threads may use one.
-// Errors are thrown as std::runtime_error, with one line fit to show to a user.
+// A trained model: a preset such as PointNet, or any module that onecu.from_module has saved.
+// Copies share the weights, and any number of threads may use one. Errors are thrown as
+// std::runtime_error, with one line fit to show to a user.
 //
 // With host pointers, a call returns when the output is ready, and throws for a cloud that holds a
 // NaN or overflows the precision. With GPU pointers it returns once the work is queued on the

@@ -77,7 +77,8 @@ class BoundModel {
 };
 
 void load_bound_model(BoundModel* self, const NamedArrays& arrays, const ModelMetadata& metadata,
-                      const std::string& origin, ModelOptions::Device device, bool fp32, int gpu, bool log_probabilities) {
+                      const std::string& origin, ModelOptions::Device device, bool fp32, int gpu,
+                      bool log_probabilities) {
   ArrayWeights weights(arrays, origin);
   weights.remembered = metadata;
   const nb::gil_scoped_release unlocked;

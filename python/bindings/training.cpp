@@ -21,20 +21,22 @@ namespace {
 
 // On the host: the points, the clouds' sizes as offsets_of takes them, the other inputs, and the
 // targets. See Examples.
-using ExampleArrays = std::tuple<std::optional<AnyArray>, std::vector<int64_t>, std::vector<HostFloats>,
-                                 std::optional<HostFloats>>;
+using ExampleArrays = std::tuple<std::optional<AnyArray>, std::vector<int64_t>,
+                                 std::vector<HostFloats>, std::optional<HostFloats>>;
 using CheckpointParts = std::tuple<int64_t, std::map<std::string, std::string>, nb::dict>;
 
 // These make copies, since Python may change its arrays while the trainer runs.
 Tensor copy_of(const HostFloats& array, Device device) {
   Shape shape;
-  for (size_t dim = 0; dim < array.ndim(); ++dim) shape = shape.inserted(-1, static_cast<int64_t>(array.shape(dim)));
+  for (size_t dim = 0; dim < array.ndim(); ++dim)
+    shape = shape.inserted(-1, static_cast<int64_t>(array.shape(dim)));
   Tensor copy(shape, device);
   copy.copy_from_async(Tensor::borrow(const_cast<float*>(array.data()), shape, Memory::kHost));
   return copy;
 }
 
-Clouds copy_of(const AnyArray& array, const std::vector<int64_t>& sizes, bool normalize, Memory memory) {
+Clouds copy_of(const AnyArray& array, const std::vector<int64_t>& sizes, bool normalize,
+               Memory memory) {
   Clouds clouds(Tensor(borrow_rows<float>(array).shape(), memory), offsets_of(array, sizes));
   for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
     if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
@@ -82,8 +84,8 @@ class PythonBatches : public BatchSource {
   TrainingBatch draw(int64_t step) override {
     const nb::gil_scoped_acquire locked;
     const Device device = graph_.device();
-    const Examples drawn =
-        copy_of(nb::cast<ExampleArrays>(source_.attr("draw")(step)), false, memory_on(device), device);
+    const Examples drawn = copy_of(nb::cast<ExampleArrays>(source_.attr("draw")(step)), false,
+                                   memory_on(device), device);
     Inputs inputs({drawn.inputs.begin(), drawn.inputs.end()}, drawn.count);
     inputs.clouds = drawn.clouds;
     return batch_for(graph_, inputs, drawn.targets, key_for(SeedUse::kDropout, recipe_, step));
@@ -106,8 +108,8 @@ class BoundTraining {
  public:
   // `data` is ExampleArrays, or a source for PythonBatches.
   BoundTraining(const NamedArrays& arrays, const ModelMetadata& metadata, const nb::object& data,
-                const NamedSettings& settings, const Objective& objective, ModelOptions::Device device,
-                bool fp32, int gpu)
+                const NamedSettings& settings, const Objective& objective,
+                ModelOptions::Device device, bool fp32, int gpu)
       : on_gpu_(device != ModelOptions::Device::kCpu), gpu_(gpu) {
     const Recipe recipe = recipe_by_name(settings, "");
     ArrayWeights weights(arrays, "the model");
@@ -120,10 +122,12 @@ class BoundTraining {
       model.graph = load_pointnet(weights, target.device, recipe.dropout);
     }
     const auto make_batches = [&](const Graph& graph) -> std::shared_ptr<BatchSource> {
-      if (!nb::isinstance<nb::tuple>(data)) return std::make_shared<PythonBatches>(data, graph, recipe);
+      if (!nb::isinstance<nb::tuple>(data))
+        return std::make_shared<PythonBatches>(data, graph, recipe);
       return std::make_shared<ExampleBatches>(
           graph,
-          copy_of(nb::cast<ExampleArrays>(data), metadata.normalize, staging_for(target.device), Device::kCpu),
+          copy_of(nb::cast<ExampleArrays>(data), metadata.normalize, staging_for(target.device),
+                  Device::kCpu),
           recipe);
     };
     trainer = std::make_unique<ModelTrainer>(model, objective, recipe, target, make_batches);
@@ -196,16 +200,19 @@ void bind_training(nb::module_& module) {
   nb::class_<Objective>(module, "Objective")
       .def(nb::init<LossKind, std::vector<float>, std::vector<std::string>>());
   nb::class_<BoundTraining>(module, "Training")
-      .def(nb::init<const NamedArrays&, const ModelMetadata&, const nb::object&, const NamedSettings&,
-                    const Objective&, ModelOptions::Device, bool, int>())
+      .def(nb::init<const NamedArrays&, const ModelMetadata&, const nb::object&,
+                    const NamedSettings&, const Objective&, ModelOptions::Device, bool, int>())
       .def("run_epoch", &BoundTraining::run_epoch)
       .def("weights", &BoundTraining::weights)
       .def("checkpoint", &BoundTraining::checkpoint)
       .def("restore", &BoundTraining::restore)
       .def("plan", [](Self self) { return to_text(self.trainer->plan()); })
-      .def_prop_ro("epochs", [](Self self) { return self.trainer->total_steps() / self.trainer->steps_per_epoch(); })
+      .def_prop_ro(
+          "epochs",
+          [](Self self) { return self.trainer->total_steps() / self.trainer->steps_per_epoch(); })
       .def_prop_ro("epochs_done", [](Self self) { return self.trainer->history().size(); });
-  module.def("pointnet_start", &pointnet_start, "init"_a.none(), "channels"_a, "classes"_a, "settings"_a);
+  module.def("pointnet_start", &pointnet_start, "init"_a.none(), "channels"_a, "classes"_a,
+             "settings"_a);
 }
 
 }  // namespace onecu

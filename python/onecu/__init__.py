@@ -12,7 +12,7 @@ from onecu._model import Model
 from onecu._native import Error
 from onecu._pointnet import DEMO, PointNet
 from onecu._scans import read_cloud
-from onecu._training import Epoch, train
+from onecu._training import Epoch, Report, evaluate, train
 
 __version__: str = _native.version
 __all__ = [
@@ -23,6 +23,8 @@ __all__ = [
     "Model",
     "Note",
     "PointNet",
+    "Report",
+    "evaluate",
     "from_module",
     "load",
     "read_cloud",

@@ -18,6 +18,7 @@ from onecu._formats import READERS
 from onecu._formats.scan import MESH_POINTS
 from onecu._native import Error
 from onecu._outputs import printable
+from onecu._training import command as training
 from onecu._weight_files import is_native, read_checkpoint, write_checkpoint
 
 PROGRAM = Path(__file__).parent / "bin" / "onecu"
@@ -77,6 +78,10 @@ def _add_metadata_flags(parser: Parser, class_names: bool = True) -> None:
 def _add_run_flags(parser: Parser) -> None:
     parser.add_argument("--weights", type=Path, required=True, metavar="W", help=WEIGHTS)
     _add_data_flags(parser)
+    _add_device_flags(parser)
+
+
+def _add_device_flags(parser: Parser) -> None:
     parser.add_argument(
         "--device", choices=("cpu", "cuda"), help="default: the GPU if it is usable"
     )
@@ -122,6 +127,12 @@ def _parsers() -> dict[str, Parser]:
     pack.add_argument(
         "--channels", type=int, metavar="C", help="4 adds intensity, 6 normals (default: 3)"
     )
+
+    train = command(training.train, "Train any model, on HDF5 files or on folders of scans.")
+    _add_data_flags(train)
+    _add_metadata_flags(train)
+    _add_device_flags(train)
+    training.add_flags(train)
     return parsers
 
 
@@ -163,7 +174,7 @@ def _require_command(word: str, own: list[str]) -> None:
         if commands and word not in commands:
             raise Error(
                 f"{word}: is neither a command nor a folder of weights; the commands are "
-                f"{', '.join(own + commands)}"
+                f"{', '.join(dict.fromkeys(own + commands))}"
             )
 
 
@@ -194,6 +205,12 @@ def _run_own(flags: argparse.Namespace) -> int:
 
 def _dispatch(words: list[str]) -> int:
     parsers = _parsers()
+    if words[:1] == ["train"] and PROGRAM.exists():
+        if {"--help", "-h"} & set(words):
+            subprocess.run([PROGRAM, "train", "--help"], check=False)
+            print("\nWith the Python package, it also takes scans, any model and these flags.\n")
+        elif not training.needs_package(parsers["train"], words[1:]):
+            _run_program(words)
     if words and words[0] in parsers:
         return _run_own(parsers[words[0]].parse_args(words[1:]))
     if words == ["--version"]:

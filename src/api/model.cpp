@@ -26,7 +26,8 @@ constexpr const char* kNullPointer = "the points, the offsets and the output mus
 template <class T>
 TensorOf<T> borrowed(const CloudBatch& batch, const T* data, const Shape& shape) {
   require(data != nullptr, kNullPointer);
-  return TensorOf<T>::borrow(const_cast<T*>(data), shape, batch.on_gpu ? Memory::kCuda : Memory::kHost);
+  return TensorOf<T>::borrow(const_cast<T*>(data), shape,
+                             batch.on_gpu ? Memory::kCuda : Memory::kHost);
 }
 
 }  // namespace
@@ -95,15 +96,16 @@ void Model::run(const CloudBatch& clouds, const std::vector<const float*>& input
                 const std::vector<float*>& outputs) const {
   const ModelRunner& model = implementation_->model();
   const std::vector<Shape> rows = model.input_rows();
-  require(inputs.size() == rows.size() && outputs.size() == model.outputs().size(), "the model has ",
-          rows.size(), " inputs besides the points and ", model.outputs().size(), " outputs, not ",
-          inputs.size(), " and ", outputs.size());
+  require(inputs.size() == rows.size() && outputs.size() == model.outputs().size(),
+          "the model has ", rows.size(), " inputs besides the points and ", model.outputs().size(),
+          " outputs, not ", inputs.size(), " and ", outputs.size());
   implementation_->with_inputs(clouds, [&](Inputs batch) {
     for (size_t i = 0; i < rows.size(); ++i) {
       batch.per_sample.emplace_back(borrowed(clouds, inputs[i], rows[i].inserted(0, clouds.count)));
     }
     std::vector<Tensor> results(outputs.size());
-    for (size_t i = 0; i < results.size(); ++i) results[i] = borrowed(clouds, outputs[i], model.output_shape(i, batch));
+    for (size_t i = 0; i < results.size(); ++i)
+      results[i] = borrowed(clouds, outputs[i], model.output_shape(i, batch));
     model.run(batch, results);
   });
 }

@@ -165,7 +165,8 @@ void ModelRunner::run(const Inputs& inputs, const std::vector<Tensor>& outputs) 
 std::vector<Tensor> ModelRunner::run(const Clouds& clouds) const {
   const Inputs inputs(clouds);
   std::vector<Tensor> outputs(outputs_.size());
-  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = Tensor(output_shape(i, inputs), clouds.device());
+  for (size_t i = 0; i < outputs.size(); ++i)
+    outputs[i] = Tensor(output_shape(i, inputs), clouds.device());
   run(inputs, outputs);
   return outputs;
 }

@@ -30,7 +30,9 @@ class ModelRunner {
 
     // To the caller, the rows of one point or one sample are one array.
     bool is_for_each_point() const { return type.rows.unit == RowSpace::kPoints; }
-    Shape shape_of_each() const { return type.rows.each == 1 ? type.row : type.shape(type.rows.each); }
+    Shape shape_of_each() const {
+      return type.rows.each == 1 ? type.row : type.shape(type.rows.each);
+    }
   };
 
   ModelRunner(const LoadedModel& model, const ModelMetadata& metadata, const Target& target,

@@ -28,7 +28,8 @@ Predictor::Predictor(const Weights& weights, Device device, Precision precision,
 
 Predictor::Predictor(const LoadedModel& model, const ModelMetadata& metadata, Precision precision)
     : variant_(model.name),
-      model_(model, metadata, Target::of(model.graph.device(), {precision}), point_inference_rules()) {
+      model_(model, metadata, Target::of(model.graph.device(), {precision}),
+             point_inference_rules()) {
   const int pool = last_cloud_max(model.graph);
   if (pool < 0 || !model.graph.sample_inputs().empty()) return;
   // No stored output has a space in its name.
@@ -43,8 +44,9 @@ Predictor::Predictor(const LoadedModel& model, const ModelMetadata& metadata, Pr
 }
 
 void Predictor::require_features() const {
-  require(features_ != nullptr,
-          "only a model that takes just points, and pools them with a maximum, has global features");
+  require(
+      features_ != nullptr,
+      "only a model that takes just points, and pools them with a maximum, has global features");
 }
 
 Tensor Predictor::global_features(const Clouds& clouds) const {

@@ -30,7 +30,8 @@ TrainingBatch batch_for(const Graph& graph, Inputs inputs, const Tensor& targets
       type.rows.count(inputs.clouds.rows(), inputs.samples) * (classifies ? 1 : type.width());
   require(targets.elements() == wanted, "a batch has ", targets.elements(),
           " target values, and the model needs ", wanted);
-  return {std::move(inputs), classifies ? Targets{to_labels(targets), {}} : Targets{{}, targets}, noise};
+  return {std::move(inputs), classifies ? Targets{to_labels(targets), {}} : Targets{{}, targets},
+          noise};
 }
 
 ExampleBatches::ExampleBatches(const Graph& graph, Examples examples, const Recipe& recipe)
@@ -51,15 +52,17 @@ ExampleBatches::ExampleBatches(const Graph& graph, Examples examples, const Reci
           "only points with x, y and z can be distorted");
   std::vector<int32_t> numbers(examples_.count);
   std::iota(numbers.begin(), numbers.end(), 0);
-  clouds_ = std::make_unique<CloudBatches>(LabelledClouds{examples_.clouds, numbers}, examples_.count,
-                                           recipe, graph.device(), Residence::kAuto, Ranks::alone());
+  clouds_ =
+      std::make_unique<CloudBatches>(LabelledClouds{examples_.clouds, numbers}, examples_.count,
+                                     recipe, graph.device(), Residence::kAuto, Ranks::alone());
 }
 
 IndexTensor ExampleBatches::shuffled_samples(int64_t step) const {
   const BatchChoice choice{key_for(SeedUse::kOrder, recipe_, step / steps_per_epoch()),
                            step % steps_per_epoch() * batch_size_, examples_.count};
   std::vector<int32_t> samples(batch_size_);
-  for (int64_t slot = 0; slot < batch_size_; ++slot) samples[slot] = static_cast<int32_t>(choice.cloud(slot));
+  for (int64_t slot = 0; slot < batch_size_; ++slot)
+    samples[slot] = static_cast<int32_t>(choice.cloud(slot));
   return IndexTensor::from_vector(samples, {batch_size_}, graph_.device());
 }
 
@@ -83,7 +86,8 @@ TrainingBatch ExampleBatches::draw(int64_t step) {
     samples = shuffled_samples(step);
   }
   if (examples_.targets.defined()) targets = take_samples(examples_.targets, samples);
-  for (const Tensor& input : examples_.inputs) inputs.per_sample.emplace_back(take_samples(input, samples));
+  for (const Tensor& input : examples_.inputs)
+    inputs.per_sample.emplace_back(take_samples(input, samples));
   return batch_for(graph_, std::move(inputs), targets, key_for(SeedUse::kDropout, recipe_, step));
 }
 

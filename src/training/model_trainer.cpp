@@ -52,14 +52,16 @@ std::shared_ptr<Op> op_for_training(const Node& node, const LoadedModel& model,
   const auto* norm = dynamic_cast<const BatchNormOp*>(node.op.get());
   if (norm == nullptr) return node.op;
   const std::string statistic = node.name + ".running_mean";
-  if (frozen.count(statistic) != 0) return std::make_shared<FrozenBatchNormOp>(norm->layer.parameters);
+  if (frozen.count(statistic) != 0)
+    return std::make_shared<FrozenBatchNormOp>(norm->layer.parameters);
   require(model.tied.count(statistic) == 0, "the BatchNorm of ", model.stored_name(statistic),
           " is called more than once, so it can be trained only if it is frozen");
   return node.op;
 }
 
 // The nodes that the loss depends on. They share their parameters with the model's.
-Graph graph_for_training(const LoadedModel& model, LossKind loss, const std::set<std::string>& frozen) {
+Graph graph_for_training(const LoadedModel& model, LossKind loss,
+                         const std::set<std::string>& frozen) {
   const bool classifies = loss == LossKind::kCrossEntropy;
   const Graph whole = classifies ? log_probabilities_of(model) : model.graph;
   const int output = whole.output(classifies ? kLogProbabilities : model.outputs[0]);
@@ -70,14 +72,15 @@ Graph graph_for_training(const LoadedModel& model, LossKind loss, const std::set
   for (int value = 0; value < whole.size(); ++value) {
     const Node& node = whole[value];
     if (!node.op) {
-      values[value] = node.type.per_point() ? graph.points(node.type.width()) : graph.input(node.type.row);
+      values[value] =
+          node.type.per_point() ? graph.points(node.type.width()) : graph.input(node.type.row);
     } else if (needed[value]) {
       std::vector<Value> inputs(node.inputs.size());
       for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = values[node.inputs[i]];
       values[value] = Graph::apply(op_for_training(node, model, frozen), inputs, node.name);
       // PointNet's paper regularises the transform of the features, and not that of x, y and z.
-      if (whole.op<TransformOp>(value) != nullptr && whole.op<AddIdentityOp>(node.inputs[1]) != nullptr &&
-          inputs[1].type().row[0] > 3)
+      if (whole.op<TransformOp>(value) != nullptr &&
+          whole.op<AddIdentityOp>(node.inputs[1]) != nullptr && inputs[1].type().row[0] > 3)
         feature_transform = &values[node.inputs[1]];
     }
   }
@@ -93,8 +96,9 @@ std::string objective_text(const Objective& objective) {
   return text;
 }
 
-TrainingSetup model_training(const LoadedModel& model, const Objective& objective, const Recipe& recipe,
-                             const Target& target, const ModelTrainer::MakeBatches& make_batches) {
+TrainingSetup model_training(const LoadedModel& model, const Objective& objective,
+                             const Recipe& recipe, const Target& target,
+                             const ModelTrainer::MakeBatches& make_batches) {
   recipe.check();
   OptimizerOptions optimizer = recipe.optimizer;
   optimizer.frozen = frozen_tensors(model, objective);
@@ -114,8 +118,9 @@ TrainingSetup model_training(const LoadedModel& model, const Objective& objectiv
 
 }  // namespace
 
-ModelTrainer::ModelTrainer(const LoadedModel& model, const Objective& objective, const Recipe& recipe,
-                           const Target& target, const MakeBatches& make_batches)
+ModelTrainer::ModelTrainer(const LoadedModel& model, const Objective& objective,
+                           const Recipe& recipe, const Target& target,
+                           const MakeBatches& make_batches)
     : GraphTrainer(model_training(model, objective, recipe, target, make_batches)) {
   for (const auto& tensor : GraphTrainer::weights().tensors) {
     stored_names_[tensor.first] = model.stored_name(tensor.first);
@@ -124,7 +129,8 @@ ModelTrainer::ModelTrainer(const LoadedModel& model, const Objective& objective,
 
 MemoryWeights ModelTrainer::weights() const {
   MemoryWeights own = GraphTrainer::weights(), stored;
-  for (auto& tensor : own.tensors) stored.tensors[stored_names_.at(tensor.first)] = std::move(tensor.second);
+  for (auto& tensor : own.tensors)
+    stored.tensors[stored_names_.at(tensor.first)] = std::move(tensor.second);
   return stored;
 }
 

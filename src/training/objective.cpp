@@ -60,8 +60,8 @@ std::shared_ptr<const Criterion> criterion_for(const Graph& graph, const Objecti
   if (objective.loss != LossKind::kCrossEntropy) {
     require(objective.class_weights.empty(), "class weights do not go with float targets");
     const bool squares = objective.loss == LossKind::kMeanSquaredError;
-    return std::make_shared<RegressionLoss>(graph, squares ? ErrorNorm::kSquared : ErrorNorm::kAbsolute,
-                                            recipe.regulariser);
+    return std::make_shared<RegressionLoss>(
+        graph, squares ? ErrorNorm::kSquared : ErrorNorm::kAbsolute, recipe.regulariser);
   }
   if (objective.class_weights.empty() && graph[graph.output("logp")].type.per_sample()) {
     return std::make_shared<ClassifierLoss>(graph, recipe.label_smoothing, recipe.regulariser);

@@ -33,7 +33,8 @@ void Optimizer::find_ties() {
   for (const ParameterSet::Entry& entry : parameters_.entries()) {
     if (!entry.gradient.defined()) continue;
     const auto tie = options_.tied.find(entry.name);
-    const auto original = originals.emplace(tie == options_.tied.end() ? entry.name : tie->second, entry);
+    const auto original =
+        originals.emplace(tie == options_.tied.end() ? entry.name : tie->second, entry);
     if (original.second) continue;
     ties_.push_back({entry, original.first->second});
     options_.frozen.insert(entry.name);
@@ -43,7 +44,8 @@ void Optimizer::find_ties() {
 void Optimizer::find_spans() {
   for (const ParameterSet::Entry& entry : parameters_.entries()) {
     if (!entry.gradient.defined() || options_.frozen.count(entry.name) != 0) continue;
-    const Span span{entry.value.data() - parameters_.values().data(), round_up(entry.value.elements(), 4),
+    const Span span{entry.value.data() - parameters_.values().data(),
+                    round_up(entry.value.elements(), 4),
                     options_.decays_biases || entry.value.rank() > 1 ? options_.weight_decay : 0};
     if (!spans_.empty() && spans_.back().first + spans_.back().count == span.first &&
         spans_.back().decay == span.decay) {
@@ -58,7 +60,8 @@ void Optimizer::find_spans() {
 void Optimizer::step(double rate_factor) {
   ++steps_;
   for (const Tie& tie : ties_) add_(tie.original.gradient.flatten(), tie.copy.gradient.flatten());
-  for (const Span& span : spans_) descend(span.first, span.count, options_.rate * rate_factor, span.decay);
+  for (const Span& span : spans_)
+    descend(span.first, span.count, options_.rate * rate_factor, span.decay);
   for (const Tie& tie : ties_) {
     tie.copy.value.flatten().copy_from_async(tie.original.value.flatten());
     // A backward pass never writes the gradient of a bias that a BatchNorm cancels.

@@ -125,7 +125,8 @@ TEST_P(StoredGraphTest, EachPointwiseFunctionHasItsOwnSlope) {
 }
 
 TEST_P(StoredGraphTest, IgnoredRowsCountInNoLoss) {
-  const Tensor logp = tensor({-1, -2, -INFINITY, -3, -4, -8}, {3, 2}), weights = tensor({1, 3}, {2});
+  const Tensor logp = tensor({-1, -2, -INFINITY, -3, -4, -8}, {3, 2}),
+               weights = tensor({1, 3}, {2});
   const auto loss_for = [&](const std::vector<float>& labels) {
     return weighted_nll_loss(logp, to_labels(tensor(labels, {3})), weights, 0);
   };

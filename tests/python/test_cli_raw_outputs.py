@@ -9,7 +9,13 @@ from onecu_files.weights import write_stored
 
 LAYER = {"fc.weight": np.float32([[1, 2, 3], [0, -1, 0]]), "fc.bias": np.float32([0.5, 0])}
 REGRESSOR = ["points channels=3", "linear %0 name=fc out=2", "cloud_max %1", "columns %2 take=0"]
-SCALED = ["points channels=3", "linear %0 name=fc out=2", "input shape=1", "expand %2 %0", "mul %1 %3"]
+SCALED = [
+    "points channels=3",
+    "linear %0 name=fc out=2",
+    "input shape=1",
+    "expand %2 %0",
+    "mul %1 %3",
+]
 
 
 def save(path, nodes, outputs, *metadata):
@@ -61,7 +67,9 @@ def test_further_inputs_and_outputs_for_each_point(onecu, device, tmp_path, clou
     plain = layer(np.concatenate(clouds))
     with h5py.File(out) as file:
         np.testing.assert_allclose(file["plain"], plain, 1e-5, 1e-6)
-        np.testing.assert_allclose(file["y"], plain * np.repeat([[2], [3], [-1]], [5, 1, 9], 0), 1e-5, 1e-6)
+        np.testing.assert_allclose(
+            file["y"], plain * np.repeat([[2], [3], [-1]], [5, 1, 9], 0), 1e-5, 1e-6
+        )
     other = save(tmp_path / "other.h5", REGRESSOR, {"y": 3})
     assert_refused(onecu(*flags, "--input", scales, "--out", other), other, "a file of outputs")
 

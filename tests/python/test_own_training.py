@@ -33,7 +33,9 @@ def assert_steps_as_pytorch(module, arguments, clouds, labels, loss, device, inp
     optimizer = torch.optim.SGD(theirs.parameters(), RATE)
     for _ in range(2):
         optimizer.zero_grad()
-        loss(first(theirs(*(x.double() if x.is_floating_point() else x for x in arguments)))).backward()
+        loss(
+            first(theirs(*(x.double() if x.is_floating_point() else x for x in arguments)))
+        ).backward()
         optimizer.step()
     moves = [
         (name, ours.state_dict()[name] - start, theirs.state_dict()[name] - start)
@@ -65,7 +67,9 @@ def test_a_module_takes_pytorchs_steps(name, device):
     def loss(output):
         return F.mse_loss(output, targets.double())
 
-    assert_steps_as_pytorch(module, arguments, points, rows, loss, device, arguments[1:], loss="mse")
+    assert_steps_as_pytorch(
+        module, arguments, points, rows, loss, device, arguments[1:], loss="mse"
+    )
 
 
 class Small(nn.Module):
@@ -135,7 +139,9 @@ def rods(count, seed):
     generator = np.random.default_rng(seed)
     labels = np.arange(count) % 3
     scales = np.eye(3) + 0.1
-    return [generator.normal(size=(20 + i % 9, 3)) * scales[c] for i, c in enumerate(labels)], labels
+    return [
+        generator.normal(size=(20 + i % 9, 3)) * scales[c] for i, c in enumerate(labels)
+    ], labels
 
 
 @pytest.fixture(scope="module")
@@ -193,7 +199,9 @@ def test_a_split_gives_each_class_its_share_and_a_report(small, device):
 )
 def test_bad_input(small, change, message):
     with pytest.raises(onecu.Error, match=message):
-        onecu.train(**{"clouds": POINTS, "labels": LABELS, "model": small, "device": "cpu"} | change)
+        onecu.train(
+            **{"clouds": POINTS, "labels": LABELS, "model": small, "device": "cpu"} | change
+        )
 
 
 def test_the_command_trains_on_a_folder_and_the_program_runs_the_result(small, command, tmp_path):
@@ -222,4 +230,7 @@ def test_the_command_trains_on_a_folder_and_the_program_runs_the_result(small, c
     assert (run / "metrics.csv").read_text() == metrics
 
     command("pack", "--data", tmp_path / "scans", "--out", tmp_path / "set.h5")
-    assert "accuracy: 1.0000" in command("infer", "--weights", run, "--data", tmp_path / "set.h5").stdout
+    assert (
+        "accuracy: 1.0000"
+        in command("infer", "--weights", run, "--data", tmp_path / "set.h5").stdout
+    )

@@ -75,7 +75,16 @@ def train(
     if not isinstance(init, Model | None):
         raise Error("the model must be a onecu.Model; onecu.from_module(module, example) makes one")
     request = Request(
-        init, normalize, class_names, fields, channels, loss, class_weights, freeze, keep_best, patience
+        init,
+        normalize,
+        class_names,
+        fields,
+        channels,
+        loss,
+        class_weights,
+        freeze,
+        keep_best,
+        patience,
     )
 
     def read(other: Any) -> Given | None:
@@ -93,7 +102,12 @@ def train(
 
 
 def evaluate(
-    model: Model, clouds: Any, labels: Any = None, *, inputs: Sequence[Any] = (), loss: str | None = None
+    model: Model,
+    clouds: Any,
+    labels: Any = None,
+    *,
+    inputs: Sequence[Any] = (),
+    loss: str | None = None,
 ) -> Report:
     """Score a model for each class, or for each output. The arguments are those of `train`."""
     given = Given.of(clouds, labels, inputs, model.channels, model.fields or [])

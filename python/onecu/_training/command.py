@@ -61,7 +61,9 @@ def recipe_of(flags: Namespace) -> dict[str, Any]:
 def needs_package(parser: ArgumentParser, words: list[str]) -> bool:
     """Whether the C++ program cannot do it. That one also runs under MPI, so it does what it can."""
     named = {word[2:].partition("=")[0] for word in words if word.startswith("--")}
-    if any(f"--{name}" in parser._option_string_actions for name in named - SHARED_FLAGS - {"help"}):
+    if any(
+        f"--{name}" in parser._option_string_actions for name in named - SHARED_FLAGS - {"help"}
+    ):
         return True
     if not named <= SHARED_FLAGS:
         return False
@@ -87,7 +89,9 @@ def _class_weights(words: list[str] | None) -> str | list[float] | None:
     try:
         return [float(word) for word in words]
     except ValueError as error:
-        raise Error(f'--class-weights takes numbers or "balanced", not {" ".join(words)}') from error
+        raise Error(
+            f'--class-weights takes numbers or "balanced", not {" ".join(words)}'
+        ) from error
 
 
 def _prepare(flags: Namespace, model: Model | None) -> Fit:
@@ -97,6 +101,9 @@ def _prepare(flags: Namespace, model: Model | None) -> Fit:
     naming = flags.normalize, flags.class_names, flags.fields, flags.channels
     weights = _class_weights(flags.class_weights)
     request = Request(model, *naming, loss, weights, flags.freeze, True, flags.patience)
+
+    if flags.keep_going:
+        raise Error("--keep-going does not go with train; onecu pack --keep-going leaves scans out")
 
     def read(paths: list[Path], targets: np.ndarray | None = None) -> Given:
         dataset = read_dataset(

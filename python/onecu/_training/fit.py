@@ -79,7 +79,9 @@ class Fit:
             if best and validation:
                 best.offer(trainer.epochs_done, validation.loss, tensors)
             tested = test.accuracy if test else None
-            yield Epoch(trainer.epochs_done, loss, accuracy, tested, seconds, rate, validation, test)
+            yield Epoch(
+                trainer.epochs_done, loss, accuracy, tested, seconds, rate, validation, test
+            )
 
     def score(self, tensors: Tensors, examples: Examples | None) -> Report | None:
         if examples is None:

@@ -46,7 +46,9 @@ class Report:
         """The table's cells, with a row of titles."""
 
         def cell(value: object) -> str:
-            return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+            return (
+                "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+            )
 
         scores: Sequence[ClassScore | OutputScore] = self.classes or self.outputs
         titles = ["class" if self.classes else "output", *list(vars(scores[0]))[1:]]

@@ -28,7 +28,9 @@ PLAIN_RECIPE = {"points": "all", "no-augment": "", "label-smoothing": "0"}
 PLAIN_ADAMW = {"weight-decay": "0.01"}
 
 
-def _sample_inputs(model: Model | None, arguments: list[Any], count: int, role: str) -> list[np.ndarray]:
+def _sample_inputs(
+    model: Model | None, arguments: list[Any], count: int, role: str
+) -> list[np.ndarray]:
     if model is None or isinstance(model, PointNet):
         if arguments:
             raise Error("PointNet takes no inputs besides its points")
@@ -87,7 +89,9 @@ class Given:
         return examples, flat_targets(self.labels, sizes if per_point else None)
 
 
-def chosen_loss(name: str | None, model: Model | None, examples: Examples, numbers: np.ndarray) -> Loss:
+def chosen_loss(
+    name: str | None, model: Model | None, examples: Examples, numbers: np.ndarray
+) -> Loss:
     """Without a name: floats that are as many as the model's outputs are targets for "mse"."""
     if name is not None and name not in Loss.__members__:
         raise Error(f'loss must be "cross_entropy", "mse" or "l1", not {name!r}')
@@ -115,12 +119,16 @@ def _class_weights(given: str | Sequence[float] | None, counts: np.ndarray | Non
         raise Error("class weights do not go with float targets")
     if isinstance(given, str):
         if given != "balanced":
-            raise Error(f'class_weights must be "balanced" or a number for each class, not {given!r}')
+            raise Error(
+                f'class_weights must be "balanced" or a number for each class, not {given!r}'
+            )
         return classes.balanced_weights(counts)
     return [float(weight) for weight in given]
 
 
-def _pointnet_start(init: Model | None, channels: int, count: int, settings: dict[str, str]) -> Tensors:
+def _pointnet_start(
+    init: Model | None, channels: int, count: int, settings: dict[str, str]
+) -> Tensors:
     if count < 2:
         raise Error("every label is 0; training needs at least 2 classes")
     old = init._checkpoint.tensors if init else None
@@ -193,7 +201,9 @@ class Request:
                 return None
             if other.class_names and given.class_names and other.class_names != given.class_names:
                 raise Error(f"the classes of the {role}set are not those of the training set")
-            examples = with_targets(*other.samples(init, channels, self.normalize, role), target_width(loss, init))
+            examples = with_targets(
+                *other.samples(init, channels, self.normalize, role), target_width(loss, init)
+            )
             examples.require_finite()
             return examples.relabelled(labels) if labels else examples
 
@@ -216,7 +226,19 @@ class Request:
             start = _pointnet_start(init, channels, count, settings)
         best = BestEpoch(self.patience) if validated else None
         kind = type(init) if init else PointNet
-        fit = Fit(kind, start, metadata, place, objective, settings, data, validated, tested, best, self.keep_best)
+        fit = Fit(
+            kind,
+            start,
+            metadata,
+            place,
+            objective,
+            settings,
+            data,
+            validated,
+            tested,
+            best,
+            self.keep_best,
+        )
         if counts is not None:
             classes.note_classes_without_examples(counts)
         return fit
@@ -240,5 +262,7 @@ class Request:
             names, labels = classes.classes_of_pointnet(used, given, self.init)
         else:
             count = max(2, self.init.classes)
-            names, labels = classes.classes_of_model(used, given, self.init.class_names or [], count)
+            names, labels = classes.classes_of_model(
+                used, given, self.init.class_names or [], count
+            )
         return names, len(names) or len(labels), labels

@@ -79,7 +79,14 @@ class Run:
         goal = _native.Objective(objective.loss, objective.class_weights, objective.frozen)
         self._start = start
         self.trainer = _native.Training(
-            start, metadata, data, settings, goal, place.device, place.precision == "fp32", place.gpu
+            start,
+            metadata,
+            data,
+            settings,
+            goal,
+            place.device,
+            place.precision == "fp32",
+            place.gpu,
         )
 
     def tensors(self) -> Tensors:

@@ -57,7 +57,9 @@ class RunFolder:
             file.attrs.update(format=FORMAT, version=VERSION, progress=json.dumps(progress))
             for group, tensors in (("state", state), ("best", best.tensors if best else {})):
                 for name, values in tensors.items():
-                    file.create_dataset(f"{group}/{name}", data=values, fletcher32=values.ndim * values.size > 0)
+                    file.create_dataset(
+                        f"{group}/{name}", data=values, fletcher32=values.ndim * values.size > 0
+                    )
 
     def resume(self, fit: Fit) -> None:
         """With no checkpoint yet, the run starts at its beginning."""

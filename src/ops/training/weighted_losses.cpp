@@ -31,7 +31,8 @@ struct WeightedLikelihoodRow {
     const float share = label < 0 || *total_weight == 0 ? 0.0F : 1 / *total_weight;
     float loss = 0;
     for (int64_t c = 0; c < classes; ++c) {
-      const float target = smoothing / static_cast<float>(classes) + (c == label ? 1 - smoothing : 0);
+      const float target =
+          smoothing / static_cast<float>(classes) + (c == label ? 1 - smoothing : 0);
       const float slope = -share * weight[c] * target;
       gradient[row * classes + c] = slope;
       if (slope != 0) loss += slope * logp[row * classes + c];
@@ -63,7 +64,9 @@ struct LabelOfNumber {
   const float* numbers;
   int32_t* labels;
 
-  ONECU_HOST_DEVICE void operator()(int64_t i) const { labels[i] = static_cast<int32_t>(numbers[i]); }
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    labels[i] = static_cast<int32_t>(numbers[i]);
+  }
 };
 
 }  // namespace
