@@ -21,7 +21,9 @@ def first(result):
     return result[0] if isinstance(result, tuple | list) else result
 
 
-def assert_steps_as_pytorch(module, arguments, clouds, labels, loss, device, inputs=(), **options):
+def assert_steps_as_pytorch(
+    module, arguments, clouds, labels, loss, device, inputs=(), /, **options
+):
     """Two steps of plain SGD on the whole data move each tensor as they do in float64."""
     fast = onecu.from_module(module, *arguments, device=device, precision="fp32")
     settings = SGD | {"epochs": 2, "device": device, "precision": "fp32"} | options
@@ -47,11 +49,8 @@ def assert_steps_as_pytorch(module, arguments, clouds, labels, loss, device, inp
         assert (moved - wanted).abs().max() <= 2e-3 * wanted.abs().max() + 1e-6, name
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["sequential", "conv2d", "retrieval", "diffusion_policy", "pillars", "deep_sets", "binary"]
-    + ["modern", "turns_only_xyz", "attention_pool", "cnn"],
-)
+# The others have a regulariser, a second dimension of the batch, or thresholds without a gradient.
+@pytest.mark.parametrize("name", sorted(set(CASES) - {"tutorial", "patches", "spiking"}))
 def test_a_module_takes_pytorchs_steps(name, device):
     case = CASES[name]
     module, arguments = case.make(), case.inputs(6, 21)

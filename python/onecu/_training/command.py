@@ -59,7 +59,7 @@ def recipe_of(flags: Namespace) -> dict[str, Any]:
 
 
 def needs_package(parser: ArgumentParser, words: list[str]) -> bool:
-    """Whether the C++ program cannot do it. That one also runs under MPI, so it does what it can."""
+    """Whether the C++ program cannot do it. That one runs under MPI, so it does what it can."""
     named = {word[2:].partition("=")[0] for word in words if word.startswith("--")}
     if any(
         f"--{name}" in parser._option_string_actions for name in named - SHARED_FLAGS - {"help"}

@@ -112,7 +112,7 @@ def host_clouds(clouds: Any, channels: int | None, precise: bool) -> tuple[np.nd
 
 
 def flat_targets(labels: Any, sizes: list[int] | None) -> np.ndarray:
-    """All numbers of `labels` in order. With `sizes`, a list has an array for each cloud's points."""
+    """All numbers of `labels` in order. With `sizes`, a list has an array for each cloud."""
     try:
         if sizes is not None and isinstance(labels, list | tuple) and np.ndim(labels[0]):
             arrays = [_numbers(values) for values in labels]

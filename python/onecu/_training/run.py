@@ -10,6 +10,7 @@ import numpy as np
 from onecu import _native
 from onecu._devices import Place
 from onecu._native import Error, Loss, Metadata
+from onecu_files.weights import COUNTER
 
 Tensors = dict[str, np.ndarray]
 
@@ -92,6 +93,7 @@ class Run:
     def tensors(self) -> Tensors:
         """The starting ones' names and shapes. Those that the loss never meets are unchanged."""
         trained = self.trainer.weights()
-        return {
+        counters = {name: count for name, count in trained.items() if name.endswith(COUNTER)}
+        return counters | {
             name: trained.get(name, old).reshape(old.shape) for name, old in self._start.items()
         }
