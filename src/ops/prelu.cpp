@@ -29,8 +29,8 @@ struct PreluBackwardElement {
 
 void require_slopes_for(const Tensor& x, const Tensor& slopes) {
   require_same_device("prelu", x, slopes);
-  require(x.rank() == 2 && x.size(1) == slopes.elements(), "prelu: input ", x.shape(),
-          " does not have ", slopes.elements(), " channels");
+  require(slopes.elements() == 1 || (x.rank() == 2 && x.size(1) == slopes.elements()),
+          "prelu: input ", x.shape(), " does not have ", slopes.elements(), " channels");
 }
 
 }  // namespace
@@ -38,7 +38,8 @@ void require_slopes_for(const Tensor& x, const Tensor& slopes) {
 Tensor prelu(const Tensor& x, const Tensor& slopes) {
   require_slopes_for(x, slopes);
   Tensor y(x.shape(), x.device());
-  for_each(x.device(), x.elements(), PreluElement{x.data(), slopes.data(), y.data(), x.size(1)});
+  for_each(x.device(), x.elements(),
+           PreluElement{x.data(), slopes.data(), y.data(), slopes.elements()});
   return y;
 }
 
@@ -48,10 +49,10 @@ Tensor prelu_backward(const Tensor& x, const Tensor& slopes, const Tensor& dy,
   require_gradient_of("prelu", x, dy);
   Tensor dx(x.shape(), x.device());
   const Tensor terms(x.shape(), x.device());
-  for_each(
-      x.device(), x.elements(),
-      PreluBackwardElement{x.data(), slopes.data(), dy.data(), dx.data(), terms.data(), x.size(1)});
-  sum_into(slope_gradient, terms, 0);
+  for_each(x.device(), x.elements(),
+           PreluBackwardElement{x.data(), slopes.data(), dy.data(), dx.data(), terms.data(),
+                                slopes.elements()});
+  sum_into(slope_gradient, terms.reshape({x.elements() / slopes.elements(), slopes.elements()}), 0);
   return dx;
 }
 

@@ -5,7 +5,7 @@
 
 namespace onecu {
 
-// `x` is [rows, channels] and `slopes` is [channels].
+// `x` is [rows, channels] and `slopes` is [channels]. A single slope serves an `x` of any shape.
 Tensor prelu(const Tensor& x, const Tensor& slopes);
 
 // Writes the slopes' gradient, and returns that of `x`.

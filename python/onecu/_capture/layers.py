@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from onecu._capture.elementwise import binary, clamp, function, relu
-from onecu._capture.gather import along, whole_node
+from onecu._capture.elementwise import binary, clamp, relu
+from onecu._capture.gather import along, each_element, whole_node
 from onecu._capture.reductions import standardize
 from onecu._capture.symbol import Symbol, Value, axes_of
 from onecu._capture.trace import Node, Refusal
@@ -93,11 +93,11 @@ def group_norm(x: Symbol, groups: int, weight: Optional, bias: Optional, eps: fl
 def prelu(x: Symbol, slopes: np.ndarray) -> Symbol:
     """The channels are dimension 1."""
     require_constants(slopes)
+    tensors = {"weight": slopes.reshape(-1)}
     if slopes.size == 1:
-        return function(x, "leaky_relu", a=slopes.item())
+        return each_element(x, lambda node: x.trace.add("prelu", [node], tensors=tensors))
     if x.cells.size > slopes.size:
         return binary("add", relu(x), scale_channels(clamp(x, None, 0), slopes, None))
-    tensors = {"weight": slopes.reshape(-1)}
     return along(x, [1], lambda node: x.trace.add("prelu", [node], tensors=tensors))
 
 

@@ -76,6 +76,14 @@ Value stored_batch_norm(const NodeArguments& node) {
   return Graph::apply(op, {x}, node.scope.path());
 }
 
+Value stored_prelu(const NodeArguments& node) {
+  const Weights& weights = *node.scope.stored();
+  if (weights.read(node.scope["weight"].path()).values.size() != 1)
+    return prelu(node.scope, with_vector_rows(node[0]));
+  const Prelu shared(weights, node.scope.path(), node[0].device(), 1);
+  return Graph::apply(std::make_shared<PreluOp>(shared), {node[0]}, node.scope.path());
+}
+
 Value stored_pointwise(const NodeArguments& node) {
   const std::vector<std::string>& names = pointwise_names();
   const std::string name = node.settings.text("function");
@@ -119,7 +127,7 @@ const std::map<std::string, NodeKind>& node_kinds() {
       {"dropout",
        {1, [](N n) { return dropout(n.scope, n[0], number_within(n.settings, "p", 0.5F, 1)); }}},
       {"relu", {1, [](N n) { return relu(n[0]); }}},
-      {"prelu", {1, [](N n) { return prelu(n.scope, with_vector_rows(n[0])); }}},
+      {"prelu", {1, stored_prelu}},
       {"pointwise", {1, stored_pointwise}},
       {"add", {2, [](N n) { return add(n[0], n[1]); }}},
       {"sub", {2, [](N n) { return n[0] - n[1]; }}},
