@@ -105,24 +105,30 @@ class _Chooser:
         return axes + extra
 
 
-def choose(scan: Scan, options: ReadOptions, name: object) -> Cloud:
-    """The points, as float32 only where that loses nothing. `name` names the cloud in errors."""
+def choose_columns(scan: Scan, options: ReadOptions, name: object) -> tuple[list[int], list[str]]:
+    """The column of each channel, and a note if any was guessed. It reads no points."""
     chooser = _Chooser(scan, name)
     by_name = bool(options.fields)
     columns = chooser.by_name(options.fields) if by_name else chooser.by_count(options.channels)
-    points = scan.read(columns)
-    notes = list(scan.notes)
+    notes = []
     from_wider = len(scan.titles) > len(columns) and not all(scan.titles[i] for i in columns)
     if chooser.guessed or from_wider:
         roles = ", ".join(options.fields or XYZ)
         roles = roles if by_name or len(columns) == 3 else f"the {len(columns)} channels"
         flag = "--fields" if all(scan.titles[i] for i in columns) else "--columns"
         notes.append(f"took {chooser.describe(columns)} as {roles}; {flag} chooses otherwise")
+    return columns, notes
 
+
+def choose(scan: Scan, options: ReadOptions, name: object) -> Cloud:
+    """The points, as float32 only where that loses nothing. `name` names the cloud in errors."""
+    columns, guesses = choose_columns(scan, options, name)
+    points = scan.read(columns)
+    notes = scan.notes + guesses
     if len(points) == 0:
-        raise chooser.refuse("has no points")
+        raise Error(f"{name}: has no points")
     points = np.require(points, np.result_type(points, np.float32), ["C", "W", "E"])
     if not (finite := np.isfinite(points).all(axis=1)).all():
-        raise chooser.refuse(f"point {finite.argmin()} has a NaN or infinite value")
-    others = [chooser.meanings[i] for i in columns[3:]]
+        raise Error(f"{name}: point {finite.argmin()} has a NaN or infinite value")
+    others = [meaning(scan.titles[i]) for i in columns[3:]]
     return Cloud(points, options.fields or ((*XYZ, *others) if all(others) else None), notes)

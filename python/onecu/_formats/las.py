@@ -13,7 +13,7 @@ RECORD_HEADER_BYTES = 54
 COMPRESSED = 0x80
 
 
-def _require_header_that_fits(path: Path) -> None:
+def require_header_that_fits(path: Path) -> None:
     """laspy and LASzip take these counts on trust, and make room for them."""
     size = path.stat().st_size
     with path.open("rb") as file:
@@ -34,7 +34,7 @@ def read_las(path: Path, options: ReadOptions) -> Scan:
     import laspy
     import laszip
 
-    _require_header_that_fits(path)
+    require_header_that_fits(path)
     # The other decompressor, lazrs, panics or aborts the process on some damaged files.
     with laspy.open(path, laz_backend=laspy.LazBackend.Laszip, read_evlrs=False) as file:
         header, point_bytes = file.header, file.header.point_format.size

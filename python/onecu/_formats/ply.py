@@ -20,6 +20,7 @@ BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": "
 C_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 C_TYPES |= {"float": "f4", "double": "f8"}
 SIZED_TYPE = re.compile(r"u?int(8|16|32|64)|float(16|32|64)")
+HEADER_END = re.compile(rb"(?<=[\r\n])\s*end_header[ \t]*(\r*\n|\r)")
 
 
 @dataclass
@@ -39,7 +40,7 @@ def _type(word: str, order: str) -> np.dtype:
     return np.dtype(order + native.char)
 
 
-def _parse_header(lines: list[str]) -> tuple[bool, list[Element]]:
+def parse_header(lines: list[str]) -> tuple[bool, list[Element]]:
     """Whether the data is text, and the elements."""
     order, elements = "", list[Element]()
     for number, line in enumerate(lines, 1):
@@ -63,7 +64,7 @@ def _parse_header(lines: list[str]) -> tuple[bool, list[Element]]:
     return order == "=", elements
 
 
-def _read_text(element: Element, lines: Lines) -> dict[str, Any]:
+def read_text_element(element: Element, lines: Lines) -> dict[str, Any]:
     element.require(len(lines))
     # Some writers declare properties of a vertex that they then leave out of every line.
     types = dict(list(element.types.items())[: len(lines.texts[0].split())])
@@ -130,11 +131,11 @@ def _read_binary(element: Element, data: bytes, start: int) -> tuple[dict[str, A
 
 def read_ply(path: Path, options: ReadOptions) -> Scan:
     data = path.read_bytes()
-    header_end = re.search(rb"(?<=[\r\n])\s*end_header[ \t]*(\r*\n|\r)", data)
+    header_end = HEADER_END.search(data)
     if b"ply" not in data[:16].lower() or not header_end:
         raise ValueError("it has no header from ply to end_header in UTF-8 text")
     header = data[: header_end.end()].decode(errors="replace").splitlines()
-    is_text, elements = _parse_header(header)
+    is_text, elements = parse_header(header)
     position = 0 if is_text else header_end.end()
     if is_text:
         body = data[header_end.end() :].decode(errors="replace")
@@ -146,7 +147,7 @@ def read_ply(path: Path, options: ReadOptions) -> Scan:
         elements.pop()  # Such as PCL's camera.
     for element in elements:
         if is_text:
-            found[element.name] = _read_text(element, lines[position : position + element.count])
+            found[element.name] = read_text_element(element, lines[position : position + element.count])
             position += element.count
         else:
             found[element.name], position = _read_binary(element, data, position)
