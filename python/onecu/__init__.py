@@ -12,6 +12,9 @@ from onecu._model import Model
 from onecu._native import Error
 from onecu._pointnet import DEMO, PointNet
 from onecu._scans import read_cloud
+from onecu._segmentation.label_tile import Segmentation
+from onecu._segmentation.scores import Scores
+from onecu._segmentation.segment import segment
 from onecu._training import Epoch, Report, evaluate, train
 
 __version__: str = _native.version
@@ -24,10 +27,13 @@ __all__ = [
     "Note",
     "PointNet",
     "Report",
+    "Scores",
+    "Segmentation",
     "evaluate",
     "from_module",
     "load",
     "read_cloud",
     "read_dataset",
+    "segment",
     "train",
 ]

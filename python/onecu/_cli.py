@@ -18,6 +18,7 @@ from onecu._formats import READERS
 from onecu._formats.scan import MESH_POINTS
 from onecu._native import Error
 from onecu._outputs import printable
+from onecu._segmentation import segment_command
 from onecu._training import command as training
 from onecu._weight_files import is_native, read_checkpoint, write_checkpoint
 
@@ -109,6 +110,13 @@ def _parsers() -> dict[str, Parser]:
     _add_metadata_flags(predict)
     predict.add_argument(
         "--out", type=Path, metavar="F.csv", help="write log-probabilities here instead"
+    )
+
+    segment_command.add_segment_flags(
+        command(segment_command.segment, "Label every point of scans of any size.")
+    )
+    segment_command.add_scene_flags(
+        command(segment_command.scene, "Make a labelled LAS tile of a village, to try segment on.")
     )
 
     check = command(_commands.check, "Compare a checkpoint's answers with PyTorch's on your data.")

@@ -147,7 +147,9 @@ def read_ply(path: Path, options: ReadOptions) -> Scan:
         elements.pop()  # Such as PCL's camera.
     for element in elements:
         if is_text:
-            found[element.name] = read_text_element(element, lines[position : position + element.count])
+            found[element.name] = read_text_element(
+                element, lines[position : position + element.count]
+            )
             position += element.count
         else:
             found[element.name], position = _read_binary(element, data, position)
