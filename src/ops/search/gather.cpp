@@ -1,0 +1,185 @@
+#include "ops/search/gather.h"
+
+#include "backends/cpu/search.h"
+#include "backends/for_each.h"
+#include "ops/fill.h"
+
+#if ONECU_WITH_CUDA
+#include "backends/cuda/search/scatter_rows.h"
+#endif
+
+namespace onecu {
+namespace {
+
+struct RowOfIndex {
+  const int32_t* indices;
+  CloudRows queries, source;
+  int64_t count;
+  int32_t* rows;
+
+  ONECU_HOST_DEVICE void operator()(int64_t query, int64_t place) const {
+    const int64_t cloud = queries.owner(query), entry = query * count + place;
+    const int32_t index = indices[entry];
+    const bool exists = index >= 0 && index < source.size(cloud);
+    rows[entry] = exists ? static_cast<int32_t>(source.begin(cloud) + index) : -1;
+  }
+};
+
+struct MappedRows {
+  const float* x;
+  const int32_t* rows;
+  int64_t count, width;
+
+  ONECU_HOST_DEVICE float at(int64_t entry, int64_t column) const {
+    return rows[entry] >= 0 ? x[rows[entry] * width + column] : NAN;
+  }
+};
+
+void require_matrix(const char* op, const Tensor& x, const RowMap& map, int64_t rows) {
+  require_same_device(op, x, map.rows);
+  require(x.rank() == 2 && x.size(0) == rows, op, ": ", x.shape(), " is not a matrix of ", rows,
+          " rows");
+}
+
+void require_matrix(const char* op, const Tensor& x, const RowMap& map, const Shape& shape) {
+  require_same_device(op, x, map.rows);
+  require(x.shape() == shape, op, ": ", x.shape(), " is not ", shape);
+}
+
+MappedRows mapped_rows(const char* op, const Tensor& x, const RowMap& map) {
+  require_matrix(op, x, map, map.source_rows);
+  return {x.data(), map.rows.data(), map.count(), x.size(1)};
+}
+
+struct GatheredElement {
+  MappedRows x;
+  const float* centres;
+  float* y;
+
+  ONECU_HOST_DEVICE void operator()(int64_t entry, int64_t column) const {
+    const float centre = centres != nullptr ? centres[entry / x.count * x.width + column] : 0;
+    y[entry * x.width + column] = x.at(entry, column) - centre;
+  }
+};
+
+struct InterpolatedElement {
+  MappedRows x;
+  const float* weights;
+  float* y;
+
+  ONECU_HOST_DEVICE void operator()(int64_t query, int64_t column) const {
+    float sum = 0;
+    for (int64_t entry = query * x.count; entry < (query + 1) * x.count; ++entry)
+      sum += weights[entry] * x.at(entry, column);
+    y[query * x.width + column] = sum;
+  }
+};
+
+struct InterpolationWeightGradient {
+  MappedRows x;
+  const float* dy;
+  float* gradient;
+
+  ONECU_HOST_DEVICE void operator()(int64_t entry) const {
+    const float* own = dy + entry / x.count * x.width;
+    float sum = 0;
+    for (int64_t column = 0; column < x.width; ++column) sum += own[column] * x.at(entry, column);
+    gradient[entry] = sum;
+  }
+};
+
+struct NormalizedWeights {
+  const float* distances;
+  InterpolationWeight form;
+  int64_t count;
+  float* weights;
+
+  ONECU_HOST_DEVICE float weight(float squared) const {
+    if (form == InterpolationWeight::kYanx27) return 1 / (squared + 1e-8F);
+    if (form == InterpolationWeight::kPointnet2Ops) return 1 / (sqrtf(squared) + 1e-8F);
+    return 1 / max_keeping_nan(squared, form == InterpolationWeight::kPyg ? 1e-16F : 1e-10F);
+  }
+
+  ONECU_HOST_DEVICE void operator()(int64_t query) const {
+    const int64_t first = query * count;
+    float sum = 0;
+    for (int64_t i = first; i < first + count; ++i) sum += weight(distances[i]);
+    for (int64_t i = first; i < first + count; ++i) weights[i] = weight(distances[i]) / sum;
+  }
+};
+
+}  // namespace
+
+RowMap::RowMap(const CloudIndices& indices, const CloudLayout& source)
+    : rows(indices.values.shape(), indices.values.device()),
+      queries(indices.layout),
+      source_rows(source.rows()) {
+  require(source.clouds() == queries.clouds(), "gather: there are ", source.clouds(),
+          " clouds of rows and ", queries.clouds(), " of indices");
+  const CloudRows& owners = queries.of("gather", rows);
+  for_each_cell(rows.device(), rows.size(0), count(),
+                RowOfIndex{indices.values.data(), owners, source.on("gather", rows.device()),
+                           count(), rows.data()});
+}
+
+Tensor gather_rows(const Tensor& x, const RowMap& map, const Tensor& centres) {
+  const MappedRows source = mapped_rows("gather", x, map);
+  if (centres.defined()) require_matrix("gather", centres, map, {map.rows.size(0), source.width});
+  Tensor y({map.rows.elements(), source.width}, x.device());
+  for_each_cell(x.device(), y.size(0), y.size(1), GatheredElement{source, centres.data(), y.data()});
+  return y;
+}
+
+Tensor interpolate_rows(const Tensor& x, const RowMap& map, const Tensor& weights) {
+  const MappedRows source = mapped_rows("interpolate", x, map);
+  require_matrix("interpolate", weights, map, map.rows.shape());
+  Tensor y({map.rows.size(0), source.width}, x.device());
+  for_each_cell(x.device(), y.size(0), y.size(1),
+                InterpolatedElement{source, weights.data(), y.data()});
+  return y;
+}
+
+Tensor scatter_rows(const Tensor& dy, const RowMap& map, const Tensor& weights) {
+  const int64_t entries = map.rows.elements();
+  if (weights.defined()) require_matrix("scatter", weights, map, map.rows.shape());
+  if (entries > 0) require_matrix("scatter", dy, map, weights.defined() ? weights.size(0) : entries);
+  Tensor dx({map.source_rows, dy.size(1)}, dy.device());
+  const ScatterArgs args{dy.data(),   weights.data(), map.rows.data(), map.queries.of("scatter", map.rows),
+                         map.count(), dy.size(1),     dx.data()};
+  if (dy.device() == Device::kCuda && entries > 0 && dx.elements() > 0) {
+    ONECU_CUDA_ONLY(cuda::scatter_rows(args, entries, dx.size(0)));
+    return dx;
+  }
+  fill(dx, 0);
+  if (dy.device() == Device::kCpu) cpu::scatter_rows(args);
+  return dx;
+}
+
+Tensor interpolate_backward_weights(const Tensor& x, const RowMap& map, const Tensor& dy) {
+  const MappedRows source = mapped_rows("interpolate", x, map);
+  require_matrix("interpolate", dy, map, {map.rows.size(0), source.width});
+  Tensor gradient(map.rows.shape(), x.device());
+  for_each(x.device(), gradient.elements(),
+           InterpolationWeightGradient{source, dy.data(), gradient.data()});
+  return gradient;
+}
+
+InterpolationWeight interpolation_weight_named(const std::string& name) {
+  if (name == "yanx27") return InterpolationWeight::kYanx27;
+  if (name == "pointnet2_ops") return InterpolationWeight::kPointnet2Ops;
+  if (name == "tensorflow") return InterpolationWeight::kTensorflow;
+  require(name == "pyg", "the interpolation is yanx27, pointnet2_ops, tensorflow or pyg, not ",
+          name);
+  return InterpolationWeight::kPyg;
+}
+
+Tensor interpolation_weights(const Tensor& squared_distances, InterpolationWeight form) {
+  require(squared_distances.rank() == 2, "interpolation_weights: ", squared_distances.shape(),
+          " is not [queries, neighbours]");
+  Tensor weights(squared_distances.shape(), squared_distances.device());
+  for_each(weights.device(), weights.size(0),
+           NormalizedWeights{squared_distances.data(), form, weights.size(1), weights.data()});
+  return weights;
+}
+
+}  // namespace onecu
