@@ -14,6 +14,19 @@ namespace {
 // A GPU needs large pieces to be busy; a CPU does best with those that stay near its caches.
 constexpr int64_t kGpuPieceValues = int64_t{24} << 20;
 constexpr int64_t kCpuPieceValues = int64_t{2} << 20;
+// A piece of whole clouds may take this many bytes of the CPU's memory, or this share of a GPU's.
+constexpr int64_t kCpuWholeCloudBytes = int64_t{256} << 20;
+constexpr int64_t kGpuWholeCloudShare = 16;
+
+bool needs_whole_clouds(const Plan& plan) {
+  for (const Step& step : plan.steps) {
+    for (const int value : step.nodes) {
+      const Node& node = plan.graph[value];
+      if (node.op->needs_whole_clouds() || node.type.rows.each != 1) return true;
+    }
+  }
+  return false;
+}
 
 bool lists(const std::vector<int>& values, int value) {
   return std::find(values.begin(), values.end(), value) != values.end();
@@ -52,13 +65,26 @@ class Executor::Run {
   const Step& step(int number) const { return executor_.plan_.steps[number]; }
   const Kernel& kernel(int number) const { return *executor_.kernels_[number]; }
 
+  Tensor start_of_pool(int number) const {
+    return full(graph_[step(number).output()].type.shape(inputs_.samples),
+                kernel(number).pool_start(), graph_.device());
+  }
+
   void whole_step(int number, const Tensor& destination) {
     if (!kernel(number).holds_work_back()) states_.flush();
     const int value = step(number).output();
     const bool is_first_output = value == executor_.plan_.outputs[0];
-    values_[value] =
-        kernel(number).forward({values_, step(number).inputs, inputs_.clouds, inputs_.samples,
-                                states_, is_first_output ? destination : Tensor()});
+    const Call call{values_,        step(number).inputs,
+                    inputs_.clouds, inputs_.samples,
+                    states_,        is_first_output ? destination : Tensor()};
+    if (executor_.pools(step(number))) {
+      const Tensor pooled = start_of_pool(number);
+      mark_clouds_not_finite(pooled, inputs_.clouds);
+      kernel(number).pool(call, pooled);
+      values_[value] = pooled;
+    } else {
+      values_[value] = kernel(number).forward(call);
+    }
     record(value, values_[value]);
   }
 
@@ -70,8 +96,7 @@ class Executor::Run {
     for (const int number : stage.steps) {
       if (!executor_.pools(step(number))) continue;
       const int value = step(number).output();
-      values_[value] =
-          full(graph_[value].type.shape(clouds.count()), kernel(number).pool_start(), device);
+      values_[value] = start_of_pool(number);
       pooled.push_back(value);
     }
     for (int64_t cloud = 0; cloud < clouds.count() && !pooled.empty(); ++cloud) {
@@ -144,11 +169,14 @@ class Executor::Run {
 Executor::Executor(Plan plan) : plan_(std::move(plan)) {
   require(plan_.mode == Mode::kInference, "this executor runs plans for inference");
   kernels_ = plan_.make_kernels();
+  whole_clouds_ = plan_.graph.points_input() >= 0 && needs_whole_clouds(plan_);
   add_stages();
   plan_lifetimes();
+  if (whole_clouds_) measure_footprint();
 }
 
 std::vector<Tensor> Executor::run(const Inputs& inputs, const Recorder& record) const {
+  if (whole_clouds_) return run_whole_clouds(inputs, record, nullptr);
   Run run(*this, inputs, record);
   run.all_stages({}, nullptr);
   std::vector<Tensor> outputs(plan_.outputs.size());
@@ -161,6 +189,7 @@ void Executor::run_into(const Inputs& inputs, const Tensor& destination) const {
   require(destination.shape() == shape, "an output of ", shape, " does not fit ",
           destination.shape());
   const Recorder off;
+  if (whole_clouds_) return destination.copy_from_async(run_whole_clouds(inputs, off, nullptr)[0]);
   Run run(*this, inputs, off);
   run.all_stages(destination, nullptr);
   const Tensor result = run.output(0);
@@ -171,12 +200,67 @@ void Executor::for_each_piece_of_output(const Inputs& inputs, const PieceVisitor
   require(plan_.outputs.size() == 1 && plan_.graph[plan_.outputs[0]].type.per_point(),
           "only a plan with one per-point output gives it in pieces");
   const Recorder off;
-  Run(*this, inputs, off).all_stages({}, visit);
+  if (whole_clouds_) {
+    run_whole_clouds(inputs, off, visit);
+  } else {
+    Run(*this, inputs, off).all_stages({}, visit);
+  }
+}
+
+std::vector<Tensor> Executor::run_whole_clouds(const Inputs& inputs, const Recorder& record,
+                                               const PieceVisitor& visit) const {
+  const Graph& graph = plan_.graph;
+  const Clouds& clouds = inputs.clouds;
+  inputs.as_values_of(graph);  // It checks the whole batch.
+  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
+    if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
+  }
+  const bool is_one_piece =
+      clouds.count() > 0 && (record.on() || clouds_in_piece(clouds, 0) == clouds.count());
+  std::vector<Tensor> outputs(plan_.outputs.size());
+  for (size_t i = 0; i < outputs.size() && !is_one_piece && !visit; ++i) {
+    const ValueType& type = graph[plan_.outputs[i]].type;
+    outputs[i] = Tensor(type.shape(type.rows.count(clouds.rows(), clouds.count())), graph.device());
+  }
+  for (int64_t first = 0, count = 0; first < clouds.count(); first += count) {
+    count = is_one_piece ? clouds.count() : clouds_in_piece(clouds, first);
+    Inputs piece(clouds.slice(first, count).to(graph.device()));
+    for (const Operand& input : inputs.per_sample)
+      piece.per_sample.emplace_back(input.plain().slice(first, count));
+    Run run(*this, piece, record);
+    run.all_stages({}, nullptr);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor part = run.output(i);
+      const int64_t row = graph[plan_.outputs[i]].type.rows.count(clouds.begin(first), first);
+      if (visit) {
+        visit(piece.clouds.with_points(part), first);
+      } else if (is_one_piece) {
+        outputs[i] = part;
+      } else {
+        outputs[i].slice(row, part.size(0)).copy_from_async(part);
+      }
+    }
+  }
+  return outputs;
+}
+
+int64_t Executor::clouds_in_piece(const Clouds& clouds, int64_t first) const {
+  int64_t bytes_left =
+      plan_.target.device == Device::kCuda
+          ? static_cast<int64_t>(plan_.target.gpu.memory_bytes) / kGpuWholeCloudShare
+          : kCpuWholeCloudBytes;
+  int64_t end = first;
+  for (; end < clouds.count(); ++end) {
+    bytes_left -= 4 * (footprint_.per_cloud + footprint_.per_point * clouds.size(end));
+    if (bytes_left < 0) break;
+  }
+  return std::max<int64_t>(end - first, 1);
 }
 
 bool Executor::pools(const Step& step) const {
   const auto per_point = [&](int value) { return plan_.graph[value].type.per_point(); };
-  return !step.takes_whole_batch && !per_point(step.output()) &&
+  const Node& last = plan_.graph[step.output()];
+  return !step.takes_whole_batch && last.type.per_sample() && !last.op->needs_whole_clouds() &&
          std::any_of(step.inputs.begin(), step.inputs.end(), per_point);
 }
 
@@ -188,14 +272,15 @@ void Executor::add_stages() {
   };
   for (int number = 0; number < static_cast<int>(plan_.steps.size()); ++number) {
     const Step& step = plan_.steps[number];
-    if (pools(step) && step.inputs.size() == 1) {
+    const bool is_pass = !whole_clouds_ && pools(step);
+    if (is_pass && step.inputs.size() == 1) {
       pooling.push_back(number);
       continue;
     }
     end_pass();
-    if (pools(step)) {
+    if (is_pass) {
       pooling.push_back(number);
-    } else if (!plan_.graph[step.output()].type.per_point()) {
+    } else if (whole_clouds_ || !plan_.graph[step.output()].type.per_point()) {
       stages_.emplace_back();
       stages_.back().steps = {number};
       stages_.back().name = step_name(plan_.graph, step);
@@ -204,7 +289,7 @@ void Executor::add_stages() {
   end_pass();
   std::vector<int> per_point_outputs;
   for (const int value : plan_.outputs) {
-    if (plan_.graph[value].type.per_point()) per_point_outputs.push_back(value);
+    if (!whole_clouds_ && plan_.graph[value].type.per_point()) per_point_outputs.push_back(value);
   }
   if (!per_point_outputs.empty()) stages_.push_back(pass_for({}, per_point_outputs));
   for (Stage& stage : stages_) {
@@ -248,6 +333,26 @@ void Executor::plan_lifetimes() {
       if (lists(needed_later, input)) continue;
       needed_later.push_back(input);
       stage->released.push_back(input);
+    }
+  }
+}
+
+void Executor::measure_footprint() {
+  Footprint live;
+  const auto count = [&](int value, int64_t sign) {
+    const ValueType& type = plan_.graph[value].type;
+    live.per_point += sign * type.rows.count(1, 0) * type.width();
+    live.per_cloud += sign * type.rows.count(0, 1) * type.width();
+  };
+  count(plan_.graph.points_input(), 1);
+  for (const Stage& stage : stages_) {
+    const Step& step = plan_.steps[stage.steps[0]];
+    count(step.output(), 1);
+    footprint_.per_point = std::max(footprint_.per_point, live.per_point);
+    footprint_.per_cloud =
+        std::max(footprint_.per_cloud, live.per_cloud + step.scratch_floats_per_sample);
+    for (const int value : stage.released) {
+      if (plan_.graph[value].op) count(value, -1);
     }
   }
 }

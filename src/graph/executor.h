@@ -3,6 +3,9 @@
 // Values with a row for each sample are computed once and kept. Values with a row for each point
 // are never kept: each pooling step starts a pass that computes them again from the coordinates, a
 // piece of the batch at a time. So memory does not grow with the size of a cloud.
+//
+// A graph that searches its clouds cannot be cut so. It runs once through on each piece of the
+// batch, and a piece holds as many whole clouds as fit a budget of memory, and at least one.
 #pragma once
 
 #include <functional>
@@ -51,14 +54,26 @@ class Executor {
   };
   class Run;
 
+  // The most floats that a piece of whole clouds holds at once.
+  struct Footprint {
+    int64_t per_point = 0, per_cloud = 0;
+  };
+
+  std::vector<Tensor> run_whole_clouds(const Inputs& inputs, const Recorder& record,
+                                       const PieceVisitor& visit) const;
+  int64_t clouds_in_piece(const Clouds& clouds, int64_t first) const;
+
   bool pools(const Step& step) const;
   void add_stages();
   Stage pass_for(const std::vector<int>& pooling_steps, const std::vector<int>& kept) const;
   void plan_lifetimes();
+  void measure_footprint();
 
   Plan plan_;
   std::vector<std::shared_ptr<const Kernel>> kernels_;  // One for each step.
   std::vector<Stage> stages_;
+  bool whole_clouds_ = false;
+  Footprint footprint_;
 };
 
 }  // namespace onecu

@@ -82,12 +82,15 @@ std::vector<std::string> NodeSettings::words(const std::string& key) const {
 }
 
 float NodeSettings::number(const std::string& key, float fallback) const {
-  if (!has(key)) return fallback;
+  return has(key) ? static_cast<float>(precise_number(key)) : fallback;
+}
+
+double NodeSettings::precise_number(const std::string& key) const {
   const std::string value = text(key);
   if (value == "inf" || value == "-inf") return value == "inf" ? INFINITY : -INFINITY;
   double result = 0;
   require(reads_whole(value, result), key, " must be a number, not \"", value, "\"");
-  return static_cast<float>(result);
+  return result;
 }
 
 int64_t NodeSettings::integer(const std::string& key, int64_t least) const {

@@ -24,6 +24,7 @@ class NodeSettings {
   std::string text(const std::string& key) const;
   std::vector<std::string> words(const std::string& key) const;  // Separated by commas.
   float number(const std::string& key, float fallback) const;
+  double precise_number(const std::string& key) const;
   int64_t integer(const std::string& key, int64_t least = 1) const;
   // Such as "0:3,7", which is 0, 1, 2 and 7.
   std::vector<int32_t> integers(const std::string& key) const;

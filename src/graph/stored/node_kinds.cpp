@@ -16,6 +16,8 @@
 #include "graph/nodes/conv2d.h"
 #include "graph/nodes/dropout.h"
 #include "graph/nodes/expand.h"
+#include "graph/nodes/gather.h"
+#include "graph/nodes/groups.h"
 #include "graph/nodes/layer_norm.h"
 #include "graph/nodes/linear.h"
 #include "graph/nodes/log_softmax.h"
@@ -25,6 +27,7 @@
 #include "graph/nodes/prelu.h"
 #include "graph/nodes/relu.h"
 #include "graph/nodes/reshape.h"
+#include "graph/nodes/search.h"
 #include "graph/nodes/softmax.h"
 #include "graph/nodes/transform.h"
 
@@ -111,6 +114,15 @@ Value stored_add_identity(const NodeArguments& node) {
   return add_identity(node[0], k);
 }
 
+Value stored_ball_query(const NodeArguments& node) {
+  return ball_query(node[0], node[1], node.settings.precise_number("radius"),
+                    node.settings.integer("count"));
+}
+
+Value stored_interpolation_weights(const NodeArguments& node) {
+  return interpolation_weights(node[0], interpolation_weight_named(node.settings.text("form")));
+}
+
 }  // namespace
 
 const std::map<std::string, NodeKind>& node_kinds() {
@@ -149,6 +161,19 @@ const std::map<std::string, NodeKind>& node_kinds() {
       {"add_identity", {1, stored_add_identity}},
       {"transform", {2, [](N n) { return transform(with_vector_rows(n[0]), n[1]); }}},
       {"matmul", {2, [](N n) { return matmul(n[0], n[1]); }}},
+      {"farthest_points",
+       {1, [](N n) { return farthest_points(n[0], n.settings.integer("count")); }}},
+      {"ball_query", {2, stored_ball_query}},
+      {"nearest_neighbours",
+       {2, [](N n) { return nearest_neighbours(n[0], n[1], n.settings.integer("count")); }}},
+      {"neighbour_distances", {3, [](N n) { return neighbour_distances(n[0], n[1], n[2]); }}},
+      {"gather", {2, [](N n) { return gather(n[0], n[1]); }}},
+      {"gather_offsets", {3, [](N n) { return gather_offsets(n[0], n[1], n[2]); }}},
+      {"interpolation_weights", {1, stored_interpolation_weights}},
+      {"interpolate", {3, [](N n) { return interpolate(n[0], n[1], n[2]); }}},
+      {"group_max", {1, [](N n) { return group_max(n[0], n.settings.integer("size")); }}},
+      {"group_sum", {1, [](N n) { return group_sum(n[0], n.settings.integer("size")); }}},
+      {"repeat_rows", {1, [](N n) { return repeat_rows(n[0], n.settings.integer("size")); }}},
       {"conv2d", {1, stored_conv2d}},
       {"max_pool2d", {1, [](N n) { return max_pool2d(n[0], pooling_of(n.settings)); }}},
       {"avg_pool2d", {1, [](N n) { return avg_pool2d(n[0], pooling_of(n.settings)); }}},

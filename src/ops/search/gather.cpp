@@ -25,6 +25,23 @@ struct RowOfIndex {
   }
 };
 
+struct IndexAsFloat {
+  const int32_t* indices;
+  float* floats;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const { floats[i] = static_cast<float>(indices[i]); }
+};
+
+struct FloatAsIndex {
+  const float* floats;
+  int32_t* indices;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    const bool is_index = floats[i] >= 0 && floats[i] < 16777216 && floats[i] == floorf(floats[i]);
+    indices[i] = is_index ? static_cast<int32_t>(floats[i]) : -1;
+  }
+};
+
 struct MappedRows {
   const float* x;
   const int32_t* rows;
@@ -32,6 +49,12 @@ struct MappedRows {
 
   ONECU_HOST_DEVICE float at(int64_t entry, int64_t column) const {
     return rows[entry] >= 0 ? x[rows[entry] * width + column] : NAN;
+  }
+  ONECU_HOST_DEVICE float interpolated(const float* weights, int64_t query, int64_t column) const {
+    float sum = 0;
+    for (int64_t entry = query * count; entry < (query + 1) * count; ++entry)
+      sum += weights[entry] * at(entry, column);
+    return sum;
   }
 };
 
@@ -68,10 +91,21 @@ struct InterpolatedElement {
   float* y;
 
   ONECU_HOST_DEVICE void operator()(int64_t query, int64_t column) const {
-    float sum = 0;
-    for (int64_t entry = query * x.count; entry < (query + 1) * x.count; ++entry)
-      sum += weights[entry] * x.at(entry, column);
-    y[query * x.width + column] = sum;
+    y[query * x.width + column] = x.interpolated(weights, query, column);
+  }
+};
+
+struct MappedElementPlus {
+  MappedRows x;
+  const float *weights, *addend;
+  int64_t addend_stride;
+  Activation activation;
+  float* y;
+
+  ONECU_HOST_DEVICE void operator()(int64_t row, int64_t column) const {
+    const float mapped =
+        weights != nullptr ? x.interpolated(weights, row, column) : x.at(row, column);
+    y[row * x.width + column] = activate(activation, mapped + addend[row * addend_stride + column]);
   }
 };
 
@@ -122,11 +156,24 @@ RowMap::RowMap(const CloudIndices& indices, const CloudLayout& source)
                            count(), rows.data()});
 }
 
+Tensor indices_to_floats(const IndexTensor& indices) {
+  Tensor floats(indices.shape(), indices.device());
+  for_each(floats.device(), floats.elements(), IndexAsFloat{indices.data(), floats.data()});
+  return floats;
+}
+
+IndexTensor floats_to_indices(const Tensor& floats) {
+  IndexTensor indices(floats.shape(), floats.device());
+  for_each(floats.device(), floats.elements(), FloatAsIndex{floats.data(), indices.data()});
+  return indices;
+}
+
 Tensor gather_rows(const Tensor& x, const RowMap& map, const Tensor& centres) {
   const MappedRows source = mapped_rows("gather", x, map);
   if (centres.defined()) require_matrix("gather", centres, map, {map.rows.size(0), source.width});
   Tensor y({map.rows.elements(), source.width}, x.device());
-  for_each_cell(x.device(), y.size(0), y.size(1), GatheredElement{source, centres.data(), y.data()});
+  for_each_cell(x.device(), y.size(0), y.size(1),
+                GatheredElement{source, centres.data(), y.data()});
   return y;
 }
 
@@ -139,13 +186,29 @@ Tensor interpolate_rows(const Tensor& x, const RowMap& map, const Tensor& weight
   return y;
 }
 
+Tensor mapped_rows_plus(const Tensor& x, const RowMap& map, const Tensor& weights,
+                        const Tensor& addend, Activation activation) {
+  const MappedRows source = mapped_rows("gather", x, map);
+  if (weights.defined()) require_matrix("interpolate", weights, map, map.rows.shape());
+  const Shape shape{weights.defined() ? map.rows.size(0) : map.rows.elements(), source.width};
+  const bool is_one_row = addend.rank() == 1;
+  require_matrix("gather", addend, map, is_one_row ? shape.removed(0) : shape);
+  Tensor y = is_one_row ? Tensor(shape, x.device()) : addend;
+  for_each_cell(x.device(), shape[0], shape[1],
+                MappedElementPlus{source, weights.data(), addend.data(), is_one_row ? 0 : shape[1],
+                                  activation, y.data()});
+  return y;
+}
+
 Tensor scatter_rows(const Tensor& dy, const RowMap& map, const Tensor& weights) {
   const int64_t entries = map.rows.elements();
   if (weights.defined()) require_matrix("scatter", weights, map, map.rows.shape());
-  if (entries > 0) require_matrix("scatter", dy, map, weights.defined() ? weights.size(0) : entries);
+  if (entries > 0)
+    require_matrix("scatter", dy, map, weights.defined() ? weights.size(0) : entries);
   Tensor dx({map.source_rows, dy.size(1)}, dy.device());
-  const ScatterArgs args{dy.data(),   weights.data(), map.rows.data(), map.queries.of("scatter", map.rows),
-                         map.count(), dy.size(1),     dx.data()};
+  const ScatterArgs args{
+      dy.data(),   weights.data(), map.rows.data(), map.queries.of("scatter", map.rows),
+      map.count(), dy.size(1),     dx.data()};
   if (dy.device() == Device::kCuda && entries > 0 && dx.elements() > 0) {
     ONECU_CUDA_ONLY(cuda::scatter_rows(args, entries, dx.size(0)));
     return dx;

@@ -20,11 +20,20 @@ struct RowMap {
   int64_t source_rows;
 };
 
+// Floats hold indices up to 2^24 exactly. Any float that is no such index becomes -1.
+Tensor indices_to_floats(const IndexTensor& indices);
+IndexTensor floats_to_indices(const Tensor& floats);
+
 // [queries * count, channels]. With `centres`, of [queries, channels], each row is less its centre.
 Tensor gather_rows(const Tensor& x, const RowMap& map, const Tensor& centres = {});
 
 // [queries, channels]: the sum of each query's rows, times its `weights` of [queries, count].
 Tensor interpolate_rows(const Tensor& x, const RowMap& map, const Tensor& weights);
+
+// activation(rows + addend), where the rows are those of gather_rows, or with `weights` those of
+// interpolate_rows. `addend` is one row for all, or has the result's shape and is overwritten.
+Tensor mapped_rows_plus(const Tensor& x, const RowMap& map, const Tensor& weights,
+                        const Tensor& addend, Activation activation);
 
 // The gradient at the x of gather_rows, or with `weights` at that of interpolate_rows. Equal inputs
 // give equal bits.

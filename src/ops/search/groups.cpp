@@ -1,13 +1,18 @@
 #include "ops/search/groups.h"
 
 #include "backends/for_each.h"
+#include "ops/points/cat.h"
 
 namespace onecu {
 namespace {
 
-Tensor row_for_each_group(const char* op, const Tensor& x, int64_t size) {
+void require_groups(const char* op, const Tensor& x, int64_t size) {
   require(x.rank() == 2 && size >= 1 && x.size(0) % size == 0, op, ": ", x.shape(),
           " does not hold groups of ", size, " rows");
+}
+
+Tensor row_for_each_group(const char* op, const Tensor& x, int64_t size) {
+  require_groups(op, x, size);
   return {{x.size(0) / size, x.size(1)}, x.device()};
 }
 
@@ -92,6 +97,13 @@ Tensor group_max_backward(const IndexTensor& places, const Tensor& dy, int64_t s
   for_each_cell(dy.device(), dx.size(0), dx.size(1),
                 SpreadOverGroup{dy.data(), places.data(), size, dx.size(1), dx.data()});
   return dx;
+}
+
+Tensor first_rows_of_groups(const Tensor& x, int64_t size, int64_t count) {
+  require_groups("first_rows_of_groups", x, size);
+  const int64_t groups = x.size(0) / size, width = x.size(1);
+  return take_columns(x.reshape({groups, size * width}), 0, count * width)
+      .reshape({groups * count, width});
 }
 
 Tensor repeat_rows(const Tensor& x, int64_t size) {

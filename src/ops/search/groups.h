@@ -19,6 +19,9 @@ struct GroupMaxima {
 GroupMaxima group_argmax(const Tensor& x, int64_t size);
 Tensor group_max_backward(const IndexTensor& places, const Tensor& dy, int64_t size);
 
+// The first `count` rows of each group.
+Tensor first_rows_of_groups(const Tensor& x, int64_t size, int64_t count);
+
 // Makes a group of each row. This and group_sum are each other's backward pass.
 Tensor repeat_rows(const Tensor& x, int64_t size);
 

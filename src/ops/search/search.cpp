@@ -63,7 +63,8 @@ struct NeighbourDistance {
     }
     const float* point = args.points.of_cloud(cloud) + 3 * index;
     const float* query = args.queries.xyz + 3 * row;
-    distances[entry] = squared_length(point[0] - query[0], point[1] - query[1], point[2] - query[2]);
+    distances[entry] =
+        squared_length(point[0] - query[0], point[1] - query[1], point[2] - query[2]);
   }
 };
 

@@ -1,8 +1,7 @@
 // A warp scans its cloud in order, 32 points at a time, for four centres at once. A ballot gives
 // each point inside a ball its place, and the scan ends when all four balls are full.
-#include "backends/cuda/search/ball_query.h"
-
 #include "backends/cuda/launch_pdl.cuh"
+#include "backends/cuda/search/ball_query.h"
 #include "backends/cuda/search/search_warps.cuh"
 
 namespace onecu {

@@ -4,9 +4,8 @@
 // distance in a bucket whose box is at least as far from it as the bucket's farthest point is from
 // the earlier picks, and so most buckets sit out most picks. Ties go by a point's index in the
 // cloud, so the result does not depend on the buckets.
-#include "backends/cuda/search/farthest_points.h"
-
 #include "backends/cuda/launch_pdl.cuh"
+#include "backends/cuda/search/farthest_points.h"
 #include "backends/cuda/search/spatial_order.cuh"
 
 namespace onecu {
@@ -127,7 +126,8 @@ class BucketsInMemory {
   }
 
   __device__ Candidate after_pick(const float3& pick) {
-    unsigned near = __ballot_sync(kWholeWarp, box_.squared_distance_to(pick) < own_best_.distance());
+    unsigned near =
+        __ballot_sync(kWholeWarp, box_.squared_distance_to(pick) < own_best_.distance());
     if (near == 0) return best_;
     for (; near != 0; near &= near - 1) visit(__ffs(near) - 1, pick);
     best_ = own_best_.best_of_warp();

@@ -1,8 +1,7 @@
 // The k nearest points of each query, by comparing it with every point of its cloud. A squared
 // distance orders as its bits do, and the GPU's one NaN comes after infinity.
-#include "backends/cuda/search/nearest_neighbours.h"
-
 #include "backends/cuda/launch_pdl.cuh"
+#include "backends/cuda/search/nearest_neighbours.h"
 #include "backends/cuda/search/search_warps.cuh"
 
 namespace onecu {

@@ -1,10 +1,9 @@
 // Sums of floats depend on their order, which atomics do not fix. So the terms are added as 64-bit
 // integers, in units of a power of two that the largest term decides. With a million entries in a
 // cloud, a unit is 2^-41 of that term. If any term is not finite, every sum is NaN.
-#include "backends/cuda/search/scatter_rows.h"
-
 #include <algorithm>
 
+#include "backends/cuda/search/scatter_rows.h"
 #include "backends/cuda/search/search_warps.cuh"
 #include "backends/for_each.h"
 
