@@ -67,7 +67,10 @@ std::string plan_text(const Arguments& arguments) {
                                         : Rules();
   const Plan plan(model.graph, model.outputs, trains ? Mode::kTraining : Mode::kInference, target,
                   rules);
-  return concat("plan: ", trains ? "training" : "inference", " on ",
+  std::string settings = model.settings.empty() ? "" : concat("model: ", model.name, "\n");
+  for (const auto& setting : model.settings)
+    settings += concat("setting ", setting.first, ": ", setting.second, "\n");
+  return concat(settings, "plan: ", trains ? "training" : "inference", " on ",
                 target.device == Device::kCpu ? "the CPU" : target.gpu.name, "\n", to_text(plan));
 }
 

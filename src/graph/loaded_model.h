@@ -23,6 +23,10 @@ struct LoadedModel {
   std::map<std::string, std::string> renamed = {};
   bool is_pointnet_classifier = false;
 
+  // The choices of a preset that its tensors do not show, as they are in force. Those in the
+  // weights' metadata override the defaults.
+  std::map<std::string, std::string> settings = {};
+
   std::string stored_name(const std::string& tensor) const {
     const auto& names = tied.count(tensor) != 0 ? tied : renamed;
     return names.count(tensor) != 0 ? names.at(tensor) : tensor;

@@ -6,6 +6,7 @@
 #include "graph/nodes/reshape.h"
 #include "graph/nodes/softmax.h"
 #include "graph/stored/stored_graph.h"
+#include "models/presets/presets.h"
 #include "models/stored_pointnet.h"
 
 namespace onecu {
@@ -27,10 +28,11 @@ LoadedModel pointnet_classifier(const Weights& weights, Device device) {
 
 LoadedModel load_model(const Weights& weights, Device device) {
   const ModelMetadata metadata = weights.metadata();
-  if (metadata.graph.empty()) {
+  if (metadata.graph.empty() && !is_preset(weights)) {
     return pointnet_classifier(weights, device);
   }
-  LoadedModel model = load_stored_graph(weights, device);
+  LoadedModel model =
+      metadata.graph.empty() ? load_preset(weights, device) : load_stored_graph(weights, device);
   const int64_t width = model.graph.output_width(model.outputs[0]);
   const auto named = static_cast<int64_t>(metadata.class_names.size());
   // One output can be the score of the second of two classes.

@@ -11,15 +11,6 @@
 namespace onecu {
 namespace {
 
-Value conv_bn(const Scope& net, int n, Value x, int64_t stock_width) {
-  const Scope norm = net.numbered("bn", n);
-  return batch_norm(norm, conv1d(net.numbered("conv", n), x, stored_width_or(norm, stock_width)));
-}
-
-Value conv_bn_relu(const Scope& net, int n, Value x, int64_t stock_width) {
-  return relu(conv_bn(net, n, x, stock_width)).named(net.numbered("relu", n));
-}
-
 // Layer fcN, followed by bnM and reluM.
 Value fc_bn_relu(const Scope& net, int n, int m, Value x, float dropout_probability = 0) {
   const Scope norm = net.numbered("bn", m);
@@ -29,6 +20,15 @@ Value fc_bn_relu(const Scope& net, int n, int m, Value x, float dropout_probabil
 }
 
 }  // namespace
+
+Value conv_bn(const Scope& net, int n, Value x, int64_t stock_width) {
+  const Scope norm = net.numbered("bn", n);
+  return batch_norm(norm, conv1d(net.numbered("conv", n), x, stored_width_or(norm, stock_width)));
+}
+
+Value conv_bn_relu(const Scope& net, int n, Value x, int64_t stock_width) {
+  return relu(conv_bn(net, n, x, stock_width)).named(net.numbered("relu", n));
+}
 
 Value t_net(const Scope& net, Value points, int64_t k) {
   Value x = conv_bn_relu(net, 1, points, 64);
@@ -40,7 +40,7 @@ Value t_net(const Scope& net, Value points, int64_t k) {
   return add_identity(linear(net["fc3"], x, k * k), k).named(net["transform"]);
 }
 
-Value encoder(const Scope& net, const Architecture& architecture, Value points) {
+Value local_features(const Scope& net, const Architecture& architecture, Value points) {
   Value x = points;
   if (architecture.transforms)
     x = transform(x, t_net(net["stn"], x, 3)).named(net["aligned_points"]);
@@ -50,11 +50,19 @@ Value encoder(const Scope& net, const Architecture& architecture, Value points) 
     x.graph->add_output("feature_transform", matrices);
     x = transform(x, matrices).named(net["aligned_features"]);
   }
+  return x;
+}
+
+Value global_features(const Scope& net, const Architecture& architecture, Value x) {
   const int last = architecture.point_layers;
   for (int n = 2; n < last; ++n) x = conv_bn_relu(net, n, x, n + 1 < last ? 64 : 128);
   x = architecture.relu_before_max ? conv_bn_relu(net, last, x, 1024) : conv_bn(net, last, x, 1024);
   x.graph->add_output("point_features", x);
   return cloud_max(x).named(net["pool"]);
+}
+
+Value encoder(const Scope& net, const Architecture& architecture, Value points) {
+  return global_features(net, architecture, local_features(net, architecture, points));
 }
 
 Graph pointnet(const Scope& net, const Architecture& architecture, int64_t channels,

@@ -28,5 +28,11 @@ Graph pointnet(const Scope& net, const Architecture& architecture, int64_t chann
 // Its parts: a spatial transformer, which gives each cloud a k x k matrix, and the encoder.
 Value t_net(const Scope& net, Value points, int64_t k);
 Value encoder(const Scope& net, const Architecture& architecture, Value points);
+// The encoder's two halves, which meet after the feature transform.
+Value local_features(const Scope& net, const Architecture& architecture, Value points);
+Value global_features(const Scope& net, const Architecture& architecture, Value x);
+// The layers convN and bnN, and the same with reluN.
+Value conv_bn(const Scope& net, int n, Value x, int64_t stock_width);
+Value conv_bn_relu(const Scope& net, int n, Value x, int64_t stock_width);
 
 }  // namespace onecu

@@ -13,10 +13,8 @@ int64_t value_count(const Scope& tensor) {
   return static_cast<int64_t>(tensor.stored()->read(tensor.path()).values.size());
 }
 
-// Of a module's conv1. It rounds up, so that a file that is cut short is the one blamed.
 int64_t first_layer_inputs(const Scope& net) {
-  const int64_t out = stored_width_or(net["bn1"], kAnyWidth);
-  return std::min(std::max<int64_t>(ceil_div(value_count(net["conv1.weight"]), out), 1), kMaxWidth);
+  return stored_layer_inputs(net["conv1"], net["bn1"]);
 }
 
 int64_t encoder_channels(const Scope& net, const Architecture& architecture) {
@@ -82,6 +80,11 @@ void refuse_deeper_model(const Weights& stored, const VariantWeights& weights, c
 }
 
 }  // namespace
+
+int64_t stored_layer_inputs(const Scope& layer, const Scope& norm) {
+  const int64_t out = stored_width_or(norm, kAnyWidth);
+  return std::min(std::max<int64_t>(ceil_div(value_count(layer["weight"]), out), 1), kMaxWidth);
+}
 
 Graph load_pointnet(const Weights& stored, Device device, float dropout_probability) {
   require(stored.metadata().graph.empty(), stored.origin(),

@@ -13,6 +13,10 @@ namespace onecu {
 // fit.
 Graph load_pointnet(const Weights& stored, Device device, float dropout_probability = 0);
 
+// The inputs of a stored layer that the BatchNorm `norm` follows. It rounds up, so that a file that
+// is cut short is the one blamed.
+int64_t stored_layer_inputs(const Scope& layer, const Scope& norm);
+
 enum class PointNetPart { kEncoder, kInputTransformer, kFeatureTransformer };
 
 // The part whose tensors' names start with `prefix`. Its result is the graph's "output".

@@ -14,8 +14,8 @@ namespace onecu {
 
 class LinearOp : public Op {
  public:
-  // PyTorch stores a Conv1d's weight as [out, in, 1].
-  enum class StoredAs { kLinear, kConv1d };
+  // PyTorch stores a Conv1d's weight as [out, in, 1], and a 1 x 1 Conv2d's as [out, in, 1, 1].
+  enum class StoredAs { kLinear, kConv1d, kConv2d };
 
   LinearOp(Linear linear, StoredAs stored_as) : layer(std::move(linear)), stored_as_(stored_as) {}
 
@@ -37,9 +37,10 @@ class LinearOp : public Op {
   }
 
   void list_parameters(ParameterList& list, const std::string& name) override {
-    const Shape& shape = layer.weight.shape();
-    list.add(name + ".weight", layer.weight, layer.weight_gradient,
-             stored_as_ == StoredAs::kConv1d ? shape.inserted(-1, 1) : shape);
+    Shape shape = layer.weight.shape();
+    if (stored_as_ != StoredAs::kLinear) shape = shape.inserted(-1, 1);
+    if (stored_as_ == StoredAs::kConv2d) shape = shape.inserted(-1, 1);
+    list.add(name + ".weight", layer.weight, layer.weight_gradient, shape);
     list.add(name + ".bias", layer.bias, layer.bias_gradient);
   }
 
