@@ -23,6 +23,7 @@ class BoundModel {
       : runner(model, metadata, Target::of(model.graph.device(), {precision}),
                point_inference_rules()),
         name(model.name),
+        settings(model.settings),
         classifies(is_classifier(model, metadata)),
         gpu(card) {}
 
@@ -52,6 +53,7 @@ class BoundModel {
 
   const ModelRunner runner;
   const std::string name;
+  const std::map<std::string, std::string> settings;
   const bool classifies;
   const int gpu;
 
@@ -118,6 +120,7 @@ void bind_model(nb::module_& module) {
            "inputs"_a.noconvert(), "outs"_a.noconvert(), "stream"_a = 0, "wait"_a = false)
       .def("plan", [](Self self) { return to_text(self.runner.plan()); })
       .def_ro("name", &BoundModel::name)
+      .def_ro("settings", &BoundModel::settings)
       .def_ro("is_classifier", &BoundModel::classifies)
       .def_ro("gpu", &BoundModel::gpu)
       .def_prop_ro("input_shapes", &input_shapes)

@@ -10,6 +10,8 @@
 #include "io/txt_weights.h"
 #include "model.h"
 #include "models/stored_pointnet.h"
+#include "presets.h"
+#include "search_ops.h"
 #include "training.h"
 
 namespace onecu {
@@ -148,6 +150,8 @@ NB_MODULE(_native, module) {
       });
 
   bind_model(module);
+  bind_presets(module);
+  bind_search_ops(module);
   bind_training(module);
   module.def("recognise", &recognise);
   module.def("why_no_gpu", [] { return gpu_info().why_unusable; });

@@ -78,13 +78,15 @@ void bind_search_ops(nb::module_& module) {
   module.def("ball_query", [](const Out& out, uintptr_t stream, B xyz, B centres, double radius,
                               int64_t count) {
     const SearchCall call(out, stream);
-    call.give(ball_query(call.matrix<float>(xyz), call.matrix<float>(centres), radius, count).values);
+    call.give(
+        ball_query(call.matrix<float>(xyz), call.matrix<float>(centres), radius, count).values);
   });
-  module.def("nearest_neighbours",
-             [](const Out& out, uintptr_t stream, B xyz, B queries, int64_t count) {
-               const SearchCall call(out, stream);
-               call.give(nearest_neighbours(call.matrix<float>(xyz), call.matrix<float>(queries), count).values);
-             });
+  module.def(
+      "nearest_neighbours", [](const Out& out, uintptr_t stream, B xyz, B queries, int64_t count) {
+        const SearchCall call(out, stream);
+        call.give(
+            nearest_neighbours(call.matrix<float>(xyz), call.matrix<float>(queries), count).values);
+      });
   module.def("neighbour_distances",
              [](const Out& out, uintptr_t stream, B xyz, B queries, const AnyArray& nearest) {
                const SearchCall call(out, stream);

@@ -38,8 +38,7 @@ def _backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
     x, indices, *weights = ctx.saved_tensors
     rows = x, ctx.sizes, indices, ctx.index_sizes, dy
     dx = operators.scatter(*rows, *(weights or [None])) if ctx.needs_input_grad[0] else None
-    # Autograd takes an empty list of sizes for one of tensors, and wants a list back.
-    gradients = dx, None if ctx.sizes else [], None, None if ctx.index_sizes else []
+    gradients = dx, None, None, None
     if not weights:
         return gradients
     learns = ctx.needs_input_grad[4]

@@ -11,7 +11,8 @@ namespace onecu {
 
 // The fused path of networks on point clouds, fastest first.
 inline Rules point_inference_rules() {
-  return {point_mlp_max_rule, half_linear_rule, head_rule, linear_before_gather_rule, fold_dense_rule, sampled_prefix_rule};
+  return {point_mlp_max_rule,        half_linear_rule, head_rule,
+          linear_before_gather_rule, fold_dense_rule,  sampled_prefix_rule};
 }
 
 }  // namespace onecu

@@ -9,7 +9,8 @@ namespace onecu {
 
 // The fused path of training on point clouds, fastest first.
 inline Rules point_training_rules() {
-  return {moment_norm_max_rule, moment_norm_rule, point_transform_rule, batch_norm_relu_rule, sampled_prefix_rule};
+  return {moment_norm_max_rule, moment_norm_rule, point_transform_rule, batch_norm_relu_rule,
+          sampled_prefix_rule};
 }
 
 }  // namespace onecu

@@ -208,7 +208,8 @@ Pointnet2Names::Layer Pointnet2Names::grouped(size_t level, size_t scale, size_t
     return {scope[concat("mlps.", scale, ".", 3 * layer)],
             scope[concat("mlps.", scale, ".", 3 * layer + 1)]};
   }
-  if (!is_multi_scale) return {scope[concat("mlp_convs.", layer)], scope[concat("mlp_bns.", layer)]};
+  if (!is_multi_scale)
+    return {scope[concat("mlp_convs.", layer)], scope[concat("mlp_bns.", layer)]};
   return {scope[concat("conv_blocks.", scale, ".", layer)],
           scope[concat("bn_blocks.", scale, ".", layer)]};
 }

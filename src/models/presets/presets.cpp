@@ -73,7 +73,8 @@ class PresetWeights : public Weights {
 
   // "mlp.4.running_var" for "mlp.3.bias", if only the first of them is stored.
   std::string norm_after_absent_bias(const std::string& name) const {
-    if (family_ != PresetFamily::kPointnet2Ops || !has_suffix(name, ".bias") || has(name)) return "";
+    if (family_ != PresetFamily::kPointnet2Ops || !has_suffix(name, ".bias") || has(name))
+      return "";
     const size_t number = name.rfind('.', name.rfind('.') - 1) + 1;
     const std::string norm =
         concat(name.substr(0, number), std::stoi(name.substr(number)) + 1, ".running_var");
@@ -97,8 +98,9 @@ LoadedModel stored_preset(const PresetWeights& weights, Device device) {
   if (weights.family() == PresetFamily::kPartSeg)
     return pointnet_part_seg(net, stored_layer_inputs(net["conv1"], net["bn1"]), kAnyWidth, device);
   return load_pointnet2(weights,
-                        weights.family() == PresetFamily::kYanx27 ? Pointnet2::Source::kYanx27
-                                                                  : Pointnet2::Source::kPointnet2Ops,
+                        weights.family() == PresetFamily::kYanx27
+                            ? Pointnet2::Source::kYanx27
+                            : Pointnet2::Source::kPointnet2Ops,
                         device);
 }
 

@@ -66,21 +66,20 @@ std::vector<Pointnet2> list_stock_pointnet2s() {
                                           {64, {{0.2, 16, larger}, {0.4, 32, larger}}},
                                           {16, {{0.4, 16, largest}, {0.8, 32, {256, 384, 512}}}}};
   const std::vector<Widths> scene_propagation{{128, 128, 128}, {256, 128}, {256, 256}, {256, 256}};
-  return {
-      yanx27_pointnet2("pointnet2_cls_ssg", Task::kClassify, shape),
-      yanx27_pointnet2("pointnet2_cls_msg", Task::kClassify, shape_msg),
-      yanx27_pointnet2("pointnet2_part_seg_ssg", Task::kParts, shape,
-                       {{128, 128, 128}, {256, 128}, {256, 256}}),
-      yanx27_pointnet2("pointnet2_part_seg_msg", Task::kParts, parts_msg,
-                       {{128, 128}, {256, 128}, {256, 256}}),
-      yanx27_pointnet2("pointnet2_sem_seg", Task::kSemantic, scene, scene_propagation),
-      yanx27_pointnet2("pointnet2_sem_seg_msg", Task::kSemantic, scene_msg, scene_propagation),
-      erikwijmans_pointnet2("pointnet2_ops_cls_ssg", Task::kClassify,
-                            {{512, {{0.2, 64, small}}}, shape[1]}),
-      erikwijmans_pointnet2("pointnet2_ops_cls_msg", Task::kClassify, shape_msg),
-      erikwijmans_pointnet2("pointnet2_ops_sem_seg", Task::kSemantic, scene, scene_propagation),
-      erikwijmans_pointnet2("pointnet2_ops_sem_seg_msg", Task::kSemantic, scene_msg,
-                            {{128, 128}, {256, 256}, {512, 512}, {512, 512}})};
+  return {yanx27_pointnet2("pointnet2_cls_ssg", Task::kClassify, shape),
+          yanx27_pointnet2("pointnet2_cls_msg", Task::kClassify, shape_msg),
+          yanx27_pointnet2("pointnet2_part_seg_ssg", Task::kParts, shape,
+                           {{128, 128, 128}, {256, 128}, {256, 256}}),
+          yanx27_pointnet2("pointnet2_part_seg_msg", Task::kParts, parts_msg,
+                           {{128, 128}, {256, 128}, {256, 256}}),
+          yanx27_pointnet2("pointnet2_sem_seg", Task::kSemantic, scene, scene_propagation),
+          yanx27_pointnet2("pointnet2_sem_seg_msg", Task::kSemantic, scene_msg, scene_propagation),
+          erikwijmans_pointnet2("pointnet2_ops_cls_ssg", Task::kClassify,
+                                {{512, {{0.2, 64, small}}}, shape[1]}),
+          erikwijmans_pointnet2("pointnet2_ops_cls_msg", Task::kClassify, shape_msg),
+          erikwijmans_pointnet2("pointnet2_ops_sem_seg", Task::kSemantic, scene, scene_propagation),
+          erikwijmans_pointnet2("pointnet2_ops_sem_seg_msg", Task::kSemantic, scene_msg,
+                                {{128, 128}, {256, 256}, {512, 512}, {512, 512}})};
 }
 
 }  // namespace
