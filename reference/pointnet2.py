@@ -93,8 +93,13 @@ class SetAbstraction(nn.Module):
         centres = searches.take(xyz, self.search.farthest_points(xyz, level.centres))
         for radius, count, layers in zip(level.radii, level.neighbours, self.scales, strict=True):
             ball = self.search.ball_query(xyz, centres, radius, count)
-            offsets, features = searches.take(xyz, ball) - centres[:, :, None], searches.take(x, ball)
-            rows = torch.cat([offsets, features] if len(self.scales) == 1 else [features, offsets], 3)
+            offsets, features = (
+                searches.take(xyz, ball) - centres[:, :, None],
+                searches.take(x, ball),
+            )
+            rows = torch.cat(
+                [offsets, features] if len(self.scales) == 1 else [features, offsets], 3
+            )
             pooled.append(_through(rows, *layers).max(2).values)
         return centres, torch.cat(pooled, 2)
 
@@ -156,9 +161,16 @@ class PointNet2(nn.Module):
             self.add_module(f"sa{number}", module)
 
         if self.task == "cls":
-            self.fc1, self.bn1, self.drop1 = nn.Linear(1024, 512), nn.BatchNorm1d(512), nn.Dropout(0.4)
+            self.fc1, self.bn1, self.drop1 = (
+                nn.Linear(1024, 512),
+                nn.BatchNorm1d(512),
+                nn.Dropout(0.4),
+            )
             self.fc2, self.bn2 = nn.Linear(512, 256), nn.BatchNorm1d(256)
-            self.drop2, self.fc3 = nn.Dropout(0.5 if "msg" in name else 0.4), nn.Linear(256, classes)
+            self.drop2, self.fc3 = (
+                nn.Dropout(0.5 if "msg" in name else 0.4),
+                nn.Linear(256, classes),
+            )
             return
         widths[0] = CATEGORIES + 3 + widths[0] if self.task == "part" else 0
         finest = [128] * (2 if name == "pointnet2_part_seg_msg" else 3)

@@ -4,13 +4,14 @@ The public API is the names in `__all__`, and it stays compatible. Modules whose
 an underscore are private.
 """
 
-from onecu import _native
+from onecu import _native, ops
 from onecu._datasets import Dataset, read_dataset
 from onecu._errors import Note
 from onecu._loading import from_module, load
 from onecu._model import Model
 from onecu._native import Error
 from onecu._pointnet import DEMO, PointNet
+from onecu._presets import PRESETS, new_model
 from onecu._scans import read_cloud
 from onecu._segmentation.label_tile import Segmentation
 from onecu._segmentation.scores import Scores
@@ -20,6 +21,7 @@ from onecu._training import Epoch, Report, evaluate, train
 __version__: str = _native.version
 __all__ = [
     "DEMO",
+    "PRESETS",
     "Dataset",
     "Epoch",
     "Error",
@@ -32,6 +34,8 @@ __all__ = [
     "evaluate",
     "from_module",
     "load",
+    "new_model",
+    "ops",
     "read_cloud",
     "read_dataset",
     "segment",

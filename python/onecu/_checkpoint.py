@@ -78,9 +78,14 @@ class Checkpoint:
     channels: int  # Of a point, or 0.
 
     @staticmethod
-    def of(saved: Any, origin: str, metadata: Metadata | None = None) -> "Checkpoint":
+    def of(
+        saved: Any,
+        origin: str,
+        metadata: Metadata | None = None,
+        settings: Mapping[str, str] | None = None,
+    ) -> "Checkpoint":
         with own_errors():
-            return Checkpoint.of_stored(find_state_dict(saved, origin), origin, metadata)
+            return Checkpoint.of_stored(find_state_dict(saved, origin), origin, metadata, settings)
 
     @staticmethod
     def of_arrays(tensors: Mapping[str, Any], origin: str, metadata: Metadata) -> "Checkpoint":
@@ -88,11 +93,17 @@ class Checkpoint:
 
     @staticmethod
     def of_stored(
-        stored: StoredWeights, origin: str, metadata: Metadata | None = None
+        stored: StoredWeights,
+        origin: str,
+        metadata: Metadata | None = None,
+        settings: Mapping[str, str] | None = None,
     ) -> "Checkpoint":
+        """`settings` override a preset's own."""
         if stored.metadata is not None:
             metadata = Metadata.from_text(stored.metadata, origin)
         metadata = metadata or Metadata()
+        if settings:
+            return Checkpoint._with_settings(stored.tensors, origin, metadata, settings)
         if metadata.graph:
             tensors = {n: _to_array(n, value, origin) for n, value in stored.tensors.items()}
             return Checkpoint._of_any_model(tensors, metadata, origin)
@@ -120,6 +131,19 @@ class Checkpoint:
         stored_names = {ours: name for ours, (name, _) in layout.items() if name in tensors}
         channels = tensors[stored_names["feat.conv1.weight"]].shape[1]
         return Checkpoint(tensors, metadata, origin, stored_names, classes, channels).remembering()
+
+    @staticmethod
+    def _with_settings(
+        tensors: Mapping[str, Any], origin: str, old: Metadata, settings: Mapping[str, str]
+    ) -> "Checkpoint":
+        merged = {**old.settings, **settings}
+        metadata = Metadata(old.normalize, old.class_names, old.fields, old.graph, merged)
+        checkpoint = Checkpoint.of_arrays(tensors, origin, metadata)
+        model = _native.Model(checkpoint.tensors, metadata, origin, Device.cpu, True)
+        if unknown := sorted(set(settings) - set(model.settings)):
+            known = ", ".join(model.settings) or "none"
+            raise Error(f"{origin}: {model.name} has no setting {unknown[0]}; it has {known}")
+        return checkpoint
 
     @staticmethod
     def _of_any_model(

@@ -127,6 +127,9 @@ def _parsers() -> dict[str, Parser]:
     convert.add_argument("source", type=Path, help=WEIGHTS)
     convert.add_argument("destination", type=Path, help="the same; a folder if it has no suffix")
     _add_metadata_flags(convert)
+    convert.add_argument(
+        "--set", nargs="+", metavar="NAME=VALUE", help="override settings that onecu info lists"
+    )
     convert.add_argument("--fields", nargs="+", metavar="NAME", help="a name for each channel")
 
     pack = command(_commands.pack, "Make a training file from one sub-folder of scans a class.")

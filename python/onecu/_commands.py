@@ -24,6 +24,7 @@ from onecu._outputs import (
     write_csv,
 )
 from onecu._pointnet import DEMO, PointNet
+from onecu._settings import parse_settings
 from onecu._weight_files import read_checkpoint, write_checkpoint
 
 BATCH_POINTS = 1 << 22
@@ -208,7 +209,7 @@ def check(flags: Namespace) -> int:
 
 def convert(flags: Namespace) -> int:
     require_no_input(flags.destination, [flags.source])
-    checkpoint = read_checkpoint(flags.source)
+    checkpoint = read_checkpoint(flags.source, parse_settings(flags.set))
     checkpoint = checkpoint.remembering(flags.normalize, flags.class_names, flags.fields)
     write_checkpoint(flags.destination, checkpoint)
     return 0

@@ -10,6 +10,7 @@ from onecu._devices import DeviceName, PrecisionName, check_choices, settle_devi
 from onecu._errors import import_optional
 from onecu._model import Model
 from onecu._pointnet import PointNet
+from onecu._settings import Settings, settings_text
 from onecu._weight_files import read_checkpoint
 
 
@@ -56,16 +57,17 @@ def load(
     normalize: bool = False,
     class_names: Sequence[str] | None = None,
     fields: Sequence[str] | None = None,
+    settings: Settings | None = None,
 ) -> Model:
     """Read a saved Model, a checkpoint of a known network, ONNX, or a file from torch.export.
 
     `device` is "cpu", "cuda", "cuda:N", or "auto": the GPU if it is usable, and otherwise the CPU,
     with a `Note` that says why. "fp16" allows fp16 operands where tensor cores run. `normalize`
     centres each cloud and scales it to the unit sphere; weights that remember having been trained
-    so do it anyway. `fields` names the channels.
+    so do it anyway. `fields` names the channels. `settings` override those of `Model.settings`.
 
     A file from torch.export is opened by PyTorch, which may run pickled code. No other file is.
     """
     check_choices(device, precision)
-    checkpoint = read_checkpoint(Path(path)).remembering(normalize, class_names, fields)
-    return model_of(checkpoint, device, precision)
+    checkpoint = read_checkpoint(Path(path), settings_text(settings))
+    return model_of(checkpoint.remembering(normalize, class_names, fields), device, precision)

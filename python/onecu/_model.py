@@ -169,6 +169,11 @@ class Model:
         return self._checkpoint.metadata.fields or None
 
     @property
+    def settings(self) -> dict[str, str]:
+        """What a preset's tensors do not show, such as a PointNet++'s radii."""
+        return self._native.settings
+
+    @property
     def normalize(self) -> bool:
         return self._normalize
 

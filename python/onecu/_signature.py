@@ -2,7 +2,8 @@
 
 A layout lists a tensor's dimensions, and each of those lists its factors. A factor is a count of
 channels or the name of an axis, so [batch, 3, points] is [["b"], [3], ["n"]]. The axis "g" is a
-second dimension of the batch, such as the patches of each cloud.
+second dimension of the batch, such as the patches of each cloud. "s512" is a cloud's 512 centres,
+and "t32" the 32 neighbours in a group.
 """
 
 import functools
@@ -19,6 +20,8 @@ from onecu._native import Error, Model
 
 BATCH_AXES = ("b", "g")
 POINTS_AXIS = "n"
+# After a search, each is followed by its size. They sort after the others, as their rows lie.
+CENTRES_AXIS, GROUP_AXIS = "s", "t"
 AXIS_TITLES = {"b": "batch", "g": "groups", "n": "points"}
 Layout: TypeAlias = list[list[str | int]]
 Sizes: TypeAlias = dict[str, int]  # Of the axes, in one call.
@@ -40,7 +43,7 @@ def from_rows(rows: Any, layout: Layout, sizes: Sizes) -> Any:
     order = _row_order(factors)
 
     def size(factor: str | int) -> int:
-        return sizes[factor] if isinstance(factor, str) else factor
+        return factor if isinstance(factor, int) else int(factor[1:] or sizes[factor])
 
     if order != sorted(order):
         rows = rows.reshape([size(factors[index]) for index in order])

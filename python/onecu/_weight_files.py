@@ -1,6 +1,7 @@
 """Checkpoints to and from files. onecu_files.weights has the formats."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import h5py
@@ -17,16 +18,16 @@ def is_native(path: Path) -> bool:
     return path.is_dir() or h5py.is_hdf5(path)
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path, settings: Mapping[str, str] | None = None) -> Checkpoint:
     with reading(path, weights.ANY_WEIGHTS):
         if not path.is_dir():
-            return Checkpoint.of_stored(weights.read_stored(path), as_utf8(path))
+            return Checkpoint.of_stored(weights.read_stored(path), as_utf8(path), None, settings)
         folder = TxtWeights(os.fsencode(path))  # The C++ reader parses on every core.
         names = [name for name in folder.names() if name.endswith(weights.TENSOR_KINDS)]
         if not names:
             raise Error(f"{path}: holds no weight files such as fc1.weight.txt")
         tensors = {name: folder.read(name) for name in names}
-        return Checkpoint.of(tensors, as_utf8(path), folder.metadata())
+        return Checkpoint.of(tensors, as_utf8(path), folder.metadata(), settings)
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:

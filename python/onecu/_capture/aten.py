@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from onecu._capture import layers, reductions, views, windows
+from onecu._capture import layers, point_ops, reductions, views, windows
 from onecu._capture.elementwise import (
     affine,
     binary,
@@ -348,6 +348,7 @@ OPERATORS: dict[str, Rule] = {
     "rms_norm": _rms_norm,
     "one_hot": layers.one_hot,
     "embedding": lambda table, indices, *_: layers.embedding(table, indices),
+    **point_ops.OPERATORS,
 }
 for n in (1, 2, 3):
     OPERATORS |= {

@@ -136,6 +136,9 @@ def _of_nodes(trace: Trace, kind: str, left: Node, right: Node) -> Node:
     found = None
     if kind == "mul":
         found = _as_activation(trace, left, right) or _as_activation(trace, right, left)
+    elif kind == "sub" and (left.kind, right.kind) == ("gather", "repeat_rows"):
+        if left.shape == right.shape:
+            found = trace.add("gather_offsets", [*left.inputs, *right.inputs], rows=left.rows)
     elif kind == "div":
         found = _as_layer_norm(trace, left, right)
     return found or trace.add(kind, [left, right], np.broadcast_shapes(left.shape, right.shape))

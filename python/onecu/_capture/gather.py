@@ -43,6 +43,10 @@ def _like(trace: Trace, rows: Rows, cells: np.ndarray, near: Node | None) -> Nod
 def _with_rows(trace: Trace, node: Node, rows: Rows) -> Node:
     if node.rows == rows:
         return node
+    added = [*rows - node.rows]
+    if node.rows and node.rows < rows and added[0].is_group:
+        vector = reshaped(trace, node, (node.width,))
+        return trace.add("repeat_rows", [vector], rows=rows, size=added[0].size)
     if node.rows:
         raise Refusal(f"repeats a value that varies among the {describe(min(node.rows, key=str))}")
     vector = reshaped(trace, node, (node.width,))

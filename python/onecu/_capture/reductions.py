@@ -39,9 +39,16 @@ def _over_channels(kind: str, x: Symbol, lines: np.ndarray) -> np.ndarray:
 
 def pool_rows(kind: str, node: Node, axes: list[Axis], x: Symbol) -> Node:
     """The maximum, sum or mean of `node` along `axes`."""
-    if set(axes) != node.rows or node.rows != x.trace.nodes[0].rows:
-        raise Refusal("pools rows other than all of a cloud's points")
-    return x.trace.add(f"cloud_{kind}", [reshaped(x.trace, node, (node.width,))], rows=SAMPLES)
+    trace, points = x.trace, x.trace.nodes[0].rows
+    if any(axis.is_group for axis in node.rows - set(axes)):
+        raise Refusal("pools across the groups of neighbours")
+    node = reshaped(trace, node, (node.width,))
+    if counted := set(axes) - points:
+        size, pool = math.prod(axis.size for axis in counted), "max" if kind == "max" else "sum"
+        node = trace.add(f"group_{pool}", [node], rows=node.rows - counted, size=size)
+        if kind == "mean":
+            node = trace.add("pointwise", [node], function="affine", a=1 / size, b=0.0)
+    return trace.add(f"cloud_{kind}", [node], rows=SAMPLES) if points & set(axes) else node
 
 
 def reduce(kind: str, x: Symbol, dims: Dims, keepdim: bool = False) -> Symbol:

@@ -179,8 +179,6 @@ class Attempt:
                 raise FinalRefusal(f"the model returns a {type(x).__name__}, and not tensors")
             if not {axis for axis in self.trace.axes if axis.is_batch} <= set(x.axes):
                 raise Refusal(f"the result of shape {list(x.shape)} does not depend on the input")
-            if x.rows and x.rows != self.trace.nodes[0].rows:
-                raise Refusal("a result has a row neither for each point nor for each cloud")
             outputs[unique_name(name or "output", taken)] = output_node(x)
             leaf = {"output": len(outputs) - 1, "layout": layout_of(x, self.batched)}
             return leaf | ({"bool": True} if is_boolean else {})

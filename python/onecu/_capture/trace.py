@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onecu._signature import BATCH_AXES
+from onecu._signature import BATCH_AXES, GROUP_AXIS
 
 COLUMN_BITS = 32
 
@@ -30,6 +30,11 @@ class Axis:
     @property
     def is_batch(self) -> bool:
         return self.name in BATCH_AXES
+
+    @property
+    def is_group(self) -> bool:
+        """Whether it counts the neighbours of each centre or point."""
+        return self.name.startswith(GROUP_AXIS)
 
 
 Rows: TypeAlias = frozenset[Axis]  # The axes of a value's rows within one sample.

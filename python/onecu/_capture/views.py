@@ -73,6 +73,10 @@ def repeat(x: Symbol, counts: Sequence[int]) -> Symbol:
     """A count that is the length of an axis which `x` lacks makes that axis."""
     x = with_ndim(x, len(counts))
     missing = [axis for axis in x.trace.axes if axis not in x.axes]
+    missing = [axis for axis in missing if axis.is_batch or not x.rows]
+    # A sample's row may be repeated for its centres, and a centre's or a point's for its group.
+    searched = {axis for rows in x.trace.likes if x.rows < rows for axis in rows - x.rows}
+    missing += [a for a in searched if a.is_group == bool(x.rows) and a not in missing]
     factors: list[Factor] = []
     for count in counts:
         if axis := next((axis for axis in missing if axis.size == count), None):
