@@ -4,5 +4,6 @@ A front end (`tracer` and `aten`, or `onnx_file` and `onnx_operators`) runs the 
 symbols. A symbol (`symbol`) is a tensor whose elements are known only as columns of the graph's
 nodes (`trace`). Views and joins (`views`) only rearrange symbols. The maths (`elementwise`,
 `reductions`, `products`, `layers`, `windows`, `point_ops`) adds nodes, through `gather`. `storing`
-writes the result, and `search` finds out which dimensions of the inputs are the batch and the points.
+writes the result, and `search` finds out which dimensions of the inputs are the batch and the
+points.
 """

@@ -47,6 +47,7 @@ class PresetWeights : public Weights {
   }
 
   PresetFamily family() const { return family_; }
+  const std::string& prefix() const { return prefix_; }
 
   bool contains(const std::string& name) const override {
     return has(name) || !norm_after_absent_bias(name).empty();
@@ -166,6 +167,10 @@ LoadedModel load_preset(const Weights& weights, Device device) {
   try {
     LoadedModel model = stored_preset(own, device);
     require_no_spare_layer(own, model);
+    ParameterList list;
+    if (!own.prefix().empty()) model.graph.list_parameters(list);
+    for (const ParameterList::Item& item : list.items)
+      model.renamed[item.name] = own.prefix() + item.name;
     return model;
   } catch (const Error& error) {
     const std::string message = error.what();
