@@ -165,13 +165,6 @@ def _gather(x: Value, dim: int, index: Value, **_: Any) -> Symbol:
     return views.take_along(x, dim, index)
 
 
-def _scatter_view(x: Value, source: Value, dim: int, chosen: Any) -> Symbol:
-    """`x`, with `source` at the indices `chosen` of `dim`."""
-    order = np.arange(x.shape[dim])
-    order[chosen] = x.shape[dim] + np.arange(source.shape[dim])
-    return views.take(views.cat([x, source], dim), dim, order)
-
-
 def _pad(x: Symbol, widths: Sequence[int], mode: str, value: float | None) -> Symbol:
     pairs = [(0, 0)] * x.ndim + [*zip(widths[::2], widths[1::2], strict=True)][::-1]
     mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
@@ -261,8 +254,8 @@ OPERATORS: dict[str, Rule] = {
         value if isinstance(value, Symbol) else np.asarray(value), x
     ),
     "zero": lambda x: views.broadcast(np.zeros(()), x),
-    "slice_scatter": lambda x, source, dim, *bounds: _scatter_view(x, source, dim, slice(*bounds)),
-    "select_scatter": lambda x, source, dim, at: _scatter_view(
+    "slice_scatter": lambda x, source, dim, *bounds: views.put(x, source, dim, slice(*bounds)),
+    "select_scatter": lambda x, source, dim, at: views.put(
         x, views.stack([source], dim), dim, [at]
     ),
     # Arithmetic.

@@ -135,6 +135,7 @@ def _watching(source: Source, tracer: Tracer, calls: list[tuple[str, Any]]) -> I
                 )
                 stack.enter_context(module.register_forward_hook(functools.partial(leave, name)))
         source.tracer = tracer
+        stack.callback(setattr, source, "tracer", None)
         yield
 
 
@@ -205,9 +206,8 @@ def _first_change(
             again, _ = _traced(source, Attempt(source.examples, other, state_tensors(source.state)))
         except (Refusal, ModelFailure) as refusal:
             return f"; there, {refusal}"
-        for old, new in zip(stored.nodes, again.nodes, strict=False):
-            if (old.kind, old.settings) != (new.kind, new.settings):
-                return f"; {new.place} depends on the sizes"
+        if change := stored.first_change(again):
+            return f"; {change}"
     return ""
 
 

@@ -28,7 +28,7 @@ def _contract(a: Value, b: Value, summed: Sequence[int]) -> Symbol:
     if not isinstance(a, Symbol) or (isinstance(b, Symbol) and b.rows > a.rows):
         a, b = b, a
     assert isinstance(a, Symbol)
-    dims = common_dims(a, b)
+    dims = common_dims(a, b, new_axes=False)
     left = a.cells
     right = b.cells if isinstance(b, Symbol) else one_row(b, dims)
     kept = [dim for dim in range(a.ndim) if dim not in summed]

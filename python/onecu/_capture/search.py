@@ -29,6 +29,7 @@ class Example:
     shape: tuple[int, ...] | None  # None for an argument that is no tensor.
     fixed_dims: frozenset[int] = frozenset()  # Those whose size a file has built in.
     value: Any = None
+    knows_sizes: bool = True  # Else the other dimensions' sizes are guesses, so they must be axes.
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,9 @@ def _all_axes(examples: Sequence[Example]) -> Iterator[tuple[Any, Sizes]]:
     """The tensor with the most elements leads, since it is the cloud if any is."""
     lead = max(examples, key=lambda e: -1 if e.shape is None else math.prod(e.shape))
     if not lead.shape:
-        raise Error("the examples must include a tensor, with the batch as its first dimension")
+        raise FinalRefusal(
+            "the examples must include a tensor, with the batch as its first dimension"
+        )
     for first in _first_axes(lead.shape):
         sizes = {axis: size for axis, size in zip(first, lead.shape, strict=True) if axis}
         choices = [
@@ -97,6 +100,12 @@ def _all_axes(examples: Sequence[Example]) -> Iterator[tuple[Any, Sizes]]:
 def readings(examples: Sequence[Example]) -> list[Reading]:
     found: list[tuple[int, Reading]] = []
     for axes, own in _all_axes(examples):
+        if any(
+            axis is None and dim not in e.fixed_dims and not e.knows_sizes
+            for e, its in zip(examples, axes, strict=True)
+            for dim, axis in enumerate(its)
+        ):
+            continue
         built_in = {a[dim] for a, e in zip(axes, examples, strict=True) for dim in e.fixed_dims}
         for rank, more in enumerate(("", "n", "bg", "bgn")):
             kept = frozenset(axis for axis in own if axis in {*more, *built_in})
@@ -108,9 +117,13 @@ def readings(examples: Sequence[Example]) -> list[Reading]:
                 old != reading for _, old in found
             ):
                 found.append((4 if reading.is_last_resort else rank, reading))
+    if not found and not examples[0].knows_sizes:
+        raise FinalRefusal("an input has an open size that is neither the batch nor the points")
     if not found:
         shapes = ", ".join(str(list(e.shape)) for e in examples if e.shape is not None)
-        raise Error(f"the examples must share their first dimension, the batch; they are {shapes}")
+        raise FinalRefusal(
+            f"the examples must share their first dimension, the batch; they are {shapes}"
+        )
     return [reading for _, reading in sorted(found, key=lambda pair: pair[0])]
 
 
@@ -197,8 +210,12 @@ def search(
     origin: str,
 ) -> tuple[Stored, Reading]:
     """The first reading that `run` accepts. Else it raises for the one that got furthest."""
-    failures: list[tuple[tuple[bool, ...], int, Exception]] = []
-    for reading in readings(examples):
+    failures: list[tuple[tuple[int, ...], Exception]] = []
+    try:
+        possible = readings(examples)
+    except FinalRefusal as refusal:
+        raise Error(f"{origin}: {refusal}") from None
+    for reading in possible:
         attempt = Attempt(examples, reading, state)
         try:
             stored = run(attempt)
@@ -206,7 +223,8 @@ def search(
             raise Error(f"{origin}: {refusal}") from None
         except (Refusal, ModelFailure) as failure:
             rank = (isinstance(failure, Refusal), not reading.is_last_resort)
-            failures.append((rank, attempt.trace.operators, failure))
+            progress = attempt.trace.operators, POINTS_AXIS in reading.kept
+            failures.append(((*rank, *progress), failure))
             continue
         if POINTS_AXIS in reading.kept:
             note(
@@ -214,5 +232,5 @@ def search(
                 "number, and pools over all of them"
             )
         return stored, reading
-    furthest = max(failures, key=lambda failure: failure[:2])[2]
+    furthest = max(failures, key=lambda failure: failure[0])[1]
     raise Error(f"{origin}: {furthest}") from furthest.__cause__

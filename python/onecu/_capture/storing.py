@@ -24,6 +24,17 @@ class Stored:
     tensors: dict[str, np.ndarray]
     nodes: list[Node]  # In the order of the text.
 
+    def first_change(self, other: "Stored") -> str:
+        """Names the first node that is otherwise in a trace at other sizes, if one is."""
+        for old, new in zip(self.nodes, other.nodes, strict=False):
+            is_same = (old.kind, old.settings) == (new.kind, new.settings) and all(
+                np.array_equal(values, new.tensors[kind])  # type: ignore[arg-type]
+                for kind, values in old.tensors.items()
+            )
+            if not is_same:
+                return f"{new.place} depends on the number of points or samples"
+        return "" if self.graph == other.graph else "its results depend on the sizes of its inputs"
+
 
 def layout_of(x: Symbol, batched: bool) -> Layout:
     layout: Layout = [[f.name if isinstance(f, Axis) else f for f in dim] for dim in x.dims]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -92,20 +93,28 @@ def expand(x: Symbol, shape: Sequence[int]) -> Symbol:
     return repeat(x, [int(size) if old == 1 and size != -1 else 1 for old, size in pairs])
 
 
-def common_dims(*values: Value) -> tuple[Dim, ...]:
-    """The dimensions of the result when `values` broadcast against each other."""
+def _is_repeated(values: np.ndarray, dim: int) -> bool:
+    """`dim` counts from the end."""
+    return values.ndim < -dim or bool((values == values.take([0], dim)).all())
+
+
+def common_dims(*values: Value, new_axes: bool = True) -> tuple[Dim, ...]:
+    """The dimensions of the result when `values` broadcast against each other.
+
+    With `new_axes`, a constant that is repeated as often as an axis is long brings that axis.
+    """
     shape = np.broadcast_shapes(*(value.shape for value in values))
     symbols = [with_ndim(x, len(shape)) for x in values if isinstance(x, Symbol)]
-    dims = []
-    for index, size in enumerate(shape):
+    constants = [x for x in values if not isinstance(x, Symbol)]
+    missing = {a.size: a for a in symbols[0].trace.axes if all(a not in x.axes for x in symbols)}
+    dims: list[Dim] = []
+    for index, size in enumerate(shape, -len(shape)):
         found = {x.dims[index] for x in symbols} - {()}
         if len(found) > 1:
             axis = next(axis for dim in found for axis in axes_of(dim))
             raise Refusal(f"pairs the {describe(axis)} with a dimension of something else")
-        known = {axis.size: axis for axis in symbols[0].trace.axes}
-        present = {axis for x in symbols for axis in x.axes}
-        new = known[size] if size in known and known[size] not in present else size
-        dims.append(found.pop() if found else as_dim([new]))
+        is_axis = new_axes and size in missing and all(_is_repeated(x, index) for x in constants)
+        dims.append(found.pop() if found else as_dim([missing.pop(size) if is_axis else size]))
     return tuple(dims)
 
 
@@ -122,9 +131,14 @@ def broadcast(x: Value, like: Symbol, dims: Sequence[Dim] | None = None) -> Symb
     return Symbol(x.trace, tuple(dims), np.broadcast_to(x.cells, cell_shape(dims)))
 
 
-def _refuse_picking(axis: Axis) -> Refusal:
+def _refuse_picking(axis: Axis, chosen: np.ndarray) -> Refusal:
     if axis.is_batch:
         return Refusal("picks among the samples of the batch")
+    if chosen.size and (highest := chosen.max()) >= axis.size:
+        return Refusal(
+            f"picks points by constant indices of up to {highest}, so it fits only the number of "
+            "points that they were drawn from"
+        )
     return Refusal(f"picks points by constant indices, so it fits only {axis.size} points")
 
 
@@ -146,11 +160,11 @@ def _take_blocks(x: Symbol, dim: int, chosen: np.ndarray, axis: Axis) -> Symbol:
     """Whole batches out of several that `cat` has laid one after the other."""
     blocks = x.dims[dim][0]
     if isinstance(blocks, Axis) or chosen.ndim != 1:
-        raise _refuse_picking(axis)
+        raise _refuse_picking(axis, chosen)
     block = x.shape[dim] // blocks
     firsts = chosen[::block] // block
     if not np.array_equal(chosen, (firsts[:, None] * block + np.arange(block)).ravel()):
-        raise _refuse_picking(axis)
+        raise _refuse_picking(axis, chosen)
     before, after = x.shape[:dim], x.shape[dim + 1 :]
     picked = take(reshape(x, (*before, blocks, block, *after)), dim, firsts)
     return reshape(picked, (*before, len(chosen), *after))
@@ -170,7 +184,7 @@ def take_along(x: Symbol, dim: int, indices: Value) -> Symbol:
     if isinstance(indices, Symbol):
         raise Refusal("takes its indices from the data")
     if axes := axes_of(x.dims[dim]):
-        raise _refuse_picking(axes[-1])
+        raise _refuse_picking(axes[-1], indices)
     lines = np.moveaxis(indices, dim, -1).reshape(-1, indices.shape[dim])
     if not (lines == lines[0]).all():
         raise Refusal("picks other channels in each row")
@@ -197,6 +211,15 @@ def cat(values: Sequence[Value], dim: int) -> Symbol:
 def stack(values: Sequence[Value], dim: int) -> Symbol:
     parts = [unsqueeze(x, dim) if isinstance(x, Symbol) else np.expand_dims(x, dim) for x in values]
     return cat(parts, dim)
+
+
+def put(x: Value, source: Value, dim: int, chosen: Any) -> Symbol:
+    """`x`, with `source` at the indices `chosen` of `dim`."""
+    order = np.arange(x.shape[dim])
+    if np.array_equal(order[chosen], order):
+        return broadcast(source, first_symbol([source, x]))
+    order[chosen] = x.shape[dim] + np.arange(source.shape[dim])
+    return take(cat([x, source], dim), dim, order)
 
 
 def pad(x: Symbol, widths: Sequence[tuple[int, int]], mode: str, value: float = 0) -> Symbol:
