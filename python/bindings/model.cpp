@@ -8,6 +8,7 @@
 #include "api/model_options.h"
 #include "graph/plan_text.h"
 #include "graph/rules/inference_rules.h"
+#include "layers/stored_tensor.h"
 #include "models/load_model.h"
 #include "runtime/model_runner.h"
 

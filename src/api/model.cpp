@@ -4,6 +4,7 @@
 
 #include "api/model_options.h"
 #include "io/open_weights.h"
+#include "layers/stored_tensor.h"
 #include "onecu/onecu.h"
 
 namespace onecu {

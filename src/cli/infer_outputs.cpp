@@ -15,6 +15,7 @@
 #include "io/hdf5_writer.h"
 #include "io/npy.h"
 #include "io/slab_reader.h"
+#include "layers/stored_tensor.h"
 
 namespace onecu {
 namespace {
@@ -111,8 +112,7 @@ void write_outputs_as_hdf5(const std::string& path, const ModelRunner& model,
                            const RawOutputs& result) {
   Hdf5Writer file(path, kOutputsFormat, 1);
   for (size_t i = 0; i < result.tensors.size(); ++i) {
-    const Tensor& tensor = result.tensors[i];
-    file.add_dataset(model.outputs()[i].name, {tensor.to_vector(), sizes_of(tensor.shape())});
+    file.add_dataset(model.outputs()[i].name, to_stored(result.tensors[i]));
   }
   std::string names;
   for (const std::string& name : result.names) names += name + "\n";

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "layers/stored_tensor.h"
 #include "ops/random.h"
 
 namespace onecu {
@@ -37,9 +38,7 @@ MemoryWeights state_dict(const Graph& graph) {
   graph.list_parameters(list);
   MemoryWeights weights;
   for (const ParameterList::Item& item : list.items) {
-    StoredTensor& stored = weights.tensors[item.name];
-    stored.values = item.value->to_vector();
-    for (int dim = 0; dim < item.shape.rank(); ++dim) stored.shape.push_back(item.shape[dim]);
+    weights.tensors[item.name] = to_stored(item.value->reshape(item.shape));
   }
   return weights;
 }

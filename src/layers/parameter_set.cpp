@@ -1,6 +1,7 @@
 #include "layers/parameter_set.h"
 
 #include "core/scalar.h"
+#include "layers/stored_tensor.h"
 #include "ops/fill.h"
 
 namespace onecu {
@@ -38,10 +39,7 @@ MemoryWeights ParameterSet::snapshot(int64_t batches) const {
   const std::string marker = "running_var";
   MemoryWeights weights;
   for (const Entry& entry : entries_) {
-    StoredTensor& stored = weights.tensors[entry.name];
-    stored.values = entry.value.to_vector();
-    for (int dim = 0; dim < entry.value.rank(); ++dim)
-      stored.shape.push_back(entry.value.size(dim));
+    weights.tensors[entry.name] = to_stored(entry.value);
     const size_t place = entry.name.rfind(marker);
     if (place == std::string::npos) continue;
     weights.tensors[entry.name.substr(0, place) + "num_batches_tracked"].values = {

@@ -15,12 +15,6 @@
 
 namespace onecu {
 
-inline std::vector<int64_t> sizes_of(const Shape& shape) {
-  std::vector<int64_t> sizes(shape.rank());
-  for (int dim = 0; dim < shape.rank(); ++dim) sizes[dim] = shape[dim];
-  return sizes;
-}
-
 // Any number of threads may use one.
 class ModelRunner {
  public:

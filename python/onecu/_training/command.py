@@ -85,7 +85,7 @@ def _is_pointnet(path: Path) -> bool:
 
 def _class_weights(words: list[str] | None) -> str | list[float] | None:
     if words is None or words == ["balanced"]:
-        return words and words[0]
+        return words[0] if words else None
     try:
         return [float(word) for word in words]
     except ValueError as error:

@@ -76,7 +76,7 @@ class Given:
         self, model: Model | None, channels: int | None, normalize: bool, role: str = ""
     ) -> tuple[Examples, np.ndarray]:
         """The examples without their targets, and all the numbers of those."""
-        points, sizes, arguments = None, [], [*self.inputs]
+        points, sizes, arguments = None, list[int](), [*self.inputs]
         if model is None or model.channels:
             points, sizes = host_clouds(self.clouds, channels, normalize)
         else:

@@ -81,7 +81,8 @@ class RunFolder:
                 raise Error(f"{self._checkpoint}: {error}") from error
             self._metrics = progress["metrics"]
             if fit.best and progress["best"]:
-                fit.best.offer(*progress["best"], best)
+                number, cost = progress["best"]
+                fit.best.offer(number, cost, best)
 
     def write_result(self, model: Model, report: Report | None) -> None:
         model.save(self.path / "weights.h5")
