@@ -161,6 +161,11 @@ def test_the_best_epoch_is_kept_and_patience_ends_the_run(small, device):
     assert onecu.evaluate(last, *validation).loss == pytest.approx(losses[-1])
 
 
+def test_layers_that_the_loss_does_not_reach_are_named(small):
+    with pytest.warns(onecu.Note, match="keep their values.*: aside.weight, aside.bias$"):
+        onecu.train(POINTS, LABELS, model=small, epochs=1, device="cpu")
+
+
 def test_a_split_gives_each_class_its_share_and_a_report(small, device):
     epochs, names = [], ["x", "y", "z"]
     options = {"device": device, "epochs": 15, "batch": 8, "lr": 0.02, "on_epoch": epochs.append}

@@ -90,6 +90,11 @@ class Run:
             place.gpu,
         )
 
+    def untrained(self) -> list[str]:
+        """The starting tensors that the loss does not read."""
+        trained = self.trainer.weights()
+        return [n for n in self._start if n not in trained and not n.endswith(COUNTER)]
+
     def tensors(self) -> Tensors:
         """The starting ones' names and shapes. Those that the loss never meets are unchanged."""
         trained = self.trainer.weights()
