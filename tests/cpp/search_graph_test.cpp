@@ -22,7 +22,7 @@ namespace onecu {
 namespace {
 
 Graph small_part_model(Device device) {
-  const PresetSettings settings{{"centres", "24,6"}, {"neighbours", "5,4"}, {"radii", "0.7,1.2"}};
+  const PresetSettings settings{{"centres", "24,6"}, {"neighbours", "4,5"}, {"radii", "0.7,1.2"}};
   const MemoryWeights weights =
       new_preset_weights("pointnet2_part_seg_ssg", 5, 7, settings, RandomKey(1));
   return load_preset(weights, device).graph;

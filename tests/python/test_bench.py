@@ -11,6 +11,7 @@ from bench.folded import FoldedPointNet
 from bench.pytorch_peers import Batches, run_folded, run_modules
 from bench.skipping import cases
 from bench.table import Row
+from reference import searches
 from reference.architecture import Architecture, Widths
 from reference.pointnet import PointNet
 from reference.random_weights import random_pointnet
@@ -114,3 +115,16 @@ def test_the_chart_is_drawn_from_the_performance_page():
     page = chart.PAGE.read_text(encoding="utf-8")
     bars = chart.draw(page).axes[0].patches
     assert min(bar.get_width() for bar in bars) == chart.resident_times(page)["onecu, wgmma"]
+
+
+def test_the_triton_searches_give_the_references_indices():
+    peer = pytest.importorskip("bench.triton_searches")
+    xyz = torch.rand(2, 150, 3, generator=torch.Generator().manual_seed(1))
+    xyz = xyz.to("cuda" if torch.cuda.is_available() else "cpu")
+    few = xyz[:, :4].contiguous()
+    for name, arguments in {
+        "farthest_points": (xyz, 5),
+        "ball_query": (xyz, few, 0.25, 8),
+        "nearest_neighbours": (xyz[:, 4:20], few, 3),
+    }.items():
+        assert torch.equal(getattr(peer, name)(*arguments), getattr(searches, name)(*arguments))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from test_own_training import assert_steps_as_pytorch
 from test_pointnet2 import assert_close, clouds_of, lively, saved
 from torch import nn
 
@@ -137,6 +138,19 @@ def test_a_pointnet2_ops_model_loads_and_is_captured_whole(segments, device, tmp
     captured = onecu.from_module(module, clouds_of(2, 64, 5), device=device)
     assert_close(captured, captured(points).numpy(), module(points))
     assert captured.plan().count("plain farthest_points") == 1
+
+
+@pytest.mark.parametrize("segments", [False, True])
+def test_such_a_model_takes_pytorchs_training_steps(segments, device):
+    torch.manual_seed(5)
+    module, points = OpsModel(segments).eval(), clouds_of(6, 50, 5)
+    (module.fc_lyaer if segments else module.fc_layer)[-2].p = 0
+    labels = torch.randint(4, (6, 50) if segments else (6,))
+
+    def loss(scores):
+        return nn.functional.cross_entropy(scores, labels)
+
+    assert_steps_as_pytorch(module, [points], points, labels, loss, device)
 
 
 class HandWritten(nn.Module):

@@ -156,6 +156,30 @@ def test_another_model_is_not_taken_for_a_preset(custom, change, message, tmp_pa
         onecu.load(tmp_path / "other.pth", device="cpu", settings=settings)
 
 
+def test_a_new_segmenter_learns_from_ragged_clouds_and_repeats_its_bits(device):
+    settings = {"centres": [16, 8, 4, 2], "neighbours": [4] * 4, "radii": [0.3, 0.5, 0.8, 1.2]}
+    model = onecu.new_model("pointnet2_sem_seg", 3, 2, settings=settings, device=device)
+    clouds = [clouds_of(size, 3, seed=size).numpy() for size in (1, 40, 50, 60)]
+    labels = [(cloud[:, 2] > 0).astype(int) for cloud in clouds]
+    options, epochs = {"model": model, "device": device, "lr": 0.01, "warm_up": 0}, []
+    trained = onecu.train(clouds, labels, epochs=20, on_epoch=epochs.append, **options)
+    assert trained.settings == model.settings
+    assert epochs[-1].loss < 0.2 * epochs[0].loss
+    first, second = (onecu.train(clouds, labels, epochs=2, **options) for _ in range(2))
+    assert (first.predict(clouds[3]) == second.predict(clouds[3])).all()
+
+
+def test_the_train_command_takes_a_presets_name(command, tmp_path):
+    for index in range(4):
+        (folder := tmp_path / "shapes" / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+        np.save(folder / f"{index}.npy", clouds_of(30, 3, seed=index).numpy())
+    flags = "--model pointnet2_cls_ssg --set centres=8,4 neighbours=4,4 --epochs 1 --device cpu"
+    result = command("train", "--data", folder.parent, "--out", tmp_path / "run", *flags.split())
+    assert result.returncode == 0, result.stderr
+    model = onecu.load(tmp_path / "run", device="cpu")
+    assert (model.class_names, model.settings["centres"]) == (["a", "b"], "8,4")
+
+
 def test_the_trained_lidar_model_gives_its_stored_labels(shared, device):
     folder = shared / "data/segmentation"
     expected = np.load(folder / "kitti_000008_expected.npz")

@@ -4,6 +4,7 @@ import math
 import time
 import warnings
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from onecu._loading import load
 from onecu._model import Model
 from onecu._native import Error
 from onecu._outputs import printable, require_no_input
+from onecu._presets import PRESETS, new_model
+from onecu._settings import parse_settings
 from onecu._training.fit import Epoch, Fit
 from onecu._training.request import Given, Request
 from onecu._training.run import recipe_settings
@@ -36,7 +39,8 @@ def add_flags(parser: ArgumentParser) -> None:
     """Besides those of the data, the metadata and the device, which other commands share."""
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="gets the weights and the metrics")
-    add("--model", "--init", metavar="W", help="the model to start from (default: PointNet)")
+    add("--model", "--init", metavar="W", help="weights or a preset's name (default: PointNet)")
+    add("--set", nargs="+", metavar="NAME=VALUE", help="override that model's settings")
     add("--test", type=Path, nargs="+", metavar="F", help="clouds to score after each epoch")
     add("--validation", type=float, metavar="X", help="hold out this share; keep the best epoch")
     add("--patience", type=int, metavar="N", help="stop after N epochs without a better one")
@@ -72,9 +76,14 @@ def needs_package(parser: ArgumentParser, words: list[str]) -> bool:
         sources = [*flags.data, *(flags.test or [])]
         if any(path.is_dir() or (path.is_file() and not is_native(path)) for path in sources):
             return True
-        return bool(flags.model) and not _is_pointnet(Path(flags.model))
+        return names_preset(flags) or (bool(flags.model) and not _is_pointnet(Path(flags.model)))
     except Error:
         return False  # The program says what is wrong.
+
+
+def names_preset(flags: Namespace) -> bool:
+    """Weights of the same name are written as ./NAME."""
+    return flags.model in PRESETS
 
 
 def _is_pointnet(path: Path) -> bool:
@@ -92,6 +101,16 @@ def _class_weights(words: list[str] | None) -> str | list[float] | None:
         raise Error(
             f'--class-weights takes numbers or "balanced", not {" ".join(words)}'
         ) from error
+
+
+def _preset_model(flags: Namespace, data: Given) -> Model:
+    """A new one, for the data's channels and classes."""
+    if flags.targets:
+        raise Error(f"{flags.model} gives classes, and does not go with --targets")
+    count = max(2, int(np.max(data.labels)) + 1, len(flags.class_names or data.class_names or ()))
+    options: dict[str, Any] = {"seed": flags.seed, "settings": parse_settings(flags.set)}
+    channels = data.clouds[0].shape[1]
+    return new_model(flags.model, channels, count, device="cpu", fields=data.fields, **options)
 
 
 def _prepare(flags: Namespace, model: Model | None) -> Fit:
@@ -125,6 +144,8 @@ def _prepare(flags: Namespace, model: Model | None) -> Fit:
         with reading(flags.targets, "a NumPy array"):
             targets = np.load(flags.targets).astype(float)
     data, test = read(flags.data, targets), read(flags.test) if flags.test else None
+    if names_preset(flags):
+        request = replace(request, init=_preset_model(flags, data))
     place = Place.of(flags.device or "auto", flags.precision)
     return request.fit(data, flags.validation, test, recipe_settings(recipe_of(flags)), place)
 
@@ -140,10 +161,12 @@ def _line(epoch: Epoch, epochs: int) -> str:
 
 
 def starting_model(flags: Namespace) -> Model | None:
-    if flags.model is None:
+    if flags.set and flags.model is None:
+        raise Error("--set goes with --model")
+    if flags.model is None or names_preset(flags):
         return None
     require_no_input(flags.out, [Path(flags.model)])
-    return load(flags.model, device="cpu")
+    return load(flags.model, device="cpu", settings=parse_settings(flags.set))
 
 
 def train(flags: Namespace) -> int:

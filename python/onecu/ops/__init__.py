@@ -1,8 +1,9 @@
 """The searches of PointNet++, for NumPy arrays and for PyTorch tensors on the CPU or a GPU.
 
 A batch is an array of [clouds, rows, channels], or a list of [rows, channels] for clouds of
-different sizes. A result has the form of its queries. Values are float32 and indices int32, and an
-index counts within its own cloud. docs/pointnet2.md defines each result exactly.
+different sizes. A result has the form of its queries. Values are computed in float32 and keep the
+type that they came in. Indices are int32, and count within their own cloud. docs/pointnet2.md
+defines each result exactly.
 """
 
 from typing import Any
@@ -56,7 +57,7 @@ def nearest_neighbours(xyz: Any, queries: Any, count: int) -> tuple[Any, Any]:
     """
     asked, batches = _search(xyz, queries, "queries")
     distances, indices = asked.kernels.nearest_neighbours(*batches, _checked(count))
-    return asked.like(distances), asked.like(indices)
+    return asked.like(asked.typed(distances)), asked.like(indices)
 
 
 def gather(x: Any, indices: Any) -> Any:
@@ -66,7 +67,7 @@ def gather(x: Any, indices: Any) -> Any:
     rows.require_beside(chosen)
     is_grouped = chosen.values.ndim == (2 if chosen.is_list else 3)
     groups = chosen.values if is_grouped else chosen.values[..., None]
-    result = rows.kernels.gather(rows.values, rows.sizes, groups, chosen.sizes)
+    result = rows.typed(rows.kernels.gather(rows.values, rows.sizes, groups, chosen.sizes))
     return chosen.like(result if is_grouped else result.squeeze(-2))
 
 
@@ -74,7 +75,8 @@ def interpolation_weights(squared_distances: Any, form: str = "yanx27") -> Any:
     """Weights that sum to 1 for each query, without a gradient. The forms are "yanx27",
     "pointnet2_ops", "tensorflow" and "pyg"."""
     distances = Batch.of(squared_distances, "squared_distances")
-    return distances.like(distances.kernels.interpolation_weights(distances.detached(), form))
+    weights = distances.kernels.interpolation_weights(distances.detached(), form)
+    return distances.like(distances.typed(weights))
 
 
 def interpolate(x: Any, indices: Any, weights: Any) -> Any:
@@ -86,4 +88,4 @@ def interpolate(x: Any, indices: Any, weights: Any) -> Any:
     if (factors.values.shape, factors.sizes) != (chosen.values.shape, chosen.sizes):
         raise Error("the weights must have the shape of the indices")
     batches = rows.values, rows.sizes, chosen.values, chosen.sizes
-    return chosen.like(rows.kernels.interpolate(*batches, factors.values))
+    return chosen.like(rows.typed(rows.kernels.interpolate(*batches, factors.values)))

@@ -40,6 +40,7 @@ class Batch:
     values: Any  # [clouds, rows, ...], or [rows, ...] if there are sizes.
     sizes: list[int]
     is_list: bool
+    dtype: Any  # As it was given.
 
     @staticmethod
     def of(given: Any, name: str, is_index: bool = False) -> "Batch":
@@ -53,7 +54,7 @@ class Batch:
                     f"{name} has shape {list(values.shape)}; expected [clouds, rows, columns], "
                     "or a list with an array for each cloud"
                 )
-            return Batch(name, values, [], False)
+            return Batch(name, values, [], False, getattr(given, "dtype", None))
         if not given:
             raise Error(f"{name} is an empty list")
         clouds = [_converted(cloud, name, is_index) for cloud in given]
@@ -65,7 +66,8 @@ class Batch:
                 )
             _require_one_place(name, clouds[0], cloud)
         join = sys.modules["torch"].cat if _is_tensor(clouds[0]) else np.concatenate
-        return Batch(name, join(clouds), [len(cloud) for cloud in clouds], True)
+        sizes, dtype = [len(cloud) for cloud in clouds], getattr(given[0], "dtype", None)
+        return Batch(name, join(clouds), sizes, True, dtype)
 
     @property
     def kernels(self) -> Any:
@@ -80,6 +82,13 @@ class Batch:
 
     def require_beside(self, other: "Batch") -> None:
         _require_one_place(f"{self.name} and {other.name}", self.values, other.values)
+
+    def typed(self, result: Any) -> Any:
+        """A result of float32 in this batch's own type, if that is one of floats."""
+        if _is_tensor(result):
+            return result.to(self.dtype) if self.dtype.is_floating_point else result
+        is_float = self.dtype is not None and self.dtype.kind == "f"
+        return result.astype(self.dtype, copy=False) if is_float else result
 
     def like(self, result: Any) -> Any:
         """A result with this batch's rows, in the form in which this was given."""
