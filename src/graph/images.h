@@ -19,6 +19,10 @@ inline Shape one_image(const char* op, const ValueType& x) {
 // The type of the images in a batch of shape `batch`.
 inline ValueType image_type(const Shape& batch) { return {RowSpace::kSamples, batch.removed(0)}; }
 
+// For an op that treats each image alone, and so also takes several for each sample, such as one
+// for each time step: the type that `x` would have with just one.
+inline ValueType one_for_each_sample(const ValueType& x) { return {x.rows.unit, x.row}; }
+
 // An input as pictures are decoded: bytes [samples, height, width, channels].
 struct PackedImageBytes : PackedValue {
   explicit PackedImageBytes(TensorOf<uint8_t> interleaved) : bytes(std::move(interleaved)) {}

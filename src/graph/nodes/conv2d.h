@@ -17,8 +17,8 @@ class Conv2dOp : public Op {
   const char* kind() const override { return "conv2d"; }
 
   ValueType output_type(const std::vector<ValueType>& inputs) const override {
-    return image_type(
-        conv2d_shape(one_image(kind(), inputs[0]), layer.weight.shape(), layer.sliding));
+    const Shape image = one_image(kind(), one_for_each_sample(inputs[0]));
+    return {inputs[0].rows, conv2d_shape(image, layer.weight.shape(), layer.sliding).removed(0)};
   }
 
   void list_parameters(ParameterList& list, const std::string& name) override {
@@ -50,7 +50,8 @@ enum class ConvBias { kLearned, kNone };
 // torch.nn.Conv2d, without dilation or groups. A stored layer has a bias if its weights hold one.
 inline Value conv2d(const Scope& scope, Value x, int64_t out, Size2d kernel,
                     const Sliding& sliding = {}, ConvBias bias = ConvBias::kLearned) {
-  const Shape filters{out, one_image("conv2d", x.type())[1], kernel.height, kernel.width};
+  const int64_t in = one_image("conv2d", one_for_each_sample(x.type()))[1];
+  const Shape filters{out, in, kernel.height, kernel.width};
   const Scope::Blank weight{"weight", filters, 0};
   const auto weights = bias == ConvBias::kLearned ? scope.weights_or({weight, {"bias", {out}, 0}})
                                                   : scope.weights_or({weight});

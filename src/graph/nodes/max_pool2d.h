@@ -15,7 +15,8 @@ class MaxPool2dOp : public Op {
   const char* kind() const override { return "max_pool2d"; }
 
   ValueType output_type(const std::vector<ValueType>& inputs) const override {
-    return image_type(max_pool2d_shape(one_image(kind(), inputs[0]), pooling));
+    const Shape image = one_image(kind(), one_for_each_sample(inputs[0]));
+    return {inputs[0].rows, max_pool2d_shape(image, pooling).removed(0)};
   }
 
   Operand forward(const Call& call) const override { return max_pool2d(call[0], pooling).y; }
