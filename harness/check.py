@@ -19,6 +19,10 @@ from reference.weights import write_weights
 
 def check(settings: Settings) -> int:
     """The exit status: 0 only if every case passed in every folder of dumps."""
+    if settings.module:
+        from harness.modules.check import check_module
+
+        return check_module(settings.module, settings)
     if settings.gradients:
         from harness.gradients import check_gradients  # It imports PyTorch, which takes seconds.
 

@@ -18,13 +18,16 @@ LEDGER = ".made-by-beat.json"
 
 
 @contextmanager
-def renewing(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder. If the block succeeds, its files replace those made last time."""
+def renewing(folder: Path, *, keep_if_same: bool = False) -> Iterator[Path]:
+    """Yield an empty folder. If the block succeeds, its files replace those made last time. With
+    `keep_if_same`, a set of files that has not changed keeps its old times."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
         scratch = Path(name)
         yield scratch
         old, new = _unchanged_files(folder), _checksums(scratch)
+        if keep_if_same and old == new:
+            return
         for file in new.keys() - old.keys():
             if (folder / file).exists() and _checksum(folder / file) != new[file]:
                 raise InputError(

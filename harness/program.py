@@ -32,6 +32,24 @@ def find_program(root: Path = ROOT) -> Path:
     return program
 
 
+def use_package(root: Path = ROOT) -> None:
+    """Makes `import onecu` find the package beside ONECU_BIN, or else builds it in build/."""
+    named = os.environ.get("ONECU_BIN")
+    build = Path(named).resolve().parent if named else root / "build"
+    if str(build / "python") in sys.path:
+        return
+    configure = ["-S", root, "-B", build, "-DONECU_PYTHON=ON"]
+    configure += [f"-DPython_EXECUTABLE={sys.executable}"]
+    compile_all = ["--build", build, "--target", "onecu-package", "--parallel", str(os.cpu_count())]
+    if not named:
+        print(f"building the package in {build}, where it is not current", file=sys.stderr)
+        for words in (configure, compile_all):
+            command = ["cmake", *map(str, words)]
+            if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode:
+                raise InputError(f"{build}: the build failed; bash test.sh installs what it needs")
+    sys.path.insert(0, str(build / "python"))
+
+
 def find_beside(name: str) -> Path:
     """onecu-NAME: beside ONECU_BIN if that is set, and else in the checkout or in its build/."""
     named = os.environ.get("ONECU_BIN")

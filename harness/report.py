@@ -6,17 +6,25 @@ from harness.compare import Verdict
 from harness.dumps import Dumps
 
 
+def print_rows(verdicts: dict[str, list[Verdict]]) -> None:
+    print(f"{'layer':<24}{'worst error':>12}{'relative L2':>13}")
+    for layer, row in verdicts.items():
+        cases, wrong = {v.case for v in row}, {v.case for v in row if v.fault}
+        worst, relative = np.max([(verdict.worst, verdict.relative) for verdict in row], axis=0)
+        status = f"WRONG in {len(wrong)} of {len(cases)}" if wrong else "ok"
+        print(f"{layer:<24}{worst:>12.1e}{relative:>13.1e}  {status}")
+
+
 def print_table(dumps: Dumps, verdicts: dict[str, list[Verdict]], title: str = "") -> None:
     """Each layer's largest errors over all cases, then the first layer that is wrong."""
     print(f"\n{title or dumps.folder}: {dumps.description}")
-    print(f"{'layer':<24}{'worst error':>12}{'relative L2':>13}")
-    faults = []
-    for layer, row in verdicts.items():
-        wrong = [verdict for verdict in row if verdict.fault]
-        faults += [f"{layer}, case {verdict.case}: {verdict.fault}" for verdict in wrong]
-        worst, relative = np.max([(verdict.worst, verdict.relative) for verdict in row], axis=0)
-        status = f"WRONG in {len(wrong)} of {len(row)}" if wrong else "ok"
-        print(f"{layer:<24}{worst:>12.1e}{relative:>13.1e}  {status}")
+    print_rows(verdicts)
+    faults = [
+        f"{layer}, case {verdict.case}: {verdict.fault}"
+        for layer, row in verdicts.items()
+        for verdict in row
+        if verdict.fault
+    ]
     if faults:
         print(f"first wrong layer: {faults[0]}")
     for file in {file.name: file for file in dumps.misnamed}.values():

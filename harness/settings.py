@@ -23,6 +23,7 @@ PATHS = ("layers", "fused")
 MAX_POINTS = 65_536  # Per case: the limit of `onecu dump`.
 MAX_COUNT = 16_384  # For data_num and for a layer's sizes.
 MAX_WINDOW = 256
+MAX_INPUT_VALUES = 2**24  # Of a module, in one case.
 DEMO_WEIGHTS = ROOT / "data/demo/weights.h5"
 DEFAULTS: dict[str, Any] = {
     "target": "model",
@@ -48,6 +49,13 @@ DEFAULTS: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
+class ModuleSubject:
+    source: str  # FILE.py:Class
+    input_shape: tuple[int, ...]
+    weights: str | None
+
+
+@dataclass(frozen=True)
 class Settings:
     target: str
     name: str
@@ -68,6 +76,7 @@ class Settings:
     device: str | None
     precision: str | None
     kernel: str | None
+    module: ModuleSubject | None = None
 
 
 def read_settings(description: str | None = None, argv: list[str] | None = None) -> Settings:
@@ -76,6 +85,7 @@ def read_settings(description: str | None = None, argv: list[str] | None = None)
         written = yaml.safe_load(args.config.read_bytes())
     config = _merge(DEFAULTS, written, f"{args.config}: ")
 
+    module = _module_subject(args)
     if args.trainer and (
         args.gradients or args.dumps or args.name or args.precision or args.kernel
     ):
@@ -132,7 +142,24 @@ def read_settings(description: str | None = None, argv: list[str] | None = None)
         device=args.device,
         precision=args.precision,
         kernel=args.kernel,
+        module=module,
     )
+
+
+def _module_subject(args: argparse.Namespace) -> ModuleSubject | None:
+    if bool(args.module) != bool(args.input_shape):
+        raise InputError("--module and --input-shape go together")
+    if not args.module:
+        return None
+    allowed = {"config", "module", "input_shape", "param_path", "data_dir", "data_num", "seed"}
+    allowed |= {"precision", "dumps"} if args.dumps else {"precision", "path", "device"}
+    for key, value in vars(args).items():
+        if value and key not in allowed:
+            company = "--module and --dumps" if args.dumps else "--module"
+            raise InputError(f"--{key.replace('_', '-')} does not go with {company}")
+    if math.prod(args.input_shape) > MAX_INPUT_VALUES:
+        raise InputError(f"--input-shape has at most {MAX_INPUT_VALUES} values; use a small batch")
+    return ModuleSubject(args.module, tuple(args.input_shape), args.param_path)
 
 
 def _window(section: dict[str, Any], args: argparse.Namespace) -> Window:
@@ -205,6 +232,8 @@ def _parser(description: str | None) -> argparse.ArgumentParser:
     add("--points", type=positive, help="give every cloud this many points (default: ragged)")
 
     add = parser.add_argument_group("what to check").add_argument
+    add("--module", metavar="FILE.py:Class", help="any PyTorch module, in place of PointNet")
+    add("--input-shape", type=positive, nargs="+", metavar="N", help="its input, batch included")
     add("--gradients", action="store_true", help="PointNet's training steps, in place of inference")
     add("--trainer", choices=("mlp", "speech"), help="100 steps of that program, in its place too")
     add("--dumps", type=Path, metavar="DIR", help="your own program's dumps, in place of onecu")

@@ -1,0 +1,1 @@
+"""beat.py --module: checks each layer of any PyTorch module."""
