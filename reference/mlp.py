@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 
 class Rand48:
@@ -63,19 +63,3 @@ def course_orders(rows: int, random: Rand48) -> Iterator[list[int]]:
         for i in range(rows - 1):
             j = i + random.below(rows - i)
             order[i], order[j] = order[j], order[i]
-
-
-def course_epochs(
-    net: nn.Module, table: Tensor, training_rows: int, batch: int, random: Rand48
-) -> Iterator[float]:
-    """Trains on the table's last column for ever, and yields the test loss after each epoch."""
-    optimizer = torch.optim.Adam(net.parameters())
-    x, y = table[:, :-1], table[:, -1:]
-    for order in course_orders(training_rows, random):
-        for rows in torch.tensor(order, device=table.device).split(batch):  # type: ignore[no-untyped-call]
-            optimizer.zero_grad()
-            (net(x[rows]) - y[rows]).square().sum().backward()
-            optimizer.step()
-        with torch.no_grad():
-            loss = float((net(x[training_rows:]) - y[training_rows:]).square().mean())
-        yield loss

@@ -1,24 +1,14 @@
 """Both MLP trainers beside their PyTorch twins."""
 
 import re
-from itertools import islice
 
 import numpy as np
 import pytest
-import torch
 from workspace import assert_refused
 
 from harness import trainers
-from reference import mlp as twin
 
 EPOCH_LINE = r"epoch (\d+): test loss (\d+\.\d{6}), elapsed \d+\.\d{4}s"
-
-
-def twin_losses(table, training_rows, epochs, device="cpu"):
-    random = twin.Rand48(1)
-    net = twin.course_network((table.shape[1] - 1, 256, 256, 256, 1), random).to(device)
-    values = torch.tensor(table, dtype=torch.float32, device=device)
-    return list(islice(twin.course_epochs(net, values, training_rows, 1024, random), epochs))
 
 
 def test_with_no_arguments_it_is_the_courses_program(mlp, tmp_path):
@@ -37,17 +27,20 @@ def test_with_no_arguments_it_is_the_courses_program(mlp, tmp_path):
     assert trainers.judge_run(trainers.course_trial(table, 27, 10, seed=1), outcome, "defaults")
 
 
-def test_bikeshare_ends_within_a_tenth_of_the_twin(mlp, shared, device):
-    """Late in a run the loss jumps by a quarter from epoch to epoch, so it takes a median."""
-    path, epochs = shared / "data/bikeshare/hour.csv", 100 if device == "cuda" else 5
-    columns = ("--target", "cnt", "--drop", "instant,dteday,casual,registered")
-    result = mlp("--data", path, *columns, "--epochs", epochs, "--device", device)
-    ours = [float(loss) for _, loss in re.findall(EPOCH_LINE, result.stderr)]
+def test_every_step_on_bikeshare_follows_the_twin(mlp, shared, tmp_path, device):
+    path = shared / "data/bikeshare/hour.csv"
+    flags = ["--data", path, "--target", "cnt", "--drop", "instant,dteday,casual,registered"]
+    flags += ["--device", device]
+    epochs = 5 if device == "cuda" else 2  # Each has 16 steps.
+    outcome = trainers.run_mlp([*flags, "--epochs", epochs], tmp_path / "steps")
     table = np.loadtxt(path, delimiter=",", skiprows=1, usecols=[*range(2, 14), 16])
-    theirs = twin_losses(table, 15641, epochs, device)
-    late = [np.median(losses[epochs * 4 // 5 :]) for losses in (ours, theirs)]
-    print(f"onecu and the twin: {ours[-1]:.0f} and {theirs[-1]:.0f} at the end, {late} lately")
-    assert late[0] == pytest.approx(late[1], rel=0.1)
+    assert trainers.judge_run(
+        trainers.course_trial(table, 15641, epochs, seed=1), outcome, "bikeshare"
+    )
+    if device == "cuda":  # The whole run begins with those steps, and goes on improving.
+        losses = [float(loss) for _, loss in re.findall(EPOCH_LINE, mlp(*flags).stderr)]
+        assert len(losses) == 100 and losses[:5] == outcome.losses
+        assert np.median(losses[80:]) < min(outcome.losses)
 
 
 def test_a_table_with_dates_and_dropped_columns_follows_the_twin(mlp, tmp_path, device):
@@ -56,10 +49,10 @@ def test_a_table_with_dates_and_dropped_columns_follows_the_twin(mlp, tmp_path, 
     lines = [f"{i},2011-01-01,{','.join(map(str, row))}" for i, row in enumerate(table)]
     (tmp_path / "hour.csv").write_text("\n".join(["instant,day,a,b,c,d,cnt", *lines]))
     columns = ("--target", "cnt", "--drop", "instant,day")
-    result = mlp("--data", tmp_path / "hour.csv", *columns, "--epochs", 5, "--device", device)
-    ours = [float(loss) for _, loss in re.findall(EPOCH_LINE, result.stderr)]
-    assert ours == pytest.approx(twin_losses(table, 1080, 5), rel=0.01)
-    assert ours[-1] < ours[0]
+    flags = ["--data", tmp_path / "hour.csv", *columns, "--epochs", 5, "--device", device]
+    outcome = trainers.run_mlp(flags, tmp_path / "steps")
+    assert trainers.judge_run(trainers.course_trial(table, 1080, 5, seed=1), outcome, "dates")
+    assert outcome.losses[-1] < outcome.losses[0]
 
 
 @pytest.mark.parametrize("name", ["mlp", "speech"])
