@@ -73,7 +73,14 @@ void run_command(const Command& command, const std::vector<std::string>& words,
   std::printf("usage: %s %s%s\n\n%s\n", program, command.name, command.usage, command.summary);
   if (!command.flags.empty()) std::printf("\nflags:\n");
   for (const Flag& flag : command.flags) {
-    std::printf("  %-30s%s\n", concat(flag.name, ' ', flag.value).c_str(), flag.help);
+    // A flag that fills its column gets a line of its own, as does each line of its help.
+    constexpr size_t kColumn = 30;
+    const std::string new_line = "\n  " + std::string(kColumn, ' ');
+    std::string text = concat(flag.name, ' ', flag.value);
+    text += text.size() + 2 <= kColumn ? std::string(kColumn - text.size(), ' ') : new_line;
+    for (const char* c = flag.help; *c != 0; ++c)
+      text += *c == '\n' ? new_line : std::string(1, *c);
+    std::printf("  %s\n", text.c_str());
   }
 }
 

@@ -130,19 +130,22 @@ Command dump_command() {
           with_run_flags({
               {"--target", "model|layer|op|training", "the kind of thing to run"},
               {"--name", "NAME",
-               "pointnet, encoder, stn3d, stnkd; linear, conv1d, batchnorm1d, conv2d, maxpool2d, "
-               "batchnorm2d; max, argmax, transpose; sgd, adam, adamw"},
-              {"--weights", "W", "for a model or a layer"},
-              {"--prefix", "P", "the start of its tensors' names, such as feat.conv1"},
-              {"--kernel-size", "H W...", "for maxpool2d, and for conv2d from txt weights"},
-              {"--stride", "H W...", "for both; default: 1, or the pooling window"},
-              {"--padding", "H W...", "for both; default: 0"},
-              {"--ceil-mode", "", "a last pooling window may hang over the edge"},
+               "which one to run\n"
+               "a model: pointnet, encoder, stn3d or stnkd\n"
+               "a layer: linear, conv1d, batchnorm1d, conv2d, maxpool2d or batchnorm2d\n"
+               "an op: max, argmax or transpose\n"
+               "training: sgd, adam or adamw"},
+              {"--weights", "W", "the weights of a model or a layer"},
+              {"--prefix", "P", "the start of a layer's tensor names, such as feat.conv1"},
+              {"--kernel-size", "H W...", "the window of maxpool2d, or of conv2d from txt weights"},
+              {"--stride", "H W...", "of conv2d (default: 1) or maxpool2d (default: its window)"},
+              {"--padding", "H W...", "of conv2d or maxpool2d (default: 0)"},
+              {"--ceil-mode", "", "let maxpool2d's last window hang over the edge"},
               {"--input", "IN", "a folder of cases, each a folder with an input.npy"},
-              {"--data", "F.h5", "or, for a model, a case for each cloud"},
-              {"--count", "N", "only the first N clouds of that file"},
+              {"--data", "F.h5", "for a model, in place of --input: each cloud is a case"},
+              {"--count", "N", "use only the first N clouds of --data"},
               {"--prune", "", "run the pruned kernels even on small clouds"},
-              {"--out", "OUT", "gets a folder for each case"},
+              {"--out", "OUT", "where to write a folder for each case"},
           }),
           run_dump};
 }

@@ -1,7 +1,7 @@
-// Hopper: the copy engine fills shared memory, and wgmma reads its operands straight from there, so
-// threads only give orders. One thread keeps a ring of four slices full, and two warpgroups each
-// multiply 64 x 256 of the tile. Blocks stay on their SMs and take tile after tile, in pairs that
-// lie one above the other and share the loads of B.
+// Hopper: the Tensor Memory Accelerator (TMA) fills shared memory, and wgmma reads its operands
+// straight from there, so threads only give orders. One thread keeps a ring of four slices full,
+// and two warpgroups each multiply 64 x 256 of the tile. Blocks stay on their SMs and take tile
+// after tile, in pairs that lie one above the other and share the loads of B.
 //
 // Build it with: nvcc -gencode arch=compute_90a,code=sm_90a 8_wgmma.cu
 #include "hopper.cuh"

@@ -10,8 +10,9 @@
 namespace lessons {
 namespace hopper {
 
-// Tells the copy engine (TMA) how to cut boxes of `rows` x 64 from a matrix. It fills what hangs
-// over an edge with zeros, and swizzles the rows so that wgmma reads them without bank conflicts.
+// Tells the Tensor Memory Accelerator (TMA) how to cut boxes of `rows` x 64 from a matrix. It fills
+// what hangs over an edge with zeros, and swizzles the rows so that wgmma reads them without bank
+// conflicts.
 inline CUtensorMap boxes_of(const Matrix<half>& matrix, unsigned rows) {
   // The driver's own function, found at run time so that nothing more has to be linked.
   static const auto encode = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(
@@ -23,7 +24,7 @@ inline CUtensorMap boxes_of(const Matrix<half>& matrix, unsigned rows) {
   if (encode(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 2, matrix.data, sizes, &pitch, box, steps,
              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
              CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)) {
-    throw std::runtime_error("CUDA: cannot describe a matrix to the copy engine");
+    throw std::runtime_error("CUDA: cannot encode a TMA tensor map");
   }
   return map;
 }
