@@ -1,5 +1,5 @@
-// The worked example of docs/extending.md: a small network that tells balls, cubes and plates
-// apart.
+// The worked example of docs/train_a_network.md: a small network that tells balls, cubes and
+// plates apart.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>

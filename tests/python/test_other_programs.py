@@ -40,10 +40,11 @@ def test_the_worked_example_learns(beside):
     assert float(re.search(r"accuracy: (\S+)", result.stdout)[1]) >= 0.95
 
 
-def test_the_worked_example_is_quoted_as_it_is(root):
-    page = (root / "docs/extending.md").read_text()
+@pytest.mark.parametrize("tutorial", ["extending", "train_a_network"])
+def test_the_worked_example_is_quoted_as_it_is(root, tutorial):
+    page = (root / f"docs/{tutorial}.md").read_text()
     sources = "".join(
-        (root / name).read_text() for name in set(re.findall(r"src/[\w/]+\.\w+", page))
+        (root / name).read_text() for name in set(re.findall(r"(?:src|examples)/[\w/]+\.\w+", page))
     )
     quotes = re.findall(r"```cpp\n(.*?)```", page, re.DOTALL)
     assert quotes
