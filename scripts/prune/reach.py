@@ -29,6 +29,14 @@ def opened_by(declaration: Declaration) -> set[str]:
     return {name for found in re.findall(r"\busing [^;=]*;", words) for name in found.split()}
 
 
+def converts_from_nothing(kind: Declaration) -> bool:
+    """Whether it is an `enum class`, or a class whose constructors are all explicit."""
+    constructors = [member for member in kind.members if member.names == kind.names]
+    if kind.has("enum"):
+        return kind.has("class")
+    return bool(constructors) and all(member.has("explicit") for member in constructors)
+
+
 class Reach:
     def __init__(self, declarations: list[Declaration], file_of_line: list[str]) -> None:
         self.all = list(flattened(declarations))
@@ -54,18 +62,22 @@ class Reach:
         }
         self.kept: set[Declaration] = set()
         self.classes: set[tuple[tuple[str, ...], str]] = set()  # Those that are reached.
-        self.wanted: set[Declaration] = set()  # These are kept once their class is.
+        # These are kept once their class is, and their arguments can exist.
+        self.wanted: set[Declaration] = set()
+        self.roots: set[Declaration] = set()
         self.queue: list[Declaration] = []
 
     def run(self, is_root: Callable[[Declaration], bool]) -> set[Declaration]:
         for declaration in self.all:
+            if is_root(declaration):
+                self.roots.add(declaration)
             if is_root(declaration) or self.is_kept_unnamed(declaration):
                 self.want(declaration)
         while self.queue:
             while self.queue:
                 self.follow(self.queue.pop())
             for declaration in self.all:
-                if declaration not in self.wanted and self.applies_to_kept_code(declaration):
+                if declaration in self.wanted or self.applies_to_kept_code(declaration):
                     self.want(declaration)
         emptied = self.namespaces - {name for d in self.kept if d.names for name in d.namespace}
         return {
@@ -79,7 +91,9 @@ class Reach:
             if declaration.parent
             else (declaration.namespace, declaration.owner) in self.classes
         )
-        if declaration not in self.kept and (in_class or not declaration.owner):
+        if declaration in self.kept or (declaration.owner and not in_class):
+            return
+        if declaration in self.roots or not self.lacks_an_argument(declaration):
             self.kept.add(declaration)
             self.queue.append(declaration)
 
@@ -153,6 +167,19 @@ class Reach:
             fits = other.owner == function.owner and len(same) == len(parameters) > arguments
             if fits and any(token.text == "=" for token in same[arguments]):
                 return True
+        return False
+
+    def lacks_an_argument(self, function: Declaration) -> bool:
+        """Whether it is a function that needs a value which the kept code cannot have: one of a
+        type that nothing names, and that nothing converts to."""
+        if function.owner or function.has("template"):
+            return False
+        for place, parameter in enumerate(items(function.parameters, in_signature=True) or []):
+            words = [token.text for token in parameter if token.text not in ("const", "&")]
+            named = self.by_name.get(words[0], []) if len(words) <= 2 else []
+            types = [other for other in named if other.kind is not Kind.FUNCTION]
+            if types and self.kept.isdisjoint(types) and all(map(converts_from_nothing, types)):
+                return not self.takes(function, place)  # It may have a default.
         return False
 
     def is_kept_unnamed(self, declaration: Declaration) -> bool:

@@ -49,6 +49,8 @@ struct Failure : std::exception {
 
 int scaled(int x, int by = 10);
 int scaled(int unused, int b, int c);
+enum class UnusedOrder { kFirst };
+int scaled(UnusedOrder order);
 inline int sum(int unused) { return unused; }
 inline int by_address() { return 5; }
 extern int registered;
