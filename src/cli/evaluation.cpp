@@ -42,7 +42,7 @@ Clouds read_for_model(const CloudFile& file, const NetworkInfo& model) {
   if (!model.metadata.normalize) return file.read_all(model.channels, memory);
   const std::vector<int64_t> offsets = file.offsets(0, file.count());
   const Tensor points({offsets.back(), model.channels}, memory);
-  SlabReader reader(file, model.channels, Coordinates::kUnitSphere, Memory::kHost);
+  SlabReader reader(file, model.channels, CoordinateFrame::kUnitSphere, Memory::kHost);
   while (!reader.done()) {
     const int64_t first_row = offsets[reader.position()];
     const Clouds slab = reader.next();

@@ -28,13 +28,13 @@ struct InferSettings {
       : sample_size(arguments.integer_or("--points", 0, 1, std::numeric_limits<int32_t>::max())),
         seed(arguments.integer_or("--seed", 0, 0, std::numeric_limits<int64_t>::max())),
         max_batch(arguments.integer_or("--batch", 0, 1, std::numeric_limits<int32_t>::max())),
-        coordinates(arguments.has("--normalize") ? Coordinates::kUnitSphere
-                                                 : Coordinates::kAsStored) {}
+        coordinates(arguments.has("--normalize") ? CoordinateFrame::kUnitSphere
+                                                 : CoordinateFrame::kAsStored) {}
 
   int64_t sample_size;  // 0 keeps every point.
   int64_t seed;
   int64_t max_batch;
-  Coordinates coordinates;
+  CoordinateFrame coordinates;
 };
 
 struct Inference {
@@ -47,8 +47,8 @@ Inference classify_file(const CloudFile& file, const std::shared_ptr<const Netwo
                         const InferSettings& settings) {
   const NetworkInfo& model = network->info();
   Classifier classifier(network, settings.max_batch);
-  const Coordinates coordinates =
-      model.metadata.normalize ? Coordinates::kUnitSphere : settings.coordinates;
+  const CoordinateFrame coordinates =
+      model.metadata.normalize ? CoordinateFrame::kUnitSphere : settings.coordinates;
   SlabReader reader(file, model.channels, coordinates, staging_for(model.device));
   Job& job = current_job();
   job.require_same(concat(file.count(), ' ', model.classes), "clouds or classes");

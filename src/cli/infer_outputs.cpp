@@ -152,7 +152,7 @@ void infer_outputs(const Arguments& arguments, const ModelRunner& model) {
   if (file) {
     const bool normalizes = info.metadata.normalize || arguments.has("--normalize");
     SlabReader reader(*file, info.channels,
-                      normalizes ? Coordinates::kUnitSphere : Coordinates::kAsStored,
+                      normalizes ? CoordinateFrame::kUnitSphere : CoordinateFrame::kAsStored,
                       staging_for(info.device));
     while (!reader.done()) {
       const int64_t first = reader.position();

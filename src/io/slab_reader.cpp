@@ -12,7 +12,7 @@ constexpr int64_t kSlabValues = int64_t{24} << 20;
 
 }  // namespace
 
-SlabReader::SlabReader(const CloudFile& file, int64_t channels, Coordinates coordinates,
+SlabReader::SlabReader(const CloudFile& file, int64_t channels, CoordinateFrame coordinates,
                        Memory memory)
     : file_(file), coordinates_(coordinates) {
   int64_t rows = std::min(kSlabValues / channels, file.offsets(0, file.count()).back());
@@ -23,7 +23,7 @@ SlabReader::SlabReader(const CloudFile& file, int64_t channels, Coordinates coor
 Clouds SlabReader::next() {
   const TraceRange range("read clouds");
   const int64_t first = position_;
-  const bool as_stored = coordinates_ == Coordinates::kAsStored;
+  const bool as_stored = coordinates_ == CoordinateFrame::kAsStored;
   int64_t rows = 0;
   while (!done() && rows + file_.entries()[position_].points <= space_.size(0)) {
     if (!as_stored) read_normalized(position_, space_.data() + rows * space_.size(1));

@@ -8,7 +8,7 @@
 
 namespace onecu {
 
-enum class Coordinates {
+enum class CoordinateFrame {
   kAsStored,
   kUnitSphere,  // See core/unit_sphere.h.
 };
@@ -16,7 +16,7 @@ enum class Coordinates {
 class SlabReader {
  public:
   // `file` must outlive the reader.
-  SlabReader(const CloudFile& file, int64_t channels, Coordinates coordinates, Memory memory);
+  SlabReader(const CloudFile& file, int64_t channels, CoordinateFrame coordinates, Memory memory);
 
   // Before the first slab: leaves out all but `count` clouds from `first` on.
   void keep_only(int64_t first, int64_t count) {
@@ -35,7 +35,7 @@ class SlabReader {
   void read_normalized(int64_t cloud, float* values);
 
   const CloudFile& file_;
-  Coordinates coordinates_;
+  CoordinateFrame coordinates_;
   Tensor space_;
   std::vector<double> precise_;
   int64_t position_ = 0;
