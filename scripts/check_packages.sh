@@ -38,4 +38,25 @@ assert find_spec("torch") is None
 assert (onecu.DEMO.parent / "py.typed").exists()
 numpy.savetxt("seven.xyz", onecu.read_dataset(onecu.DEMO / "digits.h5").clouds[7])
 END
+# Only the caller's Python has PyTorch. It captures a module with the installed package.
+PYTHONPATH=$(venv/bin/python -c 'import site; print(site.getsitepackages()[0])') python3 - <<'END'
+import os, numpy, onecu, torch
+from torch import nn
+assert onecu.__file__.startswith(os.getcwd())
+module = nn.Sequential(nn.Conv1d(3, 32, 1), nn.GELU(), nn.AdaptiveMaxPool1d(1), nn.Flatten())
+x = torch.tensor(numpy.loadtxt("seven.xyz"), dtype=torch.float32).T[None]
+
+fast = onecu.from_module(module.eval(), torch.rand(2, 3, 16))
+y = fast(x)
+fast.save("model.h5")
+
+torch.testing.assert_close(y, module(x))
+numpy.save("y.npy", y)
+END
+venv/bin/python - <<'END'
+import numpy, onecu
+y = onecu.load("model.h5").predict(numpy.loadtxt("seven.xyz"))
+numpy.testing.assert_array_equal(y, numpy.load("y.npy"))
+END
+venv/bin/onecu plot --data seven.xyz --weights model.h5 --out seven.png
 example/build/classify "$root/data/demo/weights.h5" seven.xyz | grep "seven.xyz: class 7,"

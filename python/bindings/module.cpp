@@ -86,12 +86,14 @@ nb::object run(const BoundPredictor& predictor, Output output, const AnyArray& p
                                                     : &Predictor::predict);
 }
 
-void load(BoundPredictor* self, const NamedArrays& arrays, const std::string& origin,
-          ModelOptions::Device device, bool fp32, bool normalize, int card) {
-  const ArrayWeights weights(arrays, origin);
+void load(BoundPredictor* self, const NamedArrays& arrays, const ModelMetadata& metadata,
+          const std::string& origin, ModelOptions::Device device, bool fp32, int card) {
+  ArrayWeights weights(arrays, origin);
+  weights.remembered = metadata;
   const nb::gil_scoped_release unlocked;
   const GpuScope gpu(device != ModelOptions::Device::kCpu, card);
-  new (self) BoundPredictor(weights, choose_device(device), least_precision(fp32), normalize);
+  new (self)
+      BoundPredictor(weights, choose_device(device), least_precision(fp32), metadata.normalize);
   self->gpu = card;
 }
 

@@ -21,7 +21,7 @@ from onecu_files.weights import COUNTER, StoredWeights, find_state_dict, to_stat
 TRAINING_MODULES = re.compile(r"criteri|loss|metric|(^|_)acc(uracy)?$|class_weight", re.IGNORECASE)
 
 
-def _training_aids(tensors: Mapping[str, Any]) -> list[str]:
+def training_aids(tensors: Mapping[str, Any]) -> list[str]:
     """What a Lightning module keeps beside its network, such as its loss's class weights.
 
     A module that holds a matrix may be a layer, whatever it is called.
@@ -109,7 +109,7 @@ class Checkpoint:
             return Checkpoint._of_any_model(tensors, metadata, origin)
         plain = {n.replace("._orig_mod.", "."): value for n, value in stored.tensors.items()}
         state = _without_common_prefix(plain)
-        aids = _training_aids(state)
+        aids = training_aids(state)
         named = _without_common_prefix({n: value for n, value in state.items() if n not in aids})
         tensors = {name: _to_array(name, value, origin) for name, value in named.items()}
         try:

@@ -13,17 +13,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from onecu import _commands, _native
+from onecu import _check, _commands, _native, _plot
 from onecu._formats import READERS
 from onecu._formats.scan import MESH_POINTS
+from onecu._model_files import open_file
 from onecu._native import Error
 from onecu._outputs import printable
 from onecu._segmentation import segment_command
 from onecu._training import command as training
-from onecu._weight_files import is_native, read_checkpoint, write_checkpoint
+from onecu._weight_files import is_native, write_checkpoint
 
 PROGRAM = Path(__file__).parent / "bin" / "onecu"
-WEIGHTS = "a .pth, .safetensors or .h5 file, or a txt folder"
+WEIGHTS = "a .pth, .safetensors, .h5, .onnx or .pt2 file, or a txt folder"
 WEIGHT_FLAGS = ("--weights", "--init")
 
 
@@ -76,8 +77,25 @@ def _add_metadata_flags(parser: Parser, class_names: bool = True) -> None:
         )
 
 
-def _add_run_flags(parser: Parser) -> None:
-    parser.add_argument("--weights", type=Path, required=True, metavar="W", help=WEIGHTS)
+def _add_module_flags(parser: Parser) -> None:
+    parser.add_argument(
+        "--module",
+        metavar="FILE.py:Class",
+        help="the checkpoint's module, which is run; 'FILE.py:Class(40)' gives it arguments",
+    )
+    parser.add_argument(
+        "--example",
+        nargs="+",
+        metavar="SHAPE",
+        help="the module's inputs, such as 2,3,1024, or 2:int for categories (default: a guess)",
+    )
+
+
+def _add_run_flags(parser: Parser, needs_weights: bool = True) -> None:
+    parser.add_argument("--weights", type=Path, required=needs_weights, metavar="W", help=WEIGHTS)
+    _add_module_flags(parser)
+    if needs_weights:
+        parser.add_argument("--category", type=int, metavar="K", help="for a model that takes one")
     _add_data_flags(parser)
     _add_device_flags(parser)
 
@@ -109,7 +127,7 @@ def _parsers() -> dict[str, Parser]:
     _add_run_flags(predict)
     _add_metadata_flags(predict)
     predict.add_argument(
-        "--out", type=Path, metavar="F.csv", help="write log-probabilities here instead"
+        "--out", type=Path, metavar="F.csv", help="write log-probabilities or raw outputs here"
     )
 
     segment_command.add_segment_flags(
@@ -119,13 +137,14 @@ def _parsers() -> dict[str, Parser]:
         command(segment_command.scene, "Make a labelled LAS tile of a village, to try segment on.")
     )
 
-    check = command(_commands.check, "Compare a checkpoint's answers with PyTorch's on your data.")
+    check = command(_check.check, "Compare a model's answers with its source's on your data.")
     _add_run_flags(check)
     _add_metadata_flags(check, class_names=False)
 
     convert = command(_commands.convert, "Convert weights between any two formats.")
     convert.add_argument("source", type=Path, help=WEIGHTS)
-    convert.add_argument("destination", type=Path, help="the same; a folder if it has no suffix")
+    convert.add_argument("destination", type=Path, help=".pth, .safetensors, .h5, or a folder")
+    _add_module_flags(convert)
     _add_metadata_flags(convert)
     convert.add_argument(
         "--set", nargs="+", metavar="NAME=VALUE", help="override settings that onecu info lists"
@@ -144,6 +163,16 @@ def _parsers() -> dict[str, Parser]:
     _add_metadata_flags(train)
     _add_device_flags(train)
     training.add_flags(train)
+
+    plot = command(_plot.plot, "Draw a cloud, a run's training curves or a confusion matrix.")
+    plot.epilog = (
+        "--data decides the picture. A run's folder gives its curves, a CSV of predictions its "
+        "confusion matrix, and anything else a cloud. --weights adds its critical points."
+    )
+    _add_run_flags(plot, needs_weights=False)
+    _add_metadata_flags(plot)
+    plot.add_argument("--cloud", metavar="NAME", help="the one to draw (default: the first)")
+    plot.add_argument("--out", type=Path, required=True, metavar="F.png", help="the picture")
     return parsers
 
 
@@ -153,7 +182,7 @@ def _names_file(word: str, path: Path) -> bool:
 
 
 def _with_native_weights(words: list[str], scratch: Path) -> list[str]:
-    """The words, with a copy in our format in the place of each PyTorch or safetensors file."""
+    """The words, with a copy in our format in the place of each model in another."""
     result = []
     for index, word in enumerate(words):
         flag, _, value = word.partition("=")
@@ -166,7 +195,7 @@ def _with_native_weights(words: list[str], scratch: Path) -> list[str]:
             if sum(_names_file(other, path) for other in words) > 1:
                 raise Error(f"{path}: is named twice; an output would overwrite it")
             copy = scratch / f"{index}-{path.name}.h5"
-            write_checkpoint(copy, read_checkpoint(path))
+            write_checkpoint(copy, open_file(path).checkpoint)
             word = word.removesuffix(value) + str(copy)
         result.append(word)
     return result

@@ -3,16 +3,23 @@
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from onecu._checkpoint import Checkpoint
 from onecu._cloud_files import Entry, write_dataset
 from onecu._datasets import OnError, Sources
-from onecu._errors import import_optional, note
+from onecu._errors import note
 from onecu._folders import class_numbers
 from onecu._formats.scan import ReadOptions, split_names
 from onecu._labels import match_classes
+from onecu._loading import model_of
+from onecu._model import Model
+from onecu._model_files import Opened, open_file, open_with_module
 from onecu._native import Error
 from onecu._outputs import (
     PREDICTION_TITLES,
@@ -25,11 +32,10 @@ from onecu._outputs import (
 )
 from onecu._pointnet import DEMO, PointNet
 from onecu._settings import parse_settings
-from onecu._weight_files import read_checkpoint, write_checkpoint
+from onecu._weight_files import write_checkpoint
 
 BATCH_POINTS = 1 << 22
 Answer = tuple[str, int | None, np.ndarray]  # A name, a label and log-probabilities.
-TOLERANCES = {"fp16": 1e-3, "fp32": 1e-5}
 
 
 class Failures:
@@ -49,26 +55,35 @@ class Failures:
         return int(self.count > 0)
 
 
-def _load(flags: Namespace) -> PointNet:
-    model = PointNet.load(
-        flags.weights,
-        device=flags.device or "auto",
-        precision=flags.precision,
-        normalize=flags.normalize,
-        class_names=getattr(flags, "class_names", None),
-    )
+def open_model(flags: Namespace, path: Path) -> Opened:
+    settings = parse_settings(getattr(flags, "set", None))
+    if not flags.module:
+        if flags.example:
+            raise Error("--example goes with --module")
+        return open_file(path, settings)
+    if settings:
+        raise Error("--set does not go with --module, since the module has its own settings")
+    return open_with_module(path, flags.module, flags.example)
+
+
+def load_model(flags: Namespace, checkpoint: Checkpoint | None = None) -> Model:
+    checkpoint = checkpoint or open_model(flags, flags.weights).checkpoint
+    if not checkpoint.channels:
+        raise Error(f"{flags.weights}: takes no clouds; onecu infer --input runs it on arrays")
+    checkpoint = checkpoint.remembering(flags.normalize, getattr(flags, "class_names", None))
+    model = model_of(checkpoint, flags.device or "auto", flags.precision)
     if flags.fields and model.fields and list(split_names(flags.fields)) != model.fields:
         note(f"{flags.weights}: was trained on the fields {', '.join(model.fields)}")
     return model
 
 
-def _sources(flags: Namespace, model: PointNet | None) -> Sources:
-    channels = model.channels if model else flags.channels
+def sources_for(flags: Namespace, model: Model | None, with_loose: bool = True) -> Sources:
+    channels = model.channels if model else getattr(flags, "channels", None)
     fields = flags.fields or (model.fields if model else None)
     options = ReadOptions.of(
         channels, fields, flags.columns, flags.decimal, flags.mesh_points, flags.seed
     )
-    return Sources(flags.data, options, flags.split, with_loose=model is not None)
+    return Sources(flags.data, options, flags.split, with_loose=with_loose)
 
 
 def _batches(entries: Iterator[Entry]) -> Iterator[list[Entry]]:
@@ -84,10 +99,10 @@ def _batches(entries: Iterator[Entry]) -> Iterator[list[Entry]]:
 
 
 def _run(
-    model: PointNet, batch: list[Entry], on_error: OnError | None
+    predict: Callable[[list[np.ndarray]], Any], batch: list[Entry], on_error: OnError | None
 ) -> list[tuple[Entry, np.ndarray]]:
     try:
-        return list(zip(batch, model.predict([e.cloud.points for e in batch]), strict=True))
+        return list(zip(batch, predict([e.cloud.points for e in batch]), strict=True))
     except Error as error:
         if not (found := re.fullmatch(r"cloud (\d+) (.*)", str(error))):
             raise
@@ -95,24 +110,29 @@ def _run(
         if not on_error:
             raise named from error
     if len(batch) > 1:  # Any number of its clouds may be faulty.
-        return [answer for entry in batch for answer in _run(model, [entry], on_error)]
+        return [answer for entry in batch for answer in _run(predict, [entry], on_error)]
     on_error(named)
     return []
 
 
-def _answers(
-    model: PointNet, sources: Sources, on_error: OnError | None
+def answers_of(
+    model: Model, sources: Sources, on_error: OnError | None, category: int | None = None
 ) -> Iterator[tuple[Entry, np.ndarray]]:
+    inputs = 0 if isinstance(model, PointNet) else len(model._sample_arguments)
+    if inputs != (category is not None):
+        takes = ["no --category", "--category K", f"{inputs} inputs; see onecu infer --input"]
+        raise Error(f"{model._checkpoint.origin}: takes {takes[min(inputs, 2)]}")
+    predict = partial(model.predict, category=category) if inputs else model.predict
     answered = False
     for batch in _batches(sources.entries(on_error)):
-        answers = _run(model, batch, on_error)
+        answers = _run(predict, batch, on_error)
         answered = answered or bool(answers)
         yield from answers
     if not answered:
         raise Error("no cloud could be classified")
 
 
-def _model_labels(names: list[str], used: set[int], model: PointNet) -> dict[int, int]:
+def _model_labels(names: list[str], used: set[int], model: Model) -> dict[int, int]:
     """The model's label for each `used` class of the data; none, with a note, if one is unknown."""
     model_names = model.class_names or []
     if (labels := match_classes(names, used, model_names, model.classes)) is not None:
@@ -133,10 +153,12 @@ def _model_labels(names: list[str], used: set[int], model: PointNet) -> dict[int
     return {}
 
 
-def _labelled_answers(model: PointNet, sources: Sources, on_error: OnError | None) -> list[Answer]:
+def _labelled_answers(
+    model: Model, sources: Sources, on_error: OnError | None, category: int | None
+) -> list[Answer]:
     """The labels are the model's."""
     answers, named = [], range(len(sources.class_names))
-    for entry, logp in _answers(model, sources, on_error):
+    for entry, logp in answers_of(model, sources, on_error, category):
         if entry.label is None or entry.label in named or 0 <= entry.label < model.classes:
             answers.append((entry.name, entry.label, logp))
             continue
@@ -152,7 +174,7 @@ def _labelled_answers(model: PointNet, sources: Sources, on_error: OnError | Non
     return [(name, labels.get(i) if i in used else i, logp) for name, i, logp in answers]
 
 
-def _prediction_rows(model: PointNet, answers: list[Answer]) -> Iterator[list[str]]:
+def _prediction_rows(model: Model, answers: list[Answer]) -> Iterator[list[str]]:
     names = model.class_names
     logp_titles = [f"logp{i}" for i in range(model.classes)]
     yield [*PREDICTION_TITLES, *logp_titles] + ["predicted_name"] * bool(names)
@@ -161,13 +183,45 @@ def _prediction_rows(model: PointNet, answers: list[Answer]) -> Iterator[list[st
         yield row + [f"{x:.9g}" for x in logp] + ([csv_text(names[logp.argmax()])] if names else [])
 
 
+def _output_rows(model: Model, answers: Iterator[tuple[Entry, np.ndarray]]) -> Iterator[list[str]]:
+    yield ["name", *["row"] * model.per_point, *(f"output{i}" for i in range(model.classes))]
+    for entry, values in answers:
+        for index, row in enumerate(values.reshape(-1, model.classes)):
+            yield [
+                csv_text(entry.name),
+                *[str(index)] * model.per_point,
+                *(f"{x:.9g}" for x in row),
+            ]
+
+
+def _give_raw_outputs(flags: Namespace, model: Model, answers: Iterator[Any]) -> None:
+    if flags.out:
+        write_csv(flags.out, _output_rows(model, answers))
+        return
+    if model.per_point:
+        raise Error(
+            f"{flags.weights}: has a result for each point; write them with --out F.csv, or label "
+            "a scan with onecu segment"
+        )
+    lines = [f"{e.name}: {' '.join(f'{x:.6g}' for x in row.ravel())}" for e, row in answers]
+    print(*map(printable, lines), sep="\n")
+    if model.classes > 1:
+        note("these are raw outputs; if they are the scores of classes, give --class-names")
+
+
 def predict(flags: Namespace) -> int:
-    model, failures = _load(flags), Failures(flags)
-    sources, names = _sources(flags, model), model.class_names
+    model, failures = load_model(flags), Failures(flags)
+    sources, names = sources_for(flags, model), model.class_names
     if flags.out:
         require_no_input(flags.out, [flags.weights, *(file for file, _ in sources.files)])
         require_place_for_predictions(flags.out)
-    answers = _labelled_answers(model, sources, failures.on_error)
+    if not model.is_classifier or model.per_point:
+        _give_raw_outputs(
+            flags, model, answers_of(model, sources, failures.on_error, flags.category)
+        )
+        return failures.status()
+    model = model._as_classifier()
+    answers = _labelled_answers(model, sources, failures.on_error, flags.category)
     if flags.out:
         write_csv(flags.out, _prediction_rows(model, answers))
     else:
@@ -179,44 +233,16 @@ def predict(flags: Namespace) -> int:
     return failures.status()
 
 
-def check(flags: Namespace) -> int:
-    torch = import_optional("torch", "onecu check")
-    from onecu._pytorch import PlainPointNet
-
-    model, failures = _load(flags), Failures(flags)
-    on_gpu = model.device == "cuda" and torch.cuda.is_available()
-    plain = PlainPointNet(model._checkpoint, "cuda" if on_gpu else "cpu")
-    rows = [
-        (printable(entry.name), logp, plain.log_probabilities(entry.cloud.points))
-        for entry, logp in _answers(model, _sources(flags, model), failures.on_error)
-    ]
-    ours, theirs = np.array([row[1] for row in rows]), np.array([row[2] for row in rows])
-    error = np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1)
-    gaps = np.abs(ours - theirs).max(axis=1)
-    tolerance = TOLERANCES[model.precision]
-    print(f"model: {model!r}")
-    same = np.sum(ours.argmax(1) == theirs.argmax(1))
-    print(f"same class as PyTorch in float64: {same} of {len(rows)} clouds")
-    print(f"largest difference of a log-probability: {gaps.max():.2e} ({rows[gaps.argmax()][0]})")
-    print(f"relative L2 error: {error:.2e} (the limit in {model.precision} is {tolerance:.0e})")
-    status = failures.status()
-    if error <= tolerance:
-        print("agrees")
-        return status
-    print("DISAGREES; try --precision fp32" if model.precision == "fp16" else "DISAGREES")
-    return 1
-
-
 def convert(flags: Namespace) -> int:
     require_no_input(flags.destination, [flags.source])
-    checkpoint = read_checkpoint(flags.source, parse_settings(flags.set))
+    checkpoint = open_model(flags, flags.source).checkpoint
     checkpoint = checkpoint.remembering(flags.normalize, flags.class_names, flags.fields)
     write_checkpoint(flags.destination, checkpoint)
     return 0
 
 
 def pack(flags: Namespace) -> int:
-    sources, failures = _sources(flags, None), Failures(flags)
+    sources, failures = sources_for(flags, None, with_loose=False), Failures(flags)
     require_no_input(flags.out, (file for file, _ in sources.files))
     require_place_for_clouds(flags.out)
     count = write_dataset(flags.out, sources.entries(failures.on_error), sources.class_names)

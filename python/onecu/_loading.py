@@ -9,7 +9,7 @@ from onecu._checkpoint import Checkpoint
 from onecu._devices import DeviceName, PrecisionName, check_choices, settle_device
 from onecu._errors import import_optional
 from onecu._model import Model
-from onecu._model_files import read_model
+from onecu._model_files import open_file
 from onecu._pointnet import PointNet
 from onecu._settings import Settings, settings_text
 
@@ -69,5 +69,5 @@ def load(
     A file from torch.export is opened by PyTorch, which may run pickled code. No other file is.
     """
     check_choices(device, precision)
-    checkpoint = read_model(Path(path), settings_text(settings))
+    checkpoint = open_file(Path(path), settings_text(settings)).checkpoint
     return model_of(checkpoint.remembering(normalize, class_names, fields), device, precision)

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -14,7 +15,7 @@ from onecu._arrays import as_floats, exported, new_floats, one_hot, placed, stre
 from onecu._batch import _library_of, _on_host, pack
 from onecu._checkpoint import Checkpoint
 from onecu._devices import DeviceName, Place, PrecisionName
-from onecu._native import Device, Error, Metadata
+from onecu._native import Device, Error, Metadata, Output, Predictor
 from onecu._native import Model as NativeModel
 from onecu._signature import Argument, Signature, Sizes, build_results
 from onecu._weight_files import write_checkpoint
@@ -55,11 +56,18 @@ class Model:
     def _outputs(self) -> list[tuple[str, bool, list[int]]]:
         return self._native.outputs
 
-    @cached_property
-    def _native(self) -> NativeModel:
+    def _native_arguments(self) -> tuple[dict[str, np.ndarray], Metadata, str, Device, bool, int]:
         checkpoint, (device, gpu, precision) = self._checkpoint, self._place
         stored = checkpoint.tensors, checkpoint.metadata, checkpoint.origin
-        return NativeModel(*stored, device, precision == "fp32", gpu)
+        return *stored, device, precision == "fp32", gpu
+
+    @cached_property
+    def _native(self) -> NativeModel:
+        return NativeModel(*self._native_arguments())
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(*self._native_arguments())
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         """The module's results for the module's arguments. Tensors give tensors on their device.
@@ -123,6 +131,21 @@ class Model:
             return result
         ends = np.cumsum(sizes).tolist()
         return [result[end - size : end] for size, end in zip(sizes, ends, strict=True)]
+
+    def global_features(self, clouds: Any) -> Any:
+        """The model's last maxima over each cloud's points, float32 [clouds, feature_width]."""
+        return self._run(Output.global_features, clouds, self.feature_width)
+
+    def critical_points(self, clouds: Any) -> Any:
+        """Which point gives each global feature, int32 [clouds, feature_width].
+
+        It runs layer by layer in fp32, and waits for the GPU.
+        """
+        return self._run(Output.critical_points, clouds, self.feature_width)
+
+    @property
+    def feature_width(self) -> int:
+        return self._predictor.feature_width
 
     def plan(self) -> str:
         """Which kernel runs which layers, and why a faster one does not."""
@@ -204,6 +227,15 @@ class Model:
         stored = checkpoint.tensors, checkpoint.metadata.to_text(), checkpoint.origin
         return _unpickled, (type(self), *stored, *self._asked())
 
+    def _as_classifier(self) -> "Model":
+        """Its `predict` gives log-probabilities, whether this one ends in a softmax or not."""
+        other = object.__new__(Model)
+        vars(other).update(vars(self))
+        other._native = NativeModel(*self._native_arguments(), log_probabilities=True)
+        other._outputs = other._native.outputs
+        other._checkpoint = replace(self._checkpoint, classes=other._outputs[0][2][0])
+        return other
+
     def _asked(self) -> tuple[str, PrecisionName]:
         return self._place.name(self._place.device.name), self._place.precision
 
@@ -274,3 +306,22 @@ class Model:
             stream_of(library, self._place.gpu),
         )
         return outputs
+
+    def _run(self, output: Output, clouds: Any, width: int) -> Any:
+        library, points, sizes = pack(clouds, self._channels, self._normalize)
+        run = self._predictor.run
+        if library is np:
+            return np.array(np.from_dlpack(run(output, points, sizes)))
+        if library.__name__ == "torch":
+            # The result is PyTorch's own memory, so that its allocator's rules for streams hold.
+            dtype = library.int32 if output is Output.critical_points else library.float32
+            result = points.new_empty((len(sizes) or points.shape[0], width), dtype=dtype)
+            stream = library._C._cuda_getCurrentRawStream(self._place.gpu)  # No Stream is made.
+            export = library.utils.dlpack.to_dlpack
+            run(output, export(points), sizes, stream, False, export(result))
+            return result
+        if library.__name__ == "cupy":
+            stream = library.cuda.get_current_stream().ptr
+            return library.from_dlpack(run(output, points.__dlpack__(stream=-1), sizes, stream))
+        # No stream is known, so the work goes on the default one, which DLPack calls 1.
+        return library.from_dlpack(run(output, points.__dlpack__(stream=1), sizes, 0, True))

@@ -54,10 +54,10 @@ class Predictor:
     def __init__(
         self,
         tensors: Mapping[str, np.ndarray],
+        metadata: Metadata,
         origin: str,
         device: Device,
         fp32: bool,
-        normalize: bool,
         gpu: int,
         /,
     ) -> None: ...

@@ -41,7 +41,9 @@ def is_predictions(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return bool(re.match(rb"\W*name\W+label\W+predicted\W+logp0", file.read(64)))
+        return bool(
+            re.match(rb"\W*name\W+(label\W+predicted\W+logp0|(row\W+)?output0)", file.read(64))
+        )
 
 
 def _is_clouds(path: Path) -> bool:

@@ -5,13 +5,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from onecu._batch import pack
 from onecu._checkpoint import Checkpoint
 from onecu._devices import DeviceName, PrecisionName
 from onecu._model import Model
-from onecu._native import Error, Output, Predictor
+from onecu._native import Error, Output
 from onecu._weight_files import read_checkpoint
 
 DEMO = Path(__file__).parent / "demo"
@@ -21,21 +18,14 @@ DEMO = Path(__file__).parent / "demo"
 class PointNet(Model):
     """A PointNet classifier on the fused kernels. Make one with `load` or `from_state_dict`.
 
-    It is a `Model` that also gives the global features, and the points that they come from.
+    It is the `Model` that `onecu.load` gives for the checkpoints in docs/checkpoints.md.
     """
 
     def _open(self) -> None:
-        checkpoint, place = self._checkpoint, self._place
-        if not checkpoint.is_pointnet:
-            raise Error(f"{checkpoint.origin}: is another kind of model; open it with onecu.load")
-        self._predictor = Predictor(
-            checkpoint.tensors,
-            checkpoint.origin,
-            place.device,
-            place.precision == "fp32",
-            self._normalize,
-            place.gpu,
-        )
+        if not self._checkpoint.is_pointnet:
+            origin = self._checkpoint.origin
+            raise Error(f"{origin}: is another kind of model; open it with onecu.load")
+        self._predictor  # noqa: B018 (it loads the model now, and not at its first call)
 
     @classmethod
     def load(
@@ -74,23 +64,8 @@ class PointNet(Model):
         return cls(checkpoint.remembering(normalize, class_names, fields), device, precision)
 
     def predict(self, clouds: Any) -> Any:  # type: ignore[override]
-        """Log-probabilities, float32 [clouds, classes]."""
+        """Log-probabilities, float32 [clouds, classes]. A single output is given raw."""
         return self._run(Output.log_probabilities, clouds, self._checkpoint.classes)
-
-    def global_features(self, clouds: Any) -> Any:
-        """The maxima over each cloud's points, float32 [clouds, feature_width]."""
-        return self._run(Output.global_features, clouds, self.feature_width)
-
-    def critical_points(self, clouds: Any) -> Any:
-        """Which point gives each global feature, int32 [clouds, feature_width].
-
-        It runs layer by layer in fp32, and waits for the GPU.
-        """
-        return self._run(Output.critical_points, clouds, self.feature_width)
-
-    @property
-    def feature_width(self) -> int:
-        return self._predictor.feature_width
 
     @property
     def is_classifier(self) -> bool:
@@ -112,21 +87,5 @@ class PointNet(Model):
 
     __str__ = __repr__
 
-    def _run(self, output: Output, clouds: Any, width: int) -> Any:
-        library, points, sizes = pack(clouds, self._channels, self._normalize)
-        run = self._predictor.run
-        if library is np:
-            return np.array(np.from_dlpack(run(output, points, sizes)))
-        if library.__name__ == "torch":
-            # The result is PyTorch's own memory, so that its allocator's rules for streams hold.
-            dtype = library.int32 if output is Output.critical_points else library.float32
-            result = points.new_empty((len(sizes) or points.shape[0], width), dtype=dtype)
-            stream = library._C._cuda_getCurrentRawStream(self._place.gpu)  # No Stream is made.
-            export = library.utils.dlpack.to_dlpack
-            run(output, export(points), sizes, stream, False, export(result))
-            return result
-        if library.__name__ == "cupy":
-            stream = library.cuda.get_current_stream().ptr
-            return library.from_dlpack(run(output, points.__dlpack__(stream=-1), sizes, stream))
-        # No stream is known, so the work goes on the default one, which DLPack calls 1.
-        return library.from_dlpack(run(output, points.__dlpack__(stream=1), sizes, 0, True))
+    def _as_classifier(self) -> "PointNet":
+        return self

@@ -65,4 +65,5 @@ class PlainPointNet:
         while self.has(f"bn{index}"):
             x = self.block(x, f"fc{index}", f"bn{index}").relu()
             index += 1
-        return self.linear(x, f"fc{index}").log_softmax(1)[0].cpu().numpy()
+        scores = self.linear(x, f"fc{index}")[0]
+        return (scores.log_softmax(0) if len(scores) > 1 else scores).cpu().numpy()

@@ -16,6 +16,11 @@ LoadedModel pointnet_classifier(const Weights& weights, Device device) {
   const VariantWeights variant(weights);
   LoadedModel model{load_pointnet(weights, device), {"logp"}, variant.architecture().name};
   model.is_pointnet_classifier = true;
+  Graph& graph = model.graph;
+  if (graph.output_width("logp") == 1) {  // The log-softmax of one score would always be 0.
+    graph.add_output("score", {&graph, graph[graph.output("logp")].inputs[0]});
+    model.outputs = {"score"};
+  }
   for (const std::string& name : variant.names()) {
     model.renamed[name] = variant.stored_name(name);
     const std::string counter = name.substr(0, name.rfind('.')) + ".num_batches_tracked";

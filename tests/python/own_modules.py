@@ -1,5 +1,6 @@
 """Modules as people write them, each in its own style, with the inputs that each takes."""
 
+import copy
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.autograd import Variable
+from torch.utils._pytree import tree_leaves
 
 
 class TutorialTnet(nn.Module):
@@ -264,7 +266,7 @@ def seeded(make):
         for name, tensor in module.state_dict().items():
             if tensor.ndim == 1 and name.endswith(("running_var", "weight")):
                 tensor.uniform_(0.5, 1.5)
-            elif tensor.ndim == 1:
+            elif tensor.ndim == 1 and tensor.is_floating_point():
                 tensor.uniform_(-0.2, 0.2)
     return module
 
@@ -286,3 +288,20 @@ CASES = {
     "cnn": Case(SmallCnn, (("b", 2, 12, 12),)),
     "spiking": Case(Spiking, (("b", 1, 12, 12),)),
 }
+
+
+def assert_agrees(model, module, inputs, device="cpu"):
+    """The same structure, shapes and device, and the values of the module in float64."""
+    exact = copy.deepcopy(module).double()
+    with torch.no_grad():
+        wanted = exact(*(x.double() if x.is_floating_point() else x for x in inputs))
+    found = model(*(x.to(device) for x in inputs))
+    assert type(found).__name__ == type(wanted).__name__
+    assert list(getattr(found, "keys", list)()) == list(getattr(wanted, "keys", list)())
+    for ours, theirs in zip(tree_leaves(found), tree_leaves(wanted), strict=True):
+        if not isinstance(theirs, torch.Tensor):
+            assert ours == theirs
+            continue
+        assert (ours.shape, ours.device) == (theirs.shape, torch.zeros(1).to(device).device)
+        error = (ours.cpu().double() - theirs.double()).norm()
+        assert error <= {"fp32": 1e-5, "fp16": 1e-3}[model.precision] * theirs.double().norm()

@@ -179,6 +179,11 @@ def _indices(x: Symbol, *_: Any) -> Unsupported:
     return Unsupported(f"{x.trace.place} gives indices, which onecu cannot compute")
 
 
+def _over_the_batch(x: Symbol) -> Unsupported:
+    """It is no fault if only a log or an exported file's assertion reads it."""
+    return Unsupported(f"{x.trace.place} works across the samples of the batch")
+
+
 def _extreme(kind: str, x: Symbol, dim: int, keepdim: bool) -> tuple[Symbol, Unsupported]:
     return _with_indices(reduce(kind, x, dim, keepdim))
 
@@ -199,7 +204,9 @@ def _variance(x: Symbol, dims: Any = None, correction: Any = None, keepdim: bool
     return reductions.variance(x, dims, 1 if correction is None else correction, keepdim)
 
 
-def _reduction(kind: str, x: Symbol, dims: Any = None, keepdim: bool = False, **_: Any) -> Symbol:
+def _reduction(kind: str, x: Symbol, dims: Any = None, keepdim: bool = False, **_: Any) -> Symbol | Unsupported:
+    if dims is None and any(axis.is_batch for axis in x.axes):
+        return _over_the_batch(x)
     return reduce(kind, x, dims, keepdim)
 
 
@@ -276,7 +283,8 @@ OPERATORS: dict[str, Rule] = {
     **_for_each("clamp hardtanh", clamp),
     "clamp_min": lambda x, low: clamp(x, low, None),
     "clamp_max": lambda x, high: clamp(x, None, high),
-    **{name: partial(compare, name) for name in ("gt", "ge", "lt", "le", "eq", "ne")},
+    **{name: partial(compare, name) for name in ("gt", "ge", "lt", "le", "ne")},
+    "eq": layers.equal,
     "sign": lambda x: binary("sub", compare("gt", x, 0), compare("lt", x, 0)),
     "where.self": where,
     "masked_fill": lambda x, mask, value: where(mask, value, x),
@@ -316,6 +324,9 @@ OPERATORS: dict[str, Rule] = {
     "max.dim": partial(_extreme, "max"),
     "min.dim": partial(_extreme, "min"),
     **_for_each("argmax argmin", _indices),
+    **_for_each("any.default all.default", _over_the_batch),
+    "any": lambda x, dims, keepdim: reduce("max", compare("ne", x, 0), dims, keepdim),
+    "all": lambda x, dims, keepdim: reduce("min", compare("ne", x, 0), dims, keepdim),
     **_for_each("var.correction var.dim", _variance),
     **_for_each("std.correction std.dim", lambda *a, **k: power(_variance(*a, **k), 0.5)),
     **_for_each(

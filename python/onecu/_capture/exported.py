@@ -1,5 +1,6 @@
 """Captures a file from torch.export, by running its graph as a module is run."""
 
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -47,12 +48,18 @@ def _example(name: str, placeholder: Any) -> tuple[Example, Any]:
     shape = tuple(size if isinstance(size, int) else size.node.hint or 2 for size in sizes)
     fixed = frozenset(dim for dim, size in enumerate(sizes) if isinstance(size, int))
     values = torch.rand(shape, generator=torch.Generator().manual_seed(0))
-    return Example(name, shape, fixed), values.to(placeholder.device, placeholder.dtype)
+    example = Example(name, shape, fixed, is_whole=not placeholder.is_floating_point())
+    return example, values.to(placeholder.device, placeholder.dtype)
 
 
 def source_of_file(path: Path) -> Source:
-    with path.open("rb") as file:  # PyTorch takes only a path that ends in .pt2.
-        program = torch.export.load(file)
+    log = logging.getLogger("torch.export")
+    was_disabled, log.disabled = log.disabled, True  # It would print a traceback, and then raise.
+    try:
+        with path.open("rb") as file:  # As a path, it takes only a name that ends in .pt2.
+            program = torch.export.load(file)
+    finally:
+        log.disabled = was_disabled
     signature, origin = program.graph_signature, as_utf8(path)
     if changed := [
         s.target for s in signature.output_specs if s.kind is OutputKind.BUFFER_MUTATION

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from onecu._capture.elementwise import binary, clamp, relu
+from onecu._capture.elementwise import binary, clamp, compare, relu
 from onecu._capture.gather import along, each_element, whole_node
 from onecu._capture.reductions import standardize
 from onecu._capture.symbol import Symbol, Value, axes_of
@@ -112,6 +112,14 @@ def one_hot(x: Symbol, classes: int) -> Symbol:
     encoded = x.trace.add("one_hot", [node], shape, classes=classes)
     cells = encoded.cells.reshape(-1, classes)[x.cells - node.cells[0]]
     return Symbol(x.trace, (*x.dims, (classes,) * (classes > 1)), cells)
+
+
+def equal(x: Value, y: Value | float) -> Symbol:
+    """Exporters spell one_hot as a comparison with each index."""
+    is_range = isinstance(y, np.ndarray) and y.size > 1 and np.array_equal(y, np.arange(y.size))
+    if is_range and isinstance(x, Symbol) and x.shape[-1] == 1 and whole_node(x) in x.trace.indices:
+        return one_hot(reshape(x, x.shape[:-1]), np.size(y))  # type: ignore[arg-type]
+    return compare("eq", x, y)
 
 
 def embedding(table: Value, indices: Symbol) -> Symbol:

@@ -294,7 +294,7 @@ def source_of(module: Any, examples: Sequence[Any]) -> Source:
             dtype = weight.dtype if value.dtype.kind == "f" else None
             value = torch.tensor(value, dtype=dtype, device=weight.device)
         if isinstance(value, Tensor) and value.numel():
-            described.append(Example(name, tuple(value.shape)))
+            described.append(Example(name, (*value.shape,), is_whole=not value.is_floating_point()))
         elif value is None or isinstance(value, bool | int | float | str):
             described.append(Example(name, None, value=value))
         else:

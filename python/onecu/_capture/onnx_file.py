@@ -17,6 +17,7 @@ from onecu._capture.symbol import Symbol, Unsupported
 from onecu._capture.trace import FinalRefusal, Refusal, StateTensor, Trace
 from onecu._checkpoint import Checkpoint
 from onecu._native import Error, Metadata
+from onecu._signature import Sizes
 from onecu_files.errors import as_utf8
 
 OLDEST_OPSET = 13
@@ -116,7 +117,8 @@ def _examples(graph: onnx.GraphProto, inputs: list[onnx.ValueInfoProto]) -> list
         sizes = [dim.dim_value for dim in value.type.tensor_type.shape.dim]
         shape = tuple(size or (points if dim else 2) for dim, size in enumerate(sizes))
         fixed = frozenset(dim for dim, size in enumerate(sizes) if size)
-        examples.append(Example(value.name, shape, fixed, knows_sizes=False))
+        is_whole = _is_whole(value.type.tensor_type.elem_type)
+        examples.append(Example(value.name, shape, fixed, is_whole=is_whole, knows_sizes=False))
     return examples
 
 
@@ -139,7 +141,8 @@ def graph_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     return [value for value in model.graph.input if value.name not in stored]
 
 
-def capture_onnx(path: Path) -> Checkpoint:
+def capture_onnx(path: Path) -> tuple[Checkpoint, Sizes]:
+    """The model, and the sizes that the file has built in."""
     model, origin = read_onnx(path), as_utf8(path)
     graph, inputs = model.graph, graph_inputs(model)
     state, examples = _state(graph), _examples(graph, inputs)
@@ -150,7 +153,7 @@ def capture_onnx(path: Path) -> Checkpoint:
     is_boolean = [o.type.tensor_type.elem_type == onnx.TensorProto.BOOL for o in graph.output]
 
     def translate(attempt: Attempt) -> Stored:
-        whole = {value.name for value in inputs if _is_whole(value.type.tensor_type.elem_type)}
+        whole = {example.name for example in examples if example.is_whole}
         given = {value.name: x for value, x in zip(inputs, attempt.inputs, strict=True)}
         results = _Translator(model, attempt.trace, whole).run(graph, constants | given)
         indices = [np.intp(index) for index in range(len(results))]
@@ -169,5 +172,7 @@ def capture_onnx(path: Path) -> Checkpoint:
                 raise FinalRefusal(change)
         return stored
 
-    stored, _ = search(examples, state, run, origin)
-    return Checkpoint.of_arrays(stored.tensors, origin, Metadata(graph=stored.graph))
+    stored, found = search(examples, state, run, origin)
+    return Checkpoint.of_arrays(
+        stored.tensors, origin, Metadata(graph=stored.graph)
+    ), found.built_in

@@ -43,7 +43,7 @@ class Operands:
         return self.attributes.get(name, default)
 
     def setting(self, index: int, name: str = "", default: Any = None) -> Any:
-        """A constant input as a list or a number. Older opsets have some as the attribute `name`."""
+        """A constant input as a list or a number. Older opsets have it as the attribute `name`."""
         if isinstance(self[index], Symbol):
             raise Refusal("takes a size or an index from the data")
         return self.get(name, default) if self[index] is None else self[index].tolist()
@@ -108,15 +108,6 @@ def _one_hot(o: Operands) -> Symbol:
     order = list(range(rows.ndim - 1))
     order.insert(o.get("axis", -1) % rows.ndim, rows.ndim - 1)
     return views.permute(affine(rows, on - off, off), order)
-
-
-def _equal(o: Operands) -> Symbol:
-    """One exporter spells one_hot as a comparison with each index."""
-    is_range = isinstance(o[1], np.ndarray) and np.array_equal(o[1], np.arange(o[1].size))
-    is_input = isinstance(o[0], Symbol) and o[0].trace.owner(o[0].cells.flat[0]).kind == "input"
-    if o.is_whole and is_range and is_input and o[0].shape[-1] == 1 < o[1].size:
-        return layers.one_hot(views.squeeze(o[0], [-1]), o[1].size)
-    return compare("eq", o[0], o[1])
 
 
 def _pad(o: Operands) -> Symbol:
@@ -265,7 +256,7 @@ OPERATORS: dict[str, Callable[[Operands], Any]] = {
     "Reciprocal": _of_first(power, -1),
     "Pow": lambda o: power(o[0], o[1]),
     "Clip": lambda o: clamp(o[0], o[1], o[2]),
-    "Equal": _equal,
+    "Equal": lambda o: layers.equal(o[0], o[1]),
     "Greater": _relation("gt"),
     "GreaterOrEqual": _relation("ge"),
     "Less": _relation("lt"),

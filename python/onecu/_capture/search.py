@@ -29,6 +29,7 @@ class Example:
     shape: tuple[int, ...] | None  # None for an argument that is no tensor.
     fixed_dims: frozenset[int] = frozenset()  # Those whose size a file has built in.
     value: Any = None
+    is_whole: bool = False  # Whether it holds whole numbers.
     knows_sizes: bool = True  # Else the other dimensions' sizes are guesses, so they must be axes.
 
 
@@ -41,9 +42,24 @@ class Reading:
     kept: frozenset[str] = frozenset()  # The axes of which the model takes only the example's size.
 
     @property
+    def built_in(self) -> Sizes:
+        return {axis: self.sizes[axis] for axis in self.kept}
+
+    @property
     def is_last_resort(self) -> bool:
         """Whether it reads what looks like a cloud as one sample's matrix."""
         return POINTS_AXIS not in self.sizes and any(len(axes) == 3 for axes in self.axes)
+
+    def is_far_fetched(self, examples: Sequence[Example]) -> bool:
+        """Whether it has fewer points than channels, or none, and no other size has tested that."""
+        widths = [
+            size
+            for axes, example in zip(self.axes, examples, strict=True)
+            for axis, size in zip(axes, example.shape or (), strict=True)
+            if POINTS_AXIS in axes and not axis
+        ]
+        is_short = POINTS_AXIS in self.kept and self.sizes[POINTS_AXIS] < max(widths, default=0)
+        return is_short or self.is_last_resort
 
     def sizes_in(self, shapes: Sequence[Sequence[int]]) -> Sizes:
         pairs = zip(self.axes, shapes, strict=True)
@@ -166,6 +182,8 @@ class Attempt:
                 row = row if len(row) <= 3 else (math.prod(row),)
                 node = self.trace.add("input", (), row, SAMPLES, shape=row)
                 cells = node.cells
+                if example.is_whole:
+                    self.trace.indices.add(node)
             x = Symbol(self.trace, all_dims[index], cells.reshape(shapes[index]))
             pairs = zip(reading.axes[index], example.shape, strict=True)
             layout: Any = [[axis] if axis else list(as_dim([size])) for axis, size in pairs]
@@ -182,7 +200,7 @@ class Attempt:
         def describe(result: Any, name: str) -> dict[str, Any]:
             x, is_boolean = read(result)
             if isinstance(x, Unsupported):
-                raise FinalRefusal(f"{x.reason}, and the model returns it")
+                raise FinalRefusal(x.reason)
             if isinstance(x, np.ndarray):
                 try:
                     x = lift_by_size(self.trace, x)
@@ -222,7 +240,7 @@ def search(
         except FinalRefusal as refusal:
             raise Error(f"{origin}: {refusal}") from None
         except (Refusal, ModelFailure) as failure:
-            rank = (isinstance(failure, Refusal), not reading.is_last_resort)
+            rank = (isinstance(failure, Refusal), not reading.is_far_fetched(examples))
             progress = attempt.trace.operators, POINTS_AXIS in reading.kept
             failures.append(((*rank, *progress), failure))
             continue

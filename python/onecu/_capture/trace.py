@@ -82,6 +82,7 @@ class Trace:
     nodes: list[Node] = field(default_factory=list)
     axes: list[Axis] = field(default_factory=list)
     likes: dict[Rows, Node] = field(default_factory=dict)  # A node with each kind of rows.
+    indices: set[Node] = field(default_factory=set)  # The inputs that hold whole numbers.
     place: str = ""
     max_slices: int = 64  # How often a layer may be repeated along a dimension of channels.
     operators: int = 0  # How many have been translated.

@@ -4,9 +4,9 @@ The code really runs, so whatever does not depend on the inputs is simply a cons
 made. Sizes are plain numbers, so a layer may be made from them inside `forward`.
 """
 
+import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -23,7 +23,7 @@ from onecu._capture.memory import Memory
 from onecu._capture.symbol import Symbol, Unsupported, describe
 from onecu._capture.trace import FinalRefusal, Refusal, Trace
 
-LIBRARIES = tuple(str(Path(file).parent) + "/" for file in (torch.__file__, Path(__file__).parent))
+LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/", contextlib.__file__, "<eval_with_key")
 LEAVE_PYTORCH = {"numpy", "tolist", "__array__", "data_ptr", "__dlpack__", "item"}
 DECIDES = "reads a value that depends on the data, and a graph has no control flow"
 
@@ -38,7 +38,7 @@ class Located(Exception):
 def _users_line() -> str:
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code is not Tracer.run.__code__:
-        if not (file := frame.f_code.co_filename).startswith((*LIBRARIES, "<eval_with_key")):
+        if not (file := frame.f_code.co_filename).startswith(LIBRARIES):
             return f"{file}:{frame.f_lineno}"
         frame = frame.f_back
     return ""
@@ -102,7 +102,7 @@ class Tracer(TorchDispatchMode):
         except Located as located:
             raise located.refusal from None
 
-    @contextmanager
+    @contextlib.contextmanager
     def translating(self, operator: str) -> Iterator[None]:
         """Puts the outermost operator and the user's line before the text of a refusal."""
         if not self._depth:
@@ -139,6 +139,13 @@ class Tracer(TorchDispatchMode):
     def _translate(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
         if name in aten.DECISIONS:
             raise FinalRefusal(DECIDES)
+        read = [self.memory.read(t) for t in tree_leaves((args, kwargs)) if self._is_traced(t)]
+        if unsupported := next((x for x in read if isinstance(x, Unsupported)), None):
+            if func._schema.is_mutable:
+                raise Located(FinalRefusal(unsupported.reason))
+            results = func(*args, **kwargs)
+            self._bind(tree_leaves(results), [unsupported] * len(tree_leaves(results)))
+            return results
         plain = name.removesuffix("_") if not name.endswith("__") else name
         rule = aten.OPERATORS.get(f"{plain}.{func._overloadname}") or aten.OPERATORS.get(plain)
         if rule is None:
@@ -150,7 +157,7 @@ class Tracer(TorchDispatchMode):
             return results
 
         target = kwargs.get("out", args[0] if plain != name else None)
-        given, options = tree_map_only(Tensor, self._operand, _bound(func, args, kwargs))
+        given, options = tree_map_only(Tensor, self.memory.read, _bound(func, args, kwargs))
         try:
             values = rule(*given, **options)
             if target is not None and torch.Tag.inplace_view not in func.tags:
@@ -168,6 +175,9 @@ class Tracer(TorchDispatchMode):
         self.trace.operators += 1
         return results
 
+    def _is_traced(self, value: Any) -> bool:
+        return isinstance(value, Tensor) and self.memory.is_traced(value)
+
     def _cast(self, x: Symbol | None, source: Tensor, result: Tensor) -> Symbol | None:
         """Whole numbers and truth values are held as floats, so most casts change nothing."""
         if result.is_floating_point() or source.dtype in (torch.bool, result.dtype):
@@ -177,12 +187,6 @@ class Tracer(TorchDispatchMode):
         if source.is_floating_point():
             raise FinalRefusal("rounds to whole numbers")
         return x
-
-    def _operand(self, tensor: Tensor) -> Any:
-        value = self.memory.read(tensor)
-        if isinstance(value, Unsupported):
-            raise Located(FinalRefusal(f"{value.reason}, and {self.trace.place} reads it"))
-        return value
 
     def _bind(self, results: list[Tensor], values: list[Any]) -> None:
         other = Unsupported(f"{self.trace.place} gives a second result, which onecu cannot compute")

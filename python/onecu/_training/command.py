@@ -15,6 +15,7 @@ from onecu._devices import Place
 from onecu._errors import reading
 from onecu._loading import load
 from onecu._model import Model
+from onecu._model_files import kind_of
 from onecu._native import Error
 from onecu._outputs import printable, require_no_input
 from onecu._presets import PRESETS, new_model
@@ -89,7 +90,7 @@ def names_preset(flags: Namespace) -> bool:
 def _is_pointnet(path: Path) -> bool:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Whoever trains it reads it again.
-        return read_checkpoint(path).is_pointnet
+        return kind_of(path) == "weights" and read_checkpoint(path).is_pointnet
 
 
 def _class_weights(words: list[str] | None) -> str | list[float] | None:
