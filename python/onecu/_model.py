@@ -79,7 +79,8 @@ class Model:
             return self.predict(*arguments, **named)
         bound = signature.bind(arguments, named)
         first = bound[0][1]
-        library, sizes = _library_of(first), Sizes()
+        library = _library_of(first)
+        sizes: Sizes = {}
         if library is not np and self._place.device is Device.cpu:
             library = np
         points, inputs = [], []

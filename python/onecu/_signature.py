@@ -28,7 +28,7 @@ Sizes: TypeAlias = dict[str, int]  # Of the axes, in one call.
 
 
 def _permuted(array: Any, order: Sequence[int]) -> Any:
-    return array.permute(*order) if hasattr(array, "permute") else array.transpose(order)
+    return array.permute(order) if hasattr(array, "permute") else array.transpose(order)
 
 
 def _row_order(factors: Sequence[str | int]) -> list[int]:
@@ -37,18 +37,25 @@ def _row_order(factors: Sequence[str | int]) -> list[int]:
     return sorted(range(len(factors)), key=ranks.__getitem__)
 
 
-def from_rows(rows: Any, layout: Layout, sizes: Sizes) -> Any:
-    """A value of the graph, as the module has it. It is a view where it can be."""
-    factors = [factor for dim in layout for factor in dim]
+@functools.cache
+def _order_from_rows(factors: tuple[str | int, ...]) -> tuple[list[str | int], list[int]]:
+    """The factors as the graph has them, and their permutation unless that changes nothing."""
     order = _row_order(factors)
+    return [factors[i] for i in order], np.argsort(order).tolist() * (order != sorted(order))
 
-    def size(factor: str | int) -> int:
-        return factor if isinstance(factor, int) else int(factor[1:] or sizes[factor])
 
-    if order != sorted(order):
-        rows = rows.reshape([size(factors[index]) for index in order])
-        rows = _permuted(rows, np.argsort(order).tolist())
-    return rows.reshape([math.prod(map(size, dim)) for dim in layout])
+def _shaped(array: Any, shape: tuple[int, ...]) -> Any:
+    return array if array.shape == shape else array.reshape(shape)  # A view takes microseconds.
+
+
+def from_rows(rows: Any, layout: Layout, sizes: Sizes) -> Any:
+    """A value of the graph, as the module has it."""
+    lengths: Any = sizes  # A count of channels stands for itself.
+    stored, order = _order_from_rows(tuple([factor for dim in layout for factor in dim]))
+    if order:
+        rows = _permuted(rows.reshape([lengths.get(factor, factor) for factor in stored]), order)
+        rows = rows.contiguous() if hasattr(rows, "contiguous") else rows
+    return _shaped(rows, tuple([math.prod(map(lengths.get, dim, dim)) for dim in layout]))
 
 
 @dataclass(frozen=True)
@@ -59,35 +66,43 @@ class Argument:
     classes: int = 0  # If it is not 0, the argument holds indices and the graph takes one-hot rows.
     value: Any = None  # Of a fixed one.
 
-    @property
+    @functools.cached_property
     def width(self) -> int:
-        return math.prod(f for dim in self.layout for f in dim if isinstance(f, int))
+        return math.prod(factor for factor in self._factors if isinstance(factor, int))
+
+    @functools.cached_property
+    def _factors(self) -> list[str | int]:
+        return [dim[0] if dim else 1 for dim in self.layout]
+
+    @functools.cached_property
+    def _order(self) -> list[int]:
+        order = _row_order(self._factors)
+        return order * (order != sorted(order))
 
     def shape_text(self) -> str:
-        factors = [dim[0] if dim else 1 for dim in self.layout]
-        return f"[{', '.join(AXIS_TITLES.get(str(f), str(f)) for f in factors)}]"
+        return f"[{', '.join(AXIS_TITLES.get(str(f), str(f)) for f in self._factors)}]"
+
+    def _misfit(self, shape: Sequence[int], reason: str = "") -> Error:
+        return Error(
+            f"{self.name} has the shape {list(shape)}, and the model takes "
+            f"{self.shape_text()}{reason}"
+        )
 
     def to_rows(self, array: Any, sizes: Sizes) -> Any:
         """[samples, points, channels], or [samples, channels]. It adds the axes to `sizes`."""
-        factors = [dim[0] if dim else 1 for dim in self.layout]
         shape = array.shape
-        fits = len(shape) == len(factors) and all(
-            size == (sizes.setdefault(factor, size) if isinstance(factor, str) else factor)
-            for factor, size in zip(factors, shape, strict=True)
-        )
-        if not fits:
-            known = ", ".join(f"{AXIS_TITLES[axis]} {size}" for axis, size in sizes.items())
-            is_second = len(shape) == len(factors) and all(
-                isinstance(f, str) or f == size for f, size in zip(factors, shape, strict=True)
-            )
-            raise Error(
-                f"{self.name} has the shape {list(shape)}, and the model takes {self.shape_text()}"
-                + f" with {known}" * is_second
-            )
-        if (order := _row_order(factors)) != sorted(order):
-            array = _permuted(array, order)
+        if len(shape) != len(self._factors):
+            raise self._misfit(shape)
+        for factor, size in zip(self._factors, shape, strict=True):
+            if isinstance(factor, int):
+                if size != factor:
+                    raise self._misfit(shape)
+            elif sizes.setdefault(factor, size) != size:
+                raise self._misfit(shape, f" with {AXIS_TITLES[factor]} {sizes[factor]}")
+        if self._order:
+            array = _permuted(array, self._order)
         points = (sizes[POINTS_AXIS],) if self.role == "points" else ()
-        return array.reshape(sizes.get("b", 1) * sizes.get("g", 1), *points, self.width)
+        return _shaped(array, (sizes.get("b", 1) * sizes.get("g", 1), *points, self.width))
 
 
 @functools.cache
@@ -114,7 +129,6 @@ def describe_results(results: Any, describe: Callable[[Any, str], Any], name: st
 def build_results(tree: Mapping[str, Any], outputs: Sequence[Any], sizes: Sizes) -> Any:
     if "output" in tree:
         result = from_rows(outputs[tree["output"]], tree["layout"], sizes)
-        result = result.contiguous() if hasattr(result, "contiguous") else result
         return result != 0 if tree.get("bool") else result
     if "dict" in tree:
         members = {key: build_results(m, outputs, sizes) for key, m in tree["dict"].items()}
@@ -183,6 +197,8 @@ class Signature:
 
     def bind(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[tuple[Argument, Any]]:
         """The arguments that the graph reads, each with its value."""
+        if not named and len(given) == len(self.arguments) == 1 and hasattr(given[0], "shape"):
+            return [(self.arguments[0], given[0])]
         names = [argument.name for argument in self.arguments]
         if len(given) > len(names) or not set(named) <= set(names[len(given) :]):
             raise Error(f"the model's arguments are {', '.join(names)}")

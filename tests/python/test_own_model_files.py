@@ -53,7 +53,9 @@ class AsTuple(nn.Module):
         self.module = module
 
     def forward(self, *inputs):
-        results = [x for x in torch.utils._pytree.tree_leaves(self.module(*inputs)) if x is not None]
+        results = [
+            x for x in torch.utils._pytree.tree_leaves(self.module(*inputs)) if x is not None
+        ]
         return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -192,7 +194,9 @@ def test_exported_files_are_checked_and_converted(run, way, tmp_path):
     file = export("tutorial" if way == "opset 13" else "sequential", way, tmp_path).name
     assert run(f"check --weights {file} --data scans").endswith("agrees\n")
     run(f"convert {file} a.h5")
-    assert run("predict --weights a.h5 --data scans") == run(f"predict --weights {file} --data scans")
+    assert run("predict --weights a.h5 --data scans") == run(
+        f"predict --weights {file} --data scans"
+    )
 
 
 def test_a_model_that_is_no_classifier_gives_raw_outputs(run):
@@ -202,7 +206,9 @@ def test_a_model_that_is_no_classifier_gives_raw_outputs(run):
             return list(csv.DictReader(file))
 
     cloud = onecu.read_cloud("scans/cat/a.xyz")
-    score = seeded(lambda: nn.Sequential(*CASES["sequential"].make(), nn.Linear(4, 1), nn.Sigmoid()))
+    score = seeded(
+        lambda: nn.Sequential(*CASES["sequential"].make(), nn.Linear(4, 1), nn.Sigmoid())
+    )
     model = onecu.from_module(score, torch.rand(2, 3, 9))
     model.save("score.h5")
     wanted = model.predict(cloud).item()
@@ -236,7 +242,9 @@ def test_the_pictures(run, tmp_path):
     )
     model.save("a.h5")
     run("predict --weights a.h5 --data scans --out a.csv")
-    (tmp_path / "metrics.csv").write_text("epoch,lr,loss,accuracy,test_loss\n1,.1,2,.5,3\n2,0,1,1,2\n")
+    (tmp_path / "metrics.csv").write_text(
+        "epoch,lr,loss,accuracy,test_loss\n1,.1,2,.5,3\n2,0,1,1,2\n"
+    )
     for index, flags in enumerate(("scans", "scans --weights a.h5", "a.csv", ".")):
         run(f"plot --out {index}.png --data {flags}")
         assert (tmp_path / f"{index}.png").read_bytes().startswith(b"\x89PNG")

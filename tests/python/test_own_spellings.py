@@ -71,6 +71,7 @@ CLOUDS = {
     "more of them": lambda m, x: [F.glu(x), F.logsigmoid(x), F.gelu(x, approximate="tanh"), 2 / x],
     "groups of channels": lambda m, x: m.fc(torch.stack([x, x * x], 2)).amax(2).softmax(2),
     "batches end to end": lambda m, x: m.fc(torch.cat([x, -x])).amax(1).chunk(2),
+    "logsumexp": lambda m, x: x.logsumexp(1),
     "unused indices": lambda m, x: (x.max(1)[0], x.argmax(1) + 1)[0],
 }
 PICTURES = {
@@ -78,7 +79,9 @@ PICTURES = {
     "rounding up": lambda m, x: F.max_pool2d(x, 2, ceil_mode=True),
     "padding not counted": lambda m, x: F.avg_pool2d(x, 3, 2, 1, True, False),
     "uneven adaptive pools": lambda m, x: F.adaptive_avg_pool2d(x, 3) * F.adaptive_max_pool2d(x, 3),
-    "groups and dilation": lambda m, x: F.conv2d(x, m.matrix.weight.view(8, 2, 2, 2), None, 1, 1, 2, 2),
+    "groups and dilation": lambda m, x: F.conv2d(
+        x, m.matrix.weight.view(8, 2, 2, 2), None, 1, 1, 2, 2
+    ),
     "same padding": lambda m, x: F.conv2d(x, m.matrix.weight.view(4, 4, 2, 2), padding="same"),
     "reflection": lambda m, x: F.pad(x, (1, 1, 2, 0), "reflect").amax(1),
     "prelu": lambda m, x: F.prelu(x, m.scale / 4) * m.scale.view(4, 1, 1),
@@ -112,6 +115,21 @@ def test_inputs_of_other_forms(function, shapes):
         for sizes in ({"b": 2, "n": 10}, {"b": 5, "n": 33})
     )
     assert_agrees(onecu.from_module(module, *example, device="cpu"), module, inputs)
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda k: torch.eye(6)[k],
+        lambda k: torch.zeros(len(k), 6).scatter_(1, k.view(-1, 1), 1),
+        lambda k: (k[:, None] == torch.arange(6)).float(),
+    ],
+)
+def test_categories_become_one_hot_inputs(encode):
+    module = seeded(lambda: Spelled(lambda m, x, k: m.fc(x).amax(1) * encode(k)))
+    model = onecu.from_module(module, torch.randn(1, 9, 4), torch.tensor([0]), device="cpu")
+    assert "channels, [6] ->" in repr(model)
+    assert_agrees(model, module, [torch.randn(3, 5, 4), torch.tensor([5, 0, 2])])
 
 
 def test_a_module_written_for_one_size_takes_any_with_a_note():
@@ -160,7 +178,11 @@ def test_refusals_name_the_operator_and_the_line(message):
 @pytest.mark.parametrize(
     ("module", "example", "message"),
     [
-        (nn.Sequential(nn.BatchNorm1d(4)), torch.ones(2, 4, 9), r"0 \(BatchNorm1d\) is in training"),
+        (
+            nn.Sequential(nn.BatchNorm1d(4)),
+            torch.ones(2, 4, 9),
+            r"0 \(BatchNorm1d\) is in training",
+        ),
         (nn.Linear(4, 2), torch.ones(2, 4), "it is in training mode"),
         (nn.Sequential(nn.Upsample(4)).eval(), torch.ones(2, 4, 9), r"in 0 \(Upsample\)"),
         (nn.Linear(4, 2).eval(), torch.ones(2, 9, 3), "raises RuntimeError"),

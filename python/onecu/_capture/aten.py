@@ -41,7 +41,7 @@ READS_NO_VALUES = {
     *("_assert_tensor_metadata", "_assert_async", "is_same_size", "result_type", "record_stream"),
 }
 DECISIONS = {"_local_scalar_dense", "is_nonzero", "item", "equal", "allclose", "nonzero"}
-INDEXING = {"index", "index_select", "gather", "embedding", "one_hot", "take_along_dim"}
+INDEXING = {"index", "index_select", "gather", "embedding", "one_hot", "scatter"}
 HINTS = dict.fromkeys(
     ("topk", "sort", "argsort", "cdist"), "; onecu.ops has the searches of PointNet++"
 )
@@ -165,6 +165,21 @@ def _gather(x: Value, dim: int, index: Value, **_: Any) -> Symbol:
     return views.take_along(x, dim, index)
 
 
+def _scatter(x: Value, dim: int, index: Value, value: float) -> Symbol:
+    """Only as it spells one_hot: one index for each row."""
+    if not isinstance(index, Symbol) or index.shape[dim] != 1:
+        raise FinalRefusal("is known only with one category for each sample")
+    rows = views.transpose(layers.one_hot(index, x.shape[dim]), dim % x.ndim, -1)
+    return where(views.squeeze(rows, [-1]), value, x)
+
+
+def _logsumexp(x: Symbol, dims: Sequence[int], keepdim: bool) -> Symbol:
+    highest = reduce("max", x, dims, True)
+    total = reduce("sum", function(binary("sub", x, highest), "exp"), dims, True)
+    result = binary("add", function(total, "log"), highest)
+    return result if keepdim else views.squeeze(result, dims)
+
+
 def _pad(x: Symbol, widths: Sequence[int], mode: str, value: float | None) -> Symbol:
     pairs = [(0, 0)] * x.ndim + [*zip(widths[::2], widths[1::2], strict=True)][::-1]
     mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
@@ -204,7 +219,9 @@ def _variance(x: Symbol, dims: Any = None, correction: Any = None, keepdim: bool
     return reductions.variance(x, dims, 1 if correction is None else correction, keepdim)
 
 
-def _reduction(kind: str, x: Symbol, dims: Any = None, keepdim: bool = False, **_: Any) -> Symbol | Unsupported:
+def _reduction(
+    kind: str, x: Symbol, dims: Any = None, keepdim: bool = False, **_: Any
+) -> Symbol | Unsupported:
     if dims is None and any(axis.is_batch for axis in x.axes):
         return _over_the_batch(x)
     return reduce(kind, x, dims, keepdim)
@@ -250,6 +267,7 @@ OPERATORS: dict[str, Rule] = {
     "index": _index,
     "index_select": _index_select,
     "gather": _gather,
+    "scatter.value": _scatter,
     "cat": views.cat,
     "stack": views.stack,
     "pad": _pad,
@@ -319,6 +337,7 @@ OPERATORS: dict[str, Rule] = {
     **_for_each("dropout feature_dropout alpha_dropout native_dropout", _dropout),
     # Reductions.
     **{name: partial(_reduction, name) for name in ("max", "min", "sum", "mean")},
+    "logsumexp": _logsumexp,
     "amax": partial(_reduction, "max"),
     "amin": partial(_reduction, "min"),
     "max.dim": partial(_extreme, "max"),

@@ -194,6 +194,6 @@ def where(condition: Value, chosen: Value | float, otherwise: Value | float) -> 
     like = first_symbol([condition, *operands])
     mask = broadcast(condition, like, common_dims(condition, *operands))
     finite = [x if isinstance(x, Symbol) else np.clip(x, -LARGEST, LARGEST) for x in operands]
-    return binary(
-        "add", binary("mul", mask, finite[0]), binary("mul", logical_not(mask), finite[1])
-    )
+    pairs = zip((mask, logical_not(mask)), finite, strict=True)
+    terms = [binary("mul", m, x) for m, x in pairs if isinstance(x, Symbol) or x.any()]
+    return binary("add", *terms) if len(terms) == 2 else terms[0] if terms else affine(mask, 0)

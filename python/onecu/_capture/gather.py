@@ -130,7 +130,8 @@ def along(
     others = moved.shape[: x.ndim - len(dims)]
     if (count := math.prod(others)) > x.trace.max_slices:
         raise Refusal(
-            f"is applied {count} times within a sample, along a dimension that is not the points"
+            f"is applied {count} times within a sample, along a dimension that is not the "
+            "points; all inputs of a model share one set of points"
         )
     slices = moved.reshape(count, *(row or (-1,)))
     cells = np.stack([make(gather(x.trace, cells, x.rows)).cells for cells in slices])

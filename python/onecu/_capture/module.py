@@ -71,12 +71,26 @@ class Source:
     tracer: Tracer | None = None  # While one is running.
 
 
+def _forbid_tf32(stack: ExitStack) -> None:
+    """Until `stack` closes. Without cuDNN, a convolution is a matrix product."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    stack.callback(setattr, cudnn, "enabled", cudnn.enabled)
+    cudnn.enabled = False
+    try:
+        if (precision := torch.get_float32_matmul_precision()) != "highest":
+            stack.callback(torch.set_float32_matmul_precision, precision)
+            torch.set_float32_matmul_precision("highest")
+    except RuntimeError:  # The program uses the newer settings, and the two may not be mixed.
+        stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+        matmul.fp32_precision = "ieee"
+
+
 @contextmanager
 def plain_pytorch() -> Iterator[None]:
-    """Without gradients, compilation, autocast, or the TF32 that cuDNN uses by default."""
+    """Without gradients, compilation, autocast, or TF32."""
     with ExitStack() as stack:
         stack.enter_context(torch.no_grad())
-        stack.enter_context(torch.backends.cudnn.flags(enabled=False, allow_tf32=False))
+        _forbid_tf32(stack)
         if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         for device in ("cpu", "cuda"):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onecu._capture.gather import gather, whole_node
+from onecu._capture.gather import gather
 from onecu._capture.symbol import Symbol, axes_of
 from onecu._capture.trace import Axis, Node, Refusal, Trace
 from onecu._signature import Argument, Layout, Signature, StateEntry
@@ -47,10 +47,10 @@ def layout_of(x: Symbol, batched: bool) -> Layout:
 
 
 def output_node(x: Symbol) -> Node:
-    """A node whose rows hold the channels of `x` in order."""
-    node = whole_node(x)
-    is_in_order = node is not None and np.array_equal(x.cells.ravel(), node.cells)
-    return node if node and is_in_order else gather(x.trace, x.cells.ravel(), x.rows)
+    """A node whose rows hold the channels of `x` in order, without dimensions of size 1."""
+    cells = x.cells.squeeze()
+    keeps_shape = not x.rows and 1 <= cells.ndim <= 3
+    return gather(x.trace, cells if keeps_shape else cells.ravel(), x.rows)
 
 
 def unique_name(wanted: str, taken: set[str]) -> str:

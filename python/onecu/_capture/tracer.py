@@ -23,7 +23,12 @@ from onecu._capture.memory import Memory
 from onecu._capture.symbol import Symbol, Unsupported, describe
 from onecu._capture.trace import FinalRefusal, Refusal, Trace
 
-LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/", contextlib.__file__, "<eval_with_key")
+LIBRARIES = (
+    f"{Path(torch.__file__).parent}/",
+    f"{Path(__file__).parents[1]}/",
+    contextlib.__file__,
+    "<eval_with_key",
+)
 LEAVE_PYTORCH = {"numpy", "tolist", "__array__", "data_ptr", "__dlpack__", "item"}
 DECIDES = "reads a value that depends on the data, and a graph has no control flow"
 

@@ -112,7 +112,9 @@ def common_dims(*values: Value, new_axes: bool = True) -> tuple[Dim, ...]:
         found = {x.dims[index] for x in symbols} - {()}
         if len(found) > 1:
             axis = next(axis for dim in found for axis in axes_of(dim))
-            raise Refusal(f"pairs the {describe(axis)} with a dimension of something else")
+            raise Refusal(
+                f"pairs the {describe(axis)} with channels, or with constants that differ"
+            )
         is_axis = new_axes and size in missing and all(_is_repeated(x, index) for x in constants)
         dims.append(found.pop() if found else as_dim([missing.pop(size) if is_axis else size]))
     return tuple(dims)
@@ -127,19 +129,21 @@ def broadcast(x: Value, like: Symbol, dims: Sequence[Dim] | None = None) -> Symb
     for own, wanted in zip(x.dims, dims, strict=True):
         if own not in ((), wanted):
             axis = axes_of([*own, *wanted])[0]
-            raise Refusal(f"pairs the {describe(axis)} with a dimension of something else")
+            raise Refusal(
+                f"pairs the {describe(axis)} with channels, or with constants that differ"
+            )
     return Symbol(x.trace, tuple(dims), np.broadcast_to(x.cells, cell_shape(dims)))
 
 
 def _refuse_picking(axis: Axis, chosen: np.ndarray) -> Refusal:
     if axis.is_batch:
         return Refusal("picks among the samples of the batch")
-    if chosen.size and (highest := chosen.max()) >= axis.size:
-        return Refusal(
-            f"picks points by constant indices of up to {highest}, so it fits only the number of "
-            "points that they were drawn from"
-        )
-    return Refusal(f"picks points by constant indices, so it fits only {axis.size} points")
+    fits = f"{axis.size} points"
+    if chosen.size and chosen.max() >= axis.size:
+        fits = f"the number of points that they were drawn from, at least {chosen.max() + 1}"
+    return Refusal(
+        f"picks points by constant indices, so it fits only {fits}; onecu.ops samples any cloud"
+    )
 
 
 def take(x: Symbol, dim: int, indices: Value | Sequence[int] | int) -> Symbol:
