@@ -35,6 +35,11 @@ class Declaration:
     parent: "Declaration | None" = None  # The class whose braces it stands in.
     members: list["Declaration"] = field(default_factory=list)
 
+    @property
+    def text(self) -> str:
+        """Its tokens, with a space between each two."""
+        return " ".join(token.text for token in self.tokens)
+
     def has(self, word: str) -> bool:
         return any(token.text == word for token in self.tokens)
 

@@ -52,6 +52,7 @@ def mentions(declaration: Declaration, fields: set[str], discarding: set[str]) -
     discarded_until = 0
     texts = [token.text for token in tokens] + ["", ""]
     variables = fields | {text for i, text in enumerate(texts[:-2]) if is_declared_at(tokens, i)}
+    lambdas = {text for i, text in enumerate(texts) if texts[i + 1 : i + 3] == ["=", "["]}
     for index, token in enumerate(tokens):
         if token.kind == "directive":
             yield from (Mention(word, "", None, False) for word in words_of(token))
@@ -73,6 +74,7 @@ def mentions(declaration: Declaration, fields: set[str], discarding: set[str]) -
             # `Tensor sum(shape)` declares a variable, but `2 * sum(x)` and `n * sum(x)` are calls.
             may_be_function = before in ("*", "&") or not is_declared_at(tokens, index)
             may_be_function |= declaration.kind is Kind.MACRO
+            may_be_function &= before in ("::", ".", "->") or token.text not in lambdas
         else:
             may_be_function = before == "::" or not (qualifier or token.text in variables)
         is_own_name = after == "(" and any(

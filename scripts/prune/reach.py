@@ -24,9 +24,9 @@ def flattened(declarations: list[Declaration]) -> Iterator[Declaration]:
 
 
 def opened_by(declaration: Declaration) -> set[str]:
-    """The names that follow `using` inside it, each of which may be a namespace that it opens."""
-    words = " ".join(token.text for token in declaration.tokens)
-    return {name for found in re.findall(r"\busing [^;=]*;", words) for name in found.split()}
+    """The names in its using-directives, or in itself if it is a namespace alias."""
+    found = re.findall(r"\busing [^;=]*;|^namespace \w+ = [^;]*;", declaration.text)
+    return {name for statement in found for name in statement.split()}
 
 
 def converts_from_nothing(kind: Declaration) -> bool:
@@ -48,6 +48,10 @@ class Reach:
             for name in declaration.names:
                 self.by_name[name].append(declaration)
         self.namespaces = {name for declaration in self.all for name in declaration.namespace}
+        self.aliases: dict[str, set[str]] = defaultdict(set)  # The namespaces that each may mean.
+        for declaration in self.all:
+            for alias, target in re.findall(r"\bnamespace (\w+) = [^;]*?(\w+) ;", declaration.text):
+                self.aliases[alias].add(target)
         self.opened: dict[tuple[str, ...], set[str]] = defaultdict(set)
         for using in [d for d in declarations if d.kind is Kind.OTHER and d.has("using")]:
             for namespace in {d.namespace for d in self.all}:
@@ -120,8 +124,8 @@ class Reach:
                 return False
             if not self.takes(candidate, mention.arguments):
                 return False
-        if mention.qualifier in self.namespaces:
-            return not candidate.owner and mention.qualifier in candidate.namespace[-1:]
+        if meant := self.namespaces & {mention.qualifier, *self.aliases[mention.qualifier]}:
+            return not candidate.owner and not meant.isdisjoint(candidate.namespace[-1:])
         if candidate.owner and candidate.kind is Kind.CLASS and not mention.qualifier:
             return candidate.owner in self.scopes_of(source.owner) or source.kind is Kind.CLASS
         if mention.qualifier == "." and candidate.kind in (Kind.CLASS, Kind.TYPE):

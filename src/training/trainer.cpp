@@ -5,7 +5,10 @@
 #include <utility>
 
 #include "core/trace.h"
-#include "graph/rules/inference_rules.h"
+#include "graph/rules/fold_dense.h"
+#include "graph/rules/half_linear.h"
+#include "graph/rules/head.h"
+#include "graph/rules/point_mlp_max.h"
 #include "graph/rules/training_rules.h"
 #include "models/stored_pointnet.h"
 #include "training/digest.h"
@@ -30,12 +33,17 @@ MemoryWeights starting_weights(const LabelledClouds& data, const Recipe& recipe,
                             : fresh_pointnet(data.clouds.channels(), classes, key);
 }
 
+// Just those that a PointNet needs, so that the course's training file holds no others.
+Rules pointnet_test_rules() {
+  return {point_mlp_max_rule, half_linear_rule, head_rule, fold_dense_rule};
+}
+
 TrainingSetup pointnet_training(const MemoryWeights& start, LabelledClouds data,
                                 const Recipe& recipe, const TrainerOptions& options) {
   TrainingSetup setup = cloud_training(
       load_pointnet(start, options.device, recipe.dropout), std::move(data), recipe,
       Target::of(options.device, {options.precision}),
-      options.fused ? point_training_rules() : Rules(), options.residence, *options.ranks);
+      options.fused ? pointnet_training_rules() : Rules(), options.residence, *options.ranks);
   setup.settings["starting weights"] = digest(start);
   return setup;
 }
@@ -63,7 +71,7 @@ void Trainer::test(EpochMetrics& metrics) const {
   if (test_data_.labels.empty() || !setup().ranks->is_first()) return;
   const TraceRange range("test");
   Classifier classifier(
-      std::make_shared<Network>(graph(), "logp", setup().target, point_inference_rules()));
+      std::make_shared<Network>(graph(), "logp", setup().target, pointnet_test_rules()));
   Tensor logp;
   try {
     logp = classifier.predict(test_data_.clouds);

@@ -59,6 +59,10 @@ namespace other {
 inline int by_address() { return kUnused; }
 }  // namespace other
 
+namespace detail {
+inline int zero() { return 0; }
+}  // namespace detail
+
 }  // namespace lib
 """
 SOURCE = """#include "lib.h"
@@ -84,7 +88,8 @@ int main() {
   const std::exception& error = lib::Failure();
   const auto function = lib::by_address;
   const int sum = base.forward() + error.what()[0] + lib::scaled(2);
-  return sum + function() + lib::registered;
+  namespace own = lib::detail;
+  return own::zero() + sum + function() + lib::registered;
 }
 """
 

@@ -7,10 +7,16 @@
 
 namespace onecu {
 
-// The fused path of training on point clouds, fastest first.
+// Those that a PointNet uses, fastest first. The course's training file needs no others.
+inline Rules pointnet_training_rules() {
+  return {moment_norm_max_rule, moment_norm_rule, point_transform_rule, batch_norm_relu_rule};
+}
+
+// The fused path of training any network on point clouds.
 inline Rules point_training_rules() {
-  return {moment_norm_max_rule, moment_norm_rule, point_transform_rule, batch_norm_relu_rule,
-          sampled_prefix_rule};
+  Rules rules = pointnet_training_rules();
+  rules.push_back(sampled_prefix_rule);
+  return rules;
 }
 
 }  // namespace onecu
