@@ -120,15 +120,21 @@ Graph with_one_wide_layer() {
 }
 
 TEST(InferencePlan, FallsBackByLayer) {
-  const Plan plan = inference_plan(with_one_wide_layer(), Target::of_capability(90));
-  EXPECT_EQ(
-      point_steps(plan),
-      (Texts{"feat.stn.pool point_mlp_max wgmma fp16 pruned",
-             "feat.aligned_points plain transform fp32", "feat.relu1 folded linear fp32",
-             "feat.fstn.pool point_mlp_max wgmma fp16 pruned",
-             "feat.aligned_features plain transform fp32", "feat.relu2 half_linear wgmma fp16",
-             "feat.pool half_linear with a max epilogue wgmma fp16"}));
+  const Plan plan = inference_plan(with_one_wide_layer(), Target::of_capability(80));
+  EXPECT_EQ(point_steps(plan),
+            (Texts{"feat.stn.pool point_mlp_max mma fp16 pruned",
+                   "feat.aligned_points plain transform fp32", "feat.relu1 folded linear fp32",
+                   "feat.fstn.pool point_mlp_max mma fp16 pruned",
+                   "feat.aligned_features plain transform fp32", "feat.relu2 half_linear mma fp16",
+                   "feat.pool half_linear with a max epilogue mma fp16"}));
   EXPECT_TRUE(says(plan, "cannot take widths 3-64-256-256"));
+}
+
+TEST(InferencePlan, OnHopperAChainOfAnyWidthIsOneStep) {
+  EXPECT_EQ(point_steps(inference_plan(with_one_wide_layer(), Target::of_capability(90))),
+            (Texts{"feat.stn.pool point_mlp_max wgmma fp16 pruned",
+                   "feat.fstn.pool point_mlp_max wgmma fp16 pruned",
+                   "feat.pool mlp_chain with a max epilogue wgmma fp16"}));
 }
 
 TEST(InferencePlan, WithoutRulesEachNodeIsItsOwnPlainStep) {

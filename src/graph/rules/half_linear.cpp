@@ -1,24 +1,14 @@
 #include "graph/rules/half_linear.h"
 
 #include <memory>
-#include <utility>
 
 #include "graph/nodes/cloud_max.h"
 #include "graph/nodes/transform.h"
 #include "graph/rules/dense_block.h"
-#include "ops/points/half_linear.h"
+#include "graph/rules/packed_half_matrix.h"
 
 namespace onecu {
 namespace {
-
-constexpr const char* kHalfMatrixForm = "HalfMatrix";
-
-struct PackedHalfMatrix : PackedValue {
-  explicit PackedHalfMatrix(HalfMatrix rows) : matrix(std::move(rows)) {}
-  Tensor unpack() const override { return to_tensor(matrix); }
-
-  HalfMatrix matrix;
-};
 
 class HalfLinearKernel : public Kernel {
  public:
@@ -56,7 +46,7 @@ Step half_linear_rule(const Site& site) {
   const PointKernel tier = site.target.tier();
   const bool pools = site.graph.op<CloudMaxOp>(site.value) != nullptr;
   const int last = pools ? site.graph[site.value].inputs[0] : site.value;
-  if (precision_of(tier) != Precision::kFp16 || !site.graph[last].type.per_point()) return {};
+  if (precision_of(tier) != Precision::kFp16 || site.graph[last].type.per_sample()) return {};
   const DenseBlock block = DenseBlock::ending_at(site, last);
   if (!block.found() || (pools && !site.has_one_reader(last))) return {};
   if (holds_coordinates(site.graph, block.input)) {
@@ -69,7 +59,7 @@ Step half_linear_rule(const Site& site) {
   step.tier = tier;
   step.precision = Precision::kFp16;
   step.takes = kHalfMatrixForm;
-  const bool gives_half = site.is_only_taken_as(kHalfMatrixForm);
+  const bool gives_half = is_only_taken_as_half(site);
   step.make_kernel = [=] { return std::make_shared<HalfLinearKernel>(block, tier, gives_half); };
   return step;
 }

@@ -27,5 +27,12 @@ __device__ __forceinline__ void atomic_max(float* global, float value, bool want
       : "memory");
 }
 
+// The same for a `value` that is a NaN or not below zero.
+__device__ __forceinline__ void atomic_max_not_negative(float* global, float value) {
+  asm volatile("red.global.max.s32 [%0], %1;" ::"l"(__cvta_generic_to_global(global)),
+               "r"(__float_as_int(value))
+               : "memory");
+}
+
 }  // namespace ptx
 }  // namespace onecu

@@ -53,6 +53,11 @@ __device__ __forceinline__ void wgmma_wait(float (&d)[kCount]) {
   pin_registers(d);
 }
 
+// Waits for all committed products but the last group of them.
+__device__ __forceinline__ void wgmma_wait_for_earlier() {
+  asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+}
+
 #define ONECU_D8(i)                                                                           \
   "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
       "+f"(d[i + 6]), "+f"(d[i + 7])
