@@ -50,12 +50,6 @@ struct MappedRows {
   ONECU_HOST_DEVICE float at(int64_t entry, int64_t column) const {
     return rows[entry] >= 0 ? x[rows[entry] * width + column] : NAN;
   }
-  ONECU_HOST_DEVICE float interpolated(const float* weights, int64_t query, int64_t column) const {
-    float sum = 0;
-    for (int64_t entry = query * count; entry < (query + 1) * count; ++entry)
-      sum += weights[entry] * at(entry, column);
-    return sum;
-  }
 };
 
 void require_matrix(const char* op, const Tensor& x, const RowMap& map, int64_t rows) {
@@ -74,40 +68,60 @@ MappedRows mapped_rows(const char* op, const Tensor& x, const RowMap& map) {
   return {x.data(), map.rows.data(), map.count(), x.size(1)};
 }
 
-struct GatheredElement {
+// y = activation(mapped rows + sign * addend), where `addend_rows` rows of y share one of addend.
+struct RowMapping {
   MappedRows x;
-  const float* centres;
-  float* y;
-
-  ONECU_HOST_DEVICE void operator()(int64_t entry, int64_t column) const {
-    const float centre = centres != nullptr ? centres[entry / x.count * x.width + column] : 0;
-    y[entry * x.width + column] = x.at(entry, column) - centre;
-  }
-};
-
-struct InterpolatedElement {
-  MappedRows x;
-  const float* weights;
-  float* y;
-
-  ONECU_HOST_DEVICE void operator()(int64_t query, int64_t column) const {
-    y[query * x.width + column] = x.interpolated(weights, query, column);
-  }
-};
-
-struct MappedElementPlus {
-  MappedRows x;
-  const float *weights, *addend;
-  int64_t addend_stride;
+  const float* weights;  // Null for a gather.
+  const float* addend;   // May be null.
+  int64_t addend_rows;
+  float sign;
   Activation activation;
   float* y;
+};
 
-  ONECU_HOST_DEVICE void operator()(int64_t row, int64_t column) const {
-    const float mapped =
-        weights != nullptr ? x.interpolated(weights, row, column) : x.at(row, column);
-    y[row * x.width + column] = activate(activation, mapped + addend[row * addend_stride + column]);
+// Each call gives kColumns columns of a row, which it reads and writes as one vector.
+template <int kColumns>
+struct MappedColumns {
+  struct alignas(4 * kColumns) Vector {
+    float at[kColumns];
+  };
+  RowMapping args;
+
+  ONECU_HOST_DEVICE void add(Vector& sum, float factor, const float* row, int64_t part) const {
+    const Vector terms = reinterpret_cast<const Vector*>(row)[part];
+    for (int i = 0; i < kColumns; ++i) sum.at[i] += factor * terms.at[i];
+  }
+
+  ONECU_HOST_DEVICE void operator()(int64_t row, int64_t part) const {
+    const MappedRows& x = args.x;
+    const int64_t terms = args.weights != nullptr ? x.count : 1;
+    Vector sum{};
+    for (int64_t entry = row * terms; entry < (row + 1) * terms; ++entry) {
+      const float weight = args.weights != nullptr ? args.weights[entry] : 1;
+      if (x.rows[entry] >= 0) {
+        add(sum, weight, x.x + x.rows[entry] * x.width, part);
+      } else {
+        for (float& element : sum.at) element = NAN;
+      }
+    }
+    if (args.addend != nullptr) {
+      const int64_t own = args.addend_rows == 1 ? row : row / args.addend_rows;
+      add(sum, args.sign, args.addend + own * x.width, part);
+    }
+    for (float& element : sum.at) element = activate(args.activation, element);
+    reinterpret_cast<Vector*>(args.y + row * x.width)[part] = sum;
   }
 };
+
+void map_rows(const RowMapping& args, const Tensor& y) {
+  const auto address = [](const float* data) { return reinterpret_cast<uintptr_t>(data); };
+  if (y.size(1) % 4 == 0 &&
+      (address(args.x.x) | address(args.addend) | address(args.y)) % 16 == 0) {
+    for_each_cell(y.device(), y.size(0), y.size(1) / 4, MappedColumns<4>{args});
+  } else {
+    for_each_cell(y.device(), y.size(0), y.size(1), MappedColumns<1>{args});
+  }
+}
 
 struct InterpolationWeightGradient {
   MappedRows x;
@@ -172,8 +186,7 @@ Tensor gather_rows(const Tensor& x, const RowMap& map, const Tensor& centres) {
   const MappedRows source = mapped_rows("gather", x, map);
   if (centres.defined()) require_matrix("gather", centres, map, {map.rows.size(0), source.width});
   Tensor y({map.rows.elements(), source.width}, x.device());
-  for_each_cell(x.device(), y.size(0), y.size(1),
-                GatheredElement{source, centres.data(), y.data()});
+  map_rows({source, nullptr, centres.data(), map.count(), -1, Activation::kNone, y.data()}, y);
   return y;
 }
 
@@ -181,8 +194,7 @@ Tensor interpolate_rows(const Tensor& x, const RowMap& map, const Tensor& weight
   const MappedRows source = mapped_rows("interpolate", x, map);
   require_matrix("interpolate", weights, map, map.rows.shape());
   Tensor y({map.rows.size(0), source.width}, x.device());
-  for_each_cell(x.device(), y.size(0), y.size(1),
-                InterpolatedElement{source, weights.data(), y.data()});
+  map_rows({source, weights.data(), nullptr, 1, 1, Activation::kNone, y.data()}, y);
   return y;
 }
 
@@ -194,9 +206,9 @@ Tensor mapped_rows_plus(const Tensor& x, const RowMap& map, const Tensor& weight
   const bool is_one_row = addend.rank() == 1;
   require_matrix("gather", addend, map, is_one_row ? shape.removed(0) : shape);
   Tensor y = is_one_row ? Tensor(shape, x.device()) : addend;
-  for_each_cell(x.device(), shape[0], shape[1],
-                MappedElementPlus{source, weights.data(), addend.data(), is_one_row ? 0 : shape[1],
-                                  activation, y.data()});
+  map_rows(
+      {source, weights.data(), addend.data(), is_one_row ? shape[0] : 1, 1, activation, y.data()},
+      y);
   return y;
 }
 

@@ -1,4 +1,4 @@
-// A warp scans its cloud in order, 32 points at a time, for four centres at once. A ballot gives
+// A warp scans its cloud in order, 128 points at a time, for four centres at once. A ballot gives
 // each point inside a ball its place, and the scan ends when all four balls are full.
 #include "backends/cuda/launch_pdl.cuh"
 #include "backends/cuda/search/ball_query.h"
@@ -9,9 +9,10 @@ namespace cuda {
 namespace search {
 
 constexpr int kBallsPerWarp = 4;
+constexpr int kPointsPerLane = 4;
 constexpr int kBallWarps = 4;
 
-__global__ void __launch_bounds__(32 * kBallWarps)
+__global__ void __launch_bounds__(32 * kBallWarps, 8)
     scan_balls(SearchArgs args, float squared_radius) {
   ptx::wait_for_earlier_kernels();
   const BlockOfQueries block(args, kBallsPerWarp * kBallWarps);
@@ -26,22 +27,32 @@ __global__ void __launch_bounds__(32 * kBallWarps)
     found[ball] = first + ball < block.count ? 0 : args.count;
   }
 
-  const auto point_at = [&](int index) {
-    return index < block.point_count ? load_point(block.points, index) : float3{NAN, NAN, NAN};
-  };
-  float3 next = point_at(lane);
-  for (int start = 0, fewest = 0; start < block.point_count && fewest < args.count; start += 32) {
-    const float3 point = next;
-    next = point_at(start + 32 + lane);
+  for (int start = lane, fewest = 0; start - lane < block.point_count && fewest < args.count;
+       start += 32 * kPointsPerLane) {
+    float3 points[kPointsPerLane];
+#pragma unroll
+    for (int i = 0; i < kPointsPerLane; ++i) {
+      const int index = start + 32 * i;
+      points[i] = load_point(block.points, min(index, block.point_count - 1));
+      if (index >= block.point_count) points[i].x = NAN;
+    }
     fewest = args.count;
 #pragma unroll
     for (int ball = 0; ball < kBallsPerWarp; ++ball) {
-      const bool is_inside = squared_distance(point, centres[ball]) <= squared_radius;
-      const unsigned inside = __ballot_sync(kWholeWarp, is_inside);
-      if (inside != 0) {
-        const int place = found[ball] + __popc(inside & ((1U << lane) - 1));
-        if (is_inside && place < args.count) indices[ball * args.count + place] = start + lane;
-        found[ball] += __popc(inside);
+      if (found[ball] >= args.count) continue;
+      unsigned inside[kPointsPerLane];
+#pragma unroll
+      for (int i = 0; i < kPointsPerLane; ++i) {
+        inside[i] =
+            __ballot_sync(kWholeWarp, squared_distance(points[i], centres[ball]) <= squared_radius);
+      }
+#pragma unroll
+      for (int i = 0; i < kPointsPerLane; ++i) {
+        if (inside[i] == 0) continue;
+        const int place = found[ball] + __popc(inside[i] & ((1U << lane) - 1));
+        if ((inside[i] >> lane & 1) != 0 && place < args.count)
+          indices[ball * args.count + place] = start + 32 * i;
+        found[ball] += __popc(inside[i]);
       }
       fewest = min(fewest, found[ball]);
     }

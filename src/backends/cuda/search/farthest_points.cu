@@ -1,9 +1,15 @@
-// Farthest point sampling, with a block for each cloud and one barrier for each pick.
+// Farthest point sampling, with a block for each cloud. Two things shorten its chain of picks.
 //
 // The block first sorts its points into buckets that fill small boxes. A pick cannot lower a
 // distance in a bucket whose box is at least as far from it as the bucket's farthest point is from
-// the earlier picks, and so most buckets sit out most picks. Ties go by a point's index in the
-// cloud, so the result does not depend on the buckets.
+// the earlier picks, and so most buckets sit out most picks.
+//
+// Then it makes several picks in each round. Every warp offers its farthest point, with a bound on
+// what its farthest would be once that one is picked. The best offer is the next pick. Each further
+// offer is the pick after that, as long as no better one comes nearer to it than its distance, or
+// leaves a bound that reaches it.
+//
+// Ties go by a point's index in the cloud, so the result does not depend on the buckets.
 #include "backends/cuda/launch_pdl.cuh"
 #include "backends/cuda/search/farthest_points.h"
 #include "backends/cuda/search/spatial_order.cuh"
@@ -15,17 +21,21 @@ namespace search {
 constexpr int kMaxSamplingThreads = 1024;
 
 // A point that may be picked next. Squared distances order as their bits do.
-struct __align__(8) Candidate {
+struct Candidate {
   int distance_bits;
   int index;
 
   __device__ static Candidate none() { return {__float_as_int(-1.0F), INT_MAX}; }
   __device__ float distance() const { return __int_as_float(distance_bits); }
+  __device__ bool exists() const { return distance_bits >= 0; }
+  __device__ bool beats(const Candidate& other) const {
+    return distance_bits > other.distance_bits ||
+           (distance_bits == other.distance_bits && index < other.index);
+  }
 
   __device__ void consider(float other_distance, int other_index) {
-    const int bits = __float_as_int(other_distance);
-    if (bits > distance_bits || (bits == distance_bits && other_index < index))
-      *this = {bits, other_index};
+    const Candidate other{__float_as_int(other_distance), other_index};
+    if (other.beats(*this)) *this = other;
   }
 
   __device__ Candidate best_of_warp() const {
@@ -34,25 +44,56 @@ struct __align__(8) Candidate {
   }
 };
 
-// Makes the picks. Buckets::after_pick(point) returns the best candidate of the warp.
+struct Offer {
+  Candidate best;
+  float3 point;
+  int bound_bits;  // No point of the warp is farther than this once `best` is picked.
+};
+
+// The picks of one round, in shared memory: x, y, z and the bits of the index.
+struct Picks {
+  const float4* points;
+  int count;
+};
+
+// Makes the picks. Buckets::lower(picks) keeps Buckets::offer up to date.
 template <class Buckets>
 __device__ __forceinline__ void pick_farthest(Buckets& buckets, const float* xyz, int count,
-                                              int32_t* picks) {
-  // A warp may write for the next pick while another still reads for this one.
-  __shared__ Candidate offers[2][32];
+                                              int32_t* indices) {
+  __shared__ Offer offers[32];
+  __shared__ float4 ranked[32];  // The offers in order. The index is -1 for one that must wait.
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  if (warp == 0) offers[0][lane] = offers[1][lane] = Candidate::none();
+  const bool is_a_warp = lane < blockDim.x / 32;
+  if (threadIdx.x == 0) {
+    const float3 first = load_point(xyz, 0);
+    ranked[0] = {first.x, first.y, first.z, 0};
+    indices[0] = 0;
+  }
   __syncthreads();
-  int latest = 0;
-  if (threadIdx.x == 0) picks[0] = 0;
-#pragma unroll 2
-  for (int i = 1; i < count; ++i) {
-    const Candidate offer = buckets.after_pick(load_point(xyz, latest));
-    if (lane == 0) offers[i % 2][warp] = offer;
+  Picks picks{ranked, 1};
+  for (int done = 1; done < count; done += picks.count) {
+    buckets.lower(picks);
+    const Offer& own = buckets.offer;
+    if (lane == 0) offers[warp] = own;
     __syncthreads();
-    const Candidate offered = offers[i % 2][lane];
-    latest = offered.best_of_warp().index;
-    if (threadIdx.x == 0) picks[i] = latest;
+
+    const Offer other = offers[is_a_warp ? lane : warp];
+    // Warps without points make equal offers, and each needs a rank of its own.
+    const bool is_better = own.best.exists() ? other.best.beats(own.best)
+                                             : other.best.exists() || (is_a_warp && lane < warp);
+    const bool lets_it_pass = squared_distance(other.point, own.point) >= own.best.distance() &&
+                              other.bound_bits < own.best.distance_bits;
+    const int rank = __popc(__ballot_sync(kWholeWarp, is_better));
+    const bool waits = __any_sync(kWholeWarp, is_better && !lets_it_pass);
+    if (lane == 0) {
+      ranked[rank] = {own.point.x, own.point.y, own.point.z,
+                      __int_as_float(waits ? -1 : own.best.index)};
+    }
+    __syncthreads();
+
+    const int index = is_a_warp ? __float_as_int(ranked[lane].w) : -1;
+    picks.count = __clz(__brev(__ballot_sync(kWholeWarp, index < 0)));
+    if (threadIdx.x < picks.count && done + lane < count) indices[done + lane] = index;
   }
 }
 
@@ -60,7 +101,8 @@ __device__ __forceinline__ void pick_farthest(Buckets& buckets, const float* xyz
 template <int kPoints>
 class BucketInRegisters {
  public:
-  __device__ BucketInRegisters(const float4* sorted, int size) : box_(Box::empty()) {
+  __device__ BucketInRegisters(const float* xyz, const float4* sorted, int size)
+      : xyz_(xyz), box_(Box::empty()) {
     const int first = threadIdx.x / 32 * 32 * kPoints + threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < kPoints; ++i) {
@@ -70,20 +112,28 @@ class BucketInRegisters {
       box_.include(points_[i]);
     }
     box_ = box_.of_warp();
-    find_best();
+    make_offer();
   }
 
-  __device__ Candidate after_pick(const float3& pick) {
-    if (box_.squared_distance_to(pick) >= best_.distance()) return best_;
+  __device__ void lower(const Picks& picks) {
+    const float4 own = picks.points[min(static_cast<int>(threadIdx.x % 32), picks.count - 1)];
+    unsigned near =
+        __ballot_sync(kWholeWarp, threadIdx.x % 32 < picks.count &&
+                                      box_.squared_distance_to(own) < offer.best.distance());
+    if (near == 0) return;
+    for (; near != 0; near &= near - 1) {
+      const float4 pick = picks.points[__ffs(near) - 1];
 #pragma unroll
-    for (int i = 0; i < kPoints; ++i)
-      nearest_[i] = fminf(nearest_[i], squared_distance(points_[i], pick));
-    find_best();
-    return best_;
+      for (int i = 0; i < kPoints; ++i)
+        nearest_[i] = fminf(nearest_[i], squared_distance(points_[i], pick));
+    }
+    make_offer();
   }
+
+  Offer offer;
 
  private:
-  __device__ void find_best() {
+  __device__ void make_offer() {
     float farthest = nearest_[0];
 #pragma unroll
     for (int i = 1; i < kPoints; ++i) farthest = fmaxf(farthest, nearest_[i]);
@@ -92,21 +142,28 @@ class BucketInRegisters {
     for (int i = 0; i < kPoints; ++i) {
       if (nearest_[i] == farthest) index = min(index, __float_as_int(points_[i].w));
     }
-    best_ = Candidate{__float_as_int(farthest), index}.best_of_warp();
+    offer.best = Candidate{__float_as_int(farthest), index}.best_of_warp();
+    offer.point = load_point(xyz_, offer.best.index);  // Without points, that is 0.
+    float bound = 0;
+#pragma unroll
+    for (int i = 0; i < kPoints; ++i)
+      bound = fmaxf(bound, fminf(nearest_[i], squared_distance(points_[i], offer.point)));
+    offer.bound_bits = warp_max(__float_as_int(bound));
   }
 
+  const float* xyz_;
   float4 points_[kPoints];
   float nearest_[kPoints];
   Box box_;
-  Candidate best_;
 };
 
 // Each thread holds the box and the best candidate of a bucket in global memory, and its whole warp
 // visits that bucket when a pick comes near. Neighbouring buckets belong to different warps.
 class BucketsInMemory {
  public:
-  __device__ BucketsInMemory(const float4* sorted, float* nearest, int size)
-      : sorted_(sorted),
+  __device__ BucketsInMemory(const float* xyz, const float4* sorted, float* nearest, int size)
+      : xyz_(xyz),
+        sorted_(sorted),
         nearest_(nearest),
         size_(size),
         bucket_size_(32 * ((size - 1) / (32 * kMaxSamplingThreads) + 1)) {
@@ -114,60 +171,90 @@ class BucketsInMemory {
       Box box = Box::empty();
       Candidate best = Candidate::none();
       for (int i = begin(owner); i < end(owner); i += 32) {
-        const float4 point = __ldcg(sorted_ + i);
-        __stcg(nearest_ + i, INFINITY);
+        const float4 point = sorted_[i];
+        nearest_[i] = INFINITY;
         box.include(point);
         best.consider(INFINITY, __float_as_int(point.w));
       }
       box = box.of_warp(), best = best.best_of_warp();
       if (owner == threadIdx.x % 32) box_ = box, own_best_ = best;
     }
-    best_ = own_best_.best_of_warp();
+    make_offer(own_best_.best_of_warp());
   }
 
-  __device__ Candidate after_pick(const float3& pick) {
-    unsigned near =
-        __ballot_sync(kWholeWarp, box_.squared_distance_to(pick) < own_best_.distance());
-    if (near == 0) return best_;
-    for (; near != 0; near &= near - 1) visit(__ffs(near) - 1, pick);
-    best_ = own_best_.best_of_warp();
-    return best_;
+  __device__ void lower(const Picks& picks) {
+    unsigned own_picks = 0;
+    for (int i = 0; i < picks.count; ++i) {
+      if (box_.squared_distance_to(picks.points[i]) < own_best_.distance()) own_picks |= 1U << i;
+    }
+    unsigned owners = __ballot_sync(kWholeWarp, own_picks != 0);
+    if (owners == 0) return;
+    for (; owners != 0; owners &= owners - 1) {
+      const int owner = __ffs(owners) - 1;
+      visit(owner, picks, __shfl_sync(kWholeWarp, own_picks, owner));
+    }
+    // Distances only fall, so the bound of an offer that still stands still holds.
+    const Candidate best = own_best_.best_of_warp();
+    if (offer.best.beats(best)) make_offer(best);
   }
+
+  Offer offer;
 
  private:
-  static constexpr int kLoadsInFlight = 4;
-
   __device__ int first(int owner) const { return (32 * owner + threadIdx.x / 32) * bucket_size_; }
   __device__ int begin(int owner) const { return first(owner) + threadIdx.x % 32; }
   __device__ int end(int owner) const { return min(first(owner) + bucket_size_, size_); }
 
-  __device__ void visit(int owner, const float3& pick) {
-    Candidate best = Candidate::none();
-    const int last = end(owner) - 1;
-    for (int start = begin(owner); start <= last; start += 32 * kLoadsInFlight) {
+  // Calls use(place, point, its distance) for this thread's part of a bucket.
+  template <class Use>
+  __device__ void for_each_point(int owner, const Use& use) const {
+    constexpr int kLoadsInFlight = 4;
+    for (int start = begin(owner); start < end(owner); start += 32 * kLoadsInFlight) {
       float4 points[kLoadsInFlight];
-      float before[kLoadsInFlight];
+      float distances[kLoadsInFlight];
 #pragma unroll
       for (int i = 0; i < kLoadsInFlight; ++i) {
-        const int at = start + 32 * i <= last ? start + 32 * i : start;
-        points[i] = __ldcg(sorted_ + at), before[i] = __ldcg(nearest_ + at);
+        if (start + 32 * i >= end(owner)) continue;
+        points[i] = sorted_[start + 32 * i], distances[i] = nearest_[start + 32 * i];
       }
 #pragma unroll
       for (int i = 0; i < kLoadsInFlight; ++i) {
-        const float after = fminf(before[i], squared_distance(points[i], pick));
-        if (after < before[i] && start + 32 * i <= last) __stcg(nearest_ + start + 32 * i, after);
-        best.consider(after, __float_as_int(points[i].w));
+        if (start + 32 * i < end(owner)) use(start + 32 * i, points[i], distances[i]);
       }
     }
+  }
+
+  __device__ void visit(int owner, const Picks& picks, unsigned near) {
+    Candidate best = Candidate::none();
+    for_each_point(owner, [&](int place, const float4& point, float before) {
+      float after = before;
+      for (unsigned left = near; left != 0; left &= left - 1)
+        after = fminf(after, squared_distance(point, picks.points[__ffs(left) - 1]));
+      if (after < before) nearest_[place] = after;
+      best.consider(after, __float_as_int(point.w));
+    });
     best = best.best_of_warp();
     if (owner == threadIdx.x % 32) own_best_ = best;
   }
 
+  __device__ void make_offer(const Candidate& best) {
+    offer.best = best;
+    offer.point = load_point(xyz_, best.exists() ? best.index : 0);
+    const bool is_owner = own_best_.index == best.index;
+    float bound = is_owner ? 0 : fmaxf(own_best_.distance(), 0);
+    for_each_point(__ffs(__ballot_sync(kWholeWarp, is_owner)) - 1,
+                   [&](int /*place*/, const float4& point, float distance) {
+                     bound = fmaxf(bound, fminf(distance, squared_distance(point, offer.point)));
+                   });
+    offer.bound_bits = warp_max(__float_as_int(bound));
+  }
+
+  const float* xyz_;
   const float4* sorted_;
   float* nearest_;
   int size_, bucket_size_;
   Box box_;
-  Candidate own_best_, best_;
+  Candidate own_best_;
 };
 
 struct SamplingArgs {
@@ -185,7 +272,7 @@ __global__ void __launch_bounds__(kMaxThreads) sample_in_registers(SamplingArgs 
   const int size = args.points.rows.size(cloud);
   float4* sorted = args.sorted + args.points.rows.begin(cloud);
   sort_into_cells<10>(args.points.of_cloud(cloud), size, sorted);
-  BucketInRegisters<kPoints> bucket(sorted, size);
+  BucketInRegisters<kPoints> bucket(args.points.of_cloud(cloud), sorted, size);
   pick_farthest(bucket, args.points.of_cloud(cloud), args.count, args.indices + cloud * args.count);
 }
 
@@ -194,7 +281,8 @@ __global__ void __launch_bounds__(kMaxSamplingThreads) sample_in_memory(Sampling
   const int64_t cloud = blockIdx.x, first = args.points.rows.begin(cloud);
   const int size = args.points.rows.size(cloud);
   sort_into_cells<13>(args.points.of_cloud(cloud), size, args.sorted + first);
-  BucketsInMemory buckets(args.sorted + first, args.nearest + first, size);
+  BucketsInMemory buckets(args.points.of_cloud(cloud), args.sorted + first, args.nearest + first,
+                          size);
   pick_farthest(buckets, args.points.of_cloud(cloud), args.count,
                 args.indices + cloud * args.count);
 }

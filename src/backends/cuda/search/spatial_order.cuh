@@ -38,7 +38,8 @@ struct Box {
   }
 
   // Rounding keeps order, so this is at most the rounded squared_distance of any point inside.
-  __device__ float squared_distance_to(const float3& point) const {
+  template <class Point>
+  __device__ float squared_distance_to(const Point& point) const {
     return squared_length(fmaxf(fmaxf(low.x - point.x, point.x - high.x), 0.0F),
                           fmaxf(fmaxf(low.y - point.y, point.y - high.y), 0.0F),
                           fmaxf(fmaxf(low.z - point.z, point.z - high.z), 0.0F));
