@@ -18,11 +18,11 @@ def clouds_of(*shape, seed=0):
 
 
 def few_centres(name):
-    """The stock levels with a sixteenth of their centres, and the setting that says so."""
+    """The stock levels with far fewer centres, and the setting that says so."""
     if name not in pointnet2.LEVELS:
         return {}, {}
     levels = [
-        dataclasses.replace(level, centres=max(level.centres // 16, 2))
+        dataclasses.replace(level, centres=max(level.centres // 16, 8))
         for level in pointnet2.LEVELS[name]
     ]
     return {"levels": levels}, {"centres": [level.centres for level in levels]}
