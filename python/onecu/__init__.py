@@ -13,9 +13,11 @@ from onecu._native import Error
 from onecu._pointnet import DEMO, PointNet
 from onecu._presets import PRESETS, new_model
 from onecu._scans import read_cloud
+from onecu._segmentation.fit import SegmenterEpoch
 from onecu._segmentation.label_tile import Segmentation
 from onecu._segmentation.scores import Scores
 from onecu._segmentation.segment import segment
+from onecu._segmentation.training import train_segmenter
 from onecu._training import Epoch, Report, evaluate, train
 
 __version__: str = _native.version
@@ -31,6 +33,7 @@ __all__ = [
     "Report",
     "Scores",
     "Segmentation",
+    "SegmenterEpoch",
     "evaluate",
     "from_module",
     "load",
@@ -40,4 +43,5 @@ __all__ = [
     "read_dataset",
     "segment",
     "train",
+    "train_segmenter",
 ]

@@ -62,6 +62,14 @@ class Scores:
             instance = (earlier.instance_miou * tiles + instance) / (tiles + 1)
         return replace(self, confusion=self.confusion + earlier.confusion, instance_miou=instance)
 
+    def rows(self) -> list[list[str]]:
+        """The cells of a table, with a row of titles. An absent class has no IoU."""
+        classes = zip(self.class_names, self.iou.items(), self.confusion.sum(1), strict=True)
+        return [["class", "code", "points", "iou"]] + [
+            [name, str(code), str(count), "" if iou is None else f"{iou:.4f}"]
+            for name, (code, iou), count in classes
+        ]
+
     def __str__(self) -> str:
         names = [printable(name) for name in self.class_names]
         width = max(map(len, ["class", *names]))

@@ -23,6 +23,7 @@ from onecu._segmentation.scene import MAX_SIZE, is_scene, write_scene
 from onecu._segmentation.scores import Scores
 from onecu._segmentation.sources import find_tiles, holds_shapes, open_tile
 from onecu._segmentation.tile import Tile
+from onecu._settings import parse_settings
 from onecu_files.atomic import replacing
 
 
@@ -55,6 +56,7 @@ def add_segment_flags(parser: ArgumentParser) -> None:
     add("--divide", type=float, nargs="+", metavar="X", help="each field, after that")
     add("--codes", type=int, nargs="+", metavar="N", help="the code to write for each class")
     add("--class-names", nargs="+", metavar="NAME", help="in the same order")
+    add("--set", nargs="+", metavar="NAME=VALUE", help="a preset's settings, such as its radii")
 
 
 def _names(flags: Namespace) -> dict[Path, Path]:
@@ -132,7 +134,8 @@ def _label_file(
 def segment(flags: Namespace) -> int:
     requests, rank, failures = _requests(flags), Rank.of_this_process(), Failures(flags)
     rank.take_card()
-    model = load(flags.weights, device=flags.device or "auto", precision=flags.precision)
+    device, settings = flags.device or "auto", parse_settings(flags.set)
+    model = load(flags.weights, device=device, precision=flags.precision, settings=settings)
     layout = layout_of(model, flags.weights, {name: getattr(flags, name) for name in SETTINGS})
     is_one = len(requests) == 1 and not holds_shapes(next(iter(requests)))
     scores: Scores | None = None

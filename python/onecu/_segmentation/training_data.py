@@ -26,6 +26,7 @@ FEATURE_SPREAD = 0.25  # A feature's standard deviation as an input, which is ab
 FEWEST_POINTS, MOST_POINTS, SHAPE_POINTS = 512, 4096, 2048
 SPARSEST_BLOCK = 32
 MAX_CLASSES = 1024
+VALIDATION_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class DataOptions:
     label: str | None = None
     ignore: Sequence[int] = ()
     class_names: Sequence[str] = ()
-    validation: Sequence[Source] | float = 0.2
+    validation: Sequence[Source] | float = VALIDATION_SHARE
     categories: int = 0  # How many the model takes.
     reading: ReadOptions = ReadOptions()  # noqa: RUF009 (it is frozen)
     layout: Layout | None = None  # Of a model that is trained further.
@@ -152,7 +153,10 @@ def _new_layout(reader: _Reader, name: str, found: np.ndarray) -> Layout:
     fields, unit = [reader.fields[i] for i in (0, 1, 2, *(3 + i for i in features))], store.block
     mean, deviation = (values[features] for values in store.feature_moments())
     divide = np.where(deviation > 0, deviation / FEATURE_SPREAD, 1)
-    is_normal = np.isin([meaning(field) for field in fields[3:]], NORMALS)  # They may be turned.
+    meanings = [meaning(field) for field in fields[3:]]
+    # Normals are turned with the points, and a room has the colours of the published models.
+    for kind, scale in ((NORMALS, 1), (COLOURS if reader.frame == "room" else (), 255)):
+        mean[np.isin(meanings, kind)], divide[np.isin(meanings, kind)] = 0, scale
     categories = _categories(store, codes, options.categories)
     names = dict(reader.class_names)
     for category, parts in categories.items():
@@ -162,8 +166,8 @@ def _new_layout(reader: _Reader, name: str, found: np.ndarray) -> Layout:
         block=store.block,
         points=_cloud_points(store, name, options.points),
         fields=fields,
-        subtract=[0.0] * 3 + np.where(is_normal, 0, mean).tolist(),
-        divide=[unit or 1.0] * 3 + np.where(is_normal, 1, divide).tolist(),
+        subtract=[0.0] * 3 + mean.tolist(),
+        divide=[unit or 1.0] * 3 + divide.tolist(),
         codes=codes,
         class_names=list(options.class_names) or [names.get(c, f"class {c}") for c in codes],
         label=options.label,
@@ -193,7 +197,7 @@ def read_training_data(
         reader = reader or _Reader(options, tile, scratch)
         reader.add(tile, progress)
         held_tiles.append(is_held)
-        progress.report(f"read {len(held_tiles)} tiles,", 1)
+        progress.report(f"tile {len(held_tiles)}", 1)
     if not reader or all(held_tiles):
         raise Error("there are no tiles to train on")
     store, others = reader.store, held_tiles.count(False) - 1

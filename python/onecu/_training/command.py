@@ -19,6 +19,7 @@ from onecu._model_files import kind_of
 from onecu._native import Error
 from onecu._outputs import printable, require_no_input
 from onecu._presets import PRESETS, new_model
+from onecu._segmentation import train_command as segmenters
 from onecu._settings import parse_settings
 from onecu._training.fit import Epoch, Fit
 from onecu._training.request import Given, Request
@@ -52,6 +53,7 @@ def add_flags(parser: ArgumentParser) -> None:
     add("--channels", type=int, metavar="C", help="of a new model: 4 adds intensity, 6 normals")
     add("--resume", action="store_true", help="go on from DIR's checkpoint, with the same flags")
     add("--save-every", type=float, default=30, metavar="SECONDS", help="default: 30")
+    segmenters.add_flags(parser)
     recipe = parser.add_argument_group("the recipe, as described above")
     recipe.add_argument("--no-augment", action="store_true")
     for name in RECIPE_FLAGS:
@@ -171,8 +173,12 @@ def starting_model(flags: Namespace) -> Model | None:
 
 
 def train(flags: Namespace) -> int:
+    model = segmenters.new_model_name(flags) or starting_model(flags)
+    if isinstance(model, str) or (model and model.per_point):
+        return segmenters.train(flags, model, recipe_of(flags), _class_weights(flags.class_weights))
+    segmenters.require_no_flags(flags)
     folder = RunFolder(flags.out, flags.resume)
-    fit = _prepare(flags, starting_model(flags))
+    fit = _prepare(flags, model)
     folder.resume(fit)
     folder.save_checkpoint(fit)
     saved = time.monotonic()

@@ -3,6 +3,7 @@
 import json
 import math
 from pathlib import Path
+from typing import Protocol
 
 import h5py
 import numpy as np
@@ -11,8 +12,9 @@ from onecu._errors import own_errors, reading
 from onecu._model import Model
 from onecu._native import Error
 from onecu._outputs import csv_text, write_csv
-from onecu._training.fit import Epoch, Fit
+from onecu._training.fit import Epoch
 from onecu._training.report import Report
+from onecu._training.run import BestEpoch, Run
 from onecu_files.atomic import replacing_hdf5
 from onecu_files.hdf5 import text_attribute
 
@@ -25,11 +27,17 @@ def _cell(value: float | None) -> str:
     return "" if value is None or math.isnan(value) else f"{value:.6g}"
 
 
+class Resumable(Protocol):
+    run: Run
+    best: BestEpoch | None
+
+
 class RunFolder:
     def __init__(self, path: Path, resumes: bool) -> None:
         """It refuses a folder whose files would be lost."""
         self.path, self._checkpoint = path, path / "checkpoint.h5"
         self._metrics: list[list[str]] = []
+        self.source = ""  # Describes batches that Python makes, which the trainer cannot check.
         if path.exists() and not path.is_dir():
             raise Error(f"{path}: is not a folder")
         if self._checkpoint.exists():
@@ -45,13 +53,17 @@ class RunFolder:
         scores: list[float | None] = [epoch.rate, epoch.seconds, epoch.loss, epoch.accuracy]
         for report in (epoch.test, epoch.validation):
             scores += [report.loss, report.accuracy] if report else [None, None]
-        self._metrics.append([str(epoch.number), *map(_cell, scores)])
-        self._write("metrics.csv", [TITLES, *self._metrics])
+        self.add_metrics(epoch.number, dict(zip(TITLES[1:], scores, strict=True)))
 
-    def save_checkpoint(self, fit: Fit) -> None:
+    def add_metrics(self, epoch: int, metrics: dict[str, float | None]) -> None:
+        self._metrics.append([str(epoch), *map(_cell, metrics.values())])
+        self._write("metrics.csv", [["epoch", *metrics], *self._metrics])
+
+    def save_checkpoint(self, fit: Resumable) -> None:
         step, settings, state = fit.run.trainer.checkpoint()
         best = fit.best
         progress = {"step": step, "settings": settings, "metrics": self._metrics}
+        progress["source"] = self.source
         progress["best"] = [best.number, best.cost] if best and best.tensors else None
         with own_errors(), replacing_hdf5(self._checkpoint) as (file, _):
             file.attrs.update(format=FORMAT, version=VERSION, progress=json.dumps(progress))
@@ -61,7 +73,7 @@ class RunFolder:
                         f"{group}/{name}", data=values, fletcher32=values.ndim * values.size > 0
                     )
 
-    def resume(self, fit: Fit) -> None:
+    def resume(self, fit: Resumable) -> None:
         """With no checkpoint yet, the run starts at its beginning."""
         if not self._checkpoint.exists():
             return
@@ -71,6 +83,8 @@ class RunFolder:
             if (version := file.attrs["version"]) != VERSION:
                 raise Error(f"{self._checkpoint}: has version {version}; use a newer onecu")
             progress = json.loads(file.attrs["progress"])
+            if progress.get("source", "") != self.source:
+                raise Error(f"{self._checkpoint}: is from a run with other data or flags")
             state, best = (
                 {name: np.array(item, np.float32) for name, item in file.get(group, {}).items()}
                 for group in ("state", "best")
@@ -88,7 +102,10 @@ class RunFolder:
         model.save(self.path / "weights.h5")
         model.save(self.path)
         if report:
-            self._write("report.csv", [[csv_text(name), *cells] for name, *cells in report.rows()])
+            self.write_report(report.rows())
+
+    def write_report(self, rows: list[list[str]]) -> None:
+        self._write("report.csv", [[csv_text(name), *cells] for name, *cells in rows])
 
     def _write(self, name: str, rows: list[list[str]]) -> None:
         with own_errors():

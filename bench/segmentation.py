@@ -1,0 +1,163 @@
+"""Segmentation of a classified LAS or LAZ tile: its speed from file to file, and its accuracy.
+
+speed: copies of the tile are laid side by side in one LAZ file, which a new process labels.
+accuracy: onecu and PyTorch train on the tile's western part, and are scored on the rest. They get
+the same blocks, class weights and recipe, and the same voting. Each draws its own weights.
+"""
+
+import argparse
+import math
+import multiprocessing
+import re
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import laspy
+import numpy as np
+
+import onecu
+from bench.table import markdown
+
+STAGES = ("read", "sort", "clouds", "model", "vote", "write")
+FIELDS = ("x", "y", "z", "intensity", "red", "green", "blue")
+
+
+class StandIn:
+    """A model that costs next to nothing: it tells high points from low ones."""
+
+    classes = 3
+
+    def __init__(self, channels: int) -> None:
+        self.channels = channels
+
+    def predict(self, clouds: np.ndarray, /, *_: Any, **__: Any) -> np.ndarray:
+        rows = np.log(np.array([[0.8, 0.1, 0.1], [0.1, 0.8, 0.1]], np.float32))
+        return np.asarray(rows.take((clouds[..., 2] > 0.1).view(np.uint8), axis=0))
+
+
+def write_copies(tile: Path, points: float, path: Path) -> None:
+    las = laspy.read(tile)
+    copies = max(round(points / len(las)), 1)
+    x, y, across = np.array(las.X), np.array(las.Y), math.ceil(math.sqrt(copies))
+    with laspy.open(path, "w", header=las.header) as file:
+        for copy in range(copies):
+            las.points.X = x + copy % across * (int(np.ptp(x)) + 1)
+            las.points.Y = y + copy // across * (int(np.ptp(y)) + 1)
+            file.write_points(las.points)
+
+
+def label_file(flags: argparse.Namespace, path: Path, fields: list[str]) -> dict[str, str]:
+    model: Any = StandIn(len(fields))
+    if flags.model != "stand-in":
+        model = onecu.new_model(flags.model, len(fields), 3)
+        model.predict(np.random.default_rng(0).random((2, 4096, len(fields)), np.float32))
+    divide = [flags.block] * 3 + [65536] * (len(fields) - 3)
+    layout = {"frame": "block", "block": flags.block, "fields": fields, "divide": divide}
+    start = time.perf_counter()
+    result = onecu.segment(
+        model, path, path.with_name("out.laz"), votes=flags.votes, codes=[2, 6, 1], **layout
+    )
+    seconds = time.perf_counter() - start
+    (peak_kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return {
+        "Points": f"{result.points:,}",
+        "Seconds": f"{seconds:.1f}",
+        "Million points/s": f"{result.points / seconds / 1e6:.2f}",
+        **{stage: f"{result.seconds[stage] / seconds:.0%}" for stage in STAGES},
+        "Peak MiB": f"{int(peak_kib) / 1024:.0f}",
+    }
+
+
+def speed(flags: argparse.Namespace) -> None:
+    with laspy.open(flags.tile) as file:
+        names = {name.lower() for name in file.header.point_format.dimension_names}
+    rows = []
+    for millions in flags.millions:
+        with tempfile.TemporaryDirectory() as folder:
+            write_copies(flags.tile, millions * 1e6, path := Path(folder, "in.laz"))
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                fields = [field for field in FIELDS if field in names]
+                rows.append(process.submit(label_file, flags, path, fields).result())
+    print(markdown(rows))
+
+
+def split_tile(tile: Path, share: float, folder: Path) -> tuple[Path, Path]:
+    las = laspy.read(tile)
+    is_west = np.array(las.X) < np.quantile(las.X, share)
+    las[is_west].write(folder / "west.las")
+    las[~is_west].write(folder / "east.las")
+    return folder / "west.las", folder / "east.las"
+
+
+def with_onecu(flags: argparse.Namespace, west: Path, seed: int) -> tuple[Any, dict[str, Any]]:
+    options = {"model": flags.model, "block": flags.block, "points": flags.points, "seed": seed}
+    options |= {"epochs": flags.epochs, "steps": flags.steps}
+    return onecu.train_segmenter(west, validation=0, **options), {}
+
+
+def with_pytorch(flags: argparse.Namespace, west: Path, seed: int) -> tuple[Any, dict[str, Any]]:
+    from bench.segmenter_peer import train
+
+    model, layout = train(flags, west, seed)
+    return model, {k: v for k, v in asdict(layout).items() if k not in ("label", "categories")}
+
+
+def accuracy(flags: argparse.Namespace) -> None:
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        west, east = split_tile(flags.tile, flags.share, Path(folder))
+        for name, train in (("onecu", with_onecu), ("PyTorch", with_pytorch)):
+            mious, seconds = [], []
+            for seed in range(flags.seeds):
+                start = time.perf_counter()
+                model, layout = train(flags, west, seed)
+                seconds.append(time.perf_counter() - start)
+                scores = onecu.segment(model, east, **layout).scores
+                if scores is None:
+                    raise SystemExit(f"{flags.tile}: its eastern part has no labels")
+                mious.append(scores.miou)
+                print(f"{name}, seed {seed}: {seconds[-1]:.1f} s\n{scores}\n", flush=True)
+            rows.append(
+                {
+                    "Trainer": name,
+                    "Mean mIoU": f"{statistics.mean(mious):.3f}",
+                    "Lowest": f"{min(mious):.3f}",
+                    "Highest": f"{max(mious):.3f}",
+                    "Median seconds": f"{statistics.median(seconds):.1f}",
+                }
+            )
+    print(markdown(rows))
+
+
+def main(words: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m bench.segmentation",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("measure", choices=("speed", "accuracy"))
+    add("tile", type=Path)
+    add("--model", default="pointnet2_sem_seg", help="a preset; speed also takes stand-in")
+    add("--block", type=float, default=20, help="default: 20")
+    add = parser.add_argument_group("speed").add_argument
+    add("--millions", type=float, nargs="+", default=[5, 50], help="of points (default: 5 50)")
+    add("--votes", type=int, default=3, help="default: 3")
+    add = parser.add_argument_group("accuracy").add_argument
+    add("--share", type=float, default=0.6, help="of the points, to train on (default: 0.6)")
+    add("--seeds", type=int, default=5, help="default: 5")
+    add("--epochs", type=int, default=30, help="default: 30")
+    add("--steps", type=int, help="as in onecu train")
+    add("--points", type=int, help="as in onecu train")
+    add("--plain-searches", action="store_true", help="in PyTorch, in the place of onecu.ops")
+    flags = parser.parse_args(words)
+    (speed if flags.measure == "speed" else accuracy)(flags)
+
+
+if __name__ == "__main__":
+    main()
