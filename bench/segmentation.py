@@ -8,8 +8,10 @@ the same blocks, class weights and recipe, and the same voting. Each draws its o
 import argparse
 import math
 import multiprocessing
+import os
 import re
 import statistics
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -22,6 +24,9 @@ import numpy as np
 
 import onecu
 from bench.table import markdown
+from onecu._segmentation.progress import Progress
+from onecu._segmentation.row_file import Scratch
+from onecu._segmentation.training_data import DataOptions, read_training_data
 
 STAGES = ("read", "sort", "clouds", "model", "vote", "write")
 FIELDS = ("x", "y", "z", "intensity", "red", "green", "blue")
@@ -51,6 +56,21 @@ def write_copies(tile: Path, points: float, path: Path) -> None:
             file.write_points(las.points)
 
 
+def peak_mib() -> str:
+    (kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return f"{int(kib) / 1024:.0f}"
+
+
+def draw_batches(flags: argparse.Namespace, path: Path, fields: list[str]) -> dict[str, str]:
+    """All that training does with the tile. The model's own memory does not depend on it."""
+    with Scratch(path) as scratch:
+        options = DataOptions(block=flags.block, fields=fields)
+        sampler = read_training_data([path], options, scratch, Progress())
+        for step in range(100):
+            sampler.draw(16, np.random.default_rng(step))
+    return {"Training's peak MiB": peak_mib()}
+
+
 def label_file(flags: argparse.Namespace, path: Path, fields: list[str]) -> dict[str, str]:
     model: Any = StandIn(len(fields))
     if flags.model != "stand-in":
@@ -58,31 +78,35 @@ def label_file(flags: argparse.Namespace, path: Path, fields: list[str]) -> dict
         model.predict(np.random.default_rng(0).random((2, 4096, len(fields)), np.float32))
     divide = [flags.block] * 3 + [65536] * (len(fields) - 3)
     layout = {"frame": "block", "block": flags.block, "fields": fields, "divide": divide}
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), sum(os.times()[:4])
     result = onecu.segment(
         model, path, path.with_name("out.laz"), votes=flags.votes, codes=[2, 6, 1], **layout
     )
     seconds = time.perf_counter() - start
-    (peak_kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    cpu_seconds = sum(os.times()[:4]) - cpu_start  # The decompressor is a child process.
     return {
         "Points": f"{result.points:,}",
         "Seconds": f"{seconds:.1f}",
+        "CPU seconds": f"{cpu_seconds:.0f}",
         "Million points/s": f"{result.points / seconds / 1e6:.2f}",
         **{stage: f"{result.seconds[stage] / seconds:.0%}" for stage in STAGES},
-        "Peak MiB": f"{int(peak_kib) / 1024:.0f}",
+        "Peak MiB": peak_mib(),
     }
 
 
 def speed(flags: argparse.Namespace) -> None:
     with laspy.open(flags.tile) as file:
         names = {name.lower() for name in file.header.point_format.dimension_names}
-    rows = []
+    fields = [field for field in FIELDS if field in names]
+    rows: list[dict[str, str]] = []
     for millions in flags.millions:
         with tempfile.TemporaryDirectory() as folder:
             write_copies(flags.tile, millions * 1e6, path := Path(folder, "in.laz"))
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                fields = [field for field in FIELDS if field in names]
-                rows.append(process.submit(label_file, flags, path, fields).result())
+            rows.append({})
+            for measure in (label_file, draw_batches):
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                    rows[-1] |= process.submit(measure, flags, path, fields).result()
+                print(rows[-1], file=sys.stderr)
     print(markdown(rows))
 
 

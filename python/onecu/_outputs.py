@@ -76,7 +76,10 @@ def _require_file(out: Path, wrong_suffixes: set[str], kind: str, is_of_kind: bo
 
 def require_place_for_predictions(out: Path) -> None:
     if out.suffix.lower() in (".las", ".laz", ".ply"):
-        raise Error(f"{out}: would hold a CSV of predictions; onecu segment labels a scan's points")
+        raise Error(
+            f"{out}: would hold a CSV of predictions, which is not what its suffix says; "
+            "onecu segment labels a scan's points"
+        )
     _require_file(
         out, {*BINARY_SUFFIXES, *HDF5_SUFFIXES}, "a CSV of predictions", is_predictions(out)
     )
