@@ -17,9 +17,10 @@ from onecu._checkpoint import Checkpoint
 from onecu._devices import DeviceName, Place, PrecisionName
 from onecu._native import Device, Error, Metadata, Output, Predictor
 from onecu._native import Model as NativeModel
-from onecu._signature import Argument, Signature, Sizes, build_results
+from onecu._signature import Argument, Shortcut, Signature, Sizes, build_results
 from onecu._weight_files import write_checkpoint
 
+MOST_SHORTCUTS = 256
 ModelT = TypeVar("ModelT", bound="Model")
 
 
@@ -47,6 +48,7 @@ class Model:
         self._place = Place.of(device, precision)
         self._normalize = checkpoint.metadata.normalize
         self._channels = checkpoint.channels
+        self._shortcuts: dict[tuple[int, ...], Shortcut] = {}  # By the shape of the argument.
         self._open()
 
     def _open(self) -> None:
@@ -74,6 +76,23 @@ class Model:
 
         A model that came from no module or exported file has no such layout, and does `predict`.
         """
+        if self._shortcuts and len(arguments) == 1 and not named:
+            # The usual case on a GPU, where a microsecond counts.
+            torch, x = sys.modules["torch"], arguments[0]
+            is_ready = type(x) is torch.Tensor and x.is_cuda and x.dtype is torch.float32
+            if is_ready and (shortcut := self._shortcuts.get(x.shape)):
+                return self._take(shortcut, torch, x)
+        return self._call(arguments, named)
+
+    def _take(self, shortcut: Shortcut, torch: Any, x: Any) -> Any:
+        order, shape, output_shapes, results = shortcut
+        x = (x.permute(order) if order else x).contiguous()
+        export, outputs = torch.utils.dlpack.to_dlpack, [*map(x.new_empty, output_shapes)]
+        points = export(x if x.shape == shape else x.view(shape))
+        self._native.run(points, [], [], [*map(export, outputs)], stream_of(torch, self._place.gpu))
+        return build_results(results, outputs, None)
+
+    def _call(self, arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
         signature = self._checkpoint.signature
         if signature is None:
             return self.predict(*arguments, **named)
@@ -99,6 +118,10 @@ class Model:
         joined = library.concatenate(points, -1) if len(points) > 1 else next(iter(points), None)
         outputs = self._run_all(library, joined, [], inputs)
         torch = sys.modules.get("torch")
+        is_plain = library is torch and len(signature.arguments) == len(points) == 1
+        has_room = is_plain and len(self._shortcuts) < MOST_SHORTCUTS
+        if has_room and (shortcut := signature.shortcut(joined, outputs, sizes)):
+            self._shortcuts[first.shape] = shortcut
         if library is np and torch is not None and isinstance(first, torch.Tensor):
             outputs = [torch.from_numpy(output).to(first.device) for output in outputs]
         return build_results(signature.results, outputs, sizes)

@@ -12,7 +12,7 @@ import math
 from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -126,8 +126,11 @@ def describe_results(results: Any, describe: Callable[[Any, str], Any], name: st
     return describe(results, name)
 
 
-def build_results(tree: Mapping[str, Any], outputs: Sequence[Any], sizes: Sizes) -> Any:
+def build_results(tree: Mapping[str, Any], outputs: Sequence[Any], sizes: Sizes | None) -> Any:
+    """Without `sizes`, the outputs are the results already."""
     if "output" in tree:
+        if sizes is None:
+            return outputs[tree["output"]]
         result = from_rows(outputs[tree["output"]], tree["layout"], sizes)
         return result != 0 if tree.get("bool") else result
     if "dict" in tree:
@@ -137,6 +140,20 @@ def build_results(tree: Mapping[str, Any], outputs: Sequence[Any], sizes: Sizes)
         if name in tree:
             return kind(build_results(member, outputs, sizes) for member in tree[name])
     return tree["value"]
+
+
+def _leaves(tree: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    members = [*tree.get("dict", {}).values(), *tree.get("tuple", ()), *tree.get("list", ())]
+    return [tree] if "output" in tree else [leaf for member in members for leaf in _leaves(member)]
+
+
+class Shortcut(NamedTuple):
+    """All that a call on one batch of clouds needs to know, for one shape of that batch."""
+
+    order: list[int]  # Of its dimensions, unless they are in order.
+    points: tuple[int, ...]
+    outputs: list[tuple[int, ...]]
+    results: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -195,10 +212,18 @@ class Signature:
         for entry in self.state.values():
             entry.values(tensors)
 
+    def shortcut(self, points: Any, outputs: Sequence[Any], sizes: Sizes) -> Shortcut | None:
+        """From a call that has run. None unless the graph can write each result in its place."""
+        shapes = []
+        for leaf, output in zip(_leaves(self.results), outputs, strict=True):
+            factors = tuple(factor for dim in leaf["layout"] for factor in dim)
+            if leaf.get("bool") or _order_from_rows(factors)[1]:
+                return None
+            shapes.append(from_rows(output, leaf["layout"], sizes).shape)
+        return Shortcut(self.arguments[0]._order, points.shape, shapes, self.results)
+
     def bind(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[tuple[Argument, Any]]:
         """The arguments that the graph reads, each with its value."""
-        if not named and len(given) == len(self.arguments) == 1 and hasattr(given[0], "shape"):
-            return [(self.arguments[0], given[0])]
         names = [argument.name for argument in self.arguments]
         if len(given) > len(names) or not set(named) <= set(names[len(given) :]):
             raise Error(f"the model's arguments are {', '.join(names)}")

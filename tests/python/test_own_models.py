@@ -29,7 +29,7 @@ def test_each_kind_of_module_agrees_at_any_size(name, device):
         for clouds, points in ((3, 129), (1, 1), (2, 3)):
             inputs = CASES[name].inputs(clouds, points)
             assert_agrees(model, module, inputs)
-            if device == "cuda":
+            for _ in range(2 * (device == "cuda")):  # A shape's second call takes a shortcut.
                 assert_agrees(model, module, inputs, "cuda")
     other = CASES[name].module()
     other.load_state_dict(model.state_dict(), strict=True)

@@ -150,7 +150,8 @@ def test_no_input_and_no_file_of_another_kind_is_overwritten(scans, predict, com
     assert_refused(predict(folder, "--out", folder / "a.csv"), "overwrite an input")
     assert_refused(predict(folder, "--out", params / "fc3.bias.txt"), "txt weights")
     assert_refused(predict(folder, "--out", tmp_path / "notes.csv"), "not a CSV of predictions")
-    assert_refused(predict(folder, "--out", tmp_path / "labelled.las"), "suffix")
+    assert_refused(predict(folder, "--out", tmp_path / "labelled.las"), "onecu segment")
+    assert_refused(predict(folder, "--out", tmp_path / "labelled.pcd"), "suffix")
     assert_refused(command("convert", WEIGHTS, clouds), "not weights")
     assert_refused(command("convert", weights, weights), "overwrite an input")
     assert_refused(command("pack", "--data", folder, "--out", weights), "overwrite")
@@ -205,4 +206,4 @@ def test_a_stack_with_its_channels_first_is_refused(tmp_path):
 
 def test_an_unknown_command_gets_the_list(command):
     result = command("nonsense", "--data", "tile.las")
-    assert_refused(result, "nonsense: is neither a command", "predict, check", "infer, train")
+    assert_refused(result, "nonsense: is neither a command", "predict, ", "train, ", "infer, ")

@@ -11,7 +11,7 @@ from onecu._capture.symbol import Symbol, Value, axes_of
 from onecu._capture.trace import Node, Refusal
 from onecu._capture.views import reshape
 
-Optional = np.ndarray | None
+MaybeArray = np.ndarray | None
 
 
 def require_constants(*tensors: object) -> None:
@@ -19,12 +19,12 @@ def require_constants(*tensors: object) -> None:
         raise Refusal("takes its weights from the data")
 
 
-def linear_node(x: Symbol, node: Node, weight: np.ndarray, bias: Optional) -> Node:
+def linear_node(x: Symbol, node: Node, weight: np.ndarray, bias: MaybeArray) -> Node:
     tensors = {"weight": weight.reshape(len(weight), -1), "bias": bias}
     return x.trace.add("linear", [node], (len(weight),), tensors=tensors, out=len(weight))
 
 
-def linear(x: Symbol, weight: np.ndarray, bias: Optional) -> Symbol:
+def linear(x: Symbol, weight: np.ndarray, bias: MaybeArray) -> Symbol:
     return along(
         x, [x.ndim - 1], lambda node: linear_node(x, node, weight, bias), None, [len(weight)]
     )
@@ -50,8 +50,8 @@ def _picture(x: Symbol) -> tuple[list[int], tuple[int, ...]]:
 
 def batch_norm(
     x: Symbol,
-    weight: Optional,
-    bias: Optional,
+    weight: MaybeArray,
+    bias: MaybeArray,
     mean: np.ndarray,
     variance: np.ndarray,
     momentum: float,
@@ -84,7 +84,7 @@ def layer_norm(
     )
 
 
-def group_norm(x: Symbol, groups: int, weight: Optional, bias: Optional, eps: float) -> Symbol:
+def group_norm(x: Symbol, groups: int, weight: MaybeArray, bias: MaybeArray, eps: float) -> Symbol:
     grouped = reshape(x, (x.shape[0], groups, -1, *x.shape[2:]))
     normalized = standardize(grouped, list(range(2, grouped.ndim)), eps)
     return scale_channels(reshape(normalized, x.shape), weight, bias)

@@ -7,7 +7,7 @@ import numpy as np
 
 from onecu._capture.elementwise import binary
 from onecu._capture.gather import along
-from onecu._capture.layers import Optional, linear_node, require_constants
+from onecu._capture.layers import MaybeArray, linear_node, require_constants
 from onecu._capture.reductions import reduce
 from onecu._capture.symbol import Symbol, axes_of, describe
 from onecu._capture.trace import Node, Refusal
@@ -68,7 +68,7 @@ def _on_picture(
     windows: list[Window],
     kind: str,
     channels: int,
-    tensors: dict[str, Optional],
+    tensors: dict[str, MaybeArray],
     **settings: int,
 ) -> Symbol:
     """One dimension is a picture of height 1."""
@@ -105,7 +105,7 @@ def _dense(weight: np.ndarray, groups: int, windows: list[Window]) -> np.ndarray
 def convolution(
     x: Symbol,
     weight: np.ndarray,
-    bias: Optional,
+    bias: MaybeArray,
     stride: Sequence[int],
     padding: Sequence[int] | str,
     dilation: Sequence[int],
