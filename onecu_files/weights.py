@@ -35,7 +35,10 @@ class StoredWeights(NamedTuple):
 
 
 def _is_state_dict(value: Any) -> bool:
-    return isinstance(value, Mapping) and any(str(name).endswith(".weight") for name in value)
+    if not isinstance(value, Mapping):
+        return False
+    is_ours = "onecu" in getattr(value, "_metadata", {})  # A graph need have no tensors.
+    return is_ours or any(str(name).endswith(".weight") for name in value)
 
 
 def find_state_dict(saved: Any, origin: object) -> StoredWeights:

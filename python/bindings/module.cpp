@@ -114,6 +114,8 @@ std::tuple<Layout, std::vector<std::string>, int64_t> recognise(const NamedArray
 
 NB_MODULE(_native, module) {
   using namespace onecu;
+  // PyTorch can keep a script's globals alive to the end, and a model among them is no leak.
+  nb::set_leak_warnings(false);
   module.attr("version") = kVersion;
   const nb::exception<Error> error(module, "Error", PyExc_ValueError);
 

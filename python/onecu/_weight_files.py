@@ -24,10 +24,11 @@ def read_checkpoint(path: Path, settings: Mapping[str, str] | None = None) -> Ch
             return Checkpoint.of_stored(weights.read_stored(path), as_utf8(path), None, settings)
         folder = TxtWeights(os.fsencode(path))  # The C++ reader parses on every core.
         names = [name for name in folder.names() if name.endswith(weights.TENSOR_KINDS)]
-        if not names:
+        if not names and not folder.metadata().graph:
             raise Error(f"{path}: holds no weight files such as fc1.weight.txt")
         tensors = {name: folder.read(name) for name in names}
-        return Checkpoint.of(tensors, as_utf8(path), folder.metadata(), settings)
+        stored = weights.StoredWeights(tensors, None)
+        return Checkpoint.of_stored(stored, as_utf8(path), folder.metadata(), settings)
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:

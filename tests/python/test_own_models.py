@@ -121,6 +121,13 @@ def test_every_format_and_pickle_keep_the_model(name, tmp_path, device):
         torch.testing.assert_close(other.state_dict(), module.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("file", ["a.h5", "a.pth", "a.safetensors", "folder"])
+def test_a_model_without_tensors_is_saved_too(file, tmp_path):
+    module, x = nn.AdaptiveMaxPool1d(1).eval(), torch.rand(2, 3, 9)
+    onecu.from_module(module, x, device="cpu").save(tmp_path / file)
+    assert_agrees(onecu.load(tmp_path / file, device="cpu"), module, [x])
+
+
 def test_a_preset_is_a_model_too():
     model = onecu.load(onecu.DEMO / "weights.h5", device="cpu", normalize=True)
     cloud = onecu.read_dataset(onecu.DEMO / "digits.h5").clouds[3][:200]
