@@ -162,6 +162,7 @@ def _parsers() -> dict[str, Parser]:
     _add_data_flags(train)
     _add_metadata_flags(train)
     _add_device_flags(train)
+    _add_module_flags(train)
     training.add_flags(train)
 
     plot = command(_plot.plot, "Draw a cloud, a run's training curves or a confusion matrix.")

@@ -238,3 +238,23 @@ def test_the_command_trains_on_a_folder_and_the_program_runs_the_result(small, c
         "accuracy: 1.0000"
         in command("infer", "--weights", run, "--data", tmp_path / "set.h5").stdout
     )
+
+
+def test_the_command_fits_a_new_module_to_float_targets(command, tmp_path):
+    (tmp_path / "net.py").write_text(
+        "from torch import nn\n"
+        "def net():\n"
+        "    layers = nn.Conv1d(3, 16, 1), nn.ReLU(), nn.AdaptiveMaxPool1d(1), nn.Flatten()\n"
+        "    return nn.Sequential(*layers, nn.Linear(16, 1))\n"
+    )
+    clouds, _ = rods(24, 0)
+    (tmp_path / "scans").mkdir()
+    for index, cloud in enumerate(clouds):
+        np.save(tmp_path / "scans" / f"{index:02}.npy", cloud)
+    np.save(tmp_path / "heights.npy", heights := [cloud[:, 2].max() for cloud in clouds])
+    flags = ["--data", tmp_path / "scans", "--targets", tmp_path / "heights.npy", "--device", "cpu"]
+    flags += ["--module", f"{tmp_path}/net.py:net", "--epochs", 100, "--batch", 8, "--lr", 0.02]
+    result = command("train", *flags, "--out", tmp_path / "run")
+    assert "mean_absolute_error" in result.stdout, result.stderr
+    predicted = onecu.load(tmp_path / "run", device="cpu").predict(clouds)
+    assert np.abs(predicted[:, 0] - heights).mean() < 0.1 * np.std(heights)

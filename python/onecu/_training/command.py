@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from onecu._commands import open_model
 from onecu._datasets import read_dataset
 from onecu._devices import Place
-from onecu._errors import reading
-from onecu._loading import load
+from onecu._errors import import_optional, reading
+from onecu._loading import from_module, model_of
 from onecu._model import Model
 from onecu._model_files import kind_of
 from onecu._native import Error
@@ -167,13 +168,28 @@ def starting_model(flags: Namespace) -> Model | None:
     if flags.set and flags.model is None:
         raise Error("--set goes with --model")
     if flags.model is None or names_preset(flags):
-        return None
+        if flags.model and flags.module:
+            raise Error(f"--module does not go with the preset {flags.model}")
+        return _new_module(flags) if flags.module else None
     require_no_input(flags.out, [Path(flags.model)])
-    return load(flags.model, device="cpu", settings=parse_settings(flags.set))
+    return model_of(open_model(flags, Path(flags.model)).checkpoint, "cpu", "fp32")
+
+
+def _new_module(flags: Namespace) -> Model:
+    """With the weights that PyTorch draws for the run's seed."""
+    import_optional("torch", "--module").manual_seed(flags.seed)
+    from onecu._module_flag import examples_for, make_module
+
+    module = make_module(flags.module)
+    return from_module(module, *examples_for(module, flags.example, flags.module), device="cpu")
 
 
 def train(flags: Namespace) -> int:
-    model = segmenters.new_model_name(flags) or starting_model(flags)
+    model = (
+        starting_model(flags)
+        if flags.module
+        else segmenters.new_model_name(flags) or starting_model(flags)
+    )
     if isinstance(model, str) or (model and model.per_point):
         return segmenters.train(flags, model, recipe_of(flags), _class_weights(flags.class_weights))
     segmenters.require_no_flags(flags)
