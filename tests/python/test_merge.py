@@ -278,8 +278,7 @@ def test_the_submission_holds_none_of_the_other_commands(tmp_path):
     assert not parts & (commands | {"io/csv_writer", "io/hdf5_weights", "io/npy", "ops/sample"})
 
 
-INFERENCE_RULES = {"fold_dense", "half_linear", "head", "point_mlp_max"}
-TRAINING_RULES = {"batch_norm_relu", "moment_norm", "point_transform"}
+SPIKING_OPS = {"conv2d", "integrate_and_fire", "linear", "max_pool2d", "reshape", "step_mean"}
 POINTNET_OPS = {"batch_norm", "cloud_max", "dropout", "linear", "log_softmax", "relu", "transform"}
 
 
@@ -288,7 +287,7 @@ POINTNET_OPS = {"batch_norm", "cloud_max", "dropout", "linear", "log_softmax", "
     [
         ("example", {"cloud_max", "linear", "log_softmax", "prelu"}, set()),
         ("test", POINTNET_OPS, {"fold_dense", "head", "point_mlp_max"}),
-        ("main", POINTNET_OPS, INFERENCE_RULES | TRAINING_RULES),
+        ("spiking", SPIKING_OPS, set()),
         (
             "mlp",
             {"batch_norm", "linear", "relu", "unscaled_dropout"},
