@@ -9,6 +9,8 @@ from torch import nn
 
 from harness.modules.float64 import Expected
 
+UNWRITTEN = "nothing was written: the kernel did not run, or its result was not copied back"
+
 
 def likely_cause(
     got: np.ndarray, expected: Expected, limit: float, others: dict[str, np.ndarray]
@@ -18,8 +20,6 @@ def likely_cause(
     right = expected.value
     if not np.isfinite(got).all():
         return "it reads memory that nothing wrote, divides by zero or overflows"
-    if not got.any():
-        return "nothing was written: the kernel did not run, or its result was not copied back"
     mistakes = [*_layer_mistakes(expected), *_value_mistakes(got, right), *others.items()]
     for cause, value in mistakes:
         if value.shape == got.shape and np.abs(got - value).max() <= limit:
@@ -63,9 +63,9 @@ def _value_mistakes(got: np.ndarray, right: np.ndarray) -> Iterator[tuple[str, n
             cause = f"it is transposed: its dimensions are PyTorch's in the order {list(order)}"
             yield cause, right.transpose(order).reshape(right.shape)
     yield "a ReLU was applied before the dump", np.maximum(right, 0)
-    if right.any():
+    if right.any() and got.any():
         factor = float(np.vdot(got, right) / np.vdot(right, right))
-        yield f"it is {factor:.4g} times too large, as a sum in place of a mean is", factor * right
+        yield f"it is {factor:.4g} times the right values, so a scale is wrong", factor * right
 
 
 def _shift(got: np.ndarray, right: np.ndarray, limit: float) -> str | None:

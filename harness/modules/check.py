@@ -8,7 +8,7 @@ from torch import nn
 from harness.compare import RELATIVE_L2, Verdict
 from harness.ledger import renewing
 from harness.modules.calls import Call
-from harness.modules.causes import likely_cause
+from harness.modules.causes import UNWRITTEN, likely_cause
 from harness.modules.float64 import Pass, run_float64
 from harness.modules.judging import Judgement, Tolerance, judge_case, rms
 from harness.modules.loading import load_module
@@ -91,6 +91,8 @@ def print_cause(call: Call, results: Results, reference: Pass, tolerance: Tolera
             if np.abs(by_call - expected.value).max() <= tolerance.worst(call, expected.value):
                 others["it is transposed: it is [calls, batch, ...], not [batch, calls, ...]"] = got
     cause = likely_cause(got, expected, tolerance.worst(call, expected.value), others)
+    if not any(results.values[other].any() for other in siblings if other in results.values):
+        cause = UNWRITTEN
     order = [*reference.calls]
     unseen = []
     for earlier in reversed(order[: order.index(call)]):
