@@ -15,6 +15,7 @@ constexpr int kChainTileK = 64;       // Weights are padded to k-tiles of this m
 constexpr int kChainMaxInputs = 512;  // Of a layer, since they are held in registers.
 constexpr int kChainMaxSources = 4;
 constexpr int kChainMaxLayers = 12;
+constexpr int kChainMaxClasses = 64;
 
 // The tensor cores give a thread two neighbouring columns of every eight. Weights are packed so
 // that column `place` holds this channel, which makes a thread's eight of every 32 neighbours.
@@ -143,6 +144,7 @@ enum class ChainEpilogue {
   kNextLayer,
   kVariance,  // The squares of the outputs sum to the variance that the next stage divides by.
   kStore,
+  kStoreLogSoftmax,  // Of at most kChainMaxClasses outputs.
   kMaximum,
 };
 
@@ -152,7 +154,7 @@ struct ChainStage {
   const EightHalves* weights;
   int64_t weight_stride;  // Pieces from one group's weights to the next's, or 0 if shared.
   const float* bias;
-  int bias_stride;  // Likewise.
+  uint32_t bias_stride;  // Likewise.
   int k_tiles, chunks;
   float epsilon;       // What a kVariance stage adds to its sum.
   const float* shift;  // Null unless it follows a kVariance stage.
@@ -160,7 +162,9 @@ struct ChainStage {
   ChainEpilogue epilogue;
   int path;  // The launcher's choice of code for all that.
 
-  ONECU_HOST_DEVICE const float* bias_of(int64_t group) const { return bias + group * bias_stride; }
+  ONECU_HOST_DEVICE const float* bias_of(uint32_t group) const {
+    return bias + uint64_t{group} * bias_stride;
+  }
 };
 
 // The rows from `first` to `last` all belong to one group.
@@ -186,7 +190,7 @@ struct ChainArgs {
   const float* group_biases;
   int group_bias_width;
 
-  // kStore fills one of these. kMaximum raises `floats`, which has a row for each group.
+  // The stores fill one of these. kMaximum raises `floats`, which has a row for each group.
   int width;
   float* floats;
   EightHalves* halves;
@@ -194,9 +198,10 @@ struct ChainArgs {
   // The launcher sets the rest. There is a list of `runs` only if the groups differ in size.
   const ChainRun* runs;
   int runs_in_group;
-  uint64_t inverse_runs_in_group;  // 2^63 over it, rounded up.
-  const char* first_read;          // The matrix that a row's loader waits for first.
-  int first_read_bytes;            // Of a row of it.
+  uint32_t runs_divisor;  // Multiplying by this, and shifting, divides by runs_in_group.
+  int runs_shift;
+  const char* first_read;  // The matrix that a row's loader waits for first.
+  int first_read_bytes;    // Of a row of it.
 };
 
 // A block's shape follows from the widest layer input alone, so no result depends on the batch.

@@ -5,6 +5,7 @@
 #include "chain_networks.h"
 #include "graph/executor.h"
 #include "graph/nodes/columns.h"
+#include "graph/nodes/log_softmax.h"
 #include "ops/unary.h"
 #include "support.h"
 
@@ -72,6 +73,14 @@ const std::vector<ChainCase>& chain_cases() {
        [](Net& n, Value x) {
          return n.layers(x, {136, 72});
        }},
+      {"log_softmax", 4, 1,
+       [](Net& n, Value x) { return log_softmax(n.dense(n.layers(x, {300}), 50)); }},
+      {"wide_global", 3, 2,
+       [](Net& n, Value x) {
+         return log_softmax(n.dense(cat(x, expand(cloud_max(n.layers(x, {1100})), x)), 3));
+       }},
+      {"large_transform", 3, 2,
+       [](Net& n, Value x) { return cloud_max(n.layers(n.turned(n.layers(x, {70}), 64), {40})); }},
       {"residual", 3, 3,
        [](Net& n, Value x) {
          const Value h = n.layers(x, {40});

@@ -42,7 +42,7 @@ std::vector<float> chain_product(const ChainStage& stage, int chunk, int64_t gro
   std::vector<float> y(static_cast<size_t>(stage.chunks) * chunk);
   for (int place = 0; place < stage.chunks * chunk; ++place) {
     const int channel = chain_channel_at(place);
-    float sum = stage.bias_of(group)[channel];
+    float sum = stage.bias_of(static_cast<uint32_t>(group))[channel];
     for (int k = 0; k < stage.k_tiles * kChainTileK; ++k) {
       const int line = (place / chunk * stage.k_tiles + k / kChainTileK) * chunk + place % chunk;
       sum += x[k] * weights[8 * line + (k / 8 ^ place) % 8][k % 8];
@@ -67,6 +67,13 @@ float activated(ChainActivation activation, float x) {
   return is_finite(x) ? values[0] : NAN;
 }
 
+void take_log_softmax(float* scores, int count) {
+  const float greatest = *std::max_element(scores, scores + count);
+  float sum = 0;
+  for (int i = 0; i < count; ++i) sum += std::exp(scores[i] -= greatest);
+  for (int i = 0; i < count; ++i) scores[i] -= std::log(sum);
+}
+
 // The outputs of the last stage.
 std::vector<float> run_chain_row(const ChainArgs& args, int chunk, int64_t group, int64_t row) {
   if (args.index != nullptr && args.index[row] < 0)
@@ -86,6 +93,7 @@ std::vector<float> run_chain_row(const ChainArgs& args, int chunk, int64_t group
       if (stage.shift != nullptr) y[i] = y[i] / std::sqrt(variance) + stage.shift[i];
       y[i] = activated(stage.activation, y[i]);
     }
+    if (stage.epilogue == ChainEpilogue::kStoreLogSoftmax) take_log_softmax(y.data(), args.width);
     x.resize(y.size());
     for (size_t i = 0; i < y.size(); ++i)
       x[i] = rounded_to_half(y[chain_channel_at(static_cast<int>(i))]);

@@ -8,6 +8,7 @@
 #include "graph/nodes/cloud_max.h"
 #include "graph/nodes/gather.h"
 #include "graph/nodes/groups.h"
+#include "graph/nodes/log_softmax.h"
 #include "graph/rules/chain_pattern.h"
 #include "graph/rules/packed_half_matrix.h"
 #include "ops/points/cat.h"
@@ -91,17 +92,22 @@ class BoundChain {
 
 class ChainRowsKernel : public Kernel {
  public:
-  ChainRowsKernel(const Graph& graph, const ChainPattern& pattern, bool gives_half)
-      : chain_(graph, pattern), gives_half_(gives_half) {}
+  enum class Result { kFloats, kHalves, kLogSoftmax };
+
+  ChainRowsKernel(const Graph& graph, const ChainPattern& pattern, Result result)
+      : chain_(graph, pattern), result_(result) {}
 
   Operand forward(const Call& call) const override {
-    if (!gives_half_) return chain_.op.forward(chain_.batch(call));
-    return packed_operand<PackedHalfMatrix>(chain_.op.forward_half(chain_.batch(call)));
+    const ChainBatch batch = chain_.batch(call);
+    if (result_ == Result::kHalves)
+      return packed_operand<PackedHalfMatrix>(chain_.op.forward_half(batch));
+    return result_ == Result::kFloats ? chain_.op.forward(batch)
+                                      : chain_.op.forward_log_softmax(batch);
   }
 
  private:
   BoundChain chain_;
-  bool gives_half_;
+  Result result_;
 };
 
 class ChainGroupMaxKernel : public Kernel {
@@ -132,7 +138,7 @@ class ChainCloudMaxKernel : public Kernel {
   // For a step that takes the whole batch: all its inputs but the points have a row for each cloud.
   Operand forward(const Call& call) const override {
     const Clouds& clouds = call.clouds;
-    const Tensor pooled = chain_.op.lowest(clouds.count());
+    const Tensor pooled = chain_.op.lowest(clouds.count(), call.destination);
     const int64_t piece_rows =
         clouds.device() == device_ ? kChainPieceRows : kChainPieceValues / clouds.channels();
     if (clouds.device() == device_ && clouds.rows() <= piece_rows) {
@@ -178,7 +184,9 @@ Step mlp_chain_rule(const Site& site) {
   const Graph& graph = site.graph;
   const auto* group_max = graph.op<GroupMaxOp>(site.value);
   const bool pools = group_max != nullptr || graph.op<CloudMaxOp>(site.value) != nullptr;
-  const int last = pools ? graph[site.value].inputs[0] : site.value;
+  const bool takes_log = graph.op<LogSoftmaxOp>(site.value) != nullptr &&
+                         graph[site.value].type.width() <= kChainMaxClasses;
+  const int last = pools || takes_log ? graph[site.value].inputs[0] : site.value;
   if (site.target.tier() != PointKernel::kWgmma || graph[last].type.per_sample()) return {};
   const ChainPattern chain =
       ChainPattern::ending_at(site, last, group_max != nullptr ? group_max->size : 0);
@@ -186,7 +194,7 @@ Step mlp_chain_rule(const Site& site) {
 
   Step step;
   step.nodes = chain.nodes();
-  if (pools) step.nodes.push_back(site.value);
+  if (last != site.value) step.nodes.push_back(site.value);
   step.inputs = chain.inputs(graph);
   step.kernel = pools ? "mlp_chain with a max epilogue" : "mlp_chain";
   step.tier = PointKernel::kWgmma;
@@ -202,8 +210,11 @@ Step mlp_chain_rule(const Site& site) {
         });
     step.make_kernel = [=] { return std::make_shared<ChainCloudMaxKernel>(graph, chain); };
   } else {
-    const bool gives_half = is_only_taken_as_half(site);
-    step.make_kernel = [=] { return std::make_shared<ChainRowsKernel>(graph, chain, gives_half); };
+    using Result = ChainRowsKernel::Result;
+    const Result result = takes_log
+                              ? Result::kLogSoftmax
+                              : (is_only_taken_as_half(site) ? Result::kHalves : Result::kFloats);
+    step.make_kernel = [=] { return std::make_shared<ChainRowsKernel>(graph, chain, result); };
   }
   return step;
 }

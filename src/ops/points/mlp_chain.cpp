@@ -10,12 +10,14 @@
 #include "core/cloud_error.h"
 #include "core/newest_arch.h"
 #include "ops/fill.h"
-#include "ops/transform.h"
+#include "ops/points/cat.h"
 
 namespace onecu {
 namespace {
 
 constexpr int64_t kMostChainRows = int64_t{1} << 30;  // The kernel counts them in an int.
+
+constexpr int64_t kMostDirectFold = 16;
 
 int64_t chain_inputs(const std::vector<ChainPart>& parts) {
   int64_t inputs = 0;
@@ -49,12 +51,34 @@ std::vector<float> split_scales(const std::vector<ChainLayer>& products) {
   return scales;
 }
 
+// A thread for each value would take three times as long.
+struct FillWithLowest {
+  float* values;
+  int64_t count, threads;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    for (; i < count; i += threads) values[i] = -INFINITY;
+  }
+};
+
+// With a transform T, a group's weight is W T', since (x T) W' = x (W T')'.
 struct PackChainPiece {
-  const float* weights;  // [groups, out, in]
+  const float* weight;    // [out, in]
+  const float* matrices;  // [groups, k, k]
+  const float* folded;    // [groups, k, out], or null if k is small enough to multiply here.
   const ChainColumn* columns;
   EightHalves* packed;
-  int64_t out, in, pieces;
+  int64_t out, in, k, pieces;
   int k_tiles, chunk;
+
+  ONECU_HOST_DEVICE float weight_at(int64_t group, int row, int column) const {
+    if (column >= k) return weight[row * in + column];
+    if (folded != nullptr) return folded[(group * k + column) * out + row];
+    float sum = 0;
+    for (int j = 0; j < k; ++j)
+      sum += matrices[(group * k + column) * k + j] * weight[row * in + j];
+    return sum;
+  }
 
   ONECU_HOST_DEVICE void operator()(int64_t group, int64_t piece) const {
     const int line = static_cast<int>(piece / 8), slot = line / chunk;
@@ -63,9 +87,8 @@ struct PackChainPiece {
     float values[8];
     for (int i = 0; i < 8; ++i) {
       const ChainColumn column = columns[first + i];
-      values[i] = row < out && column.index >= 0
-                      ? weights[(group * out + row) * in + column.index] * column.factor
-                      : 0;
+      values[i] =
+          row < out && column.index >= 0 ? weight_at(group, row, column.index) * column.factor : 0;
     }
     const EightHalves high = EightHalves::rounded(values);
     for (int i = 0; i < 8; ++i) values[i] -= columns[first].is_low_half ? high[i] : 0;
@@ -113,13 +136,20 @@ MlpChain::MlpChain(std::vector<ChainPart> parts, const std::vector<ChainLayer>& 
     if (layer.is_normalized()) add_stage(products[0], columns, ChainEpilogue::kVariance, transform);
     add_stage(products.back(), columns, ChainEpilogue::kNextLayer, transform);
   }
-  if (group_affine_.weight.defined())
-    group_layer_ = std::make_unique<HeadLayer>(group_affine_, head_tier());
+  if (group_affine_.weight.defined()) group_layer_ = std::make_unique<SlicedLinear>(group_affine_);
 }
 
 Tensor MlpChain::forward(const ChainBatch& batch) const {
   Tensor y({batch.rows(), out_}, device_);
   run(batch, ChainEpilogue::kStore, y.data(), nullptr);
+  return y;
+}
+
+Tensor MlpChain::forward_log_softmax(const ChainBatch& batch) const {
+  require(out_ <= kChainMaxClasses, "mlp_chain: a log-softmax takes at most ", kChainMaxClasses,
+          " channels, not ", out_);
+  Tensor y({batch.rows(), out_}, device_);
+  run(batch, ChainEpilogue::kStoreLogSoftmax, y.data(), nullptr);
   return y;
 }
 
@@ -129,8 +159,12 @@ HalfMatrix MlpChain::forward_half(const ChainBatch& batch) const {
   return y;
 }
 
-Tensor MlpChain::lowest(int64_t groups) const {
-  return HeadQueue(head_tier(), groups).lowest(out_);
+Tensor MlpChain::lowest(int64_t groups, const Tensor& place) const {
+  const bool is_usable = place.defined() && place.memory() == memory_on(device_);
+  Tensor maxima = is_usable ? place.reshape({groups, out_}) : Tensor({groups, out_}, device_);
+  const int64_t threads = ceil_div(maxima.elements(), 8);
+  for_each(device_, threads, FillWithLowest{maxima.data(), maxima.elements(), threads});
+  return maxima;
 }
 
 void MlpChain::raise_to_group_max(const Tensor& maxima, const ChainBatch& batch) const {
@@ -177,10 +211,14 @@ void MlpChain::add_stage(const ChainLayer& product, const TensorOf<ChainColumn>&
   stage.args.epilogue = epilogue;
   stage.columns = columns;
   stage.transform = transform;
-  if (transform >= 0) {
-    stage.weight = product.affine.weight.clone();
-  } else {
-    stage.packed = pack(stage, product.affine.weight.unsqueeze(0));
+  stage.weight = product.affine.weight;
+  stage.transform_size = product.transform_size;
+  if (transform < 0) stage.packed = pack(stage, {});
+  stage.weight = transform < 0 ? Tensor() : stage.weight.clone();
+  if (product.transform_size > kMostDirectFold) {
+    stage.turned =
+        std::make_shared<SlicedLinear>(Affine{take_columns(stage.weight, 0, product.transform_size),
+                                              zeros({stage.weight.size(0)}, device_)});
   }
   if (product.is_normalized() && epilogue != ChainEpilogue::kVariance)
     stage.shift = stacked_rows({}, product.norm_bias, padded);
@@ -194,12 +232,17 @@ void MlpChain::add_stage(const ChainLayer& product, const TensorOf<ChainColumn>&
   stages_.push_back(stage);
 }
 
-TensorOf<EightHalves> MlpChain::pack(const Stage& stage, const Tensor& weights) const {
+// A copy of the weight for each of `matrices`, or just one for a stage without a transform.
+TensorOf<EightHalves> MlpChain::pack(const Stage& stage, const Tensor& matrices) const {
+  const int64_t k = stage.transform_size, groups = k > 0 ? matrices.size(0) : 1;
   const int64_t pieces = int64_t{stage.args.chunks} * stage.args.k_tiles * shape_.chunk * 8;
-  TensorOf<EightHalves> packed({weights.size(0), pieces}, device_);
-  for_each_cell(device_, weights.size(0), pieces,
-                PackChainPiece{weights.data(), stage.columns.data(), packed.data(), weights.size(1),
-                               weights.size(2), pieces, stage.args.k_tiles, shape_.chunk});
+  const Tensor folded =
+      stage.turned ? stage.turned->forward(matrices.reshape({groups * k, k})) : Tensor();
+  TensorOf<EightHalves> packed({groups, pieces}, device_);
+  for_each_cell(device_, groups, pieces,
+                PackChainPiece{stage.weight.data(), matrices.data(), folded.data(),
+                               stage.columns.data(), packed.data(), stage.weight.size(0),
+                               stage.weight.size(1), k, pieces, stage.args.k_tiles, shape_.chunk});
   return packed;
 }
 
@@ -283,9 +326,7 @@ void MlpChain::run(const ChainBatch& batch, ChainEpilogue ending, float* floats,
   if (group_layer_) {
     require(batch.group_values.size(0) == groups, "mlp_chain: needs values for each of ", groups,
             " groups");
-    HeadQueue queue(head_tier(), groups);
-    group_biases = queue.linear(batch.group_values, *group_layer_, Activation::kNone);
-    queue.run();
+    group_biases = group_layer_->forward(batch.group_values);
     args.group_biases = group_biases.data(),
     args.group_bias_width = static_cast<int>(group_biases.size(1));
   }
@@ -299,9 +340,9 @@ void MlpChain::run(const ChainBatch& batch, ChainEpilogue ending, float* floats,
       to.bias = args.group_biases + stage.bias_column, to.bias_stride = args.group_bias_width;
     if (stage.transform < 0) continue;
     const Tensor& matrices = batch.transforms[stage.transform];
-    require(matrices.size(0) == groups, "mlp_chain: needs a transform for each of ", groups,
-            " groups");
-    group_weights.push_back(pack(stage, fold_transforms(stage.weight, matrices)));
+    require(matrices.shape() == Shape{groups, stage.transform_size, stage.transform_size},
+            "mlp_chain: needs a transform for each of ", groups, " groups");
+    group_weights.push_back(pack(stage, matrices));
     to.weights = group_weights.back().data(), to.weight_stride = group_weights.back().size(1);
   }
 

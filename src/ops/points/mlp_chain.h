@@ -12,7 +12,7 @@
 
 #include "ops/points/chain_layer.h"
 #include "ops/points/half_linear.h"
-#include "ops/points/head_queue.h"
+#include "ops/points/sliced_linear.h"
 
 namespace onecu {
 
@@ -71,31 +71,32 @@ class MlpChain {
   int64_t out() const { return out_; }
 
   Tensor forward(const ChainBatch& batch) const;
+  // The same, then a log-softmax of each row, for at most kChainMaxClasses outputs.
+  Tensor forward_log_softmax(const ChainBatch& batch) const;
   HalfMatrix forward_half(const ChainBatch& batch) const;
-  // [groups, out] of minus infinity.
-  Tensor lowest(int64_t groups) const;
+  // [groups, out] of minus infinity, in `place` if that is defined and on the chain's device.
+  Tensor lowest(int64_t groups, const Tensor& place = {}) const;
   // Raises `maxima`, [groups, out], to each group's greatest results. An empty cloud is an error.
   void raise_to_group_max(const Tensor& maxima, const ChainBatch& batch) const;
 
  private:
   struct Stage {
     ChainStage args;
-    Tensor weight;  // Kept to fold each group's transform into.
+    Tensor weight;  // Kept, with a transform, to fold each group's matrix into.
+    std::shared_ptr<const SlicedLinear> turned;  // The columns that a large transform reaches.
     TensorOf<ChainColumn> columns;
     TensorOf<EightHalves> packed;
     Tensor bias, shift;
-    int transform;        // Its number in ChainBatch::transforms, or -1.
+    int transform;  // Its number in ChainBatch::transforms, or -1.
+    int64_t transform_size;
     int64_t bias_column;  // Without `bias`: where its own starts among a group's biases.
   };
 
-  PointKernel head_tier() const {
-    return device_ == Device::kCpu ? PointKernel::kCpu : PointKernel::kWgmma;
-  }
   TensorOf<ChainColumn> columns_of(const std::vector<ChainPart>& parts,
                                    const std::vector<ChainLayer>& products);
   void add_stage(const ChainLayer& product, const TensorOf<ChainColumn>& columns,
                  ChainEpilogue epilogue, int transform);
-  TensorOf<EightHalves> pack(const Stage& stage, const Tensor& weights) const;
+  TensorOf<EightHalves> pack(const Stage& stage, const Tensor& matrices) const;
   void set_groups(ChainArgs& args, const ChainBatch& batch, bool pools) const;
   void set_sources(ChainArgs& args, const ChainBatch& batch) const;
   void run(const ChainBatch& batch, ChainEpilogue ending, float* floats, EightHalves* halves) const;
@@ -108,7 +109,7 @@ class MlpChain {
   std::vector<Stage> stages_;
   size_t transform_count_ = 0;
   Affine group_affine_;  // From a group's values to its biases, for all stages at once.
-  std::unique_ptr<HeadLayer> group_layer_;
+  std::unique_ptr<SlicedLinear> group_layer_;
 };
 
 }  // namespace onecu

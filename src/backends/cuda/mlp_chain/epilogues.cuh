@@ -311,7 +311,8 @@ class GeneralEpilogue {
                   [](float low, float high) { return rounded_pair(low, high); });
     } else if (stage_.epilogue == ChainEpilogue::kMaximum) {
       raise_maxima(chunk * kChunk + pooled_channel(), d);
-    } else {
+    } else if (chunk * kChunk < args_.width) {
+      if (stage_.epilogue == ChainEpilogue::kStoreLogSoftmax) log_softmax(d);
       store(chunk * kChunk + 8 * lane_pair(), d);
     }
   }
@@ -325,6 +326,29 @@ class GeneralEpilogue {
     for (int block = 0; block < kChunk / 32; ++block) {
       ptx::atomic_max(to + 32 * block, maxima[block] + zero_or_nan,
                       channel + 32 * block < args_.width);
+    }
+  }
+
+  // The four lanes that share a row hold all its channels.
+  __device__ __forceinline__ void log_softmax(ChunkAccumulators<kChunk>& d) const {
+    static_assert(kChunk == kChainMaxClasses, "");
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float greatest = -INFINITY, sum = 0;
+#pragma unroll
+      for (int i = 0; i < kChunk / 4; ++i) {
+        float& x = d.at(i / 8, row, i % 8);
+        if (i / 8 * 32 + i % 8 + 8 * lane_pair() >= args_.width) x = -INFINITY;
+        greatest = fmaxf(greatest, x);
+      }
+      for (int lanes = 1; lanes < 4; lanes *= 2)
+        greatest = fmaxf(greatest, __shfl_xor_sync(~0U, greatest, lanes));
+#pragma unroll
+      for (int i = 0; i < kChunk / 4; ++i) sum += __expf(d.at(i / 8, row, i % 8) -= greatest);
+      for (int lanes = 1; lanes < 4; lanes *= 2) sum += __shfl_xor_sync(~0U, sum, lanes);
+      const float log_sum = __logf(sum);
+#pragma unroll
+      for (int i = 0; i < kChunk / 4; ++i) d.at(i / 8, row, i % 8) -= log_sum;
     }
   }
 

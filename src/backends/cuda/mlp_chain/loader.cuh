@@ -19,11 +19,12 @@ __device__ __forceinline__ int addend_row(const ChainAddend& addend, int row, in
   return addend.index != nullptr ? __ldg(addend.index + int64_t{row} * addend.count + term) : row;
 }
 
-// Starts to fetch what a later tile's loader will read first.
+// Starts to fetch what the loader of a later tile will read first.
 __device__ __forceinline__ void prefetch_rows(const ChainArgs& args, const ThreadRows& later) {
-  const int64_t row = lane_pair() % 2 == 0 ? later.rows[0] : later.rows[1];
-  ptx::prefetch_to_l1(args.first_read + row * args.first_read_bytes +
-                      lane_pair() / 2 * (args.first_read_bytes - 1));
+  const unsigned row = lane_pair() % 2 == 0 ? later.rows[0] : later.rows[1],
+                 bytes = args.first_read_bytes;
+  ptx::prefetch_to_l1(args.first_read +
+                      (uint64_t{row} * bytes + (lane_pair() < 2 ? 0 : bytes - 1)));
 }
 
 class ChainLoader {
@@ -33,7 +34,7 @@ class ChainLoader {
   __device__ __forceinline__ void load() const {
     const ThreadRows& own = rows_.own;
     const OperandStash stash = rows_.stash;
-    int gathered[2] = {};
+    unsigned gathered[2] = {};
     if (args_.index != nullptr) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
@@ -51,20 +52,22 @@ class ChainLoader {
 #pragma unroll 1
     for (int number = 0; number < args_.source_count; ++number) {
       const ChainSource& source = args_.sources[number];
-      const int64_t rows[2] = {source.is_gathered ? gathered[0] : own.rows[0],
-                               source.is_gathered ? gathered[1] : own.rows[1]};
+      const unsigned rows[2] = {
+          source.is_gathered ? gathered[0] : static_cast<unsigned>(own.rows[0]),
+          source.is_gathered ? gathered[1] : static_cast<unsigned>(own.rows[1])};
       const OperandStash to{&stash[step]};
       if (source.encoding == ChainEncoding::kSplit) {
         step += load_split(source, rows, to);
       } else if (source.halves != nullptr) {
         step += load_pieces<4>(source, to, [&](int i, int piece) {
           return __ldcs(reinterpret_cast<const uint4*>(source.halves) +
-                        rows[i] * ((source.width + 7) / 8) + piece);
+                        int64_t{rows[i]} * ((source.width + 7) / 8) + piece);
         });
       } else if (source.width % 8 == 0 && reinterpret_cast<uintptr_t>(source.floats) % 16 == 0) {
         step += load_pieces<2>(source, to, [&](int i, int piece) {
           const auto* from =
-              reinterpret_cast<const float4*>(source.floats + rows[i] * source.width) + 2 * piece;
+              reinterpret_cast<const float4*>(source.floats + int64_t{rows[i]} * source.width) +
+              2 * piece;
           const float4 a = __ldg(from), b = __ldg(from + 1);
           return make_uint4(rounded_pair(a.x, a.y), rounded_pair(a.z, a.w), rounded_pair(b.x, b.y),
                             rounded_pair(b.z, b.w));
@@ -73,7 +76,7 @@ class ChainLoader {
         step += load_pieces<1>(source, to, [&](int i, int piece) {
           const auto at = [&](int j) {
             return 8 * piece + j < source.width
-                       ? __ldg(source.floats + rows[i] * source.width + 8 * piece + j)
+                       ? __ldg(source.floats + int64_t{rows[i]} * source.width + 8 * piece + j)
                        : 0.0F;
           };
           return make_uint4(rounded_pair(at(0), at(1)), rounded_pair(at(2), at(3)),
@@ -102,41 +105,48 @@ class ChainLoader {
   }
 
   // These two return the number of k-steps that they fill.
-  __device__ __forceinline__ int load_split(const ChainSource& source, const int64_t (&rows)[2],
+  __device__ __forceinline__ int load_split(const ChainSource& source, const unsigned (&rows)[2],
                                             OperandStash to) const {
     const int width = source.width;
     const bool has_centres = source.centres != nullptr;
-    const float* upper = source.floats + rows[0] * width + lane_pair();
-    const float* lower = source.floats + rows[1] * width + lane_pair();
-    const float* scales = source.scales + lane_pair();
-    const float* centres = source.centres + int64_t{rows_.own.group} * width + lane_pair();
-    // Fills the k-steps of the `count` times four channels from `first`, with their loads in flight
-    // together.
-    const auto load_steps = [&](int first, int count) {
+    const auto own_column_of = [&](const float* matrix, unsigned row) {
+      return ptx::opaque(matrix + (uint64_t{row} * static_cast<unsigned>(width) +
+                                   static_cast<unsigned>(lane_pair())));
+    };
+    const float *upper = own_column_of(source.floats, rows[0]),
+                *lower = own_column_of(source.floats, rows[1]);
+    const float *scales = own_column_of(source.scales, 0),
+                *centres = own_column_of(source.centres, rows_.own.group);
+    // Fills `count` k-steps, of four channels each, with their loads in flight together.
+    const auto load_steps = [&](int count, int channels_left) {
       float x[3][2];
 #pragma unroll
       for (int i = 0; i < count; ++i) {
-        const int at = first + 4 * i;
-        const bool is_real = at + lane_pair() < width;
-        const float scale = is_real ? __ldg(scales + at) : 0,
-                    centre = is_real && has_centres ? __ldg(centres + at) : 0;
-        x[i][0] = ((is_real ? __ldg(upper + at) : 0) - centre) * scale;
-        x[i][1] = ((is_real ? __ldg(lower + at) : 0) - centre) * scale;
+        const bool is_real = 4 * i + lane_pair() < channels_left;
+        const float scale = is_real ? __ldg(scales + 4 * i) : 0,
+                    centre = is_real && has_centres ? __ldg(centres + 4 * i) : 0;
+        x[i][0] = ((is_real ? __ldg(upper + 4 * i) : 0) - centre) * scale;
+        x[i][1] = ((is_real ? __ldg(lower + 4 * i) : 0) - centre) * scale;
       }
 #pragma unroll
       for (int i = 0; i < count; ++i) {
         const float2 high = __half22float2(__floats2half2_rn(x[i][0], x[i][1]));
         const uint32_t pairs[2] = {rounded_pair(high.x, x[i][0] - high.x),
                                    rounded_pair(high.y, x[i][1] - high.y)};
-        if (i == 0 || first + 4 * i < width)
-          to[first / 4 + i] = make_uint4(pairs[0], pairs[1], pairs[0], pairs[1]);
+        if (i == 0 || 4 * i < channels_left)
+          to[i] = make_uint4(pairs[0], pairs[1], pairs[0], pairs[1]);
       }
     };
     if (width <= 4) {
-      load_steps(0, 1);
+      load_steps(1, width);
+    } else if (width <= 12) {
+      load_steps(3, width);
     } else {
 #pragma unroll 1
-      for (int first = 0; first < width; first += 12) load_steps(first, 3);
+      for (int left = width; left > 0; left -= 12) {
+        load_steps(3, left);
+        upper += 12, lower += 12, scales += 12, centres += 12, to.first = &to[3];
+      }
     }
     return (width + 3) / 4;
   }

@@ -10,6 +10,7 @@
 // Narrower inputs leave registers for more consumers: there are two warpgroups for up to 512
 // inputs, three for 256, and four for 128.
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cuda/launch_pdl.cuh"
 #include "backends/cuda/mlp_chain/epilogues.cuh"
@@ -24,11 +25,10 @@ namespace mlp_chain {
 constexpr int kSharedBytes = 227 * 1024;
 constexpr int kStashBytesPerKTile = 16 * kChainTileK * 2;  // For one warp.
 
-// Which of the classes in epilogues.cuh finishes a stage.
-enum class Path { kRelu, kNormalizedRelu, kAddendRelu, kVariance, kMax, kNormalizedMax, kGeneral };
+// Which of the classes in epilogues.cuh finishes a layer.
+enum class Path { kRelu, kNormalizedRelu, kAddendRelu, kMax, kNormalizedMax, kGeneral };
 
 Path path_of(const ChainStage& stage, bool has_addend) {
-  if (stage.epilogue == ChainEpilogue::kVariance) return Path::kVariance;
   const bool has_relu = stage.activation.kind == ChainActivation::kRelu,
              is_normalized = stage.shift != nullptr;
   if (stage.epilogue == ChainEpilogue::kNextLayer && has_relu) {
@@ -81,19 +81,17 @@ __device__ __forceinline__ void produce(const ChainArgs& args, const BlockLayout
   }
 }
 
-// A consumer's work on one stage.
+// Holds a layer's operands, and multiplies them by the weights of each of its stages.
 template <class B>
-class StageRunner {
+class LayerRunner {
  public:
-  __device__ __forceinline__ StageRunner(const ChainStage& stage, OperandStash stash,
+  __device__ __forceinline__ LayerRunner(int k_tiles, OperandStash stash,
                                          WeightRing<B::kSlotBytes>& ring)
-      : ring_(ring),
-        k_tiles_(ptx::warp_uniform(stage.k_tiles)),
-        chunks_(ptx::warp_uniform(stage.chunks)) {
-    // All the registers are written, so that the compiler can use them between stages.
+      : ring_(ring) {
+    // All the registers are written, so that the compiler can use them between layers.
 #pragma unroll
     for (int step = 0; step < 4 * B::kKTiles; ++step) {
-      const uint4 x = step < 4 || step / 4 < k_tiles_ ? stash[step] : uint4{};
+      const uint4 x = step < 4 || step / 4 < k_tiles ? stash[step] : uint4{};
       uint32_t* to = operands_ + 4 * step;
       to[0] = x.x, to[1] = x.y, to[2] = x.z, to[3] = x.w;
     }
@@ -101,25 +99,27 @@ class StageRunner {
   }
 
   template <class Epilogue>
-  __device__ __forceinline__ void run(ChunkAccumulators<B::kChunk>& d, Epilogue&& epilogue) {
+  __device__ __forceinline__ void run(const ChainStage& stage, ChunkAccumulators<B::kChunk>& d,
+                                      Epilogue&& epilogue) {
+    const int chunks = ptx::warp_uniform(stage.chunks), k_tiles = ptx::warp_uniform(stage.k_tiles);
     int chunk = 0;
 #pragma unroll 1
     do {
-      const int last_slot = start_products(d.values);
+      const int last_slot = start_products(d.values, k_tiles);
       epilogue.fetch();
       ptx::wgmma_wait(d.values);
       ring_.release(last_slot);
       epilogue.finish(chunk, d);
-    } while (++chunk < chunks_);
+    } while (++chunk < chunks);
   }
 
  private:
   // Returns the slot that is still being read.
-  __device__ __forceinline__ int start_products(float (&d)[B::kChunk / 2]) {
+  __device__ __forceinline__ int start_products(float (&d)[B::kChunk / 2], int k_tiles) {
     int slot = 0;
 #pragma unroll
     for (int k = 0; k < B::kKTiles; ++k) {
-      if (k > 0 && k >= k_tiles_) break;
+      if (k > 0 && k >= k_tiles) break;
       const int previous = slot;
       slot = ring_.acquire();
       ptx::wgmma_fence();
@@ -136,7 +136,7 @@ class StageRunner {
   }
 
   WeightRing<B::kSlotBytes>& ring_;
-  const int k_tiles_, chunks_;
+
   uint32_t operands_[16 * B::kKTiles];
 };
 
@@ -152,26 +152,29 @@ __device__ __forceinline__ void consume(const ChainArgs& args, const BlockLayout
     ChunkAccumulators<kChunk> d{};
 #pragma unroll 1
     for (int number = 0; number < args.stage_count; ++number) {
+      LayerRunner<B> runner(args.stages[number].k_tiles, stash, ring);
+      if (args.stages[number].epilogue == ChainEpilogue::kVariance) {
+        const ChainStage& stage = args.stages[number++];
+        VarianceEpilogue<kChunk> variance(stage, rows);
+        runner.run(stage, d, variance);
+        variance.set_scales(stage.epsilon);
+      }
       const ChainStage& stage = args.stages[number];
       const auto path = static_cast<Path>(ptx::warp_uniform(stage.path));
-      StageRunner<B> runner(stage, stash, ring);
       if (path == Path::kRelu) {
-        runner.run(d, ReluEpilogue<kChunk, false>(stage, rows));
+        runner.run(stage, d, ReluEpilogue<kChunk, false>(stage, rows));
       } else if (path == Path::kMax) {
-        runner.run(d, MaxEpilogue<kChunk, false>(args, stage, rows));
-      } else if (path == Path::kVariance) {
-        VarianceEpilogue<kChunk> variance(stage, rows);
-        runner.run(d, variance);
-        variance.set_scales(stage.epsilon);
+        runner.run(stage, d, MaxEpilogue<kChunk, false>(args, stage, rows));
       } else if (path == Path::kNormalizedRelu) {
-        runner.run(d, ReluEpilogue<kChunk, true>(stage, rows));
+        runner.run(stage, d, ReluEpilogue<kChunk, true>(stage, rows));
       } else if (path == Path::kNormalizedMax) {
-        runner.run(d, MaxEpilogue<kChunk, true>(args, stage, rows));
+        runner.run(stage, d, MaxEpilogue<kChunk, true>(args, stage, rows));
       } else if (path == Path::kAddendRelu) {
-        runner.run(d, AddendEpilogue<kChunk, ReluEpilogue<kChunk, false>>{
-                          args.addend, rows, {stage, rows}});
+        runner.run(
+            stage, d,
+            AddendEpilogue<kChunk, ReluEpilogue<kChunk, false>>{args.addend, rows, {stage, rows}});
       } else {
-        runner.run(d,
+        runner.run(stage, d,
                    GeneralEpilogue(args, stage, rows, number == 0 && args.addend.rows != nullptr));
       }
     }
@@ -271,7 +274,10 @@ void mlp_chain_wgmma(ChainArgs args, ChainShape shape) {
   }
   if (args.group_size != 0) {
     args.runs_in_group = static_cast<int>(ceil_div(args.group_size, args.run_rows));
-    args.inverse_runs_in_group = ((uint64_t{1} << 63) - 1) / args.runs_in_group + 1;
+    // Exact for every number below 2^31 (Granlund and Montgomery, 1994).
+    args.runs_shift = 31 + static_cast<int>(std::ceil(std::log2(args.runs_in_group)));
+    args.runs_divisor =
+        static_cast<uint32_t>(ceil_div(int64_t{1} << args.runs_shift, args.runs_in_group));
   } else {
     constexpr int kThreads = 256;
     list = Buffer(args.run_count * sizeof(ChainRun) + sizeof(int), Memory::kCuda);

@@ -11,7 +11,8 @@ namespace cuda {
 __device__ __forceinline__ ChainRun chain_run(const ChainArgs& args, int number) {
   number = min(number, args.run_count - 1);
   if (args.runs != nullptr) return args.runs[number];
-  const auto group = static_cast<int>(__umul64hi(2U * number, args.inverse_runs_in_group));
+  const auto group = static_cast<int>(static_cast<unsigned>(number) * uint64_t{args.runs_divisor} >>
+                                      args.runs_shift);
   const int first = group * args.group_size;
   return {group, first + (number - group * args.runs_in_group) * args.run_rows,
           first + args.group_size - 1};
