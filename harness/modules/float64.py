@@ -73,7 +73,7 @@ class Float64Mode(TorchFunctionMode):
         scale = max(float(side.abs().max()) for side in sides)
         # An exact tie is no matter of rounding: it tells >= from >.
         close = (gaps.abs() <= self.margin * scale) & (gaps != 0)
-        self.close_calls += gaps[close].unique().tolist()
+        self.close_calls += set(gaps[close].tolist())
         return close & torch.isin(gaps, torch.tensor([*self.flips], dtype=gaps.dtype))
 
 
