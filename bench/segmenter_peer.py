@@ -11,7 +11,9 @@ import torch
 from torch import nn
 
 from onecu import ops
+from onecu._presets import preset_settings
 from onecu._segmentation.fit import ADAMW, BlockBatches, weights_of_classes
+from onecu._segmentation.fresh_weights import with_strong_offsets
 from onecu._segmentation.layout import Layout
 from onecu._segmentation.progress import Progress
 from onecu._segmentation.row_file import Scratch
@@ -49,6 +51,9 @@ def train(flags: argparse.Namespace, tile: Path, seed: int) -> tuple[TorchSegmen
         layout, batches = sampler.layout, BlockBatches.of(sampler, 0, flags.steps, {"seed": seed})
         search = searches if flags.plain_searches else KERNELS
         module = pointnet2.build(flags.model, layout.channels, len(layout.codes), search=search)
+        drawn = {name: tensor.numpy() for name, tensor in module.state_dict().items()}
+        for name, values in with_strong_offsets(drawn, preset_settings(flags.model)).items():
+            drawn[name][...] = values  # These arrays share the module's memory.
         module.to(device)
         optimizer = torch.optim.AdamW(
             module.parameters(), weight_decay=ADAMW["weight_decay"], fused=True

@@ -90,6 +90,17 @@ def test_a_classifier_labels_no_points(command, tiles):
     assert not (tiles / "labelled.las").exists()
 
 
+def test_a_trained_checkpoint_labels_a_scan_in_the_scanners_order(command, shared, tmp_path):
+    """Two shuffles of this scan agree on about 89% of its points. Without one, 5% do."""
+    data = shared / "data/segmentation"
+    words = ["--weights", data / "pointnet2_semantickitti.pth", "--data", data / "kitti_000008.bin"]
+    words += ["--frame", "sensor", "--points", 17238, "--set", "interpolation=tensorflow"]
+    words += ["--subtract", 0, 0, 0, 0.5, "--divide", 70, 70, 3, 0.5, "--votes", 1]
+    command("segment", *words, "--out", tmp_path / "labels.npy")
+    expected = np.load(data / "kitti_000008_expected.npz")
+    assert np.mean(np.load(tmp_path / "labels.npy")[expected["order"]] == expected["labels"]) > 0.85
+
+
 def test_the_scene_has_four_classes_and_overwrites_no_other_tile(command, tiles):
     assert command("scene", "--out", tiles / "scene.laz", "--size", 64).returncode == 0
     codes, counts = np.unique(laspy.read(tiles / "scene.laz").classification, return_counts=True)

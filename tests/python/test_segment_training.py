@@ -14,6 +14,8 @@ from workspace import assert_refused
 
 onecu = pytest.importorskip("onecu", reason="needs the package; test.sh builds it")
 
+from onecu._presets import new_weights  # noqa: E402
+from onecu._segmentation.fresh_weights import with_strong_offsets  # noqa: E402
 from onecu._segmentation.progress import Progress  # noqa: E402
 from onecu._segmentation.row_file import Scratch  # noqa: E402
 from onecu._segmentation.training_data import DataOptions, read_training_data  # noqa: E402
@@ -199,6 +201,21 @@ def test_a_preset_remembers_its_layout_in_any_file_and_can_be_trained_further(fo
     assert remembered(onecu.train_segmenter(tmp_path / "a.las", model=loaded, **options)) == layout
     with pytest.raises(onecu.Error, match="has the code 65, which the model lacks"):
         onecu.train_segmenter(folder / "tile.laz", model=loaded, **options)
+
+
+@pytest.mark.parametrize(
+    ("preset", "name", "factors"),
+    [
+        ("pointnet2_sem_seg", "sa1.mlp_convs.0.weight", [20] * 3 + [1] * 4),
+        ("pointnet2_sem_seg_msg", "sa1.conv_blocks.0.0.weight", [1] * 4 + [40] * 3),
+        ("pointnet2_ops_sem_seg", "SA_modules.0.mlps.0.0.weight", [20] * 3 + [1]),
+    ],
+)
+def test_a_new_pointnet2_starts_with_stronger_weights_for_its_offsets(preset, name, factors):
+    tensors, metadata = new_weights(preset, 4, 2)
+    changed = with_strong_offsets(tensors, metadata.settings)
+    assert len(changed) == 4 * (1 + preset.endswith("msg"))
+    assert np.allclose((changed[name] / tensors[name]).squeeze(), factors)
 
 
 def test_s3dis_rooms_are_read_as_arrays_and_as_published(sampler, tmp_path):

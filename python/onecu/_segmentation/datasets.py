@@ -42,6 +42,7 @@ SHAPENET_PARTS = {
         _PART_COUNTS.items(), accumulate(_PART_COUNTS.values()), strict=True
     )
 }
+SHAPENET_CLASSES = sum(_PART_COUNTS.values())
 SHAPENET_INDEX = "synsetoffset2category.txt"
 
 
@@ -52,7 +53,7 @@ def name_columns(tile: Tile) -> None:
         return
     columns = tile.read(Piece(0, min(tile.count, 4096)))
     triple = np.stack([columns(i) for i in (3, 4, 5)], axis=1)
-    if width == 7 and np.any(columns(6) % 1):
+    if width == 7 and not np.isin(columns(6), range(-1, SHAPENET_CLASSES)).all():
         return
     if np.allclose(np.median(np.linalg.norm(triple, axis=1)), 1, atol=0.01):
         names = NORMALS

@@ -10,7 +10,7 @@ from onecu._errors import note
 from onecu._formats.scan import COLOURS, NORMALS, XYZ, split_names
 from onecu._model import Model
 from onecu._native import Error
-from onecu._segmentation.datasets import S3DIS_CLASSES, SHAPENET_PARTS
+from onecu._segmentation.datasets import S3DIS_CLASSES, SHAPENET_CLASSES, SHAPENET_PARTS
 from onecu._segmentation.layout import SETTING, Layout
 from onecu._segmentation.points import with_position
 from onecu._segmentation.predictor import PointModel
@@ -18,7 +18,6 @@ from onecu_files.errors import as_utf8
 
 SETTINGS = ("frame", "block", "points", "fields", "subtract", "divide", "codes", "class_names")
 S3DIS_CHANNELS = 9
-SHAPENET_CLASSES = sum(map(len, SHAPENET_PARTS.values()))
 
 
 def _published_layout(

@@ -17,6 +17,7 @@ USUAL_COLOURS |= {"medium vegetation": "#74bd5c", "low vegetation": "#b3d97e"}
 OTHER_COLOURS = (
     *("#1f5fd0", "#ff9f1c", "#8e5bb5", "#17becf", "#e377c2", "#8c564b", "#bcbd22", "#2a9d8f"),
     *("#7f7f7f", "#aec7e8", "#ffdd57", "#98df8a", "#ff9896", "#c5b0d5", "#393b79", "#ad494a"),
+    *("#006d5b", "#d4006a", "#5a3e00", "#222222"),
 )
 
 
@@ -59,6 +60,12 @@ def _render(position: np.ndarray, colours: np.ndarray) -> np.ndarray:
     return np.asarray(image * np.where(nearest < len(x), np.exp(-behind / 50), 1)[..., None])
 
 
+def _title(code: int, name: str) -> str:
+    """A dollar sign would start a formula."""
+    text = name if name.endswith(f" {code}") else f"{name} ({code})"
+    return printable(text).replace("$", r"\$")
+
+
 def draw(labelled: Labelled, path: Path) -> None:
     from matplotlib.colors import to_rgb
     from matplotlib.figure import Figure
@@ -77,7 +84,7 @@ def draw(labelled: Labelled, path: Path) -> None:
     shown = np.unique(labels)
     axes.legend(
         [Patch(color=palette[i]) for i in shown],
-        [printable(f"{labelled.layout.codes[i]} {names[i]}").replace("$", r"\$") for i in shown],
+        [_title(labelled.layout.codes[i], names[i]) for i in shown],
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
         ncols=min(len(shown), 6),

@@ -14,6 +14,7 @@ from onecu._model import Model
 from onecu._native import Error
 from onecu._presets import new_model
 from onecu._segmentation.fit import BlockBatches, SegmenterEpoch, SegmenterFit, weights_of_classes
+from onecu._segmentation.fresh_weights import with_strong_offsets
 from onecu._segmentation.layout import Layout
 from onecu._segmentation.model_layout import category_count, remembered_layout
 from onecu._segmentation.points import with_position
@@ -90,9 +91,10 @@ class TrainingRequest:
             if self.settings:
                 raise Error("settings are for a new model; onecu.load takes those of a stored one")
             return self.model
-        return new_model(
+        new = new_model(
             self.model, channels, classes, seed=seed, settings=self.settings, device="cpu"
         )
+        return new._with_tensors(with_strong_offsets(new._checkpoint.tensors, new.settings))
 
 
 def _sources(data: Source | Sequence[Source]) -> list[Any]:
