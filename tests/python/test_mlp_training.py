@@ -31,7 +31,7 @@ def test_every_step_on_bikeshare_follows_the_twin(mlp, shared, tmp_path, device)
     path = shared / "data/bikeshare/hour.csv"
     flags = ["--data", path, "--target", "cnt", "--drop", "instant,dteday,casual,registered"]
     flags += ["--device", device]
-    epochs = 5 if device == "cuda" else 2  # Each has 16 steps.
+    epochs = 5  # Each has 16 steps.
     outcome = trainers.run_mlp([*flags, "--epochs", epochs], tmp_path / "steps")
     table = np.loadtxt(path, delimiter=",", skiprows=1, usecols=[*range(2, 14), 16])
     assert trainers.judge_run(
