@@ -15,6 +15,9 @@
 namespace onecu {
 namespace {
 
+// The moments take two products that grow with the square of the input's width.
+constexpr int64_t kWidestFp32Moments = 256;
+
 class MomentNormBase : public Kernel {
  public:
   MomentNormBase(DenseBlock block, PointOperands operands, std::string name)
@@ -127,7 +130,10 @@ Step moment_norm_rule(const Site& site) {
   if (!site.graph[site.value].type.per_point()) return {};
   const DenseBlock block = DenseBlock::ending_at(site, site.value);
   if (block.norm == nullptr) return {};
-  return moment_step<MomentNormKernel>(site, block, "moment_norm", block.out());
+  Step step = moment_step<MomentNormKernel>(site, block, "moment_norm", block.out());
+  if (step.precision == Precision::kFp16 || block.in() <= kWidestFp32Moments) return step;
+  site.note("not moment_norm: the moments of ", block.in(), " channels cost more than they save");
+  return {};
 }
 
 Step moment_norm_max_rule(const Site& site) {
