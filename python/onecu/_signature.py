@@ -44,14 +44,20 @@ def _order_from_rows(factors: tuple[str | int, ...]) -> tuple[list[str | int], l
     return [factors[i] for i in order], np.argsort(order).tolist() * (order != sorted(order))
 
 
+@functools.cache
+def _searched_sizes(factors: tuple[str | int, ...]) -> Sizes:
+    return {f: int(f[1:]) for f in factors if isinstance(f, str) and f not in AXIS_TITLES}
+
+
 def _shaped(array: Any, shape: tuple[int, ...]) -> Any:
     return array if array.shape == shape else array.reshape(shape)  # A view takes microseconds.
 
 
 def from_rows(rows: Any, layout: Layout, sizes: Sizes) -> Any:
     """A value of the graph, as the module has it."""
-    lengths: Any = sizes  # A count of channels stands for itself.
-    stored, order = _order_from_rows(tuple([factor for dim in layout for factor in dim]))
+    factors = tuple([factor for dim in layout for factor in dim])
+    lengths: Any = sizes | _searched_sizes(factors)  # A count of channels stands for itself.
+    stored, order = _order_from_rows(factors)
     if order:
         rows = _permuted(rows.reshape([lengths.get(factor, factor) for factor in stored]), order)
         rows = rows.contiguous() if hasattr(rows, "contiguous") else rows

@@ -191,5 +191,5 @@ def test_a_count_that_follows_the_size_of_the_cloud_is_refused():
         def forward(self, xyz):
             return ops.gather(xyz, ops.farthest_points(xyz, xyz.shape[1] // 2)).mean(1)
 
-    with pytest.raises(onecu.Error, match=r"farthest_points.*depends on the sizes"):
+    with pytest.raises(onecu.Error, match=r"farthest_points.*depends on the number of points"):
         onecu.from_module(Halves().eval(), clouds_of(2, 40, 3), device="cpu")

@@ -31,7 +31,9 @@ def _converted(array: Any, name: str, is_index: bool) -> Any:
         raise Error(f"{name} must hold {wanted}, not {array.dtype}")
     if is_index and array.dtype == torch.int64:
         array = array.clamp(-1, 2**31 - 1)
-    return array.int() if is_index else array.float()
+    if is_index:
+        return array.int()
+    return array if array.is_floating_point() else array.float()
 
 
 @dataclass

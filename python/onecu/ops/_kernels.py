@@ -1,7 +1,8 @@
 """Calls the native searches on contiguous NumPy arrays or PyTorch tensors.
 
 A batch is [clouds, rows, channels] with no sizes, or [rows, channels] with each cloud's size.
-Values are float32, and indices int32.
+Results are float32 and indices int32. A tensor of other floats is converted here, inside the
+operator, where no mode of PyTorch can change its type again.
 """
 
 import sys
@@ -18,7 +19,7 @@ Sizes = Sequence[int]
 def _plain(array: Any) -> Any:
     if array is None or isinstance(array, np.ndarray):
         return array
-    return array.detach().contiguous()
+    return (array.float() if array.is_floating_point() else array).detach().contiguous()
 
 
 def _filled(
