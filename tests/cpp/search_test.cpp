@@ -98,7 +98,7 @@ class SearchTest : public DeviceTest {
 
 TEST_P(SearchTest, FarthestPointsAreExactAtEverySizeOfKernel) {
   const std::vector<std::vector<int64_t>> batches{
-      {1}, {2, 31, 129, 1024}, {65, 65}, {1025, 3, 4096}, {4097, 8192}, {8193, 5}, {140001}};
+      {1}, {2, 31, 129, 2048}, {65, 65}, {2049, 3, 4096}, {4097, 8192}, {8193, 5}, {140001}};
   for (const Scene& scene : kScenes) {
     for (const auto& sizes : batches) {
       const Clouds clouds = clouds_of(scene, sizes, 1);

@@ -303,7 +303,8 @@ bool launch_in_registers(const SamplingArgs& args) {
 void farthest_points(const Coordinates& points, int64_t rows, int count, int32_t* indices) {
   const TensorOf<float4> sorted({rows}, Device::kCuda);
   search::SamplingArgs args{points, count, indices, sorted.data(), nullptr};
-  if (search::launch_in_registers<4, 256>(args) || search::launch_in_registers<8, 512>(args) ||
+  // More warps make more offers, and so more picks in a round.
+  if (search::launch_in_registers<2, 1024>(args) || search::launch_in_registers<4, 1024>(args) ||
       search::launch_in_registers<16, 512>(args))
     return;
   const Tensor nearest({rows}, Device::kCuda);
