@@ -73,7 +73,7 @@ if grep -qx '// Standard: C++17' "$merged"; then standard=c++17; fi
 
 nvcc=${NVCC:-$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v nvcc || echo none)}
 if [ "$nvcc" = none ]; then
-  ! grep -qx '#define ONECU_WITH_CUDA 1' <(sed '/^.. =====/q' "$merged") ||
+  ! grep -q '^#define ONECU_NEWEST_ARCH ' <(sed '/^.. =====/q' "$merged") ||
     fail "$merged was merged with --arch, so it needs nvcc; merge it without that for the CPU"
   echo "compile.sh: no nvcc, so the program will run on the CPU only" >&2
   compiler=("${CXX:-c++}" -pthread -x c++)

@@ -9,6 +9,8 @@
 #
 # --arch sm_NN  keeps only the code that the program reaches on that card or an older one
 # --plain       keeps only the code that it reaches with no rule, so without the fused kernels
+#
+# With an option it starts at PROGRAM_short.cpp, and with --plain at PROGRAM_plain.cpp, if there is one.
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd -P)
@@ -56,7 +58,12 @@ if [ ${#operands[@]} -le 2 ] && [[ $program == *.cu ]]; then
   program=${entry#"$outside"}
   entry_name=$program
 elif [ ${#operands[@]} -le 2 ] && [[ $program != */* ]] && [ -f "$root/src/programs/$program.cpp" ]; then
-  entry=src/programs/$program.cpp entry_name=$entry outside=
+  entry=src/programs/$program.cpp outside=
+  [ -z "$options" ] || [ ! -f "$root/${entry%.cpp}_short.cpp" ] || entry=${entry%.cpp}_short.cpp
+  if [[ $options == *--plain* ]] && [ -f "$root/src/programs/${program}_plain.cpp" ]; then
+    entry=src/programs/${program}_plain.cpp
+  fi
+  entry_name=$entry
 else
   usage >&2
   exit 2

@@ -14,12 +14,23 @@ from .tokens import tokenize
 # The values of __CUDA_ARCH__ / 10 at which the sources change.
 GENERATIONS = (50, 60, 70, 75, 80, 90)
 
+CUDA_IF_NVCC = """
+#ifdef __CUDACC__
+#define ONECU_WITH_CUDA 1
+#else
+#define ONECU_WITH_CUDA 0
+#endif
+"""
+
 
 def compiler_passes(arch: int | None) -> list[Macros]:
     """A file for one card also builds for older ones, as the course's compile line does."""
     common: Macros = {"ONECU_WITH_MPI": None, "ONECU_WITH_NCCL": None}
     if arch is None:
-        return [common]
+        return [
+            {**common, "__CUDACC__": 1, "ONECU_WITH_CUDA": 1},
+            {**common, "__CUDACC__": None, "ONECU_WITH_CUDA": 0},
+        ]
     common |= {"__CUDACC__": 1, "ONECU_WITH_CUDA": 1, "ONECU_NEWEST_ARCH": arch}
     if arch != 90:
         common["__CUDA_ARCH_FEAT_SM90_ALL"] = None
@@ -52,14 +63,18 @@ def lists_rules(function: Declaration, file: str) -> bool:
 
 
 def is_cpu_kernel(function: Declaration, file: str) -> bool:
-    return file.startswith("src/backends/cpu/") and function.tokens[0].text == "void"
+    """A kernel returns nothing, a count of its work, or the clouds that it has reordered."""
+    returns = function.tokens[0].text
+    return file.startswith("src/backends/cpu/") and returns in ("void", "int64_t", "Clouds")
 
 
 def pruned(lines: list[str], entry: str, arch: int | None, plain: bool) -> list[str]:
     lines = resolve(lines, compiler_passes(arch))
     if plain:
         lines = emptied(lines, lists_rules, "  return {};  // merge.sh --plain left the rules out.")
-    if arch is not None:
+    if arch is None:
+        lines[2:2] = CUDA_IF_NVCC.splitlines()
+    else:
         lines[2:2] = ["", "#define ONECU_WITH_CUDA 1", f"#define ONECU_NEWEST_ARCH {arch}"]
         message = "this program needs a GPU: merge.sh --arch left out the CPU's kernels"
         lines = emptied(lines, is_cpu_kernel, f'  fail("{message}");')

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .tokens import split_directive, tokenize
 
@@ -42,13 +42,15 @@ class Group:
     waiting: list[Macros]  # The passes that may have taken none of its branches so far.
     inside: list[Macros]  # The passes that may be in the current branch.
     is_printed: bool = False  # Whether its directives stay.
+    doubted: list[Macros] = field(default_factory=list)  # The passes whose branch is not certain.
 
 
 def resolve(lines: list[str], passes: list[Macros]) -> list[str]:
     """`passes` has the host's pass of the compiler, and one for each GPU architecture."""
     directives = {t.line: t for t in tokenize("\n".join(lines)) if t.kind == "directive"}
     groups = [Group([], passes)]
-    guards: dict[str, bool] = {}  # Whether each of the merger's guards is certainly defined.
+    # For a guard and a pass that may have defined it, whether it certainly has.
+    guards: dict[tuple[str, int], bool] = {}
     result: list[str] = []
     number = 0
     while number < len(lines):
@@ -63,11 +65,13 @@ def resolve(lines: list[str], passes: list[Macros]) -> list[str]:
         if word in ("if", "ifdef", "ifndef", "elif", "else"):
             condition = {"ifdef": f"defined({subject})", "ifndef": f"!defined({subject})"}
             outcomes = [holds(condition.get(word, subject), macros) for macros in group.waiting]
-            if word == "else" or (subject.startswith(MERGE_GUARD) and subject not in guards):
+            if word == "else":
                 outcomes = [True] * len(outcomes)
-            elif guards.get(subject):
-                outcomes = [False] * len(outcomes)
+            elif subject.startswith(MERGE_GUARD):
+                states = [guards.get((subject, passes.index(macros))) for macros in group.waiting]
+                outcomes = [True if state is None else False if state else None for state in states]
             pairs = list(zip(group.waiting, outcomes, strict=True))
+            group.doubted += [macros for macros, outcome in pairs if outcome is None]
             group.inside = [macros for macros, outcome in pairs if outcome is not False]
             group.waiting = [macros for macros, outcome in pairs if outcome is not True]
             if group.inside and (group.is_printed or group.waiting):
@@ -80,8 +84,10 @@ def resolve(lines: list[str], passes: list[Macros]) -> list[str]:
                 result += source
         elif group.inside:
             if word == "define" and subject.startswith(MERGE_GUARD):
-                guards[subject] = not any(outer.is_printed for outer in groups)
-                if guards[subject]:
-                    continue
+                for macros in group.inside:
+                    is_certain = all(macros not in outer.doubted for outer in groups)
+                    guards[subject, passes.index(macros)] = is_certain
             result += source
-    return result
+    tested = {line.split()[1] for line in result if line.startswith(f"#ifndef {MERGE_GUARD}")}
+    idle = {f"#define {guard}" for guard, _ in guards if guard not in tested}
+    return [line for line in result if line not in idle]

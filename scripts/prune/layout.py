@@ -58,7 +58,9 @@ def regrouped(lines: list[str], own_files: set[str]) -> list[str]:
     for file, line in zip(files, lines, strict=True):
         depth += line.startswith("#if") - line.startswith("#endif")
         opening = openings.setdefault(file, [])
-        if line.startswith("#include <") and depth == 0 and file not in own_files:
+        # Every build has the standard library's headers, so those may leave their conditionals.
+        is_unconditional = depth == 0 or re.fullmatch(r"#include <[a-z_]+>", line)
+        if line.startswith("#include <") and is_unconditional and file not in own_files:
             includes.add(line)
         elif file not in used and file:
             result += [] if line.startswith(("//", *IDLE_ALONE)) else [line]

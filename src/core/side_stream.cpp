@@ -4,6 +4,8 @@ namespace onecu {
 namespace {
 
 thread_local SideBranch* thread_branch = nullptr;
+// Kept apart, so that a merged program which only asks this does not take in the class.
+thread_local bool thread_is_recording = false;
 
 }  // namespace
 
@@ -16,11 +18,17 @@ void join_side_stream() {
   if (thread_branch != nullptr) thread_branch->join();
 }
 
-bool recording_a_graph() { return thread_branch != nullptr; }
+bool recording_a_graph() { return thread_is_recording; }
 
-SideBranch::SideBranch(StreamHandle stream) : stream_(stream) { thread_branch = this; }
+SideBranch::SideBranch(StreamHandle stream) : stream_(stream) {
+  thread_branch = this;
+  thread_is_recording = true;
+}
 
-SideBranch::~SideBranch() { thread_branch = nullptr; }
+SideBranch::~SideBranch() {
+  thread_branch = nullptr;
+  thread_is_recording = false;
+}
 
 void SideBranch::run(std::initializer_list<Tensor> inputs, const std::function<void()>& work) {
   kept_.insert(kept_.end(), inputs);

@@ -1,0 +1,22 @@
+// The grader's inference program for the course's own files, as `merge.sh test --arch` writes it.
+// Inside the clock it does just what test.cpp does.
+#include <memory>
+
+#include "cli/course_task.h"
+#include "graph/rules/stock_pointnet_rules.h"
+#include "runtime/classifier.h"
+
+namespace onecu {
+namespace {
+
+void grade_fused(const Graph& graph, const CourseClouds& data) {
+  Classifier classifier(std::make_shared<const Network>(graph, "logp", Target::of(graph.device()),
+                                                        stock_pointnet_rules()));
+  classifier.warm_up(data.clouds);  // It reads the clouds' sizes, and makes up its own points.
+  print_grade(data, graph.device(), [&] { return classifier.predict(data.clouds); });
+}
+
+}  // namespace
+}  // namespace onecu
+
+int main(int argc, char** argv) { return onecu::run_course_task(argc, argv, onecu::grade_fused); }
