@@ -68,6 +68,14 @@ def is_cpu_kernel(function: Declaration, file: str) -> bool:
     return file.startswith("src/backends/cpu/") and returns in ("void", "int64_t", "Clouds")
 
 
+def never_run(lines: list[str], arch: int | None) -> set[str]:
+    """The functions that the program lists after `// Never runs:`, or after
+    `// Never runs from sm_NN on:` for this card or an older one."""
+    found = [re.fullmatch(r"// Never runs(?: from sm_(\d+) on)?: (.+)", line) for line in lines]
+    applicable = [match for match in found if match and int(match[1] or 0) <= (arch or 0)]
+    return {name for match in applicable for name in match[2].split()}
+
+
 def pruned(lines: list[str], entry: str, arch: int | None, plain: bool) -> list[str]:
     lines = resolve(lines, compiler_passes(arch))
     if plain:
@@ -78,6 +86,9 @@ def pruned(lines: list[str], entry: str, arch: int | None, plain: bool) -> list[
         lines[2:2] = ["", "#define ONECU_WITH_CUDA 1", f"#define ONECU_NEWEST_ARCH {arch}"]
         message = "this program needs a GPU: merge.sh --arch left out the CPU's kernels"
         lines = emptied(lines, is_cpu_kernel, f'  fail("{message}");')
+    if names := never_run(lines, arch):
+        message = "merge.sh left out code that this run needs; merge it without options"
+        lines = emptied(lines, lambda d, _: d.names[0] in names, f'  fail("{message}");')
     files = layout.file_of_each_line(lines)
     own_files = {file for file in files if file == entry or not file.startswith("src/")} - {""}
     reach = Reach(parsed(lines), files)

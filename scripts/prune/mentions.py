@@ -52,6 +52,8 @@ def mentions(declaration: Declaration, fields: set[str], discarding: set[str]) -
     discarded_until = 0
     texts = [token.text for token in tokens] + ["", ""]
     variables = fields | {text for i, text in enumerate(texts[:-2]) if is_declared_at(tokens, i)}
+    assigned = {text for i, text in enumerate(texts[:-2]) if texts[i + 1] == "=" != texts[i + 2]}
+    variables |= assigned  # Such as b in `int a = 0, b = 0`. Nothing assigns to a function.
     lambdas = {text for i, text in enumerate(texts) if texts[i + 1 : i + 3] == ["=", "["]}
     for index, token in enumerate(tokens):
         if token.kind == "directive":

@@ -49,10 +49,10 @@ inline int run_course_task(int argc, char** argv,
   try {
     require(argc == 2, "needs one argument, the folder of weights");
     const TxtWeights weights(argv[1]);
-    require(!weights.metadata().normalize, weights.origin(),
-            ": needs normalised clouds; use merge.sh test without options");
+    require(!path_exists(concat(argv[1], "/", kMetadataFile)), argv[1], ": has ", kMetadataFile,
+            ", which only the program of merge.sh test without options obeys");
     const std::string path = find_course_data("test_point_clouds.h5", argv[1]);
-    const Graph graph = load_pointnet(weights, default_device());
+    const Graph graph = load_course_pointnet(weights, default_device());
     const CourseClouds data(path, graph.channels(), graph.output_width("logp"),
                             staging_for(graph.device()));
     if (!gpu_info().usable) print_line("running on the CPU: " + gpu_info().why_unusable);

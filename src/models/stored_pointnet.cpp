@@ -1,6 +1,7 @@
 #include "models/stored_pointnet.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "core/scalar.h"
 #include "graph/nodes/batch_norm.h"
@@ -61,16 +62,19 @@ bool takes_width(const Weights& stored, const std::string& weight, int64_t width
 // Folders of the course's model often hold layers that it no longer calls, and those are ignored.
 // But a layer that takes the model's scores, or continues a numbered series of layers, belongs to a
 // deeper model, whose answers would be wrong without it.
-void refuse_deeper_model(const Weights& stored, const VariantWeights& weights, const Graph& graph) {
+// `stored_name` gives the source's name for one of our tensors.
+void refuse_deeper_model(const Weights& stored, const std::vector<std::string>& spares,
+                         const std::function<std::string(const std::string&)>& stored_name,
+                         const Graph& graph) {
   const int scores = graph[graph.output("logp")].inputs[0];
-  for (const std::string& spare : weights.unused_names()) {
+  for (const std::string& spare : spares) {
     if (spare.substr(spare.rfind('.')) != ".weight") continue;
     const bool has_bias = stored.contains(spare.substr(0, spare.rfind('.')) + ".bias");
     for (int value = 0; value < graph.size(); ++value) {
       if (graph.op<LinearOp>(value) == nullptr) continue;
       const Node& layer = graph[value];
       const bool may_follow = (value == scores && has_bias) ||
-                              spare == weights.stored_name(next_in_series(layer.name) + ".weight");
+                              spare == stored_name(next_in_series(layer.name) + ".weight");
       require(!may_follow || !takes_width(stored, spare, layer.type.width()), stored.origin(),
               ": is a deeper PointNet than onecu knows: ", spare, " takes the ", layer.type.width(),
               " outputs of ", layer.name,
@@ -86,6 +90,24 @@ int64_t stored_layer_inputs(const Scope& layer, const Scope& norm) {
   return std::min(std::max<int64_t>(ceil_div(value_count(layer["weight"]), out), 1), kMaxWidth);
 }
 
+Graph load_course_pointnet(const Weights& stored, Device device) {
+  const Scope net(stored);
+  const Architecture architecture = with_stored_transforms({}, net["feat"]);
+  Graph graph = pointnet(net, architecture, encoder_channels(net["feat"], architecture), kAnyWidth,
+                         0, device);
+  std::vector<std::string> spares;
+  for (const std::string& name : stored.names()) {
+    bool is_spare = name.find('.') != std::string::npos;
+    for (int value = 0; value < graph.size(); ++value) {
+      if (name == graph[value].name + ".weight") is_spare = false;
+    }
+    if (is_spare) spares.push_back(name);
+  }
+  const auto same_name = [](const std::string& name) { return name; };
+  refuse_deeper_model(stored, spares, same_name, graph);
+  return graph;
+}
+
 Graph load_pointnet(const Weights& stored, Device device, float dropout_probability) {
   require(stored.metadata().graph.empty(), stored.origin(),
           ": holds a network of its own, and this takes only PointNet's presets");
@@ -94,7 +116,8 @@ Graph load_pointnet(const Weights& stored, Device device, float dropout_probabil
   const Architecture architecture = with_stored_transforms(weights.architecture(), net["feat"]);
   Graph graph = pointnet(net, architecture, encoder_channels(net["feat"], architecture), kAnyWidth,
                          dropout_probability, device);
-  refuse_deeper_model(stored, weights, graph);
+  const auto stored_name = [&](const std::string& name) { return weights.stored_name(name); };
+  refuse_deeper_model(stored, weights.unused_names(), stored_name, graph);
   const int64_t classes = graph.output_width("logp");
   const auto named = static_cast<int64_t>(stored.metadata().class_names.size());
   require(named == 0 || named == classes, stored.origin(), ": has ", named, " class names for ",

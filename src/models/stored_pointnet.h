@@ -13,6 +13,9 @@ namespace onecu {
 // fit.
 Graph load_pointnet(const Weights& stored, Device device, float dropout_probability = 0);
 
+// For the course's own names alone, which keeps a submission short. It reads no metadata.
+Graph load_course_pointnet(const Weights& stored, Device device);
+
 // The inputs of a stored layer that the BatchNorm `norm` follows. It rounds up, so that a file that
 // is cut short is the one blamed.
 int64_t stored_layer_inputs(const Scope& layer, const Scope& norm);

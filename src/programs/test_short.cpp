@@ -1,5 +1,10 @@
 // The grader's inference program for the course's own files, as `merge.sh test --arch` writes it.
 // Inside the clock it does just what test.cpp does.
+//
+// The library names these functions, but a PointNet searches no cloud, this program records no CUDA
+// graph, and a card with tensor cores does not use the fp32 point kernel.
+// Never runs: run_whole_clouds measure_footprint watch_capturing_graph
+// Never runs from sm_70 on: point_mlp_max_fma
 #include <memory>
 
 #include "cli/course_task.h"
