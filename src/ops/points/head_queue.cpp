@@ -57,11 +57,11 @@ HeadLayer::HeadLayer(Affine layer, PointKernel kernel) : affine(std::move(layer)
                                            static_cast<int>(affine.in()), split_weight.data()));
 }
 
-HeadQueue::HeadQueue(PointKernel kernel, int64_t clouds)
-    : kernel_(kernel),
-      clouds_(clouds),
-      chained_(has_mma(kernel) && clouds > 0 && clouds <= cuda::HeadChain::kMaxClouds) {
+HeadQueue::HeadQueue(PointKernel kernel, int64_t clouds) : kernel_(kernel), clouds_(clouds) {
+#if ONECU_NEWEST_ARCH >= 80
+  chained_ = has_mma(kernel) && clouds > 0 && clouds <= cuda::HeadChain::kMaxClouds;
   chain_.clouds = static_cast<int>(clouds);
+#endif
 }
 
 Tensor HeadQueue::lowest(int64_t width) {
@@ -80,71 +80,82 @@ Tensor HeadQueue::lowest(int64_t width) {
 
 Tensor HeadQueue::finish(const Tensor& maxima, const Tensor& bias, Activation activation) {
   const int64_t width = maxima.size(1);
-  if (!defers(width)) {
-    for_each_cell(maxima.device(), ceil_div(clouds_, 4), width,
-                  FinishFourClouds{maxima.data(), bias.data(), clouds_, width, activation});
-    return maxima;
+#if ONECU_NEWEST_ARCH >= 80
+  if (defers(width)) {
+    Tensor pooled = lowest(width);
+    cuda::ChainStep::Input& x = defer(cuda::ChainStep::kFinish, maxima, pooled.data()).x;
+    x.bias = bias.data(), x.activation = activation;
+    return pooled;
   }
-  Tensor pooled = lowest(width);
-  cuda::ChainStep::Input& x = defer(cuda::ChainStep::kFinish, maxima, pooled.data()).x;
-  x.bias = bias.data(), x.activation = activation;
-  return pooled;
+#endif
+  for_each_cell(maxima.device(), ceil_div(clouds_, 4), width,
+                FinishFourClouds{maxima.data(), bias.data(), clouds_, width, activation});
+  return maxima;
 }
 
 Tensor HeadQueue::linear(const Tensor& x, const HeadLayer& layer, Activation activation) {
   const Affine& affine = layer.affine;
-  if (!layer.split_weight.defined() || clouds_ == 0) {
-    run();
-    return onecu::linear(x, affine, activation);
+#if ONECU_NEWEST_ARCH >= 80
+  if (layer.split_weight.defined() && clouds_ != 0) {
+    affine.require_input("linear", x.size(1), x.device());
+    const cuda::Bf16x3Layer split{layer.split_weight.data(), affine.bias.data(),
+                                  static_cast<int>(affine.out()), static_cast<int>(affine.in()),
+                                  activation};
+    Tensor y = chained_ ? lowest(split.out) : Tensor({clouds_, split.out}, x.device());
+    if (chained_) {
+      defer(cuda::ChainStep::kLinear, x, y.data()).linear = split;
+    } else {
+      ONECU_CUDA_ONLY(cuda::gemm_bf16x3(x.data(), chain_.clouds, split, y.data()));
+    }
+    return y;
   }
-  affine.require_input("linear", x.size(1), x.device());
-  const cuda::Bf16x3Layer split{layer.split_weight.data(), affine.bias.data(),
-                                static_cast<int>(affine.out()), static_cast<int>(affine.in()),
-                                activation};
-  Tensor y = chained_ ? lowest(split.out) : Tensor({clouds_, split.out}, x.device());
-  if (chained_) {
-    defer(cuda::ChainStep::kLinear, x, y.data()).linear = split;
-  } else {
-    ONECU_SM80_ONLY(cuda::gemm_bf16x3(x.data(), chain_.clouds, split, y.data()));
-  }
-  return y;
+#endif
+  run();
+  return onecu::linear(x, affine, activation);
 }
 
 PackedTensor HeadQueue::fold(const Tensor& weight, const Tensor& transforms,
                              const PackLayout& layout) {
+#if ONECU_NEWEST_ARCH >= 80
   const FoldKind kind = fold_kind(weight, transforms, layout);
-  if (!chained_ || kind == FoldKind::kOther) {
-    run();
-    return pack_folded(weight, transforms, layout);
+  if (chained_ && kind != FoldKind::kOther) {
+    PackedTensor packed = packed_space(clouds_, layout, weight.device());
+    cuda::ChainStep& step = defer(
+        kind == FoldKind::kTransform3x3 ? cuda::ChainStep::kTransform3x3 : cuda::ChainStep::kFold,
+        transforms, packed.data());
+    step.weight = weight.data(), step.layout = layout;
+    step.out = static_cast<int>(weight.size(0)), step.in = static_cast<int>(weight.size(1));
+    return packed;
   }
-  PackedTensor packed = packed_space(clouds_, layout, weight.device());
-  cuda::ChainStep& step = defer(
-      kind == FoldKind::kTransform3x3 ? cuda::ChainStep::kTransform3x3 : cuda::ChainStep::kFold,
-      transforms, packed.data());
-  step.weight = weight.data(), step.layout = layout;
-  step.out = static_cast<int>(weight.size(0)), step.in = static_cast<int>(weight.size(1));
-  return packed;
+#endif
+  run();
+  return pack_folded(weight, transforms, layout);
 }
 
 void HeadQueue::log_softmax(const Tensor& scores, const Tensor& logp) {
   require(logp.shape() == scores.shape(), "softmax: ", scores.shape(), " does not fit ",
           logp.shape());
+#if ONECU_NEWEST_ARCH >= 80
   if (defers(scores.size(1))) {
     defer(cuda::ChainStep::kLogSoftmax, scores, logp.data());
-  } else {
-    run();
-    logp.copy_from_async(softmax(scores, SoftmaxOutput::kLog));
+    return;
   }
+#endif
+  run();
+  logp.copy_from_async(softmax(scores, SoftmaxOutput::kLog));
 }
 
 void HeadQueue::run() {
+#if ONECU_NEWEST_ARCH >= 80
   if (chain_.count == 0) return;
   const Tensor ticket_counter = lowest(1);
-  ONECU_SM80_ONLY(cuda::run_head_chain(chain_, ticket_counter.data(), !fill_was_last_launch_));
+  ONECU_CUDA_ONLY(cuda::run_head_chain(chain_, ticket_counter.data(), !fill_was_last_launch_));
   note_launch();
   chain_.count = 0;
+#endif
 }
 
+#if ONECU_NEWEST_ARCH >= 80
 cuda::ChainStep& HeadQueue::defer(cuda::ChainStep::Kind kind, const Tensor& x, void* y) {
   if (chain_.count == cuda::HeadChain::kMaxSteps) run();
   cuda::ChainStep::Input input{
@@ -162,5 +173,6 @@ cuda::ChainStep& HeadQueue::defer(cuda::ChainStep::Kind kind, const Tensor& x, v
   step.kind = kind, step.x = input, step.y = y;
   return step;
 }
+#endif
 
 }  // namespace onecu

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backends/cuda/head/head_chain.h"
+#include "core/newest_arch.h"
 #include "ops/affine.h"
 #include "ops/points/pack.h"
 #include "ops/points/point_kernel.h"
@@ -49,16 +50,19 @@ class HeadQueue {
   void note_launch() { fill_was_last_launch_ = false; }
 
  private:
+  PointKernel kernel_;
+  int64_t clouds_;
+  bool chained_ = false;
+  Tensor spare_;  // Filled for lowest(), so that one launch serves a whole model.
+  bool fill_was_last_launch_ = false;
+
+#if ONECU_NEWEST_ARCH >= 80
   bool defers(int64_t width) const { return chained_ && width <= cuda::ChainStep::kMaxRowWidth; }
   cuda::ChainStep& defer(cuda::ChainStep::Kind kind, const Tensor& x, void* y);
 
-  PointKernel kernel_;
-  int64_t clouds_;
-  bool chained_;
-  Tensor spare_;  // Filled for lowest(), so that one launch serves a whole model.
-  bool fill_was_last_launch_ = false;
   cuda::HeadChain chain_{};
   Tensor inputs_[cuda::HeadChain::kMaxSteps];  // Kept alive for the chain.
+#endif
 };
 
 }  // namespace onecu
