@@ -1,10 +1,11 @@
-"""Time onecu's inference beside PyTorch and Triton, and check everyone's log-probabilities.
+"""Time onecu's inference beside PyTorch, Triton and ONNX Runtime, and check all log-probabilities.
 
 The exit status is 1 if a row of onecu's breaks its bound on error or on memory. Times are only
 reported.
 """
 
 import argparse
+import importlib.util
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -73,6 +74,7 @@ def tiers(programs: list[Program], device: str) -> Iterator[tuple[Program, str, 
                 yield first, f"onecu, {kernel}, dense", ["--kernel", kernel, "--dense"]
     else:
         yield first, "onecu, fused", []
+        yield first, "onecu, fused, dense", ["--dense"]
     for program in others:
         kernel = program.info()["kernels"].split()[0] if device == "cuda" else "fused"
         yield program, f"{program.path.name}, {kernel}", []
@@ -88,6 +90,13 @@ def peers(
     if device == "cpu":
         yield "PyTorch, defaults", "fp32", lambda: run_modules(model, batches)
         yield "PyTorch, folded", "fp32", lambda: run_folded(folded, batches, torch.float32)
+        if importlib.util.find_spec("onnxruntime") is None:
+            print("The ONNX Runtime peer is left out: it is not installed.", file=sys.stderr)
+            return
+
+        from bench.onnx_peer import onnx_runtime
+
+        yield "ONNX Runtime", "fp32", onnx_runtime(model, batches, torch.get_num_threads())
         return
     # By default, cuDNN's convolutions round their operands to TF32.
     yield "PyTorch, defaults", "tf32", lambda: run_modules(model, batches)

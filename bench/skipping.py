@@ -1,5 +1,6 @@
 """Time onecu with and without skipping, on clouds that make skipping harder than 3D MNIST does.
 
+Weights for six channels are timed on the meshes alone, with their normals.
 The exit status is 1 if skipping changes a result. Times are only reported.
 """
 
@@ -16,12 +17,16 @@ import trimesh
 from bench.program import Program, add_input_flags, saved_weights
 from bench.table import markdown
 from harness.program import find_program
+from reference.architecture import inputs
 from reference.clouds import Cloud, read_clouds, write_clouds
 from reference.command import InputError, positive, reading, run
+from reference.weights import read_pointnet
 
 MESH_POINTS = 20_000
 NOISE_POINTS = 8_500  # About the smallest clouds that are sorted.
 OUTLIER_RADII = 20  # Much further, and trained weights overflow fp16.
+# Points so close that their activations differ only by roundings, so that nothing can be ruled out.
+SPECK_CENTRE, SPECK_SIZE = 0.3, 1e-3
 
 
 def without_repeats(points: np.ndarray) -> np.ndarray:
@@ -36,30 +41,35 @@ def with_outlier(points: np.ndarray) -> np.ndarray:
 
 
 def mesh_samples(paths: list[Path], count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Each is of the next mesh, in the unit sphere, and turned at random."""
+    """Points and normals. Each is of the next mesh, in the unit sphere, and turned at random."""
     pools = []
     for path in paths:
         with reading(path, "a mesh"):
-            pool = trimesh.sample.sample_surface(trimesh.load_mesh(path), 10 * MESH_POINTS, seed=0)[
-                0
-            ]
-        pool -= pool.mean(axis=0)
-        pools.append(pool / np.linalg.norm(pool, axis=1).max())
+            mesh = trimesh.load_mesh(path)
+            points, faces = trimesh.sample.sample_surface(mesh, 10 * MESH_POINTS, seed=0)[:2]
+        points -= points.mean(axis=0)
+        points /= np.linalg.norm(points, axis=1).max()
+        pools.append(np.stack([points, mesh.face_normals[faces]], axis=1))
     for index in range(count):
         first = rng.integers(9 * MESH_POINTS)
         turn = np.linalg.qr(rng.normal(size=(3, 3)))[0]
-        yield pools[index % len(pools)][first : first + MESH_POINTS] @ turn
+        sample = pools[index % len(pools)][first : first + MESH_POINTS]
+        yield (sample.reshape(-1, 3) @ turn).reshape(-1, 6)
 
 
 def cases(
-    clouds: list[np.ndarray], meshes: list[Path]
+    clouds: list[np.ndarray], meshes: list[Path], with_normals: bool
 ) -> Iterator[tuple[str, Iterator[np.ndarray]]]:
     rng = np.random.default_rng(0)
+    if with_normals:
+        yield "Meshes with normals", mesh_samples(meshes, len(clouds), rng)
+        return
     yield "No repeats, shuffled", (c[rng.permutation(len(c))] for c in map(without_repeats, clouds))
     if meshes:
-        yield "Samples of meshes", mesh_samples(meshes, len(clouds), rng)
+        yield "Samples of meshes", (c[:, :3] for c in mesh_samples(meshes, len(clouds), rng))
     yield "One far outlier each", map(with_outlier, clouds)
     yield "Uniform noise", (rng.uniform(-1, 1, (NOISE_POINTS, 3)) for _ in clouds)
+    yield "Specks", (SPECK_CENTRE + SPECK_SIZE * without_repeats(c) for c in clouds)
 
 
 def main() -> int:
@@ -69,6 +79,9 @@ def main() -> int:
     add("--meshes", type=Path, nargs="+", default=[], help="PLY, OFF or OBJ files to sample")
     add("--count", type=positive, help="use only the file's first COUNT clouds")
     args = parser.parse_args()
+    with_normals = inputs(read_pointnet(args.weights), "feat.conv1") == 6
+    if with_normals and not args.meshes:
+        raise InputError(f"{args.weights}: takes normals, so it needs --meshes")
     program = Program(find_program())
     if program.info()["device"] != "cuda":
         raise InputError(f"{program.path}: has no usable GPU; see its `info` command")
@@ -79,7 +92,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "clouds.h5")
         flags = ["--weights", str(saved_weights(args.weights, folder)), "--data", str(data)]
-        for name, points in cases(clouds, args.meshes):
+        for name, points in cases(clouds, args.meshes, with_normals):
             write_clouds(data, (Cloud(str(i), p.astype(np.float32)) for i, p in enumerate(points)))
             skipped, dense = (
                 program.measure(name, flags + extra, 5, Path(folder)) for extra in ([], ["--dense"])

@@ -84,7 +84,7 @@ def check(settings: Settings) -> int:
             failed |= check_large_clouds(settings, subject, cases, layers, prunes=prunes)
             total += 1
         if not fused.pruning:
-            print("\npruning did not run: it needs tensor cores, xyz points and narrow layers")
+            print("\npruning did not run: it needs the CPU, or tensor cores and narrow layers")
     print_result(len(failed), total)
     return 1 if failed else 0
 

@@ -8,6 +8,7 @@
 #include "arrays.h"
 #include "core/version.h"
 #include "io/txt_weights.h"
+#include "join.h"
 #include "model.h"
 #include "models/stored_pointnet.h"
 #include "presets.h"
@@ -153,6 +154,7 @@ NB_MODULE(_native, module) {
         return to_numpy(self.read(name));
       });
 
+  bind_join(module);
   bind_model(module);
   bind_presets(module);
   bind_search_ops(module);

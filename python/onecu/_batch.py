@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from onecu._native import Error
+from onecu._native import Error, join
 
 DLPACK_CUDA = 2
 
@@ -50,11 +50,12 @@ def _joined(clouds: Any, channels: int | None) -> tuple[Any, Any, list[int]]:
     return library, library.concatenate(clouds), [len(cloud) for cloud in clouds]
 
 
-def pack(clouds: Any, channels: int | None, precise: bool) -> tuple[Any, Any, list[int]]:
+def pack(clouds: Any, channels: int | None, precise: bool, gpu: int | None = None) -> tuple[Any, Any, list[int]]:
     """The points' library, the points, and the clouds' sizes unless the points are [B, N, C].
 
     Points become float32, but with `precise` those that would lose digits become float64. An array
-    that is already right is not copied.
+    that is already right is not copied. A list is joined in memory that GPU number `gpu` reads at full
+    speed.
     """
     torch = sys.modules.get("torch")
     if torch is not None and type(clouds) is torch.Tensor and clouds.is_cuda:
@@ -64,6 +65,10 @@ def pack(clouds: Any, channels: int | None, precise: bool) -> tuple[Any, Any, li
             return torch, clouds, [shape[0]] if len(shape) == 2 else []
     if isinstance(clouds, list | tuple) and not clouds:
         return np, np.empty((0, 1, channels or 3), np.float32), []
+    if channels and isinstance(clouds, list | tuple) and type(clouds[0]) is np.ndarray:
+        joined = join(clouds, channels, not precise, -1 if gpu is None else gpu)
+        if joined is not None:
+            return np, *joined
     if isinstance(clouds, list | tuple) and np.ndim(clouds[0]) != 1:
         library, points, sizes = _joined(clouds, channels)
     else:

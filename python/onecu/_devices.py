@@ -38,5 +38,9 @@ class Place(NamedTuple):
         kind, _, gpu = str(settle_device(device)).partition(":")
         return Place(Device[kind], int(gpu or 0), precision)
 
+    @property
+    def card(self) -> int | None:
+        return None if self.device is Device.cpu else self.gpu
+
     def name(self, kind: str) -> str:
         return f"{kind}:{self.gpu}" if self.gpu else kind

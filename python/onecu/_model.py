@@ -144,7 +144,7 @@ class Model:
             samples = len(first) if first.ndim else 1
             rows = self._sample_rows(library, first, [first, *given], samples)
             return self._run_all(library, None, [], rows)[0]
-        library, points, sizes = pack(clouds, self._channels, self._normalize)
+        library, points, sizes = pack(clouds, self._channels, self._normalize, self._place.card)
         rows = self._sample_rows(library, points, given, len(sizes) or len(points))
         result = self._run_all(library, points, sizes, rows)[0]
         if not self.per_point:
@@ -163,7 +163,7 @@ class Model:
     def critical_points(self, clouds: Any) -> Any:
         """Which point gives each global feature, int32 [clouds, feature_width].
 
-        It runs layer by layer in fp32, and waits for the GPU.
+        Of several, it is the first. The call waits for the GPU.
         """
         return self._run(Output.critical_points, clouds, self.feature_width)
 
@@ -332,7 +332,7 @@ class Model:
         return outputs
 
     def _run(self, output: Output, clouds: Any, width: int) -> Any:
-        library, points, sizes = pack(clouds, self._channels, self._normalize)
+        library, points, sizes = pack(clouds, self._channels, self._normalize, self._place.card)
         run = self._predictor.run
         if library is np:
             return np.array(np.from_dlpack(run(output, points, sizes)))

@@ -69,6 +69,9 @@ struct PointMlpArgs {
   int depth;      // At least 2.
   float* maxima;  // [segments.count, width]
   int width;      // The last layer's outputs, without padding.
+  // If `condition` is not null, a dense tensor-core kernel runs only when it points to `expected`.
+  const int* condition = nullptr;
+  int expected = 0;
 };
 
 // The tensor-core kernels run one shape, to which narrower models are padded: an fp32 layer to 64

@@ -1,4 +1,4 @@
-// What the pruning kernels know of each tile. docs/pruning.md has the proof, and the
+// What the GPU's pruning kernels know of each tile. docs/pruning.md has the proof, and the
 // reasons for the margins.
 //
 // Over a small tile, the last layer's input h is nearly linear in a point's place p in [-1, 1]^3:
@@ -11,8 +11,9 @@
 //      to be for the channel to pass its floor.
 //   3. finish_tiles computes h, measures the tile's longest r, and multiplies only the channels
 //      whose slack is no more than that. The maxima then have the dense kernel's bits.
+//   4. If finish_tiles gave up, because too many channels were open, the dense kernel runs.
 //
-// Each tier has its own pair of those two kernels, and its own layout of the models and slacks.
+// Each tier has its own bound_tiles and finish_tiles, and its own layout of the models and slacks.
 #pragma once
 
 #include <cstdint>
@@ -22,14 +23,14 @@
 
 namespace onecu {
 
-constexpr float kModelMargin = 1.0F / 256;  // Of |m0| + |m1| + |m2| + |m3|.
+constexpr float kModelMargin = 1.0F / 384;  // Of |m0| + |m1| + |m2| + |m3|.
 constexpr float kLengthMargin = 1.02F;
 constexpr float kUnderflowMargin = 1.0F / 131072;  // Added to |r| squared.
 static_assert(kModelMargin > 5.0F / 2048 + 1.0F / 16384, "the roundings of r and of the sums");
 
 // A model is fitted to h at the corners of the tile's box, drawn in to this share of its size. Any
 // model would be right; this one is tight.
-constexpr float kCornerDistance = 0.85F;
+constexpr float kCornerDistance = 0.88F;
 static_assert(kCornerDistance > 0 && kCornerDistance <= 1, "the corners lie within the box");
 
 struct alignas(16) TileModel {
@@ -39,7 +40,8 @@ struct alignas(16) TileModel {
 struct TileBounds {
   const float* inverse_norms;  // 1 / |w| for each padded channel.
   TileModel* models;
-  uint16_t* slacks;  // Halves: [tiles, padded channels].
+  uint16_t* slacks;  // Halves: [tiles, slack_stride].
+  int slack_stride;  // The padded channels.
   // Only for finish_tiles_wgmma, which gathers rows: the last weight again, in PackOrder::kLanes.
   const void* last_in_lanes;
   // If not null, finish_tiles adds its products of a point and a channel to this.

@@ -110,8 +110,8 @@ void run_dump(const Arguments& arguments) {
   const RunOptions options(arguments);
   const DumpTarget target = load_dump_target(arguments, options);
   require(target.can_prune || !arguments.has("--prune"),
-          "--prune: nothing prunes here; that needs a model of xyz points, on the fused path, on "
-          "tensor cores");
+          "--prune: nothing prunes here; that needs a model on the fused path, on "
+          "tensor cores or the CPU");
   const DumpJob job{arguments, options, target};
   if (arguments.has("--data")) {
     arguments.forbid({"--input"}, "--data");

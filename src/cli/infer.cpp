@@ -18,7 +18,6 @@
 #include "io/slab_reader.h"
 #include "models/load_model.h"
 #include "ops/fill.h"
-#include "ops/sample.h"
 
 namespace onecu {
 namespace {
@@ -47,6 +46,7 @@ Inference classify_file(const CloudFile& file, const std::shared_ptr<const Netwo
                         const InferSettings& settings) {
   const NetworkInfo& model = network->info();
   Classifier classifier(network, settings.max_batch);
+  classifier.use_samples(settings.sample_size, settings.seed);
   const CoordinateFrame coordinates =
       model.metadata.normalize ? CoordinateFrame::kUnitSphere : settings.coordinates;
   SlabReader reader(file, model.channels, coordinates, staging_for(model.device));
@@ -64,15 +64,14 @@ Inference classify_file(const CloudFile& file, const std::shared_ptr<const Netwo
     if (first == share.first) classifier.warm_up(slab);
     const Stopwatch clock;
     naming_clouds(file, first, [&] {
-      if (settings.sample_size > 0) {
-        require_finite_points(slab);  // Whether a NaN is reported must not depend on the seed.
-        slab = sample_points(slab, settings.sample_size, settings.seed);
-      }
       const auto show = [&](int64_t done) { progress.update(first - share.first + done); };
       result.logp.slice(first, slab.count()).copy_from(classifier.predict(slab, show));
     });
     result.seconds += clock.seconds();
-    result.points += slab.rows();
+    for (int64_t cloud = 0; cloud < slab.count(); ++cloud) {
+      const int64_t size = slab.size(cloud);
+      result.points += settings.sample_size > 0 ? std::min(size, settings.sample_size) : size;
+    }
   }
   job.sum(result.logp);
   result.points = static_cast<int64_t>(job.sum(static_cast<double>(result.points)));

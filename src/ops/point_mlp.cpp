@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "backends/cpu/point_mlp_max.h"
+#include "backends/cpu/point_mlp_max_pruned.h"
+#include "backends/cuda/point_mlp/dense/point_mlp_argmax_mma.h"
 #include "backends/cuda/point_mlp/dense/point_mlp_max_fma.h"
 #include "backends/cuda/point_mlp/dense/point_mlp_max_mma.h"
 #include "backends/cuda/point_mlp/dense/point_mlp_max_wgmma.h"
@@ -15,6 +17,7 @@
 #include "backends/cuda/point_mlp/pruned/finish_tiles_mma.h"
 #include "backends/cuda/point_mlp/pruned/finish_tiles_wgmma.h"
 #include "backends/cuda/point_mlp/pruned/finish_tiles_wmma.h"
+#include "backends/for_each.h"
 #include "core/cuda_check.h"
 #include "core/newest_arch.h"
 #include "ops/points/pruning_counter.h"
@@ -26,7 +29,7 @@ constexpr int64_t kMaxLaunchClouds = int64_t{1} << 20;  // Tile numbers then fit
 // Up to here, the wgmma kernel spends its time loading weights into a few SMs.
 constexpr int64_t kMostMmaRows = 2048;
 
-// One tier's kernels. The last two are null if it cannot prune.
+// One tier's kernels. The last two are null unless it prunes on the GPU.
 struct PointTier {
   using Pruned = void (*)(const PointMlpArgs&, const Tiles&, const TileBounds&);
 
@@ -62,17 +65,46 @@ void launch_pruned(const PointTier& tier, const PointMlpArgs& args, const Tiles&
   on_samples.points = tiles.samples;
   on_samples.segments = {tiles.sample_offsets, 0, Tiles::sample_rows(args.segments),
                          args.segments.count};
+  on_samples.condition = &tiles.state->gave_up;
   tier.dense(on_samples);
 
   const int64_t count = Tiles::most_tiles(args.segments);
-  const Buffer scratch(
-      count * (sizeof(TileModel) + args.layers[args.depth - 1].out * sizeof(uint16_t)),
-      Memory::kCuda);
+  bounds.slack_stride = args.layers[args.depth - 1].out;
+  const Buffer scratch(count * (sizeof(TileModel) + bounds.slack_stride * sizeof(uint16_t)),
+                       Memory::kCuda);
   bounds.models = static_cast<TileModel*>(scratch.data());
   bounds.slacks = reinterpret_cast<uint16_t*>(bounds.models + count);
   tier.bound_tiles(args, tiles, bounds);
   tier.finish_tiles(args, tiles, bounds);
+
+  PointMlpArgs fallback = args;
+  fallback.condition = &tiles.state->gave_up;
+  fallback.expected = 1;
+  tier.dense(fallback);
 }
+
+struct ClearWinner {
+  unsigned* winners;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const { winners[i] = ~0U; }
+};
+
+// Replaces each maximum by its winner.
+struct FinishWinner {
+  float* maxima;
+  const unsigned* winners;
+  const float* bias;
+  int64_t width;
+  Activation activation;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    // Where the ReLU gives zero, it does so at every point.
+    const bool all_tie = activation == Activation::kRelu && maxima[i] + bias[i % width] <= 0;
+    maxima[i] = is_finite(maxima[i]) && winners[i] != ~0U
+                    ? static_cast<float>(all_tie ? 0 : winners[i])
+                    : NAN;
+  }
+};
 
 }  // namespace
 
@@ -117,56 +149,91 @@ Tensor PointMlp::max_over(const PointBatch& batch, const std::vector<LayerTransf
 
 Tensor PointMlp::max_over(const PointBatch& batch, const std::vector<LayerTransform>& folds,
                           HeadQueue& steps) const {
+  return steps.finish(find_maxima(batch, folds, steps), layers_.back().bias, last_activation_);
+}
+
+Tensor PointMlp::argmax_over(const PointBatch& batch, const std::vector<LayerTransform>& folds,
+                             HeadQueue& steps) const {
+  require(has_mma(kernel_), "point_mlp: the ", to_string(kernel_), " kernel finds no argmax");
+  const Clouds& clouds = batch.clouds();
+  Tensor maxima = find_maxima(batch, folds, steps);
+  const Pass pass =
+      prepare_pass(packed_for_mma_.empty() ? packed_ : packed_for_mma_, clouds, folds, steps);
+  const TensorOf<unsigned> winners(maxima.shape(), Device::kCuda);
+  for_each(Device::kCuda, winners.elements(), ClearWinner{winners.data()});
+  PointBatch(clouds).for_each_piece(Device::kCuda, [&](const Clouds& piece, int64_t first,
+                                                       const Tiles*) {
+    const PointMlpArgs args = pass.args_for(piece, first, maxima);
+    static_cast<void>(args);  // It is unused in a build without that kernel.
+    ONECU_SM80_ONLY(cuda::point_mlp_argmax_mma(args, winners.slice(first, piece.count()).data()));
+  });
+  for_each(Device::kCuda, maxima.elements(),
+           FinishWinner{maxima.data(), winners.data(), layers_.back().bias.data(), maxima.size(1),
+                        last_activation_});
+  return maxima;
+}
+
+PointMlp::Pass PointMlp::prepare_pass(const std::vector<Packed>& packed, const Clouds& clouds,
+                                      const std::vector<LayerTransform>& folds,
+                                      HeadQueue& steps) const {
+  Pass pass{packed, {}};
+  const int depth = static_cast<int>(layers_.size());
+  for (const LayerTransform& fold : folds) {
+    if (!fold.transforms.defined()) continue;
+    require(fold.layer >= 0 && fold.layer < depth - 1 && fold.transforms.size(0) == clouds.count(),
+            "point_mlp: transforms ", fold.transforms.shape(), " do not suit layer ", fold.layer);
+    pass.folded[fold.layer] =
+        steps.fold(layers_[fold.layer].weight, fold.transforms, packed[fold.layer].layout);
+  }
+  steps.run();
+  return pass;
+}
+
+PointMlpArgs PointMlp::Pass::args_for(const Clouds& piece, int64_t first_cloud,
+                                      const Tensor& maxima) const {
+  PointMlpArgs args{piece.points().data(),
+                    static_cast<int>(piece.channels()),
+                    piece.segments(),
+                    {},
+                    static_cast<int>(packed.size()),
+                    maxima.slice(first_cloud, piece.count()).data(),
+                    static_cast<int>(maxima.size(1))};
+  for (int i = 0; i < args.depth; ++i) {
+    const Packed& layer = packed[i];
+    args.layers[i] = {layer.weight.data(), layer.bias.data(), layer.layout.in, layer.layout.out, 0};
+    if (!folded[i].defined()) continue;
+    args.layers[i].weight = folded[i].data() + first_cloud * layer.weight.bytes();
+    args.layers[i].cloud_stride = layer.layout.elements();
+  }
+  return args;
+}
+
+Tensor PointMlp::find_maxima(const PointBatch& batch, const std::vector<LayerTransform>& folds,
+                             HeadQueue& steps) const {
   const Clouds& clouds = batch.clouds();
   require(!batch.sorted() || can_prune(kernel_), "point_mlp: the ", to_string(kernel_),
           " kernel cannot prune");
   const bool by_mma =
       kernel_ == PointKernel::kWgmma && !batch.sorted() && clouds.rows() <= kMostMmaRows;
   const PointTier& tier = point_tier_of(by_mma ? PointKernel::kMma : kernel_);
-  const std::vector<Packed>& packed = by_mma ? packed_for_mma_ : packed_;
-  const Affine& last = layers_.back();
-  const Device device = last.weight.device();
+  const Device device = layers_.back().weight.device();
   layers_[0].require_input("point_mlp", clouds.channels(), device);
   require(clouds.count() <= kMaxLaunchClouds, "point_mlp: a batch holds at most ", kMaxLaunchClouds,
           " clouds");
-  const int depth = static_cast<int>(layers_.size());
 
-  PackedTensor folded[kMaxPointLayers];
-  for (const LayerTransform& fold : folds) {
-    if (!fold.transforms.defined()) continue;
-    require(fold.layer >= 0 && fold.layer < depth - 1 && fold.transforms.size(0) == clouds.count(),
-            "point_mlp: transforms ", fold.transforms.shape(), " do not suit layer ", fold.layer);
-    folded[fold.layer] =
-        steps.fold(layers_[fold.layer].weight, fold.transforms, packed[fold.layer].layout);
-  }
-
-  steps.run();
-  const Tensor maxima = steps.lowest(last.out());
+  const Pass pass = prepare_pass(by_mma ? packed_for_mma_ : packed_, clouds, folds, steps);
+  Tensor maxima = steps.lowest(layers_.back().out());
+  PruningCounter* const counter = PruningCounter::current();
+  int64_t made = 0;  // The products that the host knows of.
   batch.for_each_piece(device, [&](const Clouds& piece, int64_t first_cloud, const Tiles* tiles) {
-    PointMlpArgs args{piece.points().data(),
-                      static_cast<int>(piece.channels()),
-                      piece.segments(),
-                      {},
-                      depth,
-                      maxima.slice(first_cloud, piece.count()).data(),
-                      static_cast<int>(last.out())};
-    for (int i = 0; i < depth; ++i) {
-      const Packed& layer = packed[i];
-      args.layers[i] = {layer.weight.data(), layer.bias.data(), layer.layout.in, layer.layout.out,
-                        0};
-      if (!folded[i].defined()) continue;
-      args.layers[i].weight = folded[i].data() + first_cloud * layer.weight.bytes();
-      args.layers[i].cloud_stride = layer.layout.elements();
-    }
-    PruningCounter* const counter = PruningCounter::current();
-    if (counter != nullptr) {
-      const int64_t dense_rows =
-          tiles == nullptr ? piece.rows() : Tiles::sample_rows(args.segments);
-      counter->add_pass(piece.rows() * args.width, dense_rows * args.width);
-    }
-    if (tiles == nullptr) {
+    const PointMlpArgs args = pass.args_for(piece, first_cloud, maxima);
+    if (device == Device::kCpu && batch.ordered()) {
+      made += cpu::point_mlp_max_pruned(args, inverse_norms_.data());
+    } else if (tiles == nullptr) {
       tier.dense(args);
+      made += piece.rows() * args.width;
     } else {
+      made += Tiles::sample_rows(args.segments) * args.width;
       TileBounds bounds{};
       bounds.inverse_norms = inverse_norms_.data();
       if (!packed_for_mma_.empty()) bounds.last_in_lanes = packed_for_mma_.back().weight.data();
@@ -175,7 +242,8 @@ Tensor PointMlp::max_over(const PointBatch& batch, const std::vector<LayerTransf
     }
     steps.note_launch();
   });
-  return steps.finish(maxima, last.bias, last_activation_);
+  if (counter != nullptr) counter->add_pass(clouds.rows() * maxima.size(1), made);
+  return maxima;
 }
 
 }  // namespace onecu

@@ -39,6 +39,11 @@ class PointMlp {
   Tensor max_over(const PointBatch& batch, const std::vector<LayerTransform>& folds,
                   HeadQueue& steps) const;
 
+  // For each maximum, the index in its cloud of the first point that gives it, as a float. A row
+  // holds a NaN where max_over's would. It needs has_mma(kernel()).
+  Tensor argmax_over(const PointBatch& batch, const std::vector<LayerTransform>& folds,
+                     HeadQueue& steps) const;
+
  private:
   struct Packed {
     PackLayout layout;
@@ -46,7 +51,20 @@ class PointMlp {
     Tensor bias;
   };
 
+  // The weights of one pass, with each cloud's transforms folded in.
+  struct Pass {
+    const std::vector<Packed>& packed;
+    PackedTensor folded[kMaxPointLayers];
+
+    PointMlpArgs args_for(const Clouds& piece, int64_t first_cloud, const Tensor& maxima) const;
+  };
+
   std::vector<Packed> pack_for(PointKernel kernel) const;
+  Pass prepare_pass(const std::vector<Packed>& packed, const Clouds& clouds,
+                    const std::vector<LayerTransform>& folds, HeadQueue& steps) const;
+  // Of the last layer without its bias.
+  Tensor find_maxima(const PointBatch& batch, const std::vector<LayerTransform>& folds,
+                     HeadQueue& steps) const;
 
   std::vector<Affine> layers_;
   Activation last_activation_;

@@ -1,6 +1,7 @@
 #include "ops/sample.h"
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "backends/for_each.h"
@@ -26,6 +27,19 @@ struct SampleRow {
   }
 };
 
+struct KeepFault {
+  Segments source, sample;
+  const float* points;
+  float* result;
+  int64_t channels;
+
+  ONECU_HOST_DEVICE void operator()(int64_t row) const {
+    bool finite = true;
+    for (int64_t c = 0; c < channels; ++c) finite &= is_finite(points[row * channels + c]);
+    if (!finite) result[sample.begin(source.find(row)) * channels] = NAN;
+  }
+};
+
 }  // namespace
 
 Clouds sample_points(const Clouds& clouds, int64_t points, uint64_t seed) {
@@ -39,6 +53,15 @@ Clouds sample_points(const Clouds& clouds, int64_t points, uint64_t seed) {
            SampleRow{clouds.segments(), sample.segments(), clouds.points().data(),
                      sample.points().data(), clouds.channels(), RandomKey(seed)});
   return sample;
+}
+
+void keep_faults(const Clouds& clouds, const Clouds& sample) {
+  require_same_device("sample", clouds, sample);
+  require(sample.count() == clouds.count() && sample.channels() == clouds.channels(),
+          "sample: it is not one of these clouds");
+  for_each(clouds.device(), clouds.rows(),
+           KeepFault{clouds.segments(), sample.segments(), clouds.points().data(),
+                     sample.points().data(), clouds.channels()});
 }
 
 }  // namespace onecu

@@ -11,4 +11,8 @@ namespace onecu {
 // result lies in the same kind of memory. Rows that are left out are not looked at.
 Clouds sample_points(const Clouds& clouds, int64_t points, uint64_t seed);
 
+// Puts a NaN into the sample of each cloud that has a value that is not finite, so that whether the
+// fault is noticed does not depend on the seed.
+void keep_faults(const Clouds& clouds, const Clouds& sample);
+
 }  // namespace onecu

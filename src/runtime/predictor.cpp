@@ -3,7 +3,6 @@
 #include "graph/nodes/cloud_max.h"
 #include "graph/rules/inference_rules.h"
 #include "models/load_model.h"
-#include "runtime/critical_points.h"
 
 namespace onecu {
 namespace {
@@ -36,9 +35,7 @@ Predictor::Predictor(const LoadedModel& model, const ModelMetadata& metadata, Pr
   LoadedModel encoder{model.graph, {"global features"}, model.name};
   Graph& graph = encoder.graph;
   graph.add_output("global features", {&graph, pool});
-  graph.add_output("point features", {&graph, graph[pool].inputs[0]});
-  point_features_ = std::make_unique<Executor>(
-      Plan(graph, {"point features"}, Mode::kInference, Target::of(graph.device()), {}));
+  critical_points_ = std::make_unique<CriticalPoints>(model.graph, pool, model_.plan().target);
   features_ = std::make_unique<ModelRunner>(encoder, metadata, model_.plan().target,
                                             point_inference_rules());
 }
@@ -56,8 +53,7 @@ Tensor Predictor::global_features(const Clouds& clouds) const {
 
 IndexTensor Predictor::critical_points(const Clouds& clouds) const {
   require_features();
-  require_finite_points(clouds);
-  return find_critical_points(*point_features_, clouds).to(clouds.device());
+  return critical_points_->find(clouds).to(clouds.device());
 }
 
 }  // namespace onecu

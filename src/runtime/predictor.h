@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/critical_points.h"
 #include "runtime/model_runner.h"
 
 namespace onecu {
@@ -43,7 +44,7 @@ class Predictor {
   std::string variant_;
   ModelRunner model_;
   std::unique_ptr<const ModelRunner> features_;  // Both are null if there are none.
-  std::unique_ptr<const Executor> point_features_;
+  std::unique_ptr<const CriticalPoints> critical_points_;
 };
 
 }  // namespace onecu

@@ -3,6 +3,7 @@
 
 #include "core/thread_pool.h"
 #include "ops/points/pruning_counter.h"
+#include "ops/sample.h"
 #include "ops/unary.h"
 #include "random_weights.h"
 #include "runtime/load_network.h"
@@ -117,7 +118,7 @@ TEST_P(Classify, HugeCloudsRunInBoundedMemory) {
 
 // Pruning changes no bit, so only a count of the work shows that it happens.
 TEST_P(Classify, LargeCloudsArePrunedByDefault) {
-  if (!engine().half() || !can_prune(engine().kernel)) GTEST_SKIP() << "this engine never prunes";
+  if (!engine().half()) GTEST_SKIP() << "Pruned.MostOfTheWorkIsLeftOut covers the CPU";
   const Clouds spheres = random_clouds(std::vector<int64_t>(24, 30000), 3, 1);
   for (float* p = spheres.points().data(); p != spheres.points().data() + 3 * spheres.rows();
        p += 3) {
@@ -133,6 +134,20 @@ TEST_P(Classify, LargeCloudsArePrunedByDefault) {
   };
   EXPECT_GT(share_left_out(KernelOptions().pruning), 0.5);
   EXPECT_EQ(share_left_out(Pruning::kNever), 0);
+}
+
+TEST_P(Classify, SamplesAreThoseOfTheHostAndHideNoFault) {
+  const Clouds clouds = random_clouds({700, 5, 64, 3000, 65}, 3, 1);
+  Classifier sampling = load(tiny_, 2);
+  sampling.use_samples(64, 9);
+  EXPECT_EQ(sampling.predict(clouds).to_vector(),
+            load(tiny_).predict(sample_points(clouds, 64, 9)).to_vector());
+  for (const int64_t row : {0, 1234, 2999}) {
+    float& value = clouds.slice(3, 1).points().data()[3 * row + 1];
+    const float before = std::exchange(value, INFINITY);
+    EXPECT_TRUE(fails_with("cloud 3 has a NaN or infinite", [&] { sampling.predict(clouds); }));
+    value = before;
+  }
 }
 
 TEST_P(Classify, AWarmLoopAllocatesNothing) {

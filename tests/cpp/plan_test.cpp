@@ -51,9 +51,9 @@ struct Card {
   bool has_tensor_core_heads;
 };
 
-const Card kCards[] = {{61, "fma fp32", false},       {70, "wmma fp16 pruned", false},
-                       {75, "wmma fp16", false},      {80, "mma fp16 pruned", true},
-                       {89, "mma fp16 pruned", true}, {90, "wgmma fp16 pruned", true},
+const Card kCards[] = {{61, "fma fp32", false},         {70, "wmma fp16 pruned", false},
+                       {75, "wmma fp16 pruned", false}, {80, "mma fp16 pruned", true},
+                       {89, "mma fp16 pruned", true},   {90, "wgmma fp16 pruned", true},
                        {120, "mma fp16 pruned", true}};
 
 TEST(InferencePlan, EachPresetIsOnePassAndOneHeadForEachMaximum) {
@@ -103,9 +103,9 @@ TEST(InferencePlan, AThousandStockCloudsAreOneBatch) {
 
 TEST(InferencePlan, SaysWhyItDoesNotPrune) {
   EXPECT_TRUE(
-      says(inference_plan(preset({}), Target::of_capability(75)), "too little shared memory"));
+      says(inference_plan(preset({}), Target::of_capability(61)), "only the tensor-core kernels"));
   EXPECT_TRUE(
-      says(inference_plan(preset({}, 6), Target::of_capability(90)), "needs 3 channels, not 6"));
+      says(inference_plan(preset({}, 7), Target::of_capability(90)), "3 to 6 channels, not 7"));
   EXPECT_FALSE(says(inference_plan(preset({}), Target::of_capability(90)), "note"));
 }
 

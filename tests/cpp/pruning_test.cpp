@@ -52,14 +52,23 @@ const CloudShape kCloudShapes[] = {
 
 class Pruned : public EngineTest {
  protected:
+  static Device device() { return engine().device; }
+  // The CPU's dense kernel would take minutes on the GPU's sizes.
+  static int64_t scaled(int64_t size) { return device() == Device::kCpu ? size / 16 + 1 : size; }
+
   static std::vector<Affine> random_layers(const PointMlpWidths& widths, uint64_t seed) {
-    return random_affines(widths, seed, Device::kCuda);
+    return random_affines(widths, seed, device());
   }
 
-  static Clouds shaped(const CloudShape& shape, const std::vector<int64_t>& sizes, uint64_t seed) {
-    Clouds clouds = random_clouds(sizes, 3, seed);
+  static PointMlp mlp_of(const std::vector<Affine>& layers) {
+    return {layers, Activation::kNone, engine().kernel, precision_of(engine().kernel)};
+  }
+
+  static Clouds shaped(const CloudShape& shape, const std::vector<int64_t>& sizes, uint64_t seed,
+                       int64_t channels = 3) {
+    Clouds clouds = random_clouds(sizes, channels, seed);
     for (int64_t row = 0; row < clouds.rows(); ++row) {
-      shape.move(row, clouds.points().data() + 3 * row);
+      shape.move(row, clouds.points().data() + channels * row);
     }
     return clouds;
   }
@@ -67,10 +76,10 @@ class Pruned : public EngineTest {
   // Returns the maxima.
   static Tensor expect_dense(const std::vector<Affine>& layers, const Clouds& clouds,
                              std::initializer_list<LayerTransform> folds = {}) {
-    const PointMlp mlp(layers, Activation::kNone, engine().kernel, Precision::kFp16);
+    const PointMlp mlp = mlp_of(layers);
     Tensor dense = mlp.max_over(clouds, folds).to(Device::kCpu);
     const PointBatch batch(clouds, Pruning::kWherePossible);
-    EXPECT_TRUE(batch.sorted());
+    EXPECT_TRUE(device() == Device::kCpu ? batch.ordered() : batch.sorted());
     const Tensor pruned = mlp.max_over(batch, folds).to(Device::kCpu);
     for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
       const Tensor row = dense.slice(cloud, 1);
@@ -91,16 +100,35 @@ TEST_P(Pruned, EveryShapeOfCloudAndModel) {
   for (const CloudShape& shape : kCloudShapes) {
     for (const PointMlpWidths& widths : models) {
       SCOPED_TRACE(shape.name + testing::PrintToString(widths));
-      const Clouds clouds = shaped(shape, {20000, 1, 63, 65, 1024, 1025, 32768, 32769}, ++seed);
-      EXPECT_FALSE(has_nan(expect_dense(random_layers(widths, seed), clouds.to(Device::kCuda))));
+      const Clouds clouds = shaped(shape,
+                                   {scaled(20000), 1, 47, 49, 63, 65, scaled(1024), scaled(1025),
+                                    scaled(32768), scaled(32769)},
+                                   ++seed);
+      EXPECT_FALSE(has_nan(expect_dense(random_layers(widths, seed), clouds.to(device()))));
     }
   }
 }
 
+TEST_P(Pruned, PointsWithMoreChannels) {
+  uint64_t seed = 0;
+  for (const CloudShape& shape : kCloudShapes) {
+    const int64_t channels = 4 + static_cast<int64_t>(++seed % 3);
+    SCOPED_TRACE(concat(shape.name, " with ", channels, " channels"));
+    const Clouds clouds = shaped(shape, {scaled(20000), 1, 65, scaled(32769)}, seed, channels);
+    // Most rows follow their coordinates, as normals do. The rest keep their noise.
+    for (int64_t row = 0; row < clouds.rows(); ++row) {
+      float* point = clouds.points().data() + channels * row;
+      if (row % 997 != 0) std::copy_n(point, channels - 3, point + 3);
+    }
+    expect_dense(random_layers({channels, 64, 64, 128, 384}, seed), clouds.to(device()));
+  }
+}
+
 TEST_P(Pruned, WeightsOfAnyScale) {
-  const Clouds clouds = shaped(kCloudShapes[1], {30000, 9000}, 1).to(Device::kCuda);
+  const Clouds clouds = shaped(kCloudShapes[1], {scaled(30000), scaled(9000)}, 1).to(device());
   for (const int layer : {0, 1, 2}) {
-    for (const float factor : {0.0F, 1e-6F, 1e-4F, 1e-2F, 1e2F, 1e4F}) {
+    for (const float factor :
+         {0.0F, 1e-40F, 1e-22F, 1e-6F, 1e-4F, 1e-2F, 1e2F, 1e4F, 1e19F, 1e37F}) {
       SCOPED_TRACE(concat("layer ", layer, " times ", factor));
       const std::vector<Affine> layers = random_layers({3, 64, 128, 512}, 7);
       scale_(layers[layer].weight, factor);
@@ -113,18 +141,23 @@ TEST_P(Pruned, WeightsOfAnyScale) {
 
 TEST_P(Pruned, CloudsWithTheirOwnTransforms) {
   std::vector<int64_t> sizes(300);
-  for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = i % 29 == 3 ? 15000 : i % 5 * 70;
-  const Tensor first = uniform({300, 3, 3}, 1, RandomKey(3), Device::kCuda);
-  const Tensor second = uniform({300, 64, 64}, 0.2F, RandomKey(4), Device::kCuda);
+  for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = i % 29 == 3 ? scaled(15000) : i % 5 * 70;
+  const Tensor first = uniform({300, 3, 3}, 1, RandomKey(3), device());
+  const Tensor second = uniform({300, 64, 64}, 0.2F, RandomKey(4), device());
   const Clouds clouds = shaped(kCloudShapes[1], sizes, 1);
-  for (const Device device : {Device::kCpu, Device::kCuda}) {
-    expect_dense(random_layers({3, 64, 128, 256}, 2), clouds.to(device), {{0, first}, {1, second}});
+  for (const Device place : {Device::kCpu, device()}) {
+    expect_dense(random_layers({3, 64, 128, 256}, 2), clouds.to(place), {{0, first}, {1, second}});
   }
 }
 
 TEST_P(Pruned, ACloudThatIsSortedInPieces) {
-  const Clouds clouds = shaped(kCloudShapes[7], {5, PointBatch::kMaxSortedRows + 999, 700}, 1);
-  expect_dense(random_layers({3, 16, 32, 64}, 1), clouds.to(Device::kCuda));
+  // The CPU orders parts of 131,072 points. On a grid of ties, it has little left to sort.
+  const Clouds clouds = shaped(kCloudShapes[device() == Device::kCpu ? 5 : 7],
+                               {5, PointBatch::kMaxSortedRows + 999, 700}, 1);
+  expect_dense(
+      random_layers(
+          device() == Device::kCpu ? PointMlpWidths{3, 8, 8} : PointMlpWidths{3, 16, 32, 64}, 1),
+      clouds.to(device()));
 }
 
 TEST_P(Pruned, OneFaultyPointIsNeverPruned) {
@@ -132,36 +165,72 @@ TEST_P(Pruned, OneFaultyPointIsNeverPruned) {
     const std::vector<Affine> layers = random_layers({3, 16, 32, 64}, 1);
     square_(layers[0].weight);  // Minus infinity then vanishes in the ReLU.
     scale_(layers[large_layer].weight, 1000);
-    for (const float fault : {NAN, INFINITY, -INFINITY, 1e4F}) {
+    for (const float fault : {NAN, INFINITY, -INFINITY, device() == Device::kCpu ? 3e38F : 1e4F}) {
       const Clouds clouds = shaped(kCloudShapes[1], {9000, 20000, 5}, 1);
       std::fill_n(clouds.slice(1, 1).points().slice(12345, 1).data(), 3, fault);
-      const Tensor maxima = expect_dense(layers, clouds.to(Device::kCuda));
+      const Tensor maxima = expect_dense(layers, clouds.to(device()));
       for (int64_t c = 0; c < 3; ++c) EXPECT_EQ(has_nan(maxima.slice(c, 1)), c == 1) << fault;
     }
   }
 }
 
 TEST_P(Pruned, MostOfTheWorkIsLeftOut) {
-  if (!can_prune(engine().kernel)) GTEST_SKIP() << "this card cannot sort points into tiles";
-  const PointMlp mlp(random_layers({3, 64, 128, 1024}, 1), Activation::kNone, engine().kernel,
-                     Precision::kFp16);
-  const Clouds spheres = shaped(kCloudShapes[1], std::vector<int64_t>(24, 30000), 1);
+  const PointMlp mlp = mlp_of(random_layers({3, 64, 128, 1024}, 1));
+  const Clouds spheres = shaped(kCloudShapes[1], std::vector<int64_t>(scaled(24), 30000), 1);
   const auto left_out = [&](Pruning pruning) {
     PruningCounter counter;
-    mlp.max_over(PointBatch(spheres.to(Device::kCuda), pruning));
+    mlp.max_over(PointBatch(spheres.to(device()), pruning));
     return counter.share_left_out();
   };
   EXPECT_EQ(left_out(Pruning::kNever), 0);
   const double share = left_out(Pruning::kWhereItPays);
   RecordProperty("share_left_out", concat(share));
   EXPECT_GT(share, 0.6);
-  // More would mean that only the samples, which are one point in 96, were counted.
+  // More would mean that only the samples, which are one point in about 100, were counted.
   EXPECT_LT(share, 0.98);
+}
+
+// Nothing can be ruled out in a speck, so the wgmma tier gives up. Every pass must still be right.
+TEST_P(Pruned, ABatchOnWhichTheBoundFails) {
+  const Clouds specks =
+      shaped(kCloudShapes[10], std::vector<int64_t>(scaled(100), scaled(20000)), 1).to(device());
+  const PointBatch batch(specks, Pruning::kWherePossible);
+  for (const uint64_t seed : {1, 2}) {
+    const PointMlp mlp = mlp_of(random_layers({3, 64, 128, 1024}, seed));
+    EXPECT_EQ(mlp.max_over(batch).to_vector(), mlp.max_over(specks).to_vector());
+  }
+}
+
+TEST_P(Pruned, TheArgmaxIsTheFirstPointThatGivesEachMaximum) {
+  if (!has_mma(engine().kernel)) GTEST_SKIP() << "this engine finds no argmax";
+  constexpr int64_t kWidth = 100;
+  const Clouds clouds = shaped(kCloudShapes[5], {3000, 1, 70, 9000}, 1);
+  const std::vector<Affine> layers = random_layers({3, 64, 64, 128, kWidth}, 1);
+  fill(layers.back().bias, 0);  // It could round two sums to one.
+  const PointMlp mlp(layers, Activation::kRelu, engine().kernel, Precision::kFp16);
+  std::vector<int64_t> each_row(clouds.rows() + 1);
+  std::iota(each_row.begin(), each_row.end(), 0);
+  const std::vector<float> values = mlp.max_over(Clouds(clouds.points(), each_row)).to_vector();
+  std::vector<float> expected(clouds.count() * kWidth);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const auto cloud = static_cast<int64_t>(i / kWidth);
+    const float* column = values.data() + clouds.begin(cloud) * kWidth + i % kWidth;
+    int64_t best = 0;
+    for (int64_t row = 1; row < clouds.size(cloud); ++row) {
+      if (column[row * kWidth] > column[best * kWidth]) best = row;
+    }
+    expected[i] = static_cast<float>(best);
+  }
+  for (const Pruning pruning : {Pruning::kNever, Pruning::kWherePossible}) {
+    HeadQueue steps(engine().kernel, clouds.count());
+    EXPECT_EQ(mlp.argmax_over({clouds.to(device()), pruning}, {}, steps).to_vector(), expected);
+  }
 }
 
 ON_ENGINES(Pruned, (std::vector<Engine>{{"wgmma", Device::kCuda, PointKernel::kWgmma},
                                         {"mma", Device::kCuda, PointKernel::kMma},
-                                        {"wmma", Device::kCuda, PointKernel::kWmma}}));
+                                        {"wmma", Device::kCuda, PointKernel::kWmma},
+                                        {"cpu", Device::kCpu, PointKernel::kCpu}}));
 
 TEST(PruningCounter, CountsADensePassAsNothingLeftOut) {
   const PointMlp mlp(random_affines({3, 8, 16}, 1, Device::kCpu), Activation::kNone,
@@ -172,14 +241,16 @@ TEST(PruningCounter, CountsADensePassAsNothingLeftOut) {
   EXPECT_EQ(counter.share_left_out(), 0);
 }
 
-TEST(PointBatch, SortsOnlyLargeXyzClouds) {
+TEST(PointBatch, SortsOnlyLargeCloudsOfFewChannels) {
   const auto sorted = [](const std::vector<int64_t>& sizes, int64_t channels, Pruning pruning) {
     return PointBatch(random_clouds(sizes, channels, 1), pruning).sorted();
   };
   const std::vector<int64_t> large(40, 20000);
   EXPECT_TRUE(sorted(large, 3, Pruning::kWhereItPays));
   EXPECT_FALSE(sorted(large, 3, Pruning::kNever));
-  EXPECT_FALSE(sorted(large, 4, Pruning::kWhereItPays));
+  EXPECT_TRUE(sorted(large, 6, Pruning::kWhereItPays));
+  EXPECT_FALSE(sorted(large, 7, Pruning::kWhereItPays));
+  EXPECT_FALSE(sorted(large, 2, Pruning::kWhereItPays));
   EXPECT_FALSE(sorted({20000}, 3, Pruning::kWhereItPays));
   EXPECT_FALSE(sorted(std::vector<int64_t>(600, 1024), 3, Pruning::kWhereItPays));
 }

@@ -69,9 +69,11 @@ def test_a_program_that_does_not_prune_when_told_to_is_refused(stand_in):
 
 
 def test_the_report_says_whether_pruning_ran(beat, onecu, device):
-    plan = onecu("info", "--weights", DEMO_WEIGHTS).stdout if device == "cuda" else ""
+    plan = onecu("info", "--weights", DEMO_WEIGHTS).stdout
     output = beat("--device", device, "--path", "fused", "--data-num", 2)
-    if "pruned on large clouds" in plan:
+    if device == "cpu":
+        assert ", pruned (up to" in output
+    elif "pruned on large clouds" in plan:
         assert int(re.search(r"bit for bit.*up to (\d+)%", output)[1]) > 0
     else:
         assert "pruning did not run" in output
@@ -79,7 +81,7 @@ def test_the_report_says_whether_pruning_ran(beat, onecu, device):
 
 def test_dump_refuses_to_prune_where_nothing_can(onecu, tmp_path):
     what = ["--target", "model", "--name", "pointnet", "--weights", DEMO_WEIGHTS, "--prune"]
-    result = onecu("dump", *what, "--device", "cpu", "--input", tmp_path, "--out", tmp_path)
+    result = onecu("dump", *what, "--path", "layers", "--input", tmp_path, "--out", tmp_path)
     assert_refused(result, "--prune", "nothing prunes here")
 
 

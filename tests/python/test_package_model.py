@@ -120,6 +120,27 @@ def test_features_and_critical_points(device):
     np.testing.assert_allclose(at_winners, maxima, atol=1e-5)
 
 
+def test_critical_points_of_fp16_lose_no_more_than_its_rounding(device):
+    module, model = make("yanx27"), load("yanx27", device=device)
+    clouds = random_clouds([1, 900, 70])
+    clouds[1] = np.vstack([clouds[1], clouds[1]])
+    lifted = []
+    module.feat.bn3.register_forward_hook(lambda _, __, output: lifted.append(output[0].numpy()))
+    expected(module, clouds)
+    winners = model.critical_points(clouds)
+    assert winners[1].max() < 900
+    at_winners = [f[np.arange(len(f)), rows] for f, rows in zip(lifted, winners, strict=True)]
+    assert relative_error(np.array(at_winners), np.array([f.max(1) for f in lifted])) <= 1e-3
+
+
+def test_a_list_of_any_arrays_gives_what_its_clouds_give_alone(device):
+    model = load("yanx27", device=device)
+    clouds = [cloud.astype(np.float32) for cloud in random_clouds([5, 50_000, 1, 300])]
+    alone = np.vstack([model.predict(cloud) for cloud in clouds])
+    for last in (clouds[3], clouds[3].astype(np.float64), np.asfortranarray(clouds[3])):
+        np.testing.assert_array_equal(model.predict([*clouds[:3], last]), alone)
+
+
 def test_survey_coordinates_survive_normalising(device):
     module, model = (
         make("yanx27 with normals"),

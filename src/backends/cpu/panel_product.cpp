@@ -38,16 +38,21 @@ ONECU_INLINE void store_sums(const Vector& accumulators, const PanelProduct& pro
 }
 
 // Keeps kRows x 3 vectors of sums in registers: 24 of AVX-512's 32, or 12 of 16 elsewhere.
-template <class Vector, int kRows>
+template <class Vector, int kRows, bool kGathers>
 ONECU_INLINE void multiply_block(const PanelProduct& product, int64_t row, int64_t column) {
   constexpr int64_t kLanes = sizeof(Vector) / sizeof(float);
-  const float* a = product.groups + (row - row % kGroupRows) * product.depth + row % kGroupRows;
+  const float* a[kRows];
+  for (int i = 0; i < kRows; ++i) {
+    const int64_t first = kGathers ? product.chosen[row + i] : row;
+    a[i] = product.groups + (first - first % kGroupRows) * product.depth + first % kGroupRows +
+           (kGathers ? 0 : i);
+  }
   const float* b = product.panel + column;
   Vector accumulators[kRows][3] = {};
-  for (int64_t k = 0; k < product.depth; ++k, a += kGroupRows, b += kPanelColumns) {
+  for (int64_t k = 0; k < product.depth; ++k, b += kPanelColumns) {
     const auto* lanes = reinterpret_cast<const InMemory<Vector>*>(b);
     for (int i = 0; i < kRows; ++i) {
-      for (int j = 0; j < 3; ++j) accumulators[i][j] += a[i] * lanes[j].value;
+      for (int j = 0; j < 3; ++j) accumulators[i][j] += a[i][k * kGroupRows] * lanes[j].value;
     }
   }
   for (int i = 0; i < kRows; ++i) {
@@ -61,7 +66,11 @@ ONECU_INLINE void multiply_blocks(const PanelProduct product) {
   constexpr int64_t kColumns = 3 * sizeof(Vector) / sizeof(float);
   for (int64_t row = 0; row < product.rows; row += kRows) {
     for (int64_t column = 0; column < kPanelColumns; column += kColumns) {
-      multiply_block<Vector, kRows>(product, row, column);
+      if (product.chosen == nullptr) {
+        multiply_block<Vector, kRows, false>(product, row, column);
+      } else {
+        multiply_block<Vector, kRows, true>(product, row, column);
+      }
     }
   }
 }

@@ -28,6 +28,7 @@ struct PanelProduct {
   PanelResult result;
   const float* bias;
   float* out;
+  const int* chosen = nullptr;  // If not null, row i of the product takes row chosen[i] of A.
 };
 
 struct InstructionSet {

@@ -34,12 +34,15 @@ struct SortedPoints : RunState {
   PointBatch batch;
 };
 
+enum class PooledResult { kMaxima, kWinners };
+
 class PointMlpMaxKernel : public Kernel {
  public:
-  PointMlpMaxKernel(const PointChain& chain, PointKernel tier, Pruning pruning)
+  PointMlpMaxKernel(const PointChain& chain, PointKernel tier, Pruning pruning, PooledResult result)
       : mlp_(folded_layers(chain), chain.blocks.back().activation, tier, precision_of(tier)),
         transformed_(chain.transformed),
-        pruning_(pruning) {}
+        pruning_(pruning),
+        result_(result) {}
 
   bool holds_work_back() const override { return true; }
 
@@ -47,7 +50,9 @@ class PointMlpMaxKernel : public Kernel {
     const PointBatch& batch = call.states.get<SortedPoints>(call.clouds, pruning_).batch;
     std::vector<LayerTransform> folds(transformed_.size());
     for (size_t i = 0; i < folds.size(); ++i) folds[i] = {transformed_[i], call[i + 1]};
-    return mlp_.max_over(batch, folds, QueuedHeads::of(call, mlp_.kernel()));
+    HeadQueue& steps = QueuedHeads::of(call, mlp_.kernel());
+    return result_ == PooledResult::kMaxima ? mlp_.max_over(batch, folds, steps)
+                                            : mlp_.argmax_over(batch, folds, steps);
   }
 
  private:
@@ -60,6 +65,7 @@ class PointMlpMaxKernel : public Kernel {
   PointMlp mlp_;
   std::vector<int> transformed_;
   Pruning pruning_;
+  PooledResult result_;
 };
 
 // The longest chain that the kernel's form allows: a ReLU after each block but the last, and no
@@ -103,21 +109,18 @@ PointKernel tier_for(const Site& site, const PointMlpWidths& widths) {
 
 bool prunes(const Site& site, PointKernel tier, int64_t channels) {
   if (site.target.options.pruning == Pruning::kNever) return false;
-  if (precision_of(tier) != Precision::kFp16) {
-    site.note("not pruned: only the tensor-core kernels prune");
-  } else if (!can_prune(tier, site.target.gpu)) {
-    site.note("not pruned: the card has too little shared memory to sort the points");
-  } else if (channels != 3) {
-    site.note("not pruned: that needs 3 channels, not ", channels);
+  if (!can_prune(tier)) {
+    site.note("not pruned: on a GPU, only the tensor-core kernels prune");
+  } else if (tier != PointKernel::kCpu && !can_sort(channels)) {
+    site.note("not pruned: that needs ", kLeastTileChannels, " to ", kMostTileChannels,
+              " channels, not ", channels);
   } else {
     return true;
   }
   return false;
 }
 
-}  // namespace
-
-Step point_mlp_max_rule(const Site& site) {
+Step point_mlp_step(const Site& site, PooledResult result) {
   if (site.graph.op<CloudMaxOp>(site.value) == nullptr) return {};
   const PointChain chain = point_chain_ending_at(site, site.graph[site.value].inputs[0]);
   if (chain.blocks.empty() || chain.start != site.graph.points_input()) {
@@ -134,7 +137,7 @@ Step point_mlp_max_rule(const Site& site) {
   step.nodes.push_back(site.value);
   step.inputs = chain.matrices;
   step.inputs.insert(step.inputs.begin(), chain.start);
-  step.kernel = "point_mlp_max";
+  step.kernel = result == PooledResult::kMaxima ? "point_mlp_max" : "point_mlp_argmax";
   step.tier = tier;
   step.precision = precision_of(tier);
   step.prunes = prunes(site, tier, widths[0]);
@@ -145,8 +148,20 @@ Step point_mlp_max_rule(const Site& site) {
         2 * round_up(widths[layer], 8) * round_up(widths[layer + 1], kWideWidth);
   }
   const Pruning pruning = step.prunes ? site.target.options.pruning : Pruning::kNever;
-  step.make_kernel = [=] { return std::make_shared<PointMlpMaxKernel>(chain, tier, pruning); };
+  step.make_kernel = [=] {
+    return std::make_shared<PointMlpMaxKernel>(chain, tier, pruning, result);
+  };
   return step;
+}
+
+}  // namespace
+
+Step point_mlp_max_rule(const Site& site) { return point_mlp_step(site, PooledResult::kMaxima); }
+
+Step point_mlp_argmax_rule(const Site& site) {
+  if (!site.is_output) return {};
+  Step step = point_mlp_step(site, PooledResult::kWinners);
+  return has_mma(step.tier) ? step : Step();
 }
 
 }  // namespace onecu

@@ -10,4 +10,8 @@ namespace onecu {
 
 Step point_mlp_max_rule(const Site& site);
 
+// For finding critical points: where the rule above would give an output of the plan, this one
+// gives PointMlp::argmax_over in its place, if the target can. Its step is "point_mlp_argmax".
+Step point_mlp_argmax_rule(const Site& site);
+
 }  // namespace onecu

@@ -1,5 +1,7 @@
 #include "ops/points/pack.h"
 
+#include <cmath>
+
 #include "backends/cuda/head/gemm_bf16x3.h"
 #include "backends/for_each.h"
 #include "backends/head_functors.h"
@@ -31,22 +33,29 @@ struct PackElement {
   }
 };
 
-#ifdef __CUDACC__
+template <class T>
 struct InvertRowNorm {
-  const __half* packed;
+  const T* packed;
   float* inverse_norms;
   PackLayout layout;
 
   ONECU_HOST_DEVICE void operator()(int64_t row) const {
-    float sum = 0;
+    double sum = 0;  // The square of any float fits.
     for (int column = 0; column < layout.in; ++column) {
-      const float w = __half2float(packed[layout.index(static_cast<int>(row), column)]);
+      const double w = static_cast<float>(packed[layout.index(static_cast<int>(row), column)]);
       sum += w * w;
     }
-    inverse_norms[row] = 1 / sqrtf(sum);
+    inverse_norms[row] = static_cast<float>(1 / sqrt(sum));
   }
 };
-#endif
+
+template <class T>
+Tensor inverse_norms_as(const PackedTensor& packed, const PackLayout& layout) {
+  Tensor norms({layout.out}, packed.device());
+  for_each(packed.device(), layout.out,
+           InvertRowNorm<T>{reinterpret_cast<const T*>(packed.data()), norms.data(), layout});
+  return norms;
+}
 
 template <class T>
 PackedTensor pack_as(const Tensor& weight, const PackLayout& layout) {
@@ -104,11 +113,8 @@ PackedTensor pack_folded(const Tensor& weight, const Tensor& transforms, const P
 }
 
 Tensor inverse_row_norms(const PackedTensor& packed, const PackLayout& layout) {
-  Tensor norms({layout.out}, packed.device());
-  ONECU_CUDA_ONLY(for_each(
-      packed.device(), layout.out,
-      InvertRowNorm{reinterpret_cast<const __half*>(packed.data()), norms.data(), layout}));
-  return norms;
+  if (layout.is_half()) ONECU_CUDA_ONLY(return inverse_norms_as<__half>(packed, layout));
+  return inverse_norms_as<float>(packed, layout);
 }
 
 Tensor pack_bias(const Tensor& bias, const PackLayout& layout) {

@@ -23,7 +23,7 @@ FoldKind fold_kind(const Tensor& weight, const Tensor& transforms, const PackLay
 // pack_weight(fold_transforms(weight, transforms), layout), in one step for the usual shapes.
 PackedTensor pack_folded(const Tensor& weight, const Tensor& transforms, const PackLayout& layout);
 
-// 1 / the length of each row of one packed matrix of halves.
+// 1 / the length of each row of one packed matrix.
 Tensor inverse_row_norms(const PackedTensor& packed, const PackLayout& layout);
 
 Tensor pack_bias(const Tensor& bias, const PackLayout& layout);

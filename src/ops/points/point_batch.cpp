@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cpu/kd_order.h"
 #include "backends/cuda/point_mlp/pruned/sort_into_tiles.h"
 #include "core/cuda_check.h"
 #include "core/trace.h"
@@ -17,11 +18,18 @@ constexpr int64_t kMaxUploadValues = int64_t{16} << 20;
 // smaller batch is over before it is sorted.
 constexpr int64_t kRowsForEachCloud = 7000;
 constexpr int64_t kRowsForBatch = 400000;
+constexpr int64_t kCpuRowsForEachCloud = 2000;
 
 bool should_sort(const Clouds& clouds, Pruning pruning) {
-  if (pruning == Pruning::kNever || clouds.channels() != 3) return false;
+  if (pruning == Pruning::kNever || !can_sort(clouds.channels())) return false;
   return pruning == Pruning::kWherePossible ||
          clouds.rows() >= kRowsForBatch + kRowsForEachCloud * clouds.count();
+}
+
+bool should_order(const Clouds& clouds, Pruning pruning) {
+  if (pruning == Pruning::kNever || clouds.device() != Device::kCpu) return false;
+  return pruning == Pruning::kWherePossible ||
+         clouds.rows() >= kCpuRowsForEachCloud * clouds.count();
 }
 
 // Returns the memory that `tiles` points into.
@@ -30,15 +38,17 @@ Buffer sort_piece(const Clouds& piece, Tiles& tiles) {
   const Segments segments = piece.segments();
   const int64_t count = Tiles::most_tiles(segments);
   const int64_t samples = Tiles::sample_rows(segments);
-  Buffer storage(count * (kTilePoints * sizeof(TilePoint) + sizeof(TileBox)) +
-                     (segments.count + 1) * sizeof(int64_t) + samples * 3 * sizeof(float) +
-                     sizeof(int),
+  const int64_t channels = piece.channels(), plane_values = count * (1 + channels) * kTilePoints;
+  Buffer storage(plane_values * sizeof(float) + count * sizeof(TileBox) +
+                     (segments.count + 1) * sizeof(int64_t) + samples * channels * sizeof(float) +
+                     sizeof(TileState),
                  Memory::kCuda);
-  tiles.points = static_cast<TilePoint*>(storage.data());
-  tiles.boxes = reinterpret_cast<TileBox*>(tiles.points + count * kTilePoints);
+  tiles.channels = static_cast<int>(channels);
+  tiles.planes = static_cast<float*>(storage.data());
+  tiles.boxes = reinterpret_cast<TileBox*>(tiles.planes + plane_values);
   tiles.sample_offsets = reinterpret_cast<int64_t*>(tiles.boxes + count);
   tiles.samples = reinterpret_cast<float*>(tiles.sample_offsets + segments.count + 1);
-  tiles.group_count = reinterpret_cast<int*>(tiles.samples + samples * 3);
+  tiles.state = reinterpret_cast<TileState*>(tiles.samples + samples * channels);
   ONECU_CUDA_ONLY(cuda::sort_into_tiles(piece.points().data(), segments, tiles));
   return storage;
 }
@@ -46,14 +56,27 @@ Buffer sort_piece(const Clouds& piece, Tiles& tiles) {
 }  // namespace
 
 PointBatch::PointBatch(Clouds clouds, Pruning pruning)
-    : clouds_(std::move(clouds)), sorted_(should_sort(clouds_, pruning)) {
+    : clouds_(std::move(clouds)),
+      sorted_(should_sort(clouds_, pruning)),
+      ordered_(should_order(clouds_, pruning)) {
   const bool at_once = clouds_.rows() > 0 && clouds_.rows() <= kMaxSortedRows;
   if (sorted_ && at_once && clouds_.device() == Device::kCuda)
     storage_ = sort_piece(clouds_, tiles_);
 }
 
+void PointBatch::for_each_cpu_piece(const Visit& visit) const {
+  const int64_t max_rows = ordered_ ? kMaxSortedRows : kMaxLaunchRows;
+  onecu::for_each_piece(clouds_, Device::kCpu, max_rows, [&](const Clouds& piece, int64_t first) {
+    if (!ordered_) return visit(piece, first, nullptr);
+    if (clouds_.rows() > max_rows) return visit(cpu::in_kd_order(piece), first, nullptr);
+    if (in_order_.count() == 0) in_order_ = cpu::in_kd_order(piece);
+    visit(in_order_, first, nullptr);
+  });
+}
+
 void PointBatch::for_each_piece(Device device, const Visit& visit) const {
   if (storage_.data() != nullptr) return visit(clouds_, 0, &tiles_);
+  if (device == Device::kCpu) return for_each_cpu_piece(visit);
   int64_t max_rows = sorted_ ? kMaxSortedRows : kMaxLaunchRows;
   if (clouds_.device() != device) {
     max_rows = std::min(max_rows, kMaxUploadValues / clouds_.channels());

@@ -8,7 +8,6 @@
 #include "backends/cuda/point_mlp/dense/point_mlp_max_mma.h"
 #include "backends/cuda/point_mlp/dense/point_mlp_max_wgmma.h"
 #include "backends/cuda/point_mlp/dense/point_mlp_max_wmma.h"
-#include "backends/cuda/point_mlp/pruned/sort_into_tiles.h"
 #include "core/scalar.h"
 
 namespace onecu {
@@ -33,14 +32,7 @@ std::string widths_text(const PointMlpWidths& widths) {
   return text;
 }
 
-bool can_prune(PointKernel kernel, const GpuInfo& gpu) {
-  return precision_of(kernel) == Precision::kFp16 &&
-         gpu.shared_bytes_per_block >= cuda::kLeastSortSharedBytes;
-}
-
-bool can_prune(PointKernel kernel) {
-  return precision_of(kernel) == Precision::kFp16 && can_prune(kernel, gpu_info());
-}
+bool can_prune(PointKernel kernel) { return kernel != PointKernel::kFma; }
 
 PointKernel choose_kernel(PointKernel request, Device device, Precision precision,
                           const std::vector<PointMlpWidths>& mlps) {

@@ -11,9 +11,8 @@
 
 namespace onecu {
 
-// Whether it can leave out work: on this machine's card, or on `gpu`.
+// Whether it can leave out work.
 bool can_prune(PointKernel kernel);
-bool can_prune(PointKernel kernel, const GpuInfo& gpu);
 
 // A point MLP's input channels, then the outputs of each layer.
 using PointMlpWidths = std::vector<int64_t>;

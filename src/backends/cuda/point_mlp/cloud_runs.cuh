@@ -68,6 +68,11 @@ class CloudRuns {
   int cloud_;
 };
 
+// Whether PointMlpArgs::condition calls this launch off. Earlier kernels must have ended.
+__device__ __forceinline__ bool is_called_off(const PointMlpArgs& args) {
+  return args.condition != nullptr && __ldcg(args.condition) != args.expected;
+}
+
 // A maximum does not depend on the order, so results repeat bit for bit.
 __device__ __forceinline__ void merge_maximum(const PointMlpArgs& args, int cloud, int channel,
                                               float value) {

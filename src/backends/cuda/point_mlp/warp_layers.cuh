@@ -184,6 +184,45 @@ __device__ __forceinline__ Activations<kRows, kWideWidth> in_two_halves(const Ha
   }
 }
 
+// Every layer but the last, on the first kRows points of `run`.
+template <int kRows>
+struct SmallLayers {
+  __device__ __forceinline__ static Activations<kRows, kWideWidth> run(const PointMlpArgs& args,
+                                                                       const CloudRun& run,
+                                                                       bool& finite) {
+    FirstLayer<kRows> first(args.layers[0], run.cloud);
+    const auto add_channel = [&](int channel) {
+      float x[kRows / 8];
+#pragma unroll
+      for (int i = 0; i < kRows / 8; ++i) {
+        const int64_t point = min(run.begin + lane_row() + 8 * i, run.end - 1);
+        x[i] = __ldg(args.points + point * args.channels + channel);
+        finite &= is_finite(x[i]);
+      }
+      first.add_channel(x);
+    };
+    int channel = 0;
+    if (args.channels >= 3) {  // Three sets of loads in flight.
+#pragma unroll
+      for (; channel < 3; ++channel) add_channel(channel);
+    }
+#pragma unroll 1
+    for (; channel < args.channels; ++channel) add_channel(channel);
+    return run_hidden_layers(args, run.cloud, first, finite);
+  }
+};
+
+template <>
+struct SmallLayers<64> {
+  __device__ __forceinline__ static Activations<64, kWideWidth> run(const PointMlpArgs& args,
+                                                                    const CloudRun& run,
+                                                                    bool& finite) {
+    return in_two_halves<64>([&](int from) {
+      return SmallLayers<32>::run(args, {run.cloud, run.begin + from, run.end}, finite);
+    });
+  }
+};
+
 // A warp collects partial maxima here, four for each channel, and merges 96 channels at once.
 // Shuffles and atomics after every product would take longer than the product itself.
 struct StagedMaxima {

@@ -37,9 +37,9 @@ __device__ __forceinline__ bool store_relu(const float (&accumulators)[8], __hal
   return fits;
 }
 
-// A lane takes one point.
+// A lane takes one point, whose channels are `stride` values apart.
 __device__ __forceinline__ bool run_first_layer(const PointMlpArgs& args, int cloud,
-                                                const float* point, __half* to) {
+                                                const float* point, int stride, __half* to) {
   const float* weight = args.layers[0].weight_for<float>(cloud);
   bool finite = true;
   float accumulators[kNarrowWidth / 8][8];
@@ -48,7 +48,7 @@ __device__ __forceinline__ bool run_first_layer(const PointMlpArgs& args, int cl
     read_eight(args.layers[0].bias + 8 * j, accumulators[j]);
 #pragma unroll 1
   for (int channel = 0; channel < args.channels; ++channel) {
-    const float x = point[channel];
+    const float x = point[channel * stride];
     finite &= is_finite(x);
 #pragma unroll
     for (int j = 0; j < kNarrowWidth / 8; ++j) {
@@ -110,8 +110,9 @@ __device__ __forceinline__ bool run_hidden_layer(const PackedLayer& layer, int c
 // Every layer but the last, from each lane's `point` to its row of the warp's 32 `rows`. Returns
 // false if a value is not finite.
 __device__ __forceinline__ bool run_small_layers(const PointMlpArgs& args, int cloud,
-                                                 const float* point, __half* rows, float* patch) {
-  bool finite = run_first_layer(args, cloud, point, rows + threadIdx.x % 32 * kTileStride);
+                                                 const float* point, int stride, __half* rows,
+                                                 float* patch) {
+  bool finite = run_first_layer(args, cloud, point, stride, rows + threadIdx.x % 32 * kTileStride);
   __syncwarp();
   for (int layer = 1; layer < args.depth - 1; ++layer) {
     finite &= run_hidden_layer(args.layers[layer], cloud, rows, patch);

@@ -1,4 +1,4 @@
-// Workarounds that steer the compiler. Each returns its argument unchanged.
+// Workarounds that steer the compiler. None changes a value.
 #pragma once
 
 #include <cstdint>
@@ -30,6 +30,18 @@ __device__ __forceinline__ uint32_t materialize(uint32_t value) {
 // Copies a value to another register, in a kernel whose gridDim.y is 1. ptxas removes a plain copy,
 // but it cannot know that this multiplication changes nothing.
 __device__ __forceinline__ uint32_t forced_copy(uint32_t value) { return value * gridDim.y; }
+
+// Ends a basic block with a loop that never repeats, in a kernel whose gridDim.y is 1. ptxas
+// would otherwise move arithmetic across the waits of a long, unrolled series of wgmma, until it
+// ran out of registers. Calls on one path need different numbers, or ptxas sees from the first that
+// the others do nothing.
+__device__ __forceinline__ void end_basic_block(int number) {
+  asm volatile(
+      "{.reg .pred p; setp.eq.u32 p, %0, %1; again: @p st.volatile.shared.u32 [%0], %0; @p bra.uni "
+      "again;}" ::"r"(gridDim.y),
+      "r"(number + 2)
+      : "memory");
+}
 
 // Tells the compiler that all lanes of the warp hold the same value, so that whatever is computed
 // from it, such as a wgmma descriptor, can live in uniform registers.

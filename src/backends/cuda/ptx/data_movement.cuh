@@ -26,6 +26,31 @@ __device__ __forceinline__ void ldmatrix(uint32_t* a, uint32_t from) {
                : "memory");
 }
 
+// atomicAdd for one lane, without the code with which the compiler would combine a warp's calls.
+__device__ __forceinline__ int add_to_shared(int& shared, int value) {
+  asm volatile("atom.shared.add.s32 %0, [%1], %0;"
+               : "+r"(value)
+               : "r"(shared_address(&shared))
+               : "memory");
+  return value;
+}
+
+// Loads constant data, with no branch. Unless `wanted`, it leaves `to` as it is.
+__device__ __forceinline__ void load_if(uint4& to, const uint4* global, bool wanted) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.v4.b32 {%0,%1,%2,%3}, [%4];}"
+               : "+r"(to.x), "+r"(to.y), "+r"(to.z), "+r"(to.w)
+               : "l"(global), "r"(int{wanted}));
+}
+
+// Loads constant data that is read only once, and so should take no room in L1.
+__device__ __forceinline__ uint4 load_past_l1(const uint4* global) {
+  uint4 to;
+  asm volatile("ld.global.nc.L1::no_allocate.v4.b32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
+               : "l"(global));
+  return to;
+}
+
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 // The reverse of ldmatrix.
 __device__ __forceinline__ void stmatrix(uint32_t to, const uint32_t* a) {

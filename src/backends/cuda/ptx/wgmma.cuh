@@ -46,10 +46,15 @@ __device__ __forceinline__ void pin_registers(uint32_t (&a)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(a[i])::"memory");
 }
 
+// Waits for all committed products. Their results may be read once they have been pinned.
+__device__ __forceinline__ void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
+
 // Waits for all committed products, after which `d` may be read.
 template <int kCount>
 __device__ __forceinline__ void wgmma_wait(float (&d)[kCount]) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  wgmma_wait();
   pin_registers(d);
 }
 
@@ -61,6 +66,9 @@ __device__ __forceinline__ void wgmma_wait_for_earlier() {
 #define ONECU_D8(i)                                                                           \
   "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
       "+f"(d[i + 6]), "+f"(d[i + 7])
+#define ONECU_OUT8(i)                                                                         \
+  "=f"(d[i]), "=f"(d[i + 1]), "=f"(d[i + 2]), "=f"(d[i + 3]), "=f"(d[i + 4]), "=f"(d[i + 5]), \
+      "=f"(d[i + 6]), "=f"(d[i + 7])
 #define ONECU_D32(i) ONECU_D8(i), ONECU_D8(i + 8), ONECU_D8(i + 16), ONECU_D8(i + 24)
 #define ONECU_FIRST32                                                                      \
   "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23," \
@@ -102,7 +110,35 @@ __device__ __forceinline__ void wgmma(float (&d)[64], MatrixDescriptor a, Matrix
       : "l"(a.bits()), "l"(b.bits()), "r"(int{accumulate}));
 }
 
+// Describes a B operand without a swizzle. It is made of blocks of eight rows and eight columns,
+// of 128 bytes each. The strides are in bytes, to the next eight rows and the other eight columns.
+__device__ __forceinline__ uint64_t plain_descriptor(uint32_t address, int row_stride,
+                                                     int column_stride) {
+  return static_cast<uint64_t>(row_stride >> 4) << 32 | (column_stride >> 4) << 16 | address >> 4;
+}
+
+// D = A B', with bf16 operands.
+__device__ __forceinline__ void wgmma_bf16(float (&d)[32], const uint32_t* a, uint64_t descriptor) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" ONECU_FIRST32
+               "}, {%32,%33,%34,%35}, %36, 0, 1, 1, 0;"
+               : ONECU_OUT8(0), ONECU_OUT8(8), ONECU_OUT8(16), ONECU_OUT8(24)
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor));
+}
+
+// D += A B' for a D of 64 columns, in pairs of halves.
+__device__ __forceinline__ void wgmma_halves(uint32_t (&d)[16], const uint32_t* a,
+                                             uint64_t descriptor) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n64k16.f16.f16.f16 "
+      "{%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15}, {%16,%17,%18,%19}, %20, 1, 1, 1, 0;"
+      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3]), "+r"(d[4]), "+r"(d[5]), "+r"(d[6]),
+        "+r"(d[7]), "+r"(d[8]), "+r"(d[9]), "+r"(d[10]), "+r"(d[11]), "+r"(d[12]), "+r"(d[13]),
+        "+r"(d[14]), "+r"(d[15])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor));
+}
+
 #undef ONECU_D8
+#undef ONECU_OUT8
 #undef ONECU_D32
 #undef ONECU_FIRST32
 #undef ONECU_FIRST64

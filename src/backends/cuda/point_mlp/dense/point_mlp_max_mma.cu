@@ -21,45 +21,6 @@ constexpr int kShortTile = 16;
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 using namespace warp_layers;
-
-// Every layer but the last, on the first kRows points of `run`.
-template <int kRows>
-struct SmallLayers {
-  __device__ __forceinline__ static Activations<kRows, kWideWidth> run(const PointMlpArgs& args,
-                                                                       const CloudRun& run,
-                                                                       bool& finite) {
-    FirstLayer<kRows> first(args.layers[0], run.cloud);
-    const auto add_channel = [&](int channel) {
-      float x[kRows / 8];
-#pragma unroll
-      for (int i = 0; i < kRows / 8; ++i) {
-        const int64_t point = min(run.begin + lane_row() + 8 * i, run.end - 1);
-        x[i] = __ldg(args.points + point * args.channels + channel);
-        finite &= is_finite(x[i]);
-      }
-      first.add_channel(x);
-    };
-    int channel = 0;
-    if (args.channels >= 3) {  // Three sets of loads in flight.
-#pragma unroll
-      for (; channel < 3; ++channel) add_channel(channel);
-    }
-#pragma unroll 1
-    for (; channel < args.channels; ++channel) add_channel(channel);
-    return run_hidden_layers(args, run.cloud, first, finite);
-  }
-};
-
-template <>
-struct SmallLayers<kLongTile> {
-  __device__ __forceinline__ static Activations<kLongTile, kWideWidth> run(const PointMlpArgs& args,
-                                                                           const CloudRun& run,
-                                                                           bool& finite) {
-    return in_two_halves<kLongTile>([&](int from) {
-      return SmallLayers<kLongTile / 2>::run(args, {run.cloud, run.begin + from, run.end}, finite);
-    });
-  }
-};
 #endif
 
 // The last layer's channels are cut into gridDim.y * block_slices slices.
@@ -76,7 +37,7 @@ __global__ void __launch_bounds__(32 * kWarps, kTileRows == kShortTile ? 2 : 1)
   const int channels = out / 8 * (slice + 1) / slices * 8 - first_channel;
   const int row_step = blockDim.x / 32 / block_slices * kTileRows;
   ptx::wait_for_earlier_kernels();
-  if (channels == 0) return;
+  if (channels == 0 || is_called_off(args)) return;
 
   CloudRuns<kTileRows> runs(args.segments);
   CloudRun run;

@@ -272,6 +272,8 @@ class LastLayer {
 __global__ void __launch_bounds__(kThreads, 1) point_mlp_max_wgmma(const PointMlpArgs args) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ Shared wgmma_shared[];
+  if (args.condition != nullptr) ptx::wait_for_earlier_kernels();
+  if (is_called_off(args)) return;
   const int warpgroup = warpgroup_index();
   SmallLayers small_layers(args, wgmma_shared[0], warpgroup);
   LastLayer last_layer(args, wgmma_shared[0], warpgroup);

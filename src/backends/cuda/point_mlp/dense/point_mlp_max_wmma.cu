@@ -35,6 +35,7 @@ __global__ void __launch_bounds__(32 * kWarps) point_mlp_max_wmma(const PointMlp
   constexpr int kThreads = 32 * kWarps;  // And rows of a tile.
   extern __shared__ __align__(128) char wmma_shared[];
   auto& shared = *reinterpret_cast<Shared<kWarps>*>(wmma_shared);
+  if (is_called_off(args)) return;
   const int thread = threadIdx.x;
   const int warp_start = thread / 32 * 32;
   float* patch = shared.patches[thread / 32][0];
@@ -52,7 +53,7 @@ __global__ void __launch_bounds__(32 * kWarps) point_mlp_max_wmma(const PointMlp
       const int rows = min(run.end - row, kThreads);
       if (warp_start < rows) {
         const int64_t point = row + min(thread, rows - 1);
-        finite &= run_small_layers(args, run.cloud, args.points + point * args.channels,
+        finite &= run_small_layers(args, run.cloud, args.points + point * args.channels, 1,
                                    shared.tile[warp_start], patch);
       }
       __syncthreads();

@@ -2,8 +2,7 @@
 // registers as the A operand. The last layer's weights pass through shared memory, 32 channels at a
 // time, for all of the block's warps.
 //
-// It has its own mainloop because pruning must give the dense kernel's bits. On an H100, PointNet
-// takes 13.7 ms on the test set with pruning, and 144 ms on the shared mma mainloop.
+// It has its own mainloop because pruning must give the dense kernel's bits.
 #include "backends/cuda/point_mlp/pruned/bound_tiles_mma.h"
 #include "backends/cuda/point_mlp/pruned/tile_models.cuh"
 #include "core/cuda_check.h"
@@ -25,11 +24,10 @@ __device__ __forceinline__ Models<2> make_models(const PointMlpArgs& args, int c
 #pragma unroll 1
   for (int edge = 0; edge < 4; ++edge) {
     FirstLayer<2 * kWarpTiles> first(args.layers[0], cloud);
-#pragma unroll
-    for (int k = 0; k < 3; ++k) {
+    for_each_tile_channel(args.channels, [&](int k) {
       const float2 upper = edge_ends(boxes[0], edge, k), lower = edge_ends(boxes[8], edge, k);
       first.add_channel({upper.x, upper.y, lower.x, lower.y});
-    }
+    });
     bool ignored = true;  // Corners are not points of the cloud, so they may overflow.
     models.add_edge(edge, run_hidden_layers(args, cloud, first, ignored));
   }
@@ -42,8 +40,8 @@ __global__ void __launch_bounds__(32 * kWarps, 2)
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   constexpr int kStagePieces = 32 * kWideWidth / 8;  // The weights of 32 channels.
   __shared__ uint4 stages[2][kStagePieces];
-  const int tile_count = *tiles.group_count * kGroupTiles;
-  if (static_cast<int>(blockIdx.x) * kWarps * kWarpTiles >= tile_count) return;
+  const int tile_count = tiles.state->groups * kGroupTiles;
+  if (!start_bounding(tiles, blockIdx.x * kWarps * kWarpTiles)) return;
   // A warp past the last tile repeats the last warp's work, and writes the same values.
   const int64_t first_tile =
       min(static_cast<int>(blockIdx.x * kWarps + threadIdx.x / 32) * kWarpTiles,

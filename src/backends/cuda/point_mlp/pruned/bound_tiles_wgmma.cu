@@ -1,16 +1,17 @@
 // Step 2 of tile_bounds.h with wgmma. A block is one warpgroup. It fits the models of a group of 32
 // tiles, and keeps them in registers as the A operands of two products. The last layer's weights
-// pass through shared memory, 64 channels at a time.
+// pass through shared memory, 64 channels at a time. An SM runs three blocks, so that one's
+// products overlap the others' fitting and epilogues.
 //
 // Slacks are stored in the order of the accumulators: of every 32 channels, piece t (16 bytes)
 // holds channels 2t and 2t + 1 of each eight.
 //
-// It has its own mainloop because pruning must give the dense kernel's bits. On an H100, PointNet
-// takes 12.3 ms on the test set with pruning, and 135 ms on the shared wgmma mainloop.
+// It has its own mainloop because pruning must give the dense kernel's bits.
+#include "backends/cuda/launch_pdl.cuh"
 #include "backends/cuda/point_mlp/pruned/bound_tiles_wgmma.h"
 #include "backends/cuda/point_mlp/pruned/tile_models.cuh"
 #include "backends/cuda/point_mlp/warpgroup_layers.cuh"
-#include "backends/cuda/ptx/cp_async.cuh"
+#include "backends/cuda/ptx/bulk_copy.cuh"
 #include "core/cuda_check.h"
 
 namespace onecu {
@@ -21,15 +22,17 @@ using namespace warpgroup_layers;
 
 constexpr int kThreads = 128;
 constexpr int kStageChannels = 64;
-constexpr int kStages = 3;
+constexpr int kStageBytes = 2 * kSlabBytes;
+constexpr int kStages = 2;
 static_assert(4 * kGroupTiles == kThreads, "a tile for every four lanes");
 
 struct Shared {
-  char stages[kStages][2 * kSlabBytes];
+  char stages[kStages][kStageBytes];
   ChannelLimits limits[2][kStageChannels];
+  uint64_t barriers[kStages];
   SmallWeights small;
 };
-static_assert(3 * (sizeof(Shared) - kSlabBytes + 1024) <= 228 * 1024, "three blocks to an SM");
+static_assert(3 * (sizeof(Shared) + 1024) <= 228 * 1024, "three blocks to an SM");
 
 __global__ void __launch_bounds__(kThreads, 3)
     bound_tiles_wgmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
@@ -37,36 +40,39 @@ __global__ void __launch_bounds__(kThreads, 3)
   using namespace warp_layers;
   extern __shared__ Shared wgmma_bound_shared[];
   Shared& shared = wgmma_bound_shared[0];
-  if (static_cast<int>(blockIdx.x) >= *tiles.group_count) return;
+  if (!start_bounding(tiles, kGroupTiles * blockIdx.x)) return;
   const int thread = threadIdx.x;
   const int64_t tile = int64_t{kGroupTiles} * blockIdx.x + thread / 4;
   const PackedLayer& last = args.layers[args.depth - 1];
   const int rounds = last.out / kStageChannels;
   const auto start_loading = [&](int round) {
-    const char* from = last.weight_for<char>(0) + round * 2 * kSlabBytes + 16 * thread;
-    const uint32_t to = ptx::shared_address(shared.stages[round % kStages]) + 16 * thread;
-#pragma unroll
-    for (int byte = 0; byte < 2 * kSlabBytes; byte += 16 * kThreads) {
-      if (round < rounds) ptx::cp_async(to + byte, from + byte);
-    }
-    ptx::cp_async_commit_group();
+    if (thread > 0 || round >= rounds) return;
+    ptx::start_bulk_copy(shared.stages[round % kStages],
+                         last.weight_for<char>(0) + round * kStageBytes, kStageBytes,
+                         shared.barriers[round % kStages]);
   };
-  for (int round = 0; round < kStages - 1; ++round) start_loading(round);
-
-  const int cloud = tiles.boxes[tile].cloud;
-  shared.small.load(args, cloud, kThreads);
+  const TileBox& box = tiles.boxes[tile];
+  const int cloud = box.cloud;
+  ptx::prefetch_to_l1(box.reaches[lane_pair() % 3]);
+  for (int round = 0; round < kStages; ++round) {
+    if (thread == 0) ptx::init_copy_barrier(shared.barriers[round]);
+    start_loading(round);
+  }
+  SmallWeights& small = shared.small;
+  small.load(args, cloud, kThreads, true);
   __syncthreads();
+
   Models<1> models;
 #pragma unroll 1
   for (int edge = 0; edge < 4; ++edge) {
-    const TileBox& box = tiles.boxes[tile];
-    const float2 xyz[3] = {edge_ends(box, edge, 0), edge_ends(box, edge, 1),
-                           edge_ends(box, edge, 2)};
-    auto narrow = shared.small.run_first_layer(xyz);
-    // The wide layer runs 64 channels at a time, because the models leave no registers for more.
+    auto narrow = small.run_first_layer<16>(args.channels, [&](int channel, float(&x)[2]) {
+      const float2 ends = edge_ends(box, edge, channel);
+      x[0] = ends.x, x[1] = ends.y;
+    });
 #pragma unroll 1
     for (int slab = 0; slab < args.depth - 1; ++slab) {
-      const auto output = shared.small.run_hidden_layer<64>(slab, narrow);
+      Activations<16, kNarrowWidth> output;
+      run_slab(small.slab_address(slab), narrow.pairs[0], output.pairs[0]);
       if (slab < args.depth - 3) narrow = output;
       if (slab == args.depth - 3) models.add_edge(edge, output);
       if (slab == args.depth - 2) models.add_edge(edge, output, 64);
@@ -78,23 +84,22 @@ __global__ void __launch_bounds__(kThreads, 3)
   for (auto& pairs : models.rows.pairs) ptx::pin_registers(pairs);
 #pragma unroll 1
   for (int round = 0; round < rounds; ++round) {
-    ChannelLimits* limits = shared.limits[round % 2];
-    if (thread < kStageChannels) limits[thread] = next_limits.closed_if_zero();
-    ptx::cp_async_wait_group<kStages - 2>();
-    ptx::fence_proxy_async();
-    __syncthreads();
     const auto weight =
         ptx::MatrixDescriptor::at(ptx::shared_address(shared.stages[round % kStages]));
     float accumulators[2][32] = {};
+    ptx::wait_for_bulk_copy(shared.barriers[round % kStages], round / kStages);
     ptx::wgmma_fence();
     start_wide_product(accumulators[0], models.rows.pairs[0], weight);
     start_wide_product(accumulators[1], models.rows.pairs[1], weight);
     ptx::wgmma_commit();
-    start_loading(round + kStages - 1);
+    ChannelLimits* limits = shared.limits[round % 2];
+    if (thread < kStageChannels) limits[thread] = next_limits.closed_if_zero();
     next_limits = ChannelLimits::load(args, bounds, cloud,
                                       (round + 1) * kStageChannels + thread % kStageChannels);
     ptx::wgmma_wait(accumulators[0]);
     ptx::pin_registers(accumulators[1]);
+    __syncthreads();
+    start_loading(round + kStages);
     auto* to = reinterpret_cast<uint4*>(bounds.slacks + tile * last.out + round * kStageChannels);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -123,8 +128,7 @@ __global__ void __launch_bounds__(kThreads, 3)
 void bound_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
   using wgmma_bound::Shared;
   const auto kernel = wgmma_bound::bound_tiles_wgmma;
-  ONECU_CUDA_CALL(
-      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
+  allow_shared_bytes(kernel, sizeof(Shared));
   const auto blocks = static_cast<unsigned>(Tiles::most_tiles(args.segments) / kGroupTiles);
   const size_t bytes = sizeof(Shared) - warpgroup_layers::SmallWeights::unused_bytes(args);
   kernel<<<blocks, wgmma_bound::kThreads, bytes, current_stream()>>>(args, tiles, bounds);

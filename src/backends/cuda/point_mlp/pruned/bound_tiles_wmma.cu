@@ -1,10 +1,11 @@
-// Step 2 of tile_bounds.h with WMMA. A block takes a group of 32 tiles. Each warp runs the small
-// layers on one corner of every tile's box. The models are fitted to the results, and take their
+// Step 2 of tile_bounds.h with WMMA. A block takes 32 tiles, or 16 on a card with less shared
+// memory, such as Turing. Each thread runs the small layers on one corner of a tile's box.
+// The models are fitted to the results, and take their
 // place in shared memory. Each warp then multiplies all models by 32 channels at a time. A
 // TileModel is stored row by row.
 //
-// It has its own mainloop because pruning must give the dense kernel's bits. On an H100, PointNet
-// takes 26.0 ms on the test set with pruning, and 182 ms on the shared wmma mainloop.
+// It has its own mainloop because pruning must give the dense kernel's bits.
+#include "backends/cuda/launch_pdl.cuh"
 #include "backends/cuda/point_mlp/pruned/bound_tiles_wmma.h"
 #include "backends/cuda/point_mlp/pruned/tile_limits.cuh"
 #include "backends/cuda/point_mlp/wmma_layers.cuh"
@@ -17,19 +18,20 @@ namespace wmma_bound {
 using namespace wmma_layers;
 
 constexpr int kCorners = 8;
-constexpr int kThreads = 32 * kCorners;
-static_assert(kGroupTiles == 32, "a lane for each tile");
 
+template <int kTiles>
 struct alignas(128) Shared {
-  __half rows[kCorners][kGroupTiles][kTileStride];
-  float patches[kCorners][16][kPatchStride];
-  float margins[kGroupTiles];
+  __half rows[kCorners][kTiles][kTileStride];
+  float patches[kCorners * kTiles / 32][16][kPatchStride];
+  float margins[kTiles];
 };
-static_assert(sizeof(Shared) <= 96 * 1024, "a V100 gives a block 96 KB");
+static_assert(sizeof(Shared<32>) <= 96 * 1024, "a V100 gives a block 96 KB");
+static_assert(sizeof(Shared<16>) <= 48 * 1024, "every card gives a block 48 KB");
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
 // One warp, for one tile. Row k of the model takes the place of corner k.
-__device__ __forceinline__ void fit_model(Shared& shared, int tile, TileModel& to) {
+template <int kTiles>
+__device__ __forceinline__ void fit_model(Shared<kTiles>& shared, int tile, TileModel& to) {
   float squares[4] = {};
   for (int pair = threadIdx.x % 32; pair < kWideWidth / 2; pair += 32) {
     const auto cell = [&](int row) -> __half2& {
@@ -64,7 +66,8 @@ __device__ __forceinline__ void fit_model(Shared& shared, int tile, TileModel& t
 }
 
 // Leaves w.m0 + |w.m1| + |w.m2| + |w.m3| of 16 tiles and 32 channels in `patch`.
-__device__ __forceinline__ void find_tops(const Shared& shared, int first_tile,
+template <int kTiles>
+__device__ __forceinline__ void find_tops(const Shared<kTiles>& shared, int first_tile,
                                           const LastWeights& weights, float* patch) {
   WmmaAccumulator tops[2];
 #pragma unroll
@@ -83,36 +86,41 @@ __device__ __forceinline__ void find_tops(const Shared& shared, int first_tile,
 }
 #endif
 
-__global__ void __launch_bounds__(kThreads)
+template <int kTiles>
+__global__ void __launch_bounds__(kCorners* kTiles)
     bound_tiles_wmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
-  extern __shared__ Shared wmma_bound_shared[];
-  Shared& shared = wmma_bound_shared[0];
-  if (static_cast<int>(blockIdx.x) >= *tiles.group_count) return;
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const int64_t first_tile = int64_t{kGroupTiles} * blockIdx.x;
-  const TileBox box = tiles.boxes[first_tile + lane];
+  constexpr int kThreads = kCorners * kTiles;
+  extern __shared__ __align__(128) char wmma_bound_shared[];
+  auto& shared = *reinterpret_cast<Shared<kTiles>*>(wmma_bound_shared);
+  const int64_t first_tile = int64_t{kTiles} * blockIdx.x;
+  if (!start_bounding(tiles, first_tile)) return;
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, corner = threadIdx.x / kTiles;
+  const TileBox& box = tiles.boxes[first_tile + threadIdx.x % kTiles];
+  const int cloud = box.cloud;
   float* patch = shared.patches[warp][0];
-  float* corner = patch + 3 * lane;
+  for_each_tile_channel(args.channels, [&](int channel) {
+    float x = box.centre[channel];
 #pragma unroll
-  for (int k = 0; k < 3; ++k) {
-    corner[k] = box.centre[k] + (warp >> k & 1 ? 1 : -1) * kCornerDistance * box.reach[k];
-  }
-  run_small_layers(args, box.cloud, corner, shared.rows[warp][0], patch);
+    for (int k = 0; k < 3; ++k) {
+      x += (corner >> k & 1 ? kCornerDistance : -kCornerDistance) * box.reaches[k][channel];
+    }
+    patch[32 * channel + lane] = x;
+  });
+  run_small_layers(args, cloud, patch + lane, 32, shared.rows[32 * warp / kTiles][0], patch);
   __syncthreads();
-  for (int tile = warp; tile < kGroupTiles; tile += kCorners) {
+  for (int tile = warp; tile < kTiles; tile += kThreads / 32) {
     fit_model(shared, tile, bounds.models[first_tile + tile]);
   }
   __syncthreads();
 
   const PackedLayer& last = args.layers[args.depth - 1];
   for (int channel = threadIdx.x; channel < last.out; channel += kThreads) {
-    const ChannelLimits limits =
-        ChannelLimits::load(args, bounds, box.cloud, channel).closed_if_zero();
+    const ChannelLimits limits = ChannelLimits::load(args, bounds, cloud, channel).closed_if_zero();
     LastWeights weights;
     weights.load(last.weight_for<__half>(0) + (channel - lane) * kWideWidth);
 #pragma unroll 1
-    for (int first = 0; first < kGroupTiles; first += 16) {
+    for (int first = 0; first < kTiles; first += 16) {
       find_tops(shared, first, weights, patch);
       __syncwarp();
 #pragma unroll 4
@@ -129,16 +137,20 @@ __global__ void __launch_bounds__(kThreads)
 #endif
 }
 
+template <int kTiles>
+void launch(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  allow_shared_bytes(bound_tiles_wmma<kTiles>, sizeof(Shared<kTiles>));
+  const auto blocks = static_cast<unsigned>(Tiles::most_tiles(args.segments) / kTiles);
+  bound_tiles_wmma<kTiles><<<blocks, kCorners * kTiles, sizeof(Shared<kTiles>), current_stream()>>>(
+      args, tiles, bounds);
+  check_launch("bound_tiles_wmma");
+}
+
 }  // namespace wmma_bound
 
 void bound_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
-  constexpr size_t kBytes = sizeof(wmma_bound::Shared);
-  const auto kernel = wmma_bound::bound_tiles_wmma;
-  ONECU_CUDA_CALL(
-      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
-  const auto blocks = static_cast<unsigned>(Tiles::most_tiles(args.segments) / kGroupTiles);
-  kernel<<<blocks, wmma_bound::kThreads, kBytes, current_stream()>>>(args, tiles, bounds);
-  check_launch("bound_tiles_wmma");
+  const bool roomy = gpu_info().shared_bytes_per_block >= sizeof(wmma_bound::Shared<32>);
+  (roomy ? wmma_bound::launch<32> : wmma_bound::launch<16>)(args, tiles, bounds);
 }
 
 }  // namespace cuda

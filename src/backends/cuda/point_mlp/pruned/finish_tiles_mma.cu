@@ -3,8 +3,7 @@
 // block's warps claim its tiles one at a time from a shared counter. Neighbouring tiles leave much
 // the same channels open, so those weights stay in L1.
 //
-// It has its own mainloop because pruning must give the dense kernel's bits. On an H100, PointNet
-// takes 13.7 ms on the test set with pruning, and 144 ms on the shared mma mainloop.
+// It has its own mainloop because pruning must give the dense kernel's bits.
 #include "backends/cuda/point_mlp/pruned/finish_tiles_mma.h"
 #include "backends/cuda/point_mlp/pruned/tile_models.cuh"
 #include "core/cuda_check.h"
@@ -18,6 +17,7 @@ constexpr int kWarps = 8;
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 using namespace warp_layers;
 
+constexpr int kBreakEvenPercent = 80;  // See vote_on_giving_up().
 constexpr int kRunTiles = 16;
 constexpr int kListChannels = 1024;
 
@@ -70,27 +70,30 @@ __global__ void __launch_bounds__(32 * kWarps, 1)
   __syncthreads();
   const int lane = threadIdx.x % 32;
   const int out = args.layers[args.depth - 1].out;
-  const int tile_count = *tiles.group_count * kGroupTiles;
+  const int tile_count = tiles.state->groups * kGroupTiles;
   uint16_t* list = lists[threadIdx.x / 32];
 
   int next_tile;
-  // Each lane loads one word of the next TileBox. A load that all lanes share would go to a uniform
-  // register, and the warp would wait for it at once.
+  // Each lane loads one word of the next TileBox, or else gave_up. A load that all lanes share
+  // would go to a uniform register, and the warp would wait for it at once.
   int next_box;
   const auto claim_next_tile = [&] {
     const int ticket = __shfl_sync(~0U, lane == 0 ? atomicAdd(&next_free_ticket, 1) : 0, 0);
     next_tile = (ticket / kRunTiles * gridDim.x + blockIdx.x) * kRunTiles + ticket % kRunTiles;
     if (next_tile >= tile_count) return;
-    next_box = __ldg(reinterpret_cast<const int*>(tiles.boxes + next_tile) + lane % 8);
-    ptx::prefetch_to_l1(tiles.points + int64_t{kTilePoints} * next_tile + 2 * lane);
+    next_box =
+        __ldcg(lane == 31 ? &tiles.state->gave_up
+                          : reinterpret_cast<const int*>(tiles.boxes + next_tile) + lane % 8);
+    ptx::prefetch_to_l1(tiles.plane(next_tile, 0) + 8 * lane);
   };
+  bool voted = false;
   for (claim_next_tile(); next_tile < tile_count;) {
+    if (__shfl_sync(~0U, next_box, 31) != 0) return;
     const int64_t tile = next_tile;
     const int cloud = __shfl_sync(~0U, next_box, offsetof(TileBox, cloud) / sizeof(int));
     const int end = __shfl_sync(~0U, next_box, offsetof(TileBox, end) / sizeof(int));
     claim_next_tile();
     if (tile >= end) continue;
-    const TilePoint* points = tiles.points + kTilePoints * tile;
     const auto* slacks = reinterpret_cast<const uint4*>(bounds.slacks + tile * out);
     ptx::prefetch_to_l1(bounds.models[tile].pairs + 8 * lane);
     ptx::prefetch_to_l1(slacks + min(2 * lane, out / 8 - 1));
@@ -99,19 +102,23 @@ __global__ void __launch_bounds__(32 * kWarps, 1)
     bool finite = true;
     unsigned longest = 0;
     const auto wide = in_two_halves<kTilePoints>([&](int from) {
-      float xyz[3][kTilePoints / 16];
-#pragma unroll
-      for (int i = 0; i < kTilePoints / 16; ++i) {
-        const float4 own =
-            __ldg(reinterpret_cast<const float4*>(points + from) + lane_row() + 8 * i);
-        xyz[0][i] = own.x, xyz[1][i] = own.y, xyz[2][i] = own.z;
-        finite &= is_finite(own.x) & is_finite(own.y) & is_finite(own.z);
-      }
+      // The lane's four rows are neighbours in a plane.
+      const auto read_plane = [&](int plane, float(&values)[4]) {
+        const float4 four =
+            __ldg(reinterpret_cast<const float4*>(tiles.plane(tile, plane) + from) + lane_row());
+        memcpy(values, &four, sizeof four);
+      };
       FirstLayer<kTilePoints / 2> first_layer(args.layers[0], cloud);
+      float x[4], places[4];
+      for_each_tile_channel(args.channels, [&](int channel) {
+        read_plane(1 + channel, x);
 #pragma unroll
-      for (const auto& x : xyz) first_layer.add_channel(x);
+        for (const float value : x) finite &= is_finite(value);
+        first_layer.add_channel(x);
+      });
+      read_plane(0, places);
       const auto half = run_hidden_layers(args, cloud, first_layer, finite);
-      longest = max(longest, longest_residual(half, points + from, bounds.models[tile]));
+      longest = max(longest, longest_residual(half, places, bounds.models[tile]));
       return half;
     });
     const uint32_t residual = residual_limit(__reduce_max_sync(~0U, longest));
@@ -122,6 +129,9 @@ __global__ void __launch_bounds__(32 * kWarps, 1)
     for (int first = 0; first < out; first += kListChannels) {
       const int count = list_channels(slacks + first / 8, out - first, residual, list);
       if (lane == 0) count_products(bounds, 1, count);
+      if (lane == 0 && !voted)
+        vote_on_giving_up(tiles, count, min(out, kListChannels), kBreakEvenPercent);
+      voted = true;
       run_last_layer(
           args, cloud, wide, count, [&](int i) -> unsigned { return first + list[i]; },
           staged_maxima[threadIdx.x / 32]);

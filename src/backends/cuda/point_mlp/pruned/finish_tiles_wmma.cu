@@ -3,8 +3,7 @@
 // through shared memory, which costs too much for a single tile. The layers are those of
 // wmma_layers.cuh.
 //
-// It has its own mainloop because pruning must give the dense kernel's bits. On an H100, PointNet
-// takes 26.0 ms on the test set with pruning, and 182 ms on the shared wmma mainloop.
+// It has its own mainloop because pruning must give the dense kernel's bits.
 #include "backends/cuda/point_mlp/pruned/finish_tiles_wmma.h"
 #include "backends/cuda/point_mlp/pruned/tile_limits.cuh"
 #include "backends/cuda/point_mlp/wmma_layers.cuh"
@@ -21,6 +20,8 @@ constexpr int kThreads = kTiles * kTilePoints;
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
 constexpr int kWarps = kThreads / 32;
+constexpr int kBreakEvenPercent = 70;  // See vote_on_giving_up().
+constexpr unsigned kVotingBlocks = 1024;
 constexpr int kListChannels = 8 * kThreads;
 
 struct alignas(128) Shared {
@@ -129,18 +130,19 @@ __global__ void __launch_bounds__(kThreads)
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
   __shared__ Shared shared;
   const int64_t first_tile = int64_t{kTiles} * blockIdx.x;
-  if (first_tile >= *tiles.group_count * kGroupTiles) return;
+  if (first_tile >= tiles.state->groups * kGroupTiles) return;
   const int cloud = tiles.boxes[first_tile].cloud;
   const int count = min(kTiles, tiles.boxes[first_tile].end - static_cast<int>(first_tile));
-  if (count <= 0) return;
+  if (count <= 0 || __syncthreads_or(__ldcg(&tiles.state->gave_up)) != 0) return;
   const int thread = threadIdx.x, warp_start = thread / 32 * 32;
   float* patch = shared.patches[thread / 32][0];
   if (thread < count * kTilePoints) {
-    const TilePoint& point = tiles.points[kTilePoints * first_tile + thread];
-    if (!run_small_layers(args, cloud, point.xyz, shared.rows[warp_start], patch)) {
+    const float* place = tiles.plane(first_tile + thread / kTilePoints, 0) + thread % kTilePoints;
+    if (!run_small_layers(args, cloud, place + kTilePoints, kTilePoints, shared.rows[warp_start],
+                          patch)) {
       report_not_finite(args, cloud);
     }
-    unsigned longest = squared_residual(shared.rows[thread], point.place,
+    unsigned longest = squared_residual(shared.rows[thread], __float_as_uint(*place),
                                         bounds.models[first_tile + thread / kTilePoints]);
     for (int other = 1; other < 32; other *= 2) {
       longest = max(longest, __shfl_xor_sync(~0U, longest, other));
@@ -154,6 +156,9 @@ __global__ void __launch_bounds__(kThreads)
     const int listed =
         list_channels(shared, bounds.slacks + first_tile * last.out, last.out, count, first);
     if (thread == 0) count_products(bounds, count, listed);
+    if (thread == 0 && first == 0 && blockIdx.x < kVotingBlocks) {
+      vote_on_giving_up(tiles, listed, min(last.out, kListChannels), kBreakEvenPercent);
+    }
     for (int done = 0; done + warp_start < listed; done += kThreads) {
       const int channel = shared.list[min(done + thread, listed - 1)];
       const LastWeights weights = gather(last.weight_for<__half>(0), channel, patch);

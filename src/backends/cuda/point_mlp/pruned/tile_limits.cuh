@@ -9,6 +9,15 @@
 namespace onecu {
 namespace cuda {
 
+// Calls visit(k) for each channel of the points, in order. The loads of x, y and z can overlap.
+template <class Visit>
+__device__ __forceinline__ void for_each_tile_channel(int channels, const Visit& visit) {
+#pragma unroll
+  for (int k = 0; k < kLeastTileChannels; ++k) visit(k);
+#pragma unroll 1
+  for (int k = kLeastTileChannels; k < channels; ++k) visit(k);
+}
+
 // What a channel's slack takes from the channel and its cloud.
 struct alignas(8) ChannelLimits {
   float floor;
@@ -39,6 +48,22 @@ __device__ __forceinline__ uint32_t residual_limit(unsigned longest) {
   const float squared = __uint_as_float(longest) + kUnderflowMargin;
   return half_pair::kLowestBits *
          __half_as_ushort(__float2half_ru(kLengthMargin * squared * rsqrtf(squared)));
+}
+
+// Every thread of bound_tiles calls this first. Returns whether a block from this tile has work.
+__device__ __forceinline__ bool start_bounding(const Tiles& tiles, int64_t first_tile) {
+  if (blockIdx.x == 0 && threadIdx.x == 0) tiles.state->votes = 0;
+  return first_tile < tiles.state->groups * kGroupTiles && tiles.state->gave_up == 0;
+}
+
+// The first few hundred tiles of a finish_tiles launch decide whether it goes on, so that little
+// is wasted if it does not. One thread calls this for each. With more than `break_even_percent` of
+// the channels open, the tier's dense kernel is faster.
+__device__ __forceinline__ void vote_on_giving_up(const Tiles& tiles, int open, int channels,
+                                                  int break_even_percent) {
+  constexpr int kMargin = 1000;  // So that a few hard tiles cannot decide.
+  const int vote = 100 * open / channels - break_even_percent;
+  if (atomicAdd(&tiles.state->votes, vote) + vote > kMargin) tiles.state->gave_up = 1;
 }
 
 // For PruningCounter. One thread calls it for each list of channels that is multiplied.

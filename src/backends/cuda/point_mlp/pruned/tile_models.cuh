@@ -27,12 +27,23 @@ __device__ __forceinline__ float sum_over_pairs(float value) {
   return value + __shfl_xor_sync(~0U, value, 2);
 }
 
-// Coordinate k of an edge's two ends. Edges 0 to 3 run along z, and cover all eight corners.
+// Channel k of an edge's two ends. Edges 0 to 3 run along the box's last direction, and cover all
+// eight corners.
 __device__ __forceinline__ float2 edge_ends(const TileBox& box, int edge, int k) {
-  const float centre = __ldg(box.centre + k), reach = kCornerDistance * __ldg(box.reach + k);
-  const float high = centre + reach, low = centre - reach;
-  if (k == 2) return {high, low};
-  return edge >> k & 1 ? float2{high, high} : float2{low, low};
+  float middle = __ldg(box.centre + k);
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    middle += (edge >> i & 1 ? kCornerDistance : -kCornerDistance) * __ldg(box.reaches[i] + k);
+  }
+  const float reach = kCornerDistance * __ldg(box.reaches[2] + k);
+  return {middle + reach, middle - reach};
+}
+
+// Of a point's (-1, p1, p2, p3), even lanes get the first pair and odd lanes the second.
+__device__ __forceinline__ uint32_t place_factors(uint32_t place) {
+  // 8 (1 + b / 1024) - 9 takes a byte b to [-1, 1). Byte 3 of a place is 0, which gives the -1.
+  return ptx::fma_halves(half_pair::one_plus_bytes(place, lane_pair() % 2 == 0), kEight,
+                         kMinusNine);
 }
 
 // The models of 8 * kSets tiles: row 8 * (kSets * k + set) + t is m_k of tile t of a set.
@@ -92,16 +103,13 @@ struct Models {
 // zeros for the others.
 template <int kRows>
 __device__ __forceinline__ unsigned longest_residual(const Activations<kRows, kWideWidth>& wide,
-                                                     const TilePoint* points,
+                                                     const float (&place_words)[kRows / 8],
                                                      const TileModel& model) {
   constexpr int kOwnRows = kRows / 8;
   uint32_t places[2][kOwnRows];
 #pragma unroll
   for (int i = 0; i < kOwnRows; ++i) {
-    // 8 (1 + b / 1024) - 9 takes a byte b to [-1, 1). Byte 3 of a place is 0, which gives the -1.
-    const uint32_t bytes =
-        half_pair::one_plus_bytes(__ldg(&points[lane_row() + 8 * i].place), lane_pair() % 2 == 0);
-    const uint32_t pair = ptx::fma_halves(bytes, kEight, kMinusNine);
+    const uint32_t pair = place_factors(__float_as_uint(place_words[i]));
     places[0][i] = lane_pair() < 2 ? pair : 0;
     places[1][i] = lane_pair() < 2 ? 0 : pair;
   }

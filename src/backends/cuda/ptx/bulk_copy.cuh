@@ -1,0 +1,42 @@
+// Hopper's copy engine, which moves a whole block from global to shared memory at one thread's
+// request. wgmma may read the result without a proxy fence.
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cuda/ptx/cp_async.cuh"
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+namespace onecu {
+namespace ptx {
+
+// `barrier` lies in shared memory. A __syncthreads must come before other threads use it.
+__device__ __forceinline__ void init_copy_barrier(uint64_t& barrier) {
+  asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;" ::"r"(
+                   shared_address(&barrier))
+               : "memory");
+}
+
+// One thread calls this. Both ends, and `bytes`, are multiples of 16.
+__device__ __forceinline__ void start_bulk_copy(void* to, const void* from, int bytes,
+                                                uint64_t& barrier) {
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(&barrier))
+      : "memory");
+}
+
+// Waits for copy number `index` of those that use `barrier`.
+__device__ __forceinline__ void wait_for_bulk_copy(uint64_t& barrier, int index) {
+  asm volatile(
+      "{.reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;"
+      "@!done bra again;}" ::"r"(shared_address(&barrier)),
+      "r"(index % 2)
+      : "memory");
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
