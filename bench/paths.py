@@ -46,7 +46,9 @@ def main() -> int:
         flags = ["--weights", str(weights), "--data", str(data)]
         graded = program.measure("graded", flags, 9, Path(folder))
         all_points = infer_ms(program, flags, args.repeats)
-        sampled = [infer_ms(program, [*flags, "--points", str(n)], args.repeats) for n in SAMPLE_SIZES]
+        sampled = [
+            infer_ms(program, [*flags, "--points", str(n)], args.repeats) for n in SAMPLE_SIZES
+        ]
         model = onecu.PointNet.load(weights, device="cuda")
 
     assert graded.graded_ms

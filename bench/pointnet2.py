@@ -88,9 +88,7 @@ def search_rows(faults: list[str]) -> Iterator[dict[str, str]]:
         }
 
 
-def peer_work(
-    case: Case, module: Any, inputs: list[Tensor], half: bool
-) -> Callable[[], None]:
+def peer_work(case: Case, module: Any, inputs: list[Tensor], half: bool) -> Callable[[], None]:
     optimizer = torch.optim.AdamW(module.parameters(), fused=True, capturable=True)
     dtype = torch.bfloat16 if case.trains else torch.float16
 

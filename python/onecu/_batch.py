@@ -50,7 +50,9 @@ def _joined(clouds: Any, channels: int | None) -> tuple[Any, Any, list[int]]:
     return library, library.concatenate(clouds), [len(cloud) for cloud in clouds]
 
 
-def pack(clouds: Any, channels: int | None, precise: bool, gpu: int | None = None) -> tuple[Any, Any, list[int]]:
+def pack(
+    clouds: Any, channels: int | None, precise: bool, gpu: int | None = None
+) -> tuple[Any, Any, list[int]]:
     """The points' library, the points, and the clouds' sizes unless the points are [B, N, C].
 
     Points become float32, but with `precise` those that would lose digits become float64. An array

@@ -73,7 +73,7 @@ TEST(InferencePlan, EachPresetIsOnePassAndOneHeadForEachMaximum) {
       EXPECT_EQ(plan.steps.back().tier == PointKernel::kMma, card.has_tensor_core_heads);
     }
     EXPECT_EQ(point_steps(inference_plan(graph, Target::of(Device::kCpu))).back(),
-              "feat.pool point_mlp_max cpu fp32");
+              "feat.pool point_mlp_max cpu fp32 pruned");
   }
 }
 

@@ -27,10 +27,6 @@ __device__ __forceinline__ uint32_t materialize(uint32_t value) {
   return value;
 }
 
-// Copies a value to another register, in a kernel whose gridDim.y is 1. ptxas removes a plain copy,
-// but it cannot know that this multiplication changes nothing.
-__device__ __forceinline__ uint32_t forced_copy(uint32_t value) { return value * gridDim.y; }
-
 // Ends a basic block with a loop that never repeats, in a kernel whose gridDim.y is 1. ptxas
 // would otherwise move arithmetic across the waits of a long, unrolled series of wgmma, until it
 // ran out of registers. Calls on one path need different numbers, or ptxas sees from the first that
