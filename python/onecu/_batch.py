@@ -56,8 +56,8 @@ def pack(
     """The points' library, the points, and the clouds' sizes unless the points are [B, N, C].
 
     Points become float32, but with `precise` those that would lose digits become float64. An array
-    that is already right is not copied. A list is joined in memory that GPU number `gpu` reads at full
-    speed.
+    that is already right is not copied. A list is joined in memory that GPU number `gpu` reads
+    at full speed.
     """
     torch = sys.modules.get("torch")
     if torch is not None and type(clouds) is torch.Tensor and clouds.is_cuda:
