@@ -6,6 +6,7 @@
 #include "graph/executor.h"
 #include "graph/nodes/columns.h"
 #include "graph/nodes/log_softmax.h"
+#include "graph/rules/half_linear.h"
 #include "ops/unary.h"
 #include "support.h"
 
@@ -245,6 +246,20 @@ TEST_P(MlpChainTest, RefusesAnEmptyCloud) {
 }
 
 ON_EVERY_DEVICE(MlpChainTest);
+
+TEST(MlpChainPlan, WithoutWgmmaEveryLayerButThoseOnCoordinatesTakesTheSharedGemm) {
+  const auto body = [](Net& n, Value x) {
+    return grouped(n, x, n.normalized_layers(x, {20, 30}), 8, {40, 50});
+  };
+  const Plan plan(Net::build(body, 3, Device::kCpu), {"y"}, Mode::kInference,
+                  Target::of_capability(80), {mlp_chain_rule, half_linear_rule});
+  std::vector<int64_t> widths;
+  for (const Step& step : plan.steps) {
+    if (step.precision == Precision::kFp16)
+      widths.push_back(plan.graph[step.output()].type.width());
+  }
+  EXPECT_EQ(widths, (std::vector<int64_t>{30, 50}));
+}
 
 }  // namespace
 }  // namespace onecu

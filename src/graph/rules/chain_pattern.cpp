@@ -11,7 +11,7 @@
 #include "graph/nodes/pointwise.h"
 #include "graph/nodes/transform.h"
 #include "graph/rules/dense_block.h"
-#include "ops/linear.h"
+#include "graph/rules/raw_input.h"
 #include "ops/matmul.h"
 
 namespace onecu {
@@ -35,21 +35,6 @@ ChainActivation chain_activation_at(const Graph& graph, int value) {
     if (kind.first == op->function.function) return {kind.second, op->function.a, op->function.b};
   }
   return {};
-}
-
-// Whether `value` comes from the points with no layer between, so that it may hold coordinates.
-bool is_raw_input(const Graph& graph, int value) {
-  std::vector<bool> is_raw(graph.size());
-  for (int node = 0; node <= value; ++node) {
-    const std::vector<int>& inputs = graph[node].inputs;
-    // The other inputs of these say only which rows they read.
-    const bool reads_first = graph.op<WholeCloudOp>(node) != nullptr;
-    is_raw[node] = node == graph.points_input() ||
-                   (graph.op<LinearOp>(node) == nullptr && !graph[node].type.per_sample() &&
-                    std::any_of(inputs.begin(), reads_first ? inputs.begin() + 1 : inputs.end(),
-                                [&](int input) { return is_raw[input]; }));
-  }
-  return is_raw[value];
 }
 
 void append_once(std::vector<int>& list, int value) {

@@ -2,10 +2,11 @@
 
 #include <memory>
 
+#include "graph/nodes/cat.h"
 #include "graph/nodes/cloud_max.h"
-#include "graph/nodes/transform.h"
 #include "graph/rules/dense_block.h"
 #include "graph/rules/packed_half_matrix.h"
+#include "graph/rules/raw_input.h"
 
 namespace onecu {
 namespace {
@@ -35,9 +36,13 @@ class HalfLinearKernel : public Kernel {
   bool gives_half_;
 };
 
+// A wide concatenation is mostly features, and would take far longer in fp32.
 bool holds_coordinates(const Graph& graph, int value) {
-  while (graph.op<TransformOp>(value) != nullptr) value = graph[value].inputs[0];
-  return value == graph.points_input();
+  constexpr int64_t kMostRawChannels = 128;
+  const ValueType& type = graph[value].type;
+  const bool is_wide_cat =
+      graph.op<CatOp>(value) != nullptr && type.per_point() && type.width() > kMostRawChannels;
+  return is_raw_input(graph, value) && !is_wide_cat;
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // A chain of layers of any depth on Hopper, with fp16 operands and fp32 accumulators. It is
 // persistent, with one block on each SM, and no hidden activation leaves the SM.
 //
-// A consumer warp takes 16 rows through every stage. It holds a stage's whole input in registers,
+// A consumer warp takes 16 rows through every stage. It holds a layer's whole input in registers,
 // as wgmma's A operand, and computes the outputs a chunk at a time. The accumulators have the
 // layout of the next layer's operand, so a thread only ever reads activations that it wrote itself.
 // Warps therefore share nothing but the weights, which a producer streams from L2 through a ring,
