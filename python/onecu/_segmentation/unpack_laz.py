@@ -7,13 +7,13 @@ but it has only one thread. The arguments are those of `main`.
 import os
 import sys
 
-import lazrs
-
 CHUNK_POINTS = 50_000  # Writers compress this many points at a time, and a core takes one chunk.
 
 
 def main(source: int, destination: int, start: int, count: int, laszip_vlr: bytes) -> None:
     """`source` and `destination` are open descriptors, and the points begin at byte `start`."""
+    import lazrs
+
     size = lazrs.LazVlr(laszip_vlr).item_size()
     step = 2 * CHUNK_POINTS * min(len(os.sched_getaffinity(0)), 32)
     with os.fdopen(source, "rb") as packed, os.fdopen(destination, "wb") as unpacked:
