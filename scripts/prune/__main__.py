@@ -76,6 +76,12 @@ def never_run(lines: list[str], arch: int | None) -> set[str]:
     return {name for match in applicable for name in match[2].split()}
 
 
+def is_listed(function: Declaration, names: set[str]) -> bool:
+    """A name may have its innermost namespace before it, as in cpu::reduce."""
+    name = function.names[0]
+    return name in names or "::".join((*function.namespace[-1:], name)) in names
+
+
 def pruned(lines: list[str], entry: str, arch: int | None, plain: bool) -> list[str]:
     lines = resolve(lines, compiler_passes(arch))
     if plain:
@@ -88,7 +94,7 @@ def pruned(lines: list[str], entry: str, arch: int | None, plain: bool) -> list[
         lines = emptied(lines, is_cpu_kernel, f'  fail("{message}");')
     if names := never_run(lines, arch):
         message = "merge.sh left out code that this run needs; merge it without options"
-        lines = emptied(lines, lambda d, _: d.names[0] in names, f'  fail("{message}");')
+        lines = emptied(lines, lambda function, _: is_listed(function, names), f'  fail("{message}");')
     files = layout.file_of_each_line(lines)
     own_files = {file for file in files if file == entry or not file.startswith("src/")} - {""}
     reach = Reach(parsed(lines), files)

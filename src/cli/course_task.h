@@ -13,6 +13,7 @@
 #include "cli/default_device.h"
 #include "cli/stopwatch.h"
 #include "core/cloud_error.h"
+#include "core/newest_arch.h"
 #include "core/stream.h"
 #include "io/course_clouds.h"
 #include "io/txt_weights.h"
@@ -52,6 +53,9 @@ inline int run_course_task(int argc, char** argv,
     require(!path_exists(concat(argv[1], "/", kMetadataFile)), argv[1], ": has ", kMetadataFile,
             ", which only the program of merge.sh test without options obeys");
     const std::string path = find_course_data("test_point_clouds.h5", argv[1]);
+#if ONECU_NEWEST_ARCH < 999
+    require_usable(Device::kCuda);  // merge.sh --arch has left out the CPU's kernels.
+#endif
     const Graph graph = load_course_pointnet(weights, default_device());
     const CourseClouds data(path, graph.channels(), graph.output_width("logp"),
                             staging_for(graph.device()));

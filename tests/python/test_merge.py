@@ -278,6 +278,14 @@ def test_the_submission_holds_none_of_the_other_commands(tmp_path):
     assert not parts & (commands | {"io/csv_writer", "io/hdf5_weights", "io/npy", "ops/sample"})
 
 
+@pytest.mark.parametrize(("option", "limit"), [("--arch=sm_70", 7500), ("--plain", 4000)])
+def test_the_submission_is_short_enough_to_read(tmp_path, option, limit):
+    assert merge(ROOT, "test", tmp_path / "test.cu", option).returncode == 0
+    text = (tmp_path / "test.cu").read_text()
+    assert len(text.splitlines()) <= limit
+    assert "wgmma.mma_async" not in text
+
+
 SPIKING_OPS = {"conv2d", "integrate_and_fire", "linear", "max_pool2d", "reshape", "step_mean"}
 POINTNET_OPS = {"batch_norm", "cloud_max", "dropout", "linear", "log_softmax", "relu", "transform"}
 

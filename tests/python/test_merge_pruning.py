@@ -117,6 +117,29 @@ def test_keeps_just_what_is_reached(merge, tmp_path):
     assert subprocess.run([tmp_path / "a"], check=False).returncode == 42
 
 
+def test_a_function_that_is_said_never_to_run_fails_if_it_does(merge, tmp_path):
+    library = """#include <cstdlib>
+[[noreturn]] inline void fail(const char*) { std::exit(3); }
+inline int unused() { return 1; }
+namespace slow {
+inline int sum() { return unused(); }
+}  // namespace slow
+inline int sum() { return 7; }
+inline int on_old_cards() { return 0; }
+"""
+    program = """// Never runs: slow::sum
+// Never runs from sm_70 on: on_old_cards
+#include "lib.h"
+int main(int argc, char**) { return argc > 1 ? slow::sum() : sum() + on_old_cards(); }
+"""
+    for arch, status in ((61, 7), (70, 3)):
+        text = merge({"lib.h": library, "programs/main.cpp": program}, f"--arch=sm_{arch}")
+        assert "unused" not in text
+        subprocess.run(["g++", "-x", "c++", "merged.cu", "-o", "a"], cwd=tmp_path, check=True)
+        assert subprocess.run([tmp_path / "a"], check=False).returncode == status
+        assert subprocess.run([tmp_path / "a", "slow"], check=False).returncode == 3
+
+
 TIERS = """int tier() {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   return 90;
@@ -147,13 +170,16 @@ def code_lines(text):
 
 
 def test_the_v100_submission_has_its_own_tier_alone_and_no_rewritten_line(root, tmp_path):
-    for name, options in (("whole.cu", []), ("v100.cu", ["--arch", "sm_70"])):
-        subprocess.run(["bash", root / "merge.sh", "test", tmp_path / name, *options], check=True)
+    for words in (["test_short", "whole.cu"], ["test", "v100.cu", "--arch", "sm_70"]):
+        subprocess.run(["bash", root / "merge.sh", *words], cwd=tmp_path, check=True)
     whole, v100 = (tmp_path / "whole.cu").read_text(), (tmp_path / "v100.cu").read_text()
     for absent in ("wgmma.mma_async", "mma.sync.aligned", "forward_training(", "_backward("):
         assert absent in whole and absent not in v100
     assert "point_mlp_max_wmma.cu" in v100 and "finish_tiles_wmma.cu" in v100
-    assert all("merge.sh --arch" in line for line in code_lines(v100) - code_lines(whole))
+    assert all(
+        line.startswith("  fail(") and "merge.sh" in line
+        for line in code_lines(v100) - code_lines(whole)
+    )
 
 
 def test_the_plain_training_program_has_no_rule_and_compiles(root, tmp_path):
