@@ -18,6 +18,7 @@
 #include "io/slab_reader.h"
 #include "models/load_model.h"
 #include "ops/fill.h"
+#include "runtime/use_samples.h"
 
 namespace onecu {
 namespace {
@@ -46,7 +47,7 @@ Inference classify_file(const CloudFile& file, const std::shared_ptr<const Netwo
                         const InferSettings& settings) {
   const NetworkInfo& model = network->info();
   Classifier classifier(network, settings.max_batch);
-  classifier.use_samples(settings.sample_size, settings.seed);
+  use_samples(classifier, settings.sample_size, settings.seed);
   const CoordinateFrame coordinates =
       model.metadata.normalize ? CoordinateFrame::kUnitSphere : settings.coordinates;
   SlabReader reader(file, model.channels, coordinates, staging_for(model.device));

@@ -1,11 +1,9 @@
 // The grader's inference program for the course's own files, as `merge.sh test --arch` writes it.
 // Inside the clock it does just what test.cpp does.
 //
-// merge.sh leaves out the bodies of the functions below. This program searches no cloud, records no
-// CUDA graph, and takes the maxima over every point. On a GPU it runs no loop on the CPU, and with
-// tensor cores it does not use the fp32 point kernel.
+// merge.sh leaves out the bodies of the functions below. This program searches no cloud and records
+// no CUDA graph. On a GPU it runs no loop on the CPU, and with tensor cores no fp32 point kernel.
 // Never runs: run_whole_clouds measure_footprint watch_capturing_graph
-// Never runs: sample_points keep_faults argmax_over
 // Never runs from sm_50 on: cpu::for_each cpu::for_each_cell cpu::reduce for_each_cpu_piece
 // Never runs from sm_70 on: point_mlp_max_fma
 #include <memory>

@@ -6,7 +6,6 @@
 #include "core/thread_pool.h"
 #include "core/trace.h"
 #include "ops/fill.h"
-#include "ops/sample.h"
 
 namespace onecu {
 namespace {
@@ -106,7 +105,7 @@ Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy,
       if (aside) side_->meeting.await();
       if (in_slot) batch = uploader_->upload(batch, copy);
       if (batch.device() == info.device || copy == CloudUploader::Copy::kAll) {
-        network_->forward_into(points_to_use(batch), logp.slice(first, batch.count()));
+        network_->forward_into(choose_ ? choose_(batch) : batch, logp.slice(first, batch.count()));
       }
       if (in_slot) uploader_->release();
     }
@@ -120,13 +119,6 @@ Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy,
   }
   synchronize(info.device);
   return logp;
-}
-
-Clouds Classifier::points_to_use(const Clouds& batch) const {
-  if (sample_size_ == 0) return batch;
-  Clouds sample = sample_points(batch, sample_size_, sample_seed_);
-  keep_faults(batch, sample);
-  return sample;
 }
 
 // The kernels turn a fault into NaNs, so points are searched only once there is something to find.

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "core/cloud_error.h"
 #include "core/clouds.h"
@@ -36,9 +37,8 @@ class Classifier {
   // result.
   explicit Classifier(std::shared_ptr<const Network> network, int64_t max_batch = 0);
 
-  // From now on it uses only sample_points(clouds, points, seed), which it draws on the network's
-  // device. A fault in a point that is left out is still reported.
-  void use_samples(int64_t points, uint64_t seed) { sample_size_ = points, sample_seed_ = seed; }
+  // From now on the network gets choose(batch), which is called once the batch is on its device.
+  void choose_points(std::function<Clouds(const Clouds&)> choose) { choose_ = std::move(choose); }
 
   // Loads the kernels and fills the memory pool for predict(clouds), by a run on synthetic points.
   // It reads the clouds' sizes, and none of their points.
@@ -57,14 +57,12 @@ class Classifier {
   };
 
   Tensor run_batches(const Clouds& clouds, CloudUploader::Copy copy, const Progress& progress);
-  Clouds points_to_use(const Clouds& batch) const;
   void check_results(const Clouds& clouds, const Tensor& logp) const;
 
   std::shared_ptr<const Network> network_;
   int64_t max_batch_;
-  int64_t sample_size_ = 0;  // 0 keeps every point.
-  uint64_t sample_seed_ = 0;
-  std::unique_ptr<CloudUploader> uploader_;  // Made on first use, as is the next.
+  std::function<Clouds(const Clouds&)> choose_;  // Empty keeps every point.
+  std::unique_ptr<CloudUploader> uploader_;      // Made on first use, as is the next.
   std::unique_ptr<SideStream> side_;
 };
 

@@ -7,6 +7,7 @@
 #include "ops/unary.h"
 #include "random_weights.h"
 #include "runtime/load_network.h"
+#include "runtime/use_samples.h"
 #include "support.h"
 
 namespace onecu {
@@ -139,7 +140,7 @@ TEST_P(Classify, LargeCloudsArePrunedByDefault) {
 TEST_P(Classify, SamplesAreThoseOfTheHostAndHideNoFault) {
   const Clouds clouds = random_clouds({700, 5, 64, 3000, 65}, 3, 1);
   Classifier sampling = load(tiny_, 2);
-  sampling.use_samples(64, 9);
+  use_samples(sampling, 64, 9);
   EXPECT_EQ(sampling.predict(clouds).to_vector(),
             load(tiny_).predict(sample_points(clouds, 64, 9)).to_vector());
   for (const int64_t row : {0, 1234, 2999}) {

@@ -283,7 +283,7 @@ def test_the_submission_is_short_enough_to_read(tmp_path, option, limit):
     assert merge(ROOT, "test", tmp_path / "test.cu", option).returncode == 0
     text = (tmp_path / "test.cu").read_text()
     assert len(text.splitlines()) <= limit
-    assert "wgmma.mma_async" not in text
+    assert not re.search(r"wgmma\.|_wgmma\.(h|cu)", text)
 
 
 SPIKING_OPS = {"conv2d", "integrate_and_fire", "linear", "max_pool2d", "reshape", "step_mean"}

@@ -176,10 +176,9 @@ def test_the_v100_submission_has_its_own_tier_alone_and_no_rewritten_line(root, 
     for absent in ("wgmma.mma_async", "mma.sync.aligned", "forward_training(", "_backward("):
         assert absent in whole and absent not in v100
     assert "point_mlp_max_wmma.cu" in v100 and "finish_tiles_wmma.cu" in v100
-    assert all(
-        line.startswith("  fail(") and "merge.sh" in line
-        for line in code_lines(v100) - code_lines(whole)
-    )
+    # A function of one line that loses its body keeps the start of that line.
+    rewritten = [line for line in code_lines(v100) - code_lines(whole) if f"\n{line} " not in whole]
+    assert all(line.startswith("  fail(") and "merge.sh" in line for line in rewritten)
 
 
 def test_the_plain_training_program_has_no_rule_and_compiles(root, tmp_path):

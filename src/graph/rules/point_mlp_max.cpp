@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/newest_arch.h"
 #include "graph/nodes/cloud_max.h"
 #include "graph/nodes/transform.h"
 #include "graph/rules/dense_block.h"
@@ -51,8 +52,10 @@ class PointMlpMaxKernel : public Kernel {
     std::vector<LayerTransform> folds(transformed_.size());
     for (size_t i = 0; i < folds.size(); ++i) folds[i] = {transformed_[i], call[i + 1]};
     HeadQueue& steps = QueuedHeads::of(call, mlp_.kernel());
-    return result_ == PooledResult::kMaxima ? mlp_.max_over(batch, folds, steps)
-                                            : mlp_.argmax_over(batch, folds, steps);
+#if ONECU_NEWEST_ARCH >= 80
+    if (result_ == PooledResult::kWinners) return mlp_.argmax_over(batch, folds, steps);
+#endif
+    return mlp_.max_over(batch, folds, steps);
   }
 
  private:

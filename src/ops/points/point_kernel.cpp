@@ -8,6 +8,7 @@
 #include "backends/cuda/point_mlp/dense/point_mlp_max_mma.h"
 #include "backends/cuda/point_mlp/dense/point_mlp_max_wgmma.h"
 #include "backends/cuda/point_mlp/dense/point_mlp_max_wmma.h"
+#include "core/newest_arch.h"
 #include "core/scalar.h"
 
 namespace onecu {
@@ -21,7 +22,9 @@ bool kernel_runs(PointKernel kernel, const PointMlpWidths& widths) {
   if (precision_of(kernel) == Precision::kFp32) return true;
   const int narrow_layers = static_cast<int>(widths.size()) - 4;
   if (narrow_layers < 0) return false;
+#if ONECU_NEWEST_ARCH >= 90
   if (kernel == PointKernel::kWgmma && narrow_layers > cuda::kWgmmaMaxNarrowLayers) return false;
+#endif
   return *std::max_element(widths.begin() + 1, widths.end() - 2) <= kNarrowWidth &&
          widths[widths.size() - 2] <= kWideWidth;
 }
@@ -62,7 +65,9 @@ PackLayout pack_layout(PointKernel kernel, const PointMlpWidths& widths, int lay
   if (layer == 0) return {PackOrder::kGroups, padded(in, 1), kNarrowWidth, kNarrowWidth};
   PackOrder order = PackOrder::kBlocks16;
   int step = cuda::kWmmaWidthStep;
+#if ONECU_NEWEST_ARCH >= 90
   if (kernel == PointKernel::kWgmma) order = PackOrder::kSwizzled, step = cuda::kWgmmaWidthStep;
+#endif
   if (kernel == PointKernel::kMma) order = PackOrder::kLanes, step = cuda::kMmaWidthStep;
   const int layers_after = static_cast<int>(widths.size()) - 2 - layer;
   if (layers_after > 0)
