@@ -94,7 +94,9 @@ def pruned(lines: list[str], entry: str, arch: int | None, plain: bool) -> list[
         lines = emptied(lines, is_cpu_kernel, f'  fail("{message}");')
     if names := never_run(lines, arch):
         message = "merge.sh left out code that this run needs; merge it without options"
-        lines = emptied(lines, lambda function, _: is_listed(function, names), f'  fail("{message}");')
+        lines = emptied(
+            lines, lambda function, _: is_listed(function, names), f'  fail("{message}");'
+        )
     files = layout.file_of_each_line(lines)
     own_files = {file for file in files if file == entry or not file.startswith("src/")} - {""}
     reach = Reach(parsed(lines), files)
