@@ -54,6 +54,8 @@ struct Block {
   static constexpr int kWarps = 4 * kWarpgroups;  // Without the producer's warpgroup.
   static constexpr int kThreads = 32 * kWarps + 128;
   static constexpr int kSlotBytes = kChunk * kChainTileK * 2;
+  // The ptxas of CUDA 12.1 takes five minutes over a copy of the longest mainloop for each Path.
+  static constexpr bool kHasEveryPath = kKTiles < 8 || CUDART_VERSION >= 12020;
   static constexpr int kProducerRegisters = 24;
   static constexpr int kRegisters =
       (65536 / kThreads / 8 * 8 * (kWarpgroups + 1) - kProducerRegisters) / kWarpgroups / 8 * 8;
@@ -160,7 +162,8 @@ __device__ __forceinline__ void consume(const ChainArgs& args, const BlockLayout
         variance.set_scales(stage.epsilon);
       }
       const ChainStage& stage = args.stages[number];
-      const auto path = static_cast<Path>(ptx::warp_uniform(stage.path));
+      const auto path =
+          B::kHasEveryPath ? static_cast<Path>(ptx::warp_uniform(stage.path)) : Path::kGeneral;
       if (path == Path::kRelu) {
         runner.run(stage, d, ReluEpilogue<kChunk, false>(stage, rows));
       } else if (path == Path::kMax) {
