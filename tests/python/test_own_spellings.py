@@ -140,6 +140,21 @@ def test_a_module_written_for_one_size_takes_any_with_a_note():
     assert_agrees(model, fixed, [torch.randn(3, 4, 100)])
 
 
+@pytest.mark.parametrize(
+    ("function", "samples"),
+    [
+        (lambda m, x: m.fc(x).amax(1) * (2 if len(x) > 1 else 1), 3),
+        (lambda m, x: m.fc(x[:, -512:]).amax(1), 3),
+        (lambda m, x: sum(m.fc(part).amax(1) for part in x.split(2048, 1)), 3),
+        (lambda m, x: m.fc(x / x.abs().amax((0, 1))).amax(1), 1),
+    ],
+)
+def test_other_results_at_other_sizes_get_a_note(function, samples):
+    module = seeded(lambda: Spelled(function))
+    with pytest.warns(onecu.Note, match="does something else on"):
+        onecu.from_module(module, torch.randn(samples, 9, 4), device="cpu")
+
+
 @torch.library.custom_op("their::sample", mutates_args=())
 def their_sample(x: torch.Tensor) -> torch.Tensor:
     return x[:, :2].clone()
@@ -160,6 +175,7 @@ REFUSED = {
     "pairs the points": lambda m, x: (m.fc(x) @ m.fc(x).mT).amax(1),
     "slides along the 256 points": lambda m, x: F.max_pool1d(m.fc(x).mT, 2),
     "argmax.*indices": lambda m, x: m.fc(x).amax(1).argmax(1),
+    "a mask": lambda m, x: m.fc(x * (torch.arange(256)[:, None] < x.sum((1, 2), True))),
     "rounds to whole numbers": lambda m, x: m.fc(x).long(),
     "div.*depends on the number of points": lambda m, x: m.fc(x).sum(1) / x.shape[1] ** 0.5,
 }
@@ -187,6 +203,7 @@ def test_refusals_name_the_operator_and_the_line(message):
         (nn.Sequential(nn.Upsample(4)).eval(), torch.ones(2, 4, 9), r"in 0 \(Upsample\)"),
         (nn.Linear(4, 2).eval(), torch.ones(2, 9, 3), "raises RuntimeError"),
         (nn.Linear(4, 2).eval(), [torch.ones(4)], "must be a tensor"),
+        (Spelled(lambda m, x: x.log().where(x > 0, 0)).eval(), -torch.ones(2, 9, 4), "leaves out"),
         ({"weight": 1}, torch.ones(2, 4), "not a dict"),
     ],
 )

@@ -32,6 +32,7 @@ CHECKED_SAMPLES = 8  # Of the example.
 CHECKED_POINTS = 1 << 16  # In those samples together, unless one has more.
 TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1}  # By the module's own precision.
 TOLERANCE = 1e-3
+LARGE_CLOUD = 4099  # Just past the usual sizes at which a module starts to sample or to split.
 
 
 @dataclass(frozen=True)
@@ -222,32 +223,71 @@ def _first_change(
             return f"; there, {refusal}"
         if change := stored.first_change(again):
             return f"; {change}"
+    elif sizes.get("b") == 1 and reading.sizes["b"] > 1:
+        return "; look for a branch on a batch of one, or on the number of points"
     return ""
+
+
+def _tolerance(source: Source) -> float:
+    dtypes = {x.dtype for x in (*source.values, *source.state.values()) if isinstance(x, Tensor)}
+    return max(TOLERANCES.get(dtype, TOLERANCE) for dtype in dtypes)
+
+
+def _shapes_text(inputs: Sequence[Any]) -> str:
+    return ", ".join(str([*x.shape]) for x in inputs if isinstance(x, Tensor))
 
 
 def _check(source: Source, stored: Stored, reading: Reading, model: Model) -> None:
     """Raises if the two differ on the example, or on fresh inputs of another size."""
-    dtypes = {x.dtype for x in (*source.values, *source.state.values()) if isinstance(x, Tensor)}
-    tolerance = max(TOLERANCES.get(dtype, TOLERANCE) for dtype in dtypes)
+    tolerance = _tolerance(source)
     other = {"b": 2, "g": 3, "n": 2 * reading.sizes.get("n", 0) + 1}
     sizes = {a: size if a in reading.kept else other[a] for a, size in reading.sizes.items()}
     # Rounding can put a value on the other side of a threshold, but seldom twice.
     seeds = (1, 2, 3) if "function=greater" in stored.graph else (1,)
     example = first_samples(source, reading)
     trials = [(example, None), *((_inputs(source, reading, sizes, seed), sizes) for seed in seeds)]
-    failed = [
-        (error, inputs, own)
-        for inputs, own in trials
-        if (error := _difference(source, model, inputs)) > tolerance
-    ]
+    try:
+        errors = [(_difference(source, model, inputs), inputs, own) for inputs, own in trials]
+    except Error as failure:
+        if "overflows" not in str(failure) and "gives NaN" not in str(failure):
+            raise
+        raise FinalRefusal(
+            "the captured graph gives NaN or infinity; so does where or masked_fill if the values "
+            "that it leaves out are not finite, and clamping them first avoids that"
+        ) from None
+    failed = [trial for trial in errors if trial[0] > tolerance]
     if len(failed) > (len(seeds) > 1) or any(error > 0.2 for error, _, _ in failed):
         error, inputs, own = failed[0]
-        shapes = [[*x.shape] for x in inputs if isinstance(x, Tensor)]
         own = own or reading.sizes_in([getattr(x, "shape", ()) for x in inputs])
         raise FinalRefusal(
-            f"the captured graph and the module disagree on {', '.join(map(str, shapes))}, with a "
+            f"the captured graph and the module disagree on {_shapes_text(inputs)}, with a "
             f"relative error of {error:.1e}{_first_change(source, stored, reading, own)}"
         )
+
+
+def _note_other_sizes(source: Source, stored: Stored, reading: Reading, model: Model) -> None:
+    """Modules often branch on a single sample or a large cloud, and a graph cannot.
+
+    One that was traced with a single sample may also work across its batch.
+    """
+    if "b" in reading.kept:
+        trials = [{**reading.sizes, "b": reading.sizes["b"] + 1}]
+    else:  # After squeeze(), the module may fail on a single sample.
+        far = [{"b": samples, "g": 2, "n": LARGE_CLOUD} | reading.built_in for samples in (1, 2)]
+        trials = [{axis: sizes[axis] for axis in reading.sizes} for sizes in far]
+    for sizes in trials:
+        inputs = _inputs(source, reading, sizes, 4)
+        try:
+            error = _difference(source, model, inputs)
+        except (ModelFailure, Error):
+            continue
+        if error > _tolerance(source) * (10 if "function=greater" in stored.graph else 1):
+            note(
+                f"{source.origin}: does something else on {_shapes_text(inputs)} than on the "
+                f"example, and onecu does not follow it there (a relative error of {error:.1e})"
+                f"{_first_change(source, stored, reading, sizes)}"
+            )
+        return
 
 
 def capture_source(source: Source, device: DeviceName = "cpu") -> tuple[Captured, Reading]:
@@ -258,7 +298,10 @@ def capture_source(source: Source, device: DeviceName = "cpu") -> tuple[Captured
         stored, calls = _traced(source, attempt)
         metadata = Metadata(graph=stored.graph)
         checkpoint = Checkpoint.of_arrays(stored.tensors, source.origin, metadata)
-        _check(source, stored, attempt.reading, Model(checkpoint, device, "fp32"))
+        model = Model(checkpoint, device, "fp32")
+        _check(source, stored, attempt.reading, model)
+        if source.submodules:  # An exported file has no branches left.
+            _note_other_sizes(source, stored, attempt.reading, model)
         found.append(Captured(checkpoint, calls))
         return stored
 

@@ -98,6 +98,11 @@ def _is_repeated(values: np.ndarray, dim: int) -> bool:
     return values.ndim < -dim or bool((values == values.take([0], dim)).all())
 
 
+def _refuse_pairing(axis: Axis) -> Refusal:
+    hint = "" if axis.is_batch else "; a mask that is made with arange must be an input instead"
+    return Refusal(f"pairs the {describe(axis)} with channels, or with constants that differ{hint}")
+
+
 def common_dims(*values: Value, new_axes: bool = True) -> tuple[Dim, ...]:
     """The dimensions of the result when `values` broadcast against each other.
 
@@ -111,10 +116,7 @@ def common_dims(*values: Value, new_axes: bool = True) -> tuple[Dim, ...]:
     for index, size in enumerate(shape, -len(shape)):
         found = {x.dims[index] for x in symbols} - {()}
         if len(found) > 1:
-            axis = next(axis for dim in found for axis in axes_of(dim))
-            raise Refusal(
-                f"pairs the {describe(axis)} with channels, or with constants that differ"
-            )
+            raise _refuse_pairing(next(axis for dim in found for axis in axes_of(dim)))
         is_axis = new_axes and size in missing and all(_is_repeated(x, index) for x in constants)
         dims.append(found.pop() if found else as_dim([missing.pop(size) if is_axis else size]))
     return tuple(dims)
@@ -128,10 +130,7 @@ def broadcast(x: Value, like: Symbol, dims: Sequence[Dim] | None = None) -> Symb
     x = with_ndim(x, len(dims))
     for own, wanted in zip(x.dims, dims, strict=True):
         if own not in ((), wanted):
-            axis = axes_of([*own, *wanted])[0]
-            raise Refusal(
-                f"pairs the {describe(axis)} with channels, or with constants that differ"
-            )
+            raise _refuse_pairing(axes_of([*own, *wanted])[0])
     return Symbol(x.trace, tuple(dims), np.broadcast_to(x.cells, cell_shape(dims)))
 
 
