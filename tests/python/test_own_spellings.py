@@ -176,6 +176,7 @@ REFUSED = {
     "slides along the 256 points": lambda m, x: F.max_pool1d(m.fc(x).mT, 2),
     "argmax.*indices": lambda m, x: m.fc(x).amax(1).argmax(1),
     "a mask": lambda m, x: m.fc(x * (torch.arange(256)[:, None] < x.sum((1, 2), True))),
+    "norm of order 0": lambda m, x: torch.linalg.vector_norm(m.fc(x), 0, 2),
     "rounds to whole numbers": lambda m, x: m.fc(x).long(),
     "div.*depends on the number of points": lambda m, x: m.fc(x).sum(1) / x.shape[1] ** 0.5,
 }
@@ -204,12 +205,21 @@ def test_refusals_name_the_operator_and_the_line(message):
         (nn.Linear(4, 2).eval(), torch.ones(2, 9, 3), "raises RuntimeError"),
         (nn.Linear(4, 2).eval(), [torch.ones(4)], "must be a tensor"),
         (Spelled(lambda m, x: x.log().where(x > 0, 0)).eval(), -torch.ones(2, 9, 4), "leaves out"),
+        (Spelled(lambda m, x: (m.fc(x), x.shape[1])).eval(), torch.ones(2, 9, 4), "on the sizes"),
+        (Spelled(lambda m, x: m.fc(x[:, :3])).eval(), torch.ones(2, 3, 9), "raises RuntimeError"),
+        (nn.LazyLinear(2).eval(), torch.ones(2, 4), "weight has no values"),
+        (nn.Linear(4, 2, device="meta").eval(), torch.ones(2, 4), "weight has no values"),
         ({"weight": 1}, torch.ones(2, 4), "not a dict"),
     ],
 )
 def test_other_refusals(module, example, message):
     with pytest.raises(onecu.Error, match=message):
         onecu.from_module(module, example, device="cpu")
+
+
+def test_an_example_is_needed():
+    with pytest.raises(onecu.Error, match="give an example"):
+        onecu.from_module(nn.Tanh().eval(), device="cpu")
 
 
 def test_the_self_check_catches_a_wrong_translation(monkeypatch):

@@ -350,7 +350,7 @@ OPERATORS: dict[str, Rule] = {
     **_for_each("std.correction std.dim", lambda *a, **k: power(_variance(*a, **k), 0.5)),
     **_for_each(
         "linalg_vector_norm norm.ScalarOpt_dim",
-        lambda x, order, dims, keepdim, **_: reductions.norm(x, order or 2, dims, keepdim),
+        lambda x, p, dims, keepdim, **_: reductions.norm(x, 2 if p is None else p, dims, keepdim),
     ),
     # Products and layers.
     **_for_each("matmul mm bmm mv", matmul),

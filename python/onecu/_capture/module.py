@@ -290,6 +290,17 @@ def _note_other_sizes(source: Source, stored: Stored, reading: Reading, model: M
         return
 
 
+def _require_callable(source: Source) -> None:
+    """A module that fails by itself would else be blamed for what a wrong reading meets first."""
+    if source.submodules:
+        inputs = [x.clone() if isinstance(x, Tensor) else x for x in source.values]
+        try:
+            with _failures_of_the_model():
+                source.function(*inputs)
+        except ModelFailure as failure:
+            raise Error(f"{source.origin}: on the example, {failure}") from failure.__cause__
+
+
 def capture_source(source: Source, device: DeviceName = "cpu") -> tuple[Captured, Reading]:
     """`device` is where the check runs."""
     found: list[Captured] = []
@@ -306,7 +317,11 @@ def capture_source(source: Source, device: DeviceName = "cpu") -> tuple[Captured
         return stored
 
     with plain_pytorch():
-        reading = search(source.examples, state_tensors(source.state), run, source.origin)[1]
+        try:
+            reading = search(source.examples, state_tensors(source.state), run, source.origin)[1]
+        except Error:
+            _require_callable(source)
+            raise
     return found[-1], reading
 
 
@@ -344,6 +359,10 @@ def source_of(module: Any, examples: Sequence[Any]) -> Source:
         module = getattr(module, "_orig_mod", None) or module.module
     origin = type(module).__name__
     _require_eval(module, origin)
+    if empty := [name for name, t in state.items() if nn.parameter.is_lazy(t) or t.is_meta]:
+        raise Error(f"{origin}: {empty[0]} has no values yet; load the module's weights first")
+    if not examples:
+        raise Error(f"{origin}: give an example of each argument, as in from_module(module, x)")
     weight = next((t for t in state.values() if t.is_floating_point()), torch.zeros(()))
     values, described = [], []
     for name, value in zip(_argument_names(module, len(examples)), examples, strict=True):

@@ -7,14 +7,15 @@ import numpy as np
 
 
 def leaves(results: Any) -> list[np.ndarray]:
-    """The arrays among a model's results, in order, as float64."""
+    """The arrays and numbers among a model's results, in order, as float64."""
     if isinstance(results, Mapping):
         results = [*results.values()]
     if isinstance(results, tuple | list):
         return [leaf for member in results for leaf in leaves(member)]
     if hasattr(results, "detach"):
         return [results.detach().cpu().double().numpy()]
-    return [results.astype(np.float64)] if isinstance(results, np.ndarray) else []
+    is_numeric = isinstance(results, np.ndarray | int | float)
+    return [np.array(results, np.float64)] if is_numeric else []
 
 
 def relative_error(ours: Any, theirs: Any) -> float:
@@ -22,7 +23,9 @@ def relative_error(ours: Any, theirs: Any) -> float:
 
     Dimensions of size 1 do not count, since squeeze() takes the batch from a single sample.
     """
-    found, wanted = ([leaf.squeeze() for leaf in leaves(side)] for side in (ours, theirs))
+    found, wanted = (
+        [np.atleast_1d(leaf.squeeze()) for leaf in leaves(side)] for side in (ours, theirs)
+    )
     if [leaf.shape for leaf in found] != [leaf.shape for leaf in wanted]:
         return np.inf
     errors = [0.0]

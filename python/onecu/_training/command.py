@@ -125,6 +125,8 @@ def _prepare(flags: Namespace, model: Model | None) -> Fit:
     weights = _class_weights(flags.class_weights)
     request = Request(model, *naming, loss, weights, flags.freeze, True, flags.patience)
 
+    if model and not model.channels:
+        raise Error("the model takes no clouds; onecu.train takes its inputs as arrays, in Python")
     if flags.keep_going:
         raise Error("--keep-going does not go with train; onecu pack --keep-going leaves scans out")
 
