@@ -61,7 +61,9 @@ def check(flags: Namespace) -> int:
     (error, gaps), tolerance = _errors(rows), TOLERANCES[model.precision]
     print(f"model: {model!r}\nreference: {printable(title)}")
     if model.is_classifier and model.classes > 1 and not model.per_point:
-        same = sum(ours[0].argmax() == theirs[0].argmax() for _, ours, theirs in rows)
+        # The cloud may be in several places of the batch.
+        firsts = [[side[0].ravel()[: model.classes] for side in sides] for _, *sides in rows]
+        same = sum(ours.argmax() == theirs.argmax() for ours, theirs in firsts)
         print(f"same class as the reference: {same} of {len(rows)} clouds")
     print(
         f"largest difference of an output: {gaps.max():.2e} ({printable(rows[gaps.argmax()][0])})"

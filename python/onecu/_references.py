@@ -78,6 +78,12 @@ def both_answers(
         raise Error(f"{model._checkpoint.origin}: its graph does not say how a module is called")
     sizes = {"b": 1, "g": 1, POINTS_AXIS: len(cloud), **reference.sizes}
     cloud = cloud[np.arange(sizes[POINTS_AXIS]) * len(cloud) // sizes[POINTS_AXIS]].astype(float)
-    ours = model(*_arguments(signature, cloud, category or 0, sizes))
     prepared = _unit_sphere(cloud) if model.normalize else cloud
-    return ours, reference.run(_arguments(signature, prepared, category or 0, sizes))
+    for samples in (sizes["b"], reference.sizes.get("b", 2)):  # squeeze() breaks a batch of one.
+        sizes["b"] = samples
+        ours = model(*_arguments(signature, cloud, category or 0, sizes))
+        try:
+            return ours, reference.run(_arguments(signature, prepared, category or 0, sizes))
+        except Exception as error:  # The user's code may raise anything.
+            cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+    raise Error(f"{reference.title}: on a cloud of {len(cloud)} points, it raises {cause}")

@@ -181,6 +181,21 @@ def test_a_lightning_checkpoint_converts_and_checks_with_its_module(run):
             run(line)
 
 
+def test_check_takes_a_module_that_fails_on_a_batch_of_one(run, tmp_path):
+    (tmp_path / "net.py").write_text(
+        "from torch import nn\n"
+        "class Net(nn.Sequential):\n"
+        "    def __init__(self):\n"
+        "        super().__init__(nn.Conv1d(3, 5, 1))\n"
+        "    def forward(self, x):\n"
+        "        return super().forward(x).amax(2, True).squeeze().log_softmax(1)\n"
+    )
+    torch.save(nn.Sequential(nn.Conv1d(3, 5, 1)).state_dict(), "a.pth")
+    printed = run("check --weights a.pth --module net.py:Net --data scans")
+    assert "2 of 2 clouds" in printed
+    assert printed.endswith("agrees\n")
+
+
 def test_check_finds_a_saved_graph_that_is_not_the_modules(run):
     changed = CASES["sequential"].make()
     changed[1] = nn.LeakyReLU(0.2).eval()

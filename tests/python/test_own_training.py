@@ -240,6 +240,14 @@ def test_the_command_trains_on_a_folder_and_the_program_runs_the_result(small, c
     )
 
 
+def test_the_command_refuses_a_model_that_takes_no_clouds(command, tmp_path):
+    onecu.from_module(nn.Linear(4, 2).eval(), torch.ones(2, 4), device="cpu").save(
+        tmp_path / "m.h5"
+    )
+    flags = ["--model", tmp_path / "m.h5", "--data", tmp_path, "--out", tmp_path / "run"]
+    assert_refused(command("train", *flags, "--device", "cpu"), "takes no clouds")
+
+
 def test_the_command_fits_a_new_module_to_float_targets(command, tmp_path):
     (tmp_path / "net.py").write_text(
         "from torch import nn\n"
