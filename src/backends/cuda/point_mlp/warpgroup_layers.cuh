@@ -14,10 +14,11 @@ namespace warpgroup_layers {
 
 // 64 channels of a hidden layer. A narrow layer has one slab, and the wide layer has two.
 struct alignas(1024) Slab {
-  char weight[kSlabBytes];
   // Each bias is the exact sum of three bf16 values, so that one more product can put it into the
-  // accumulators. That is faster than moving it there.
+  // accumulators. That is faster than moving it there. The biases come first because
+  // compute-sanitizer counts 2,048 bytes for that operand, and would see it leave the last slab.
   uint4 biases[kNarrowWidth];
+  char weight[kSlabBytes];
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -148,7 +149,8 @@ __device__ __forceinline__ void start_product(float (&accumulators)[32], const u
                   ptx::plain_descriptor(slab + offsetof(Slab, biases), 128, 0));
 #pragma unroll
   for (int step = 0; step < kNarrowWidth / 16; ++step) {
-    ptx::wgmma(accumulators, input + 4 * step, ptx::MatrixDescriptor::at(slab) + 32 * step, true);
+    ptx::wgmma(accumulators, input + 4 * step,
+               ptx::MatrixDescriptor::at(slab + offsetof(Slab, weight)) + 32 * step, true);
   }
 }
 
