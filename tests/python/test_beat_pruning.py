@@ -85,10 +85,11 @@ def test_dump_refuses_to_prune_where_nothing_can(onecu, tmp_path):
     assert_refused(result, "--prune", "nothing prunes here")
 
 
-def test_each_step_of_a_wide_model_is_compared(beat, tmp_path, device):
+def test_each_step_of_a_wide_model_is_compared(beat, onecu, tmp_path, device):
     wide = Architecture.uniform(Widths((96, 200, 300), (24, 16)))
     write_weights(tmp_path / "w.h5", random_pointnet(wide))
     output = beat("--param-path", tmp_path / "w.h5", "--device", device, "--path", "fused")
     dumped = {file.stem for file in tmp_path.glob("cuout/fused/0/*.npy")}
     assert dumped == set(re.findall(r"^(\S+) .* ok$", output, re.MULTILINE))
-    assert ("feat.relu2" in dumped) == ("fp16" in output)
+    plan = onecu("info", "--weights", tmp_path / "w.h5", "--device", device).stdout
+    assert ("feat.relu2" in dumped) == bool(re.search(r"step \d+: half_linear", plan))
