@@ -42,6 +42,7 @@ def filled(m, x):
 
 
 CLOUDS = {
+    "a NaN that where leaves out": lambda m, x: x.log().where(x > 0, 0),
     "bmm on the left": lambda m, x: turn(m, x) @ x.mT,
     "einsum of a transform": lambda m, x: torch.einsum("bnk,bjk->bjn", x, turn(m, x)),
     "a matrix that is not square": lambda m, x: x @ turn(m, x)[:, :, :2],
@@ -204,7 +205,6 @@ def test_refusals_name_the_operator_and_the_line(message):
         (nn.Sequential(nn.Upsample(4)).eval(), torch.ones(2, 4, 9), r"in 0 \(Upsample\)"),
         (nn.Linear(4, 2).eval(), torch.ones(2, 9, 3), "raises RuntimeError"),
         (nn.Linear(4, 2).eval(), [torch.ones(4)], "must be a tensor"),
-        (Spelled(lambda m, x: x.log().where(x > 0, 0)).eval(), -torch.ones(2, 9, 4), "leaves out"),
         (Spelled(lambda m, x: (m.fc(x), x.shape[1])).eval(), torch.ones(2, 9, 4), "on the sizes"),
         (Spelled(lambda m, x: m.fc(x[:, :3])).eval(), torch.ones(2, 3, 9), "raises RuntimeError"),
         (nn.LazyLinear(2).eval(), torch.ones(2, 4), "weight has no values"),

@@ -145,7 +145,7 @@ def _of_nodes(trace: Trace, kind: str, left: Node, right: Node) -> Node:
 
 
 def binary(kind: str, left: Value | float, right: Value | float) -> Symbol:
-    """`kind` is add, sub, mul, div, maximum or minimum. One operand at least is a symbol."""
+    """`kind` is one of the stored graph's, such as "add". One operand at least is a symbol."""
     values = [x if isinstance(x, Symbol) else np.asarray(x) for x in (left, right)]
     like, dims = first_symbol(values), common_dims(*values)
     trace, swapped = like.trace, like is not left
@@ -195,5 +195,9 @@ def where(condition: Value, chosen: Value | float, otherwise: Value | float) -> 
     mask = broadcast(condition, like, common_dims(condition, *operands))
     finite = [x if isinstance(x, Symbol) else np.clip(x, -LARGEST, LARGEST) for x in operands]
     pairs = zip((mask, logical_not(mask)), finite, strict=True)
-    terms = [binary("mul", m, x) for m, x in pairs if isinstance(x, Symbol) or x.any()]
+    terms = [
+        binary("mask", x, m) if isinstance(x, Symbol) else binary("mul", m, x)
+        for m, x in pairs
+        if isinstance(x, Symbol) or x.any()
+    ]
     return binary("add", *terms) if len(terms) == 2 else terms[0] if terms else affine(mask, 0)

@@ -251,10 +251,7 @@ def _check(source: Source, stored: Stored, reading: Reading, model: Model) -> No
     except Error as failure:
         if "overflows" not in str(failure) and "gives NaN" not in str(failure):
             raise
-        raise FinalRefusal(
-            "the captured graph gives NaN or infinity; so does where or masked_fill if the values "
-            "that it leaves out are not finite, and clamping them first avoids that"
-        ) from None
+        raise FinalRefusal("the captured graph gives NaN or infinity") from None
     failed = [trial for trial in errors if trial[0] > tolerance]
     if len(failed) > (len(seeds) > 1) or any(error > 0.2 for error, _, _ in failed):
         error, inputs, own = failed[0]

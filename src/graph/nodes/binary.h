@@ -7,6 +7,8 @@
 
 #include "graph/nodes/add.h"
 #include "ops/extremum.h"
+#include "ops/fill.h"
+#include "ops/sum.h"
 
 namespace onecu {
 
@@ -70,6 +72,14 @@ inline Value maximum(Value a, Value b) {
 }
 inline Value minimum(Value a, Value b) {
   return BinaryOp::append({"minimum", minimum, minimum_backward}, a, b);
+}
+
+// `x` where `keep` is not zero, and elsewhere zero, even in the place of a NaN.
+inline Value mask(Value x, Value keep) {
+  const auto backward = [](const Tensor& a, const Tensor& b, const Tensor& dy) {
+    return OperandGradients{sum_to(mask(dy, b), a.shape()), zeros(b.shape(), b.device())};
+  };
+  return BinaryOp::append({"mask", mask, backward}, x, keep);
 }
 
 }  // namespace onecu

@@ -147,6 +147,7 @@ const std::map<std::string, NodeKind>& node_kinds() {
       {"div", {2, [](N n) { return n[0] / n[1]; }}},
       {"maximum", {2, [](N n) { return maximum(n[0], n[1]); }}},
       {"minimum", {2, [](N n) { return minimum(n[0], n[1]); }}},
+      {"mask", {2, [](N n) { return mask(n[0], n[1]); }}},
       {"softmax", {1, [](N n) { return softmax(n[0]); }}},
       {"log_softmax", {1, [](N n) { return log_softmax(n[0]); }}},
       {"channel_sum", {1, [](N n) { return channel_sum(n[0]); }}},
