@@ -18,7 +18,7 @@ def onnx_runtime(model: PointNet, batches: Batches, threads: int) -> Callable[[]
     """Exports the model, and returns the work of classifying the batches."""
     exported = io.BytesIO()
     # The tracing exporter does not know `.mT`.
-    torch.onnx.register_custom_op_symbolic(
+    torch.onnx.register_custom_op_symbolic(  # type: ignore[attr-defined]
         "aten::mT", lambda graph, x: graph.op("Transpose", x, perm_i=[0, 2, 1]), OPSET
     )
     with warnings.catch_warnings():
