@@ -98,7 +98,7 @@ class PythonBatches : public BatchSource {
   int64_t steps_, batch_size_;
 };
 
-nb::dict to_dict(MemoryWeights weights) {
+nb::dict to_dict(MemoryWeights&& weights) {
   nb::dict tensors;
   for (auto& [name, tensor] : weights.tensors) tensors[name.c_str()] = to_numpy(std::move(tensor));
   return tensors;

@@ -89,14 +89,15 @@ def test_the_command_checks_the_program_against_the_named_rows(onecu, onecu_bin,
 def test_the_harder_clouds_are_what_their_names_say(tmp_path):
     trimesh.creation.icosphere().export(tmp_path / "ball.ply")
     distinct = random_clouds([300])[0].astype(np.float32)
-    made = cases([np.tile(distinct, (2, 1))] * 2, [tmp_path / "ball.ply"])
-    shuffled, meshes, outliers, noise = (list(clouds) for _, clouds in made)
+    made = cases([np.tile(distinct, (2, 1))] * 2, [tmp_path / "ball.ply"], with_normals=False)
+    shuffled, meshes, outliers, noise, specks = (list(clouds) for _, clouds in made)
     assert sorted(shuffled[0].tolist()) == sorted(distinct.tolist())
     assert not np.array_equal(*shuffled)
     assert meshes[1].shape == (20_000, 3) and not np.array_equal(*meshes)
     assert np.allclose(np.linalg.norm(meshes[1], axis=1), 1, atol=0.03)
     assert len(outliers[0]) == 601 and outliers[0].max() > 10 * distinct.max()
     assert len(noise) == 2
+    assert specks[0].shape == distinct.shape and np.ptp(specks[0], 0).max() < 0.01
 
 
 def test_whole_runs_report_the_points_that_they_used(
