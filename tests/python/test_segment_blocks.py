@@ -207,3 +207,17 @@ def test_a_shape_is_normalised_and_gets_only_its_categorys_parts():
 def test_a_wrong_setting_is_refused(settings, phrase):
     with pytest.raises(onecu.Error, match=phrase):
         onecu.segment(by_height(), town(50)[0], **PLAIN | settings)
+
+
+@pytest.mark.filterwarnings("ignore::onecu.Note")
+@pytest.mark.parametrize(("divide", "expected"), [(1, 255), (2, 100)])
+def test_only_a_scaled_field_is_cut_to_the_limit(divide, expected):
+    model, fields = Rule(lambda clouds: clouds[..., 2] > 2, channels=4), "x,y,z,red"
+    settings = PLAIN | {"fields": fields, "divide": [1, 1, 1, divide], "columns": fields}
+    onecu.segment(model, np.c_[town(100)[0], np.full(100, 255)], **settings)
+    assert np.all(model.seen[0][..., 3] == expected)
+
+
+def test_a_ragged_list_is_refused():
+    with pytest.raises(onecu.Error, match="the array"):
+        onecu.segment(by_height(), [np.ones((5, 3)), np.ones((4, 3))], **PLAIN)

@@ -107,3 +107,14 @@ def test_the_scene_has_four_classes_and_overwrites_no_other_tile(command, tiles)
     assert codes.tolist() == [2, 5, 6, 64]
     assert 0.005 < counts[3] / counts.sum() < 0.015
     assert_refused(command("scene", "--out", tiles / "a.las"), "would overwrite")
+
+
+def test_two_tiles_do_not_share_a_picture(command, weights, tiles, tmp_path):
+    shutil.copy(tiles / "b.LAZ", tiles / "a.laz")
+    files = ("--data", tiles, "--picture", tmp_path / "pictures")
+    assert_refused(command("segment", "--weights", weights, *files, *SETTINGS), "would hold both")
+
+
+def test_an_output_folder_that_holds_every_tile_is_refused(command, weights, tiles):
+    files = ("--data", tiles.parent, "--out", tiles)
+    assert_refused(command("segment", "--weights", weights, *files, *SETTINGS), "all the tiles")

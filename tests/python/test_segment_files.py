@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import trimesh
 from laspy.vlrs.vlrlist import VLRList
+from scan_writers import write_pcd
 from tiles import PLAIN, SURVEY_ORIGIN, by_height, las_of, town, write_ply
 
 onecu = pytest.importorskip("onecu", reason="needs the package; test.sh builds it")
@@ -206,3 +207,49 @@ def test_a_wrong_output_is_refused(tmp_path, out, phrase):
     las_of(POSITION).write(tmp_path / "a.las")
     with pytest.raises(onecu.Error, match=phrase):
         label(tmp_path / "a.las", tmp_path / out)
+
+
+def test_an_organised_pcd_file_gets_a_label_for_each_pixel(tmp_path):
+    cloud, codes = np.c_[POSITION, CODES], CODES.copy()
+    cloud[::7, :3], codes[::7] = np.nan, -1
+    write_pcd(tmp_path / "a.pcd", cloud, "binary")
+    with pytest.warns(onecu.Note, match="429 points have a NaN"):
+        assert np.array_equal(np.load(label(tmp_path / "a.pcd", tmp_path / "b.npy")), codes)
+
+
+def test_a_comment_does_not_set_the_byte_order_of_a_ply_file(tmp_path):
+    source = write_ply(tmp_path / "a.ply", dict(zip("xyz", POSITION.T, strict=True)))
+    source.write_bytes(source.read_bytes().replace(b"a test", b"binary_big_endian"))
+    assert np.array_equal(onecu.read_cloud(label(source, tmp_path / "b.ply")), POSITION)
+
+
+def test_a_second_field_of_labels_is_kept_under_another_name(tmp_path):
+    np.savez(tmp_path / "a.npz", points=POSITION, classification=CODES, **{"label (old)": -CODES})
+    result = np.load(label(tmp_path / "a.npz", tmp_path / "b.npz"))
+    assert np.array_equal(result["label_2(old)"], -CODES)
+    assert np.array_equal(result["label"], CODES)
+
+
+def test_fields_that_las_cannot_tell_apart_are_refused(tmp_path):
+    np.savez(tmp_path / "a.npz", points=POSITION, **{"a" * 32 + end: CODES for end in "12"})
+    with pytest.raises(onecu.Error, match="two of its fields would be named"):
+        label(tmp_path / "a.npz", tmp_path / "b.las")
+
+
+def test_points_beyond_the_headers_count_are_not_lost_in_silence(tmp_path):
+    las_of(POSITION).write(tmp_path / "a.las")
+    data = bytearray((tmp_path / "a.las").read_bytes())
+    data[247:255] = (300).to_bytes(8, "little")
+    (tmp_path / "a.las").write_bytes(data)
+    with pytest.warns(onecu.Note, match="counts 300 points, and it has room for 3000"):
+        label(tmp_path / "a.las", tmp_path / "b.las")
+
+
+@pytest.mark.parametrize(
+    ("row", "phrase"),
+    [("1,{0};2,{0};3,{0}", "commas as decimal marks"), ("1.{0} 2.5 3.5 6.0,", "left out column 4")],
+)
+def test_what_was_guessed_or_left_out_of_a_table_is_said(tmp_path, row, phrase):
+    (tmp_path / "a.txt").write_text("\n".join(map(row.format, range(100, 150))))
+    with pytest.warns(onecu.Note, match=phrase):
+        label(tmp_path / "a.txt", tmp_path / "b.npy")

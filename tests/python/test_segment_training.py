@@ -287,3 +287,35 @@ def test_the_real_tile_and_caps_can_be_trained_on(shared, sampler):
     caps = sampler(shared / "data/segmentation/shapenet_caps.h5", categories=16)
     assert (caps.layout.codes, caps.clouds) == ([6, 7], 13)
     assert caps.draw(2, np.random.default_rng(0)).categories.tolist() == [2, 2]
+
+
+def test_further_training_reads_the_labels_from_the_remembered_field(tmp_path):
+    position, codes = town(600, (30, 15))
+    las = las_of(position, np.ones_like(codes))
+    las.user_data = codes
+    las.write(tmp_path / "a.las")
+    options = QUICK | {"epochs": 1, "steps": 2}
+    first = onecu.train_segmenter(
+        tmp_path / "a.las", model=small_model(classes=2), label="user_data", **options
+    )
+    second = onecu.train_segmenter(tmp_path / "a.las", model=first, **options)
+    assert remembered(second) == remembered(first)
+
+
+def test_a_tile_that_is_trained_on_cannot_validate(sampler, folder):
+    with pytest.raises(onecu.Error, match=r"other\.las: is for validation, and among the training"):
+        sampler(folder / "other.las", block=20, validation=[folder / ".." / folder.name])
+
+
+def test_a_test_tile_among_the_training_data_is_noted(command, folder, tmp_path):
+    files = (
+        "--data",
+        folder / "other.las",
+        "--test",
+        folder / "other.las",
+        "--out",
+        tmp_path / "run",
+    )
+    recipe = ("--block", 20, "--epochs", 1, "--steps", 2, "--device", "cpu")
+    result = command("train", "--model", folder / "small.h5", *files, *recipe)
+    assert "its test scores are too high" in result.stderr

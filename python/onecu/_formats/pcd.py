@@ -145,4 +145,4 @@ def read_pcd(path: Path, options: ReadOptions) -> Scan:
         if name in fields and fields[name].itemsize == 4:
             blue_green_red = np.ascontiguousarray(fields.pop(name)).view(np.uint8).reshape(-1, 4)
             fields |= dict(zip(COLOURS, blue_green_red.T[2::-1], strict=True))
-    return Scan.of_fields(measured(fields))
+    return Scan.of_fields(fields if options.keeps_nan else measured(fields))

@@ -26,6 +26,7 @@ class ReadOptions:
     decimal: str | None = None
     mesh_points: int = MESH_POINTS
     seed: int = 0
+    keeps_nan: bool = False  # Whether a PCD file's points without a position keep their places.
 
     @staticmethod
     def of(

@@ -1,5 +1,6 @@
 """A tile with its new labels, as the writers take it."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -47,7 +48,7 @@ class Labelled:
             if column not in points.axes and not is_replaced:
                 name = "_".join(title.split()) or f"column{column + 1}"
                 while name in kept or meaning(name) == "label":
-                    name += "2"
+                    name = re.sub(r"(?=[(\[])|$", "2", name, count=1)  # Before any unit.
                 kept[name] = column
         return kept
 

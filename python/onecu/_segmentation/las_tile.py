@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from onecu._errors import note
 from onecu._formats.las import require_header_that_fits
 from onecu._formats.scan import XYZ, require_count
 from onecu._native import Error
@@ -67,6 +68,11 @@ class LasTile(Tile):
             end = header.evlrs[0].start if header.evlrs else path.stat().st_size
             room = max(end - header.points_start, 0) // header.point_size
             require_count(min(room, self.count), self.count, "points")
+            if room > self.count:
+                note(
+                    f"{path}: its header counts {self.count} points, and it has room for {room}; "
+                    "the rest was left out"
+                )
             self.records = RowFile(self.file, record, path, header.points_start)
 
     def unpack(self, progress: Progress) -> None:

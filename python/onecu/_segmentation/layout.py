@@ -119,7 +119,14 @@ class Layout:
         flat -= np.tile(np.array(self.subtract + [0] * shares, np.float32), repeats)
         flat /= np.tile(np.array(self.divide + [1] * shares, np.float32), repeats)
         if self.frame == "block":
-            flat.clip(-INPUT_LIMIT, INPUT_LIMIT, out=flat)
+            # A field that is not scaled, such as a colour up to 255, may rightly be larger.
+            units = [self.block] * 3 + [None] * (len(self.fields) - 3)
+            limits = [
+                INPUT_LIMIT if by != 1 or by == unit else np.inf
+                for by, unit in zip(self.divide, units, strict=True)
+            ]
+            limit = np.tile(np.array(limits, np.float32), repeats)
+            flat.clip(-limit, limit, out=flat)
         np.copyto(flat, 0, where=np.isnan(flat))  # A missing feature counts as a typical one.
         return inputs
 

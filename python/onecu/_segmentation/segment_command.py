@@ -1,7 +1,6 @@
 """The commands `onecu segment` and `onecu scene`."""
 
 from argparse import ArgumentParser, Namespace
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -70,10 +69,8 @@ def _names(flags: Namespace) -> dict[Path, Path]:
             name = Path(path.name) if path == root else path.relative_to(root)
             own = name.suffix if name.suffix.lower() in WRITERS else ".ply"
             names[path] = name.with_suffix(f".{flags.format}" if flags.format else own)
-    for name, count in Counter(names.values()).items():
-        if count > 1 and flags.out:
-            first, second, *_ = (path for path in names if names[path] == name)
-            raise Error(f"{flags.out / name}: would hold both {first} and {second}")
+    if not names:
+        raise Error(f"{flags.out}: holds all the tiles, and so cannot be --out")
     return names
 
 
@@ -99,7 +96,11 @@ def _requests(flags: Namespace) -> dict[Path, Request]:
         if is_one:
             requests = {path: replace(own, picture=flags.picture) for path, own in requests.items()}
     inputs = {path.resolve() for path in names}
-    for own in requests.values():
+    sources: dict[Path, Path] = {}
+    for tile, own in requests.items():
+        for file in filter(None, (own.out, own.picture)):
+            if sources.setdefault(file, tile) != tile:
+                raise Error(f"{file}: would hold both {sources[file]} and {tile}")
         own.check([own.out] if own.out and own.out.resolve() in inputs else [])
     return requests
 

@@ -1,6 +1,7 @@
 """Finds and opens tiles."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -45,17 +46,17 @@ def find_tiles(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
     return tiles
 
 
-def _whole(name: str, scan: Scan) -> Tile:
-    for text in scan.notes:
-        note(f"{name}: {text}")
+def _in_memory(name: str, scan: Scan) -> Tile:
     if scan.in_order is None:
         return MemoryTile(
             name, scan.titles, [scan.read([i])[:, 0] for i in range(len(scan.titles))]
         )
     # A table is parsed once, without its columns of words.
-    named = [i for i, title in enumerate(scan.titles) if title and i not in scan.in_order]
     columns = dict(zip(scan.in_order, scan.read(scan.in_order).T, strict=True))
-    for column in named:
+    for column in (i for i in range(len(scan.titles)) if i not in scan.in_order):
+        if not scan.titles[column]:
+            note(f"{name}: left out column {column + 1}, which holds row numbers or text")
+            continue
         try:
             columns[column] = scan.read([column])[:, 0]
         except ValueError:
@@ -63,6 +64,13 @@ def _whole(name: str, scan: Scan) -> Tile:
     kept = sorted(columns)
     in_order = [kept.index(i) for i in scan.in_order]
     return MemoryTile(name, [scan.titles[i] for i in kept], [columns[i] for i in kept], in_order)
+
+
+def _whole(name: str, scan: Scan) -> Tile:
+    tile = _in_memory(name, scan)
+    for text in dict.fromkeys(scan.notes):  # Reading a table's numbers may add to them.
+        note(f"{name}: {text}")
+    return tile
 
 
 def _open_npy(path: Path, options: ReadOptions, scratch: Scratch) -> Tile:
@@ -90,7 +98,7 @@ def _open_file(path: Path, options: ReadOptions, scratch: Scratch) -> Tile:
             return open_ply(path, scratch)
         if suffix == ".npy":
             return _open_npy(path, options, scratch)
-        return _whole(str(path), READERS[suffix](path, options))
+        return _whole(str(path), READERS[suffix](path, replace(options, keeps_nan=True)))
 
 
 def open_tile(source: Source, options: ReadOptions, scratch: Scratch) -> Tile:
@@ -98,8 +106,8 @@ def open_tile(source: Source, options: ReadOptions, scratch: Scratch) -> Tile:
     if isinstance(source, str | PathLike):
         tile = _open_file(Path(source), options, scratch)
     else:
-        array = np.asarray(source)
         try:
+            array = np.asarray(source)
             scan = array_scan(array, options)
         except ValueError as error:
             raise Error(f"the array: {error}") from error

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from onecu._devices import Place
+from onecu._errors import note
 from onecu._formats.scan import ReadOptions, split_names
 from onecu._model import Model
 from onecu._native import Error
@@ -86,6 +87,9 @@ def _request(
     for path in (*flags.data, *(flags.validation_data or ()), *(flags.test or ())):
         if not path.exists():
             raise Error(f"{path}: does not exist")
+    for path in flags.test or ():
+        if any(path.resolve().is_relative_to(root.resolve()) for root in flags.data):
+            note(f"{path}: is among the training data, so its test scores are too high")
     for name in ("points", "batch"):
         _whole_number(recipe, name)
     share = VALIDATION_SHARE if flags.validation is None else flags.validation

@@ -1,6 +1,7 @@
 """Reads labelled tiles, and decides from them what the user has left open."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -78,7 +79,7 @@ class _Reader:
         self.low, self.high = np.full((2, len(self.fields) - 3), np.nan)
 
     def add(self, tile: Tile, progress: Progress) -> None:
-        points = Points(tile, self.fields, self.options.label)
+        points = Points(tile, self.fields, (self.options.layout or self.options).label)
         if points.label is None:
             raise Error(f"{tile.name}: has no labels; name their field with --label or --columns")
         tile.unpack(progress)
@@ -187,9 +188,16 @@ def read_training_data(
         raise Error(f"validation must be tiles, or a share from 0 to below 1, not {share}")
 
     def tiles() -> Iterator[tuple[Tile, bool]]:
+        roles: dict[str, bool] = {}
         for is_held, sources in ((False, data), (True, held_sources)):
             for source in sources:
                 for tile in each_tile(source, options.reading, scratch.folder):
+                    is_file = isinstance(source, str | os.PathLike)
+                    if (
+                        is_file
+                        and roles.setdefault(os.path.realpath(tile.name), is_held) != is_held
+                    ):
+                        raise Error(f"{tile.name}: is for validation, and among the training data")
                     yield tile, is_held
 
     reader, held_tiles = None, []

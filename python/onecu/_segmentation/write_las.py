@@ -104,6 +104,11 @@ def _from_other(labelled: Labelled) -> tuple[LasHeader, Encoder]:
     targets = {name: name for name in standard} | {"label": "classification"}
     for name in (name for name in first if name not in (*XYZ, *targets)):
         targets[name] = f"{name}2" if name in names else name.encode()[:31].decode(errors="ignore")
+        if list(targets.values()).count(targets[name]) > 1:
+            raise Error(
+                f"{tile.name}: two of its fields would be named {targets[name]} in LAS; rename "
+                "one, or write .ply or .npz"
+            )
         dtype = first[name].dtype.newbyteorder("<")
         dtype = np.dtype("<f4") if dtype == np.float16 else dtype
         header.add_extra_dim(laspy.ExtraBytesParams(targets[name], dtype))

@@ -48,7 +48,9 @@ def _from_ply(labelled: Labelled, tile: BinaryPlyTile | TextPlyTile, path: Path)
     changed = {title: "label"}
     if labelled.with_confidence:
         types[CONFIDENCE], changed[CONFIDENCE] = np.dtype("f4"), CONFIDENCE
-    is_big_endian = any(b"binary_big_endian" in line.lower() for line in tile.header.lines[:8])
+    is_big_endian = any(
+        line.lower().split()[:2] == [b"format", b"binary_big_endian"] for line in tile.header.lines
+    )
     order: Literal["<", ">"] = ">" if is_big_endian else "<"
     record = np.dtype([(name, _storable(kind).newbyteorder(order)) for name, kind in types.items()])
 

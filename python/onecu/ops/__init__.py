@@ -1,9 +1,9 @@
 """The searches of PointNet++, for NumPy arrays and for PyTorch tensors on the CPU or a GPU.
 
 A batch is an array of [clouds, rows, channels], or a list of [rows, channels] for clouds of
-different sizes. A result has the form of its queries. Values are computed in float32 and keep the
-type that they came in. Indices are int32, and count within their own cloud. docs/pointnet2.md
-defines each result exactly.
+different sizes. A result has the form of its queries. Values are computed in float32, and floats
+keep the type that they came in. Indices are int32, and count within their own cloud.
+docs/pointnet2.md defines each result exactly.
 """
 
 from typing import Any
