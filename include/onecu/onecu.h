@@ -79,8 +79,8 @@ class __attribute__((visibility("default"))) Model {
   void predict(const CloudBatch& clouds, float* output) const;
   // Writes the maxima over each cloud's points, [count, feature_width()].
   void global_features(const CloudBatch& clouds, float* output) const;
-  // Writes which of its cloud's points gives each of those maxima, [count, feature_width()]. This
-  // runs layer by layer in fp32, and always waits for the result.
+  // Writes which of its cloud's points gives each of those maxima, [count, feature_width()]. It
+  // uses at least the model's precision, and always waits for the result.
   void critical_points(const CloudBatch& clouds, int32_t* output) const;
 
  private:
