@@ -62,6 +62,13 @@ def test_a_folder_keeps_its_names_and_a_faulty_tile_can_be_passed_over(command, 
     assert f"{3 * np.sum(CODES == 2):,}" in result.stdout
 
 
+def test_a_tile_inside_the_data_is_never_replaced(command, weights, tiles):
+    before = (tiles / "north/a.las").read_bytes()
+    files = ("--data", tiles, "--out", tiles / "north")
+    assert_refused(command("segment", "--weights", weights, *files, *SETTINGS), "north/a.las")
+    assert (tiles / "north/a.las").read_bytes() == before
+
+
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs mpirun")
 def test_ranks_share_a_folder(weights, tiles, tmp_path):
     words = ["segment", "--weights", weights, "--data", tiles, "--out", tmp_path / "out", *SETTINGS]

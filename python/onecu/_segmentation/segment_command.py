@@ -105,6 +105,13 @@ def _requests(flags: Namespace) -> dict[Path, Request]:
     return requests
 
 
+def _require_no_tile_of_data(out: Path | None, roots: list[Path]) -> None:
+    """Within a folder of --data, an earlier run's output cannot be told from an original."""
+    for root in roots:
+        if out and out.is_file() and root.resolve() in out.resolve().parents:
+            raise Error(f"{out}: would be overwritten, and lies in --data {root}; remove it first")
+
+
 def _of_shape(request: Request, path: Path, shape: Tile) -> Request:
     """The shapes of an HDF5 file get a folder of their own."""
     name = shape.name.removeprefix(f"{path}:")
@@ -134,6 +141,9 @@ def _label_file(
 
 def segment(flags: Namespace) -> int:
     requests, rank, failures = _requests(flags), Rank.of_this_process(), Failures(flags)
+    own_tiles = rank.share(list(requests))  # The other ranks may be writing theirs already.
+    for path in own_tiles:
+        _require_no_tile_of_data(requests[path].out, flags.data)
     rank.take_card()
     device, settings = flags.device or "auto", parse_settings(flags.set)
     model = load(flags.weights, device=device, precision=flags.precision, settings=settings)
@@ -141,7 +151,7 @@ def segment(flags: Namespace) -> int:
     is_one = len(requests) == 1 and not holds_shapes(next(iter(requests)))
     scores: Scores | None = None
     scored = 0
-    for path in rank.share(list(requests)):
+    for path in own_tiles:
         try:
             for name, result in _label_file(model, layout, path, requests[path], flags):
                 if not result.scores and not flags.out and not flags.picture:
