@@ -1,7 +1,7 @@
 # What `python beat.py` checks. Flags override this file; see docs/beat.md.
 # Relative paths start from this file's folder.
 
-# model: pointnet, encoder, stn3d, stnkd
+# model: pointnet, encoder, stn3d, stnkd, or a preset such as pointnet2_sem_seg
 # layer: linear, conv1d, batchnorm1d, conv2d, maxpool2d, batchnorm2d
 # op:    max, argmax, transpose
 target: model

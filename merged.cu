@@ -2,167 +2,169 @@
 // SPDX-License-Identifier: MIT
 //
 // Contents, as file:line.
-//   src/backends/  point_mlp_args.h:5205  optimizer_rules.h:5575  gemm_args.h:6875
-//       half_gemm_args.h:7333  eight_halves.h:7343  softmax_row.h:7691  search_args.h:8266
-//       mlp_chain_args.h:8908  tile_args.h:9566  pointwise.h:11711  for_each.h:13044
-//       reduce.h:16769  head_functors.h:18198  tile_bounds.h:19971  half_conv_args.h:21494
-//       implicit_gemm_args.h:26264
-//   src/backends/cpu/  panel_product.h:14658  gemm.h:17138  search.h:18522  mlp_chain.h:19426
-//       point_mlp_max.h:19919  point_mlp_max_pruned.h:19945  kd_order.h:20313
-//       panel_product.cpp:23077  gemm.cpp:23676  search.cpp:23753  mlp_chain.cpp:24171
-//       point_mlp_max.cpp:24298  small_layers.h:24306  point_mlp_max_pruned.cpp:24390
-//       panel_model.h:24403  kd_order.cpp:24611  implicit_gemm.h:26542  small_layers.cpp:27343
-//       panel_model.cpp:27386  implicit_gemm.cpp:27787
-//   src/backends/cuda/  launch_pdl.cuh:13056
-//   src/backends/cuda/gemm/  gemm.h:17147  gemm_split_k.h:17156  linear_half.h:17655
-//       implicit_gemm.h:26551  conv2d_half.h:26917  multistage.cuh:28524  gemm.cu:30826
-//       mainloop_fma.cuh:30833  gemm_split_k.cu:30997  linear_half.cu:31178
-//       mainloop_mma.cuh:31183  operand_pieces.cuh:31190  mainloop_wgmma.cuh:31419
-//       mainloop_wmma.cuh:31536  segment_max_epilogue.cuh:31636  half_gemm.cuh:31644
-//       implicit_gemm.cu:37152  implicit_gemm_shallow.h:37166  implicit_gemm_tiles.cuh:37185
-//       conv2d_half.cu:37496  implicit_gemm_shallow.cu:37840
-//   src/backends/cuda/head/  head_chain.h:7928  gemm_bf16x3.h:7933  head_chain.cu:27893
-//       bf16x3_fragments.cuh:27909  gemm_bf16x3.cu:28511
-//   src/backends/cuda/mlp_chain/  mlp_chain_wgmma.h:19436  mlp_chain_wgmma.cu:32033
-//       epilogues.cuh:32051  loader.cuh:32061  rows.cuh:32067  weight_ring.cuh:32693
-//   src/backends/cuda/point_mlp/  cloud_runs.cuh:29180  warp_layers.cuh:29482
-//       wmma_layers.cuh:30482  warpgroup_layers.cuh:33578
-//   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:14706  point_mlp_max_mma.h:14719
-//       point_mlp_max_wgmma.h:14731  point_mlp_max_wmma.h:14747  point_mlp_argmax_mma.h:19959
-//       point_mlp_max_fma.cu:29165  point_mlp_max_mma.cu:29470  point_mlp_max_wgmma.cu:29872
-//       point_mlp_max_wmma.cu:30468  point_mlp_argmax_mma.cu:33132
-//   src/backends/cuda/point_mlp/pruned/  bound_tiles_mma.h:20021  bound_tiles_wgmma.h:20031
-//       bound_tiles_wmma.h:20041  finish_tiles_mma.h:20051  finish_tiles_wgmma.h:20061
-//       finish_tiles_wmma.h:20071  sort_into_tiles.h:20324  bound_tiles_mma.cu:33219
-//       tile_models.cuh:33228  tile_limits.cuh:33235  bound_tiles_wgmma.cu:33565
-//       bound_tiles_wmma.cu:33927  finish_tiles_mma.cu:34081  finish_tiles_wgmma.cu:34234
-//       open_channels.cuh:34248  finish_tiles_wmma.cu:34788  sort_into_tiles.cu:34970
-//       kd_tree.cuh:34977  chunk_points.cuh:34988
-//   src/backends/cuda/point_mlp/training/  half_rows.h:14149  point_linear_wmma.h:22248
-//       product_then_reduce.cuh:22376  point_products_wmma.h:22611  argmax_rows.h:22703
-//       point_argmax.h:22734  half_pieces.cuh:28937  half_rows.cu:29120
-//       point_linear_wmma.cu:36338  point_products_wmma.cu:36651  argmax_keys.cuh:36885
-//       argmax_rows.cu:36923  point_argmax_wgmma.h:37106  point_argmax_wmma.h:37119
-//       point_argmax.cu:37130  point_argmax_wgmma.cu:37541  point_argmax_wmma.cu:37709
-//   src/backends/cuda/ptx/  grid_dependency.cuh:13064  mma.cuh:27921  compiler_hints.cuh:28266
-//       data_movement.cuh:28532  cp_async.cuh:28541  prefetch.cuh:28945  float_maximum.cuh:29188
-//       barrier.cuh:29902  wgmma.cuh:29925  cluster.cuh:31005  trap.cuh:31326
-//       wgmma_narrow.cuh:31428  mbarrier.cuh:32700  setmaxnreg.cuh:32825  bulk_copy.cuh:33759
-//       word_copies.cuh:37193
-//   src/backends/cuda/search/  scatter_rows.h:18540  ball_query.h:20422  farthest_points.h:20434
-//       nearest_neighbours.h:20446  scatter_rows.cu:31855  search_warps.cuh:31877
-//       ball_query.cu:35671  farthest_points.cu:35763  spatial_order.cuh:35791
-//       nearest_neighbours.cu:36223
-//   src/backends/cuda/tile/  half_pairs.cuh:28030  float_vector.cuh:28963  lanes.cuh:29493
-//       ping_pong.cuh:29894  swizzle.cuh:30124  wmma_fragments.cuh:30493
-//       accumulator_tile.cuh:31196  warp_reductions.cuh:34997
-//   src/cli/  command.h:174  bench.h:246  console.h:257  job.h:270  dump.h:824
-//       grader.h:831  infer.h:1806  info.h:1813  train.h:1820  bench.cpp:1986
-//       run_options.h:1994  bench_training.h:2235  evaluation.h:2244  stopwatch.h:2251
-//       command.cpp:2905  job.cpp:3019  dump.cpp:3576  dump_target.h:3584  grader.cpp:3885
-//       course_data.h:3891  default_device.h:3909  infer.cpp:4647  infer_outputs.h:4654
-//       predictions.h:4744  progress.h:4766  info.cpp:5102  train.cpp:5399
-//       checkpoints.h:5405  recipe_flags.h:6001  run_folder.h:6116  training_input.h:6326
-//       bench_training.cpp:10179  run_options.cpp:10272  evaluation.cpp:10864
-//       dump_target.cpp:12111  dump_images.h:12116  dump_training.h:12133  infer_outputs.cpp:13269
-//       predictions.cpp:13700  checkpoints.cpp:14826  recipe_flags.cpp:15653  run_folder.cpp:15919
-//       training_input.cpp:16490  dump_images.cpp:21246  dump_training.cpp:21846
-//   src/core/  ranks.h:274  tensor.h:282  memory.h:289  device.h:300  stream.h:336
-//       shape.h:478  error.h:487  clouds.h:878  config.h:886  random.h:994
-//       weights.h:1279  model_metadata.h:1288  precision.h:1653  version.h:1827
-//       cuda_graph.h:2033  cloud_error.h:2423  ranks.cpp:3082  memory.cpp:3125
-//       cuda_check.h:3137  device.cpp:3381  device_code.h:3385  stream.cpp:3465
-//       clouds.cpp:4253  scalar.h:4329  model_metadata.cpp:4446  thread_pool.h:5108
-//       checkpoint.h:5427  side_stream.h:6829  newest_arch.h:8022  trace.h:10374
-//       cuda_graph.cpp:10796  unit_sphere.h:13799  thread_pool.cpp:13916  side_stream.cpp:17054
-//       unit_sphere.cpp:22221  device_code.cu:27864
-//   src/graph/  plan.h:837  graph.h:848  op.h:859  kernel.h:868  operand.h:1051
-//       scope.h:1508  target.h:1640  executor.h:2009  inputs.h:2025  loaded_model.h:2718
-//       plan.cpp:4068  graph.cpp:4163  target.cpp:4559  plan_text.h:5131
-//       training_executor.h:5480  criterion.h:5490  gradient_exchange.h:5530
-//       whole_step.h:5565  executor.cpp:10369  inputs.cpp:10754  plan_text.cpp:14038
-//       training_executor.cpp:15095  gradient_exchange.cpp:15400  draw_parameters.h:16419
-//       draw_parameters.cpp:23607  images.h:24750
-//   src/graph/nodes/  batch_norm.h:6580  linear.h:6820  relu.h:7067  cat.h:7188
-//       cloud_max.h:7239  log_softmax.h:7686  transform.h:7761  gather.h:8238
-//       search_operands.h:8245  groups.h:8783  search.h:9906  pointwise.h:11701
-//       reshape.h:11910  softmax.h:11954  dropout.h:12782  expand.h:18957  layer_norm.h:19033
-//       avg_pool2d.h:24745  batch_norm2d.h:24847  binary.h:24882  add.h:24890
-//       channel_reductions.h:25010  cloud_mean.h:25060  cloud_sum.h:25095  columns.h:25129
-//       constant.h:25211  conv2d.h:25260  matmul.h:25320  max_pool2d.h:25355  prelu.h:25409
-//   src/graph/rules/  fold_dense.h:1836  half_linear.h:1846  head.h:1857
-//       linear_before_gather.h:1869  mlp_chain.h:1879  point_mlp_max.h:1888
-//       sampled_prefix.h:1905  inference_rules.h:1915  batch_norm_relu.h:5143
-//       moment_norm.h:5153  point_transform.h:5169  training_rules.h:5179  fold_dense.cpp:6569
-//       dense_block.h:6573  half_linear.cpp:7184  packed_half_matrix.h:7316  raw_input.h:7592
-//       head.cpp:7681  queued_heads.h:8122  linear_before_gather.cpp:8234  mlp_chain.cpp:8777
-//       chain_pattern.h:8874  point_mlp_max.cpp:9544  sampled_prefix.cpp:9902
-//       batch_norm_relu.cpp:14073  moment_norm.cpp:14122  packed_points.h:14129
-//       point_transform.cpp:14578  chain_pattern.cpp:18951
-//   src/graph/stored/  stored_graph.h:11982  stored_graph.cpp:20728  node_kinds.h:20732
-//       graph_text.h:20741  node_kinds.cpp:24740  graph_text.cpp:25647
-//   src/io/  input_file.h:1926  cloud_file.h:2269  hdf5_object.h:2279  json_object.h:2585
-//       open_weights.h:2629  hdf5_weights.h:2634  txt_weights.h:2669  folders.h:3625
-//       npy.h:3640  output_file.h:3661  csv_writer.h:4806  slab_reader.h:4865
-//       checkpoint_file.h:6352  input_file.cpp:10135  cloud_file.cpp:10931  gzip_table.h:10938
-//       hdf5_object.cpp:11211  hdf5_weights.cpp:11493  txt_weights.cpp:11575  folders.cpp:12345
-//       npy.cpp:12389  output_file.cpp:12496  hdf5_writer.h:13280  slab_reader.cpp:13795
-//       write_weights.h:15929  checkpoint_file.cpp:16574  gzip_table.cpp:20604
-//       hdf5_writer.cpp:22045  write_weights.cpp:23352
-//   src/layers/  recorder.h:1115  parameter_set.h:1270  stored_tensor.h:4365
-//       parameter_set.cpp:4399  batch_norm1d.h:6587  parameters.h:6592  linear.h:6871
-//       conv1d.h:12143  batch_norm1d.cpp:16633  parameters.cpp:16653  linear.cpp:17107
-//       conv2d.h:21251  batch_norm2d.h:21271  max_pool2d.h:21466  prelu.h:25415
-//   src/models/  load_model.h:2714  stored_pointnet.h:3921  pointnet.h:3928  variant.h:3966
-//       load_model.cpp:12044  stored_pointnet.cpp:12638  pointnet.cpp:12833  variant.cpp:12906
-//   src/models/presets/  presets.h:11991  settings.h:12000  presets.cpp:20915
-//       pointnet_segmenters.h:20921  stock_pointnet2.h:20941  pointnet2.h:20945
-//       stored_pointnet2.h:21013  settings.cpp:21201  pointnet_segmenters.cpp:25797
-//       stock_pointnet2.cpp:25843  pointnet2.cpp:25935  stored_pointnet2.cpp:26167
-//   src/ops/  kernel_tier.h:1647  fill.h:4385  kernel_tier.cpp:4595  sample.h:4914
-//       batch_norm.h:6620  affine.h:6624  batch_norm_training.h:6672  linear.h:6915
-//       sum.h:6934  relu.h:7071  cloud_argmax.h:7245  cloud_max.h:7272  softmax.h:7723
-//       binary.h:7769  transform.h:7827  unary.h:8554  point_mlp.h:9550  random.h:10186
-//       pointwise.h:11707  transpose.h:12147  reductions.h:12187  dropout.h:12786  fill.cpp:13229
-//       sample.cpp:13851  losses.h:16146  batch_norm.cpp:16688  batch_norm_training.cpp:16931
-//       linear.cpp:17130  gemm.h:17134  lines.h:17314  sum.cpp:17339  map.h:17408  relu.cpp:17437
-//       argmax_candidate.h:17506  cloud_argmax.cpp:17530  cloud_max.cpp:17597  softmax.cpp:17852
-//       zip.h:17892  strided_index.h:17899  binary.cpp:17982  transform.cpp:18102  unary.cpp:18918
-//       layer_norm.h:19040  matmul.h:19115  point_mlp.cpp:19913  random.cpp:20570
-//       pointwise.cpp:20699  batch_norm2d.h:21255  conv2d.h:21297  max_pool2d.h:21433
-//       conv2d_half.h:21487  transpose.cpp:21913  reductions.cpp:21943  dropout.cpp:22011
-//       losses.cpp:23448  layer_norm.cpp:24015  matmul.cpp:24133  extremum.h:24919
-//       column_choice.h:25137  prelu.h:25419  batch_norm2d.cpp:26259  conv2d.cpp:26538
-//       max_pool2d.cpp:26823  conv2d_half.cpp:26913  extremum.cpp:27618  column_choice.cpp:27655
-//       prelu.cpp:27731
-//   src/ops/images/  window.h:21302  half_images.h:21592  image_frame.h:24757  avg_pool2d.h:24802
-//       pool_planes.h:26776  half_images.cpp:27140  image_frame.cpp:27496  avg_pool2d.cpp:27546
-//   src/ops/points/  pruning_counter.h:3710  point_kernel.h:5196  cat.h:7193
-//       half_linear.h:7323  transform_backward.h:7809  head_queue.h:7916  pack.h:8039
-//       mlp_chain.h:8891  chain_layer.h:8904  sliced_linear.h:9159  point_batch.h:9558
-//       pruning_counter.cpp:12602  normalize.h:13473  point_kernel.cpp:14653  cat.cpp:17467
-//       half_linear.cpp:17676  transform_backward.cpp:18057  head_queue.cpp:18193  pack.cpp:18402
-//       cloud_mean.h:18962  mlp_chain.cpp:19420  chain_layer.cpp:19792  sliced_linear.cpp:19877
-//       point_batch.cpp:20308  normalize.cpp:22122  cloud_mean.cpp:23928
-//   src/ops/search/  gather.h:8251  cloud_layout.h:8258  groups.h:8526  search.h:9914
-//       gather.cpp:18535  groups.cpp:18805  search.cpp:20417
-//   src/ops/training/  optimizer_step.h:5569  draw_batch.h:6016  point_matrix.h:14142
-//       moment_norm.h:14299  point_moments.h:14306  point_argmax.h:14369  point_linear.h:14405
-//       tally.h:14889  optimizer_step.cpp:15441  draw_batch.cpp:15804  point_matrix.cpp:22311
-//       moment_norm.cpp:22371  point_moments.cpp:22633  point_argmax.cpp:22756
-//       point_linear.cpp:22943  tally.cpp:23192
-//   src/programs/  main.cpp:167
-//   src/programs/cli/  console.h:253
-//   src/runtime/  network.h:2002  classifier.h:2412  cloud_uploader.h:2446
-//       model_runner.h:4658  use_samples.h:4910  load_network.h:6365  network.cpp:10317
-//       classifier.cpp:11330  cloud_uploader.cpp:11462  model_runner.cpp:13469
-//   src/training/  graph_trainer.h:5412  schedule.h:5446  optimizer.h:5754
-//       training_step.h:5837  recipe.h:6007  trainer.h:6124  cloud_training.h:6131
-//       training_set.h:6137  fine_tuning.h:6232  graph_trainer.cpp:14884  optimizer.cpp:15522
-//       recipe_by_name.h:15636  recipe.cpp:15695  trainer.cpp:16033  digest.h:16039
-//       cloud_training.cpp:16134  classifier_loss.h:16140  training_set.cpp:16301
-//       fine_tuning.cpp:16414  fresh_weights.h:16432  recipe_by_name.cpp:23227  digest.cpp:23399
-//       fresh_weights.cpp:23651
+//   src/backends/  point_mlp_args.h:5212  optimizer_rules.h:5582  gemm_args.h:6882
+//       half_gemm_args.h:7340  eight_halves.h:7350  softmax_row.h:7698  search_args.h:8273
+//       mlp_chain_args.h:8915  tile_args.h:9573  pointwise.h:11718  for_each.h:13098
+//       reduce.h:16823  head_functors.h:18252  tile_bounds.h:20025  half_conv_args.h:21551
+//       implicit_gemm_args.h:26410
+//   src/backends/cpu/  panel_product.h:14712  gemm.h:17192  search.h:18576  mlp_chain.h:19480
+//       point_mlp_max.h:19973  point_mlp_max_pruned.h:19999  kd_order.h:20367
+//       panel_product.cpp:23206  gemm.cpp:23805  search.cpp:23882  mlp_chain.cpp:24300
+//       point_mlp_max.cpp:24427  small_layers.h:24435  point_mlp_max_pruned.cpp:24519
+//       panel_model.h:24532  kd_order.cpp:24740  implicit_gemm.h:26688  small_layers.cpp:27580
+//       panel_model.cpp:27623  implicit_gemm.cpp:28024
+//   src/backends/cuda/  launch_pdl.cuh:13110
+//   src/backends/cuda/gemm/  gemm.h:17201  gemm_split_k.h:17210  linear_half.h:17709
+//       implicit_gemm.h:26697  conv2d_half.h:27063  multistage.cuh:28868  gemm.cu:31170
+//       mainloop_fma.cuh:31177  gemm_split_k.cu:31341  linear_half.cu:31522
+//       mainloop_mma.cuh:31527  operand_pieces.cuh:31534  mainloop_wgmma.cuh:31763
+//       mainloop_wmma.cuh:31880  segment_max_epilogue.cuh:31980  half_gemm.cuh:31988
+//       implicit_gemm.cu:37496  implicit_gemm_shallow.h:37510  implicit_gemm_tiles.cuh:37529
+//       conv2d_half.cu:37840  implicit_gemm_shallow.cu:38184
+//   src/backends/cuda/head/  head_chain.h:7935  gemm_bf16x3.h:7940  head_chain.cu:28237
+//       bf16x3_fragments.cuh:28253  gemm_bf16x3.cu:28855
+//   src/backends/cuda/mlp_chain/  mlp_chain_wgmma.h:19490  mlp_chain_wgmma.cu:32377
+//       epilogues.cuh:32395  loader.cuh:32405  rows.cuh:32411  weight_ring.cuh:33037
+//   src/backends/cuda/point_mlp/  cloud_runs.cuh:29524  warp_layers.cuh:29826
+//       wmma_layers.cuh:30826  warpgroup_layers.cuh:33922
+//   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:14760  point_mlp_max_mma.h:14773
+//       point_mlp_max_wgmma.h:14785  point_mlp_max_wmma.h:14801  point_mlp_argmax_mma.h:20013
+//       point_mlp_max_fma.cu:29509  point_mlp_max_mma.cu:29814  point_mlp_max_wgmma.cu:30216
+//       point_mlp_max_wmma.cu:30812  point_mlp_argmax_mma.cu:33476
+//   src/backends/cuda/point_mlp/pruned/  bound_tiles_mma.h:20075  bound_tiles_wgmma.h:20085
+//       bound_tiles_wmma.h:20095  finish_tiles_mma.h:20105  finish_tiles_wgmma.h:20115
+//       finish_tiles_wmma.h:20125  sort_into_tiles.h:20378  bound_tiles_mma.cu:33563
+//       tile_models.cuh:33572  tile_limits.cuh:33579  bound_tiles_wgmma.cu:33909
+//       bound_tiles_wmma.cu:34271  finish_tiles_mma.cu:34425  finish_tiles_wgmma.cu:34578
+//       open_channels.cuh:34592  finish_tiles_wmma.cu:35132  sort_into_tiles.cu:35314
+//       kd_tree.cuh:35321  chunk_points.cuh:35332
+//   src/backends/cuda/point_mlp/training/  half_rows.h:14203  point_linear_wmma.h:22377
+//       product_then_reduce.cuh:22505  point_products_wmma.h:22740  argmax_rows.h:22832
+//       point_argmax.h:22863  half_pieces.cuh:29281  half_rows.cu:29464
+//       point_linear_wmma.cu:36682  point_products_wmma.cu:36995  argmax_keys.cuh:37229
+//       argmax_rows.cu:37267  point_argmax_wgmma.h:37450  point_argmax_wmma.h:37463
+//       point_argmax.cu:37474  point_argmax_wgmma.cu:37885  point_argmax_wmma.cu:38053
+//   src/backends/cuda/ptx/  grid_dependency.cuh:13118  mma.cuh:28265  compiler_hints.cuh:28610
+//       data_movement.cuh:28876  cp_async.cuh:28885  prefetch.cuh:29289  float_maximum.cuh:29532
+//       barrier.cuh:30246  wgmma.cuh:30269  cluster.cuh:31349  trap.cuh:31670
+//       wgmma_narrow.cuh:31772  mbarrier.cuh:33044  setmaxnreg.cuh:33169  bulk_copy.cuh:34103
+//       word_copies.cuh:37537
+//   src/backends/cuda/search/  scatter_rows.h:18594  ball_query.h:20476  farthest_points.h:20488
+//       nearest_neighbours.h:20500  scatter_rows.cu:32199  search_warps.cuh:32221
+//       ball_query.cu:36015  farthest_points.cu:36107  spatial_order.cuh:36135
+//       nearest_neighbours.cu:36567
+//   src/backends/cuda/tile/  half_pairs.cuh:28374  float_vector.cuh:29307  lanes.cuh:29837
+//       ping_pong.cuh:30238  swizzle.cuh:30468  wmma_fragments.cuh:30837
+//       accumulator_tile.cuh:31540  warp_reductions.cuh:35341
+//   src/cli/  command.h:176  bench.h:248  console.h:259  job.h:272  dump.h:826
+//       grader.h:833  infer.h:1808  info.h:1815  train.h:1822  bench.cpp:1988
+//       run_options.h:1996  bench_training.h:2237  evaluation.h:2246  stopwatch.h:2253
+//       command.cpp:2907  job.cpp:3021  dump.cpp:3578  dump_target.h:3586  grader.cpp:3892
+//       course_data.h:3898  default_device.h:3916  infer.cpp:4654  infer_outputs.h:4661
+//       predictions.h:4751  progress.h:4773  info.cpp:5109  train.cpp:5406
+//       checkpoints.h:5412  recipe_flags.h:6008  run_folder.h:6123  training_input.h:6333
+//       bench_training.cpp:10186  run_options.cpp:10279  evaluation.cpp:10871
+//       dump_target.cpp:12118  dump_images.h:12123  dump_training.h:12140  infer_outputs.cpp:13323
+//       predictions.cpp:13754  checkpoints.cpp:14880  recipe_flags.cpp:15707  run_folder.cpp:15973
+//       training_input.cpp:16544  dump_images.cpp:21303  dump_training.cpp:21903
+//   src/core/  ranks.h:276  tensor.h:284  memory.h:291  device.h:302  stream.h:338
+//       shape.h:480  error.h:489  clouds.h:880  config.h:888  random.h:996
+//       weights.h:1281  model_metadata.h:1290  precision.h:1655  version.h:1829
+//       cuda_graph.h:2035  cloud_error.h:2425  ranks.cpp:3084  memory.cpp:3127
+//       cuda_check.h:3139  device.cpp:3383  device_code.h:3387  stream.cpp:3467
+//       clouds.cpp:4260  scalar.h:4336  model_metadata.cpp:4453  thread_pool.h:5115
+//       checkpoint.h:5434  side_stream.h:6836  newest_arch.h:8029  trace.h:10381
+//       cuda_graph.cpp:10803  unit_sphere.h:13853  thread_pool.cpp:13970  side_stream.cpp:17108
+//       unit_sphere.cpp:22350  device_code.cu:28208
+//   src/graph/  plan.h:839  graph.h:850  op.h:861  kernel.h:870  operand.h:1053
+//       scope.h:1510  target.h:1642  executor.h:2011  inputs.h:2027  loaded_model.h:2720
+//       plan.cpp:4075  graph.cpp:4170  target.cpp:4566  plan_text.h:5138
+//       training_executor.h:5487  criterion.h:5497  gradient_exchange.h:5537
+//       whole_step.h:5572  executor.cpp:10376  inputs.cpp:10761  plan_text.cpp:14092
+//       training_executor.cpp:15149  gradient_exchange.cpp:15454  draw_parameters.h:16473
+//       draw_parameters.cpp:23736  images.h:24879
+//   src/graph/nodes/  batch_norm.h:6587  linear.h:6827  relu.h:7074  cat.h:7195
+//       cloud_max.h:7246  log_softmax.h:7693  transform.h:7768  gather.h:8245
+//       search_operands.h:8252  groups.h:8790  search.h:9913  pointwise.h:11708
+//       reshape.h:11917  softmax.h:11961  dropout.h:12836  expand.h:19011  layer_norm.h:19087
+//       avg_pool2d.h:24874  batch_norm2d.h:24976  binary.h:25011  add.h:25019
+//       channel_reductions.h:25139  cloud_mean.h:25189  cloud_sum.h:25224  columns.h:25258
+//       constant.h:25340  conv2d.h:25389  matmul.h:25449  max_pool2d.h:25484  prelu.h:25538
+//   src/graph/rules/  fold_dense.h:1838  half_linear.h:1848  head.h:1859
+//       linear_before_gather.h:1871  mlp_chain.h:1881  point_mlp_max.h:1890
+//       sampled_prefix.h:1907  inference_rules.h:1917  batch_norm_relu.h:5150
+//       moment_norm.h:5160  point_transform.h:5176  training_rules.h:5186  fold_dense.cpp:6576
+//       dense_block.h:6580  half_linear.cpp:7191  packed_half_matrix.h:7323  raw_input.h:7599
+//       head.cpp:7688  queued_heads.h:8129  linear_before_gather.cpp:8241  mlp_chain.cpp:8784
+//       chain_pattern.h:8881  point_mlp_max.cpp:9551  sampled_prefix.cpp:9909
+//       batch_norm_relu.cpp:14127  moment_norm.cpp:14176  packed_points.h:14183
+//       point_transform.cpp:14632  chain_pattern.cpp:19005
+//   src/graph/stored/  stored_graph.h:11989  stored_graph.cpp:20782  node_kinds.h:20786
+//       graph_text.h:20795  node_kinds.cpp:24869  graph_text.cpp:25776
+//   src/io/  input_file.h:1928  cloud_file.h:2271  hdf5_object.h:2281  json_object.h:2587
+//       open_weights.h:2631  hdf5_weights.h:2636  txt_weights.h:2671  folders.h:3630
+//       npy.h:3645  output_file.h:3666  csv_writer.h:4813  slab_reader.h:4872
+//       checkpoint_file.h:6359  input_file.cpp:10142  cloud_file.cpp:10938  gzip_table.h:10945
+//       hdf5_object.cpp:11218  hdf5_weights.cpp:11500  txt_weights.cpp:11582  folders.cpp:12399
+//       npy.cpp:12443  output_file.cpp:12550  hdf5_writer.h:13334  slab_reader.cpp:13849
+//       write_weights.h:15983  checkpoint_file.cpp:16628  gzip_table.cpp:20658
+//       hdf5_writer.cpp:22174  write_weights.cpp:23481
+//   src/layers/  recorder.h:1117  parameter_set.h:1272  stored_tensor.h:4372
+//       parameter_set.cpp:4406  batch_norm1d.h:6594  parameters.h:6599  linear.h:6878
+//       conv1d.h:12150  batch_norm1d.cpp:16687  parameters.cpp:16707  linear.cpp:17161
+//       conv2d.h:21308  batch_norm2d.h:21328  max_pool2d.h:21523  prelu.h:25544
+//   src/models/  load_model.h:2716  stored_pointnet.h:3928  pointnet.h:3935  variant.h:3973
+//       load_model.cpp:12051  stored_pointnet.cpp:12692  pointnet.cpp:12887  variant.cpp:12960
+//   src/models/presets/  presets.h:11998  settings.h:12007  presets.cpp:20969
+//       pointnet_segmenters.h:20975  stock_pointnet2.h:20995  pointnet2.h:20999
+//       stored_pointnet2.h:21070  settings.cpp:21258  pointnet_segmenters.cpp:25926
+//       stock_pointnet2.cpp:25973  pointnet2.cpp:26065  stored_pointnet2.cpp:26313
+//   src/ops/  kernel_tier.h:1649  fill.h:4392  kernel_tier.cpp:4602  sample.h:4921
+//       batch_norm.h:6627  affine.h:6631  batch_norm_training.h:6679  linear.h:6922
+//       sum.h:6941  relu.h:7078  cloud_argmax.h:7252  cloud_max.h:7279  softmax.h:7730
+//       binary.h:7776  transform.h:7834  unary.h:8561  point_mlp.h:9557  random.h:10193
+//       pointwise.h:11714  transpose.h:12154  one_hot.h:12194  reductions.h:12202  dropout.h:12840
+//       fill.cpp:13283  sample.cpp:13905  losses.h:16200  batch_norm.cpp:16742
+//       batch_norm_training.cpp:16985  linear.cpp:17184  gemm.h:17188  lines.h:17368
+//       sum.cpp:17393  map.h:17462  relu.cpp:17491  argmax_candidate.h:17560
+//       cloud_argmax.cpp:17584  cloud_max.cpp:17651  softmax.cpp:17906  zip.h:17946
+//       strided_index.h:17953  binary.cpp:18036  transform.cpp:18156  unary.cpp:18972
+//       layer_norm.h:19094  matmul.h:19169  point_mlp.cpp:19967  random.cpp:20624
+//       pointwise.cpp:20753  batch_norm2d.h:21312  conv2d.h:21354  max_pool2d.h:21490
+//       conv2d_half.h:21544  transpose.cpp:22018  one_hot.cpp:22048  reductions.cpp:22072
+//       dropout.cpp:22140  losses.cpp:23577  layer_norm.cpp:24144  matmul.cpp:24262
+//       extremum.h:25048  column_choice.h:25266  prelu.h:25548  batch_norm2d.cpp:26405
+//       conv2d.cpp:26684  max_pool2d.cpp:26969  conv2d_half.cpp:27059  extremum.cpp:27855
+//       column_choice.cpp:27892  prelu.cpp:27968
+//   src/ops/images/  window.h:21359  half_images.h:21649  image_frame.h:24886  avg_pool2d.h:24931
+//       pool_planes.h:26922  half_images.cpp:27286  image_frame.cpp:27733  avg_pool2d.cpp:27783
+//   src/ops/points/  pruning_counter.h:3715  point_kernel.h:5203  cat.h:7200
+//       half_linear.h:7330  transform_backward.h:7816  head_queue.h:7923  pack.h:8046
+//       mlp_chain.h:8898  chain_layer.h:8911  sliced_linear.h:9166  point_batch.h:9565
+//       pruning_counter.cpp:12656  normalize.h:13527  point_kernel.cpp:14707  cat.cpp:17521
+//       half_linear.cpp:17730  transform_backward.cpp:18111  head_queue.cpp:18247  pack.cpp:18456
+//       cloud_mean.h:19016  mlp_chain.cpp:19474  chain_layer.cpp:19846  sliced_linear.cpp:19931
+//       point_batch.cpp:20362  normalize.cpp:22251  cloud_mean.cpp:24057
+//   src/ops/search/  gather.h:8258  cloud_layout.h:8265  groups.h:8533  search.h:9921
+//       gather.cpp:18589  groups.cpp:18859  search.cpp:20471
+//   src/ops/training/  optimizer_step.h:5576  draw_batch.h:6023  point_matrix.h:14196
+//       moment_norm.h:14353  point_moments.h:14360  point_argmax.h:14423  point_linear.h:14459
+//       tally.h:14943  optimizer_step.cpp:15495  draw_batch.cpp:15858  point_matrix.cpp:22440
+//       moment_norm.cpp:22500  point_moments.cpp:22762  point_argmax.cpp:22885
+//       point_linear.cpp:23072  tally.cpp:23321  weighted_losses.h:27493
+//       weighted_losses.cpp:28099
+//   src/programs/  main.cpp:169
+//   src/programs/cli/  console.h:255
+//   src/runtime/  network.h:2004  classifier.h:2414  cloud_uploader.h:2448
+//       model_runner.h:4665  use_samples.h:4917  load_network.h:6372  network.cpp:10324
+//       classifier.cpp:11337  cloud_uploader.cpp:11469  model_runner.cpp:13523
+//   src/training/  graph_trainer.h:5419  schedule.h:5453  optimizer.h:5761
+//       training_step.h:5844  recipe.h:6014  trainer.h:6131  cloud_training.h:6138
+//       training_set.h:6144  fine_tuning.h:6239  graph_trainer.cpp:14938  optimizer.cpp:15576
+//       recipe_by_name.h:15690  recipe.cpp:15749  trainer.cpp:16087  digest.h:16093
+//       cloud_training.cpp:16188  classifier_loss.h:16194  training_set.cpp:16355
+//       fine_tuning.cpp:16468  fresh_weights.h:16486  objective.h:21908  recipe_by_name.cpp:23356
+//       digest.cpp:23528  fresh_weights.cpp:23780  objective.cpp:27489
 
 // ===== src/programs/main.cpp =====
 // onecu: the grader's inference program, and the commands around it.
@@ -3593,14 +3595,17 @@ void Event::await() const { ONECU_CUDA_CALL(cudaStreamWaitEvent(thread_stream, h
 namespace onecu {
 
 struct DumpInput {
-  Tensor values;                     // On the host.
-  std::vector<int64_t> offsets;      // For a model.
-  std::vector<int64_t> labels = {};  // For training.
-  Tensor gradient = {};              // At an image layer's output, on the host; may be undefined.
+  Tensor values;                         // On the host.
+  std::vector<int64_t> offsets;          // For a model.
+  std::vector<int64_t> categories = {};  // For a part model.
+  std::vector<int64_t> labels = {};      // For training.
+  Tensor gradient = {};  // At an image layer's output, on the host; may be undefined.
 };
 
 // Throws unless the input is finite clouds of `channels` columns, none empty, and small enough.
 Clouds checked_clouds(const DumpInput& input, int64_t channels);
+// The same on the graph's device, with each cloud's category if the graph takes one.
+Inputs checked_inputs(const DumpInput& input, const Graph& graph);
 
 struct DumpOutput {
   Recorder record;
@@ -3811,6 +3816,8 @@ void dump_folders(const DumpJob& job, const std::string& root) {
     } else if (input.values.rank() > 0) {
       input.offsets = {0, input.values.size(0)};
     }
+    const std::string categories = folder + "/categories.npy";
+    if (path_exists(categories)) input.categories = read_npy<int64_t>(categories).to_vector();
     if (job.arguments.text("--target") == "training") {
       input.labels = read_npy<int64_t>(folder + "/labels.npy").to_vector();
     }
@@ -3861,7 +3868,7 @@ Command dump_command() {
               {"--target", "model|layer|op|training", "the kind of thing to run"},
               {"--name", "NAME",
                "which one to run\n"
-               "a model: pointnet, encoder, stn3d or stnkd\n"
+               "a model: pointnet, encoder, stn3d, stnkd, or a preset such as pointnet2_sem_seg\n"
                "a layer: linear, conv1d, batchnorm1d, conv2d, maxpool2d or batchnorm2d\n"
                "an op: max, argmax or transpose\n"
                "training: sgd, adam or adamw"},
@@ -12184,6 +12191,14 @@ class Conv1d : private Linear {
 
 }  // namespace onecu
 
+// ===== src/ops/one_hot.h =====
+namespace onecu {
+
+// Adds a last dimension of `classes`. A label outside them gives a row of zeros.
+Tensor one_hot(const IndexTensor& labels, int64_t classes);
+
+}  // namespace onecu
+
 // ===== src/ops/reductions.h =====
 // Reductions along one dimension, which the result loses: the sums of ops/sum.h, and maxima. A NaN
 // wins a maximum, as in PyTorch.
@@ -12245,6 +12260,23 @@ DumpTarget part_target(PointNetPart part, const Weights& weights, const std::str
           model.kernel, model.precision, has_pruning_step(*network)};
 }
 
+DumpTarget preset_target(const std::string& name, const Weights& weights, const Target& machine,
+                         const RunOptions& options) {
+  require(is_preset(weights), weights.origin(), ": does not hold the tensors of ", name);
+  const LoadedModel model = load_preset(weights, machine.device);
+  require(model.name == name, weights.origin(), ": holds ", model.name, ", not ", name);
+  const auto network = std::make_shared<Network>(
+      Plan(model.graph, model.outputs, Mode::kInference, machine, options.inference_rules()),
+      weights.metadata());
+  const NetworkInfo& info = network->info();
+  const auto run = [network](const DumpInput& input, const DumpOutput& output) {
+    const Inputs inputs = checked_inputs(input, network->plan().graph);
+    output.record_indices("argmax", argmax(network->executor().run(inputs, output.record)[0], -1));
+  };
+  return {run,         info.channels,  options.path(),
+          info.kernel, info.precision, has_pruning_step(*network)};
+}
+
 DumpTarget model_target(const std::string& name, const Arguments& arguments,
                         const RunOptions& options) {
   const auto weights = open_weights(arguments.text("--weights"));
@@ -12253,9 +12285,11 @@ DumpTarget model_target(const std::string& name, const Arguments& arguments,
     arguments.forbid({"--dense"}, "--prune");
     machine.options.pruning = Pruning::kWherePossible;
   }
-  if (name == "pointnet") {
-    require(arguments.text_or("--prefix", "").empty(), "--prefix does not go with pointnet");
-    return classifier_target(*weights, machine, options);
+  const std::vector<std::string> presets = preset_names();
+  if (name == "pointnet" || std::count(presets.begin(), presets.end(), name) != 0) {
+    require(arguments.text_or("--prefix", "").empty(), "--prefix does not go with ", name);
+    return name == "pointnet" ? classifier_target(*weights, machine, options)
+                              : preset_target(name, *weights, machine, options);
   }
   if (name == "encoder") {
     return part_target(PointNetPart::kEncoder, *weights, arguments.text_or("--prefix", "feat"),
@@ -12265,7 +12299,10 @@ DumpTarget model_target(const std::string& name, const Arguments& arguments,
     return part_target(PointNetPart::kInputTransformer, *weights,
                        arguments.text_or("--prefix", "feat.stn"), machine, options);
   }
-  require(name == "stnkd", "the models are pointnet, encoder, stn3d and stnkd, not \"", name, "\"");
+  require(name == "stnkd",
+          "the models are pointnet, encoder, stn3d and stnkd, and presets such as "
+          "pointnet2_sem_seg, not \"",
+          name, "\"");
   return part_target(PointNetPart::kFeatureTransformer, *weights,
                      arguments.text_or("--prefix", "feat.fstn"), machine, options);
 }
@@ -12316,6 +12353,23 @@ Clouds checked_clouds(const DumpInput& input, int64_t channels) {
   }
   require_finite_points(clouds);
   return clouds;
+}
+
+Inputs checked_inputs(const DumpInput& input, const Graph& graph) {
+  Inputs inputs(checked_clouds(input, graph.channels()).to(graph.device()));
+  if (graph.sample_inputs().empty()) return inputs;
+  const std::vector<int64_t>& categories = input.categories;
+  const int64_t count = graph[graph.sample_inputs()[0]].type.width();
+  const auto is_known = [&](int64_t category) { return category >= 0 && category < count; };
+  require(static_cast<int64_t>(categories.size()) == inputs.samples &&
+              std::all_of(categories.begin(), categories.end(), is_known),
+          "needs a categories.npy with a number from 0 to ", count - 1, " for each of its ",
+          inputs.samples, " clouds");
+  inputs.per_sample.emplace_back(
+      one_hot(IndexTensor::from_vector({categories.begin(), categories.end()}, {inputs.samples},
+                                       graph.device()),
+              count));
+  return inputs;
 }
 
 DumpTarget load_dump_target(const Arguments& arguments, const RunOptions& options) {
@@ -13050,16 +13104,16 @@ std::vector<std::string> VariantWeights::names() const {
 
 
 #if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_192
-#define ONECU_MERGED_192
+#ifndef ONECU_MERGED_193
+#define ONECU_MERGED_193
 
 // ===== src/backends/cuda/launch_pdl.cuh =====
 // Launches with programmatic dependent launch (PDL). From Hopper on, a kernel can then start while
 // the kernel before it in the stream still runs. That matters because many small kernels take
 // little longer than their launch. On other cards these are ordinary launches.
 
-#ifndef ONECU_MERGED_193
-#define ONECU_MERGED_193
+#ifndef ONECU_MERGED_194
+#define ONECU_MERGED_194
 
 // ===== src/backends/cuda/ptx/grid_dependency.cuh =====
 namespace onecu {
@@ -13077,7 +13131,7 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_193
+#endif  // ONECU_MERGED_194
 
 // ===== src/backends/cuda/launch_pdl.cuh =====
 namespace onecu {
@@ -13140,7 +13194,7 @@ void launch_pdl(const char* name, void (*kernel)(Parameters...), const Grid& gri
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_192
+#endif  // ONECU_MERGED_193
 
 // ===== src/backends/for_each.h =====
 #endif
@@ -18534,8 +18588,8 @@ void scatter_rows(const ScatterArgs& args);
 
 // ===== src/ops/search/gather.cpp =====
 #if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_230
-#define ONECU_MERGED_230
+#ifndef ONECU_MERGED_231
+#define ONECU_MERGED_231
 
 // ===== src/backends/cuda/search/scatter_rows.h =====
 namespace onecu {
@@ -18546,7 +18600,7 @@ void scatter_rows(const ScatterArgs& args, int64_t entries, int64_t sum_rows);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_230
+#endif  // ONECU_MERGED_231
 
 // ===== src/ops/search/gather.cpp =====
 #endif
@@ -20416,8 +20470,8 @@ void PointBatch::for_each_piece(Device device, const Visit& visit) const {
 
 // ===== src/ops/search/search.cpp =====
 #if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_250
-#define ONECU_MERGED_250
+#ifndef ONECU_MERGED_251
+#define ONECU_MERGED_251
 
 // ===== src/backends/cuda/search/ball_query.h =====
 namespace onecu {
@@ -20427,9 +20481,9 @@ void ball_query(const SearchArgs& args, float squared_radius);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_250
-#ifndef ONECU_MERGED_251
-#define ONECU_MERGED_251
+#endif  // ONECU_MERGED_251
+#ifndef ONECU_MERGED_252
+#define ONECU_MERGED_252
 
 // ===== src/backends/cuda/search/farthest_points.h =====
 namespace onecu {
@@ -20439,9 +20493,9 @@ void farthest_points(const Coordinates& points, int64_t rows, int count, int32_t
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_251
-#ifndef ONECU_MERGED_252
-#define ONECU_MERGED_252
+#endif  // ONECU_MERGED_252
+#ifndef ONECU_MERGED_253
+#define ONECU_MERGED_253
 
 // ===== src/backends/cuda/search/nearest_neighbours.h =====
 namespace onecu {
@@ -20451,7 +20505,7 @@ void nearest_neighbours(const SearchArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_252
+#endif  // ONECU_MERGED_253
 
 // ===== src/ops/search/search.cpp =====
 #endif
@@ -20984,13 +21038,16 @@ struct Pointnet2 {
 // Where the tensors lie. Levels, scales and layers count from 0.
 struct Pointnet2Names {
   struct Layer {
-    Scope linear, norm;
+    Scope linear, norm, relu;
   };
 
   Scope level(size_t level) const;
   // The global level has the names of a single-scale one.
   Layer grouped(size_t level, size_t scale, size_t layer, bool is_multi_scale) const;
+  Scope propagation(size_t level) const;
   Layer propagated(size_t level, size_t layer) const;
+  // Layer `layer` of a Sequential in which each has a BatchNorm and a ReLU.
+  static Layer in_sequence(const Scope& sequence, size_t layer);
 
   Scope net;
   Pointnet2::Source source;
@@ -21845,29 +21902,75 @@ DumpTarget image_layer_target(const std::string& name, const Arguments& argument
 
 // ===== src/cli/dump_training.cpp =====
 #include <memory>
+#include <utility>
 
 
+// ===== src/training/objective.h =====
+// What a loaded model is trained to do, and the loss that measures it.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+
+namespace onecu {
+
+enum class LossKind { kCrossEntropy, kMeanSquaredError, kMeanAbsoluteError };
+
+struct Objective {
+  LossKind loss = LossKind::kCrossEntropy;
+  // None, or one for each class. With them, and in any model that labels points, a negative label
+  // counts in no loss.
+  std::vector<float> class_weights;
+  // Modules or tensors that keep their values, by their stored names, such as "feat" or "fc.bias".
+  std::vector<std::string> frozen;
+};
+
+// For a graph with the output "logp", or for float targets "prediction". The recipe's regulariser
+// applies to its "feature_transform", if it has one.
+std::shared_ptr<const Criterion> criterion_for(const Graph& graph, const Objective& objective,
+                                               const Recipe& recipe);
+
+}  // namespace onecu
+
+// ===== src/cli/dump_training.cpp =====
 namespace onecu {
 namespace {
 
 constexpr int64_t kDumpedSteps = 3;
 
-IndexTensor checked_labels(const DumpInput& input, int64_t clouds, int64_t classes, Device device) {
-  require(static_cast<int64_t>(input.labels.size()) == clouds, "needs a labels.npy with one label ",
-          "for each of its ", clouds, " clouds");
+// A point with the label -1 counts in no loss.
+IndexTensor checked_labels(const DumpInput& input, const Graph& graph, const Inputs& batch) {
+  const ValueType& logp = graph[graph.output("logp")].type;
+  const int64_t rows = logp.rows.count(batch.clouds.rows(), batch.samples);
+  require(static_cast<int64_t>(input.labels.size()) == rows, "needs a labels.npy with one label ",
+          "for each of its ", rows, logp.per_sample() ? " clouds" : " points");
+  const int64_t least = logp.per_sample() ? 0 : -1;
   for (const int64_t label : input.labels) {
-    require(label >= 0 && label < classes, "has label ", label, ", outside 0 to ", classes - 1);
+    require(label >= least && label < logp.width(), "has label ", label, ", outside ", least,
+            " to ", logp.width() - 1);
   }
-  return IndexTensor::from_vector({input.labels.begin(), input.labels.end()}, {clouds}, device);
+  return IndexTensor::from_vector({input.labels.begin(), input.labels.end()}, {rows},
+                                  graph.device());
 }
 
-void dump_steps(TrainingExecutor& model, OptimizerKind kind, const DumpInput& input,
+LoadedModel model_to_train(const Weights& weights, Device device) {
+  if (is_preset(weights)) return load_preset(weights, device);
+  return {load_pointnet(weights, device, kStockDropout), {"logp"}, "pointnet"};
+}
+
+// Training changes a graph's weights, so each case loads its own from this copy.
+MemoryWeights starting_weights(const Weights& weights) {
+  MemoryWeights copy = state_dict(model_to_train(weights, Device::kCpu).graph);
+  if (!is_preset(weights)) return named_as(weights, std::move(copy));
+  copy.remembered = weights.metadata();
+  return copy;
+}
+
+void dump_steps(TrainingExecutor& model, OptimizerOptions options, const DumpInput& input,
                 const Recorder& record) {
-  const Graph& graph = model.plan().graph;
-  const Clouds batch = checked_clouds(input, graph.channels()).to(graph.device());
-  const IndexTensor labels =
-      checked_labels(input, batch.count(), graph.output_width("logp"), graph.device());
-  OptimizerOptions options(kind);
+  const Inputs batch = checked_inputs(input, model.plan().graph);
+  const IndexTensor labels = checked_labels(input, model.plan().graph, batch);
   options.momentum = 0.9;
   options.weight_decay = 0.125;  // Its products are exact, so Adam cannot magnify their rounding.
   Optimizer optimizer(model.parameters(), options);
@@ -21890,19 +21993,21 @@ void dump_steps(TrainingExecutor& model, OptimizerKind kind, const DumpInput& in
 
 DumpTarget training_target(const std::string& name, const Weights& weights,
                            const RunOptions& options) {
-  const OptimizerKind kind = optimizer_named(name);
+  OptimizerOptions optimizer(optimizer_named(name));
+  optimizer.frozen = model_to_train(weights, Device::kCpu).frozen;
   const Target target = options.target();
   const Rules rules = options.fused() ? point_training_rules() : Rules();
-  // Training changes a graph's weights, so each case loads its own from this copy.
-  const auto start = std::make_shared<MemoryWeights>(
-      named_as(weights, state_dict(load_pointnet(weights, Device::kCpu))));
+  const auto start = std::make_shared<MemoryWeights>(starting_weights(weights));
   const auto load = [=] {
-    const Graph graph = load_pointnet(*start, target.device, kStockDropout);
-    return std::make_unique<TrainingExecutor>(
-        graph, std::make_shared<ClassifierLoss>(graph, 0.1F, 1e-3F), target, rules);
+    Recipe recipe;
+    recipe.label_smoothing = 0.1F;
+    recipe.regulariser = 1e-3F;
+    const Graph graph = model_to_train(*start, target.device).graph;
+    return std::make_unique<TrainingExecutor>(graph, criterion_for(graph, {}, recipe), target,
+                                              rules);
   };
   const auto run = [=](const DumpInput& input, const DumpOutput& output) {
-    dump_steps(*load(), kind, input, output.record);
+    dump_steps(*load(), optimizer, input, output.record);
   };
   const Plan plan = load()->plan();
   return {run, plan.graph.channels(), options.path(), options.path(), plan.precision()};
@@ -21935,6 +22040,30 @@ Tensor transpose(const Tensor& x, int first_dim, int second_dim) {
   std::swap(index.strides[first], index.strides[second]);
   Tensor y(x.shape().resized(first, x.size(second)).resized(second, x.size(first)), x.device());
   for_each(x.device(), y.elements(), GatherElement{x.data(), y.data(), index});
+  return y;
+}
+
+}  // namespace onecu
+
+// ===== src/ops/one_hot.cpp =====
+namespace onecu {
+namespace {
+
+struct OneHotElement {
+  const int32_t* labels;
+  float* y;
+  int64_t classes;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    y[i] = labels[i / classes] == i % classes ? 1.0F : 0.0F;
+  }
+};
+
+}  // namespace
+
+Tensor one_hot(const IndexTensor& labels, int64_t classes) {
+  Tensor y(labels.shape().inserted(-1, classes), labels.device());
+  for_each(y.device(), y.elements(), OneHotElement{labels.data(), y.data(), classes});
   return y;
 }
 
@@ -22370,8 +22499,8 @@ bool runs_in_half(const GpuInfo& gpu, int64_t in, int64_t out) {
 
 // ===== src/ops/training/moment_norm.cpp =====
 #if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_270
-#define ONECU_MERGED_270
+#ifndef ONECU_MERGED_272
+#define ONECU_MERGED_272
 
 // ===== src/backends/cuda/point_mlp/training/product_then_reduce.cuh =====
 // A matrix times a small square one, and then reduce_and_apply over each row of the result, in one
@@ -22471,7 +22600,7 @@ void product_then_reduce(const SquareProduct& args, const Reducer& reducer) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_270
+#endif  // ONECU_MERGED_272
 
 // ===== src/ops/training/moment_norm.cpp =====
 #endif
@@ -25820,19 +25949,20 @@ LoadedModel pointnet_part_seg(const Scope& net, int64_t channels, int64_t classe
   LoadedModel model{Graph(device), {"logp"}, "pointnet_part_seg"};
   const Value points = model.graph.points(channels);
   const Value category = model.graph.input({kPartCategories});
-  const Value a = conv_bn_relu(net, 1, transform(points, t_net(net["stn"], points, 3)), 64);
+  const Value aligned = transform(points, t_net(net["stn"], points, 3));
+  const Value a = conv_bn_relu(net, 1, aligned.named(net["aligned_points"]), 64);
   const Value b = conv_bn_relu(net, 2, a, 128);
   const Value c = conv_bn_relu(net, 3, b, 128);
   const Value matrices = t_net(net["fstn"], c, c.width());
   model.graph.add_output("feature_transform", matrices);
-  const Value d = conv_bn_relu(net, 4, transform(c, matrices), 512);
+  const Value d = conv_bn_relu(net, 4, transform(c, matrices).named(net["aligned_features"]), 512);
   const Value e = conv_bn(net, 5, d, 2048);
   Value x = expand(cat(cloud_max(e).named(net["pool"]), category), points);
   for (const Value& features : {a, b, c, d, e}) x = cat(x, features);
   for (int n = 1; n <= 3; ++n) {
     const Scope norm = net.numbered("bns", n);
     x = conv1d(net.numbered("convs", n), x, stored_width_or(norm, n < 3 ? 256 : 128));
-    x = relu(batch_norm(norm, x));
+    x = relu(batch_norm(norm, x)).named(net.numbered("relus", n));
   }
   model.graph.add_output("logp", log_softmax(conv1d(net["convs4"], x, classes)).named(net["logp"]));
   return model;
@@ -25955,6 +26085,11 @@ int64_t whole_count(const char* setting, double number) {
   return static_cast<int64_t>(number);
 }
 
+Pointnet2Names::Layer listed_layer(const Scope& scope, size_t layer) {
+  return {scope[concat("mlp_convs.", layer)], scope[concat("mlp_bns.", layer)],
+          scope[concat("mlp_relus.", layer)]};
+}
+
 class Pointnet2Builder {
  public:
   Pointnet2Builder(const Scope& net, const Pointnet2& architecture, LoadedModel& model)
@@ -25997,7 +26132,13 @@ class Pointnet2Builder {
   Value layer(const Pointnet2Names::Layer& names, Value x, int64_t width, StoredAs stored_as) {
     if (is_ops_) model_.frozen.insert(names.linear["bias"].path());
     x = LinearOp::append(names.linear, x, stored_width_or(names.norm, width), stored_as);
-    return relu(batch_norm(names.norm, x));
+    return relu(batch_norm(names.norm, x)).named(names.relu);
+  }
+
+  // In yanx27's heads, such as fc1, bn1 and relu1.
+  Pointnet2Names::Layer numbered_layer(const char* stem, int number) const {
+    return {net_.numbered(stem, number), net_.numbered("bn", number),
+            net_.numbered("relu", number)};
   }
 
   Level set_abstraction(size_t level, const Level& fine) {
@@ -26043,7 +26184,8 @@ class Pointnet2Builder {
                                 interpolation_weight_named(architecture_.interpolation));
       x = interpolate(x, nearest, weights);
     }
-    x = joined(fine.features, x, architecture_.skip_first);
+    x = joined(fine.features, x.named(names_.propagation(level)["interpolated"]),
+               architecture_.skip_first);
     size_t depth = 0;
     for (const int64_t width : architecture_.propagation[level]) {
       x = layer(names_.propagated(level, depth++), x, width,
@@ -26055,26 +26197,26 @@ class Pointnet2Builder {
   Value classifier(Value x, int64_t classes) {
     if (is_ops_) {
       const Scope head = net_["fc_layer"];
-      x = layer({head["0"], head["1"]}, x, 512, StoredAs::kLinear);
-      x = layer({head["3"], head["4"]}, x, 256, StoredAs::kLinear);
+      x = layer(Pointnet2Names::in_sequence(head, 0), x, 512, StoredAs::kLinear);
+      x = layer(Pointnet2Names::in_sequence(head, 1), x, 256, StoredAs::kLinear);
       return linear(head["7"], dropout(head["6"], x, 0.5F), classes);
     }
-    x = dropout(net_["drop1"], layer({net_["fc1"], net_["bn1"]}, x, 512, StoredAs::kLinear), 0.4F);
-    x = layer({net_["fc2"], net_["bn2"]}, x, 256, StoredAs::kLinear);
+    x = dropout(net_["drop1"], layer(numbered_layer("fc", 1), x, 512, StoredAs::kLinear), 0.4F);
+    x = layer(numbered_layer("fc", 2), x, 256, StoredAs::kLinear);
     x = dropout(net_["drop2"], x, architecture_.is_multi_scale ? 0.5F : 0.4F);
     return linear(net_["fc3"], x, classes);
   }
 
   Value segmenter(Value x, int64_t classes) {
     if (!is_ops_) {
-      x = layer({net_["conv1"], net_["bn1"]}, x, 128, StoredAs::kConv1d);
+      x = layer(numbered_layer("conv", 1), x, 128, StoredAs::kConv1d);
       return conv1d(net_["conv2"], dropout(net_["drop1"], x, 0.5F), classes);
     }
     // The original misspells this name, and some forks do not.
     const bool is_respelled =
         net_.stored() != nullptr && net_.stored()->contains(net_["fc_layer.0.weight"].path());
     const Scope head = net_[is_respelled ? "fc_layer" : "fc_lyaer"];
-    x = layer({head["0"], head["1"]}, x, 128, StoredAs::kConv1d);
+    x = layer(Pointnet2Names::in_sequence(head, 0), x, 128, StoredAs::kConv1d);
     return conv1d(head["4"], dropout(head["3"], x, 0.5F), classes);
   }
 
@@ -26126,23 +26268,27 @@ Scope Pointnet2Names::level(size_t level) const {
 Pointnet2Names::Layer Pointnet2Names::grouped(size_t level, size_t scale, size_t layer,
                                               bool is_multi_scale) const {
   const Scope scope = this->level(level);
-  if (source == Pointnet2::Source::kPointnet2Ops) {
-    return {scope[concat("mlps.", scale, ".", 3 * layer)],
-            scope[concat("mlps.", scale, ".", 3 * layer + 1)]};
-  }
-  if (!is_multi_scale)
-    return {scope[concat("mlp_convs.", layer)], scope[concat("mlp_bns.", layer)]};
+  if (source == Pointnet2::Source::kPointnet2Ops)
+    return in_sequence(scope[concat("mlps.", scale)], layer);
+  if (!is_multi_scale) return listed_layer(scope, layer);
   return {scope[concat("conv_blocks.", scale, ".", layer)],
-          scope[concat("bn_blocks.", scale, ".", layer)]};
+          scope[concat("bn_blocks.", scale, ".", layer)],
+          scope[concat("relu_blocks.", scale, ".", layer)]};
+}
+
+Scope Pointnet2Names::propagation(size_t level) const {
+  return source == Pointnet2::Source::kYanx27 ? net[concat("fp", level + 1)]
+                                              : net[concat("FP_modules.", level)];
 }
 
 Pointnet2Names::Layer Pointnet2Names::propagated(size_t level, size_t layer) const {
-  if (source == Pointnet2::Source::kYanx27) {
-    const Scope scope = net[concat("fp", level + 1)];
-    return {scope[concat("mlp_convs.", layer)], scope[concat("mlp_bns.", layer)]};
-  }
-  const Scope scope = net[concat("FP_modules.", level, ".mlp")];
-  return {scope[concat(3 * layer)], scope[concat(3 * layer + 1)]};
+  return source == Pointnet2::Source::kYanx27 ? listed_layer(propagation(level), layer)
+                                              : in_sequence(propagation(level)["mlp"], layer);
+}
+
+Pointnet2Names::Layer Pointnet2Names::in_sequence(const Scope& sequence, size_t layer) {
+  return {sequence[concat(3 * layer)], sequence[concat(3 * layer + 1)],
+          sequence[concat(3 * layer + 2)]};
 }
 
 LoadedModel pointnet2(const Scope& net, const Pointnet2& architecture, int64_t channels,
@@ -27340,6 +27486,97 @@ HalfImages relu_max_pool(const HalfImages& images, int64_t window, int64_t strid
 
 }  // namespace onecu
 
+// ===== src/training/objective.cpp =====
+#include <algorithm>
+
+
+// ===== src/ops/training/weighted_losses.h =====
+// Losses with their gradients, for batches of any height, such as a row for each point.
+
+
+namespace onecu {
+
+// torch.nn.NLLLoss with `weight`, [classes], and CrossEntropyLoss's label smoothing. A row whose
+// label is negative is ignored. If all are, the loss and its gradient are zero.
+Loss weighted_nll_loss(const Tensor& logp, const IndexTensor& labels, const Tensor& weight,
+                       float smoothing);
+
+enum class ErrorNorm { kSquared, kAbsolute };
+
+// torch.nn.MSELoss or L1Loss, of two tensors of one shape.
+Loss mean_error(const Tensor& prediction, const Tensor& target, ErrorNorm norm);
+
+// Class numbers that travelled beside the points as floats.
+IndexTensor to_labels(const Tensor& numbers);
+
+}  // namespace onecu
+
+// ===== src/training/objective.cpp =====
+namespace onecu {
+namespace {
+
+class WeightedClassifierLoss : public RegularisedLoss {
+ public:
+  WeightedClassifierLoss(const Graph& graph, std::vector<float> weights, const Recipe& recipe)
+      : RegularisedLoss(graph, "logp", recipe.regulariser),
+        per_sample_(graph[graph.output("logp")].type.per_sample()),
+        label_smoothing_(recipe.label_smoothing) {
+    const int64_t classes = graph.output_width("logp");
+    if (weights.empty()) weights.assign(classes, 1);
+    require(static_cast<int64_t>(weights.size()) == classes, "there are ", weights.size(),
+            " class weights for ", classes, " classes");
+    const auto is_usable = [](float weight) { return is_finite(weight) && weight >= 0; };
+    require(std::all_of(weights.begin(), weights.end(), is_usable) &&
+                *std::max_element(weights.begin(), weights.end()) > 0,
+            "class weights must be finite, not negative, and not all zero");
+    weights_ = Tensor::from_vector(weights, {classes}, graph.device());
+  }
+
+  bool classifies_samples() const override { return per_sample_; }
+
+ private:
+  Loss loss_of(const Tensor& logp, const Targets& targets) const override {
+    return weighted_nll_loss(logp, targets.labels, weights_, label_smoothing_);
+  }
+
+  bool per_sample_;
+  float label_smoothing_;
+  Tensor weights_;
+};
+
+class RegressionLoss : public RegularisedLoss {
+ public:
+  RegressionLoss(const Graph& graph, ErrorNorm norm, float regulariser)
+      : RegularisedLoss(graph, "prediction", regulariser), norm_(norm) {}
+
+  bool classifies_samples() const override { return false; }
+
+ private:
+  Loss loss_of(const Tensor& prediction, const Targets& targets) const override {
+    return mean_error(prediction, targets.values.plain().reshape(prediction.shape()), norm_);
+  }
+
+  ErrorNorm norm_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Criterion> criterion_for(const Graph& graph, const Objective& objective,
+                                               const Recipe& recipe) {
+  if (objective.loss != LossKind::kCrossEntropy) {
+    require(objective.class_weights.empty(), "class weights do not go with float targets");
+    const bool squares = objective.loss == LossKind::kMeanSquaredError;
+    return std::make_shared<RegressionLoss>(
+        graph, squares ? ErrorNorm::kSquared : ErrorNorm::kAbsolute, recipe.regulariser);
+  }
+  if (objective.class_weights.empty() && graph[graph.output("logp")].type.per_sample()) {
+    return std::make_shared<ClassifierLoss>(graph, recipe.label_smoothing, recipe.regulariser);
+  }
+  return std::make_shared<WeightedClassifierLoss>(graph, objective.class_weights, recipe);
+}
+
+}  // namespace onecu
+
 // ===== src/backends/cpu/small_layers.cpp =====
 #include <algorithm>
 
@@ -27859,6 +28096,113 @@ void implicit_gemm(const ImplicitGemmArgs& args) {
 }  // namespace cpu
 }  // namespace onecu
 
+// ===== src/ops/training/weighted_losses.cpp =====
+namespace onecu {
+namespace {
+
+struct WeightOfRow {
+  const int32_t* labels;
+  const float* weight;
+  float* result;
+  int64_t classes;
+
+  ONECU_HOST_DEVICE void operator()(int64_t row) const {
+    const int32_t label = labels[row];
+    result[row] = label < 0 ? 0.0F : (label < classes ? weight[label] : NAN);
+  }
+};
+
+struct WeightedLikelihoodRow {
+  const float* logp;
+  const int32_t* labels;
+  const float *weight, *total_weight;
+  float *losses, *gradient;
+  int64_t classes;
+  float smoothing;
+
+  ONECU_HOST_DEVICE void operator()(int64_t row) const {
+    const int32_t label = labels[row];
+    const float share = label < 0 || *total_weight == 0 ? 0.0F : 1 / *total_weight;
+    float loss = 0;
+    for (int64_t c = 0; c < classes; ++c) {
+      const float target =
+          smoothing / static_cast<float>(classes) + (c == label ? 1 - smoothing : 0);
+      const float slope = -share * weight[c] * target;
+      gradient[row * classes + c] = slope;
+      if (slope != 0) loss += slope * logp[row * classes + c];
+    }
+    losses[row] = loss;
+  }
+};
+
+struct ErrorOfRow {
+  const float *prediction, *target;
+  float *losses, *gradient;
+  int64_t width;
+  float share;
+  ErrorNorm norm;
+
+  ONECU_HOST_DEVICE void operator()(int64_t row) const {
+    float loss = 0;
+    for (int64_t i = row * width; i < (row + 1) * width; ++i) {
+      const float error = prediction[i] - target[i];
+      const float sign = error > 0 ? 1.0F : (error < 0 ? -1.0F : 0.0F);
+      gradient[i] = share * (norm == ErrorNorm::kSquared ? 2 * error : sign);
+      loss += error * (norm == ErrorNorm::kSquared ? error : sign);
+    }
+    losses[row] = share * loss;
+  }
+};
+
+struct LabelOfNumber {
+  const float* numbers;
+  int32_t* labels;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    labels[i] = static_cast<int32_t>(numbers[i]);
+  }
+};
+
+}  // namespace
+
+Loss weighted_nll_loss(const Tensor& logp, const IndexTensor& labels, const Tensor& weight,
+                       float smoothing) {
+  require_same_device("loss", logp, labels);
+  require_same_device("loss", logp, weight);
+  require(logp.rank() == 2 && labels.shape() == Shape{logp.size(0)} &&
+              weight.shape() == Shape{logp.size(1)},
+          "loss: labels ", labels.shape(), " and class weights ", weight.shape(), " do not suit ",
+          logp.shape());
+  const Device device = logp.device();
+  const int64_t rows = logp.size(0), classes = logp.size(1);
+  const Tensor of_row({rows}, device), gradient(logp.shape(), device);
+  for_each(device, rows, WeightOfRow{labels.data(), weight.data(), of_row.data(), classes});
+  const Tensor total_weight = sum(of_row);
+  for_each(device, rows,
+           WeightedLikelihoodRow{logp.data(), labels.data(), weight.data(), total_weight.data(),
+                                 of_row.data(), gradient.data(), classes, smoothing});
+  return {sum(of_row).unsqueeze(0), gradient};
+}
+
+Loss mean_error(const Tensor& prediction, const Tensor& target, ErrorNorm norm) {
+  require_gradient_of("loss", prediction, target);
+  require(prediction.elements() > 0, "loss: the batch is empty");
+  const int64_t rows = prediction.size(0);
+  const Tensor of_row({rows}, target.device()), gradient(target.shape(), target.device());
+  for_each(target.device(), rows,
+           ErrorOfRow{prediction.data(), target.data(), of_row.data(), gradient.data(),
+                      target.elements() / rows, 1 / static_cast<float>(target.elements()), norm});
+  return {sum(of_row).unsqueeze(0), gradient};
+}
+
+IndexTensor to_labels(const Tensor& numbers) {
+  IndexTensor labels({numbers.elements()}, numbers.device());
+  for_each(numbers.device(), numbers.elements(), LabelOfNumber{numbers.data(), labels.data()});
+  return labels;
+}
+
+}  // namespace onecu
+
 #ifdef __CUDACC__
 
 // ===== src/core/device_code.cu =====
@@ -27903,8 +28247,8 @@ DeviceCode probe_device_code() {
 // mainloop.
 #include <cuda_fp16.h>
 
-#ifndef ONECU_MERGED_301
-#define ONECU_MERGED_301
+#ifndef ONECU_MERGED_304
+#define ONECU_MERGED_304
 
 // ===== src/backends/cuda/head/bf16x3_fragments.cuh =====
 // The arithmetic of gemm_bf16x3.h. Each fp32 operand is split into a high and a low bf16 part,
@@ -27915,8 +28259,8 @@ DeviceCode probe_device_code() {
 // order. So one warp can take all slices of a large product, and a small product can give each
 // slice its own warp (split-K), with the same bits.
 
-#ifndef ONECU_MERGED_302
-#define ONECU_MERGED_302
+#ifndef ONECU_MERGED_305
+#define ONECU_MERGED_305
 
 // ===== src/backends/cuda/ptx/mma.cuh =====
 // A warp's matrix product from Ampere on, with fp16 operands and fp32 accumulators, and arithmetic
@@ -28023,9 +28367,9 @@ __device__ __forceinline__ float2 from_halves(uint32_t pair) {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_302
-#ifndef ONECU_MERGED_303
-#define ONECU_MERGED_303
+#endif  // ONECU_MERGED_305
+#ifndef ONECU_MERGED_306
+#define ONECU_MERGED_306
 
 // ===== src/backends/cuda/tile/half_pairs.cuh =====
 // Bit tricks on two 16-bit floats that share a register, as the operands of tensor cores do.
@@ -28085,7 +28429,7 @@ __device__ __forceinline__ float high_bf16(uint32_t pair) {
 }  // namespace half_pair
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_303
+#endif  // ONECU_MERGED_306
 
 // ===== src/backends/cuda/head/bf16x3_fragments.cuh =====
 namespace onecu {
@@ -28168,17 +28512,17 @@ __device__ __forceinline__ const Bf16x3Fragment* weight_fragment_at(const Bf16x3
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_301
-#ifndef ONECU_MERGED_192
-#define ONECU_MERGED_192
+#endif  // ONECU_MERGED_304
+#ifndef ONECU_MERGED_193
+#define ONECU_MERGED_193
 
 // ===== src/backends/cuda/launch_pdl.cuh =====
 // Launches with programmatic dependent launch (PDL). From Hopper on, a kernel can then start while
 // the kernel before it in the stream still runs. That matters because many small kernels take
 // little longer than their launch. On other cards these are ordinary launches.
 
-#ifndef ONECU_MERGED_193
-#define ONECU_MERGED_193
+#ifndef ONECU_MERGED_194
+#define ONECU_MERGED_194
 
 // ===== src/backends/cuda/ptx/grid_dependency.cuh =====
 namespace onecu {
@@ -28196,7 +28540,7 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_193
+#endif  // ONECU_MERGED_194
 
 // ===== src/backends/cuda/launch_pdl.cuh =====
 namespace onecu {
@@ -28259,9 +28603,9 @@ void launch_pdl(const char* name, void (*kernel)(Parameters...), const Grid& gri
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_192
-#ifndef ONECU_MERGED_304
-#define ONECU_MERGED_304
+#endif  // ONECU_MERGED_193
+#ifndef ONECU_MERGED_307
+#define ONECU_MERGED_307
 
 // ===== src/backends/cuda/ptx/compiler_hints.cuh =====
 // Workarounds that steer the compiler. None changes a value.
@@ -28310,7 +28654,7 @@ __device__ __forceinline__ int warp_uniform(unsigned value) { return __shfl_sync
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_304
+#endif  // ONECU_MERGED_307
 
 // ===== src/backends/cuda/head/head_chain.cu =====
 namespace onecu {
@@ -28518,16 +28862,16 @@ void run_head_chain(const HeadChain& chain, float* ticket_counter, bool pdl) {
 
 #include <algorithm>
 
-#ifndef ONECU_MERGED_305
-#define ONECU_MERGED_305
+#ifndef ONECU_MERGED_308
+#define ONECU_MERGED_308
 
 // ===== src/backends/cuda/gemm/multistage.cuh =====
 // The multistage pipeline, from sm_80 on. Shared memory is a ring of kStages buffers. While one
 // k-tile is multiplied, cp.async fills the other buffers with the k-tiles after it, and a single
 // barrier for each k-tile keeps the two apart.
 
-#ifndef ONECU_MERGED_306
-#define ONECU_MERGED_306
+#ifndef ONECU_MERGED_309
+#define ONECU_MERGED_309
 
 // ===== src/backends/cuda/ptx/data_movement.cuh =====
 // Ways in which the operands of tensor cores move between registers and shared memory. All need
@@ -28535,8 +28879,8 @@ void run_head_chain(const HeadChain& chain, float* ticket_counter, bool pdl) {
 
 #include <cstdint>
 
-#ifndef ONECU_MERGED_307
-#define ONECU_MERGED_307
+#ifndef ONECU_MERGED_310
+#define ONECU_MERGED_310
 
 // ===== src/backends/cuda/ptx/cp_async.cuh =====
 // Asynchronous copies from global to shared memory, which pass through no register. A destination
@@ -28587,7 +28931,7 @@ __device__ __forceinline__ void cp_async_wait_all() {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_307
+#endif  // ONECU_MERGED_310
 
 // ===== src/backends/cuda/ptx/data_movement.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -28652,7 +28996,7 @@ __device__ __forceinline__ void fence_proxy_async() {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_306
+#endif  // ONECU_MERGED_309
 
 // ===== src/backends/cuda/gemm/multistage.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -28697,7 +29041,7 @@ __device__ __forceinline__ void run_pipeline(int k_tiles, const Load& load,
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_305
+#endif  // ONECU_MERGED_308
 
 // ===== src/backends/cuda/head/gemm_bf16x3.cu =====
 namespace onecu {
@@ -28931,16 +29275,16 @@ void fold_bf16x3(const float* weight, const float* transforms, int clouds, const
 
 }  // namespace cuda
 }  // namespace onecu
-#ifndef ONECU_MERGED_308
-#define ONECU_MERGED_308
+#ifndef ONECU_MERGED_311
+#define ONECU_MERGED_311
 
 // ===== src/backends/cuda/point_mlp/training/half_pieces.cuh =====
 // A piece is eight halves, the 16 bytes in which the training kernels move HalfRows.
 
 #include <cuda_fp16.h>
 
-#ifndef ONECU_MERGED_309
-#define ONECU_MERGED_309
+#ifndef ONECU_MERGED_312
+#define ONECU_MERGED_312
 
 // ===== src/backends/cuda/ptx/prefetch.cuh =====
 namespace onecu {
@@ -28956,9 +29300,9 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_309
-#ifndef ONECU_MERGED_310
-#define ONECU_MERGED_310
+#endif  // ONECU_MERGED_312
+#ifndef ONECU_MERGED_313
+#define ONECU_MERGED_313
 
 // ===== src/backends/cuda/tile/float_vector.cuh =====
 // Floats that move in one vector load or store.
@@ -28985,7 +29329,7 @@ __device__ __forceinline__ void read_eight(const float* from, float (&to)[8]) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_310
+#endif  // ONECU_MERGED_313
 
 // ===== src/backends/cuda/point_mlp/training/half_pieces.cuh =====
 namespace onecu {
@@ -29115,7 +29459,7 @@ __device__ __forceinline__ void finish_copies() {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_308
+#endif  // ONECU_MERGED_311
 
 // ===== src/backends/cuda/point_mlp/training/half_rows.cu =====
 namespace onecu {
@@ -29174,16 +29518,16 @@ void widen_half_rows(const HalfRows& source, int64_t rows, float* values) {
 // It has its own mainloop because both operands are packed for it, and need no transposing and no
 // bounds. On an H100, 3-64-128-1024 on 64 x 16,384 points takes 6.8 ms, and 15.4 ms as three linear
 // ops and cloud_max.
-#ifndef ONECU_MERGED_311
-#define ONECU_MERGED_311
+#ifndef ONECU_MERGED_314
+#define ONECU_MERGED_314
 
 // ===== src/backends/cuda/point_mlp/cloud_runs.cuh =====
 // How the fused point kernels share a ragged batch among blocks and merge their maxima.
 
 #include <algorithm>
 
-#ifndef ONECU_MERGED_312
-#define ONECU_MERGED_312
+#ifndef ONECU_MERGED_315
+#define ONECU_MERGED_315
 
 // ===== src/backends/cuda/ptx/float_maximum.cuh =====
 namespace onecu {
@@ -29220,7 +29564,7 @@ __device__ __forceinline__ void atomic_max_not_negative(float* global, float val
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_312
+#endif  // ONECU_MERGED_315
 
 // ===== src/backends/cuda/point_mlp/cloud_runs.cuh =====
 namespace onecu {
@@ -29312,7 +29656,7 @@ __device__ __forceinline__ int warp_inclusive_sum(int value) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_311
+#endif  // ONECU_MERGED_314
 
 // ===== src/backends/cuda/point_mlp/dense/point_mlp_max_fma.cu =====
 namespace onecu {
@@ -29476,8 +29820,8 @@ void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args); }
 //
 // It has its own mainloop because the activations never leave registers. On an H100, 3-64-128-1024
 // on 64 x 16,384 points takes 0.70 ms, and 1.28 ms as three HalfLinear layers on mma.
-#ifndef ONECU_MERGED_313
-#define ONECU_MERGED_313
+#ifndef ONECU_MERGED_316
+#define ONECU_MERGED_316
 
 // ===== src/backends/cuda/point_mlp/warp_layers.cuh =====
 // A point MLP as one warp runs it with mma.sync. The warp keeps its points' activations in
@@ -29487,8 +29831,8 @@ void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args); }
 // Every accumulator starts from its bias and takes 16 values of k at a time, in order. The wgmma
 // kernel does the same, so the two give the same bits.
 
-#ifndef ONECU_MERGED_314
-#define ONECU_MERGED_314
+#ifndef ONECU_MERGED_317
+#define ONECU_MERGED_317
 
 // ===== src/backends/cuda/tile/lanes.cuh =====
 // Where a thread sits in the fragments of mma.sync and wgmma.
@@ -29512,7 +29856,7 @@ __device__ __forceinline__ int wgmma_row() {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_314
+#endif  // ONECU_MERGED_317
 
 // ===== src/backends/cuda/point_mlp/warp_layers.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -29790,7 +30134,7 @@ __device__ __forceinline__ void run_last_layer(const PointMlpArgs& args, int clo
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_313
+#endif  // ONECU_MERGED_316
 
 // ===== src/backends/cuda/point_mlp/dense/point_mlp_max_mma.cu =====
 namespace onecu {
@@ -29888,16 +30232,16 @@ void point_mlp_max_mma(const PointMlpArgs& args) { mma_tier::launch(args); }
 //
 // It has its own mainloop because the weights stay on the SM and no activation leaves it. On an
 // H100, 3-64-128-1024 on 64 x 16,384 points takes 0.43 ms, and 1.15 ms as three HalfLinear layers.
-#ifndef ONECU_MERGED_315
-#define ONECU_MERGED_315
+#ifndef ONECU_MERGED_318
+#define ONECU_MERGED_318
 
 // ===== src/backends/cuda/tile/ping_pong.cuh =====
 // The ping-pong schedule: a block's two warpgroups own the tensor cores alternately, warpgroup 0
 // first, so that each one's epilogue runs during the other's products. It uses named barriers 1
 // and 2. What a warpgroup writes before a release is visible to the other after its next acquire.
 
-#ifndef ONECU_MERGED_316
-#define ONECU_MERGED_316
+#ifndef ONECU_MERGED_319
+#define ONECU_MERGED_319
 
 // ===== src/backends/cuda/ptx/barrier.cuh =====
 // Barriers among some of a block's threads.
@@ -29918,9 +30262,9 @@ __device__ __forceinline__ void barrier_arrive(int barrier, int threads) {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_316
-#ifndef ONECU_MERGED_317
-#define ONECU_MERGED_317
+#endif  // ONECU_MERGED_319
+#ifndef ONECU_MERGED_320
+#define ONECU_MERGED_320
 
 // ===== src/backends/cuda/ptx/wgmma.cuh =====
 // Hopper's warpgroup matrix products, D += A B', with fp16 operands and fp32 accumulators. A is 64
@@ -30070,7 +30414,7 @@ __device__ __forceinline__ void wgmma_halves(uint32_t (&d)[16], const uint32_t* 
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_317
+#endif  // ONECU_MERGED_320
 
 // ===== src/backends/cuda/tile/ping_pong.cuh =====
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -30117,9 +30461,9 @@ class PingPong {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_315
-#ifndef ONECU_MERGED_318
-#define ONECU_MERGED_318
+#endif  // ONECU_MERGED_318
+#ifndef ONECU_MERGED_321
+#define ONECU_MERGED_321
 
 // ===== src/backends/cuda/tile/swizzle.cuh =====
 // The 128-byte swizzle of shared memory, which wgmma reads, and which keeps ldmatrix free of bank
@@ -30149,7 +30493,7 @@ __device__ __forceinline__ uint32_t fragment_in_slab(const void* slab, int step)
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_318
+#endif  // ONECU_MERGED_321
 
 // ===== src/backends/cuda/point_mlp/dense/point_mlp_max_wgmma.cu =====
 namespace onecu {
@@ -30476,8 +30820,8 @@ void point_mlp_max_wgmma(const PointMlpArgs& args) { wgmma_tier::launch(args); }
 //
 // It has its own mainloop because the activations never leave the SM. On an H100, 3-64-128-1024 on
 // 64 x 16,384 points takes 0.84 ms, and 1.90 ms as three HalfLinear layers on wmma.
-#ifndef ONECU_MERGED_319
-#define ONECU_MERGED_319
+#ifndef ONECU_MERGED_322
+#define ONECU_MERGED_322
 
 // ===== src/backends/cuda/point_mlp/wmma_layers.cuh =====
 // A point MLP's layers in WMMA, on a tile of shared memory that has a row for each point.
@@ -30487,8 +30831,8 @@ void point_mlp_max_wgmma(const PointMlpArgs& args) { wgmma_tier::launch(args); }
 
 #include <cuda_fp16.h>
 
-#ifndef ONECU_MERGED_320
-#define ONECU_MERGED_320
+#ifndef ONECU_MERGED_323
+#define ONECU_MERGED_323
 
 // ===== src/backends/cuda/tile/wmma_fragments.cuh =====
 // The WMMA fragments that all kernels use, from sm_70 on: 16 x 16 x 16, with fp16 operands and fp32
@@ -30575,7 +30919,7 @@ struct WmmaWeights {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_320
+#endif  // ONECU_MERGED_323
 
 // ===== src/backends/cuda/point_mlp/wmma_layers.cuh =====
 namespace onecu {
@@ -30725,7 +31069,7 @@ struct LastWeights : WmmaWeights<kWideWidth / 16> {
 }  // namespace wmma_layers
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_319
+#endif  // ONECU_MERGED_322
 
 // ===== src/backends/cuda/point_mlp/dense/point_mlp_max_wmma.cu =====
 namespace onecu {
@@ -30827,8 +31171,8 @@ void point_mlp_max_wmma(const PointMlpArgs& args) {
 // The fp32 GEMM for any sizes and strides: a strided loader on the fma mainloop, with bias and
 // activation as its epilogue. A block has 16 x 16 threads, and a thread accumulates kPer x kPer
 // results. Every sum runs over k in order.
-#ifndef ONECU_MERGED_321
-#define ONECU_MERGED_321
+#ifndef ONECU_MERGED_324
+#define ONECU_MERGED_324
 
 // ===== src/backends/cuda/gemm/mainloop_fma.cuh =====
 // The fp32 mainloop, for any card. While one k-tile of both operands is multiplied from shared
@@ -30888,7 +31232,7 @@ struct FmaMainloop {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_321
+#endif  // ONECU_MERGED_324
 
 // ===== src/backends/cuda/gemm/gemm.cu =====
 namespace onecu {
@@ -30999,8 +31343,8 @@ void gemm(const GemmArgs& args) {
 // the fma mainloop on tiles of 16 x 16, and splits k among 32 teams of 16 threads, whose results
 // are added in a fixed order. On Hopper, k is split among the blocks of a cluster too, when that is
 // what fills the card.
-#ifndef ONECU_MERGED_322
-#define ONECU_MERGED_322
+#ifndef ONECU_MERGED_325
+#define ONECU_MERGED_325
 
 // ===== src/backends/cuda/ptx/cluster.cuh =====
 // The blocks of a cluster, which can read each other's shared memory. Needs sm_90.
@@ -31025,7 +31369,7 @@ __device__ __forceinline__ T* in_block(int rank, T* own) {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_322
+#endif  // ONECU_MERGED_325
 
 // ===== src/backends/cuda/gemm/gemm_split_k.cu =====
 namespace onecu {
@@ -31177,21 +31521,21 @@ void gemm_split_k(const GemmArgs& args) {
 
 // ===== src/backends/cuda/gemm/linear_half.cu =====
 // DenseLoader on the shared mainloops, with either of two epilogues.
-#ifndef ONECU_MERGED_323
-#define ONECU_MERGED_323
+#ifndef ONECU_MERGED_326
+#define ONECU_MERGED_326
 
 // ===== src/backends/cuda/gemm/mainloop_mma.cuh =====
 // The fp16 mainloop from Ampere (sm_80) on. Eight warps form a 4 x 2 grid over the block's tile.
 // Both operands pass through the multistage pipeline, and from there by ldmatrix to mma.sync.
 
-#ifndef ONECU_MERGED_324
-#define ONECU_MERGED_324
+#ifndef ONECU_MERGED_327
+#define ONECU_MERGED_327
 
 // ===== src/backends/cuda/gemm/operand_pieces.cuh =====
 // Which pieces of A and B each thread of a block fetches, for every fp16 mainloop.
 
-#ifndef ONECU_MERGED_325
-#define ONECU_MERGED_325
+#ifndef ONECU_MERGED_328
+#define ONECU_MERGED_328
 
 // ===== src/backends/cuda/tile/accumulator_tile.cuh =====
 // What every fp16 mainloop hands to the epilogue, so that an epilogue is written once for all.
@@ -31251,7 +31595,7 @@ struct AccumulatorTile {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_325
+#endif  // ONECU_MERGED_328
 
 // ===== src/backends/cuda/gemm/operand_pieces.cuh =====
 namespace onecu {
@@ -31319,9 +31663,9 @@ class OperandPieces {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_324
-#ifndef ONECU_MERGED_326
-#define ONECU_MERGED_326
+#endif  // ONECU_MERGED_327
+#ifndef ONECU_MERGED_329
+#define ONECU_MERGED_329
 
 // ===== src/backends/cuda/ptx/trap.cuh =====
 namespace onecu {
@@ -31336,7 +31680,7 @@ namespace cuda {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_326
+#endif  // ONECU_MERGED_329
 
 // ===== src/backends/cuda/gemm/mainloop_mma.cuh =====
 namespace onecu {
@@ -31412,9 +31756,9 @@ struct MmaMainloop {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_323
-#ifndef ONECU_MERGED_327
-#define ONECU_MERGED_327
+#endif  // ONECU_MERGED_326
+#ifndef ONECU_MERGED_330
+#define ONECU_MERGED_330
 
 // ===== src/backends/cuda/gemm/mainloop_wgmma.cuh =====
 // The fp16 mainloop for Hopper (sm_90a). Each warpgroup multiplies 64 rows by all of the block's
@@ -31422,8 +31766,8 @@ struct MmaMainloop {
 // wgmma runs. A second block on the SM keeps the tensor cores busy during this one's barriers and
 // its epilogue.
 
-#ifndef ONECU_MERGED_328
-#define ONECU_MERGED_328
+#ifndef ONECU_MERGED_331
+#define ONECU_MERGED_331
 
 // ===== src/backends/cuda/ptx/wgmma_narrow.cuh =====
 // The product of wgmma.cuh for a B of 32, 64 or 96 rows, with both operands in shared memory.
@@ -31478,7 +31822,7 @@ __device__ __forceinline__ void wgmma(float (&d)[48], MatrixDescriptor a, Matrix
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_328
+#endif  // ONECU_MERGED_331
 
 // ===== src/backends/cuda/gemm/mainloop_wgmma.cuh =====
 namespace onecu {
@@ -31529,9 +31873,9 @@ struct WgmmaMainloop {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_327
-#ifndef ONECU_MERGED_329
-#define ONECU_MERGED_329
+#endif  // ONECU_MERGED_330
+#ifndef ONECU_MERGED_332
+#define ONECU_MERGED_332
 
 // ===== src/backends/cuda/gemm/mainloop_wmma.cuh =====
 // The fp16 mainloop for any card with tensor cores (sm_70 on). Eight warps form a 4 x 2 grid over
@@ -31629,17 +31973,17 @@ struct WmmaMainloop {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_329
-#ifndef ONECU_MERGED_330
-#define ONECU_MERGED_330
+#endif  // ONECU_MERGED_332
+#ifndef ONECU_MERGED_333
+#define ONECU_MERGED_333
 
 // ===== src/backends/cuda/gemm/segment_max_epilogue.cuh =====
 // Runs a SegmentMaxEpilogue. Each warp reduces its rows with shuffles, and the results are merged
 // by atomics, whose order cannot change a maximum. The bias and the activation preserve order, so
 // they are applied after the reduction, once for each column.
 
-#ifndef ONECU_MERGED_331
-#define ONECU_MERGED_331
+#ifndef ONECU_MERGED_334
+#define ONECU_MERGED_334
 
 // ===== src/backends/cuda/gemm/half_gemm.cuh =====
 // The fp16 GEMM kernel: a loader, a mainloop and an epilogue. See docs/gemm.md.
@@ -31699,7 +32043,7 @@ void launch_half_gemm(const char* name, const Loader& a, const HalfWeights& b,
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_331
+#endif  // ONECU_MERGED_334
 
 // ===== src/backends/cuda/gemm/segment_max_epilogue.cuh =====
 namespace onecu {
@@ -31808,7 +32152,7 @@ struct EpilogueRunner<SegmentMaxEpilogue> {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_330
+#endif  // ONECU_MERGED_333
 
 // ===== src/backends/cuda/gemm/linear_half.cu =====
 namespace onecu {
@@ -31858,8 +32202,8 @@ LinearHalfKernels linear_half_wmma() {
 // cloud, a unit is 2^-41 of that term. If any term is not finite, every sum is NaN.
 #include <algorithm>
 
-#ifndef ONECU_MERGED_230
-#define ONECU_MERGED_230
+#ifndef ONECU_MERGED_231
+#define ONECU_MERGED_231
 
 // ===== src/backends/cuda/search/scatter_rows.h =====
 namespace onecu {
@@ -31870,9 +32214,9 @@ void scatter_rows(const ScatterArgs& args, int64_t entries, int64_t sum_rows);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_230
-#ifndef ONECU_MERGED_332
-#define ONECU_MERGED_332
+#endif  // ONECU_MERGED_231
+#ifndef ONECU_MERGED_335
+#define ONECU_MERGED_335
 
 // ===== src/backends/cuda/search/search_warps.cuh =====
 // What the search kernels share: reductions over a warp, and the cut of the queries into blocks.
@@ -31945,7 +32289,7 @@ struct BlockOfQueries {
 }  // namespace search
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_332
+#endif  // ONECU_MERGED_335
 
 // ===== src/backends/cuda/search/scatter_rows.cu =====
 namespace onecu {
@@ -32045,8 +32389,8 @@ void scatter_rows(const ScatterArgs& args, int64_t entries, int64_t sum_rows) {
 #include <algorithm>
 #include <cmath>
 
-#ifndef ONECU_MERGED_333
-#define ONECU_MERGED_333
+#ifndef ONECU_MERGED_336
+#define ONECU_MERGED_336
 
 // ===== src/backends/cuda/mlp_chain/epilogues.cuh =====
 // What a chain does with the accumulators of each chunk of a stage's outputs.
@@ -32055,14 +32399,14 @@ void scatter_rows(const ScatterArgs& args, int64_t entries, int64_t sum_rows) {
 // flight, and finish() after them. A stage may have few products to hide behind, so the common
 // epilogues are classes of their own, with no branch and no address to work out in their loop.
 
-#ifndef ONECU_MERGED_334
-#define ONECU_MERGED_334
+#ifndef ONECU_MERGED_337
+#define ONECU_MERGED_337
 
 // ===== src/backends/cuda/mlp_chain/loader.cuh =====
 // How the rows of a chain's sources become the first layer's operands.
 
-#ifndef ONECU_MERGED_335
-#define ONECU_MERGED_335
+#ifndef ONECU_MERGED_338
+#define ONECU_MERGED_338
 
 // ===== src/backends/cuda/mlp_chain/rows.cuh =====
 // Which rows of a chain a thread owns, and what it keeps of them from one stage to the next.
@@ -32125,7 +32469,7 @@ struct RowState {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_335
+#endif  // ONECU_MERGED_338
 
 // ===== src/backends/cuda/mlp_chain/loader.cuh =====
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -32305,7 +32649,7 @@ class ChainLoader {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_334
+#endif  // ONECU_MERGED_337
 
 // ===== src/backends/cuda/mlp_chain/epilogues.cuh =====
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -32686,16 +33030,16 @@ class GeneralEpilogue {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_333
-#ifndef ONECU_MERGED_336
-#define ONECU_MERGED_336
+#endif  // ONECU_MERGED_336
+#ifndef ONECU_MERGED_339
+#define ONECU_MERGED_339
 
 // ===== src/backends/cuda/mlp_chain/weight_ring.cuh =====
 // The ring of shared memory through which a chain's weights stream, one k-tile of one chunk in each
 // slot. One thread fills the slots in the order of their use, and every consumer warp reads each.
 
-#ifndef ONECU_MERGED_337
-#define ONECU_MERGED_337
+#ifndef ONECU_MERGED_340
+#define ONECU_MERGED_340
 
 // ===== src/backends/cuda/ptx/mbarrier.cuh =====
 // Hopper's barriers in shared memory, and the bulk copies that complete on them. Every address in
@@ -32742,7 +33086,7 @@ __device__ __forceinline__ void bulk_copy(uint32_t to, const void* from, uint32_
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_337
+#endif  // ONECU_MERGED_340
 
 // ===== src/backends/cuda/mlp_chain/weight_ring.cuh =====
 namespace onecu {
@@ -32818,9 +33162,9 @@ class WeightRing {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_336
-#ifndef ONECU_MERGED_338
-#define ONECU_MERGED_338
+#endif  // ONECU_MERGED_339
+#ifndef ONECU_MERGED_341
+#define ONECU_MERGED_341
 
 // ===== src/backends/cuda/ptx/setmaxnreg.cuh =====
 // Moves registers between the warpgroups of a block. Each sets the count for each of its threads.
@@ -32842,7 +33186,7 @@ __device__ __forceinline__ void grow_registers_to() {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_338
+#endif  // ONECU_MERGED_341
 
 // ===== src/backends/cuda/mlp_chain/mlp_chain_wgmma.cu =====
 namespace onecu {
@@ -33222,15 +33566,15 @@ void point_mlp_argmax_mma(const PointMlpArgs& args, unsigned* winners) {
 // time, for all of the block's warps.
 //
 // It has its own mainloop because pruning must give the dense kernel's bits.
-#ifndef ONECU_MERGED_339
-#define ONECU_MERGED_339
+#ifndef ONECU_MERGED_342
+#define ONECU_MERGED_342
 
 // ===== src/backends/cuda/point_mlp/pruned/tile_models.cuh =====
 // The linear models of tile_bounds.h, in the fragments of mma.sync and wgmma. In a stored
 // TileModel, the four values of each column are neighbours.
 
-#ifndef ONECU_MERGED_340
-#define ONECU_MERGED_340
+#ifndef ONECU_MERGED_343
+#define ONECU_MERGED_343
 
 // ===== src/backends/cuda/point_mlp/pruned/tile_limits.cuh =====
 // The two sides of the comparison that decides what is pruned, for every tier; see tile_bounds.h.
@@ -33306,7 +33650,7 @@ __device__ __forceinline__ void count_products(const TileBounds& bounds, int til
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_340
+#endif  // ONECU_MERGED_343
 
 // ===== src/backends/cuda/point_mlp/pruned/tile_models.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -33443,7 +33787,7 @@ __device__ __forceinline__ unsigned longest_residual(const Activations<kRows, kW
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_339
+#endif  // ONECU_MERGED_342
 
 // ===== src/backends/cuda/point_mlp/pruned/bound_tiles_mma.cu =====
 namespace onecu {
@@ -33572,8 +33916,8 @@ void bound_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBou
 // holds channels 2t and 2t + 1 of each eight.
 //
 // It has its own mainloop because pruning must give the dense kernel's bits.
-#ifndef ONECU_MERGED_341
-#define ONECU_MERGED_341
+#ifndef ONECU_MERGED_344
+#define ONECU_MERGED_344
 
 // ===== src/backends/cuda/point_mlp/warpgroup_layers.cuh =====
 // Every layer of a point MLP but the last, as a warpgroup runs it with wgmma. A
@@ -33752,9 +34096,9 @@ __device__ __forceinline__ void start_wide_product(float (&accumulators)[32], co
 }  // namespace warpgroup_layers
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_341
-#ifndef ONECU_MERGED_342
-#define ONECU_MERGED_342
+#endif  // ONECU_MERGED_344
+#ifndef ONECU_MERGED_345
+#define ONECU_MERGED_345
 
 // ===== src/backends/cuda/ptx/bulk_copy.cuh =====
 // Hopper's copy engine, which moves a whole block from global to shared memory at one thread's
@@ -33797,7 +34141,7 @@ __device__ __forceinline__ void wait_for_bulk_copy(uint64_t& barrier, int index)
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_342
+#endif  // ONECU_MERGED_345
 
 // ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wgmma.cu =====
 namespace onecu {
@@ -34242,8 +34586,8 @@ void finish_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBo
 //     much the same channels open, so most of those weights come from L1.
 //
 // It has its own mainloop because pruning must give the dense kernel's bits.
-#ifndef ONECU_MERGED_343
-#define ONECU_MERGED_343
+#ifndef ONECU_MERGED_346
+#define ONECU_MERGED_346
 
 // ===== src/backends/cuda/point_mlp/pruned/open_channels.cuh =====
 // The products of finish_tiles_wgmma: a tile in shared memory, as the B operand, times the weights
@@ -34351,7 +34695,7 @@ __device__ __forceinline__ void merge_products(const float (&products)[32], uint
 }  // namespace wgmma_finish
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_343
+#endif  // ONECU_MERGED_346
 
 // ===== src/backends/cuda/point_mlp/pruned/finish_tiles_wgmma.cu =====
 namespace onecu {
@@ -34971,8 +35315,8 @@ void finish_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileB
 // A block takes one chunk of a cloud. It drops repeated points with a hash table, shares the rest
 // among tiles with a k-d tree, and fits a box to each tile. Which tile a point on a cut goes to,
 // and the order of the chunks, differ between runs; no maximum notices.
-#ifndef ONECU_MERGED_344
-#define ONECU_MERGED_344
+#ifndef ONECU_MERGED_347
+#define ONECU_MERGED_347
 
 // ===== src/backends/cuda/point_mlp/pruned/kd_tree.cuh =====
 // A k-d tree over a chunk's points, whose leaves are its tiles. A block builds it one level at a
@@ -34982,8 +35326,8 @@ void finish_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileB
 // takes a node, picks the axis along which its points vary most, and finds the bin in which the
 // left child's tiles become full. The points of that bin go left for as long as there is room.
 
-#ifndef ONECU_MERGED_345
-#define ONECU_MERGED_345
+#ifndef ONECU_MERGED_348
+#define ONECU_MERGED_348
 
 // ===== src/backends/cuda/point_mlp/pruned/chunk_points.cuh =====
 // The points of one chunk of a cloud, as a block of sort_into_tiles sees them: the grid that they
@@ -34991,8 +35335,8 @@ void finish_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileB
 
 #include <cstdint>
 
-#ifndef ONECU_MERGED_346
-#define ONECU_MERGED_346
+#ifndef ONECU_MERGED_349
+#define ONECU_MERGED_349
 
 // ===== src/backends/cuda/tile/warp_reductions.cuh =====
 // Sums and extremes among the lanes of a warp. All 32 lanes must call these together.
@@ -35038,7 +35382,7 @@ __device__ __forceinline__ float least_among_lanes(float value) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_346
+#endif  // ONECU_MERGED_349
 
 // ===== src/backends/cuda/point_mlp/pruned/chunk_points.cuh =====
 namespace onecu {
@@ -35162,7 +35506,7 @@ __device__ __forceinline__ bool same_bits(const float (&a)[kAxes], const float (
 }  // namespace tile_sort
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_345
+#endif  // ONECU_MERGED_348
 
 // ===== src/backends/cuda/point_mlp/pruned/kd_tree.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
@@ -35377,7 +35721,7 @@ class KdTree {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_344
+#endif  // ONECU_MERGED_347
 
 // ===== src/backends/cuda/point_mlp/pruned/sort_into_tiles.cu =====
 namespace onecu {
@@ -35671,8 +36015,8 @@ void sort_into_tiles(const float* points, const Segments& segments, const Tiles&
 // ===== src/backends/cuda/search/ball_query.cu =====
 // A warp scans its cloud in order, 128 points at a time, for four centres at once. A ballot gives
 // each point inside a ball its place, and the scan ends when all four balls are full.
-#ifndef ONECU_MERGED_250
-#define ONECU_MERGED_250
+#ifndef ONECU_MERGED_251
+#define ONECU_MERGED_251
 
 // ===== src/backends/cuda/search/ball_query.h =====
 namespace onecu {
@@ -35682,7 +36026,7 @@ void ball_query(const SearchArgs& args, float squared_radius);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_250
+#endif  // ONECU_MERGED_251
 
 // ===== src/backends/cuda/search/ball_query.cu =====
 namespace onecu {
@@ -35773,8 +36117,8 @@ void ball_query(const SearchArgs& args, float squared_radius) {
 // leaves a bound that reaches it.
 //
 // Ties go by a point's index in the cloud, so the result does not depend on the buckets.
-#ifndef ONECU_MERGED_251
-#define ONECU_MERGED_251
+#ifndef ONECU_MERGED_252
+#define ONECU_MERGED_252
 
 // ===== src/backends/cuda/search/farthest_points.h =====
 namespace onecu {
@@ -35784,9 +36128,9 @@ void farthest_points(const Coordinates& points, int64_t rows, int count, int32_t
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_251
-#ifndef ONECU_MERGED_347
-#define ONECU_MERGED_347
+#endif  // ONECU_MERGED_252
+#ifndef ONECU_MERGED_350
+#define ONECU_MERGED_350
 
 // ===== src/backends/cuda/search/spatial_order.cuh =====
 // A block sorts one cloud along a Morton curve, so that a run of points fills a small box.
@@ -35915,7 +36259,7 @@ __device__ void sort_into_cells(const float* xyz, int size, float4* sorted) {
 }  // namespace search
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_347
+#endif  // ONECU_MERGED_350
 
 // ===== src/backends/cuda/search/farthest_points.cu =====
 namespace onecu {
@@ -36223,8 +36567,8 @@ void farthest_points(const Coordinates& points, int64_t rows, int count, int32_t
 // ===== src/backends/cuda/search/nearest_neighbours.cu =====
 // The k nearest points of each query, by comparing it with every point of its cloud. A squared
 // distance orders as its bits do, and the GPU's one NaN comes after infinity.
-#ifndef ONECU_MERGED_252
-#define ONECU_MERGED_252
+#ifndef ONECU_MERGED_253
+#define ONECU_MERGED_253
 
 // ===== src/backends/cuda/search/nearest_neighbours.h =====
 namespace onecu {
@@ -36234,7 +36578,7 @@ void nearest_neighbours(const SearchArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_252
+#endif  // ONECU_MERGED_253
 
 // ===== src/backends/cuda/search/nearest_neighbours.cu =====
 namespace onecu {
@@ -36879,8 +37223,8 @@ void point_products_wmma(const PointProductsArgs& args) { point_products::launch
 
 }  // namespace cuda
 }  // namespace onecu
-#ifndef ONECU_MERGED_348
-#define ONECU_MERGED_348
+#ifndef ONECU_MERGED_351
+#define ONECU_MERGED_351
 
 // ===== src/backends/cuda/point_mlp/training/argmax_keys.cuh =====
 // How the argmax kernels carry a row's number along with its value, so that a plain maximum finds
@@ -36918,7 +37262,7 @@ __device__ __forceinline__ void merge_argmax(const PointArgmaxArgs& args, int cl
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_348
+#endif  // ONECU_MERGED_351
 
 // ===== src/backends/cuda/point_mlp/training/argmax_rows.cu =====
 namespace onecu {
@@ -37100,8 +37444,8 @@ void add_to_argmax_rows(const ArgmaxRows& argmax, const float* dy, const HalfRow
 
 }  // namespace cuda
 }  // namespace onecu
-#ifndef ONECU_MERGED_349
-#define ONECU_MERGED_349
+#ifndef ONECU_MERGED_352
+#define ONECU_MERGED_352
 
 // ===== src/backends/cuda/point_mlp/training/point_argmax_wgmma.h =====
 namespace onecu {
@@ -37112,9 +37456,9 @@ void point_argmax_wgmma(const PointArgmaxArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_349
-#ifndef ONECU_MERGED_350
-#define ONECU_MERGED_350
+#endif  // ONECU_MERGED_352
+#ifndef ONECU_MERGED_353
+#define ONECU_MERGED_353
 
 // ===== src/backends/cuda/point_mlp/training/point_argmax_wmma.h =====
 namespace onecu {
@@ -37125,7 +37469,7 @@ void point_argmax_wmma(const PointArgmaxArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_350
+#endif  // ONECU_MERGED_353
 
 // ===== src/backends/cuda/point_mlp/training/point_argmax.cu =====
 namespace onecu {
@@ -37160,8 +37504,8 @@ void point_argmax(const PointArgmaxArgs& args) {
 // take 36 us. FmaMainloop takes 65 us for a dense product of the same sizes.
 #include <algorithm>
 
-#ifndef ONECU_MERGED_351
-#define ONECU_MERGED_351
+#ifndef ONECU_MERGED_354
+#define ONECU_MERGED_354
 
 // ===== src/backends/cuda/gemm/implicit_gemm_shallow.h =====
 namespace onecu {
@@ -37178,17 +37522,17 @@ void implicit_gemm_shallow(const ImplicitGemmArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_351
-#ifndef ONECU_MERGED_352
-#define ONECU_MERGED_352
+#endif  // ONECU_MERGED_354
+#ifndef ONECU_MERGED_355
+#define ONECU_MERGED_355
 
 // ===== src/backends/cuda/gemm/implicit_gemm_tiles.cuh =====
 // The tile shapes of the fp32 implicit GEMM, and the loaders of its two operands.
 
 #include <cstdint>
 
-#ifndef ONECU_MERGED_353
-#define ONECU_MERGED_353
+#ifndef ONECU_MERGED_356
+#define ONECU_MERGED_356
 
 // ===== src/backends/cuda/ptx/word_copies.cuh =====
 // Copies of one float or four from global into shared memory. From sm_80 on they pass through no
@@ -37235,7 +37579,7 @@ __device__ __forceinline__ void wait_for_word_copies() {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_353
+#endif  // ONECU_MERGED_356
 
 // ===== src/backends/cuda/gemm/implicit_gemm_tiles.cuh =====
 namespace onecu {
@@ -37333,7 +37677,7 @@ class WindowLoader {
 }  // namespace implicit_tiles
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_352
+#endif  // ONECU_MERGED_355
 
 // ===== src/backends/cuda/gemm/implicit_gemm.cu =====
 namespace onecu {

@@ -1,8 +1,10 @@
 """The inputs: one folder per case, with input.npy and, for a model, offsets.npy.
 
-An image layer's case also has output.grad.npy, which starts the backward pass.
+An image layer's case also has output.grad.npy, which starts the backward pass, and a part model's
+has categories.npy.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +32,7 @@ CLOUD_SIZES = (
 LARGE_CLOUD_SIZES = (12_001, 2048, 1023)
 LENGTHS = (128, 1, 33, 129, 32, 127, 257, 2, 65, 1025)
 TRAINING_CLOUDS = 15
+PRESET_TRAINING_SIZES = (70, 33, 129, 20)  # Some are fewer than a level's centres.
 LEADING_SHAPES = ((4,), (1,), (3, 17), (2, 3, 5), (33,), (2, 64), (1, 1, 1), (129,), (5, 1), (7,))
 
 
@@ -39,6 +42,7 @@ class Case:
     input: np.ndarray
     offsets: np.ndarray  # [clouds + 1]
     gradient: np.ndarray | None = None  # At the output.
+    categories: np.ndarray | None = None
 
     @property
     def name(self) -> str:
@@ -57,7 +61,7 @@ def write_cases(folder: Path, subject: Subject, count: int, seed: int, points: i
         if subject.target == "model":
             sizes = _cloud_sizes(index, points, generator)
             values = np.concatenate([_cloud(subject, size, generator) for size in sizes])
-            np.save(case / "offsets.npy", np.cumsum([0, *sizes], dtype=np.int64))
+            _write_layout(case, subject, sizes, generator)
         elif subject.name in IMAGE_LAYERS:
             window = subject.window or Window()
             values = random_images(subject.name, subject.channels, window, index, generator)
@@ -73,7 +77,7 @@ def large_case(folder: Path, subject: Subject, seed: int) -> Case:
     generator = np.random.default_rng(seed)
     clouds = [_cloud(subject, size, generator) for size in LARGE_CLOUD_SIZES]
     folder.mkdir()
-    np.save(folder / "offsets.npy", np.cumsum([0, *LARGE_CLOUD_SIZES], dtype=np.int64))
+    _write_layout(folder, subject, LARGE_CLOUD_SIZES, generator)
     np.save(folder / "input.npy", np.concatenate(clouds).astype(np.float32))
     return read_case(folder, subject)
 
@@ -81,15 +85,19 @@ def large_case(folder: Path, subject: Subject, seed: int) -> Case:
 def training_batch(
     subject: Subject, index: int, points: int | None, generator: np.random.Generator
 ) -> list[np.ndarray]:
-    """Enough clouds for a steady variance. Unless `points` is given, one has repeated points."""
+    """Enough clouds for a steady variance. Unless `points` is given, one has repeated points.
+
+    A preset's module takes clouds of one size.
+    """
     count = TRAINING_CLOUDS + index % 3
-    if points:
-        sizes = [points] * count
+    if points or subject.preset:
+        sizes = [points or PRESET_TRAINING_SIZES[index % len(PRESET_TRAINING_SIZES)]] * count
     else:
         sizes = [*generator.integers(2, 16, count - 2).tolist(), 1, LENGTHS[index % 6] + 2]
     clouds = [_cloud(subject, size, generator).astype(np.float32) for size in sizes]
     if not points:
-        clouds[0] = np.concatenate([clouds[0], clouds[0][::2]])
+        repeated = np.concatenate([clouds[0], clouds[0][::2]])
+        clouds[0] = repeated[-sizes[0] :] if subject.preset else repeated
     return clouds
 
 
@@ -123,7 +131,29 @@ def read_case(folder: Path, subject: Subject) -> Case:
             rising = offsets.ndim == 1 and np.all(np.diff(offsets) > 0)
             if not rising or offsets[0] != 0 or offsets[-1] != len(values):
                 raise InputError(f"{file}: offsets must rise from 0 to {len(values)}")
-    return Case(folder, values, offsets, _read_gradient(folder, subject, values))
+    gradient = _read_gradient(folder, subject, values)
+    return Case(folder, values, offsets, gradient, _read_categories(folder, subject, offsets))
+
+
+def _write_layout(
+    case: Path, subject: Subject, sizes: Sequence[int], generator: np.random.Generator
+) -> None:
+    np.save(case / "offsets.npy", np.cumsum([0, *sizes], dtype=np.int64))
+    if subject.categories:
+        np.save(case / "categories.npy", generator.integers(subject.categories, size=len(sizes)))
+
+
+def _read_categories(folder: Path, subject: Subject, offsets: np.ndarray) -> np.ndarray | None:
+    if not subject.categories:
+        return None
+    file = folder / "categories.npy"
+    if file.exists():
+        with reading(file, "a NumPy array"):
+            categories: np.ndarray = np.load(file)
+        fits = categories.dtype == np.int64 and categories.shape == (len(offsets) - 1,)
+        if fits and np.isin(categories, range(subject.categories)).all():
+            return categories
+    raise InputError(f"{file}: does not hold a category for each cloud; use --mode regenerate")
 
 
 def _read_gradient(folder: Path, subject: Subject, values: np.ndarray) -> np.ndarray | None:

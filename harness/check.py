@@ -83,7 +83,7 @@ def check(settings: Settings) -> int:
             prunes = bool(fused.pruning)
             failed |= check_large_clouds(settings, subject, cases, layers, prunes=prunes)
             total += 1
-        if not fused.pruning:
+        if not fused.pruning and not subject.preset:
             print("\npruning did not run: it needs the CPU, or tensor cores and narrow layers")
     print_result(len(failed), total)
     return 1 if failed else 0

@@ -11,6 +11,8 @@ from harness.expected import read_expected
 
 # The bound on a tensor's relative L2 error, in each case.
 RELATIVE_L2 = {"fp32": 1e-5, "fp16": 1e-3}
+# The segmenters and PointNet++ round to fp16 in two to four times as many layers as PointNet.
+PRESET_RELATIVE_L2 = RELATIVE_L2 | {"fp16": 2e-3}
 # No element may be off by more than this many times that bound, times the largest magnitude.
 WORST_FACTOR = 4
 
@@ -30,7 +32,8 @@ def compare(
 ) -> dict[str, list[Verdict]]:
     """Each layer's verdicts, in the order of execution."""
     exact = exact or target == "op"  # Ops only choose values.
-    bound = 0.0 if exact else RELATIVE_L2[dumps.precision]
+    bounds = PRESET_RELATIVE_L2 if dumps.of_preset else RELATIVE_L2
+    bound = 0.0 if exact else bounds[dumps.precision]
     verdicts: dict[str, list[Verdict]] = {}
     for layer in dumps.layers:
         source = "logp" if layer == "argmax" else layer
@@ -88,7 +91,8 @@ def _judge_values(
     else:
         cause = f"the relative L2 error is {relative:.1e}, over {bound:.0e}"
     values = f"got {got[index]:.8g}, expected {expected[index]:.8g}"
-    return Verdict(case.name, worst, relative, f"{cause}; at {_place(case, layer, index)} {values}")
+    place = _place(case, layer, index, len(got))
+    return Verdict(case.name, worst, relative, f"{cause}; at {place} {values}")
 
 
 def _judge_classes(case: Case, got: np.ndarray, logp: np.ndarray, margin: float) -> Verdict:
@@ -97,16 +101,17 @@ def _judge_classes(case: Case, got: np.ndarray, logp: np.ndarray, margin: float)
     wrong = np.flatnonzero(~(acceptable & (got[:, None] == np.arange(logp.shape[1]))).any(axis=1))
     fault = None
     if wrong.size:
-        cloud = wrong[0]
-        fault = f"cloud {cloud} got class {got[cloud]:g}, expected {logp[cloud].argmax()}"
+        row, unit = wrong[0], "cloud" if len(got) == len(case.clouds) else "point"
+        fault = f"{unit} {row} got class {got[row]:g}, expected {logp[row].argmax()}"
     return Verdict(case.name, float(wrong.size), wrong.size / len(got), fault)
 
 
-def _place(case: Case, layer: str, index: tuple[int, ...]) -> str:
+def _place(case: Case, layer: str, index: tuple[int, ...], rows: int) -> str:
     if layer == "output" or case.gradient is not None:
         return str(list(index))
-    if not is_per_point(layer):
-        return f"{list(index)} (cloud {index[0]})"
+    clouds = len(case.clouds)
+    if rows != len(case.input) or (rows == clouds and not is_per_point(layer)):
+        return f"{list(index)} (cloud {index[0] * clouds // rows})"
     cloud = int(np.searchsorted(case.offsets, index[0], side="right")) - 1
     point = index[0] - case.offsets[cloud]
     return f"{list(index)} (cloud {cloud}, point {point}, channel {index[1]})"

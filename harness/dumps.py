@@ -48,6 +48,7 @@ class Dumps:
     misnamed: dict[Path, str]  # Files whose names match no layer, each with the nearest name.
     has_manifests: bool
     run: Run = Run("unknown")
+    of_preset: bool = False
 
     def read(self, case: Case, layer: str, shape: tuple[int, ...]) -> np.ndarray:
         """The tensor, laid out as `shape`."""
@@ -126,7 +127,17 @@ def open_dumps(
             description += ", dense"
     is_fp32 = run.path == "layers" or settings.precision == "fp32"
     precision = "fp32" if is_fp32 else run.precision
-    return Dumps(folder, description, precision, layers, misnamed, has_manifests=True, run=run)
+    of_preset = subject.preset is not None
+    return Dumps(
+        folder,
+        description,
+        precision,
+        layers,
+        misnamed,
+        has_manifests=True,
+        run=run,
+        of_preset=of_preset,
+    )
 
 
 def _misnamed_files(folder: Path, cases: list[Case], layers: list[str]) -> dict[Path, str]:

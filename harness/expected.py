@@ -57,9 +57,10 @@ def _fingerprints(subject: Subject, cases: list[Case]) -> list[str]:
     common = hashlib.sha256(f"{subject.name} {subject.prefix}".encode())
     for value in subject.tensors.values():
         common.update(value.astype(np.float32).tobytes())
-    common.update(str(subject.window or "").encode())
+    common.update(str(subject.window or subject.preset or "").encode())
     fingerprints = []
     for case in cases:
-        arrays = [a.tobytes() for a in (case.input, case.offsets, case.gradient) if a is not None]
+        parts = case.input, case.offsets, case.gradient, case.categories
+        arrays = [part.tobytes() for part in parts if part is not None]
         fingerprints.append(hashlib.sha256(b"".join([common.digest(), *arrays])).hexdigest())
     return fingerprints

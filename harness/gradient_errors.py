@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from harness.autograd import RaggedTwin
+from harness.autograd import Batch, TrainingTwin
 from harness.compare import WORST_FACTOR
+from harness.presets import Preset
 from reference.architecture import Tensors
 
 BOUND = 1e-4
@@ -19,10 +20,9 @@ Errors = dict[str, float]
 @dataclass(frozen=True)
 class Step:
     weights: Tensors  # Before it.
-    clouds: list[np.ndarray]
-    labels: np.ndarray
-    mask: np.ndarray
+    batch: Batch
     dumped: Tensors
+    preset: Preset | None = None
 
 
 def norm(values: np.ndarray) -> float:
@@ -60,20 +60,21 @@ def errors_of(got: Tensors, exact: Tensors) -> Errors:
     return errors
 
 
-def twin_of(step: Step, dtype: torch.dtype) -> RaggedTwin:
-    return RaggedTwin(step.weights, dtype, "cuda" if torch.cuda.is_available() else "cpu")
+def twin_of(step: Step, dtype: torch.dtype) -> TrainingTwin:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    return TrainingTwin(step.weights, dtype, device, step.preset)
 
 
 def followed_errors(step: Step, got: Tensors) -> Errors:
     """Against float64 that decides its ReLUs and maxima as `got` did."""
-    exact = twin_of(step, torch.float64).run(step.clouds, step.labels, step.mask, got)
+    exact = twin_of(step, torch.float64).run(step.batch, got)
     return errors_of(got, exact)
 
 
 def autocast_tensors(step: Step) -> Tensors:
     twin, scale = twin_of(step, torch.float32), FIRST_LOSS_SCALE
     while True:
-        tensors = twin.run(step.clouds, step.labels, step.mask, loss_scale=scale)
+        tensors = twin.run(step.batch, loss_scale=scale)
         if scale < 1 or all(np.isfinite(value).all() for value in tensors.values()):
             return tensors
         scale /= 2
@@ -81,7 +82,7 @@ def autocast_tensors(step: Step) -> Tensors:
 
 def unfollowed_ratios(step: Step, autocast: Tensors) -> list[float]:
     """For each weight's gradient, our error over autocast's, against float64 left to itself."""
-    exact = twin_of(step, torch.float64).run(step.clouds, step.labels, step.mask)
+    exact = twin_of(step, torch.float64).run(step.batch)
     ours, theirs = errors_of(step.dumped, exact), errors_of(autocast, exact)
     return [ours[n] / theirs[n] for n in ours if n.endswith(".weight.grad") and theirs[n]]
 

@@ -4,14 +4,15 @@ import json
 import subprocess
 import tempfile
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import nn
 
-from harness.autograd import RaggedTwin
+from harness.autograd import Batch, TrainingTwin
 from harness.cases import training_batch
 from harness.dumps import is_per_point
 from harness.gradient_errors import (
@@ -29,7 +30,7 @@ from harness.settings import Settings
 from harness.subject import Subject, load_subject
 from reference.architecture import Tensors
 from reference.command import InputError
-from reference.weights import write_weights
+from reference.pointnet import MaxOverPoints
 
 OPTIMIZERS = ("adamw", "sgd", "adam")  # The cases take turns.
 STEPS = 3
@@ -72,33 +73,40 @@ def check_gradients(settings: Settings) -> int:
     for path in settings.paths:
         findings = Findings()
         for case in range(settings.data_num):
-            generator = np.random.default_rng([seed, case])
-            clouds = training_batch(subject, case, settings.points, generator)
-            labels = generator.integers(len(subject.tensors["fc3.bias"]), size=len(clouds))
+            batch = _batch(subject, case, settings.points, np.random.default_rng([seed, case]))
             optimizer = OPTIMIZERS[case % len(OPTIMIZERS)]
             with tempfile.TemporaryDirectory() as scratch:
-                dump = _dump(settings, subject, path, optimizer, clouds, labels, Path(scratch))
-                _judge(dump, subject.tensors, clouds, labels, findings)
+                dump = _dump(settings, subject, path, optimizer, batch, Path(scratch))
+                _judge(dump, subject, batch, findings)
         failed |= _print_findings(findings)
     print_result(len(failed), settings.data_num)
     return 1 if failed else 0
 
 
+def _batch(
+    subject: Subject, case: int, points: int | None, generator: np.random.Generator
+) -> Batch:
+    clouds, preset = training_batch(subject, case, points, generator), subject.preset
+    classes = preset.classes if preset else len(subject.tensors["fc3.bias"])
+    if not preset or not preset.labels_points:
+        return Batch(clouds, generator.integers(classes, size=len(clouds)))
+    labels = generator.integers(-1, classes, size=sum(map(len, clouds)))
+    if not preset.categories:
+        return Batch(clouds, labels)
+    return Batch(clouds, labels, generator.integers(preset.categories, size=len(clouds)))
+
+
 def _dump(
-    settings: Settings,
-    subject: Subject,
-    path: str,
-    optimizer: str,
-    clouds: list[np.ndarray],
-    labels: np.ndarray,
-    scratch: Path,
+    settings: Settings, subject: Subject, path: str, optimizer: str, batch: Batch, scratch: Path
 ) -> Path:
     case = scratch / "in" / "case"
     case.mkdir(parents=True)
-    np.save(case / "input.npy", np.concatenate(clouds))
-    np.save(case / "offsets.npy", np.cumsum([0, *map(len, clouds)], dtype=np.int64))
-    np.save(case / "labels.npy", labels.astype(np.int64))
-    write_weights(scratch / "weights.h5", subject.tensors)
+    np.save(case / "input.npy", np.concatenate(batch.clouds))
+    np.save(case / "offsets.npy", np.cumsum([0, *map(len, batch.clouds)], dtype=np.int64))
+    np.save(case / "labels.npy", batch.labels)
+    if batch.categories is not None:
+        np.save(case / "categories.npy", batch.categories)
+    subject.write_weights(scratch / "weights.h5")
     flags = {
         "--target": "training",
         "--name": optimizer,
@@ -118,25 +126,26 @@ def _dump(
     return scratch / "out" / case.name
 
 
-def _judge(
-    dump: Path, weights: Tensors, clouds: list[np.ndarray], labels: np.ndarray, findings: Findings
-) -> None:
+def _judge(dump: Path, subject: Subject, batch: Batch, findings: Findings) -> None:
     manifest = json.loads((dump / "manifest.json").read_bytes())
     findings.description = "path {path}, device {device}, {precision}".format_map(manifest)
-    weights = {name: value.astype(np.float32) for name, value in weights.items()}
+    weights = {name: value.astype(np.float32) for name, value in subject.tensors.items()}
     parameters = {name: value for name, value in weights.items() if ".running_" not in name}
     optimizer = OptimizerTwin(manifest["name"], parameters, STEPS)
 
-    no_dropout = np.ones((len(clouds), len(weights["fc2.bias"])))
-    model = RaggedTwin(weights, torch.float64).run(clouds, labels, no_dropout)
-    shapes = {name: value.shape for name, value in {**model, **weights}.items()}
-    shapes["dropout.mask"] = no_dropout.shape
-    if manifest["path"] == "fused":
+    twin = TrainingTwin(weights, torch.float64, preset=subject.preset)
+    model = twin.run(batch)
+    shapes = {name: value.shape for name, value in {**model, **weights}.items()} | twin.mask_shapes
+    if manifest["path"] == "fused" and subject.preset:
+        listed = {name.removeprefix("step1.") for name in manifest["tensors"]}
+        shapes = _fused_preset_shapes(shapes, twin, listed)
+    elif manifest["path"] == "fused":
         shapes = _fused_shapes(shapes, [*model], weights)
 
     for number in range(1, STEPS + 1):
         dumped = {name: _read(dump, f"step{number}.{name}", shapes[name]) for name in shapes}
-        step = Step(weights, clouds, labels, dumped["dropout.mask"], dumped)
+        masks = {name: dumped[name] for name in twin.mask_shapes}
+        step = Step(weights, replace(batch, masks=masks), dumped, subject.preset)
         autocast: Errors = {}
         if manifest["precision"] == "fp16":
             theirs = autocast_tensors(step)
@@ -159,6 +168,24 @@ def _fused_shapes(shapes: dict[str, Shape], order: list[str], weights: Tensors) 
     return kept
 
 
+def _fused_preset_shapes(
+    shapes: dict[str, Shape], twin: TrainingTwin, listed: set[str]
+) -> dict[str, Shape]:
+    """A layer's tensors may be absent, unless the reference needs them to follow a kink."""
+    kept = dict(shapes)
+    for name, following in pairwise([*twin.outputs, ""]):
+        has_kink = isinstance(twin.layers[name], nn.ReLU | MaxOverPoints)
+        is_needed = name == "logp" or (has_kink and f"{following}.rows" not in listed)
+        for absent in ({f"{name}.grad"} if is_needed else {name, f"{name}.grad"}) - listed:
+            kept.pop(absent, None)
+        if isinstance(twin.layers[name], nn.ReLU):
+            # A fused kernel may hand on this gradient with the ReLU's zeros already in it.
+            kept.pop(f"{name}.grad", None)
+        if f"{name}.rows" in listed:
+            kept[f"{name}.rows"] = shapes[name]
+    return kept
+
+
 def _read(dump: Path, name: str, shape: Shape) -> np.ndarray:
     file = dump / f"{name}.npy"
     if not file.exists() or (value := np.load(file)).shape != shape:
@@ -167,12 +194,13 @@ def _read(dump: Path, name: str, shape: Shape) -> np.ndarray:
 
 
 def _print_findings(findings: Findings) -> set[int]:
-    print(f"\n{findings.description}\n{'tensor':<34}{'relative error':>15}{'bound':>10}")
+    width = max(34, *(len(name) + 1 for name in findings.ours))
+    print(f"\n{findings.description}\n{'tensor':<{width}}{'relative error':>15}{'bound':>10}")
     failed: set[int] = set()
     wrong = []
     for name in findings.ours:
         error, bound, cases = findings.verdict(name)
-        print(f"{name:<34}{error:>15.1e}{bound:>10.1e}  {'WRONG' if cases else 'ok'}")
+        print(f"{name:<{width}}{error:>15.1e}{bound:>10.1e}  {'WRONG' if cases else 'ok'}")
         failed |= cases
         wrong += [f"{name}, case {min(cases)}"] if cases else []
     if findings.unfollowed:

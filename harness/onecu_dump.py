@@ -11,7 +11,6 @@ from harness.settings import Settings
 from harness.subject import Subject
 from onecu_files.weights import FOREIGN_SUFFIXES
 from reference.command import InputError
-from reference.weights import write_weights
 
 
 def run_onecu(
@@ -22,9 +21,9 @@ def run_onecu(
         inputs, weights = Path(scratch, "inputs"), subject.weights
         for case in cases:  # onecu dumps every case that it finds, and data_num may be fewer.
             shutil.copytree(case.folder, inputs / case.name)
-        if weights and weights.suffix.lower() in FOREIGN_SUFFIXES:
+        if subject.preset or (weights and weights.suffix.lower() in FOREIGN_SUFFIXES):
             weights = Path(scratch, "weights.h5")
-            write_weights(weights, subject.tensors)
+            subject.write_weights(weights)
         flags = {
             "--target": subject.target,
             "--name": subject.name,

@@ -1,6 +1,6 @@
 """The expected outputs of a case, from PyTorch in float64."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -8,11 +8,12 @@ from torch import Tensor, nn
 
 from harness.cases import Case
 from harness.images import IMAGE_LAYERS
+from harness.presets import preset_arguments
 from harness.pytorch_images import image_layer_tensors
 from harness.subject import Subject
 from reference.architecture import Architecture, Widths, outputs
 from reference.pointnet import Encoder, PointNet, STN3d, STNkd, load
-from reference.trace import trace
+from reference.trace import trace, trace_calls
 
 OPS: dict[str, Callable[[Tensor], Tensor]] = {
     "max": lambda x: x.amax(dim=-1),
@@ -37,13 +38,24 @@ class Twin:
         if self.subject.target != "model":
             function = OPS.get(self.subject.name) or self.module
             return {"output": function(torch.tensor(case.input, dtype=torch.float64)).numpy()}
-        tensors = trace(self.module, case.clouds, self.subject.prefix, keep)
+        if self.subject.preset:
+            tensors = trace_calls(self.module, _preset_calls(case), keep=keep)
+        else:
+            tensors = trace(self.module, case.clouds, self.subject.prefix, keep)
         if "logp" in tensors:
             tensors["argmax"] = tensors["logp"].argmax(axis=1)
         return tensors
 
 
+def _preset_calls(case: Case) -> Iterator[list[Tensor]]:
+    for number, cloud in enumerate(case.clouds):
+        category = None if case.categories is None else case.categories[[number]]
+        yield preset_arguments(torch.tensor(cloud, dtype=torch.float64)[None], category)
+
+
 def _build(subject: Subject) -> nn.Module:
+    if subject.preset:
+        return subject.preset.module()
     name, prefix, channels, tensors = (
         subject.name,
         subject.prefix,

@@ -7,12 +7,13 @@ from harness.dumps import Dumps
 
 
 def print_rows(verdicts: dict[str, list[Verdict]]) -> None:
-    print(f"{'layer':<24}{'worst error':>12}{'relative L2':>13}")
+    width = max([24, *(len(layer) + 1 for layer in verdicts)])
+    print(f"{'layer':<{width}}{'worst error':>12}{'relative L2':>13}")
     for layer, row in verdicts.items():
         cases, wrong = {v.case for v in row}, {v.case for v in row if v.fault}
         worst, relative = np.max([(verdict.worst, verdict.relative) for verdict in row], axis=0)
         status = f"WRONG in {len(wrong)} of {len(cases)}" if wrong else "ok"
-        print(f"{layer:<24}{worst:>12.1e}{relative:>13.1e}  {status}")
+        print(f"{layer:<{width}}{worst:>12.1e}{relative:>13.1e}  {status}")
 
 
 def print_table(dumps: Dumps, verdicts: dict[str, list[Verdict]], title: str = "") -> None:

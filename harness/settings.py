@@ -2,7 +2,7 @@
 
 import argparse
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,15 @@ from harness.images import IMAGE_LAYERS, Window
 from harness.program import ROOT
 from reference.command import InputError, positive, reading
 
+PRESETS = (
+    *("pointnet_sem_seg", "pointnet_dense_cls", "pointnet_part_seg"),
+    *("pointnet2_cls_ssg", "pointnet2_cls_msg", "pointnet2_part_seg_ssg", "pointnet2_part_seg_msg"),
+    *("pointnet2_sem_seg", "pointnet2_sem_seg_msg"),
+    *("pointnet2_ops_cls_ssg", "pointnet2_ops_cls_msg"),
+    *("pointnet2_ops_sem_seg", "pointnet2_ops_sem_seg_msg"),
+)
 NAMES = {
-    "model": ("pointnet", "encoder", "stn3d", "stnkd"),
+    "model": ("pointnet", "encoder", "stn3d", "stnkd", *PRESETS),
     "layer": ("linear", "conv1d", "batchnorm1d", *IMAGE_LAYERS),
     "op": ("max", "argmax", "transpose"),
 }
@@ -77,6 +84,7 @@ class Settings:
     precision: str | None
     kernel: str | None
     module: ModuleSubject | None = None
+    overrides: dict[str, str] = field(default_factory=dict)  # Of a preset's settings.
 
 
 def read_settings(description: str | None = None, argv: list[str] | None = None) -> Settings:
@@ -91,9 +99,12 @@ def read_settings(description: str | None = None, argv: list[str] | None = None)
     ):
         raise InputError("--trainer goes only with --seed, --device and --path")
     if args.gradients:
-        if args.dumps or args.mode or args.kernel or args.name not in (None, "pointnet"):
-            raise InputError("--gradients takes no --dumps, --mode, --kernel or other --name")
-        args.name = "pointnet"
+        if args.dumps or args.mode or args.kernel or args.name not in (None, "pointnet", *PRESETS):
+            raise InputError(
+                "--gradients takes no --dumps, --mode or --kernel, and a --name is a whole model's"
+            )
+        configured = config["name"].lower()
+        args.name = args.name or (configured if configured in PRESETS else "pointnet")
     name = args.name or config["name"].lower()
     target = args.target or TARGET_OF.get(args.name) or config["target"].lower()
     # New inputs would make the user's dumps stale, so only the flag can ask for both.
@@ -143,7 +154,19 @@ def read_settings(description: str | None = None, argv: list[str] | None = None)
         precision=args.precision,
         kernel=args.kernel,
         module=module,
+        overrides=_overrides(name, args),
     )
+
+
+def _overrides(name: str, args: argparse.Namespace) -> dict[str, str]:
+    if name in PRESETS and args.dumps and not args.module:
+        raise InputError(f"--dumps does not go with {name}; check your own program with --module")
+    if args.set and (name not in PRESETS or args.trainer):
+        raise InputError("--set goes with the --name of a segmenter or a PointNet++")
+    for word in args.set:
+        if "=" not in word:
+            raise InputError(f"--set takes NAME=VALUE, such as radii=0.2,0.4; not {word}")
+    return dict(word.split("=", 1) for word in args.set)
 
 
 def _module_subject(args: argparse.Namespace) -> ModuleSubject | None:
@@ -210,7 +233,7 @@ def _parser(description: str | None) -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("overrides of config.yaml").add_argument
     add("--target", choices=tuple(NAMES), help="follows from --name")
-    add("--name", choices=tuple(TARGET_OF))
+    add("--name", choices=tuple(TARGET_OF), metavar="NAME", help="one of: %(choices)s")
     add("--mode", choices=MODES, help="new inputs; the same inputs; or compare only")
     for key, kind, text in (
         ("param_path", str, "a model's weights, or a layer's tensor-name prefix"),
@@ -234,7 +257,8 @@ def _parser(description: str | None) -> argparse.ArgumentParser:
     add = parser.add_argument_group("what to check").add_argument
     add("--module", metavar="FILE.py:Class", help="any PyTorch module, in place of PointNet")
     add("--input-shape", type=positive, nargs="+", metavar="N", help="its input, batch included")
-    add("--gradients", action="store_true", help="PointNet's training steps, in place of inference")
+    add("--set", nargs="+", default=[], metavar="NAME=VALUE", help="the settings of a preset")
+    add("--gradients", action="store_true", help="a model's training steps, in place of inference")
     add("--trainer", choices=("mlp", "speech"), help="100 steps of that program, in its place too")
     add("--dumps", type=Path, metavar="DIR", help="your own program's dumps, in place of onecu")
     add("--path", choices=PATHS, help="default: both")

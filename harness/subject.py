@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.images import IMAGE_LAYERS, Window
-from harness.settings import DEMO_WEIGHTS, Settings
+from harness.settings import DEMO_WEIGHTS, PRESETS, Settings
 from reference.architecture import (
     Architecture,
     Shapes,
@@ -19,7 +20,10 @@ from reference.architecture import (
     tensor,
 )
 from reference.command import InputError
-from reference.weights import read_weights
+from reference.weights import read_weights, write_weights
+
+if TYPE_CHECKING:
+    from harness.presets import Preset
 
 MODEL_PREFIXES = {"pointnet": "", "encoder": "feat", "stn3d": "feat.stn", "stnkd": "feat.fstn"}
 
@@ -33,12 +37,24 @@ class Subject:
     channels: int = 0  # The width of its input. Ops take any.
     tensors: Tensors = field(default_factory=dict)  # In PyTorch's shapes.
     window: Window | None = None  # Of conv2d and maxpool2d.
+    preset: "Preset | None" = None
 
     def __str__(self) -> str:
         weights = f", weights {self.weights}" if self.weights else ""
         text = f"{self.target} {self.name}{weights}" + (f" ({self.prefix})" if self.prefix else "")
+        if self.preset:
+            settings = [f"{name}={value}" for name, value in self.preset.settings.items()]
+            return ", ".join([text, *([] if self.weights else ["random weights"]), *settings])
         weight = self.tensors.get(f"{self.prefix}.weight")
         return text if weight is None else f"{text} of shape {list(weight.shape)}"
+
+    @property
+    def categories(self) -> int:
+        """How many a part model tells apart. Any other subject takes none."""
+        return self.preset.categories if self.preset else 0
+
+    def write_weights(self, path: Path) -> None:
+        write_weights(path, self.tensors, metadata=self.preset.metadata if self.preset else None)
 
     def output_shape(self, images: tuple[int, ...]) -> tuple[int, ...] | None:
         """None unless it is an image layer, whose backward pass is checked too."""
@@ -74,6 +90,8 @@ def load_subject(settings: Settings, random_weights: Path) -> Subject:
         return Subject(target, name)
     if name == "maxpool2d":
         return Subject(target, name, window=settings.window)
+    if name in PRESETS:
+        return _preset(settings)
     if target == "model":
         weights, prefix = _param_path(settings), MODEL_PREFIXES[name]
     elif layer := named_layer(settings):
@@ -94,6 +112,16 @@ def load_subject(settings: Settings, random_weights: Path) -> Subject:
 
 def _param_path(settings: Settings) -> Path:
     return settings.param_base / Path(settings.param_path).expanduser()
+
+
+def _preset(settings: Settings) -> Subject:
+    """The demo's weights are a classifier's, so by default it gets random ones."""
+    from harness.presets import load_preset  # It imports PyTorch, which takes seconds.
+
+    path = _param_path(settings)
+    weights = None if path.resolve() == DEMO_WEIGHTS.resolve() else path
+    preset, tensors = load_preset(settings.name, weights, settings.overrides, settings.seed or 0)
+    return Subject("model", preset.name, weights, "", preset.channels, tensors, preset=preset)
 
 
 def _conv2d(weights: Path, prefix: str, tensors: Tensors, settings: Settings) -> Subject:

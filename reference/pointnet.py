@@ -17,7 +17,7 @@ STOCK = Architecture()
 
 class MaxOverPoints(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
-        return x.max(dim=2).values
+        return x.max(dim=-1).values
 
 
 class AddIdentity(nn.Module):

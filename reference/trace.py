@@ -1,7 +1,7 @@
 """Run a PyTorch model on ragged clouds, and record its layers as `onecu dump` lays them out."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -22,7 +22,15 @@ def log_probabilities(model: PointNet, clouds: Iterable[np.ndarray]) -> np.ndarr
     return torch.cat([model(as_batch(cloud, model))[0] for cloud in clouds]).cpu().numpy()
 
 
-@torch.no_grad()
+def as_rows(x: Tensor) -> Tensor:
+    """[batch, channels, ...] -> [rows, channels]."""
+    return x.movedim(1, -1).flatten(0, -2)
+
+
+def as_dumped(layer: nn.Module, output: Tensor) -> Tensor:
+    return output if isinstance(layer, AddIdentity) else as_rows(output)
+
+
 def trace(
     model: nn.Module,
     clouds: Iterable[np.ndarray],
@@ -34,11 +42,21 @@ def trace(
     Per-point tensors are [points of all clouds, channels]; the others have a row per cloud.
     `keep` chooses among the layers by their names.
     """
+    return trace_calls(model, ([as_batch(cloud, model)] for cloud in clouds), prefix, keep)
+
+
+@torch.no_grad()
+def trace_calls(
+    model: nn.Module,
+    calls: Iterable[Sequence[Tensor]],
+    prefix: str = "",
+    keep: Callable[[str], bool] = bool,
+) -> dict[str, np.ndarray]:
+    """The same for a model of any arguments. The calls' rows are laid end to end."""
     parts: dict[str, list[Tensor]] = defaultdict(list)
 
     def record(name: str, module: nn.Module, _inputs: object, output: Tensor) -> None:
-        per_point = output.ndim == 3 and not isinstance(module, AddIdentity)
-        parts[name].append(output[0].T if per_point else output)
+        parts[name].append(as_dumped(module, output))
 
     hooks = [
         module.register_forward_hook(partial(record, name))
@@ -46,8 +64,8 @@ def trace(
         if keep(name) and not list(module.children()) and not isinstance(module, nn.Dropout)
     ]
     try:
-        for cloud in clouds:
-            model(as_batch(cloud, model))
+        for arguments in calls:
+            model(*arguments)
     finally:
         for hook in hooks:
             hook.remove()

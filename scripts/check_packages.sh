@@ -60,3 +60,13 @@ numpy.testing.assert_array_equal(y, numpy.load("y.npy"))
 END
 venv/bin/onecu plot --data seven.xyz --weights model.h5 --out seven.png
 example/build/classify "$root/data/demo/weights.h5" seven.xyz | grep "seven.xyz: class 7,"
+venv/bin/python - <<'END'
+import subprocess, numpy, onecu
+model = onecu.new_model("pointnet2_part_seg_ssg", 3, 5, settings={"centres": [32, 8]})
+model.save("parts.h5")
+points = numpy.loadtxt("seven.xyz")
+printed = subprocess.check_output(["example/build/label_parts", "parts.h5", "seven.xyz", "4"])
+best = numpy.loadtxt(printed.splitlines())[:, 1]
+right, other = (abs(model.predict(points, category=k).max(1) - best).max() for k in (4, 5))
+assert right < 2e-3 and right < other, (right, other)
+END

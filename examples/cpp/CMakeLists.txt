@@ -7,6 +7,9 @@ find_package(onecu 0.1 REQUIRED)
 add_executable(classify classify.cpp)
 target_link_libraries(classify PRIVATE onecu::onecu)
 
+add_executable(label_parts label_parts.cpp)
+target_link_libraries(label_parts PRIVATE onecu::onecu)
+
 add_executable(regress regress.cpp)
 target_link_libraries(regress PRIVATE onecu::onecu)
 

@@ -81,6 +81,8 @@ void dump_folders(const DumpJob& job, const std::string& root) {
     } else if (input.values.rank() > 0) {
       input.offsets = {0, input.values.size(0)};
     }
+    const std::string categories = folder + "/categories.npy";
+    if (path_exists(categories)) input.categories = read_npy<int64_t>(categories).to_vector();
     if (job.arguments.text("--target") == "training") {
       input.labels = read_npy<int64_t>(folder + "/labels.npy").to_vector();
     }
@@ -131,7 +133,7 @@ Command dump_command() {
               {"--target", "model|layer|op|training", "the kind of thing to run"},
               {"--name", "NAME",
                "which one to run\n"
-               "a model: pointnet, encoder, stn3d or stnkd\n"
+               "a model: pointnet, encoder, stn3d, stnkd, or a preset such as pointnet2_sem_seg\n"
                "a layer: linear, conv1d, batchnorm1d, conv2d, maxpool2d or batchnorm2d\n"
                "an op: max, argmax or transpose\n"
                "training: sgd, adam or adamw"},

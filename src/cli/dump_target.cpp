@@ -8,7 +8,9 @@
 #include "io/open_weights.h"
 #include "layers/batch_norm1d.h"
 #include "layers/conv1d.h"
+#include "models/presets/presets.h"
 #include "models/stored_pointnet.h"
+#include "ops/one_hot.h"
 #include "ops/reductions.h"
 #include "ops/transpose.h"
 #include "runtime/classifier.h"
@@ -50,6 +52,23 @@ DumpTarget part_target(PointNetPart part, const Weights& weights, const std::str
           model.kernel, model.precision, has_pruning_step(*network)};
 }
 
+DumpTarget preset_target(const std::string& name, const Weights& weights, const Target& machine,
+                         const RunOptions& options) {
+  require(is_preset(weights), weights.origin(), ": does not hold the tensors of ", name);
+  const LoadedModel model = load_preset(weights, machine.device);
+  require(model.name == name, weights.origin(), ": holds ", model.name, ", not ", name);
+  const auto network = std::make_shared<Network>(
+      Plan(model.graph, model.outputs, Mode::kInference, machine, options.inference_rules()),
+      weights.metadata());
+  const NetworkInfo& info = network->info();
+  const auto run = [network](const DumpInput& input, const DumpOutput& output) {
+    const Inputs inputs = checked_inputs(input, network->plan().graph);
+    output.record_indices("argmax", argmax(network->executor().run(inputs, output.record)[0], -1));
+  };
+  return {run,         info.channels,  options.path(),
+          info.kernel, info.precision, has_pruning_step(*network)};
+}
+
 DumpTarget model_target(const std::string& name, const Arguments& arguments,
                         const RunOptions& options) {
   const auto weights = open_weights(arguments.text("--weights"));
@@ -58,9 +77,11 @@ DumpTarget model_target(const std::string& name, const Arguments& arguments,
     arguments.forbid({"--dense"}, "--prune");
     machine.options.pruning = Pruning::kWherePossible;
   }
-  if (name == "pointnet") {
-    require(arguments.text_or("--prefix", "").empty(), "--prefix does not go with pointnet");
-    return classifier_target(*weights, machine, options);
+  const std::vector<std::string> presets = preset_names();
+  if (name == "pointnet" || std::count(presets.begin(), presets.end(), name) != 0) {
+    require(arguments.text_or("--prefix", "").empty(), "--prefix does not go with ", name);
+    return name == "pointnet" ? classifier_target(*weights, machine, options)
+                              : preset_target(name, *weights, machine, options);
   }
   if (name == "encoder") {
     return part_target(PointNetPart::kEncoder, *weights, arguments.text_or("--prefix", "feat"),
@@ -70,7 +91,10 @@ DumpTarget model_target(const std::string& name, const Arguments& arguments,
     return part_target(PointNetPart::kInputTransformer, *weights,
                        arguments.text_or("--prefix", "feat.stn"), machine, options);
   }
-  require(name == "stnkd", "the models are pointnet, encoder, stn3d and stnkd, not \"", name, "\"");
+  require(name == "stnkd",
+          "the models are pointnet, encoder, stn3d and stnkd, and presets such as "
+          "pointnet2_sem_seg, not \"",
+          name, "\"");
   return part_target(PointNetPart::kFeatureTransformer, *weights,
                      arguments.text_or("--prefix", "feat.fstn"), machine, options);
 }
@@ -121,6 +145,23 @@ Clouds checked_clouds(const DumpInput& input, int64_t channels) {
   }
   require_finite_points(clouds);
   return clouds;
+}
+
+Inputs checked_inputs(const DumpInput& input, const Graph& graph) {
+  Inputs inputs(checked_clouds(input, graph.channels()).to(graph.device()));
+  if (graph.sample_inputs().empty()) return inputs;
+  const std::vector<int64_t>& categories = input.categories;
+  const int64_t count = graph[graph.sample_inputs()[0]].type.width();
+  const auto is_known = [&](int64_t category) { return category >= 0 && category < count; };
+  require(static_cast<int64_t>(categories.size()) == inputs.samples &&
+              std::all_of(categories.begin(), categories.end(), is_known),
+          "needs a categories.npy with a number from 0 to ", count - 1, " for each of its ",
+          inputs.samples, " clouds");
+  inputs.per_sample.emplace_back(
+      one_hot(IndexTensor::from_vector({categories.begin(), categories.end()}, {inputs.samples},
+                                       graph.device()),
+              count));
+  return inputs;
 }
 
 DumpTarget load_dump_target(const Arguments& arguments, const RunOptions& options) {

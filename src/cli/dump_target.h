@@ -8,19 +8,23 @@
 
 #include "cli/run_options.h"
 #include "core/clouds.h"
+#include "graph/inputs.h"
 #include "layers/recorder.h"
 
 namespace onecu {
 
 struct DumpInput {
-  Tensor values;                     // On the host.
-  std::vector<int64_t> offsets;      // For a model.
-  std::vector<int64_t> labels = {};  // For training.
-  Tensor gradient = {};              // At an image layer's output, on the host; may be undefined.
+  Tensor values;                         // On the host.
+  std::vector<int64_t> offsets;          // For a model.
+  std::vector<int64_t> categories = {};  // For a part model.
+  std::vector<int64_t> labels = {};      // For training.
+  Tensor gradient = {};  // At an image layer's output, on the host; may be undefined.
 };
 
 // Throws unless the input is finite clouds of `channels` columns, none empty, and small enough.
 Clouds checked_clouds(const DumpInput& input, int64_t channels);
+// The same on the graph's device, with each cloud's category if the graph takes one.
+Inputs checked_inputs(const DumpInput& input, const Graph& graph);
 
 struct DumpOutput {
   Recorder record;

@@ -1,13 +1,15 @@
 #include "cli/dump_training.h"
 
 #include <memory>
+#include <utility>
 
 #include "graph/draw_parameters.h"
 #include "graph/rules/training_rules.h"
 #include "graph/training_executor.h"
+#include "models/presets/presets.h"
 #include "models/stored_pointnet.h"
-#include "training/classifier_loss.h"
 #include "training/fine_tuning.h"
+#include "training/objective.h"
 #include "training/optimizer.h"
 #include "training/schedule.h"
 
@@ -16,22 +18,38 @@ namespace {
 
 constexpr int64_t kDumpedSteps = 3;
 
-IndexTensor checked_labels(const DumpInput& input, int64_t clouds, int64_t classes, Device device) {
-  require(static_cast<int64_t>(input.labels.size()) == clouds, "needs a labels.npy with one label ",
-          "for each of its ", clouds, " clouds");
+// A point with the label -1 counts in no loss.
+IndexTensor checked_labels(const DumpInput& input, const Graph& graph, const Inputs& batch) {
+  const ValueType& logp = graph[graph.output("logp")].type;
+  const int64_t rows = logp.rows.count(batch.clouds.rows(), batch.samples);
+  require(static_cast<int64_t>(input.labels.size()) == rows, "needs a labels.npy with one label ",
+          "for each of its ", rows, logp.per_sample() ? " clouds" : " points");
+  const int64_t least = logp.per_sample() ? 0 : -1;
   for (const int64_t label : input.labels) {
-    require(label >= 0 && label < classes, "has label ", label, ", outside 0 to ", classes - 1);
+    require(label >= least && label < logp.width(), "has label ", label, ", outside ", least,
+            " to ", logp.width() - 1);
   }
-  return IndexTensor::from_vector({input.labels.begin(), input.labels.end()}, {clouds}, device);
+  return IndexTensor::from_vector({input.labels.begin(), input.labels.end()}, {rows},
+                                  graph.device());
 }
 
-void dump_steps(TrainingExecutor& model, OptimizerKind kind, const DumpInput& input,
+LoadedModel model_to_train(const Weights& weights, Device device) {
+  if (is_preset(weights)) return load_preset(weights, device);
+  return {load_pointnet(weights, device, kStockDropout), {"logp"}, "pointnet"};
+}
+
+// Training changes a graph's weights, so each case loads its own from this copy.
+MemoryWeights starting_weights(const Weights& weights) {
+  MemoryWeights copy = state_dict(model_to_train(weights, Device::kCpu).graph);
+  if (!is_preset(weights)) return named_as(weights, std::move(copy));
+  copy.remembered = weights.metadata();
+  return copy;
+}
+
+void dump_steps(TrainingExecutor& model, OptimizerOptions options, const DumpInput& input,
                 const Recorder& record) {
-  const Graph& graph = model.plan().graph;
-  const Clouds batch = checked_clouds(input, graph.channels()).to(graph.device());
-  const IndexTensor labels =
-      checked_labels(input, batch.count(), graph.output_width("logp"), graph.device());
-  OptimizerOptions options(kind);
+  const Inputs batch = checked_inputs(input, model.plan().graph);
+  const IndexTensor labels = checked_labels(input, model.plan().graph, batch);
   options.momentum = 0.9;
   options.weight_decay = 0.125;  // Its products are exact, so Adam cannot magnify their rounding.
   Optimizer optimizer(model.parameters(), options);
@@ -54,19 +72,21 @@ void dump_steps(TrainingExecutor& model, OptimizerKind kind, const DumpInput& in
 
 DumpTarget training_target(const std::string& name, const Weights& weights,
                            const RunOptions& options) {
-  const OptimizerKind kind = optimizer_named(name);
+  OptimizerOptions optimizer(optimizer_named(name));
+  optimizer.frozen = model_to_train(weights, Device::kCpu).frozen;
   const Target target = options.target();
   const Rules rules = options.fused() ? point_training_rules() : Rules();
-  // Training changes a graph's weights, so each case loads its own from this copy.
-  const auto start = std::make_shared<MemoryWeights>(
-      named_as(weights, state_dict(load_pointnet(weights, Device::kCpu))));
+  const auto start = std::make_shared<MemoryWeights>(starting_weights(weights));
   const auto load = [=] {
-    const Graph graph = load_pointnet(*start, target.device, kStockDropout);
-    return std::make_unique<TrainingExecutor>(
-        graph, std::make_shared<ClassifierLoss>(graph, 0.1F, 1e-3F), target, rules);
+    Recipe recipe;
+    recipe.label_smoothing = 0.1F;
+    recipe.regulariser = 1e-3F;
+    const Graph graph = model_to_train(*start, target.device).graph;
+    return std::make_unique<TrainingExecutor>(graph, criterion_for(graph, {}, recipe), target,
+                                              rules);
   };
   const auto run = [=](const DumpInput& input, const DumpOutput& output) {
-    dump_steps(*load(), kind, input, output.record);
+    dump_steps(*load(), optimizer, input, output.record);
   };
   const Plan plan = load()->plan();
   return {run, plan.graph.channels(), options.path(), options.path(), plan.precision()};

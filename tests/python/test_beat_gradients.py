@@ -6,7 +6,7 @@ import torch
 from workspace import TINY, random_clouds
 
 from harness import gradients
-from harness.autograd import RaggedTwin
+from harness.autograd import Batch, TrainingTwin
 from harness.check import check
 from harness.gradient_errors import BOUND, Step, autocast_tensors, errors_of, followed_errors
 from harness.settings import read_settings
@@ -70,41 +70,41 @@ def test_a_wrong_tensor_is_named(beat, monkeypatch, path, tensor, harm):
 
 def small_step():
     weights, clouds = random_pointnet(TINY), random_clouds([9] * 12)
-    return weights, (clouds, np.arange(12) % 10, np.ones((12, 8)))
+    return weights, Batch(clouds, np.arange(12) % 10)
 
 
 def test_a_relu_may_fall_either_way_only_within_rounding():
     weights, batch = small_step()
-    outputs = RaggedTwin(weights, torch.float64).run(*batch)
+    outputs = TrainingTwin(weights, torch.float64).run(batch)
     weights["feat.bn2.bias"][0] -= outputs["feat.bn2"][5, 0]
-    twin, gradient = RaggedTwin(weights, torch.float64), "feat.conv2.weight.grad"
-    exact = twin.run(*batch)
+    twin, gradient = TrainingTwin(weights, torch.float64), "feat.conv2.weight.grad"
+    exact = twin.run(batch)
     for row, passes in ((5, True), (exact["feat.relu2"][:, 0].argmax(), False)):
         relu = exact["feat.relu2"].copy()
         relu[row, 0] = 0 if relu[row, 0] > 0 else 1e-9
-        got = {"feat.relu2": relu, gradient: twin.run(*batch, {"feat.relu2": relu})[gradient]}
+        got = {"feat.relu2": relu, gradient: twin.run(batch, {"feat.relu2": relu})[gradient]}
         assert errors_of(got, exact)[gradient] > BOUND
-        assert (max(followed_errors(Step(weights, *batch, got), got).values()) <= BOUND) == passes
+        assert (max(followed_errors(Step(weights, batch, got), got).values()) <= BOUND) == passes
 
 
 def test_a_wrong_winner_shows_even_if_all_else_follows_from_it():
     weights, batch = small_step()
-    twin = RaggedTwin(weights, torch.float64)
-    exact = twin.run(*batch)
+    twin = TrainingTwin(weights, torch.float64)
+    exact = twin.run(batch)
     features = exact["feat.bn3"]
     rows = features.reshape(12, 9, -1).argmax(axis=1) + 9 * np.arange(12)[:, None]
     for passes in (True, False):
         pool = np.take_along_axis(features, rows, 0)
         got = exact | {"feat.pool.rows": rows, "feat.pool": pool}
-        assert (followed_errors(Step(weights, *batch, got), got)["feat.pool"] <= BOUND) == passes
+        assert (followed_errors(Step(weights, batch, got), got)["feat.pool"] <= BOUND) == passes
         rows[0, 0] = (rows[0, 0] + 1) % 9
 
 
 def test_autocast_sets_a_bound_that_fp32_meets_and_a_small_fault_does_not():
     weights, batch = small_step()
     name = "feat.conv1.weight.grad"
-    got = RaggedTwin(weights, torch.float32).run(*batch)
-    step = Step(weights, *batch, got)
+    got = TrainingTwin(weights, torch.float32).run(batch)
+    step = Step(weights, batch, got)
     bound = followed_errors(step, autocast_tensors(step))[name]
     assert followed_errors(step, got)[name] < BOUND < bound
     assert followed_errors(step, got | {name: 1.2 * got[name]})[name] > bound

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness.settings import DEMO_WEIGHTS, NAMES
+from harness.settings import DEMO_WEIGHTS, NAMES, PRESETS
 from reference.architecture import Architecture, Widths
 from reference.random_weights import random_pointnet
 from reference.weights import write_weights
@@ -30,7 +30,7 @@ def test_the_demo_model_passes(beat, backend):
     assert f"device {backend.device}, {backend.precision}" in beat(*backend.flags)
 
 
-@pytest.mark.parametrize("name", NAMES["model"])
+@pytest.mark.parametrize("name", [name for name in NAMES["model"] if name not in PRESETS])
 def test_each_model_passes_with_uneven_widths(beat, tmp_path, backend, name):
     beat("--name", name, "--param-path", saved(tmp_path, UNEVEN), *backend.flags)
 

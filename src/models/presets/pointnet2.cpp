@@ -33,6 +33,11 @@ int64_t whole_count(const char* setting, double number) {
   return static_cast<int64_t>(number);
 }
 
+Pointnet2Names::Layer listed_layer(const Scope& scope, size_t layer) {
+  return {scope[concat("mlp_convs.", layer)], scope[concat("mlp_bns.", layer)],
+          scope[concat("mlp_relus.", layer)]};
+}
+
 class Pointnet2Builder {
  public:
   Pointnet2Builder(const Scope& net, const Pointnet2& architecture, LoadedModel& model)
@@ -75,7 +80,13 @@ class Pointnet2Builder {
   Value layer(const Pointnet2Names::Layer& names, Value x, int64_t width, StoredAs stored_as) {
     if (is_ops_) model_.frozen.insert(names.linear["bias"].path());
     x = LinearOp::append(names.linear, x, stored_width_or(names.norm, width), stored_as);
-    return relu(batch_norm(names.norm, x));
+    return relu(batch_norm(names.norm, x)).named(names.relu);
+  }
+
+  // In yanx27's heads, such as fc1, bn1 and relu1.
+  Pointnet2Names::Layer numbered_layer(const char* stem, int number) const {
+    return {net_.numbered(stem, number), net_.numbered("bn", number),
+            net_.numbered("relu", number)};
   }
 
   Level set_abstraction(size_t level, const Level& fine) {
@@ -121,7 +132,8 @@ class Pointnet2Builder {
                                 interpolation_weight_named(architecture_.interpolation));
       x = interpolate(x, nearest, weights);
     }
-    x = joined(fine.features, x, architecture_.skip_first);
+    x = joined(fine.features, x.named(names_.propagation(level)["interpolated"]),
+               architecture_.skip_first);
     size_t depth = 0;
     for (const int64_t width : architecture_.propagation[level]) {
       x = layer(names_.propagated(level, depth++), x, width,
@@ -133,26 +145,26 @@ class Pointnet2Builder {
   Value classifier(Value x, int64_t classes) {
     if (is_ops_) {
       const Scope head = net_["fc_layer"];
-      x = layer({head["0"], head["1"]}, x, 512, StoredAs::kLinear);
-      x = layer({head["3"], head["4"]}, x, 256, StoredAs::kLinear);
+      x = layer(Pointnet2Names::in_sequence(head, 0), x, 512, StoredAs::kLinear);
+      x = layer(Pointnet2Names::in_sequence(head, 1), x, 256, StoredAs::kLinear);
       return linear(head["7"], dropout(head["6"], x, 0.5F), classes);
     }
-    x = dropout(net_["drop1"], layer({net_["fc1"], net_["bn1"]}, x, 512, StoredAs::kLinear), 0.4F);
-    x = layer({net_["fc2"], net_["bn2"]}, x, 256, StoredAs::kLinear);
+    x = dropout(net_["drop1"], layer(numbered_layer("fc", 1), x, 512, StoredAs::kLinear), 0.4F);
+    x = layer(numbered_layer("fc", 2), x, 256, StoredAs::kLinear);
     x = dropout(net_["drop2"], x, architecture_.is_multi_scale ? 0.5F : 0.4F);
     return linear(net_["fc3"], x, classes);
   }
 
   Value segmenter(Value x, int64_t classes) {
     if (!is_ops_) {
-      x = layer({net_["conv1"], net_["bn1"]}, x, 128, StoredAs::kConv1d);
+      x = layer(numbered_layer("conv", 1), x, 128, StoredAs::kConv1d);
       return conv1d(net_["conv2"], dropout(net_["drop1"], x, 0.5F), classes);
     }
     // The original misspells this name, and some forks do not.
     const bool is_respelled =
         net_.stored() != nullptr && net_.stored()->contains(net_["fc_layer.0.weight"].path());
     const Scope head = net_[is_respelled ? "fc_layer" : "fc_lyaer"];
-    x = layer({head["0"], head["1"]}, x, 128, StoredAs::kConv1d);
+    x = layer(Pointnet2Names::in_sequence(head, 0), x, 128, StoredAs::kConv1d);
     return conv1d(head["4"], dropout(head["3"], x, 0.5F), classes);
   }
 
@@ -204,23 +216,27 @@ Scope Pointnet2Names::level(size_t level) const {
 Pointnet2Names::Layer Pointnet2Names::grouped(size_t level, size_t scale, size_t layer,
                                               bool is_multi_scale) const {
   const Scope scope = this->level(level);
-  if (source == Pointnet2::Source::kPointnet2Ops) {
-    return {scope[concat("mlps.", scale, ".", 3 * layer)],
-            scope[concat("mlps.", scale, ".", 3 * layer + 1)]};
-  }
-  if (!is_multi_scale)
-    return {scope[concat("mlp_convs.", layer)], scope[concat("mlp_bns.", layer)]};
+  if (source == Pointnet2::Source::kPointnet2Ops)
+    return in_sequence(scope[concat("mlps.", scale)], layer);
+  if (!is_multi_scale) return listed_layer(scope, layer);
   return {scope[concat("conv_blocks.", scale, ".", layer)],
-          scope[concat("bn_blocks.", scale, ".", layer)]};
+          scope[concat("bn_blocks.", scale, ".", layer)],
+          scope[concat("relu_blocks.", scale, ".", layer)]};
+}
+
+Scope Pointnet2Names::propagation(size_t level) const {
+  return source == Pointnet2::Source::kYanx27 ? net[concat("fp", level + 1)]
+                                              : net[concat("FP_modules.", level)];
 }
 
 Pointnet2Names::Layer Pointnet2Names::propagated(size_t level, size_t layer) const {
-  if (source == Pointnet2::Source::kYanx27) {
-    const Scope scope = net[concat("fp", level + 1)];
-    return {scope[concat("mlp_convs.", layer)], scope[concat("mlp_bns.", layer)]};
-  }
-  const Scope scope = net[concat("FP_modules.", level, ".mlp")];
-  return {scope[concat(3 * layer)], scope[concat(3 * layer + 1)]};
+  return source == Pointnet2::Source::kYanx27 ? listed_layer(propagation(level), layer)
+                                              : in_sequence(propagation(level)["mlp"], layer);
+}
+
+Pointnet2Names::Layer Pointnet2Names::in_sequence(const Scope& sequence, size_t layer) {
+  return {sequence[concat(3 * layer)], sequence[concat(3 * layer + 1)],
+          sequence[concat(3 * layer + 2)]};
 }
 
 LoadedModel pointnet2(const Scope& net, const Pointnet2& architecture, int64_t channels,

@@ -42,13 +42,16 @@ struct Pointnet2 {
 // Where the tensors lie. Levels, scales and layers count from 0.
 struct Pointnet2Names {
   struct Layer {
-    Scope linear, norm;
+    Scope linear, norm, relu;
   };
 
   Scope level(size_t level) const;
   // The global level has the names of a single-scale one.
   Layer grouped(size_t level, size_t scale, size_t layer, bool is_multi_scale) const;
+  Scope propagation(size_t level) const;
   Layer propagated(size_t level, size_t layer) const;
+  // Layer `layer` of a Sequential in which each has a BatchNorm and a ReLU.
+  static Layer in_sequence(const Scope& sequence, size_t layer);
 
   Scope net;
   Pointnet2::Source source;
