@@ -23,6 +23,15 @@ def _is_float_tensor(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
 
 
+def named_layers(module: nn.Module) -> dict[str, nn.Module]:
+    """Its submodules. One that is called "output" makes way for the module's own result."""
+    return {
+        f"{name}.layer" if name == "output" else name: layer
+        for name, layer in module.named_modules()
+        if name
+    }
+
+
 @contextmanager
 def tapped(module: nn.Module, tap: Tap) -> Iterator[None]:
     """Shows `tap` each call of one pass that gives a tensor of floats, as it ends."""
@@ -38,10 +47,8 @@ def tapped(module: nn.Module, tap: Tap) -> Iterator[None]:
         return after
 
     with ExitStack() as hooks:
-        for name, layer in module.named_modules():
-            if name:
-                own = f"{name}.layer" if name == "output" else name
-                hooks.callback(layer.register_forward_hook(hook(own)).remove)
+        for name, layer in named_layers(module).items():
+            hooks.callback(layer.register_forward_hook(hook(name)).remove)
         yield
 
 

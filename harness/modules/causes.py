@@ -20,6 +20,8 @@ def likely_cause(
     right = expected.value
     if not np.isfinite(got).all():
         return "it reads memory that nothing wrote, divides by zero or overflows"
+    if np.abs(got - right).max() <= limit:
+        return None  # Only the overall error is too large, and a harmless change would match too.
     mistakes = [*_layer_mistakes(expected), *_value_mistakes(got, right), *others.items()]
     for cause, value in mistakes:
         if value.shape == got.shape and np.abs(got - value).max() <= limit:
@@ -39,6 +41,9 @@ def _layer_mistakes(expected: Expected) -> Iterator[tuple[str, np.ndarray]]:
     if isinstance(bias := getattr(layer, "bias", None), torch.Tensor):
         changes["the bias is missing"] = {"bias": 0 * bias}
         changes["the bias is added twice"] = {"bias": 2 * bias}
+        for shift, side in ((-1, "after"), (1, "before")):
+            cause = f"the bias's index is off by one: each channel gets the one {side} its own"
+            changes[cause] = {"bias": bias.roll(shift)}
     if isinstance(weight := getattr(layer, "weight", None), torch.Tensor) and weight.ndim >= 2:
         swapped = weight.reshape(weight.transpose(0, 1).shape).transpose(0, 1)
         changes["the weight is transposed: PyTorch stores it as [out, in]"] = {"weight": swapped}

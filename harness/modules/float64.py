@@ -37,14 +37,15 @@ class Pass:
     # The difference between the two sides of each close call. It identifies the call: equal sums,
     # as on an image's plain background, round alike and so fall the same way.
     close_calls: list[float] = field(default_factory=list)
+    has_thresholds: bool = False
 
 
 class Float64Mode(TorchFunctionMode):
     """Widens the float32 tensors that a module makes itself, and watches its comparisons."""
 
-    def __init__(self, margin: float, flips: frozenset[float], close_calls: list[float]) -> None:
+    def __init__(self, margin: float, flips: frozenset[float], done: Pass) -> None:
         super().__init__()
-        self.margin, self.flips, self.close_calls = margin, flips, close_calls
+        self.margin, self.flips, self.done = margin, flips, done
 
     def __torch_function__(
         self,
@@ -61,6 +62,8 @@ class Float64Mode(TorchFunctionMode):
             return result ^ self.flipped(*args)
         if name == "heaviside" and args:
             return torch.where(self.flipped(args[0], 0), 1 - result, result)
+        if name in ("sign", "sgn") and args:
+            return torch.where(self.flipped(args[0], 0), -result, result)
         return result.double() if result.dtype == torch.float32 else result
 
     def flipped(self, left: Any, right: Any) -> torch.Tensor:
@@ -73,7 +76,8 @@ class Float64Mode(TorchFunctionMode):
         scale = max(float(side.abs().max()) for side in sides)
         # An exact tie is no matter of rounding: it tells >= from >.
         close = (gaps.abs() <= self.margin * scale) & (gaps != 0)
-        self.close_calls += set(gaps[close].tolist())
+        self.done.has_thresholds = True
+        self.done.close_calls += set(gaps[close].tolist())
         return close & torch.isin(gaps, torch.tensor([*self.flips], dtype=gaps.dtype))
 
 
@@ -99,13 +103,19 @@ def run_float64(
             return None
         return torch.tensor(theirs)
 
+    generator_before = torch.get_rng_state()
     try:
-        with torch.no_grad(), tapped(own, tap), Float64Mode(margin, flips, done.close_calls):
+        with torch.no_grad(), tapped(own, tap), Float64Mode(margin, flips, done):
             result = own(torch.tensor(inputs, dtype=torch.float64))
     except Exception as error:
         raise InputError(
             f"the module cannot take an input of {list(inputs.shape)}: {one_line(error)}"
         ) from error
+    if not torch.equal(torch.get_rng_state(), generator_before):
+        raise InputError(
+            "the module draws random numbers, so no program can match it; "
+            "check the part that follows them, and give F.dropout training=self.training"
+        )
     outputs = output_calls(result)
     if not outputs:
         raise InputError("the module returns no tensor of floats")

@@ -10,7 +10,7 @@ from harness.compare import WORST_FACTOR, Verdict
 from harness.modules.calls import Call
 from harness.modules.float64 import Pass, run_float64
 
-MOST_TRIALS = 200  # Of close calls, for one case.
+MOST_TRIALS = 200  # Of close calls, for one wrong tensor.
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,8 @@ def _with_flips(attempt: Callable[[frozenset[float]], Judgement]) -> Judgement:
     helps. The program passes only if every tensor then meets the usual bounds."""
     best = settled = attempt(frozenset())
     tried: set[float] = set()
-    for _ in range(MOST_TRIALS):
+    trials = 0
+    while (trials := trials + 1) <= MOST_TRIALS:
         call = best.first_wrong
         if call not in best.reference.calls:
             break
@@ -104,5 +105,5 @@ def _with_flips(attempt: Callable[[frozenset[float]], Judgement]) -> Judgement:
         if other.progress > best.progress:
             best, tried = other, set()
             if best.first_wrong != call:
-                settled = best
+                settled, trials = best, 0
     return settled

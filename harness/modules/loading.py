@@ -4,10 +4,11 @@ import importlib.util
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
-from reference.command import InputError
+from reference.command import InputError, reading
 from reference.weights import read_weights
 
 
@@ -54,6 +55,9 @@ def _read_into(module: nn.Module, path: str) -> None:
     for name, tensor in module.state_dict().items():
         if name.endswith("num_batches_tracked"):
             continue
+        if name not in stored and (file := Path(path, f"{name}.txt")).is_file():
+            with reading(file, "numbers"):  # read_weights knows only the usual layers' tensors.
+                stored[name] = np.loadtxt(file, encoding="utf-8-sig").ravel()
         if name not in stored:
             raise InputError(f"{path}: has no tensor {name}")
         value = stored[name]

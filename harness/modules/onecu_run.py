@@ -54,13 +54,12 @@ class EveryLayer(nn.Module):
 
 
 def onecu_path(
-    module: nn.Module, example: np.ndarray, path: str, settings: Settings
+    module: nn.Module, example: np.ndarray, path: str, precision: str, settings: Settings
 ) -> tuple[Callable[[np.ndarray], Results], str, str]:
     """What runs a case on the path, with the device and the precision that it really uses."""
     use_package()
     onecu = importlib.import_module("onecu")
     wrapped = EveryLayer(module, just_outputs=path == "fused").eval()
-    precision = "fp32" if path == "layers" else settings.precision or "fp16"
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "running on the CPU")  # The table's title says so.

@@ -44,7 +44,9 @@ def describe_files(reference: Pass) -> list[str]:
     return lines
 
 
-def read_dumps(folder: Path, names: set[str], reference: Pass, inputs: Path) -> Results:
+def read_dumps(
+    folder: Path, names: set[str], reference: Pass, inputs: Path, leftovers: set[Path]
+) -> Results:
     """`names` has the files of every case, since a case must not pass by lacking one."""
     results, layers = Results(), calls_by_layer(reference)
     files = {f"{layer}.npy": calls for layer, calls in layers.items()}
@@ -52,6 +54,14 @@ def read_dumps(folder: Path, names: set[str], reference: Pass, inputs: Path) -> 
     for name in sorted(names):
         if name in files:
             try:
+                if folder / name in leftovers:
+                    raise InputError(
+                        f"{folder / name} is stale: the other dumps were written again since the "
+                        "last check, and it was not; delete it if that is meant"
+                    )
+                if not results.values.keys().isdisjoint(files[name]):
+                    whole = f"{files[name][0].layer}.npy"
+                    raise InputError(f"{folder / name} repeats a part of {whole}; delete one")
                 results.values |= _read_file(folder / name, files[name], reference, inputs)
             except InputError as error:
                 results.faults |= dict.fromkeys(files[name], str(error))

@@ -50,6 +50,30 @@ class Close(nn.Module):
 class Exact(Close):
     current = 0.25
 
+class Signed(Close):
+    def forward(self, x):
+        total = sum([torch.cat([x, 0 * x[:, :1] + self.current], 1)] * 10)
+        return self.fc(torch.sign(total - 1).relu())
+
+class Deep(nn.Module):
+    '''With PyTorch's starting weights, `second` never fires and some ReLUs are never on.'''
+
+    def __init__(self):
+        super().__init__()
+        self.fc1, self.first = nn.Linear(40, 30), Neuron()
+        self.fc2, self.second = nn.Linear(30, 30), Neuron()
+        self.fc3, self.fc4 = nn.Linear(30, 30), nn.Linear(30, 4)
+        self.fc3.bias.data[-1] = -9
+        self.register_buffer("gain", torch.ones(1))
+
+    def forward(self, x):
+        steps = [self.second(self.fc2(self.first(self.fc1(x)))) for _ in range(3)]
+        return self.gain * self.fc4(self.fc3(sum(steps)).relu())
+
+class Noisy(Close):
+    def forward(self, x):
+        return nn.functional.dropout(x)
+
 class Points(nn.Module):
     def __init__(self):
         super().__init__()
@@ -64,6 +88,7 @@ class Needy(nn.Linear):
     pass
 """
 SHAPES = {"Images": (2, 2, 7, 7), "Close": (2, 2), "Exact": (2, 2), "Points": (2, 3, 50)}
+SHAPES |= {"Signed": (2, 2), "Deep": (16, 40)}
 
 
 class Student:
@@ -83,7 +108,8 @@ class Student:
 
     def dump(self, layers=None, spoil=lambda module: None, edit=lambda tensors: None):
         """Reads the weights and inputs that beat.py wrote, as a student's program does."""
-        self.beat(status=1)
+        if not (self.folder / "module").exists():
+            self.beat(status=1)
         for case in "01":
             module = load_module(self.source, str(self.folder / "module/params"), seed=1)
             spoil(module)
@@ -98,7 +124,7 @@ class Student:
             tensors |= {call.layer: x.numpy() for call, x in output_calls(result).items()}
             tensors = {name: tensors[name] for name in layers or tensors}
             edit(tensors)
-            (self.folder / "mine" / case).mkdir(parents=True)
+            (self.folder / "mine" / case).mkdir(parents=True, exist_ok=True)
             for name, value in tensors.items():
                 np.save(self.folder / "mine" / case / f"{name}.npy", value)
 
@@ -135,6 +161,7 @@ def transpose_weight(module):
     [
         ({"spoil": lambda m: m.conv.bias.zero_()}, "conv,", "the bias is missing"),
         ({"spoil": lambda m: m.bn.bias.zero_()}, "bn,", "the bias is missing"),
+        ({"spoil": lambda m: m.fc.bias.copy_(m.fc.bias.roll(1))}, "fc,", "bias's index is off"),
         ({"spoil": transpose_weight}, "fc,", "the weight is transposed"),
         ({"spoil": lambda m: m.fc.weight[:, -1].zero_()}, "fc,", "stop before the last input"),
         ({"spoil": lambda m: m.conv.weight.copy_(m.conv.weight.flip(2, 3))}, "conv,", "flipped"),
@@ -163,6 +190,7 @@ def test_names_the_first_wrong_layer_and_the_cause(student, mistake, layer, caus
         (lambda tensors: tensors.update(cnov=tensors.pop("conv")), "the nearest is conv.npy"),
         (lambda tensors: tensors.update(step=tensors["step"][:, 0]), "for each of 3 calls"),
         (lambda tensors: tensors["fc"].fill(np.nan), "not finite"),
+        (lambda tensors: tensors.update({"step@0": tensors["step"][:, 0]}), "repeats a part of"),
     ],
 )
 def test_a_dump_that_cannot_be_compared_fails(student, edit, message):
@@ -179,9 +207,45 @@ def test_every_case_needs_the_same_dumps(student, tmp_path):
     assert "1/fc.npy is missing" in mine.beat(status=1)
 
 
+def test_a_dump_that_the_last_run_did_not_write_fails(student, tmp_path):
+    mine = student()
+    mine.dump()
+    assert "did your program run?" not in mine.beat(status=0)
+    assert "did your program run?" in mine.beat(status=0)
+    mine.dump(["conv", "bn", "fc", "step"])
+    for _ in range(2):
+        assert "0/output.npy is stale" in mine.beat(status=1)
+    for file in tmp_path.glob("mine/*/output.npy"):
+        file.unlink()
+    assert "4 of 5 layers" in mine.beat(status=0)
+
+
+def test_says_when_only_some_calls_have_a_dump(student):
+    mine = student()
+    mine.dump(edit=lambda tensors: tensors.update({"step@0": tensors.pop("step")[:, 0]}))
+    assert "only 1 of the 3 calls of step" in mine.beat(status=0)
+
+
+@pytest.mark.parametrize("layer", [None, "fc1", "fc2", "fc3", "fc4"])
+def test_random_weights_leave_no_layer_unchecked(student, layer):
+    mine = student("Deep")
+    mine.dump(["output"], lambda module: layer and getattr(module, layer).weight[:, -1].zero_())
+    assert "always zero" not in mine.beat(status=1 if layer else 0)
+
+
+def test_in_fp16_the_output_alone_cannot_convict_a_spiking_network(student):
+    mine = student("Deep")
+    mine.dump(["output"], lambda module: module.fc1.weight.mul_(1.1))
+    with pytest.raises(InputError, match="dump each layer of neurons"):
+        mine.beat("--precision", "fp16", status=2)
+    mine.dump(["first", "second", "output"], lambda module: module.fc1.weight.mul_(1.1))
+    assert "first wrong layer: first" in mine.beat("--precision", "fp16", status=1)
+
+
+@pytest.mark.parametrize("name", ["Close", "Signed"])
 @pytest.mark.parametrize("layers", [None, ["output"]])
-def test_a_threshold_that_flips_within_rounding_is_no_fault(student, layers):
-    mine = student("Close")
+def test_a_threshold_that_flips_within_rounding_is_no_fault(student, name, layers):
+    mine = student(name)
     mine.dump(layers)
     assert "fell the other way, which is no fault" in mine.beat(status=0)
 
@@ -202,6 +266,7 @@ def test_a_threshold_that_is_off_by_more_is_a_fault(student, name, layers):
         ("Gone", [], "defines no Gone"),
         ("Needy", [], "name a function of that file"),
         ("Images", ["--input-shape", 2, 3, 7, 7], r"cannot take an input of \[2, 3, 7, 7\]"),
+        ("Noisy", [], "draws random numbers"),
         ("Images", ["--gradients"], "does not go with --module"),
     ],
 )
