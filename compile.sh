@@ -45,7 +45,7 @@ find_hdf5() {
 }
 
 case ${1:-} in
-  -h | --help) echo "$usage" && exit 0 ;;
+  -h | --help) sed -n '2,/^set /s/^# \?//p' "$0" && exit 0 ;;
   -*) fail "$usage" ;;
 esac
 output=./onecu

@@ -30,7 +30,7 @@ fail() {
 operands=() pruning=() options=
 while [ $# -gt 0 ]; do
   case $1 in
-    -h | --help) usage && exit 0 ;;
+    -h | --help) usage && echo && sed -n '2,/^set /{/Usage:/{N;d};s/^# \?//p}' "$0" && exit 0 ;;
     --plain) pruning+=(--plain) options+=" --plain" ;;
     --arch | --arch=*)
       arch=${1#--arch=}
