@@ -1,6 +1,8 @@
 """Judge each layer of a folder of dumps against PyTorch's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -39,18 +41,19 @@ def compare(
         source = "logp" if layer == "argmax" else layer
         # A tensor of a few values can cancel to nearly nothing in one case. Its rounding errors
         # do not, so they are measured against at least the layer's usual magnitude.
-        usual = float(np.median([_rms(read_expected(expected_folder, c, source)) for c in cases]))
+        usual = float(np.median([rms(read_expected(expected_folder, c, source)) for c in cases]))
         verdicts[layer] = []
         for case in cases:
             expected = read_expected(expected_folder, case, source)
-            worst_bound = WORST_FACTOR * bound * max(np.abs(expected).max(), usual)
             try:
                 if layer == "argmax":
                     got = dumps.read(case, layer, expected.shape[:1])
-                    verdict = _judge_classes(case, got, expected, margin=2 * worst_bound)
+                    margin = 2 * worst_allowed(expected, usual, bound)
+                    verdict = _judge_classes(case, got, expected, margin)
                 else:
                     got = dumps.read(case, layer, expected.shape)
-                    verdict = _judge_values(case, layer, got, expected, usual, bound, worst_bound)
+                    place = partial(_place, case, layer, len(got))
+                    verdict = judge_values(case.name, got, expected, usual, bound, place)
             except DumpFault as fault:
                 verdict = Verdict(case.name, np.nan, np.nan, str(fault))
             verdicts[layer].append(verdict)
@@ -62,27 +65,32 @@ def failed_cases(dumps: Dumps, verdicts: dict[str, list[Verdict]]) -> set[str]:
     return wrong | {file.parent.name for file in dumps.misnamed}
 
 
-def _rms(values: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(np.square(values))))
+def rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(values)))) if values.size else 0.0
 
 
-def _judge_values(
-    case: Case,
-    layer: str,
+def worst_allowed(expected: np.ndarray, usual: float, bound: float) -> float:
+    """The bound on one element's error. `usual` is the layer's magnitude over all cases."""
+    return WORST_FACTOR * bound * float(np.abs(expected[np.isfinite(expected)]).max(initial=usual))
+
+
+def judge_values(
+    case: str,
     got: np.ndarray,
     expected: np.ndarray,
     usual: float,
     bound: float,
-    worst_bound: float,
+    describe_place: Callable[[list[int]], str] = str,
 ) -> Verdict:
     with np.errstate(all="ignore"):
         error = np.abs(got - expected)
-        worst = float(error.max())
-        relative = _rms(error) / max(_rms(expected), usual, float(np.finfo(float).tiny))
+        worst = float(error.max(initial=0))
+        relative = rms(error) / max(rms(expected), usual, float(np.finfo(float).tiny))
+    worst_bound = worst_allowed(expected, usual, bound)
     if np.isfinite(worst) and worst <= worst_bound and relative <= bound:
-        return Verdict(case.name, worst, relative, None)
+        return Verdict(case, worst, relative, None)
 
-    index = tuple(int(i) for i in np.unravel_index(error.argmax(), error.shape))  # NaN comes first.
+    index = np.unravel_index(error.argmax(), error.shape)  # NaN comes first.
     if not np.isfinite(worst):
         cause = f"{np.count_nonzero(~np.isfinite(error))} of {error.size} values are not finite"
     elif worst > worst_bound:
@@ -90,9 +98,9 @@ def _judge_values(
         cause = f"{count} of {error.size} values are off by more than {worst_bound:.1e}"
     else:
         cause = f"the relative L2 error is {relative:.1e}, over {bound:.0e}"
+    place = describe_place([*map(int, index)])
     values = f"got {got[index]:.8g}, expected {expected[index]:.8g}"
-    place = _place(case, layer, index, len(got))
-    return Verdict(case.name, worst, relative, f"{cause}; at {place} {values}")
+    return Verdict(case, worst, relative, f"{cause}; at {place} {values}")
 
 
 def _judge_classes(case: Case, got: np.ndarray, logp: np.ndarray, margin: float) -> Verdict:
@@ -106,12 +114,12 @@ def _judge_classes(case: Case, got: np.ndarray, logp: np.ndarray, margin: float)
     return Verdict(case.name, float(wrong.size), wrong.size / len(got), fault)
 
 
-def _place(case: Case, layer: str, index: tuple[int, ...], rows: int) -> str:
+def _place(case: Case, layer: str, rows: int, index: list[int]) -> str:
     if layer == "output" or case.gradient is not None:
-        return str(list(index))
+        return str(index)
     clouds = len(case.clouds)
     if rows != len(case.input) or (rows == clouds and not is_per_point(layer)):
-        return f"{list(index)} (cloud {index[0] * clouds // rows})"
+        return f"{index} (cloud {index[0] * clouds // rows})"
     cloud = int(np.searchsorted(case.offsets, index[0], side="right")) - 1
     point = index[0] - case.offsets[cloud]
-    return f"{list(index)} (cloud {cloud}, point {point}, channel {index[1]})"
+    return f"{index} (cloud {cloud}, point {point}, channel {index[1]})"

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from harness.compare import RELATIVE_L2, Verdict
+from harness.compare import RELATIVE_L2, Verdict, rms
 from harness.ledger import renewing
 from harness.modules.calls import Call
 from harness.modules.causes import UNWRITTEN, likely_cause
 from harness.modules.float64 import Pass, run_float64
-from harness.modules.judging import Judgement, Tolerance, judge_case, rms
+from harness.modules.judging import Judgement, Tolerance, judge_case
 from harness.modules.leftovers import LastCheck
 from harness.modules.loading import load_module
 from harness.modules.onecu_run import onecu_path

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import nn
 
-from harness.compare import WORST_FACTOR, Verdict
+from harness.compare import Verdict, judge_values, worst_allowed
 from harness.modules.calls import Call
 from harness.modules.float64 import Pass, run_float64
 
@@ -20,27 +20,10 @@ class Tolerance:
 
     def worst(self, call: Call, expected: np.ndarray) -> float:
         """The most that one element may be off by."""
-        largest = np.abs(expected[np.isfinite(expected)]).max(initial=self.usual.get(call.layer, 0))
-        return float(WORST_FACTOR * self.bound * largest)
+        return worst_allowed(expected, self.usual.get(call.layer, 0), self.bound)
 
     def judge(self, case: str, call: Call, got: np.ndarray, expected: np.ndarray) -> Verdict:
-        with np.errstate(all="ignore"):
-            error = np.abs(got - expected)
-            scale = max(rms(expected), self.usual.get(call.layer, 0), float(np.finfo(float).tiny))
-            worst, relative = float(error.max(initial=0)), rms(error) / scale
-        limit = self.worst(call, expected)
-        if worst <= limit and relative <= self.bound:
-            return Verdict(case, worst, relative, None)
-        index = np.unravel_index(error.argmax(), error.shape)  # NaN comes first.
-        if not np.isfinite(worst):
-            fault = f"{np.count_nonzero(~np.isfinite(error))} of {error.size} values are not finite"
-        elif worst > limit:
-            count = np.count_nonzero(error > limit)
-            fault = f"{count} of {error.size} values are off by more than {limit:.1e}"
-        else:
-            fault = f"the relative L2 error is {relative:.1e}, over {self.bound:.0e}"
-        values = f"got {got[index]:.8g}, expected {expected[index]:.8g}"
-        return Verdict(case, worst, relative, f"{fault}; at {[*map(int, index)]} {values}")
+        return judge_values(case, got, expected, self.usual.get(call.layer, 0), self.bound)
 
 
 @dataclass(frozen=True)
@@ -60,10 +43,6 @@ class Judgement:
         if call is None:
             return len(self.verdicts), 0
         return [*self.verdicts].index(call), -self.verdicts[call].relative
-
-
-def rms(values: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(np.square(values)))) if values.size else 0
 
 
 def judge_case(

@@ -26,7 +26,9 @@ def wake_neurons(module: nn.Module, cases: Sequence[np.ndarray]) -> None:
     passes, layers = run(), named_layers(module)
     called = dict.fromkeys(call.layer for call in passes[0].calls)
     weighted = [name for name in called if isinstance(layers.get(name), WEIGHTED)]
-    for name, reader in pairwise([*weighted, [*called][-1]]):
+    # The last layer's reader is the first result. A later one may be features from before it.
+    prediction = next(name for name in called if name not in layers)
+    for name, reader in pairwise([*weighted, prediction]):
         layer = layers[name]
         assert isinstance(layer, WEIGHTED)
         sums, read = [], []

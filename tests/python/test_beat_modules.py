@@ -7,6 +7,7 @@ import torch
 from harness.check import check
 from harness.modules.calls import output_calls, tapped
 from harness.modules.loading import load_module
+from harness.modules.waking import wake_neurons
 from harness.settings import read_settings
 from reference.command import InputError
 
@@ -282,3 +283,12 @@ def test_checks_each_layer_as_onecu_runs_it(student, onecu_bin, device, name, la
     report = student(name).beat("--device", device, status=0, dumps=False)
     assert f"path layers, device {device}: {layers} of {layers} layers, fp32" in report
     assert "path fused" in report
+
+
+def test_scores_that_no_relu_reads_are_not_centred(student):
+    """Their terms would cancel, and fp16's rounding would then look like a fault."""
+    module = load_module(student("Points").source, None, 0)
+    module.fc.bias -= 9
+    before = module.fc.bias.clone()
+    wake_neurons(module, [np.random.default_rng(0).uniform(-1, 1, (2, 3, 50))])
+    assert torch.equal(module.fc.bias, before)
