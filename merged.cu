@@ -2,169 +2,169 @@
 // SPDX-License-Identifier: MIT
 //
 // Contents, as file:line.
-//   src/backends/  point_mlp_args.h:5212  optimizer_rules.h:5582  gemm_args.h:6882
-//       half_gemm_args.h:7340  eight_halves.h:7350  softmax_row.h:7698  search_args.h:8273
-//       mlp_chain_args.h:8915  tile_args.h:9573  pointwise.h:11718  for_each.h:13098
-//       reduce.h:16823  head_functors.h:18252  tile_bounds.h:20025  half_conv_args.h:21551
-//       implicit_gemm_args.h:26410
-//   src/backends/cpu/  panel_product.h:14712  gemm.h:17192  search.h:18576  mlp_chain.h:19480
-//       point_mlp_max.h:19973  point_mlp_max_pruned.h:19999  kd_order.h:20367
-//       panel_product.cpp:23206  gemm.cpp:23805  search.cpp:23882  mlp_chain.cpp:24300
-//       point_mlp_max.cpp:24427  small_layers.h:24435  point_mlp_max_pruned.cpp:24519
-//       panel_model.h:24532  kd_order.cpp:24740  implicit_gemm.h:26688  small_layers.cpp:27580
-//       panel_model.cpp:27623  implicit_gemm.cpp:28024
-//   src/backends/cuda/  launch_pdl.cuh:13110
-//   src/backends/cuda/gemm/  gemm.h:17201  gemm_split_k.h:17210  linear_half.h:17709
-//       implicit_gemm.h:26697  conv2d_half.h:27063  multistage.cuh:28868  gemm.cu:31170
-//       mainloop_fma.cuh:31177  gemm_split_k.cu:31341  linear_half.cu:31522
-//       mainloop_mma.cuh:31527  operand_pieces.cuh:31534  mainloop_wgmma.cuh:31763
-//       mainloop_wmma.cuh:31880  segment_max_epilogue.cuh:31980  half_gemm.cuh:31988
-//       implicit_gemm.cu:37496  implicit_gemm_shallow.h:37510  implicit_gemm_tiles.cuh:37529
-//       conv2d_half.cu:37840  implicit_gemm_shallow.cu:38184
-//   src/backends/cuda/head/  head_chain.h:7935  gemm_bf16x3.h:7940  head_chain.cu:28237
-//       bf16x3_fragments.cuh:28253  gemm_bf16x3.cu:28855
-//   src/backends/cuda/mlp_chain/  mlp_chain_wgmma.h:19490  mlp_chain_wgmma.cu:32377
-//       epilogues.cuh:32395  loader.cuh:32405  rows.cuh:32411  weight_ring.cuh:33037
-//   src/backends/cuda/point_mlp/  cloud_runs.cuh:29524  warp_layers.cuh:29826
-//       wmma_layers.cuh:30826  warpgroup_layers.cuh:33922
-//   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:14760  point_mlp_max_mma.h:14773
-//       point_mlp_max_wgmma.h:14785  point_mlp_max_wmma.h:14801  point_mlp_argmax_mma.h:20013
-//       point_mlp_max_fma.cu:29509  point_mlp_max_mma.cu:29814  point_mlp_max_wgmma.cu:30216
-//       point_mlp_max_wmma.cu:30812  point_mlp_argmax_mma.cu:33476
-//   src/backends/cuda/point_mlp/pruned/  bound_tiles_mma.h:20075  bound_tiles_wgmma.h:20085
-//       bound_tiles_wmma.h:20095  finish_tiles_mma.h:20105  finish_tiles_wgmma.h:20115
-//       finish_tiles_wmma.h:20125  sort_into_tiles.h:20378  bound_tiles_mma.cu:33563
-//       tile_models.cuh:33572  tile_limits.cuh:33579  bound_tiles_wgmma.cu:33909
-//       bound_tiles_wmma.cu:34271  finish_tiles_mma.cu:34425  finish_tiles_wgmma.cu:34578
-//       open_channels.cuh:34592  finish_tiles_wmma.cu:35132  sort_into_tiles.cu:35314
-//       kd_tree.cuh:35321  chunk_points.cuh:35332
-//   src/backends/cuda/point_mlp/training/  half_rows.h:14203  point_linear_wmma.h:22377
-//       product_then_reduce.cuh:22505  point_products_wmma.h:22740  argmax_rows.h:22832
-//       point_argmax.h:22863  half_pieces.cuh:29281  half_rows.cu:29464
-//       point_linear_wmma.cu:36682  point_products_wmma.cu:36995  argmax_keys.cuh:37229
-//       argmax_rows.cu:37267  point_argmax_wgmma.h:37450  point_argmax_wmma.h:37463
-//       point_argmax.cu:37474  point_argmax_wgmma.cu:37885  point_argmax_wmma.cu:38053
-//   src/backends/cuda/ptx/  grid_dependency.cuh:13118  mma.cuh:28265  compiler_hints.cuh:28610
-//       data_movement.cuh:28876  cp_async.cuh:28885  prefetch.cuh:29289  float_maximum.cuh:29532
-//       barrier.cuh:30246  wgmma.cuh:30269  cluster.cuh:31349  trap.cuh:31670
-//       wgmma_narrow.cuh:31772  mbarrier.cuh:33044  setmaxnreg.cuh:33169  bulk_copy.cuh:34103
-//       word_copies.cuh:37537
-//   src/backends/cuda/search/  scatter_rows.h:18594  ball_query.h:20476  farthest_points.h:20488
-//       nearest_neighbours.h:20500  scatter_rows.cu:32199  search_warps.cuh:32221
-//       ball_query.cu:36015  farthest_points.cu:36107  spatial_order.cuh:36135
-//       nearest_neighbours.cu:36567
-//   src/backends/cuda/tile/  half_pairs.cuh:28374  float_vector.cuh:29307  lanes.cuh:29837
-//       ping_pong.cuh:30238  swizzle.cuh:30468  wmma_fragments.cuh:30837
-//       accumulator_tile.cuh:31540  warp_reductions.cuh:35341
+//   src/backends/  point_mlp_args.h:5213  optimizer_rules.h:5583  gemm_args.h:6883
+//       half_gemm_args.h:7341  eight_halves.h:7351  softmax_row.h:7699  search_args.h:8274
+//       mlp_chain_args.h:8916  tile_args.h:9574  pointwise.h:11720  for_each.h:13100
+//       reduce.h:16827  head_functors.h:18256  tile_bounds.h:20029  half_conv_args.h:21555
+//       implicit_gemm_args.h:26414
+//   src/backends/cpu/  panel_product.h:14714  gemm.h:17196  search.h:18580  mlp_chain.h:19484
+//       point_mlp_max.h:19977  point_mlp_max_pruned.h:20003  kd_order.h:20371
+//       panel_product.cpp:23210  gemm.cpp:23809  search.cpp:23886  mlp_chain.cpp:24304
+//       point_mlp_max.cpp:24431  small_layers.h:24439  point_mlp_max_pruned.cpp:24523
+//       panel_model.h:24536  kd_order.cpp:24744  implicit_gemm.h:26692  small_layers.cpp:27584
+//       panel_model.cpp:27627  implicit_gemm.cpp:28028
+//   src/backends/cuda/  launch_pdl.cuh:13112
+//   src/backends/cuda/gemm/  gemm.h:17205  gemm_split_k.h:17214  linear_half.h:17713
+//       implicit_gemm.h:26701  conv2d_half.h:27067  multistage.cuh:28872  gemm.cu:31174
+//       mainloop_fma.cuh:31181  gemm_split_k.cu:31345  linear_half.cu:31526
+//       mainloop_mma.cuh:31531  operand_pieces.cuh:31538  mainloop_wgmma.cuh:31767
+//       mainloop_wmma.cuh:31884  segment_max_epilogue.cuh:31984  half_gemm.cuh:31992
+//       implicit_gemm.cu:37500  implicit_gemm_shallow.h:37514  implicit_gemm_tiles.cuh:37533
+//       conv2d_half.cu:37844  implicit_gemm_shallow.cu:38188
+//   src/backends/cuda/head/  head_chain.h:7936  gemm_bf16x3.h:7941  head_chain.cu:28241
+//       bf16x3_fragments.cuh:28257  gemm_bf16x3.cu:28859
+//   src/backends/cuda/mlp_chain/  mlp_chain_wgmma.h:19494  mlp_chain_wgmma.cu:32381
+//       epilogues.cuh:32399  loader.cuh:32409  rows.cuh:32415  weight_ring.cuh:33041
+//   src/backends/cuda/point_mlp/  cloud_runs.cuh:29528  warp_layers.cuh:29830
+//       wmma_layers.cuh:30830  warpgroup_layers.cuh:33926
+//   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:14762  point_mlp_max_mma.h:14775
+//       point_mlp_max_wgmma.h:14787  point_mlp_max_wmma.h:14803  point_mlp_argmax_mma.h:20017
+//       point_mlp_max_fma.cu:29513  point_mlp_max_mma.cu:29818  point_mlp_max_wgmma.cu:30220
+//       point_mlp_max_wmma.cu:30816  point_mlp_argmax_mma.cu:33480
+//   src/backends/cuda/point_mlp/pruned/  bound_tiles_mma.h:20079  bound_tiles_wgmma.h:20089
+//       bound_tiles_wmma.h:20099  finish_tiles_mma.h:20109  finish_tiles_wgmma.h:20119
+//       finish_tiles_wmma.h:20129  sort_into_tiles.h:20382  bound_tiles_mma.cu:33567
+//       tile_models.cuh:33576  tile_limits.cuh:33583  bound_tiles_wgmma.cu:33913
+//       bound_tiles_wmma.cu:34275  finish_tiles_mma.cu:34429  finish_tiles_wgmma.cu:34582
+//       open_channels.cuh:34596  finish_tiles_wmma.cu:35136  sort_into_tiles.cu:35318
+//       kd_tree.cuh:35325  chunk_points.cuh:35336
+//   src/backends/cuda/point_mlp/training/  half_rows.h:14205  point_linear_wmma.h:22381
+//       product_then_reduce.cuh:22509  point_products_wmma.h:22744  argmax_rows.h:22836
+//       point_argmax.h:22867  half_pieces.cuh:29285  half_rows.cu:29468
+//       point_linear_wmma.cu:36686  point_products_wmma.cu:36999  argmax_keys.cuh:37233
+//       argmax_rows.cu:37271  point_argmax_wgmma.h:37454  point_argmax_wmma.h:37467
+//       point_argmax.cu:37478  point_argmax_wgmma.cu:37889  point_argmax_wmma.cu:38057
+//   src/backends/cuda/ptx/  grid_dependency.cuh:13120  mma.cuh:28269  compiler_hints.cuh:28614
+//       data_movement.cuh:28880  cp_async.cuh:28889  prefetch.cuh:29293  float_maximum.cuh:29536
+//       barrier.cuh:30250  wgmma.cuh:30273  cluster.cuh:31353  trap.cuh:31674
+//       wgmma_narrow.cuh:31776  mbarrier.cuh:33048  setmaxnreg.cuh:33173  bulk_copy.cuh:34107
+//       word_copies.cuh:37541
+//   src/backends/cuda/search/  scatter_rows.h:18598  ball_query.h:20480  farthest_points.h:20492
+//       nearest_neighbours.h:20504  scatter_rows.cu:32203  search_warps.cuh:32225
+//       ball_query.cu:36019  farthest_points.cu:36111  spatial_order.cuh:36139
+//       nearest_neighbours.cu:36571
+//   src/backends/cuda/tile/  half_pairs.cuh:28378  float_vector.cuh:29311  lanes.cuh:29841
+//       ping_pong.cuh:30242  swizzle.cuh:30472  wmma_fragments.cuh:30841
+//       accumulator_tile.cuh:31544  warp_reductions.cuh:35345
 //   src/cli/  command.h:176  bench.h:248  console.h:259  job.h:272  dump.h:826
 //       grader.h:833  infer.h:1808  info.h:1815  train.h:1822  bench.cpp:1988
 //       run_options.h:1996  bench_training.h:2237  evaluation.h:2246  stopwatch.h:2253
-//       command.cpp:2907  job.cpp:3021  dump.cpp:3578  dump_target.h:3586  grader.cpp:3892
-//       course_data.h:3898  default_device.h:3916  infer.cpp:4654  infer_outputs.h:4661
-//       predictions.h:4751  progress.h:4773  info.cpp:5109  train.cpp:5406
-//       checkpoints.h:5412  recipe_flags.h:6008  run_folder.h:6123  training_input.h:6333
-//       bench_training.cpp:10186  run_options.cpp:10279  evaluation.cpp:10871
-//       dump_target.cpp:12118  dump_images.h:12123  dump_training.h:12140  infer_outputs.cpp:13323
-//       predictions.cpp:13754  checkpoints.cpp:14880  recipe_flags.cpp:15707  run_folder.cpp:15973
-//       training_input.cpp:16544  dump_images.cpp:21303  dump_training.cpp:21903
+//       command.cpp:2907  job.cpp:3021  dump.cpp:3578  dump_target.h:3586  grader.cpp:3893
+//       course_data.h:3899  default_device.h:3917  infer.cpp:4655  infer_outputs.h:4662
+//       predictions.h:4752  progress.h:4774  info.cpp:5110  train.cpp:5407
+//       checkpoints.h:5413  recipe_flags.h:6009  run_folder.h:6124  training_input.h:6334
+//       bench_training.cpp:10187  run_options.cpp:10280  evaluation.cpp:10873
+//       dump_target.cpp:12120  dump_images.h:12125  dump_training.h:12142  infer_outputs.cpp:13325
+//       predictions.cpp:13756  checkpoints.cpp:14882  recipe_flags.cpp:15709  run_folder.cpp:15977
+//       training_input.cpp:16548  dump_images.cpp:21307  dump_training.cpp:21907
 //   src/core/  ranks.h:276  tensor.h:284  memory.h:291  device.h:302  stream.h:338
 //       shape.h:480  error.h:489  clouds.h:880  config.h:888  random.h:996
 //       weights.h:1281  model_metadata.h:1290  precision.h:1655  version.h:1829
 //       cuda_graph.h:2035  cloud_error.h:2425  ranks.cpp:3084  memory.cpp:3127
 //       cuda_check.h:3139  device.cpp:3383  device_code.h:3387  stream.cpp:3467
-//       clouds.cpp:4260  scalar.h:4336  model_metadata.cpp:4453  thread_pool.h:5115
-//       checkpoint.h:5434  side_stream.h:6836  newest_arch.h:8029  trace.h:10381
-//       cuda_graph.cpp:10803  unit_sphere.h:13853  thread_pool.cpp:13970  side_stream.cpp:17108
-//       unit_sphere.cpp:22350  device_code.cu:28208
+//       clouds.cpp:4261  scalar.h:4337  model_metadata.cpp:4454  thread_pool.h:5116
+//       checkpoint.h:5435  side_stream.h:6837  newest_arch.h:8030  trace.h:10383
+//       cuda_graph.cpp:10805  unit_sphere.h:13855  thread_pool.cpp:13972  side_stream.cpp:17112
+//       unit_sphere.cpp:22354  device_code.cu:28212
 //   src/graph/  plan.h:839  graph.h:850  op.h:861  kernel.h:870  operand.h:1053
 //       scope.h:1510  target.h:1642  executor.h:2011  inputs.h:2027  loaded_model.h:2720
-//       plan.cpp:4075  graph.cpp:4170  target.cpp:4566  plan_text.h:5138
-//       training_executor.h:5487  criterion.h:5497  gradient_exchange.h:5537
-//       whole_step.h:5572  executor.cpp:10376  inputs.cpp:10761  plan_text.cpp:14092
-//       training_executor.cpp:15149  gradient_exchange.cpp:15454  draw_parameters.h:16473
-//       draw_parameters.cpp:23736  images.h:24879
-//   src/graph/nodes/  batch_norm.h:6587  linear.h:6827  relu.h:7074  cat.h:7195
-//       cloud_max.h:7246  log_softmax.h:7693  transform.h:7768  gather.h:8245
-//       search_operands.h:8252  groups.h:8790  search.h:9913  pointwise.h:11708
-//       reshape.h:11917  softmax.h:11961  dropout.h:12836  expand.h:19011  layer_norm.h:19087
-//       avg_pool2d.h:24874  batch_norm2d.h:24976  binary.h:25011  add.h:25019
-//       channel_reductions.h:25139  cloud_mean.h:25189  cloud_sum.h:25224  columns.h:25258
-//       constant.h:25340  conv2d.h:25389  matmul.h:25449  max_pool2d.h:25484  prelu.h:25538
+//       plan.cpp:4076  graph.cpp:4171  target.cpp:4567  plan_text.h:5139
+//       training_executor.h:5488  criterion.h:5498  gradient_exchange.h:5538
+//       whole_step.h:5573  executor.cpp:10378  inputs.cpp:10763  plan_text.cpp:14094
+//       training_executor.cpp:15151  gradient_exchange.cpp:15456  draw_parameters.h:16477
+//       draw_parameters.cpp:23740  images.h:24883
+//   src/graph/nodes/  batch_norm.h:6588  linear.h:6828  relu.h:7075  cat.h:7196
+//       cloud_max.h:7247  log_softmax.h:7694  transform.h:7769  gather.h:8246
+//       search_operands.h:8253  groups.h:8791  search.h:9914  pointwise.h:11710
+//       reshape.h:11919  softmax.h:11963  dropout.h:12838  expand.h:19015  layer_norm.h:19091
+//       avg_pool2d.h:24878  batch_norm2d.h:24980  binary.h:25015  add.h:25023
+//       channel_reductions.h:25143  cloud_mean.h:25193  cloud_sum.h:25228  columns.h:25262
+//       constant.h:25344  conv2d.h:25393  matmul.h:25453  max_pool2d.h:25488  prelu.h:25542
 //   src/graph/rules/  fold_dense.h:1838  half_linear.h:1848  head.h:1859
 //       linear_before_gather.h:1871  mlp_chain.h:1881  point_mlp_max.h:1890
-//       sampled_prefix.h:1907  inference_rules.h:1917  batch_norm_relu.h:5150
-//       moment_norm.h:5160  point_transform.h:5176  training_rules.h:5186  fold_dense.cpp:6576
-//       dense_block.h:6580  half_linear.cpp:7191  packed_half_matrix.h:7323  raw_input.h:7599
-//       head.cpp:7688  queued_heads.h:8129  linear_before_gather.cpp:8241  mlp_chain.cpp:8784
-//       chain_pattern.h:8881  point_mlp_max.cpp:9551  sampled_prefix.cpp:9909
-//       batch_norm_relu.cpp:14127  moment_norm.cpp:14176  packed_points.h:14183
-//       point_transform.cpp:14632  chain_pattern.cpp:19005
-//   src/graph/stored/  stored_graph.h:11989  stored_graph.cpp:20782  node_kinds.h:20786
-//       graph_text.h:20795  node_kinds.cpp:24869  graph_text.cpp:25776
+//       sampled_prefix.h:1907  inference_rules.h:1917  batch_norm_relu.h:5151
+//       moment_norm.h:5161  point_transform.h:5177  training_rules.h:5187  fold_dense.cpp:6577
+//       dense_block.h:6581  half_linear.cpp:7192  packed_half_matrix.h:7324  raw_input.h:7600
+//       head.cpp:7689  queued_heads.h:8130  linear_before_gather.cpp:8242  mlp_chain.cpp:8785
+//       chain_pattern.h:8882  point_mlp_max.cpp:9552  sampled_prefix.cpp:9910
+//       batch_norm_relu.cpp:14129  moment_norm.cpp:14178  packed_points.h:14185
+//       point_transform.cpp:14634  chain_pattern.cpp:19009
+//   src/graph/stored/  stored_graph.h:11991  stored_graph.cpp:20786  node_kinds.h:20790
+//       graph_text.h:20799  node_kinds.cpp:24873  graph_text.cpp:25780
 //   src/io/  input_file.h:1928  cloud_file.h:2271  hdf5_object.h:2281  json_object.h:2587
 //       open_weights.h:2631  hdf5_weights.h:2636  txt_weights.h:2671  folders.h:3630
-//       npy.h:3645  output_file.h:3666  csv_writer.h:4813  slab_reader.h:4872
-//       checkpoint_file.h:6359  input_file.cpp:10142  cloud_file.cpp:10938  gzip_table.h:10945
-//       hdf5_object.cpp:11218  hdf5_weights.cpp:11500  txt_weights.cpp:11582  folders.cpp:12399
-//       npy.cpp:12443  output_file.cpp:12550  hdf5_writer.h:13334  slab_reader.cpp:13849
-//       write_weights.h:15983  checkpoint_file.cpp:16628  gzip_table.cpp:20658
-//       hdf5_writer.cpp:22174  write_weights.cpp:23481
-//   src/layers/  recorder.h:1117  parameter_set.h:1272  stored_tensor.h:4372
-//       parameter_set.cpp:4406  batch_norm1d.h:6594  parameters.h:6599  linear.h:6878
-//       conv1d.h:12150  batch_norm1d.cpp:16687  parameters.cpp:16707  linear.cpp:17161
-//       conv2d.h:21308  batch_norm2d.h:21328  max_pool2d.h:21523  prelu.h:25544
-//   src/models/  load_model.h:2716  stored_pointnet.h:3928  pointnet.h:3935  variant.h:3973
-//       load_model.cpp:12051  stored_pointnet.cpp:12692  pointnet.cpp:12887  variant.cpp:12960
-//   src/models/presets/  presets.h:11998  settings.h:12007  presets.cpp:20969
-//       pointnet_segmenters.h:20975  stock_pointnet2.h:20995  pointnet2.h:20999
-//       stored_pointnet2.h:21070  settings.cpp:21258  pointnet_segmenters.cpp:25926
-//       stock_pointnet2.cpp:25973  pointnet2.cpp:26065  stored_pointnet2.cpp:26313
-//   src/ops/  kernel_tier.h:1649  fill.h:4392  kernel_tier.cpp:4602  sample.h:4921
-//       batch_norm.h:6627  affine.h:6631  batch_norm_training.h:6679  linear.h:6922
-//       sum.h:6941  relu.h:7078  cloud_argmax.h:7252  cloud_max.h:7279  softmax.h:7730
-//       binary.h:7776  transform.h:7834  unary.h:8561  point_mlp.h:9557  random.h:10193
-//       pointwise.h:11714  transpose.h:12154  one_hot.h:12194  reductions.h:12202  dropout.h:12840
-//       fill.cpp:13283  sample.cpp:13905  losses.h:16200  batch_norm.cpp:16742
-//       batch_norm_training.cpp:16985  linear.cpp:17184  gemm.h:17188  lines.h:17368
-//       sum.cpp:17393  map.h:17462  relu.cpp:17491  argmax_candidate.h:17560
-//       cloud_argmax.cpp:17584  cloud_max.cpp:17651  softmax.cpp:17906  zip.h:17946
-//       strided_index.h:17953  binary.cpp:18036  transform.cpp:18156  unary.cpp:18972
-//       layer_norm.h:19094  matmul.h:19169  point_mlp.cpp:19967  random.cpp:20624
-//       pointwise.cpp:20753  batch_norm2d.h:21312  conv2d.h:21354  max_pool2d.h:21490
-//       conv2d_half.h:21544  transpose.cpp:22018  one_hot.cpp:22048  reductions.cpp:22072
-//       dropout.cpp:22140  losses.cpp:23577  layer_norm.cpp:24144  matmul.cpp:24262
-//       extremum.h:25048  column_choice.h:25266  prelu.h:25548  batch_norm2d.cpp:26405
-//       conv2d.cpp:26684  max_pool2d.cpp:26969  conv2d_half.cpp:27059  extremum.cpp:27855
-//       column_choice.cpp:27892  prelu.cpp:27968
-//   src/ops/images/  window.h:21359  half_images.h:21649  image_frame.h:24886  avg_pool2d.h:24931
-//       pool_planes.h:26922  half_images.cpp:27286  image_frame.cpp:27733  avg_pool2d.cpp:27783
-//   src/ops/points/  pruning_counter.h:3715  point_kernel.h:5203  cat.h:7200
-//       half_linear.h:7330  transform_backward.h:7816  head_queue.h:7923  pack.h:8046
-//       mlp_chain.h:8898  chain_layer.h:8911  sliced_linear.h:9166  point_batch.h:9565
-//       pruning_counter.cpp:12656  normalize.h:13527  point_kernel.cpp:14707  cat.cpp:17521
-//       half_linear.cpp:17730  transform_backward.cpp:18111  head_queue.cpp:18247  pack.cpp:18456
-//       cloud_mean.h:19016  mlp_chain.cpp:19474  chain_layer.cpp:19846  sliced_linear.cpp:19931
-//       point_batch.cpp:20362  normalize.cpp:22251  cloud_mean.cpp:24057
-//   src/ops/search/  gather.h:8258  cloud_layout.h:8265  groups.h:8533  search.h:9921
-//       gather.cpp:18589  groups.cpp:18859  search.cpp:20471
-//   src/ops/training/  optimizer_step.h:5576  draw_batch.h:6023  point_matrix.h:14196
-//       moment_norm.h:14353  point_moments.h:14360  point_argmax.h:14423  point_linear.h:14459
-//       tally.h:14943  optimizer_step.cpp:15495  draw_batch.cpp:15858  point_matrix.cpp:22440
-//       moment_norm.cpp:22500  point_moments.cpp:22762  point_argmax.cpp:22885
-//       point_linear.cpp:23072  tally.cpp:23321  weighted_losses.h:27493
-//       weighted_losses.cpp:28099
+//       npy.h:3645  output_file.h:3666  csv_writer.h:4814  slab_reader.h:4873
+//       checkpoint_file.h:6360  input_file.cpp:10143  cloud_file.cpp:10940  gzip_table.h:10947
+//       hdf5_object.cpp:11220  hdf5_weights.cpp:11502  txt_weights.cpp:11584  folders.cpp:12401
+//       npy.cpp:12445  output_file.cpp:12552  hdf5_writer.h:13336  slab_reader.cpp:13851
+//       write_weights.h:15987  checkpoint_file.cpp:16632  gzip_table.cpp:20662
+//       hdf5_writer.cpp:22178  write_weights.cpp:23485
+//   src/layers/  recorder.h:1117  parameter_set.h:1272  stored_tensor.h:4373
+//       parameter_set.cpp:4407  batch_norm1d.h:6595  parameters.h:6600  linear.h:6879
+//       conv1d.h:12152  batch_norm1d.cpp:16691  parameters.cpp:16711  linear.cpp:17165
+//       conv2d.h:21312  batch_norm2d.h:21332  max_pool2d.h:21527  prelu.h:25548
+//   src/models/  load_model.h:2716  stored_pointnet.h:3929  pointnet.h:3936  variant.h:3974
+//       load_model.cpp:12053  stored_pointnet.cpp:12694  pointnet.cpp:12889  variant.cpp:12962
+//   src/models/presets/  presets.h:12000  settings.h:12009  presets.cpp:20973
+//       pointnet_segmenters.h:20979  stock_pointnet2.h:20999  pointnet2.h:21003
+//       stored_pointnet2.h:21074  settings.cpp:21262  pointnet_segmenters.cpp:25930
+//       stock_pointnet2.cpp:25977  pointnet2.cpp:26069  stored_pointnet2.cpp:26317
+//   src/ops/  kernel_tier.h:1649  fill.h:4393  kernel_tier.cpp:4603  sample.h:4922
+//       batch_norm.h:6628  affine.h:6632  batch_norm_training.h:6680  linear.h:6923
+//       sum.h:6942  relu.h:7079  cloud_argmax.h:7253  cloud_max.h:7280  softmax.h:7731
+//       binary.h:7777  transform.h:7835  unary.h:8562  point_mlp.h:9558  random.h:10194
+//       pointwise.h:11716  transpose.h:12156  one_hot.h:12196  reductions.h:12204  dropout.h:12842
+//       fill.cpp:13285  sample.cpp:13907  losses.h:16204  batch_norm.cpp:16746
+//       batch_norm_training.cpp:16989  linear.cpp:17188  gemm.h:17192  lines.h:17372
+//       sum.cpp:17397  map.h:17466  relu.cpp:17495  argmax_candidate.h:17564
+//       cloud_argmax.cpp:17588  cloud_max.cpp:17655  softmax.cpp:17910  zip.h:17950
+//       strided_index.h:17957  binary.cpp:18040  transform.cpp:18160  unary.cpp:18976
+//       layer_norm.h:19098  matmul.h:19173  point_mlp.cpp:19971  random.cpp:20628
+//       pointwise.cpp:20757  batch_norm2d.h:21316  conv2d.h:21358  max_pool2d.h:21494
+//       conv2d_half.h:21548  transpose.cpp:22022  one_hot.cpp:22052  reductions.cpp:22076
+//       dropout.cpp:22144  losses.cpp:23581  layer_norm.cpp:24148  matmul.cpp:24266
+//       extremum.h:25052  column_choice.h:25270  prelu.h:25552  batch_norm2d.cpp:26409
+//       conv2d.cpp:26688  max_pool2d.cpp:26973  conv2d_half.cpp:27063  extremum.cpp:27859
+//       column_choice.cpp:27896  prelu.cpp:27972
+//   src/ops/images/  window.h:21363  half_images.h:21653  image_frame.h:24890  avg_pool2d.h:24935
+//       pool_planes.h:26926  half_images.cpp:27290  image_frame.cpp:27737  avg_pool2d.cpp:27787
+//   src/ops/points/  pruning_counter.h:3715  point_kernel.h:5204  cat.h:7201
+//       half_linear.h:7331  transform_backward.h:7817  head_queue.h:7924  pack.h:8047
+//       mlp_chain.h:8899  chain_layer.h:8912  sliced_linear.h:9167  point_batch.h:9566
+//       pruning_counter.cpp:12658  normalize.h:13529  point_kernel.cpp:14709  cat.cpp:17525
+//       half_linear.cpp:17734  transform_backward.cpp:18115  head_queue.cpp:18251  pack.cpp:18460
+//       cloud_mean.h:19020  mlp_chain.cpp:19478  chain_layer.cpp:19850  sliced_linear.cpp:19935
+//       point_batch.cpp:20366  normalize.cpp:22255  cloud_mean.cpp:24061
+//   src/ops/search/  gather.h:8259  cloud_layout.h:8266  groups.h:8534  search.h:9922
+//       gather.cpp:18593  groups.cpp:18863  search.cpp:20475
+//   src/ops/training/  optimizer_step.h:5577  draw_batch.h:6024  point_matrix.h:14198
+//       moment_norm.h:14355  point_moments.h:14362  point_argmax.h:14425  point_linear.h:14461
+//       tally.h:14945  optimizer_step.cpp:15497  draw_batch.cpp:15862  point_matrix.cpp:22444
+//       moment_norm.cpp:22504  point_moments.cpp:22766  point_argmax.cpp:22889
+//       point_linear.cpp:23076  tally.cpp:23325  weighted_losses.h:27497
+//       weighted_losses.cpp:28103
 //   src/programs/  main.cpp:169
 //   src/programs/cli/  console.h:255
 //   src/runtime/  network.h:2004  classifier.h:2414  cloud_uploader.h:2448
-//       model_runner.h:4665  use_samples.h:4917  load_network.h:6372  network.cpp:10324
-//       classifier.cpp:11337  cloud_uploader.cpp:11469  model_runner.cpp:13523
-//   src/training/  graph_trainer.h:5419  schedule.h:5453  optimizer.h:5761
-//       training_step.h:5844  recipe.h:6014  trainer.h:6131  cloud_training.h:6138
-//       training_set.h:6144  fine_tuning.h:6239  graph_trainer.cpp:14938  optimizer.cpp:15576
-//       recipe_by_name.h:15690  recipe.cpp:15749  trainer.cpp:16087  digest.h:16093
-//       cloud_training.cpp:16188  classifier_loss.h:16194  training_set.cpp:16355
-//       fine_tuning.cpp:16468  fresh_weights.h:16486  objective.h:21908  recipe_by_name.cpp:23356
-//       digest.cpp:23528  fresh_weights.cpp:23780  objective.cpp:27489
+//       model_runner.h:4666  use_samples.h:4918  load_network.h:6373  network.cpp:10326
+//       classifier.cpp:11339  cloud_uploader.cpp:11471  model_runner.cpp:13525
+//   src/training/  graph_trainer.h:5420  schedule.h:5454  optimizer.h:5762
+//       training_step.h:5845  recipe.h:6015  trainer.h:6132  cloud_training.h:6139
+//       training_set.h:6145  fine_tuning.h:6240  graph_trainer.cpp:14940  optimizer.cpp:15578
+//       recipe_by_name.h:15692  recipe.cpp:15753  trainer.cpp:16091  digest.h:16097
+//       cloud_training.cpp:16192  classifier_loss.h:16198  training_set.cpp:16359
+//       fine_tuning.cpp:16472  fresh_weights.h:16490  objective.h:21912  recipe_by_name.cpp:23360
+//       digest.cpp:23532  fresh_weights.cpp:23784  objective.cpp:27493
 
 // ===== src/programs/main.cpp =====
 // onecu: the grader's inference program, and the commands around it.
@@ -3875,8 +3875,9 @@ Command dump_command() {
               {"--weights", "W", "the weights of a model or a layer"},
               {"--prefix", "P", "the start of a layer's tensor names, such as feat.conv1"},
               {"--kernel-size", "H W...", "the window of maxpool2d, or of conv2d from txt weights"},
-              {"--stride", "H W...", "of conv2d (default: 1) or maxpool2d (default: its window)"},
-              {"--padding", "H W...", "of conv2d or maxpool2d (default: 0)"},
+              {"--stride", "H W...",
+               "the stride of conv2d (default: 1) or maxpool2d (default: its window)"},
+              {"--padding", "H W...", "the padding of conv2d or maxpool2d (default: 0)"},
               {"--ceil-mode", "", "let maxpool2d's last window hang over the edge"},
               {"--input", "IN", "a folder of cases, each a folder with an input.npy"},
               {"--data", "F.h5", "for a model, in place of --input: each cloud is a case"},
@@ -6559,7 +6560,7 @@ Command train_command() {
               {"--test", "F.h5...", "score these clouds, on all points, after each epoch"},
               {"--init", "W", "start from these weights, which also give the widths"},
               {"--resume", "", "go on from DIR's checkpoint, with the same flags"},
-              {"--save-every", "SECONDS", "between checkpoints (default: 30)"},
+              {"--save-every", "SECONDS", "the time between checkpoints (default: 30)"},
               {"--normalize", "", "fit each cloud to the unit sphere; the weights remember it"},
               {"--class-names", "NAME...", "one for each class; the weights remember them"},
               {"--channels", "C", "confirms that clouds with fewer points than channels are meant"},
@@ -10288,12 +10289,13 @@ Device requested_device(const Arguments& arguments) {
 }  // namespace
 
 std::vector<Flag> with_run_flags(std::vector<Flag> flags) {
-  flags.insert(flags.end(),
-               {{"--device", "cpu|cuda", "default: the GPU if it is usable"},
-                {"--path", "fused|layers", "fused kernels (default), or layer by layer"},
-                {"--precision", "fp16|fp32", "default: fp16 where tensor cores run, else fp32"},
-                {"--kernel", "auto|wgmma|mma|wmma|fma", "force a fused GPU kernel; see onecu info"},
-                {"--dense", "", "skip no work, not even what cannot change the result"}});
+  flags.insert(
+      flags.end(),
+      {{"--device", "cpu|cuda", "default: the GPU if it is usable"},
+       {"--path", "fused|layers", "fused kernels (default), or layer by layer"},
+       {"--precision", "fp16|fp32", "default: fp16 where tensor cores run, else fp32"},
+       {"--kernel", "auto|wgmma|mma|wmma|fma", "force a fused GPU kernel; see onecu info"},
+       {"--dense", "", "turn off pruning, and compute every product; the result is the same"}});
   return flags;
 }
 
@@ -15712,18 +15714,20 @@ std::vector<Flag> with_recipe_flags(std::vector<Flag> flags) {
       flags.end(),
       {{"--epochs", "N", "default: 90"},
        {"--batch", "N", "clouds in a step, at least 2 (default: 64)"},
-       {"--points", "N", "of each cloud in every step, or all (default: 1024, then more)"},
-       {"--dense-share", "X", "the last epochs, which take more (default: 0.15; 0 with --points)"},
-       {"--dense-points", "N", "how many they end with, or all (default: 8192)"},
+       {"--points", "N", "the points of each cloud in a step, or all (default: 1024, then more)"},
+       {"--dense-share", "X",
+        "the share of epochs, at the end, that use more points (default: 0.15; 0 with --points)"},
+       {"--dense-points", "N",
+        "the points of each cloud in the last epoch, or all (default: 8192)"},
        {"--optimizer", "adamw|adam|sgd", "default: adamw"},
        {"--lr", "X", "the highest rate (default: 0.003; adam 0.001; sgd 0.01)"},
        {"--weight-decay", "X", "default: 0.5; adam and sgd 0"},
        {"--momentum", "X", "for sgd (default: 0.9)"},
        {"--schedule", "cosine|step", "down to 0 (default), or times 0.7 every 20 epochs"},
        {"--warm-up", "X", "the share of the run over which the rate rises (default: 0.05)"},
-       {"--dropout", "X", "in the head (default: 0)"},
+       {"--dropout", "X", "the share of the head's values to drop (default: 0)"},
        {"--label-smoothing", "X", "default: 0.1"},
-       {"--no-augment", "", "turn off those of the next eight that are not given"},
+       {"--no-augment", "", "turn off every distortion below that is not given"},
        {"--point-dropout", "X", "drop up to this share of the points (default: 0)"},
        {"--warp", "X", "bend by up to X of a cloud's radius (default: 0.1)"},
        {"--stretch", "X", "stretch and shear by up to X (default: 0.1)"},

@@ -229,39 +229,70 @@ def _merge(defaults: dict[str, Any], written: object, where: str) -> dict[str, A
 
 def _parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, epilog="See docs/beat.md.")
-    parser.add_argument("--config", type=Path, default=ROOT / "config.yaml", metavar="FILE")
+    parser.add_argument(
+        "--config",
+        type=Path,
+        default=ROOT / "config.yaml",
+        metavar="FILE",
+        help="a file of settings (default: config.yaml)",
+    )
 
     add = parser.add_argument_group("overrides of config.yaml").add_argument
-    add("--target", choices=tuple(NAMES), help="follows from --name")
-    add("--name", choices=tuple(TARGET_OF), metavar="NAME", help="one of: %(choices)s")
-    add("--mode", choices=MODES, help="new inputs; the same inputs; or compare only")
+    add("--target", choices=tuple(NAMES), help="the kind of thing to check; --name implies it")
+    add(
+        "--name",
+        choices=tuple(TARGET_OF),
+        metavar="NAME",
+        help="the model, layer or op: %(choices)s",
+    )
+    add(
+        "--mode",
+        choices=MODES,
+        help="regenerate makes new inputs, test reuses the last ones, and beat only compares",
+    )
     for key, kind, text in (
         ("param_path", str, "a model's weights, or a layer's tensor-name prefix"),
-        ("data_dir", Path, "holds beat/ (inputs), pyout/ and cuout/"),
+        ("data_dir", Path, "the folder for the inputs and for both sides' outputs"),
         ("data_num", positive, "the number of cases"),
-        ("in_features", positive, "linear"),
-        ("out_features", positive, "linear"),
-        ("in_channels", positive, "conv1d, conv2d, batchnorm1d, batchnorm2d"),
-        ("out_channels", positive, "conv1d, conv2d"),
+        ("in_features", positive, "for linear"),
+        ("out_features", positive, "for linear"),
+        ("in_channels", positive, "for conv1d, conv2d, batchnorm1d and batchnorm2d"),
+        ("out_channels", positive, "for conv1d and conv2d"),
     ):
         add("--" + key.replace("_", "-"), type=kind, help=text)
     for flag in ("--kernel-size", "--stride", "--padding"):
-        add(flag, type=int, nargs="+", metavar=("H", "W"), help="conv2d, maxpool2d")
-    add("--ceil-mode", action=argparse.BooleanOptionalAction, help="maxpool2d")
+        add(flag, type=int, nargs="+", metavar=("H", "W"), help="for conv2d and maxpool2d")
+    add("--ceil-mode", action=argparse.BooleanOptionalAction, help="for maxpool2d")
     add("--argmax", action=argparse.BooleanOptionalAction, help="compare the predicted classes")
 
     add = parser.add_argument_group("inputs").add_argument
-    add("--seed", type=int, help="default: one more than last time, starting at 0")
+    add(
+        "--seed", type=int, help="default: one more than last time; with --module or --gradients, 0"
+    )
     add("--points", type=positive, help="give every cloud this many points (default: ragged)")
 
     add = parser.add_argument_group("what to check").add_argument
     add("--module", metavar="FILE.py:Class", help="any PyTorch module, in place of PointNet")
-    add("--input-shape", type=positive, nargs="+", metavar="N", help="its input, batch included")
+    add(
+        "--input-shape",
+        type=positive,
+        nargs="+",
+        metavar="N",
+        help="the shape of that module's input, batch included",
+    )
     add("--set", nargs="+", default=[], metavar="NAME=VALUE", help="the settings of a preset")
     add("--gradients", action="store_true", help="a model's training steps, in place of inference")
-    add("--trainer", choices=("mlp", "speech"), help="100 steps of that program, in its place too")
+    add(
+        "--trainer",
+        choices=("mlp", "speech"),
+        help="100 training steps of that program, in place of PointNet",
+    )
     add("--dumps", type=Path, metavar="DIR", help="your own program's dumps, in place of onecu")
-    add("--path", choices=PATHS, help="default: both")
+    add(
+        "--path",
+        choices=PATHS,
+        help="a plain kernel for each layer, or the fast kernels (default: both)",
+    )
     add("--device", choices=("cpu", "cuda"), help="default: the GPU if there is one")
     add("--precision", choices=("fp16", "fp32"), help="of the fused path, or of your dumps")
     add("--kernel", choices=("auto", "wgmma", "mma", "wmma", "fma"), help="of the fused path")

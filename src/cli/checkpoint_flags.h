@@ -11,7 +11,8 @@ namespace onecu {
 
 constexpr Flag kCheckpointFlag{"--checkpoint", "FILE", "keep the run's state here, such as run.h5"};
 constexpr Flag kResumeFlag{"--resume", "", "go on from that checkpoint, with the same flags"};
-constexpr Flag kSaveEveryFlag{"--save-every", "SECONDS", "between checkpoints (default: 30)"};
+constexpr Flag kSaveEveryFlag{"--save-every", "SECONDS",
+                              "the time between checkpoints (default: 30)"};
 
 // The functions of io/checkpoint_file.h. They need HDF5, so a build without it has nulls.
 struct CheckpointFormat {

@@ -14,12 +14,13 @@ Device requested_device(const Arguments& arguments) {
 }  // namespace
 
 std::vector<Flag> with_run_flags(std::vector<Flag> flags) {
-  flags.insert(flags.end(),
-               {{"--device", "cpu|cuda", "default: the GPU if it is usable"},
-                {"--path", "fused|layers", "fused kernels (default), or layer by layer"},
-                {"--precision", "fp16|fp32", "default: fp16 where tensor cores run, else fp32"},
-                {"--kernel", "auto|wgmma|mma|wmma|fma", "force a fused GPU kernel; see onecu info"},
-                {"--dense", "", "skip no work, not even what cannot change the result"}});
+  flags.insert(
+      flags.end(),
+      {{"--device", "cpu|cuda", "default: the GPU if it is usable"},
+       {"--path", "fused|layers", "fused kernels (default), or layer by layer"},
+       {"--precision", "fp16|fp32", "default: fp16 where tensor cores run, else fp32"},
+       {"--kernel", "auto|wgmma|mma|wmma|fma", "force a fused GPU kernel; see onecu info"},
+       {"--dense", "", "turn off pruning, and compute every product; the result is the same"}});
   return flags;
 }
 

@@ -186,7 +186,7 @@ Command train_command() {
               {"--test", "F.h5...", "score these clouds, on all points, after each epoch"},
               {"--init", "W", "start from these weights, which also give the widths"},
               {"--resume", "", "go on from DIR's checkpoint, with the same flags"},
-              {"--save-every", "SECONDS", "between checkpoints (default: 30)"},
+              {"--save-every", "SECONDS", "the time between checkpoints (default: 30)"},
               {"--normalize", "", "fit each cloud to the unit sphere; the weights remember it"},
               {"--class-names", "NAME...", "one for each class; the weights remember them"},
               {"--channels", "C", "confirms that clouds with fewer points than channels are meant"},

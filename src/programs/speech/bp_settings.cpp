@@ -119,7 +119,7 @@ const char* const kBpKeysHelp =
   [visible_omit], [hid_omit]            the shares of inputs and hidden values to drop
   [gpu_used]                            how many GPUs; above 1, start with mpirun; 0 for the CPU
   [math]                                fp32 (default), tf32 or plain
-  [init_randem_seed]                    of the start, the order and dropout (default: 0)
+  [init_randem_seed]                    seeds the first weights, the order and dropout (default: 0)
   [init_randem_weight_min], [..._max]   default: -0.1 and 0.1
   [init_randem_bias_min], [..._max]     default: -0.1 and 0.1
 )";
