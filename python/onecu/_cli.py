@@ -87,7 +87,7 @@ def _add_module_flags(parser: Parser) -> None:
         "--example",
         nargs="+",
         metavar="SHAPE",
-        help="the module's inputs, such as 2,3,1024, or 2:int for categories (default: a guess)",
+        help="its inputs: 2,3,1024; 2:int for categories; KEY=2,9 in a dict (default: a guess)",
     )
 
 

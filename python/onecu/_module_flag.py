@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import itertools
 import re
 import sys
 from collections.abc import Mapping
@@ -104,7 +105,7 @@ def fill_module(module: nn.Module, path: Path) -> tuple[Metadata, Checkpoint | N
 
 def _example(word: str) -> torch.Tensor:
     if not (found := re.fullmatch(r"([1-9]\d{0,5}(?:[,x][1-9]\d{0,5})*)(:int)?", word)):
-        raise Error(f"--example takes shapes such as 2,3,1024, or 2:int for categories, not {word}")
+        raise Error(f"--example takes shapes such as 2,3,1024, 2:int or KEY=2,9, not {word}")
     shape = [int(size) for size in re.split("[,x]", found[1])]
     if np.prod(shape, dtype=float) > 1 << 28:
         raise Error(f"--example {word} is larger than a check needs; use fewer clouds")
@@ -114,11 +115,20 @@ def _example(word: str) -> torch.Tensor:
     )
 
 
+def _examples(words: list[str]) -> list[Any]:
+    """Neighbouring words of the form KEY=SHAPE make one dict."""
+    examples: list[Any] = []
+    for has_keys, run in itertools.groupby(words, lambda word: "=" in word):
+        tensors = [(key, _example(shape)) for key, _, shape in (w.rpartition("=") for w in run)]
+        examples += [dict(tensors)] if has_keys else [tensor for _, tensor in tensors]
+    return examples
+
+
 @torch.no_grad()
-def examples_for(module: nn.Module, words: list[str] | None, text: str) -> list[torch.Tensor]:
+def examples_for(module: nn.Module, words: list[str] | None, text: str) -> list[Any]:
     """Without `words`, it tries clouds of as many channels as each of the module's layers takes."""
     if words:
-        return [*map(_example, words)]
+        return _examples(words)
     clouds, points = EXAMPLE_SHAPE.values()
     layers = [weight for weight in module.parameters() if weight.ndim > 1]
     for channels in sorted({3, *(weight[0].numel() for weight in layers)})[:3]:

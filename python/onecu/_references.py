@@ -34,7 +34,7 @@ def pytorch_reference(source: Any, sizes: Mapping[str, int]) -> Reference:
             for value, like in zip(arguments, source.values, strict=True)
         ]
         with plain_pytorch():
-            return source.function(*tensors)
+            return source.call(*tensors)
 
     if isinstance(module := source.function, torch.nn.Module):
         examples = [x.cpu().numpy() if isinstance(x, torch.Tensor) else x for x in source.values]
@@ -81,7 +81,8 @@ def both_answers(
     prepared = _unit_sphere(cloud) if model.normalize else cloud
     for samples in (sizes["b"], reference.sizes.get("b", 2)):  # squeeze() breaks a batch of one.
         sizes["b"] = samples
-        ours = model(*_arguments(signature, cloud, category or 0, sizes))
+        given = _arguments(signature, cloud, category or 0, sizes)
+        ours = model(**{a.name: x for a, x in zip(signature.arguments, given, strict=True)})
         try:
             return ours, reference.run(_arguments(signature, prepared, category or 0, sizes))
         except Exception as error:  # The user's code may raise anything.

@@ -6,11 +6,12 @@ second dimension of the batch, such as the patches of each cloud. "s512" is a cl
 and "t32" the 32 neighbours in a group.
 """
 
+import copy
 import functools
 import json
 import math
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -64,9 +65,33 @@ def from_rows(rows: Any, layout: Layout, sizes: Sizes) -> Any:
     return _shaped(rows, tuple([math.prod(map(lengths.get, dim, dim)) for dim in layout]))
 
 
+def flattened(arguments: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Each member of a dict, list or tuple counts as an argument, named as in batch['points']."""
+    for name, value in arguments:
+        if isinstance(value, Mapping | tuple | list) and value:
+            members = value.items() if isinstance(value, Mapping) else enumerate(value)
+            yield from flattened((f"{name}[{key!r}]", member) for key, member in members)
+        else:
+            yield name, value
+
+
+def nested(like: Any, members: Iterator[Any]) -> Any:
+    """A copy of `like` that holds `members`, in the order in which `flattened` lists its own."""
+    if isinstance(like, dict):
+        result = copy.copy(like)
+        for key, member in like.items():
+            result[key] = nested(member, members)
+        return result
+    if isinstance(like, Mapping):
+        return nested(dict(like), members)
+    if isinstance(like, tuple | list):
+        return getattr(like, "_make", type(like))([nested(member, members) for member in like])
+    return next(members)
+
+
 @dataclass(frozen=True)
 class Argument:
-    name: str
+    name: str  # As `flattened` gives it.
     role: str  # "points", "input", "unused", or "fixed" for one that is no tensor.
     layout: Layout = field(default_factory=list)  # A dimension has one factor at most.
     classes: int = 0  # If it is not 0, the argument holds indices and the graph takes one-hot rows.
@@ -231,9 +256,14 @@ class Signature:
     def bind(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[tuple[Argument, Any]]:
         """The arguments that the graph reads, each with its value."""
         names = [argument.name for argument in self.arguments]
-        if len(given) > len(names) or not set(named) <= set(names[len(given) :]):
-            raise Error(f"the model's arguments are {', '.join(names)}")
-        values, bound = dict(zip(names, given, strict=False), **named), []
+        outer = [*dict.fromkeys(name.partition("[")[0] for name in names)]
+        values, bound = dict(flattened([*zip(outer, given, strict=False), *named.items()])), []
+        is_repeated = not set(named).isdisjoint(outer[: len(given)])
+        if len(given) > len(outer) or is_repeated or not set(values) <= set(names):
+            raise Error(
+                f"the model's arguments are {', '.join(names)}; a dict or a list must have the "
+                "members of the example's, and only predict takes a list of clouds"
+            )
         for argument in self.arguments:
             value = values.get(argument.name, argument.value)
             if argument.role == "fixed" and (hasattr(value, "shape") or value != argument.value):

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from onecu._capture.module import Source
 from onecu._capture.search import Example
 from onecu._capture.trace import FinalRefusal
 from onecu._native import Error
+from onecu._signature import flattened
 from onecu_files.errors import as_utf8
 
 CONTROL_FLOW = {"cond", "while_loop", "map_impl", "scan"}
@@ -52,6 +54,14 @@ def _example(name: str, placeholder: Any) -> tuple[Example, Any]:
     return example, values.to(placeholder.device, placeholder.dtype)
 
 
+def _named_inputs(program: Any, nodes: list[torch.fx.Node]) -> Iterator[tuple[str, Any]]:
+    """With the names that the module's arguments have, and the members of its dicts and lists."""
+    positional, named = tree_unflatten(nodes, program.call_spec.in_spec)
+    own = getattr(program.module_call_graph[0].signature, "forward_arg_names", None)
+    names = own or [f"argument_{i}" for i in range(len(positional))]
+    return flattened([*zip(names, positional, strict=False), *named.items()])
+
+
 def source_of_file(path: Path) -> Source:
     log = logging.getLogger("torch.export")
     was_disabled, log.disabled = log.disabled, True  # It would print a traceback, and then raise.
@@ -68,11 +78,8 @@ def source_of_file(path: Path) -> Source:
     stored = {**program.state_dict, **program.constants}
     placeholders = [node for node in program.graph.nodes if node.op == "placeholder"]
     specs = list(zip(signature.input_specs, placeholders, strict=True))
-    inputs = [
-        _example(node.name, node.meta["val"])
-        for spec, node in specs
-        if spec.kind is InputKind.USER_INPUT
-    ]
+    nodes = [node for spec, node in specs if spec.kind is InputKind.USER_INPUT]
+    inputs = [_example(name, node.meta["val"]) for name, node in _named_inputs(program, nodes)]
     runner = _Runner(program.graph_module)
     runner.extra_traceback = False
 

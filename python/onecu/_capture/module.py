@@ -26,7 +26,7 @@ from onecu._devices import DeviceName
 from onecu._errors import note
 from onecu._model import Model
 from onecu._native import Error, Metadata
-from onecu._signature import Layout, from_rows
+from onecu._signature import Layout, flattened, from_rows, nested
 
 CHECKED_SAMPLES = 8  # Of the example.
 CHECKED_POINTS = 1 << 16  # In those samples together, unless one has more.
@@ -66,10 +66,14 @@ class Source:
     origin: str
     function: Callable[..., Any]
     state: Mapping[str, Tensor]
-    values: Sequence[Any]
+    values: Sequence[Any]  # Flattened.
     examples: Sequence[Example]
     submodules: Mapping[str, nn.Module] = field(default_factory=dict)
+    arguments: Sequence[Any] = ()  # As the function takes them, unless that is as `values`.
     tracer: Tracer | None = None  # While one is running.
+
+    def call(self, *values: Any) -> Any:
+        return self.function(*nested(self.arguments or self.values, iter(values)))
 
 
 def _forbid_tf32(stack: ExitStack) -> None:
@@ -162,7 +166,7 @@ def _traced(source: Source, attempt: Attempt) -> tuple[Stored, list[SubmoduleCal
             tracer.memory.bind(tensor, symbol)
     returned: list[tuple[str, Any]] = []
     with _watching(source, tracer, returned), _failures_of_the_model():
-        results = tracer.run(source.function, *inputs)
+        results = tracer.run(source.call, *inputs)
 
     counts: Counter[str] = Counter()
     found: list[tuple[str, int, Node, Symbol]] = []
@@ -205,7 +209,7 @@ def first_samples(source: Source, reading: Reading) -> list[Any]:
 def _difference(source: Source, model: Model, inputs: Sequence[Any]) -> float:
     """It is 0 where the module itself has no answer."""
     with _failures_of_the_model():
-        theirs = source.function(*(x.clone() if isinstance(x, Tensor) else x for x in inputs))
+        theirs = source.call(*(x.clone() if isinstance(x, Tensor) else x for x in inputs))
     if any(np.isnan(leaf).any() for leaf in leaves(theirs)):
         return 0
     return relative_error(model(*inputs), theirs)
@@ -293,7 +297,7 @@ def _require_callable(source: Source) -> None:
         inputs = [x.clone() if isinstance(x, Tensor) else x for x in source.values]
         try:
             with _failures_of_the_model():
-                source.function(*inputs)
+                source.call(*inputs)
         except ModelFailure as failure:
             raise Error(f"{source.origin}: on the example, {failure}") from failure.__cause__
 
@@ -362,7 +366,7 @@ def source_of(module: Any, examples: Sequence[Any]) -> Source:
         raise Error(f"{origin}: give an example of each argument, as in from_module(module, x)")
     weight = next((t for t in state.values() if t.is_floating_point()), torch.zeros(()))
     values, described = [], []
-    for name, value in zip(_argument_names(module, len(examples)), examples, strict=True):
+    for name, value in flattened(zip(_argument_names(module, len(examples)), examples, strict=True)):
         if isinstance(value, np.ndarray):
             dtype = weight.dtype if value.dtype.kind == "f" else None
             value = torch.tensor(value, dtype=dtype, device=weight.device)
@@ -375,7 +379,7 @@ def source_of(module: Any, examples: Sequence[Any]) -> Source:
                 f"{origin}: the example of {name} must be a tensor with values, or a number"
             )
         values.append(value)
-    return Source(origin, module, state, values, described, dict(module.named_modules()))
+    return Source(origin, module, state, values, described, dict(module.named_modules()), examples)
 
 
 def capture(module: Any, *examples: Any) -> Captured:
