@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from onecu import _check, _commands, _native, _plot
+from onecu._errors import holding_notes
 from onecu._formats import READERS
 from onecu._formats.scan import MESH_POINTS
 from onecu._model_files import open_file
@@ -234,14 +235,10 @@ def _run_program(words: list[str]) -> NoReturn:
 
 
 def _run_own(flags: argparse.Namespace) -> int:
-    """Notes are held back until the end, so that a refusal is one line."""
+    """Notes are held back until the end or until training starts, so that a refusal is one line."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # It then tidies up.
-    with warnings.catch_warnings(record=True) as notes:
-        status = int(flags.run(flags))
-    sys.stdout.flush()
-    for held in notes:
-        _note(held.message)
-    return status
+    with holding_notes(_note):
+        return int(flags.run(flags))
 
 
 def _dispatch(words: list[str]) -> int:

@@ -3,13 +3,15 @@
 import importlib
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import FrameType, ModuleType
 
 from onecu._native import Error
 from onecu_files import errors
+
+_releases: list[Callable[[], None]] = []  # One for each `holding_notes` that is open.
 
 
 class Note(UserWarning):
@@ -23,6 +25,29 @@ def note(text: str) -> None:
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "onecu":
         level, frame = level + 1, frame.f_back
     warnings.warn(text, Note, stacklevel=level)
+
+
+@contextmanager
+def holding_notes(show: Callable[[object], None]) -> Iterator[None]:
+    """Shows them at the end, or at `release_notes`. An exception drops them."""
+    with warnings.catch_warnings(record=True) as held:
+
+        def release() -> None:
+            sys.stdout.flush()
+            while held:
+                show(held.pop(0).message)
+
+        _releases.append(release)
+        try:
+            yield
+            release()
+        finally:
+            _releases.pop()
+
+
+def release_notes() -> None:
+    for release in _releases:
+        release()
 
 
 def reading(path: Path, kind: str) -> AbstractContextManager[None]:

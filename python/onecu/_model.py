@@ -71,7 +71,7 @@ class Model:
     def _predictor(self) -> Predictor:
         return Predictor(*self._native_arguments())
 
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """The module's results for the module's arguments. Tensors give tensors on their device.
 
         A model that came from no module or exported file has no such layout, and does `predict`.

@@ -207,6 +207,7 @@ class Signature:
     arguments: list[Argument]
     results: Mapping[str, Any]
     state: Mapping[str, StateEntry]
+    training_notes: Sequence[str] = ()  # How training the graph differs from training the module.
 
     def lines(self) -> list[str]:
         def line(kind: str, content: Any) -> str:
@@ -216,12 +217,13 @@ class Signature:
             *(line("argument", asdict(argument)) for argument in self.arguments),
             line("results", self.results),
             *(line("state", [name, *asdict(e).values()]) for name, e in self.state.items()),
+            *(line("training", text) for text in self.training_notes),
         ]
 
     @staticmethod
     def of(graph: str) -> "Signature | None":
         """None for a graph that has no `call` lines."""
-        found: dict[str, list[Any]] = {"argument": [], "results": [], "state": []}
+        found: dict[str, list[Any]] = {"argument": [], "results": [], "state": [], "training": []}
         for line in graph.splitlines():
             if line.startswith("call "):
                 _, kind, content = line.split(" ", 2)
@@ -230,7 +232,8 @@ class Signature:
             return None
         (results,) = found["results"]
         state = {name: StateEntry(*entry) for name, *entry in found["state"]}
-        return Signature([Argument(**argument) for argument in found["argument"]], results, state)
+        arguments = [Argument(**argument) for argument in found["argument"]]
+        return Signature(arguments, results, state, [*map(str, found["training"])])
 
     def require_fit(self, model: Model, tensors: Mapping[str, np.ndarray]) -> None:
         """Raises the error of Python or NumPy that a call would meet, if it is damaged."""

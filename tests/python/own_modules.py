@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.autograd import Variable
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 
 class TutorialTnet(nn.Module):
@@ -238,6 +238,18 @@ class Spiking(nn.Module):
         return torch.stack(steps).mean(0)
 
 
+class Observed(nn.Module):
+    """It takes a dict, and adds its result to that."""
+
+    def __init__(self):
+        super().__init__()
+        self.lift, self.state = nn.Linear(3, 8), nn.Linear(5, 8)
+
+    def forward(self, seen):
+        seen["action"] = self.lift(seen["cloud"]).amax(1) * self.state(seen["joints"])
+        return seen["action"]
+
+
 @dataclass(frozen=True)
 class Case:
     module: object
@@ -294,8 +306,8 @@ def assert_agrees(model, module, inputs, device="cpu"):
     """The same structure, shapes and device, and the values of the module in float64."""
     exact = copy.deepcopy(module).double()
     with torch.no_grad():
-        wanted = exact(*(x.double() if x.is_floating_point() else x for x in inputs))
-    found = model(*(x.to(device) for x in inputs))
+        wanted = exact(*tree_map(lambda x: x.double() if x.is_floating_point() else x, inputs))
+    found = model(*tree_map(lambda x: x.to(device), inputs))
     assert type(found).__name__ == type(wanted).__name__
     assert list(getattr(found, "keys", list)()) == list(getattr(wanted, "keys", list)())
     for ours, theirs in zip(tree_leaves(found), tree_leaves(wanted), strict=True):

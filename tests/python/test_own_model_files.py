@@ -10,7 +10,7 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from own_modules import CASES, assert_agrees, seeded
+from own_modules import CASES, Observed, assert_agrees, seeded
 from their_models import make
 from torch import nn
 
@@ -81,6 +81,12 @@ def test_what_onnx_spells_out_becomes_a_layer_again(tmp_path):
         direct = onecu.from_module(CASES[name].make(), *CASES[name].inputs(2, 9))
         assert wanted in graph
         assert graph.count("\n%") == direct._checkpoint.metadata.graph.count("\n%")
+
+
+def test_training_an_exported_file_says_what_may_be_lost(tmp_path):
+    model = onecu.load(export("sequential", "opset 13", tmp_path), device="cpu")
+    with pytest.warns(onecu.Note, match="exported for inference"):
+        onecu.train(torch.rand(2, 9, 3), [0, 1], model=model, epochs=1, device="cpu")
 
 
 def test_onnx_needs_no_pytorch(tmp_path):
@@ -194,6 +200,16 @@ def test_check_takes_a_module_that_fails_on_a_batch_of_one(run, tmp_path):
     printed = run("check --weights a.pth --module net.py:Net --data scans")
     assert "2 of 2 clouds" in printed
     assert printed.endswith("agrees\n")
+
+
+def test_a_module_that_takes_a_dict_is_checked_and_exported(run):
+    module = seeded(Observed)
+    torch.save(module.state_dict(), "a.pth")
+    flags = "--module MODULES:Observed --example cloud=2,9,3 joints=2,5 --category 1"
+    assert run(f"check --weights a.pth --data scans {flags}").endswith("agrees\n")
+    seen = [{"cloud": torch.rand(b, 9 * b, 3), "joints": torch.rand(b, 5)} for b in (2, 3)]
+    torch.export.save(torch.export.export(module, (seen[0],)), "a.pt2")
+    assert_agrees(onecu.load("a.pt2", device="cpu"), module, seen[1:])
 
 
 def test_check_finds_a_saved_graph_that_is_not_the_modules(run):

@@ -118,6 +118,20 @@ def test_inputs_of_other_forms(function, shapes):
     assert_agrees(onecu.from_module(module, *example, device="cpu"), module, inputs)
 
 
+def test_members_of_dicts_and_lists_are_inputs():
+    def arguments(b, n):
+        return [{"pose": (torch.randn(b, 6), torch.rand(b, 1)), 7: torch.randn(b, n, 4)}]
+
+    module = seeded(lambda: Spelled(lambda m, d: m.fc(d[7]).amax(1) + d["pose"][0] * d["pose"][1]))
+    model, (given,) = onecu.from_module(module, *arguments(2, 9), device="cpu"), arguments(3, 20)
+    assert_agrees(model, module, [dict(reversed(given.items()))])
+    np.testing.assert_array_equal(model.predict(given[7], *given["pose"]), model(given))
+    with pytest.raises(onecu.Error, match=r"argument_0\[7\] must be an array"):
+        model({"pose": given["pose"]})
+    with pytest.raises(onecu.Error, match="members of the example's"):
+        model(given | {"mask": given[7]})
+
+
 @pytest.mark.parametrize(
     "encode",
     [
@@ -177,6 +191,7 @@ REFUSED = {
     "slides along the 256 points": lambda m, x: F.max_pool1d(m.fc(x).mT, 2),
     "argmax.*indices": lambda m, x: m.fc(x).amax(1).argmax(1),
     "a mask": lambda m, x: m.fc(x * (torch.arange(256)[:, None] < x.sum((1, 2), True))),
+    "too many": lambda m, x: x.amax(1)[..., None].expand(-1, -1, 600_000).relu(),
     "norm of order 0": lambda m, x: torch.linalg.vector_norm(m.fc(x), 0, 2),
     "rounds to whole numbers": lambda m, x: m.fc(x).long(),
     "div.*depends on the number of points": lambda m, x: m.fc(x).sum(1) / x.shape[1] ** 0.5,
@@ -204,7 +219,7 @@ def test_refusals_name_the_operator_and_the_line(message):
         (nn.Linear(4, 2), torch.ones(2, 4), "it is in training mode"),
         (nn.Sequential(nn.Upsample(4)).eval(), torch.ones(2, 4, 9), r"in 0 \(Upsample\)"),
         (nn.Linear(4, 2).eval(), torch.ones(2, 9, 3), "raises RuntimeError"),
-        (nn.Linear(4, 2).eval(), [torch.ones(4)], "must be a tensor"),
+        (nn.Linear(4, 2).eval(), {"x": object()}, r"input\['x'\] must be a tensor"),
         (Spelled(lambda m, x: (m.fc(x), x.shape[1])).eval(), torch.ones(2, 9, 4), "on the sizes"),
         (Spelled(lambda m, x: m.fc(x[:, :3])).eval(), torch.ones(2, 3, 9), "raises RuntimeError"),
         (nn.LazyLinear(2).eval(), torch.ones(2, 4), "weight has no values"),

@@ -2,12 +2,17 @@
 
 import copy
 import csv
+import re
+import signal
+import subprocess
+import sys
 
+import h5py
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from own_modules import CASES, seeded
+from own_modules import CASES, assert_agrees, seeded
 from torch import nn
 from workspace import assert_refused
 
@@ -133,6 +138,79 @@ def test_an_objective_is_pytorchs(name, device):
     assert_steps_as_pytorch(module, [POINTS], POINTS, labels, loss, device, **options)
 
 
+class Varied(nn.Module):
+    """`function` gets the module, its pooled features and a category."""
+
+    def __init__(self, function, **layers):
+        super().__init__()
+        self.lift, self.mix, self.head = nn.Linear(3, 8), nn.Linear(8, 8), nn.Linear(8, 3)
+        self.function, self.own = function, nn.ModuleDict(layers)
+
+    def forward(self, points, category):
+        return self.head(self.function(self, self.lift(points).amax(1), category))
+
+
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.clone())
+    backward = staticmethod(lambda _, dy: -dy)
+
+
+def padded(value):
+    table = nn.Embedding(3, 8, padding_idx=0)
+    nn.init.constant_(table.weight[0], value)
+    return table
+
+
+AS_PYTORCH = {
+    "detach": lambda: Varied(lambda m, x, k: m.mix(x.detach().relu())),
+    "data": lambda: Varied(lambda m, x, k: m.mix(x.data)),
+    "no_grad": lambda: Varied(lambda m, x, k: torch.no_grad()(m.mix)(x.sigmoid_())),
+    "a cut that no loss reads": lambda: Varied(lambda m, x, k: (m.mix(x), x.detach())[0]),
+    "padding_idx": lambda: Varied(lambda m, x, k: m.mix(x) + m.own.table(k), table=padded(0)),
+}
+
+
+@pytest.mark.filterwarnings("error:training differs")
+@pytest.mark.parametrize("name", AS_PYTORCH)
+def test_what_pytorch_gives_no_gradient_is_not_trained(name, device):
+    def loss(scores):
+        return F.cross_entropy(scores, LABELS)
+
+    module, inputs = seeded(AS_PYTORCH[name]), [BITS] * (name == "padding_idx")
+    assert_steps_as_pytorch(module, [POINTS, BITS], POINTS, LABELS, loss, device, inputs)
+
+
+HERE = r"at test_own_training.py:\d+"
+DIFFERENT = {
+    f"detach or no_grad {HERE}, and reach lift": lambda: Varied(lambda m, x, k: x * x.detach()),
+    "ReversedBackward is not used": lambda: Varied(lambda m, x, k: Reversed.apply(x)),
+    "only in training mode": lambda: Varied(lambda m, x, k: x * torch.rand(8) if m.training else x),
+    f"dropout {HERE} stays in eval": lambda: Varied(lambda m, x, k: F.dropout(x, training=False)),
+    "trained as plain dropout": lambda: Varied(
+        lambda m, x, k: F.dropout1d(x.view(-1, 2, 4), training=m.training).flatten(1)
+    ),
+    "no momentum": lambda: Varied(lambda m, x, k: m.own.bn(x), bn=nn.BatchNorm1d(8, momentum=None)),
+    "padding_idx": lambda: Varied(lambda m, x, k: x + m.own.table(k), table=padded(1)),
+    "keep their values.*mix.weight": lambda: Varied(lambda m, x, k: x @ m.mix.weight.tanh()),
+    "mix.weight keeps": lambda: Varied(lambda m, x, k: m.mix(x) @ m.mix.weight),
+    "mix.bias keeps": lambda: Varied(lambda m, x, k: m.mix(x) * m.mix.bias.exp()),
+    "lift.weight keeps": lambda: Varied(lambda m, x, k: x * m.lift.weight[:, 1]),
+    "a trial in PyTorch gave ZeroDiv": lambda: Varied(lambda m, x, k: x * (1 / (not m.training))),
+}
+
+
+@pytest.mark.parametrize("message", DIFFERENT)
+def test_any_other_difference_is_said_and_the_weights_still_go_back(message, tmp_path):
+    module, inputs = seeded(DIFFERENT[message]), [BITS] * (message == "padding_idx")
+    onecu.from_module(module, POINTS, BITS, device="cpu").save(tmp_path / "a.h5")
+    model = onecu.load(tmp_path / "a.h5", device="cpu")
+    with pytest.warns(onecu.Note) as notes:
+        model = onecu.train(POINTS, LABELS, inputs=inputs, model=model, epochs=3, device="cpu")
+    assert any(re.search(message, str(note.message)) for note in notes)
+    module.load_state_dict(model.state_dict(), strict=True)
+    assert_agrees(model, module, [POINTS, BITS])
+
+
 def rods(count, seed):
     """Ragged rods along x, y or z."""
     generator = np.random.default_rng(seed)
@@ -238,6 +316,42 @@ def test_the_command_trains_on_a_folder_and_the_program_runs_the_result(small, c
         "accuracy: 1.0000"
         in command("infer", "--weights", run, "--data", tmp_path / "set.h5").stdout
     )
+
+
+def test_a_run_that_is_killed_in_the_middle_resumes_to_the_same_weights(command, tmp_path):
+    """It has dropout, and validation, whose best epoch the checkpoint must hold."""
+    clouds, labels = rods(30, 0)
+    for index, (cloud, label) in enumerate(zip(clouds, labels, strict=True)):
+        (folder := tmp_path / "scans" / str(label)).mkdir(parents=True, exist_ok=True)
+        np.save(folder / f"{index}.npy", cloud)
+    module = seeded(lambda: Small(ending=nn.Dropout(0.2)))
+    onecu.from_module(module, POINTS, device="cpu").save(tmp_path / "a.h5")
+    flags = ["train", "--data", tmp_path / "scans", "--model", tmp_path / "a.h5", "--epochs", 60]
+    flags += ["--device", "cpu", "--batch", 8, "--lr", 0.02, "--validation", 0.2, "--jitter", 0.1]
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    assert command(*flags, "--out", whole).returncode == 0
+
+    # It kills itself once it has printed an epoch that no checkpoint holds yet.
+    script = (
+        "import builtins, signal, onecu._cli\n"
+        "builtins.print = lambda *words, say=print, **options: (\n"
+        "    say(*words, **options), words[0].startswith('epoch 8 ') and signal.raise_signal(9))\n"
+        "onecu._cli.main()"
+    )
+    words = [sys.executable, "-c", script, *flags, "--out", broken, "--save-every", 0]
+    killed = subprocess.run([*map(str, words)], capture_output=True, text=True, check=False)
+    assert killed.returncode == -signal.SIGKILL
+    assert "keep their values" in killed.stderr  # Notes do not wait for the end of a run.
+    assert command(*flags, "--out", broken, "--resume").stdout.startswith("epoch 8 of 60")
+
+    def result(run):
+        rows = csv.DictReader((run / "metrics.csv").read_text().splitlines())
+        with h5py.File(run / "checkpoint.h5") as file:
+            last = {name: values[()] for name, values in file["state"].items() if "." in name}
+        kept = {name: x.numpy() for name, x in onecu.load(run, device="cpu").state_dict().items()}
+        return [row | {"seconds": ""} for row in rows], last, kept
+
+    np.testing.assert_equal(result(broken), result(whole))
 
 
 def test_the_command_refuses_a_model_that_takes_no_clouds(command, tmp_path):

@@ -5,5 +5,5 @@ symbols. A symbol (`symbol`) is a tensor whose elements are known only as column
 nodes (`trace`). Views and joins (`views`) only rearrange symbols. The maths (`elementwise`,
 `reductions`, `products`, `layers`, `windows`, `point_ops`) adds nodes, through `gather`. `storing`
 writes the result, and `search` finds out which dimensions of the inputs are the batch and the
-points.
+points. `training_mode` finds out how training the result would differ from training the module.
 """

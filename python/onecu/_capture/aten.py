@@ -127,6 +127,12 @@ def _dropout(x: Symbol, p: float, training: bool) -> Symbol:
     return dropout(x, p)
 
 
+def _other_dropout(x: Symbol, p: float, training: bool) -> Symbol:
+    if p:
+        x.trace.note_for_training("is trained as plain dropout")
+    return _dropout(x, p, training)
+
+
 def _elu(x: Symbol, alpha: float, scale: float = 1, input_scale: float = 1) -> Symbol:
     inner = function(affine(x, input_scale), "elu", a=alpha * input_scale)
     return affine(inner, scale / input_scale)
@@ -334,7 +340,8 @@ OPERATORS: dict[str, Rule] = {
     "prelu": layers.prelu,
     **_for_each("softmax _softmax", lambda x, dim, *_: reductions.softmax(x, dim, False)),
     **_for_each("log_softmax _log_softmax", lambda x, dim, *_: reductions.softmax(x, dim, True)),
-    **_for_each("dropout feature_dropout alpha_dropout native_dropout", _dropout),
+    **_for_each("dropout native_dropout", _dropout),
+    **_for_each("feature_dropout alpha_dropout feature_alpha_dropout", _other_dropout),
     # Reductions.
     **{name: partial(_reduction, name) for name in ("max", "min", "sum", "mean")},
     "logsumexp": _logsumexp,
@@ -370,7 +377,7 @@ OPERATORS: dict[str, Rule] = {
     "native_group_norm": lambda x, w, b, *rest: layers.group_norm(x, rest[3], w, b, rest[4]),
     "rms_norm": _rms_norm,
     "one_hot": layers.one_hot,
-    "embedding": lambda table, indices, *_: layers.embedding(table, indices),
+    "embedding": lambda *arguments: layers.embedding(*arguments[:4]),
     **point_ops.OPERATORS,
 }
 for n in (1, 2, 3):

@@ -7,7 +7,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from onecu._capture.symbol import Symbol, describe
-from onecu._capture.trace import COLUMN_BITS, SAMPLES, Node, Refusal, Rows, Shape, Trace
+from onecu._capture.trace import (
+    COLUMN_BITS,
+    SAMPLES,
+    FinalRefusal,
+    Node,
+    Refusal,
+    Rows,
+    Shape,
+    Trace,
+)
+
+MOST_RANGES = 1 << 21  # In a `columns` node, whose text lists each of them.
 
 
 def reshaped(trace: Trace, node: Node, shape: Shape) -> Node:
@@ -17,7 +28,12 @@ def reshaped(trace: Trace, node: Node, shape: Shape) -> Node:
 
 
 def _ranges(columns: np.ndarray) -> str:
-    runs = np.split(columns, np.flatnonzero(np.diff(columns) != 1) + 1)
+    if len(starts := np.flatnonzero(np.diff(columns) != 1) + 1) > MOST_RANGES:
+        raise FinalRefusal(
+            f"rearranges {len(columns):,} values of each sample, which are too many; if it decodes "
+            "new points, capture the layers before it"
+        )
+    runs = np.split(columns, starts)
     return ",".join(f"{run[0]}:{run[-1] + 1}" if len(run) > 1 else str(run[0]) for run in runs)
 
 

@@ -59,6 +59,8 @@ def batch_norm(
 ) -> Symbol:
     require_constants(weight, bias, mean, variance)
     tensors = {"weight": weight, "bias": bias, "running_mean": mean, "running_var": variance}
+    if not momentum:
+        x.trace.note_for_training("has no momentum, and gets 0.1")
     settings = {"eps": float(eps), "momentum": float(momentum or 0.1)}
     dims, row = _picture(x)
     return along(
@@ -122,11 +124,20 @@ def equal(x: Value, y: Value | float) -> Symbol:
     return compare("eq", x, y)
 
 
-def embedding(table: Value, indices: Symbol) -> Symbol:
+def embedding(
+    table: Value, indices: Symbol, padding: int = -1, scales_gradients: bool = False
+) -> Symbol:
+    """The row `padding` of the table gets no gradient."""
     require_constants(table)
     assert isinstance(table, np.ndarray)
     rows = one_hot(indices, len(table))
     if np.array_equal(table, np.eye(len(table))) and not indices.trace.is_learned(table):
         return rows
+    if scales_gradients:
+        indices.trace.note_for_training("does not scale its gradients by frequency")
+    if padding >= 0 and table[padding].any():
+        indices.trace.note_for_training("trains the row of its padding_idx, which is not zero")
+    elif padding >= 0:
+        rows = binary("mul", rows, (np.arange(len(table)) != padding).astype(np.float32))
     entries = linear(rows, table.reshape(len(table), -1).T, None)
     return reshape(entries, (*indices.shape, *table.shape[1:]))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from onecu._capture.symbol import Symbol, Unsupported, Value, lift_by_size, size_of
-from onecu._capture.trace import FinalRefusal, Refusal, StateTensor, Trace
+from onecu._capture.trace import FinalRefusal, Node, Refusal, StateTensor, Trace
 from onecu._capture.views import broadcast
 
 
@@ -70,6 +70,10 @@ class Memory:
         }
         self._traced: dict[StorageWeakRef, dict[View, Symbol | Unsupported]] = {}
         self._constant_views: dict[StorageWeakRef, list[Tensor]] = {}
+        self._entries: dict[StorageWeakRef, set[str]] = {}  # The state's names in each storage.
+        for name, tensor in state.items():
+            self._entries.setdefault(_storage(tensor), set()).add(name)
+        self._origins: dict[StorageWeakRef, set[str]] = {}  # Those that a constant is made from.
 
     def is_traced(self, tensor: Tensor) -> bool:
         return _storage(tensor) in self._traced
@@ -85,6 +89,27 @@ class Memory:
             storage = _storage(tensor)
             if views := [result for result in tensors if _storage(result) == storage]:
                 self._constant_views.setdefault(storage, []).extend([tensor, *views])
+
+    def note_origins(self, inputs: Iterable[Tensor], results: Iterable[Any]) -> None:
+        """Remembers which of the state's entries an operator has made its constants from."""
+        storages = [*map(_storage, inputs)]
+        names = {
+            n for own in (self._entries, self._origins) for s in storages for n in own.get(s, ())
+        }
+        for result in results:
+            if names and isinstance(result, Tensor) and _storage(result) not in self._entries:
+                self._origins.setdefault(_storage(result), set()).update(names)
+
+    def note_reads(self, inputs: Iterable[Any], nodes: Iterable[Node]) -> None:
+        """Adds to `Trace.copied`, for an operator that has made `nodes` from `inputs`."""
+        arrays = [
+            values for node in nodes for values in node.tensors.values() if values is not None
+        ]
+        held = {source[0] for values in arrays if (source := self.trace.source(values))}
+        for storage in (_storage(x) for x in inputs if isinstance(x, Tensor)):
+            self.trace.copied |= self._origins.get(storage, set())
+            if held.isdisjoint(names := self._entries.get(storage, set())):
+                self.trace.copied |= names
 
     def read(self, tensor: Tensor) -> Value | Unsupported:
         if (views := self._traced.get(_storage(tensor))) is None:

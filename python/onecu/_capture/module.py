@@ -19,8 +19,9 @@ from onecu._capture.search import Attempt, Example, ModelFailure, Reading, searc
 from onecu._capture.self_check import leaves, relative_error
 from onecu._capture.storing import Stored, layout_of
 from onecu._capture.symbol import Symbol
-from onecu._capture.trace import FinalRefusal, Node, Refusal
+from onecu._capture.trace import EXPORTED_FOR_INFERENCE, FinalRefusal, Node, Refusal, Trace
 from onecu._capture.tracer import Tracer
+from onecu._capture.training_mode import examine
 from onecu._checkpoint import Checkpoint
 from onecu._devices import DeviceName
 from onecu._errors import note
@@ -158,15 +159,26 @@ def _watching(source: Source, tracer: Tracer, calls: list[tuple[str, Any]]) -> I
         yield
 
 
+def _add_training_differences(source: Source, trace: Trace, inputs: Sequence[Any]) -> None:
+    if not isinstance(source.function, nn.Module):
+        trace.training_notes.append(EXPORTED_FOR_INFERENCE)
+        return
+    trainable = {name for name, entry in trace.state.items() if entry.trainable}
+    found = examine(source.function, source.state, trainable, source.arguments, inputs)
+    trace.frozen |= found.frozen
+    trace.training_notes += found.notes
+
+
 def _traced(source: Source, attempt: Attempt) -> tuple[Stored, list[SubmoduleCall]]:
-    tracer = Tracer(attempt.trace, source.state)
-    inputs = _inputs(source, attempt.reading, attempt.reading.sizes, 0)
+    tracer, reading = Tracer(attempt.trace, source.state), attempt.reading
+    inputs = _inputs(source, reading, reading.sizes, 0)
     for tensor, symbol in zip(inputs, attempt.inputs, strict=True):
         if symbol:
             tracer.memory.bind(tensor, symbol)
     returned: list[tuple[str, Any]] = []
     with _watching(source, tracer, returned), _failures_of_the_model():
         results = tracer.run(source.call, *inputs)
+    _add_training_differences(source, attempt.trace, _inputs(source, reading, reading.sizes, 0))
 
     counts: Counter[str] = Counter()
     found: list[tuple[str, int, Node, Symbol]] = []
@@ -212,7 +224,8 @@ def _difference(source: Source, model: Model, inputs: Sequence[Any]) -> float:
         theirs = source.call(*(x.clone() if isinstance(x, Tensor) else x for x in inputs))
     if any(np.isnan(leaf).any() for leaf in leaves(theirs)):
         return 0
-    return relative_error(model(*inputs), theirs)
+    named = {example.name: x for example, x in zip(source.examples, inputs, strict=True)}
+    return relative_error(model(**named), theirs)
 
 
 def _first_change(
@@ -366,7 +379,9 @@ def source_of(module: Any, examples: Sequence[Any]) -> Source:
         raise Error(f"{origin}: give an example of each argument, as in from_module(module, x)")
     weight = next((t for t in state.values() if t.is_floating_point()), torch.zeros(()))
     values, described = [], []
-    for name, value in flattened(zip(_argument_names(module, len(examples)), examples, strict=True)):
+    for name, value in flattened(
+        zip(_argument_names(module, len(examples)), examples, strict=True)
+    ):
         if isinstance(value, np.ndarray):
             dtype = weight.dtype if value.dtype.kind == "f" else None
             value = torch.tensor(value, dtype=dtype, device=weight.device)

@@ -14,7 +14,7 @@ from onecu._capture.onnx_operators import KEEP_TYPE, OPERATORS, TRUTHS, Operands
 from onecu._capture.search import PROBE_SIZES, Attempt, Example, ModelFailure, Reading, search
 from onecu._capture.storing import Stored
 from onecu._capture.symbol import Symbol, Unsupported
-from onecu._capture.trace import FinalRefusal, Refusal, StateTensor, Trace
+from onecu._capture.trace import EXPORTED_FOR_INFERENCE, FinalRefusal, Refusal, StateTensor, Trace
 from onecu._checkpoint import Checkpoint
 from onecu._native import Error, Metadata
 from onecu._signature import Sizes
@@ -156,6 +156,7 @@ def capture_onnx(path: Path) -> tuple[Checkpoint, Sizes]:
         whole = {example.name for example in examples if example.is_whole}
         given = {value.name: x for value, x in zip(inputs, attempt.inputs, strict=True)}
         results = _Translator(model, attempt.trace, whole).run(graph, constants | given)
+        attempt.trace.training_notes.append(EXPORTED_FOR_INFERENCE)
         indices = [np.intp(index) for index in range(len(results))]
         return attempt.finish(
             tuple(indices) if len(indices) > 1 else indices[0],

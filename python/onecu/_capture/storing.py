@@ -105,7 +105,13 @@ class _Tensors:
             for node in nodes
         }
         layers = {self._layer(node): self.sources[node] for node in nodes}
-        self.uses = Counter(s[0] for sources in layers.values() for s in sources.values() if s)
+        uses = Counter(s[0] for sources in layers.values() for s in sources.values() if s)
+        learned = [
+            name for name in uses if trace.state[name].trainable and name not in trace.frozen
+        ]
+        # One entry of the state cannot take back the different results of two layers.
+        self.shared = [name for name in learned if uses[name] > 1 or name in trace.copied]
+        self.trained = set(learned) - set(self.shared)
 
     def _layer(self, node: Node) -> object:
         """Equal for nodes with the same tensors."""
@@ -125,12 +131,10 @@ class _Tensors:
             self.owners[layer], settings = owner, {"name": owner}
             for kind, values in node.tensors.items():
                 self._store(f"{owner}.{kind}", values, node, sources[kind] or None)
-        # One entry of the state cannot take back the different results of two layers.
         frozen = [
             kind
             for kind, source in sources.items()
-            if not kind.startswith("running_")
-            and not (source and self.trace.state[source[0]].trainable and self.uses[source[0]] == 1)
+            if not kind.startswith("running_") and not (source and source[0] in self.trained)
         ]
         return settings | ({"frozen": ",".join(frozen)} if frozen else {})
 
@@ -202,5 +206,9 @@ def store(
             return replace(argument, classes=encoded[node].settings["classes"])
         return replace(argument, role="unused") if node and node not in numbers else argument
 
-    signature = Signature([settled(*pair) for pair in arguments], results, state)
+    notes = [*dict.fromkeys(trace.training_notes)]
+    notes += [
+        f"{name} keeps its value, since it is used in several ways" for name in tensors.shared
+    ]
+    signature = Signature([settled(*pair) for pair in arguments], results, state, notes)
     return Stored("\n".join([*lines, *signature.lines(), "end", ""]), tensors.stored, nodes)

@@ -1,6 +1,7 @@
 """The nodes that a capture has made so far, and the model's own tensors."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -10,6 +11,10 @@ import numpy as np
 from onecu._signature import BATCH_AXES, GROUP_AXIS
 
 COLUMN_BITS = 32
+EXPORTED_FOR_INFERENCE = (
+    "the model was exported for inference, which may have removed its dropout, its BatchNorms and "
+    "its detach calls"
+)
 
 
 class Refusal(Exception):
@@ -86,6 +91,10 @@ class Trace:
     place: str = ""
     max_slices: int = 64  # How often a layer may be repeated along a dimension of channels.
     operators: int = 0  # How many have been translated.
+    # Entries of the state that went into a constant, which would be stale if they were trained.
+    copied: set[str] = field(default_factory=set)
+    frozen: set[str] = field(default_factory=set)  # Those that PyTorch would not train either.
+    training_notes: list[str] = field(default_factory=list)  # How training differs from PyTorch's.
 
     def __post_init__(self) -> None:
         self._shared: dict[tuple[Any, ...], Node] = {}
@@ -119,6 +128,11 @@ class Trace:
         if rows:
             self.likes.setdefault(rows, node)
         return node
+
+    def note_for_training(self, difference: str) -> None:
+        """`difference` continues a sentence about the current operator."""
+        operator = re.sub(r" at (?!node ).*/", " at ", self.place)  # A saved model names no folder.
+        self.training_notes.append(f"{operator} {difference}")
 
     def owner(self, cell: int) -> Node:
         return self.nodes[int(cell) >> COLUMN_BITS]

@@ -40,9 +40,10 @@ class Located(Exception):
         self.refusal = refusal
 
 
-def _users_line() -> str:
+def users_line(caller: Callable[..., Any]) -> str:
+    """The innermost one that has been reached from `caller`."""
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code is not Tracer.run.__code__:
+    while frame and frame.f_code is not caller.__code__:
         if not (file := frame.f_code.co_filename).startswith(LIBRARIES):
             return f"{file}:{frame.f_lineno}"
         frame = frame.f_back
@@ -111,7 +112,7 @@ class Tracer(TorchDispatchMode):
     def translating(self, operator: str) -> Iterator[None]:
         """Puts the outermost operator and the user's line before the text of a refusal."""
         if not self._depth:
-            line = self.line or _users_line()
+            line = self.line or users_line(Tracer.run)
             inside = f" in {self.submodules[-1]}" if self.submodules else ""
             self.trace.place = operator + inside + f" at {line}" * bool(line)
         self._depth += 1
@@ -137,6 +138,8 @@ class Tracer(TorchDispatchMode):
             if "empty" in name:
                 results.zero_()
             self.memory.note_views(tensors, tree_leaves(results))
+            if name not in aten.READS_NO_VALUES:
+                self.memory.note_origins(tensors[: len(traced)], tree_leaves(results))
             return results
         with self.translating(name):
             return self._translate(func, name, args, kwargs)
@@ -163,6 +166,7 @@ class Tracer(TorchDispatchMode):
 
         target = kwargs.get("out", args[0] if plain != name else None)
         given, options = tree_map_only(Tensor, self.memory.read, _bound(func, args, kwargs))
+        known = len(self.trace.nodes)
         try:
             values = rule(*given, **options)
             if target is not None and torch.Tag.inplace_view not in func.tags:
@@ -172,6 +176,8 @@ class Tracer(TorchDispatchMode):
             if plain not in aten.INDEXING:  # On a GPU, a bad index is fatal.
                 func(*args, **kwargs)  # If the sizes are at fault, PyTorch says so.
             raise
+        read_tensors = tree_leaves(args[:1] if name in aten.READS_FIRST_ONLY else (args, kwargs))
+        self.memory.note_reads(read_tensors, self.trace.nodes[known:])
         results = func(*args, **kwargs)
         if plain in aten.CASTS:
             values = self._cast(values, args[plain == "copy"], results)

@@ -239,11 +239,6 @@ class Request:
             best,
             self.keep_best,
         )
-        if is_own and (idle := fit.run.untrained()):
-            note(
-                f"these keep their values, since the first output does not read them as they are: "
-                f"{', '.join(idle[:8])}{', ...' * (len(idle) > 8)}"
-            )
         if counts is not None:
             classes.note_classes_without_examples(counts)
         return fit

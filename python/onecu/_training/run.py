@@ -9,7 +9,9 @@ import numpy as np
 
 from onecu import _native
 from onecu._devices import Place
+from onecu._errors import note
 from onecu._native import Error, Loss, Metadata
+from onecu._signature import Signature
 from onecu_files.weights import COUNTER
 
 Tensors = dict[str, np.ndarray]
@@ -89,11 +91,22 @@ class Run:
             place.precision == "fp32",
             place.gpu,
         )
+        if signature := Signature.of(metadata.graph):
+            self._note_differences(signature, objective.frozen)
 
-    def untrained(self) -> list[str]:
-        """The starting tensors that the loss does not read."""
-        trained = self.trainer.weights()
-        return [n for n in self._start if n not in trained and not n.endswith(COUNTER)]
+    def _note_differences(self, signature: Signature, frozen: Sequence[str]) -> None:
+        for text in signature.training_notes:
+            note(f"training differs from PyTorch's: {text}")
+        trained, modules = self.trainer.weights(), tuple(f"{name}." for name in frozen)
+        if idle := [
+            name
+            for name, entry in signature.state.items()
+            if not (entry.stored in trained or name.endswith(COUNTER) or name.startswith(modules))
+        ]:
+            note(
+                f"these keep their values, since the first output does not read them as they are: "
+                f"{', '.join(idle[:8])}{', ...' * (len(idle) > 8)}"
+            )
 
     def tensors(self) -> Tensors:
         """The starting ones' names and shapes. Those that the loss never meets are unchanged."""

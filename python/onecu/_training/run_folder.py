@@ -8,7 +8,7 @@ from typing import Protocol
 import h5py
 import numpy as np
 
-from onecu._errors import own_errors, reading
+from onecu._errors import own_errors, reading, release_notes
 from onecu._model import Model
 from onecu._native import Error
 from onecu._outputs import csv_text, write_csv
@@ -72,6 +72,7 @@ class RunFolder:
                     file.create_dataset(
                         f"{group}/{name}", data=values, fletcher32=values.ndim * values.size > 0
                     )
+        release_notes()  # The run has been accepted, and its end may be hours away.
 
     def resume(self, fit: Resumable) -> None:
         """With no checkpoint yet, the run starts at its beginning."""
