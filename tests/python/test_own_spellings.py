@@ -155,6 +155,14 @@ def test_a_module_written_for_one_size_takes_any_with_a_note():
     assert_agrees(model, fixed, [torch.randn(3, 4, 100)])
 
 
+def test_a_cloud_of_one_size_is_not_taken_for_a_picture():
+    module = seeded(lambda: nn.Sequential(nn.Conv2d(1, 6, (1, 3)), nn.MaxPool2d((64, 1), 1)))
+    with pytest.warns(onecu.Note, match="written for 64 points"):
+        model = onecu.from_module(module, torch.randn(2, 1, 64, 3), device="cpu")
+    module[1] = nn.AdaptiveMaxPool2d(1)
+    assert_agrees(model, module, [torch.randn(3, 1, 100, 3)])
+
+
 @pytest.mark.parametrize(
     ("function", "samples"),
     [

@@ -114,7 +114,7 @@ def _all_axes(examples: Sequence[Example]) -> Iterator[tuple[Any, Sizes]]:
 
 
 def readings(examples: Sequence[Example]) -> list[Reading]:
-    found: list[tuple[int, Reading]] = []
+    found: list[tuple[float, Reading]] = []
     for axes, own in _all_axes(examples):
         if any(
             axis is None and dim not in e.fixed_dims and not e.knows_sizes
@@ -132,7 +132,9 @@ def readings(examples: Sequence[Example]) -> list[Reading]:
             if 1 not in (sizes.get("n"), sizes.get("g")) and all(
                 old != reading for _, old in found
             ):
-                found.append((4 if reading.is_last_resort else rank, reading))
+                # [batch, 1, points, 3] is a cloud even if its number of points is built in.
+                is_picture = POINTS_AXIS not in own and any(len(its) == 4 for its in axes)
+                found.append((5 if reading.is_last_resort else rank + 1.5 * is_picture, reading))
     if not found and not examples[0].knows_sizes:
         raise FinalRefusal("an input has an open size that is neither the batch nor the points")
     if not found:
