@@ -165,6 +165,7 @@ AS_PYTORCH = {
     "detach": lambda: Varied(lambda m, x, k: m.mix(x.detach().relu())),
     "data": lambda: Varied(lambda m, x, k: m.mix(x.data)),
     "no_grad": lambda: Varied(lambda m, x, k: torch.no_grad()(m.mix)(x.sigmoid_())),
+    "inference_mode": lambda: Varied(lambda m, x, k: torch.inference_mode()(m.mix)(x).clone()),
     "a cut that no loss reads": lambda: Varied(lambda m, x, k: (m.mix(x), x.detach())[0]),
     "padding_idx": lambda: Varied(lambda m, x, k: m.mix(x) + m.own.table(k), table=padded(0)),
 }

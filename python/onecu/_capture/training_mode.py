@@ -82,7 +82,7 @@ class _Watch(TorchFunctionMode):
             return func(*args, **kwargs)
 
     def _cut(self, compute: Callable[[], Any], line: str, older: Container[Any] = ()) -> Any:
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.inference_mode(False), torch.enable_grad():
             results = compute()
         for x in tree_leaves(results):
             if isinstance(x, Tensor) and x.grad_fn and x.grad_fn not in older:
