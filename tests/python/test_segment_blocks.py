@@ -155,9 +155,9 @@ def test_a_model_of_s3dis_gets_the_channels_that_it_was_trained_on():
         onecu.segment(model, room, votes=1, points=300)
     expected = np.c_[room[:, :3] - [0.5, 0.5, 0], room[:, 3:] / 255, room[:, :3] / room.max(0)[:3]]
     (cloud,) = model.seen[0]
-    assert cloud[np.argsort(cloud[:, 2])] == pytest.approx(
-        expected[np.argsort(room[:, 2])], abs=1e-5
-    )
+    # Colours put both in one order. Heights would not, since two may be equal after rounding.
+    ours, theirs = (rows[np.lexsort(rows[:, 3:6].T)] for rows in (cloud, expected))
+    assert ours == pytest.approx(theirs, abs=1e-5)
 
 
 def test_the_sensors_frame_keeps_the_coordinates():
