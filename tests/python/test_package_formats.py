@@ -88,6 +88,7 @@ HABITS = {
     "newline_after.ply": (ply(BINARY), POINTS.tobytes(), "\n"),
     "no_return.ply": (ply(BINARY, 31), POINTS.tobytes(), np.full(3, np.nan, "f4").tobytes()),
     "windows.ply": (("\ufeff" + ply() + rows()).replace("\n", "\r\n\r\n"),),
+    "remark.ply": (ply(), rows().replace("\n", " { the first vertex }\n", 1)),
     "version5.pcd": ("COLUMNS x y z\nPOINTS 30\nDATA ascii\n", rows()),
     "wide_gaps.pcd": (pcd(VERSION=".5"), rows("  {}    {}\t{} ")),
     "capitals.pcd": (pcd("X Y Z"), rows()),
@@ -110,6 +111,11 @@ HABITS = {
 @pytest.mark.parametrize("name", HABITS)
 def test_other_programs_habits(read, name):
     np.testing.assert_array_equal(read(name, *HABITS[name]), POINTS)
+
+
+def test_a_stray_number_in_a_ply_file_is_refused(read):
+    with pytest.raises(onecu.Error, match="line 9 has more than the 3 numbers of a vertex"):
+        read("a.ply", ply(), rows().replace("\n", "\n7 ", 1))
 
 
 @pytest.mark.parametrize(("name", "header"), [("a.pcd", pcd()), ("a.ply", ply())])

@@ -169,6 +169,14 @@ def test_the_scans_of_a_ptx_file_are_moved_and_joined(read):
         read(still + rows(), "a.ptx")
 
 
+@pytest.mark.parametrize("marks", [",.", ".,"])
+def test_thousands_may_be_grouped_only_after_the_coordinates(read, marks):
+    text = "x;y;z;intensity\n" + rows("{};{};{};1,{i:03}").translate(str.maketrans(",.", marks))
+    cloud, notes = read(text, channels=4)
+    np.testing.assert_array_equal(cloud, np.c_[POINTS, np.arange(1001, 1031)])
+    assert f'took "1{marks[0]}001" as 1001' in notes
+
+
 THOUSANDS = rows("{:,.0f}\t{:,.0f}\t{:,.0f}", POINTS * 500)
 COMMAS_TWICE = rows("{:.2f},{:.2f},{:.2f}").replace(".", ",")
 REFUSED = {

@@ -226,13 +226,22 @@ def test_s3dis_rooms_are_read_as_arrays_and_as_published(sampler, tmp_path):
     objects.mkdir(parents=True)
     np.savetxt(objects.parent / "office_1.txt", room)
     (tmp_path / "Area_1" / "Area_1_alignmentAngle.txt").write_text("office_1 90\n")
-    for name, part in zip(("chair_1", "floor_1", "stairs_1"), np.split(room, 3), strict=True):
-        np.savetxt(objects / f"{name}.txt", part, "%.3f")
+    for name, part in zip(
+        ("Chair_1.txt", "floor_1.TXT", "stairs_1.txt"), np.split(room, 3), strict=True
+    ):
+        np.savetxt(objects / name, part, "%.3f")
     first, second = (sampler(tmp_path / name) for name in ("Area_1_office_1.npy", "Area_1"))
     assert first.layout == second.layout
     assert (first.layout.block, first.layout.fields[3:]) == (1, ["red", "green", "blue"])
     assert first.layout.class_names == ["floor", "chair", "clutter"]
     assert sampler(tmp_path / "Area_1", frame="room").layout.channels == 9
+
+    np.savetxt(objects / "pipe_1.txt", room, "%.3f")
+    with pytest.warns(onecu.Note, match="took pipe as clutter"):
+        sampler(tmp_path / "Area_1")
+    np.savetxt(objects / "pipe_1.txt", room, "%.3f", footer="7 0.5 0.5 0.5 9 9 9", comments="")
+    with pytest.raises(onecu.Error, match=r"pipe_1\.txt.*line 901 has 7 numbers"):
+        sampler(tmp_path / "Area_1")
 
 
 def shapes(count):

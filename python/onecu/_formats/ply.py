@@ -13,6 +13,7 @@ import numpy as np
 
 from onecu._formats.scan import ReadOptions, Scan, measured, require_count
 from onecu._formats.surface import sample_surface, triangulate
+from onecu._formats.table_cells import is_number
 from onecu._formats.text import Lines, as_declared
 from onecu._formats.titles import find_axes
 
@@ -64,6 +65,15 @@ def parse_header(lines: list[str]) -> tuple[bool, list[Element]]:
     return order == "=", elements
 
 
+def _require_no_stray_number(lines: Lines, width: int) -> None:
+    """One would move the rest of its line into other properties."""
+    if width not in (widths := lines.widths()) or max(widths) == width:
+        return
+    for number, line in zip(lines.numbers, lines.texts, strict=True):
+        if any(map(is_number, line.split()[width : width + 1])):
+            raise ValueError(f"line {number} has more than the {width} numbers of a vertex")
+
+
 def read_text_element(element: Element, lines: Lines) -> dict[str, Any]:
     element.require(len(lines))
     # Some writers declare properties of a vertex that they then leave out of every line.
@@ -71,6 +81,7 @@ def read_text_element(element: Element, lines: Lines) -> dict[str, Any]:
     if element.name == "vertex" and not set(types) & set(element.length_types):
         widths = {len(line.split()) for line in lines.texts[:2] + lines.texts[-1:]}
         types = types if len(widths) == 1 else element.types
+        _require_no_stray_number(lines, len(types))
         return as_declared(lines.values(len(types)), types)
     columns: dict[str, list[Any]] = {name: [] for name in element.types}
     for number, line in zip(lines.numbers, lines.texts, strict=True):

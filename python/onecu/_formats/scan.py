@@ -27,6 +27,7 @@ class ReadOptions:
     mesh_points: int = MESH_POINTS
     seed: int = 0
     keeps_nan: bool = False  # Whether a PCD file's points without a position keep their places.
+    checks_rows: bool = False  # Whether uneven rows are refused even though `columns` is given.
 
     @staticmethod
     def of(

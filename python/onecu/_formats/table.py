@@ -98,6 +98,8 @@ def read_table(path: Path, options: ReadOptions) -> Scan:
     if options.columns:
         if len(options.columns) > head.width_with_empty:
             raise ValueError(f"it has {head.width} columns, and {len(options.columns)} are named")
+        if options.checks_rows:
+            require_even_rows(table, notes)
         titles = [*options.columns, *[""] * (head.width - len(options.columns))]
     else:
         _require_one_use_of_commas(table, head)

@@ -91,6 +91,18 @@ def _thousands_mark(cells: list[tuple[int, str]], notes: list[str]) -> str | Non
     return None
 
 
+def _further_thousands_mark(rows: list[list[str]], notes: list[str]) -> str | None:
+    """The mark that groups thousands after the coordinates, if these have the other as decimal."""
+    coordinates = "".join(cell for row in rows for cell in row[:3])
+    for mark, other in OTHER_MARK.items():
+        marked = [cell for row in rows for cell in row[3:] if mark in cell]
+        is_grouped = marked and all(map(GROUPED[mark].fullmatch, marked))
+        if is_grouped and other in coordinates and mark not in coordinates:
+            notes.append(f'took "{marked[0]}" as {marked[0].replace(mark, "")}')
+            return mark
+    return None
+
+
 def _value(cell: str, thousands: str | None) -> float:
     """NaN unless it is a number."""
     cell = _without_spaces(cell)
@@ -123,9 +135,10 @@ def read_columns(
     elif separator in (",", None) and not any("," in "".join(chosen(t)) for t in sample.texts):
         thousands = None
     else:
-        numbered = zip(sample.numbers, sample.texts, strict=True)
-        cells = [(number, cell) for number, text in numbered for cell in chosen(text)[:3]]
-        thousands = _thousands_mark(cells, notes)
+        sampled = [*map(chosen, sample.texts)]
+        numbered = zip(sample.numbers, sampled, strict=True)
+        cells = [(number, cell) for number, row in numbered for cell in row[:3]]
+        thousands = _thousands_mark(cells, notes) or _further_thousands_mark(sampled, notes)
 
     if thousands is None:  # NumPy reads the usual table many times faster than the loop below.
         texts = rows.texts

@@ -71,14 +71,21 @@ def is_room(path: Path) -> bool:
     return (path / "Annotations").is_dir()
 
 
-def read_room(folder: Path) -> Tile:
+def read_room(folder: Path, options: ReadOptions) -> Tile:
     """A room as S3DIS publishes it, with a file for each object, such as chair_3.txt."""
-    titles, objects = (*XYZ, *COLOURS), []
-    for path in sorted((folder / "Annotations").glob("[!.]*.txt")):
-        points = read_scan(path, ReadOptions(6, titles, titles)).points
-        kind = path.stem.partition("_")[0]
-        code = S3DIS_CLASSES.index(kind if kind in S3DIS_CLASSES else "clutter")  # Such as stairs.
+    titles, objects, unknown = (*XYZ, *COLOURS), [], set()
+    options = ReadOptions(
+        6, titles, options.columns or titles, options.decimal, checks_rows=not options.columns
+    )
+    for path in sorted((folder / "Annotations").glob("[!.]*.[tT][xX][tT]")):
+        points = read_scan(path, options).points
+        kind = path.stem.partition("_")[0].lower()
+        if kind not in (*S3DIS_CLASSES, "stairs"):  # S3DIS's own stairs count as clutter.
+            unknown.add(kind)
+        code = S3DIS_CLASSES.index(kind if kind in S3DIS_CLASSES else "clutter")
         objects.append(np.column_stack([points, np.full(len(points), code)]))
+    if unknown:
+        note(f"{folder}: took {', '.join(sorted(unknown))} as clutter; S3DIS has no such class")
     if not objects:
         raise ValueError("its folder Annotations holds no .txt file")
     tile = MemoryTile(str(folder), [*titles, "label"], list(np.concatenate(objects).T))

@@ -87,7 +87,7 @@ def _open_file(path: Path, options: ReadOptions, scratch: Scratch) -> Tile:
     suffix = path.suffix.lower()
     with reading(path, "a room" if path.is_dir() else suffix[1:].upper()):
         if datasets.is_room(path):
-            return datasets.read_room(path)
+            return datasets.read_room(path, options)
         if path.is_dir():
             raise Error(f"{path}: is a folder, and one tile is needed")
         if suffix not in TILE_SUFFIXES:
