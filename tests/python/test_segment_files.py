@@ -175,12 +175,11 @@ def test_the_picture_shows_each_class_in_its_colour(tmp_path):
 @pytest.mark.parametrize("kept", [0.001, 0.05, 0.6])
 def test_a_file_that_is_cut_short_is_refused_and_the_old_output_stays(tmp_path, capfd, name, kept):
     las_of(POSITION).write(tmp_path / name)
-    data = (tmp_path / name).read_bytes()
+    data, old = (tmp_path / name).read_bytes(), label(POSITION, tmp_path / "b.las").read_bytes()
     (tmp_path / name).write_bytes(data[: int(kept * len(data))])
-    (tmp_path / "b.las").write_text("old")
     with pytest.raises(onecu.Error, match=name):
         label(tmp_path / name, tmp_path / "b.las")
-    assert (tmp_path / "b.las").read_text() == "old"
+    assert (tmp_path / "b.las").read_bytes() == old
     assert len(list(tmp_path.iterdir())) == 2
     assert capfd.readouterr().err == ""
 
@@ -207,6 +206,30 @@ def test_a_wrong_output_is_refused(tmp_path, out, phrase):
     las_of(POSITION).write(tmp_path / "a.las")
     with pytest.raises(onecu.Error, match=phrase):
         label(tmp_path / "a.las", tmp_path / out)
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz", ".ply", ".npy", ".npz"])
+def test_only_an_earlier_result_is_replaced(tmp_path, suffix):
+    out, other, notes = (tmp_path / f"{name}{suffix}" for name in ("out", "other", "notes"))
+    first = label(POSITION, out).read_bytes()
+    assert label(POSITION, out, confidence=True).read_bytes() != first
+    assert label(POSITION, out).read_bytes() == first
+    label(POSITION[1:], other)
+    notes.write_text("not a scan")
+    for path in (other, notes):
+        before = path.read_bytes()
+        with pytest.raises(onecu.Error, match=r"would overwrite .* 3,000 points of the array"):
+            label(POSITION, path)
+        assert path.read_bytes() == before
+
+
+def test_a_scan_of_as_many_points_without_labels_is_not_replaced(tmp_path):
+    np.save(tmp_path / "a.npy", POSITION)
+    np.savez(tmp_path / "a.npz", points=POSITION)
+    write_ply(tmp_path / "a.ply", dict(zip("xyz", POSITION.T, strict=True)))
+    for suffix in ("npy", "npz", "ply"):
+        with pytest.raises(onecu.Error, match="would overwrite"):
+            label(POSITION, tmp_path / f"a.{suffix}")
 
 
 def test_an_organised_pcd_file_gets_a_label_for_each_pixel(tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 from onecu._errors import import_optional, note
 from onecu._native import Error
 from onecu._outputs import require_no_input
+from onecu._segmentation.earlier_output import require_no_other_scan
 from onecu._segmentation.labelled import Labelled
 from onecu._segmentation.las_tile import LasTile
 from onecu._segmentation.layout import Layout
@@ -143,6 +144,8 @@ def label_tile(
 ) -> Segmentation:
     out = request.out
     points = Points(tile, layout.fields, request.label, layout.label)
+    if out:
+        require_no_other_scan(out, points)
     if out and WRITERS[out.suffix.lower()] is write_las:
         check_las(points, layout, request.confidence, out)
     elif out and isinstance(tile, LasTile) and tile.header.has_user(b"LASF_Projection"):
