@@ -1,15 +1,18 @@
 """Times the searches, the segmenters and PointNet++ on a GPU, against PyTorch and Triton.
 
 "As written" is the reference module, with its searches in PyTorch. "Best" has them in Triton, with
-16-bit autocast and a CUDA graph, and is the faster of that with and without torch.compile. The exit
-status is 1 if onecu's indices differ from the peer's, or its answers from those in float64.
+its convolutions as matrix products, 16-bit autocast and a CUDA graph, and is the faster of that
+with and without torch.compile. The exit status is 1 if onecu's indices differ from the peer's, or
+its answers from those in float64. Those answers are of models that PyTorch first trains briefly.
 """
 
 import argparse
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,14 +20,16 @@ from torch import Tensor, nn
 
 import onecu
 from bench import triton_searches
+from bench.segmenter_peer import KERNELS
 from bench.table import markdown
 from bench.timing import graphed, median_ms
 from reference import pointnet2, searches
 
 CLASSES = 13
 REPEATS = 20
-CHECKED_CLOUDS = 4
-TOLERANCE = 2e-3
+TRAINING_STEPS, TRAINING_BATCH = 200, 16
+CHECKED_CLOUDS = 128  # Eight times as many for a classifier, since each gives it only one label.
+TOLERANCES = {"fp16": 2e-3, "fp32": 1e-5}
 SAME_LABELS = 0.995
 
 
@@ -52,12 +57,80 @@ CASES = [
 ]
 
 
-def ellipsoids(clouds: int, points: int, channels: int = 3) -> Tensor:
+def ellipsoids(clouds: int, points: int, channels: int = 3, seed: int = 0) -> Tensor:
     """Surfaces inside the unit sphere, with random further channels."""
+    rng = torch.Generator().manual_seed(seed)
+    xyz = nn.functional.normalize(torch.randn(clouds, points, 3, generator=rng), dim=2)
+    xyz *= 0.2 + 0.8 * torch.rand(clouds, 1, 3, generator=rng)
+    return torch.cat([xyz, torch.rand(clouds, points, channels - 3, generator=rng)], 2)
+
+
+def inputs_of(name: str, points: Tensor) -> list[Tensor]:
+    category = torch.eye(pointnet2.CATEGORIES)[[0] * len(points)].to(points)
+    return [points, category] if "part" in name else [points]
+
+
+def labels_of(name: str, points: Tensor) -> Tensor:
+    """A cloud's longest axis, with its shortest one or with each point's quadrant."""
+    axes = points[..., :3].amax(1)
+    if "cls" in name:
+        return 3 * axes.argmax(1) + axes.argmin(1)
+    return 4 * axes.argmax(1, True) + 2 * (points[..., 0] > 0) + (points[..., 1] > 0)
+
+
+def train(name: str, module: nn.Module, points: int, channels: int, steps: int) -> nn.Module:
+    """New weights give every point almost the same scores, which hides a fault in a deep layer."""
+    device = next(module.parameters()).device
+    optimizer = torch.optim.AdamW(module.parameters(), 3e-3)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    for step in range(steps):
+        clouds = ellipsoids(TRAINING_BATCH, points, channels, seed=1 + step).to(device)
+        logp = module(*inputs_of(name, clouds)).flatten(0, -2)
+        optimizer.zero_grad()
+        torch.autograd.backward(nn.functional.nll_loss(logp, labels_of(name, clouds).flatten()))
+        optimizer.step()
+        schedule.step()
+    return module.eval().requires_grad_(False)
+
+
+@cache
+def trained_state(name: str, points: int, channels: int) -> dict[str, Tensor]:
     torch.manual_seed(0)
-    xyz = nn.functional.normalize(torch.randn(clouds, points, 3), dim=2)
-    xyz *= 0.2 + 0.8 * torch.rand(clouds, 1, 3)
-    return torch.cat([xyz, torch.rand(clouds, points, channels - 3)], 2).cuda()
+    module = pointnet2.build(name, channels, CLASSES, search=KERNELS).cuda()
+    return train(name, module, points, channels, TRAINING_STEPS).cpu().state_dict()
+
+
+def loaded(state: dict[str, Tensor], **options: Any) -> onecu.Model:
+    with tempfile.TemporaryDirectory() as folder:
+        torch.save(state, path := Path(folder, "weights.pth"))
+        return onecu.load(path, **options)
+
+
+def in_batches(case: Case, run: Callable[..., Any], points: Tensor, size: int) -> Tensor:
+    batches = torch.split(points, size)
+    return torch.cat([torch.as_tensor(run(*inputs_of(case.model, x))) for x in batches])
+
+
+def error_cells(
+    case: Case, module: nn.Module, models: list[onecu.Model], points: Tensor, faults: list[str]
+) -> dict[str, str]:
+    """Compares `models`, at the timed batch size, with `module`, which becomes float64."""
+    with torch.no_grad():
+        expected = in_batches(case, module.double().eval(), points.double(), 32)
+    accuracy = float((expected.argmax(-1) == labels_of(case.model, points)).double().mean())
+    if not accuracy > 0.5:
+        faults.append(f"{case}: the model gets {accuracy:.0%} right, so its errors mean little")
+    cells: dict[str, str] = {}
+    for model in models:
+        logp, precision = in_batches(case, model.predict, points, case.shape[0]), model.precision
+        error = float((logp - expected).norm() / expected.norm())
+        same = float((logp.argmax(-1) == expected.argmax(-1)).double().mean())
+        if not (error <= TOLERANCES[precision] and same >= SAME_LABELS):
+            faults.append(
+                f"{case}, {precision}: the error is {error:.1e}, and {same:.2%} of labels agree"
+            )
+        cells |= {f"{precision} L2": f"{error:.1e}", f"{precision} labels": f"{same:.2%}"}
+    return cells
 
 
 def replayed_ms(work: Callable[[], object]) -> float:
@@ -65,12 +138,12 @@ def replayed_ms(work: Callable[[], object]) -> float:
 
 
 def search_rows(faults: list[str]) -> Iterator[dict[str, str]]:
-    xyz = ellipsoids(128, 4096)
+    xyz = ellipsoids(128, 4096).cuda()
     centres = onecu.ops.gather(xyz, onecu.ops.farthest_points(xyz, 1024))
     works: list[tuple[str, str, tuple[Any, ...]]] = [
         ("1,024 of 4,096", "farthest_points", (xyz[:1], 1024)),
         ("the same in 128 clouds", "farthest_points", (xyz, 1024)),
-        ("16,384 of 120,000", "farthest_points", (ellipsoids(1, 120000), 16384)),
+        ("16,384 of 120,000", "farthest_points", (ellipsoids(1, 120000).cuda(), 16384)),
         ("128 x 1,024 balls of 32 in 4,096", "ball_query", (xyz, centres, 0.1, 32)),
         ("3 of 1,024 for 128 x 4,096", "nearest_neighbours", (centres, xyz, 3)),
     ]
@@ -88,6 +161,25 @@ def search_rows(faults: list[str]) -> Iterator[dict[str, str]]:
         }
 
 
+class Product(nn.Module):
+    """A 1 x 1 convolution whose channels stay last in memory, as tensor cores take them."""
+
+    def __init__(self, conv: nn.Conv1d | nn.Conv2d) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(conv.weight.detach().flatten(1)), conv.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.linear(x.movedim(1, -1), self.weight, self.bias).movedim(-1, 1)
+
+
+def with_products(module: nn.Module) -> nn.Module:
+    for name, layer in list(module.named_modules()):
+        if isinstance(layer, nn.Conv1d | nn.Conv2d):
+            parent, _, own = name.rpartition(".")
+            setattr(module.get_submodule(parent), own, Product(layer))
+    return module
+
+
 def peer_work(case: Case, module: Any, inputs: list[Tensor], half: bool) -> Callable[[], None]:
     optimizer = torch.optim.AdamW(module.parameters(), fused=True, capturable=True)
     dtype = torch.bfloat16 if case.trains else torch.float16
@@ -103,11 +195,11 @@ def peer_work(case: Case, module: Any, inputs: list[Tensor], half: bool) -> Call
     return work
 
 
-def peer_cells(case: Case, inputs: list[Tensor]) -> dict[str, str]:
+def peer_cells(case: Case, inputs: list[Tensor], ours_ms: float) -> dict[str, str]:
     def work(half: bool, compiles: bool = False) -> Callable[[], None]:
         search = triton_searches if half else searches
         module: Any = pointnet2.build(case.model, case.shape[2], CLASSES, search=search)
-        module.cuda().train(case.trains)
+        (with_products(module) if half else module).cuda().train(case.trains)
         return peer_work(case, torch.compile(module) if compiles else module, inputs, half)
 
     torch.compiler.reset()
@@ -115,6 +207,7 @@ def peer_cells(case: Case, inputs: list[Tensor]) -> dict[str, str]:
     return {
         "As written ms": f"{median_ms(work(False), 'cuda', 3)[0]:.1f}",
         "Best ms": f"{best:.3f}",
+        "Times as fast": f"{best / ours_ms:.2f}",
     }
 
 
@@ -128,28 +221,37 @@ def training_step_ms(model: onecu.Model, points: Tensor) -> float:
 
 
 def model_row(case: Case, peers: bool, faults: list[str]) -> dict[str, str]:
-    inputs = [ellipsoids(*case.shape)]
-    if "part" in case.model:
-        inputs.append(torch.eye(pointnet2.CATEGORIES)[[0] * case.shape[0]].cuda())
-    model = onecu.new_model(case.model, case.shape[2], CLASSES, device="cuda")
-    row = {"Work": str(case), "onecu ms": "", "As a graph ms": "", "Relative L2": ""}
+    inputs, (_, points, channels) = (
+        inputs_of(case.model, ellipsoids(*case.shape).cuda()),
+        case.shape,
+    )
+    errors = [f"{precision} {kind}" for precision in TOLERANCES for kind in ("L2", "labels")]
+    row = {"Work": str(case)} | dict.fromkeys(["onecu ms", "As a graph ms", *errors], "")
     if case.trains:
-        row["onecu ms"] = f"{training_step_ms(model, inputs[0]):.3f}"
+        model = onecu.new_model(case.model, channels, CLASSES, device="cuda")
+        fastest = training_step_ms(model, inputs[0])
+        row["onecu ms"] = f"{fastest:.3f}"
     else:
-        work = partial(model.predict, *inputs)
-        milliseconds, logp = median_ms(work, "cuda", REPEATS)
-        exact = pointnet2.build(case.model, case.shape[2], CLASSES).cuda().double().eval()
-        exact.load_state_dict(model.state_dict())
-        with torch.no_grad():
-            expected = exact(*(x[:CHECKED_CLOUDS].double() for x in inputs))
-        logp = logp[:CHECKED_CLOUDS]
-        error = float((logp - expected).norm() / expected.norm())
-        same = float((logp.argmax(-1) == expected.argmax(-1)).double().mean())
-        if not (error <= TOLERANCE and same >= SAME_LABELS):
-            faults.append(f"{case}: the error is {error:.1e}, and {same:.1%} of labels agree")
-        row["onecu ms"], row["Relative L2"] = f"{milliseconds:.3f}", f"{error:.1e}"
-        row["As a graph ms"] = f"{replayed_ms(work):.3f}"
-    return row | (peer_cells(case, inputs) if peers else {})
+        state = trained_state(case.model, points, channels)
+        models = [loaded(state, device="cuda", precision=precision) for precision in TOLERANCES]
+        work = partial(models[0].predict, *inputs)
+        row["onecu ms"] = f"{median_ms(work, 'cuda', REPEATS)[0]:.3f}"
+        fastest = replayed_ms(work)
+        row["As a graph ms"] = f"{fastest:.3f}"
+        module = pointnet2.build(case.model, channels, CLASSES).cuda()
+        module.load_state_dict(state)
+        checked = ellipsoids(CHECKED_CLOUDS * (1 if models[0].per_point else 8), points, channels)
+        row |= error_cells(case, module, models, checked.cuda(), faults)
+    return row | (peer_cells(case, inputs, fastest) if peers else {})
+
+
+def print_table(rows: Iterator[dict[str, str]]) -> None:
+    """Each row also goes to stderr at once, so a run that is cut short keeps what it measured."""
+    done = []
+    for row in rows:
+        print(row, file=sys.stderr)
+        done.append(row)
+    print(f"\n{markdown(done)}", flush=True)
 
 
 def main() -> int:
@@ -163,9 +265,9 @@ def main() -> int:
     words = flags.words or [""]
     print(torch.cuda.get_device_name())
     if any(word in "searches" for word in words):
-        print(f"\n{markdown(list(search_rows(faults)))}", flush=True)
+        print_table(search_rows(faults))
     if cases := [case for case in CASES if any(word in str(case) for word in words)]:
-        print(f"\n{markdown([model_row(case, not flags.no_peers, faults) for case in cases])}")
+        print_table(model_row(case, not flags.no_peers, faults) for case in cases)
     for fault in faults:
         print(fault, file=sys.stderr)
     return int(bool(faults))
