@@ -116,7 +116,7 @@ def test_memory_does_not_grow_with_the_tile(tmp_path, monkeypatch, spread):
         model = by_height()
         model.seen = type("Forgetful", (), {"append": lambda *_: None})()
         tracemalloc.start()
-        onecu.segment(model, tmp_path / "a.las", tmp_path / "b.las", votes=1, **PLAIN)
+        onecu.segment(model, tmp_path / "a.las", tmp_path / f"{count}.las", votes=1, **PLAIN)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
