@@ -1,11 +1,13 @@
 """Segmentation of a classified LAS or LAZ tile: its speed from file to file, and its accuracy.
 
 speed: copies of the tile are laid side by side in one LAZ file, which a new process labels.
-accuracy: onecu and PyTorch train on the tile's western part, and are scored on the rest. They get
-the same blocks, class weights and recipe, and the same voting. Each draws its own weights.
+accuracy: onecu and PyTorch train on one side of the tile, and are scored on the rest. With each
+seed, they get the same starting weights, blocks, class weights, recipe and voting, so only their
+dropout and their rounding differ. PyTorch runs eagerly, in its default precision.
 """
 
 import argparse
+import itertools
 import math
 import multiprocessing
 import os
@@ -27,9 +29,13 @@ from bench.table import markdown
 from onecu._segmentation.progress import Progress
 from onecu._segmentation.row_file import Scratch
 from onecu._segmentation.training_data import DataOptions, read_training_data
+from onecu._settings import parse_settings
 
 STAGES = ("read", "sort", "clouds", "model", "vote", "write")
 FIELDS = ("x", "y", "z", "intensity", "red", "green", "blue")
+SIDES = {"west": ("X", 1), "east": ("X", -1), "south": ("Y", 1), "north": ("Y", -1)}
+PEER_MODELS = ("pointnet2_sem_seg", "pointnet2_sem_seg_msg")
+PEER_SETTINGS = ("centres", "radii", "neighbours")
 
 
 class StandIn:
@@ -74,7 +80,7 @@ def draw_batches(flags: argparse.Namespace, path: Path, fields: list[str]) -> di
 def label_file(flags: argparse.Namespace, path: Path, fields: list[str]) -> dict[str, str]:
     model: Any = StandIn(len(fields))
     if flags.model != "stand-in":
-        model = onecu.new_model(flags.model, len(fields), 3)
+        model = onecu.new_model(flags.model, len(fields), 3, settings=flags.set)
         model.predict(np.random.default_rng(0).random((2, 4096, len(fields)), np.float32))
     divide = [flags.block] * 3 + [65536] * (len(fields) - 3)
     layout = {"frame": "block", "block": flags.block, "fields": fields, "divide": divide}
@@ -110,51 +116,58 @@ def speed(flags: argparse.Namespace) -> None:
     print(markdown(rows))
 
 
-def split_tile(tile: Path, share: float, folder: Path) -> tuple[Path, Path]:
-    las = laspy.read(tile)
-    is_west = np.array(las.X) < np.quantile(las.X, share)
-    las[is_west].write(folder / "west.las")
-    las[~is_west].write(folder / "east.las")
-    return folder / "west.las", folder / "east.las"
+def split_tile(flags: argparse.Namespace, folder: Path) -> tuple[Path, Path]:
+    las, (axis, sign) = laspy.read(flags.tile), SIDES[flags.side]
+    position = sign * np.array(las[axis], np.int64)
+    is_trained = position < np.quantile(position, flags.share)
+    las[is_trained].write(folder / "trained.las")
+    las[~is_trained].write(folder / "scored.las")
+    return folder / "trained.las", folder / "scored.las"
 
 
-def with_onecu(flags: argparse.Namespace, west: Path, seed: int) -> tuple[Any, dict[str, Any]]:
+def with_onecu(flags: argparse.Namespace, tile: Path, seed: int) -> tuple[Any, dict[str, Any]]:
     options = {"model": flags.model, "block": flags.block, "points": flags.points, "seed": seed}
-    options |= {"epochs": flags.epochs, "steps": flags.steps}
-    return onecu.train_segmenter(west, validation=0, **options), {}
+    options |= {"epochs": flags.epochs, "steps": flags.steps, "settings": flags.set}
+    return onecu.train_segmenter(tile, validation=0, **options), {}
 
 
-def with_pytorch(flags: argparse.Namespace, west: Path, seed: int) -> tuple[Any, dict[str, Any]]:
+def with_pytorch(flags: argparse.Namespace, tile: Path, seed: int) -> tuple[Any, dict[str, Any]]:
     from bench.segmenter_peer import train
 
-    model, layout = train(flags, west, seed)
+    model, layout = train(flags, tile, seed)
     return model, {k: v for k, v in asdict(layout).items() if k not in ("label", "categories")}
 
 
 def accuracy(flags: argparse.Namespace) -> None:
-    rows = []
+    if flags.model not in PEER_MODELS or flags.set.keys() - set(PEER_SETTINGS):
+        raise SystemExit(
+            f"accuracy takes {' or '.join(PEER_MODELS)}, and sets only {', '.join(PEER_SETTINGS)}"
+        )
+    trainers = {"onecu": with_onecu, "PyTorch": with_pytorch}
+    mious: dict[str, list[float]] = {name: [] for name in trainers}
+    seconds: dict[str, list[float]] = {name: [] for name in trainers}
     with tempfile.TemporaryDirectory() as folder:
-        west, east = split_tile(flags.tile, flags.share, Path(folder))
-        for name, train in (("onecu", with_onecu), ("PyTorch", with_pytorch)):
-            mious, seconds = [], []
-            for seed in range(flags.seeds):
-                start = time.perf_counter()
-                model, layout = train(flags, west, seed)
-                seconds.append(time.perf_counter() - start)
-                scores = onecu.segment(model, east, **layout).scores
-                if scores is None:
-                    raise SystemExit(f"{flags.tile}: its eastern part has no labels")
-                mious.append(scores.miou)
-                print(f"{name}, seed {seed}: {seconds[-1]:.1f} s\n{scores}\n", flush=True)
-            rows.append(
-                {
-                    "Trainer": name,
-                    "Mean mIoU": f"{statistics.mean(mious):.3f}",
-                    "Lowest": f"{min(mious):.3f}",
-                    "Highest": f"{max(mious):.3f}",
-                    "Median seconds": f"{statistics.median(seconds):.1f}",
-                }
-            )
+        trained, scored = split_tile(flags, Path(folder))
+        # They take turns, so a run that is cut short still compares them.
+        for seed, (name, train) in itertools.product(range(flags.seeds), trainers.items()):
+            start = time.perf_counter()
+            model, layout = train(flags, trained, seed)
+            seconds[name].append(time.perf_counter() - start)
+            scores = onecu.segment(model, scored, **layout).scores
+            if scores is None:
+                raise SystemExit(f"{flags.tile}: the part to be scored has no labels")
+            mious[name].append(scores.miou)
+            print(f"{name}, seed {seed}: {seconds[name][-1]:.1f} s\n{scores}\n", flush=True)
+    rows = [
+        {
+            "Trainer": name,
+            "Mean mIoU": f"{statistics.mean(mious[name]):.3f}",
+            "Lowest": f"{min(mious[name]):.3f}",
+            "Highest": f"{max(mious[name]):.3f}",
+            "Median seconds": f"{statistics.median(seconds[name]):.1f}",
+        }
+        for name in trainers
+    ]
     print(markdown(rows))
 
 
@@ -168,11 +181,13 @@ def main(words: list[str] | None = None) -> None:
     add("measure", choices=("speed", "accuracy"))
     add("tile", type=Path)
     add("--model", default="pointnet2_sem_seg", help="a preset; speed also takes stand-in")
+    add("--set", nargs="+", metavar="NAME=VALUE", help="the preset's settings")
     add("--block", type=float, default=20, help="default: 20")
     add = parser.add_argument_group("speed").add_argument
     add("--millions", type=float, nargs="+", default=[5, 50], help="of points (default: 5 50)")
     add("--votes", type=int, default=3, help="default: 3")
     add = parser.add_argument_group("accuracy").add_argument
+    add("--side", choices=SIDES, default="west", help="to train on (default: west)")
     add("--share", type=float, default=0.6, help="of the points, to train on (default: 0.6)")
     add("--seeds", type=int, default=5, help="default: 5")
     add("--epochs", type=int, default=30, help="default: 30")
@@ -180,6 +195,7 @@ def main(words: list[str] | None = None) -> None:
     add("--points", type=int, help="as in onecu train")
     add("--plain-searches", action="store_true", help="in PyTorch, in the place of onecu.ops")
     flags = parser.parse_args(words)
+    flags.set = parse_settings(flags.set)
     (speed if flags.measure == "speed" else accuracy)(flags)
 
 

@@ -1,7 +1,8 @@
-"""Trains a segmenter in PyTorch, on the blocks and by the recipe of `onecu.train_segmenter`."""
+"""Trains a segmenter in PyTorch, from the weights, blocks and recipe of `onecu.train_segmenter`."""
 
 import argparse
 import math
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -10,8 +11,8 @@ import numpy as np
 import torch
 from torch import nn
 
+import onecu
 from onecu import ops
-from onecu._presets import preset_settings
 from onecu._segmentation.fit import ADAMW, BlockBatches, weights_of_classes
 from onecu._segmentation.fresh_weights import with_strong_offsets
 from onecu._segmentation.layout import Layout
@@ -40,21 +41,37 @@ class TorchSegmenter:
             return np.asarray(self.module(torch.from_numpy(clouds).to(self.device)).cpu())
 
 
+def _starting_module(flags: argparse.Namespace, layout: Layout, seed: int) -> nn.Module:
+    sizes = layout.channels, len(layout.codes)
+    model = onecu.new_model(flags.model, *sizes, seed=seed, settings=flags.set, device="cpu")
+    centres, radii, neighbours = (
+        model.settings[name].split(",") for name in ("centres", "radii", "neighbours")
+    )
+    levels = [
+        replace(
+            level,
+            centres=int(centres[i]),
+            radii=[*map(float, radii[i].split("/"))],
+            neighbours=[*map(int, neighbours[i].split("/"))],
+        )
+        for i, level in enumerate(pointnet2.LEVELS[flags.model])
+    ]
+    search = searches if flags.plain_searches else KERNELS
+    module = pointnet2.build(flags.model, *sizes, levels=levels, search=search)
+    state = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
+    state |= with_strong_offsets(state, model.settings)
+    module.load_state_dict({name: torch.from_numpy(values) for name, values in state.items()})
+    return module
+
+
 def train(flags: argparse.Namespace, tile: Path, seed: int) -> tuple[TorchSegmenter, Layout]:
-    if not flags.model.startswith("pointnet2_sem_seg"):
-        raise SystemExit("the comparison takes pointnet2_sem_seg or pointnet2_sem_seg_msg")
     torch.manual_seed(seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     with Scratch(None) as scratch:
         options = DataOptions(block=flags.block, points=flags.points, validation=0)
         sampler = read_training_data([tile], options, scratch, Progress())
         layout, batches = sampler.layout, BlockBatches.of(sampler, 0, flags.steps, {"seed": seed})
-        search = searches if flags.plain_searches else KERNELS
-        module = pointnet2.build(flags.model, layout.channels, len(layout.codes), search=search)
-        drawn = {name: tensor.numpy() for name, tensor in module.state_dict().items()}
-        for name, values in with_strong_offsets(drawn, preset_settings(flags.model)).items():
-            drawn[name][...] = values  # These arrays share the module's memory.
-        module.to(device)
+        module = _starting_module(flags, layout, seed).to(device)
         optimizer = torch.optim.AdamW(
             module.parameters(), weight_decay=ADAMW["weight_decay"], fused=True
         )

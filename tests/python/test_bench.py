@@ -1,9 +1,13 @@
 """The benchmark's peers compute PointNet, and its checks can fail. No time is asserted."""
 
+from dataclasses import replace
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
 import trimesh
+from tiles import las_of, town
 from workspace import Workspace, random_clouds, relative_error
 
 from bench import chart
@@ -11,7 +15,7 @@ from bench.folded import FoldedPointNet
 from bench.pytorch_peers import Batches, run_folded, run_modules
 from bench.skipping import cases
 from bench.table import Row
-from reference import searches
+from reference import pointnet2, searches
 from reference.architecture import Architecture, Widths
 from reference.pointnet import PointNet
 from reference.random_weights import random_pointnet
@@ -129,3 +133,56 @@ def test_the_triton_searches_give_the_references_indices():
         "nearest_neighbours": (xyz[:, 4:20], few, 3),
     }.items():
         assert torch.equal(getattr(peer, name)(*arguments), getattr(searches, name)(*arguments))
+
+
+@pytest.mark.parametrize("name", ["pointnet2_part_seg_msg", "pointnet_dense_cls"])
+def test_the_peers_products_are_its_convolutions(name):
+    pytest.importorskip("onecu", reason="needs the package; test.sh builds it")
+    bench = pytest.importorskip("bench.pointnet2")
+    levels = [replace(level, centres=4) for level in pointnet2.LEVELS["pointnet2_part_seg_msg"]]
+    module = pointnet2.build(name, 6, 5, levels=levels).eval()
+    inputs = bench.inputs_of(name, bench.ellipsoids(2, 20, 6))
+    expected = module(*inputs)
+    torch.testing.assert_close(bench.with_products(module)(*inputs), expected)
+    assert not any("Conv" in type(layer).__name__ for layer in module.modules())
+
+
+def test_the_errors_of_a_pointnet2_show_a_fault_in_its_deepest_level():
+    pytest.importorskip("onecu", reason="needs the package; test.sh builds it")
+    bench = pytest.importorskip("bench.pointnet2")
+    levels = [pointnet2.Level(16, [0.5], [4], [(16,)]), pointnet2.Level(4, [0.9], [8], [(16,)])]
+    case, points = bench.Case("pointnet2_sem_seg", (8, 32, 3)), bench.ellipsoids(16, 32)
+    torch.manual_seed(0)
+    module = pointnet2.build(case.model, 3, bench.CLASSES, levels=levels)
+
+    def faults(radius):
+        settings, found = {"centres": "16,4", "radii": [0.5, radius], "neighbours": "4,8"}, []
+        model = bench.loaded(module.state_dict(), device="cpu", settings=settings)
+        cells = bench.error_cells(case, module, [model], points, found)
+        return " ".join(found), float(cells["fp32 L2"])
+
+    assert "so its errors mean little" in faults(0.9)[0]
+    bench.train(case.model, module.float().train(), 32, 3, 80)
+    assert faults(0.9)[0] == ""
+    message, error = faults(0.8)
+    assert "the error is" in message and error > bench.TOLERANCES["fp16"]
+
+
+@pytest.mark.filterwarnings("ignore::onecu.Note")
+def test_onecu_and_pytorch_take_the_same_first_step_on_a_tile(tmp_path, capsys, monkeypatch):
+    onecu = pytest.importorskip("onecu", reason="needs the package; test.sh builds it")
+    from bench import segmentation
+
+    monkeypatch.setattr(onecu, "segment", segment := Mock(wraps=onecu.segment))
+    las_of(*town(600, (40, 20))).write(tmp_path / "a.las")
+    flags = "--seeds 1 --epochs 1 --steps 1 --points 64 --side east"
+    flags += " --set centres=16,8,4,4 neighbours=2,2,2,2"
+    segmentation.main(["accuracy", str(tmp_path / "a.las"), *flags.split()])
+    rows = capsys.readouterr().out.splitlines()[-2:]
+    assert [row.split()[1] for row in rows] == ["onecu", "PyTorch"]
+    ours, peer = (call.args[0] for call in segment.call_args_list)
+    theirs = peer.module.cpu().state_dict()
+    # Dropout follows every BatchNorm, and Adam's first step has the size of the learning rate.
+    for name, values in ours.state_dict().items():
+        if name.endswith("running_var") or name == "conv2.bias":
+            torch.testing.assert_close(values, theirs[name], rtol=2e-2, atol=0, msg=name)
