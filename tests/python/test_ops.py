@@ -186,6 +186,19 @@ def test_a_module_may_use_the_ops_freely_and_return_its_centres(device, tmp_path
         assert_close(model, ours.numpy(), theirs)
 
 
+def test_a_cloud_without_features_may_be_gathered(device):
+    class Grouped(nn.Linear):
+        def forward(self, points):
+            xyz, features = points[..., :3], points[..., 3:]
+            near = ops.nearest_neighbours(xyz, xyz, 4)[1]
+            rows = torch.cat([ops.gather(features, near), ops.gather(xyz, near)], 3)
+            return super().forward(rows).amax(2)
+
+    module, points = lively(Grouped(3, 5)), clouds_of(3, 70, 3)
+    model = onecu.from_module(module, clouds_of(2, 40, 3), device=device)
+    assert_close(model, model(points).numpy(), module(points))
+
+
 def test_a_count_that_follows_the_size_of_the_cloud_is_refused():
     class Halves(nn.Module):
         def forward(self, xyz):

@@ -42,6 +42,7 @@ def filled(m, x):
 
 
 CLOUDS = {
+    "empty slices": lambda m, x: torch.cat([x[..., :0], m.fc(x), x[..., 4:] * x[..., :1]], 2),
     "a NaN that where leaves out": lambda m, x: x.log().where(x > 0, 0),
     "bmm on the left": lambda m, x: turn(m, x) @ x.mT,
     "einsum of a transform": lambda m, x: torch.einsum("bnk,bjk->bjn", x, turn(m, x)),

@@ -76,7 +76,8 @@ class Memory:
         self._origins: dict[StorageWeakRef, set[str]] = {}  # Those that a constant is made from.
 
     def is_traced(self, tensor: Tensor) -> bool:
-        return _storage(tensor) in self._traced
+        """An empty tensor, such as the features of a cloud with only xyz, is a constant."""
+        return tensor.numel() > 0 and _storage(tensor) in self._traced
 
     def bind(self, tensor: Tensor, value: Value | Unsupported) -> None:
         if not isinstance(value, np.ndarray):
@@ -112,8 +113,9 @@ class Memory:
                 self.trace.copied |= names
 
     def read(self, tensor: Tensor) -> Value | Unsupported:
-        if (views := self._traced.get(_storage(tensor))) is None:
+        if not self.is_traced(tensor):
             return self._constant(tensor)
+        views = self._traced[_storage(tensor)]
         if (view := View.of(tensor)) not in views:
             raise Refusal("reads a view of the data that was not made by an operator")
         return views[view]

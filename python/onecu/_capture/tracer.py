@@ -141,6 +141,10 @@ class Tracer(TorchDispatchMode):
             if name not in aten.READS_NO_VALUES:
                 self.memory.note_origins(tensors[: len(traced)], tree_leaves(results))
             return results
+        if not all(map(Tensor.numel, tensors)) and not func._schema.is_mutable:
+            results = func(*args, **kwargs)
+            if isinstance(results, Tensor) and not results.numel():
+                return results
         with self.translating(name):
             return self._translate(func, name, args, kwargs)
 
