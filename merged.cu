@@ -2,169 +2,169 @@
 // SPDX-License-Identifier: MIT
 //
 // Contents, as file:line.
-//   src/backends/  point_mlp_args.h:5213  optimizer_rules.h:5583  gemm_args.h:6883
-//       half_gemm_args.h:7341  eight_halves.h:7351  softmax_row.h:7699  search_args.h:8274
-//       mlp_chain_args.h:8916  tile_args.h:9574  pointwise.h:11720  for_each.h:13100
-//       reduce.h:16827  head_functors.h:18256  tile_bounds.h:20029  half_conv_args.h:21555
-//       implicit_gemm_args.h:26414
-//   src/backends/cpu/  panel_product.h:14714  gemm.h:17196  search.h:18580  mlp_chain.h:19484
-//       point_mlp_max.h:19977  point_mlp_max_pruned.h:20003  kd_order.h:20371
-//       panel_product.cpp:23210  gemm.cpp:23809  search.cpp:23886  mlp_chain.cpp:24304
-//       point_mlp_max.cpp:24431  small_layers.h:24439  point_mlp_max_pruned.cpp:24523
-//       panel_model.h:24536  kd_order.cpp:24744  implicit_gemm.h:26692  small_layers.cpp:27584
-//       panel_model.cpp:27627  implicit_gemm.cpp:28028
-//   src/backends/cuda/  launch_pdl.cuh:13112
-//   src/backends/cuda/gemm/  gemm.h:17205  gemm_split_k.h:17214  linear_half.h:17713
-//       implicit_gemm.h:26701  conv2d_half.h:27067  multistage.cuh:28872  gemm.cu:31174
-//       mainloop_fma.cuh:31181  gemm_split_k.cu:31345  linear_half.cu:31526
-//       mainloop_mma.cuh:31531  operand_pieces.cuh:31538  mainloop_wgmma.cuh:31767
-//       mainloop_wmma.cuh:31884  segment_max_epilogue.cuh:31984  half_gemm.cuh:31992
-//       implicit_gemm.cu:37500  implicit_gemm_shallow.h:37514  implicit_gemm_tiles.cuh:37533
-//       conv2d_half.cu:37844  implicit_gemm_shallow.cu:38188
-//   src/backends/cuda/head/  head_chain.h:7936  gemm_bf16x3.h:7941  head_chain.cu:28241
-//       bf16x3_fragments.cuh:28257  gemm_bf16x3.cu:28859
-//   src/backends/cuda/mlp_chain/  mlp_chain_wgmma.h:19494  mlp_chain_wgmma.cu:32381
-//       epilogues.cuh:32399  loader.cuh:32409  rows.cuh:32415  weight_ring.cuh:33041
-//   src/backends/cuda/point_mlp/  cloud_runs.cuh:29528  warp_layers.cuh:29830
-//       wmma_layers.cuh:30830  warpgroup_layers.cuh:33926
-//   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:14762  point_mlp_max_mma.h:14775
-//       point_mlp_max_wgmma.h:14787  point_mlp_max_wmma.h:14803  point_mlp_argmax_mma.h:20017
-//       point_mlp_max_fma.cu:29513  point_mlp_max_mma.cu:29818  point_mlp_max_wgmma.cu:30220
-//       point_mlp_max_wmma.cu:30816  point_mlp_argmax_mma.cu:33480
-//   src/backends/cuda/point_mlp/pruned/  bound_tiles_mma.h:20079  bound_tiles_wgmma.h:20089
-//       bound_tiles_wmma.h:20099  finish_tiles_mma.h:20109  finish_tiles_wgmma.h:20119
-//       finish_tiles_wmma.h:20129  sort_into_tiles.h:20382  bound_tiles_mma.cu:33567
-//       tile_models.cuh:33576  tile_limits.cuh:33583  bound_tiles_wgmma.cu:33913
-//       bound_tiles_wmma.cu:34275  finish_tiles_mma.cu:34429  finish_tiles_wgmma.cu:34582
-//       open_channels.cuh:34596  finish_tiles_wmma.cu:35136  sort_into_tiles.cu:35318
-//       kd_tree.cuh:35325  chunk_points.cuh:35336
-//   src/backends/cuda/point_mlp/training/  half_rows.h:14205  point_linear_wmma.h:22381
-//       product_then_reduce.cuh:22509  point_products_wmma.h:22744  argmax_rows.h:22836
-//       point_argmax.h:22867  half_pieces.cuh:29285  half_rows.cu:29468
-//       point_linear_wmma.cu:36686  point_products_wmma.cu:36999  argmax_keys.cuh:37233
-//       argmax_rows.cu:37271  point_argmax_wgmma.h:37454  point_argmax_wmma.h:37467
-//       point_argmax.cu:37478  point_argmax_wgmma.cu:37889  point_argmax_wmma.cu:38057
-//   src/backends/cuda/ptx/  grid_dependency.cuh:13120  mma.cuh:28269  compiler_hints.cuh:28614
-//       data_movement.cuh:28880  cp_async.cuh:28889  prefetch.cuh:29293  float_maximum.cuh:29536
-//       barrier.cuh:30250  wgmma.cuh:30273  cluster.cuh:31353  trap.cuh:31674
-//       wgmma_narrow.cuh:31776  mbarrier.cuh:33048  setmaxnreg.cuh:33173  bulk_copy.cuh:34107
-//       word_copies.cuh:37541
-//   src/backends/cuda/search/  scatter_rows.h:18598  ball_query.h:20480  farthest_points.h:20492
-//       nearest_neighbours.h:20504  scatter_rows.cu:32203  search_warps.cuh:32225
-//       ball_query.cu:36019  farthest_points.cu:36111  spatial_order.cuh:36139
-//       nearest_neighbours.cu:36571
-//   src/backends/cuda/tile/  half_pairs.cuh:28378  float_vector.cuh:29311  lanes.cuh:29841
-//       ping_pong.cuh:30242  swizzle.cuh:30472  wmma_fragments.cuh:30841
-//       accumulator_tile.cuh:31544  warp_reductions.cuh:35345
+//   src/backends/  point_mlp_args.h:5214  optimizer_rules.h:5584  gemm_args.h:6884
+//       half_gemm_args.h:7342  eight_halves.h:7352  softmax_row.h:7700  search_args.h:8275
+//       mlp_chain_args.h:8917  tile_args.h:9575  pointwise.h:11721  for_each.h:13101
+//       reduce.h:16828  head_functors.h:18257  tile_bounds.h:20030  half_conv_args.h:21556
+//       implicit_gemm_args.h:26415
+//   src/backends/cpu/  panel_product.h:14715  gemm.h:17197  search.h:18581  mlp_chain.h:19485
+//       point_mlp_max.h:19978  point_mlp_max_pruned.h:20004  kd_order.h:20372
+//       panel_product.cpp:23211  gemm.cpp:23810  search.cpp:23887  mlp_chain.cpp:24305
+//       point_mlp_max.cpp:24432  small_layers.h:24440  point_mlp_max_pruned.cpp:24524
+//       panel_model.h:24537  kd_order.cpp:24745  implicit_gemm.h:26693  small_layers.cpp:27585
+//       panel_model.cpp:27628  implicit_gemm.cpp:28029
+//   src/backends/cuda/  launch_pdl.cuh:13113
+//   src/backends/cuda/gemm/  gemm.h:17206  gemm_split_k.h:17215  linear_half.h:17714
+//       implicit_gemm.h:26702  conv2d_half.h:27068  multistage.cuh:28873  gemm.cu:31175
+//       mainloop_fma.cuh:31182  gemm_split_k.cu:31346  linear_half.cu:31527
+//       mainloop_mma.cuh:31532  operand_pieces.cuh:31539  mainloop_wgmma.cuh:31768
+//       mainloop_wmma.cuh:31885  segment_max_epilogue.cuh:31985  half_gemm.cuh:31993
+//       implicit_gemm.cu:37501  implicit_gemm_shallow.h:37515  implicit_gemm_tiles.cuh:37534
+//       conv2d_half.cu:37845  implicit_gemm_shallow.cu:38189
+//   src/backends/cuda/head/  head_chain.h:7937  gemm_bf16x3.h:7942  head_chain.cu:28242
+//       bf16x3_fragments.cuh:28258  gemm_bf16x3.cu:28860
+//   src/backends/cuda/mlp_chain/  mlp_chain_wgmma.h:19495  mlp_chain_wgmma.cu:32382
+//       epilogues.cuh:32400  loader.cuh:32410  rows.cuh:32416  weight_ring.cuh:33042
+//   src/backends/cuda/point_mlp/  cloud_runs.cuh:29529  warp_layers.cuh:29831
+//       wmma_layers.cuh:30831  warpgroup_layers.cuh:33927
+//   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:14763  point_mlp_max_mma.h:14776
+//       point_mlp_max_wgmma.h:14788  point_mlp_max_wmma.h:14804  point_mlp_argmax_mma.h:20018
+//       point_mlp_max_fma.cu:29514  point_mlp_max_mma.cu:29819  point_mlp_max_wgmma.cu:30221
+//       point_mlp_max_wmma.cu:30817  point_mlp_argmax_mma.cu:33481
+//   src/backends/cuda/point_mlp/pruned/  bound_tiles_mma.h:20080  bound_tiles_wgmma.h:20090
+//       bound_tiles_wmma.h:20100  finish_tiles_mma.h:20110  finish_tiles_wgmma.h:20120
+//       finish_tiles_wmma.h:20130  sort_into_tiles.h:20383  bound_tiles_mma.cu:33568
+//       tile_models.cuh:33577  tile_limits.cuh:33584  bound_tiles_wgmma.cu:33914
+//       bound_tiles_wmma.cu:34276  finish_tiles_mma.cu:34430  finish_tiles_wgmma.cu:34583
+//       open_channels.cuh:34597  finish_tiles_wmma.cu:35137  sort_into_tiles.cu:35319
+//       kd_tree.cuh:35326  chunk_points.cuh:35337
+//   src/backends/cuda/point_mlp/training/  half_rows.h:14206  point_linear_wmma.h:22382
+//       product_then_reduce.cuh:22510  point_products_wmma.h:22745  argmax_rows.h:22837
+//       point_argmax.h:22868  half_pieces.cuh:29286  half_rows.cu:29469
+//       point_linear_wmma.cu:36687  point_products_wmma.cu:37000  argmax_keys.cuh:37234
+//       argmax_rows.cu:37272  point_argmax_wgmma.h:37455  point_argmax_wmma.h:37468
+//       point_argmax.cu:37479  point_argmax_wgmma.cu:37890  point_argmax_wmma.cu:38058
+//   src/backends/cuda/ptx/  grid_dependency.cuh:13121  mma.cuh:28270  compiler_hints.cuh:28615
+//       data_movement.cuh:28881  cp_async.cuh:28890  prefetch.cuh:29294  float_maximum.cuh:29537
+//       barrier.cuh:30251  wgmma.cuh:30274  cluster.cuh:31354  trap.cuh:31675
+//       wgmma_narrow.cuh:31777  mbarrier.cuh:33049  setmaxnreg.cuh:33174  bulk_copy.cuh:34108
+//       word_copies.cuh:37542
+//   src/backends/cuda/search/  scatter_rows.h:18599  ball_query.h:20481  farthest_points.h:20493
+//       nearest_neighbours.h:20505  scatter_rows.cu:32204  search_warps.cuh:32226
+//       ball_query.cu:36020  farthest_points.cu:36112  spatial_order.cuh:36140
+//       nearest_neighbours.cu:36572
+//   src/backends/cuda/tile/  half_pairs.cuh:28379  float_vector.cuh:29312  lanes.cuh:29842
+//       ping_pong.cuh:30243  swizzle.cuh:30473  wmma_fragments.cuh:30842
+//       accumulator_tile.cuh:31545  warp_reductions.cuh:35346
 //   src/cli/  command.h:176  bench.h:248  console.h:259  job.h:272  dump.h:826
 //       grader.h:833  infer.h:1808  info.h:1815  train.h:1822  bench.cpp:1988
 //       run_options.h:1996  bench_training.h:2237  evaluation.h:2246  stopwatch.h:2253
 //       command.cpp:2907  job.cpp:3021  dump.cpp:3578  dump_target.h:3586  grader.cpp:3893
-//       course_data.h:3899  default_device.h:3917  infer.cpp:4655  infer_outputs.h:4662
-//       predictions.h:4752  progress.h:4774  info.cpp:5110  train.cpp:5407
-//       checkpoints.h:5413  recipe_flags.h:6009  run_folder.h:6124  training_input.h:6334
-//       bench_training.cpp:10187  run_options.cpp:10280  evaluation.cpp:10873
-//       dump_target.cpp:12120  dump_images.h:12125  dump_training.h:12142  infer_outputs.cpp:13325
-//       predictions.cpp:13756  checkpoints.cpp:14882  recipe_flags.cpp:15709  run_folder.cpp:15977
-//       training_input.cpp:16548  dump_images.cpp:21307  dump_training.cpp:21907
+//       course_data.h:3899  default_device.h:3917  infer.cpp:4656  infer_outputs.h:4663
+//       predictions.h:4753  progress.h:4775  info.cpp:5111  train.cpp:5408
+//       checkpoints.h:5414  recipe_flags.h:6010  run_folder.h:6125  training_input.h:6335
+//       bench_training.cpp:10188  run_options.cpp:10281  evaluation.cpp:10874
+//       dump_target.cpp:12121  dump_images.h:12126  dump_training.h:12143  infer_outputs.cpp:13326
+//       predictions.cpp:13757  checkpoints.cpp:14883  recipe_flags.cpp:15710  run_folder.cpp:15978
+//       training_input.cpp:16549  dump_images.cpp:21308  dump_training.cpp:21908
 //   src/core/  ranks.h:276  tensor.h:284  memory.h:291  device.h:302  stream.h:338
 //       shape.h:480  error.h:489  clouds.h:880  config.h:888  random.h:996
 //       weights.h:1281  model_metadata.h:1290  precision.h:1655  version.h:1829
 //       cuda_graph.h:2035  cloud_error.h:2425  ranks.cpp:3084  memory.cpp:3127
 //       cuda_check.h:3139  device.cpp:3383  device_code.h:3387  stream.cpp:3467
-//       clouds.cpp:4261  scalar.h:4337  model_metadata.cpp:4454  thread_pool.h:5116
-//       checkpoint.h:5435  side_stream.h:6837  newest_arch.h:8030  trace.h:10383
-//       cuda_graph.cpp:10805  unit_sphere.h:13855  thread_pool.cpp:13972  side_stream.cpp:17112
-//       unit_sphere.cpp:22354  device_code.cu:28212
+//       clouds.cpp:4261  scalar.h:4337  model_metadata.cpp:4454  thread_pool.h:5117
+//       checkpoint.h:5436  side_stream.h:6838  newest_arch.h:8031  trace.h:10384
+//       cuda_graph.cpp:10806  unit_sphere.h:13856  thread_pool.cpp:13973  side_stream.cpp:17113
+//       unit_sphere.cpp:22355  device_code.cu:28213
 //   src/graph/  plan.h:839  graph.h:850  op.h:861  kernel.h:870  operand.h:1053
 //       scope.h:1510  target.h:1642  executor.h:2011  inputs.h:2027  loaded_model.h:2720
-//       plan.cpp:4076  graph.cpp:4171  target.cpp:4567  plan_text.h:5139
-//       training_executor.h:5488  criterion.h:5498  gradient_exchange.h:5538
-//       whole_step.h:5573  executor.cpp:10378  inputs.cpp:10763  plan_text.cpp:14094
-//       training_executor.cpp:15151  gradient_exchange.cpp:15456  draw_parameters.h:16477
-//       draw_parameters.cpp:23740  images.h:24883
-//   src/graph/nodes/  batch_norm.h:6588  linear.h:6828  relu.h:7075  cat.h:7196
-//       cloud_max.h:7247  log_softmax.h:7694  transform.h:7769  gather.h:8246
-//       search_operands.h:8253  groups.h:8791  search.h:9914  pointwise.h:11710
-//       reshape.h:11919  softmax.h:11963  dropout.h:12838  expand.h:19015  layer_norm.h:19091
-//       avg_pool2d.h:24878  batch_norm2d.h:24980  binary.h:25015  add.h:25023
-//       channel_reductions.h:25143  cloud_mean.h:25193  cloud_sum.h:25228  columns.h:25262
-//       constant.h:25344  conv2d.h:25393  matmul.h:25453  max_pool2d.h:25488  prelu.h:25542
+//       plan.cpp:4076  graph.cpp:4171  target.cpp:4568  plan_text.h:5140
+//       training_executor.h:5489  criterion.h:5499  gradient_exchange.h:5539
+//       whole_step.h:5574  executor.cpp:10379  inputs.cpp:10764  plan_text.cpp:14095
+//       training_executor.cpp:15152  gradient_exchange.cpp:15457  draw_parameters.h:16478
+//       draw_parameters.cpp:23741  images.h:24884
+//   src/graph/nodes/  batch_norm.h:6589  linear.h:6829  relu.h:7076  cat.h:7197
+//       cloud_max.h:7248  log_softmax.h:7695  transform.h:7770  gather.h:8247
+//       search_operands.h:8254  groups.h:8792  search.h:9915  pointwise.h:11711
+//       reshape.h:11920  softmax.h:11964  dropout.h:12839  expand.h:19016  layer_norm.h:19092
+//       avg_pool2d.h:24879  batch_norm2d.h:24981  binary.h:25016  add.h:25024
+//       channel_reductions.h:25144  cloud_mean.h:25194  cloud_sum.h:25229  columns.h:25263
+//       constant.h:25345  conv2d.h:25394  matmul.h:25454  max_pool2d.h:25489  prelu.h:25543
 //   src/graph/rules/  fold_dense.h:1838  half_linear.h:1848  head.h:1859
 //       linear_before_gather.h:1871  mlp_chain.h:1881  point_mlp_max.h:1890
-//       sampled_prefix.h:1907  inference_rules.h:1917  batch_norm_relu.h:5151
-//       moment_norm.h:5161  point_transform.h:5177  training_rules.h:5187  fold_dense.cpp:6577
-//       dense_block.h:6581  half_linear.cpp:7192  packed_half_matrix.h:7324  raw_input.h:7600
-//       head.cpp:7689  queued_heads.h:8130  linear_before_gather.cpp:8242  mlp_chain.cpp:8785
-//       chain_pattern.h:8882  point_mlp_max.cpp:9552  sampled_prefix.cpp:9910
-//       batch_norm_relu.cpp:14129  moment_norm.cpp:14178  packed_points.h:14185
-//       point_transform.cpp:14634  chain_pattern.cpp:19009
-//   src/graph/stored/  stored_graph.h:11991  stored_graph.cpp:20786  node_kinds.h:20790
-//       graph_text.h:20799  node_kinds.cpp:24873  graph_text.cpp:25780
+//       sampled_prefix.h:1907  inference_rules.h:1917  batch_norm_relu.h:5152
+//       moment_norm.h:5162  point_transform.h:5178  training_rules.h:5188  fold_dense.cpp:6578
+//       dense_block.h:6582  half_linear.cpp:7193  packed_half_matrix.h:7325  raw_input.h:7601
+//       head.cpp:7690  queued_heads.h:8131  linear_before_gather.cpp:8243  mlp_chain.cpp:8786
+//       chain_pattern.h:8883  point_mlp_max.cpp:9553  sampled_prefix.cpp:9911
+//       batch_norm_relu.cpp:14130  moment_norm.cpp:14179  packed_points.h:14186
+//       point_transform.cpp:14635  chain_pattern.cpp:19010
+//   src/graph/stored/  stored_graph.h:11992  stored_graph.cpp:20787  node_kinds.h:20791
+//       graph_text.h:20800  node_kinds.cpp:24874  graph_text.cpp:25781
 //   src/io/  input_file.h:1928  cloud_file.h:2271  hdf5_object.h:2281  json_object.h:2587
 //       open_weights.h:2631  hdf5_weights.h:2636  txt_weights.h:2671  folders.h:3630
-//       npy.h:3645  output_file.h:3666  csv_writer.h:4814  slab_reader.h:4873
-//       checkpoint_file.h:6360  input_file.cpp:10143  cloud_file.cpp:10940  gzip_table.h:10947
-//       hdf5_object.cpp:11220  hdf5_weights.cpp:11502  txt_weights.cpp:11584  folders.cpp:12401
-//       npy.cpp:12445  output_file.cpp:12552  hdf5_writer.h:13336  slab_reader.cpp:13851
-//       write_weights.h:15987  checkpoint_file.cpp:16632  gzip_table.cpp:20662
-//       hdf5_writer.cpp:22178  write_weights.cpp:23485
+//       npy.h:3645  output_file.h:3666  csv_writer.h:4815  slab_reader.h:4874
+//       checkpoint_file.h:6361  input_file.cpp:10144  cloud_file.cpp:10941  gzip_table.h:10948
+//       hdf5_object.cpp:11221  hdf5_weights.cpp:11503  txt_weights.cpp:11585  folders.cpp:12402
+//       npy.cpp:12446  output_file.cpp:12553  hdf5_writer.h:13337  slab_reader.cpp:13852
+//       write_weights.h:15988  checkpoint_file.cpp:16633  gzip_table.cpp:20663
+//       hdf5_writer.cpp:22179  write_weights.cpp:23486
 //   src/layers/  recorder.h:1117  parameter_set.h:1272  stored_tensor.h:4373
-//       parameter_set.cpp:4407  batch_norm1d.h:6595  parameters.h:6600  linear.h:6879
-//       conv1d.h:12152  batch_norm1d.cpp:16691  parameters.cpp:16711  linear.cpp:17165
-//       conv2d.h:21312  batch_norm2d.h:21332  max_pool2d.h:21527  prelu.h:25548
+//       parameter_set.cpp:4407  batch_norm1d.h:6596  parameters.h:6601  linear.h:6880
+//       conv1d.h:12153  batch_norm1d.cpp:16692  parameters.cpp:16712  linear.cpp:17166
+//       conv2d.h:21313  batch_norm2d.h:21333  max_pool2d.h:21528  prelu.h:25549
 //   src/models/  load_model.h:2716  stored_pointnet.h:3929  pointnet.h:3936  variant.h:3974
-//       load_model.cpp:12053  stored_pointnet.cpp:12694  pointnet.cpp:12889  variant.cpp:12962
-//   src/models/presets/  presets.h:12000  settings.h:12009  presets.cpp:20973
-//       pointnet_segmenters.h:20979  stock_pointnet2.h:20999  pointnet2.h:21003
-//       stored_pointnet2.h:21074  settings.cpp:21262  pointnet_segmenters.cpp:25930
-//       stock_pointnet2.cpp:25977  pointnet2.cpp:26069  stored_pointnet2.cpp:26317
-//   src/ops/  kernel_tier.h:1649  fill.h:4393  kernel_tier.cpp:4603  sample.h:4922
-//       batch_norm.h:6628  affine.h:6632  batch_norm_training.h:6680  linear.h:6923
-//       sum.h:6942  relu.h:7079  cloud_argmax.h:7253  cloud_max.h:7280  softmax.h:7731
-//       binary.h:7777  transform.h:7835  unary.h:8562  point_mlp.h:9558  random.h:10194
-//       pointwise.h:11716  transpose.h:12156  one_hot.h:12196  reductions.h:12204  dropout.h:12842
-//       fill.cpp:13285  sample.cpp:13907  losses.h:16204  batch_norm.cpp:16746
-//       batch_norm_training.cpp:16989  linear.cpp:17188  gemm.h:17192  lines.h:17372
-//       sum.cpp:17397  map.h:17466  relu.cpp:17495  argmax_candidate.h:17564
-//       cloud_argmax.cpp:17588  cloud_max.cpp:17655  softmax.cpp:17910  zip.h:17950
-//       strided_index.h:17957  binary.cpp:18040  transform.cpp:18160  unary.cpp:18976
-//       layer_norm.h:19098  matmul.h:19173  point_mlp.cpp:19971  random.cpp:20628
-//       pointwise.cpp:20757  batch_norm2d.h:21316  conv2d.h:21358  max_pool2d.h:21494
-//       conv2d_half.h:21548  transpose.cpp:22022  one_hot.cpp:22052  reductions.cpp:22076
-//       dropout.cpp:22144  losses.cpp:23581  layer_norm.cpp:24148  matmul.cpp:24266
-//       extremum.h:25052  column_choice.h:25270  prelu.h:25552  batch_norm2d.cpp:26409
-//       conv2d.cpp:26688  max_pool2d.cpp:26973  conv2d_half.cpp:27063  extremum.cpp:27859
-//       column_choice.cpp:27896  prelu.cpp:27972
-//   src/ops/images/  window.h:21363  half_images.h:21653  image_frame.h:24890  avg_pool2d.h:24935
-//       pool_planes.h:26926  half_images.cpp:27290  image_frame.cpp:27737  avg_pool2d.cpp:27787
-//   src/ops/points/  pruning_counter.h:3715  point_kernel.h:5204  cat.h:7201
-//       half_linear.h:7331  transform_backward.h:7817  head_queue.h:7924  pack.h:8047
-//       mlp_chain.h:8899  chain_layer.h:8912  sliced_linear.h:9167  point_batch.h:9566
-//       pruning_counter.cpp:12658  normalize.h:13529  point_kernel.cpp:14709  cat.cpp:17525
-//       half_linear.cpp:17734  transform_backward.cpp:18115  head_queue.cpp:18251  pack.cpp:18460
-//       cloud_mean.h:19020  mlp_chain.cpp:19478  chain_layer.cpp:19850  sliced_linear.cpp:19935
-//       point_batch.cpp:20366  normalize.cpp:22255  cloud_mean.cpp:24061
-//   src/ops/search/  gather.h:8259  cloud_layout.h:8266  groups.h:8534  search.h:9922
-//       gather.cpp:18593  groups.cpp:18863  search.cpp:20475
-//   src/ops/training/  optimizer_step.h:5577  draw_batch.h:6024  point_matrix.h:14198
-//       moment_norm.h:14355  point_moments.h:14362  point_argmax.h:14425  point_linear.h:14461
-//       tally.h:14945  optimizer_step.cpp:15497  draw_batch.cpp:15862  point_matrix.cpp:22444
-//       moment_norm.cpp:22504  point_moments.cpp:22766  point_argmax.cpp:22889
-//       point_linear.cpp:23076  tally.cpp:23325  weighted_losses.h:27497
-//       weighted_losses.cpp:28103
+//       load_model.cpp:12054  stored_pointnet.cpp:12695  pointnet.cpp:12890  variant.cpp:12963
+//   src/models/presets/  presets.h:12001  settings.h:12010  presets.cpp:20974
+//       pointnet_segmenters.h:20980  stock_pointnet2.h:21000  pointnet2.h:21004
+//       stored_pointnet2.h:21075  settings.cpp:21263  pointnet_segmenters.cpp:25931
+//       stock_pointnet2.cpp:25978  pointnet2.cpp:26070  stored_pointnet2.cpp:26318
+//   src/ops/  kernel_tier.h:1649  fill.h:4393  kernel_tier.cpp:4604  sample.h:4923
+//       batch_norm.h:6629  affine.h:6633  batch_norm_training.h:6681  linear.h:6924
+//       sum.h:6943  relu.h:7080  cloud_argmax.h:7254  cloud_max.h:7281  softmax.h:7732
+//       binary.h:7778  transform.h:7836  unary.h:8563  point_mlp.h:9559  random.h:10195
+//       pointwise.h:11717  transpose.h:12157  one_hot.h:12197  reductions.h:12205  dropout.h:12843
+//       fill.cpp:13286  sample.cpp:13908  losses.h:16205  batch_norm.cpp:16747
+//       batch_norm_training.cpp:16990  linear.cpp:17189  gemm.h:17193  lines.h:17373
+//       sum.cpp:17398  map.h:17467  relu.cpp:17496  argmax_candidate.h:17565
+//       cloud_argmax.cpp:17589  cloud_max.cpp:17656  softmax.cpp:17911  zip.h:17951
+//       strided_index.h:17958  binary.cpp:18041  transform.cpp:18161  unary.cpp:18977
+//       layer_norm.h:19099  matmul.h:19174  point_mlp.cpp:19972  random.cpp:20629
+//       pointwise.cpp:20758  batch_norm2d.h:21317  conv2d.h:21359  max_pool2d.h:21495
+//       conv2d_half.h:21549  transpose.cpp:22023  one_hot.cpp:22053  reductions.cpp:22077
+//       dropout.cpp:22145  losses.cpp:23582  layer_norm.cpp:24149  matmul.cpp:24267
+//       extremum.h:25053  column_choice.h:25271  prelu.h:25553  batch_norm2d.cpp:26410
+//       conv2d.cpp:26689  max_pool2d.cpp:26974  conv2d_half.cpp:27064  extremum.cpp:27860
+//       column_choice.cpp:27897  prelu.cpp:27973
+//   src/ops/images/  window.h:21364  half_images.h:21654  image_frame.h:24891  avg_pool2d.h:24936
+//       pool_planes.h:26927  half_images.cpp:27291  image_frame.cpp:27738  avg_pool2d.cpp:27788
+//   src/ops/points/  pruning_counter.h:3715  point_kernel.h:5205  cat.h:7202
+//       half_linear.h:7332  transform_backward.h:7818  head_queue.h:7925  pack.h:8048
+//       mlp_chain.h:8900  chain_layer.h:8913  sliced_linear.h:9168  point_batch.h:9567
+//       pruning_counter.cpp:12659  normalize.h:13530  point_kernel.cpp:14710  cat.cpp:17526
+//       half_linear.cpp:17735  transform_backward.cpp:18116  head_queue.cpp:18252  pack.cpp:18461
+//       cloud_mean.h:19021  mlp_chain.cpp:19479  chain_layer.cpp:19851  sliced_linear.cpp:19936
+//       point_batch.cpp:20367  normalize.cpp:22256  cloud_mean.cpp:24062
+//   src/ops/search/  gather.h:8260  cloud_layout.h:8267  groups.h:8535  search.h:9923
+//       gather.cpp:18594  groups.cpp:18864  search.cpp:20476
+//   src/ops/training/  optimizer_step.h:5578  draw_batch.h:6025  point_matrix.h:14199
+//       moment_norm.h:14356  point_moments.h:14363  point_argmax.h:14426  point_linear.h:14462
+//       tally.h:14946  optimizer_step.cpp:15498  draw_batch.cpp:15863  point_matrix.cpp:22445
+//       moment_norm.cpp:22505  point_moments.cpp:22767  point_argmax.cpp:22890
+//       point_linear.cpp:23077  tally.cpp:23326  weighted_losses.h:27498
+//       weighted_losses.cpp:28104
 //   src/programs/  main.cpp:169
 //   src/programs/cli/  console.h:255
 //   src/runtime/  network.h:2004  classifier.h:2414  cloud_uploader.h:2448
-//       model_runner.h:4666  use_samples.h:4918  load_network.h:6373  network.cpp:10326
-//       classifier.cpp:11339  cloud_uploader.cpp:11471  model_runner.cpp:13525
-//   src/training/  graph_trainer.h:5420  schedule.h:5454  optimizer.h:5762
-//       training_step.h:5845  recipe.h:6015  trainer.h:6132  cloud_training.h:6139
-//       training_set.h:6145  fine_tuning.h:6240  graph_trainer.cpp:14940  optimizer.cpp:15578
-//       recipe_by_name.h:15692  recipe.cpp:15753  trainer.cpp:16091  digest.h:16097
-//       cloud_training.cpp:16192  classifier_loss.h:16198  training_set.cpp:16359
-//       fine_tuning.cpp:16472  fresh_weights.h:16490  objective.h:21912  recipe_by_name.cpp:23360
-//       digest.cpp:23532  fresh_weights.cpp:23784  objective.cpp:27493
+//       model_runner.h:4667  use_samples.h:4919  load_network.h:6374  network.cpp:10327
+//       classifier.cpp:11340  cloud_uploader.cpp:11472  model_runner.cpp:13526
+//   src/training/  graph_trainer.h:5421  schedule.h:5455  optimizer.h:5763
+//       training_step.h:5846  recipe.h:6016  trainer.h:6133  cloud_training.h:6140
+//       training_set.h:6146  fine_tuning.h:6241  graph_trainer.cpp:14941  optimizer.cpp:15579
+//       recipe_by_name.h:15693  recipe.cpp:15754  trainer.cpp:16092  digest.h:16098
+//       cloud_training.cpp:16193  classifier_loss.h:16199  training_set.cpp:16360
+//       fine_tuning.cpp:16473  fresh_weights.h:16491  objective.h:21913  recipe_by_name.cpp:23361
+//       digest.cpp:23533  fresh_weights.cpp:23785  objective.cpp:27494
 
 // ===== src/programs/main.cpp =====
 // onecu: the grader's inference program, and the commands around it.
@@ -4514,7 +4514,8 @@ ModelMetadata ModelMetadata::from_text(const std::string& text, const std::strin
   ModelMetadata metadata;
   bool titled = false;
   std::string line;
-  for (int number = 1; std::getline(lines, line); ++number) {
+  const char line_end = text.find('\n') == std::string::npos ? '\r' : '\n';
+  for (int number = 1; std::getline(lines, line, line_end); ++number) {
     line = without_margins(line);
     if (line.empty()) continue;
     if (!titled) {

@@ -63,7 +63,8 @@ ModelMetadata ModelMetadata::from_text(const std::string& text, const std::strin
   ModelMetadata metadata;
   bool titled = false;
   std::string line;
-  for (int number = 1; std::getline(lines, line); ++number) {
+  const char line_end = text.find('\n') == std::string::npos ? '\r' : '\n';
+  for (int number = 1; std::getline(lines, line, line_end); ++number) {
     line = without_margins(line);
     if (line.empty()) continue;
     if (!titled) {

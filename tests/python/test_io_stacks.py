@@ -91,6 +91,8 @@ def test_metadata_is_obeyed(onecu, python, tmp_path, weights):
     classes = "".join(f"class kind {i}\r\n" for i in range(10))
     remember("\ufeffonecu-metadata 1\r\n\r\nnormalize unit-sphere\r\n" + classes)
     rows = space.infer(*CPU).rows
+    remember("onecu-metadata 1\rnormalize unit-sphere\r" + classes.replace("\n", ""))
+    assert space.infer(*CPU).rows == rows
     assert [row[:-1] for row in rows] == asked.rows
     assert [row[-1] for row in rows] == ["predicted_name"] + [f"kind {r[2]}" for r in rows[1:]]
     original, space.weights = space.weights, tmp_path / ("a.h5" if weights == "params" else "a")
