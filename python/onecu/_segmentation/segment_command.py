@@ -33,10 +33,26 @@ def add_segment_flags(parser: ArgumentParser) -> None:
     add("--out", type=Path, metavar="F", help=f"{' '.join(WRITERS)}, or a folder for several tiles")
     formats = [suffix[1:] for suffix in WRITERS]
     add("--format", choices=formats, help="of the files in that folder (default: each tile's own)")
-    add("--confidence", action="store_true", help="add that field, from 0 to 1")
+    add(
+        "--confidence",
+        action="store_true",
+        help="add a field with each label's confidence, from 0 to 1",
+    )
     add("--picture", type=Path, metavar="F.png", help="draw the result; a folder for several tiles")
-    add("--votes", type=int, default=VOTES, metavar="N", help=f"blocks a point (default: {VOTES})")
-    add("--seed", type=int, default=0, metavar="S", help="of the shuffle (default: 0)")
+    add(
+        "--votes",
+        type=int,
+        default=VOTES,
+        metavar="N",
+        help=f"how many overlapping blocks vote on each point (default: {VOTES})",
+    )
+    add(
+        "--seed",
+        type=int,
+        default=0,
+        metavar="S",
+        help="the seed of the points' shuffle (default: 0)",
+    )
     add("--category", metavar="NAME", help="the kind of object, for a part model")
     add("--label", metavar="FIELD", help="holds the tile's own labels, and gets the new ones")
     add("--columns", nargs="+", metavar="NAME", help="a table's or an array's columns, in order")
@@ -51,8 +67,20 @@ def add_segment_flags(parser: ArgumentParser) -> None:
     add("--block", type=float, metavar="X", help="the side of a block, in the tile's units")
     add("--points", type=int, metavar="N", help="in each cloud that the model is given")
     add("--fields", nargs="+", metavar="NAME", help="the channels, such as x y z intensity")
-    add("--subtract", type=float, nargs="+", metavar="X", help="from each field")
-    add("--divide", type=float, nargs="+", metavar="X", help="each field, after that")
+    add(
+        "--subtract",
+        type=float,
+        nargs="+",
+        metavar="X",
+        help="a number to subtract from each field",
+    )
+    add(
+        "--divide",
+        type=float,
+        nargs="+",
+        metavar="X",
+        help="a number to divide each field by, after that",
+    )
     add("--codes", type=int, nargs="+", metavar="N", help="the code to write for each class")
     add("--class-names", nargs="+", metavar="NAME", help="in the same order")
     add("--set", nargs="+", metavar="NAME=VALUE", help="a preset's settings, such as its radii")
