@@ -6,56 +6,56 @@
 //       half_gemm_args.h:7342  eight_halves.h:7352  softmax_row.h:7700  search_args.h:8275
 //       mlp_chain_args.h:8917  tile_args.h:9575  pointwise.h:11721  for_each.h:13101
 //       reduce.h:16828  head_functors.h:18257  tile_bounds.h:20030  half_conv_args.h:21556
-//       implicit_gemm_args.h:26415
+//       implicit_gemm_args.h:26428
 //   src/backends/cpu/  panel_product.h:14715  gemm.h:17197  search.h:18581  mlp_chain.h:19485
 //       point_mlp_max.h:19978  point_mlp_max_pruned.h:20004  kd_order.h:20372
-//       panel_product.cpp:23211  gemm.cpp:23810  search.cpp:23887  mlp_chain.cpp:24305
-//       point_mlp_max.cpp:24432  small_layers.h:24440  point_mlp_max_pruned.cpp:24524
-//       panel_model.h:24537  kd_order.cpp:24745  implicit_gemm.h:26693  small_layers.cpp:27585
-//       panel_model.cpp:27628  implicit_gemm.cpp:28029
+//       panel_product.cpp:23211  gemm.cpp:23810  search.cpp:23887  mlp_chain.cpp:24318
+//       point_mlp_max.cpp:24445  small_layers.h:24453  point_mlp_max_pruned.cpp:24537
+//       panel_model.h:24550  kd_order.cpp:24758  implicit_gemm.h:26706  small_layers.cpp:27598
+//       panel_model.cpp:27641  implicit_gemm.cpp:28042
 //   src/backends/cuda/  launch_pdl.cuh:13113
 //   src/backends/cuda/gemm/  gemm.h:17206  gemm_split_k.h:17215  linear_half.h:17714
-//       implicit_gemm.h:26702  conv2d_half.h:27068  multistage.cuh:28873  gemm.cu:31175
-//       mainloop_fma.cuh:31182  gemm_split_k.cu:31346  linear_half.cu:31527
-//       mainloop_mma.cuh:31532  operand_pieces.cuh:31539  mainloop_wgmma.cuh:31768
-//       mainloop_wmma.cuh:31885  segment_max_epilogue.cuh:31985  half_gemm.cuh:31993
-//       implicit_gemm.cu:37501  implicit_gemm_shallow.h:37515  implicit_gemm_tiles.cuh:37534
-//       conv2d_half.cu:37845  implicit_gemm_shallow.cu:38189
-//   src/backends/cuda/head/  head_chain.h:7937  gemm_bf16x3.h:7942  head_chain.cu:28242
-//       bf16x3_fragments.cuh:28258  gemm_bf16x3.cu:28860
-//   src/backends/cuda/mlp_chain/  mlp_chain_wgmma.h:19495  mlp_chain_wgmma.cu:32382
-//       epilogues.cuh:32400  loader.cuh:32410  rows.cuh:32416  weight_ring.cuh:33042
-//   src/backends/cuda/point_mlp/  cloud_runs.cuh:29529  warp_layers.cuh:29831
-//       wmma_layers.cuh:30831  warpgroup_layers.cuh:33927
+//       implicit_gemm.h:26715  conv2d_half.h:27081  multistage.cuh:28886  gemm.cu:31188
+//       mainloop_fma.cuh:31195  gemm_split_k.cu:31359  linear_half.cu:31540
+//       mainloop_mma.cuh:31545  operand_pieces.cuh:31552  mainloop_wgmma.cuh:31781
+//       mainloop_wmma.cuh:31898  segment_max_epilogue.cuh:31998  half_gemm.cuh:32006
+//       implicit_gemm.cu:37514  implicit_gemm_shallow.h:37528  implicit_gemm_tiles.cuh:37547
+//       conv2d_half.cu:37858  implicit_gemm_shallow.cu:38202
+//   src/backends/cuda/head/  head_chain.h:7937  gemm_bf16x3.h:7942  head_chain.cu:28255
+//       bf16x3_fragments.cuh:28271  gemm_bf16x3.cu:28873
+//   src/backends/cuda/mlp_chain/  mlp_chain_wgmma.h:19495  mlp_chain_wgmma.cu:32395
+//       epilogues.cuh:32413  loader.cuh:32423  rows.cuh:32429  weight_ring.cuh:33055
+//   src/backends/cuda/point_mlp/  cloud_runs.cuh:29542  warp_layers.cuh:29844
+//       wmma_layers.cuh:30844  warpgroup_layers.cuh:33940
 //   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:14763  point_mlp_max_mma.h:14776
 //       point_mlp_max_wgmma.h:14788  point_mlp_max_wmma.h:14804  point_mlp_argmax_mma.h:20018
-//       point_mlp_max_fma.cu:29514  point_mlp_max_mma.cu:29819  point_mlp_max_wgmma.cu:30221
-//       point_mlp_max_wmma.cu:30817  point_mlp_argmax_mma.cu:33481
+//       point_mlp_max_fma.cu:29527  point_mlp_max_mma.cu:29832  point_mlp_max_wgmma.cu:30234
+//       point_mlp_max_wmma.cu:30830  point_mlp_argmax_mma.cu:33494
 //   src/backends/cuda/point_mlp/pruned/  bound_tiles_mma.h:20080  bound_tiles_wgmma.h:20090
 //       bound_tiles_wmma.h:20100  finish_tiles_mma.h:20110  finish_tiles_wgmma.h:20120
-//       finish_tiles_wmma.h:20130  sort_into_tiles.h:20383  bound_tiles_mma.cu:33568
-//       tile_models.cuh:33577  tile_limits.cuh:33584  bound_tiles_wgmma.cu:33914
-//       bound_tiles_wmma.cu:34276  finish_tiles_mma.cu:34430  finish_tiles_wgmma.cu:34583
-//       open_channels.cuh:34597  finish_tiles_wmma.cu:35137  sort_into_tiles.cu:35319
-//       kd_tree.cuh:35326  chunk_points.cuh:35337
+//       finish_tiles_wmma.h:20130  sort_into_tiles.h:20383  bound_tiles_mma.cu:33581
+//       tile_models.cuh:33590  tile_limits.cuh:33597  bound_tiles_wgmma.cu:33927
+//       bound_tiles_wmma.cu:34289  finish_tiles_mma.cu:34443  finish_tiles_wgmma.cu:34596
+//       open_channels.cuh:34610  finish_tiles_wmma.cu:35150  sort_into_tiles.cu:35332
+//       kd_tree.cuh:35339  chunk_points.cuh:35350
 //   src/backends/cuda/point_mlp/training/  half_rows.h:14206  point_linear_wmma.h:22382
 //       product_then_reduce.cuh:22510  point_products_wmma.h:22745  argmax_rows.h:22837
-//       point_argmax.h:22868  half_pieces.cuh:29286  half_rows.cu:29469
-//       point_linear_wmma.cu:36687  point_products_wmma.cu:37000  argmax_keys.cuh:37234
-//       argmax_rows.cu:37272  point_argmax_wgmma.h:37455  point_argmax_wmma.h:37468
-//       point_argmax.cu:37479  point_argmax_wgmma.cu:37890  point_argmax_wmma.cu:38058
-//   src/backends/cuda/ptx/  grid_dependency.cuh:13121  mma.cuh:28270  compiler_hints.cuh:28615
-//       data_movement.cuh:28881  cp_async.cuh:28890  prefetch.cuh:29294  float_maximum.cuh:29537
-//       barrier.cuh:30251  wgmma.cuh:30274  cluster.cuh:31354  trap.cuh:31675
-//       wgmma_narrow.cuh:31777  mbarrier.cuh:33049  setmaxnreg.cuh:33174  bulk_copy.cuh:34108
-//       word_copies.cuh:37542
+//       point_argmax.h:22868  half_pieces.cuh:29299  half_rows.cu:29482
+//       point_linear_wmma.cu:36700  point_products_wmma.cu:37013  argmax_keys.cuh:37247
+//       argmax_rows.cu:37285  point_argmax_wgmma.h:37468  point_argmax_wmma.h:37481
+//       point_argmax.cu:37492  point_argmax_wgmma.cu:37903  point_argmax_wmma.cu:38071
+//   src/backends/cuda/ptx/  grid_dependency.cuh:13121  mma.cuh:28283  compiler_hints.cuh:28628
+//       data_movement.cuh:28894  cp_async.cuh:28903  prefetch.cuh:29307  float_maximum.cuh:29550
+//       barrier.cuh:30264  wgmma.cuh:30287  cluster.cuh:31367  trap.cuh:31688
+//       wgmma_narrow.cuh:31790  mbarrier.cuh:33062  setmaxnreg.cuh:33187  bulk_copy.cuh:34121
+//       word_copies.cuh:37555
 //   src/backends/cuda/search/  scatter_rows.h:18599  ball_query.h:20481  farthest_points.h:20493
-//       nearest_neighbours.h:20505  scatter_rows.cu:32204  search_warps.cuh:32226
-//       ball_query.cu:36020  farthest_points.cu:36112  spatial_order.cuh:36140
-//       nearest_neighbours.cu:36572
-//   src/backends/cuda/tile/  half_pairs.cuh:28379  float_vector.cuh:29312  lanes.cuh:29842
-//       ping_pong.cuh:30243  swizzle.cuh:30473  wmma_fragments.cuh:30842
-//       accumulator_tile.cuh:31545  warp_reductions.cuh:35346
+//       nearest_neighbours.h:20505  scatter_rows.cu:32217  search_warps.cuh:32239
+//       ball_query.cu:36033  farthest_points.cu:36125  spatial_order.cuh:36153
+//       nearest_neighbours.cu:36585
+//   src/backends/cuda/tile/  half_pairs.cuh:28392  float_vector.cuh:29325  lanes.cuh:29855
+//       ping_pong.cuh:30256  swizzle.cuh:30486  wmma_fragments.cuh:30855
+//       accumulator_tile.cuh:31558  warp_reductions.cuh:35359
 //   src/cli/  command.h:176  bench.h:248  console.h:259  job.h:272  dump.h:826
 //       grader.h:833  infer.h:1808  info.h:1815  train.h:1822  bench.cpp:1988
 //       run_options.h:1996  bench_training.h:2237  evaluation.h:2246  stopwatch.h:2253
@@ -75,21 +75,21 @@
 //       clouds.cpp:4261  scalar.h:4337  model_metadata.cpp:4454  thread_pool.h:5117
 //       checkpoint.h:5436  side_stream.h:6838  newest_arch.h:8031  trace.h:10384
 //       cuda_graph.cpp:10806  unit_sphere.h:13856  thread_pool.cpp:13973  side_stream.cpp:17113
-//       unit_sphere.cpp:22355  device_code.cu:28213
+//       unit_sphere.cpp:22355  device_code.cu:28226
 //   src/graph/  plan.h:839  graph.h:850  op.h:861  kernel.h:870  operand.h:1053
 //       scope.h:1510  target.h:1642  executor.h:2011  inputs.h:2027  loaded_model.h:2720
 //       plan.cpp:4076  graph.cpp:4171  target.cpp:4568  plan_text.h:5140
 //       training_executor.h:5489  criterion.h:5499  gradient_exchange.h:5539
 //       whole_step.h:5574  executor.cpp:10379  inputs.cpp:10764  plan_text.cpp:14095
 //       training_executor.cpp:15152  gradient_exchange.cpp:15457  draw_parameters.h:16478
-//       draw_parameters.cpp:23741  images.h:24884
+//       draw_parameters.cpp:23741  images.h:24897
 //   src/graph/nodes/  batch_norm.h:6589  linear.h:6829  relu.h:7076  cat.h:7197
 //       cloud_max.h:7248  log_softmax.h:7695  transform.h:7770  gather.h:8247
 //       search_operands.h:8254  groups.h:8792  search.h:9915  pointwise.h:11711
 //       reshape.h:11920  softmax.h:11964  dropout.h:12839  expand.h:19016  layer_norm.h:19092
-//       avg_pool2d.h:24879  batch_norm2d.h:24981  binary.h:25016  add.h:25024
-//       channel_reductions.h:25144  cloud_mean.h:25194  cloud_sum.h:25229  columns.h:25263
-//       constant.h:25345  conv2d.h:25394  matmul.h:25454  max_pool2d.h:25489  prelu.h:25543
+//       avg_pool2d.h:24892  batch_norm2d.h:24994  binary.h:25029  add.h:25037
+//       channel_reductions.h:25157  cloud_mean.h:25207  cloud_sum.h:25242  columns.h:25276
+//       constant.h:25358  conv2d.h:25407  matmul.h:25467  max_pool2d.h:25502  prelu.h:25556
 //   src/graph/rules/  fold_dense.h:1838  half_linear.h:1848  head.h:1859
 //       linear_before_gather.h:1871  mlp_chain.h:1881  point_mlp_max.h:1890
 //       sampled_prefix.h:1907  inference_rules.h:1917  batch_norm_relu.h:5152
@@ -100,7 +100,7 @@
 //       batch_norm_relu.cpp:14130  moment_norm.cpp:14179  packed_points.h:14186
 //       point_transform.cpp:14635  chain_pattern.cpp:19010
 //   src/graph/stored/  stored_graph.h:11992  stored_graph.cpp:20787  node_kinds.h:20791
-//       graph_text.h:20800  node_kinds.cpp:24874  graph_text.cpp:25781
+//       graph_text.h:20800  node_kinds.cpp:24887  graph_text.cpp:25794
 //   src/io/  input_file.h:1928  cloud_file.h:2271  hdf5_object.h:2281  json_object.h:2587
 //       open_weights.h:2631  hdf5_weights.h:2636  txt_weights.h:2671  folders.h:3630
 //       npy.h:3645  output_file.h:3666  csv_writer.h:4815  slab_reader.h:4874
@@ -112,13 +112,13 @@
 //   src/layers/  recorder.h:1117  parameter_set.h:1272  stored_tensor.h:4373
 //       parameter_set.cpp:4407  batch_norm1d.h:6596  parameters.h:6601  linear.h:6880
 //       conv1d.h:12153  batch_norm1d.cpp:16692  parameters.cpp:16712  linear.cpp:17166
-//       conv2d.h:21313  batch_norm2d.h:21333  max_pool2d.h:21528  prelu.h:25549
+//       conv2d.h:21313  batch_norm2d.h:21333  max_pool2d.h:21528  prelu.h:25562
 //   src/models/  load_model.h:2716  stored_pointnet.h:3929  pointnet.h:3936  variant.h:3974
 //       load_model.cpp:12054  stored_pointnet.cpp:12695  pointnet.cpp:12890  variant.cpp:12963
 //   src/models/presets/  presets.h:12001  settings.h:12010  presets.cpp:20974
 //       pointnet_segmenters.h:20980  stock_pointnet2.h:21000  pointnet2.h:21004
-//       stored_pointnet2.h:21075  settings.cpp:21263  pointnet_segmenters.cpp:25931
-//       stock_pointnet2.cpp:25978  pointnet2.cpp:26070  stored_pointnet2.cpp:26318
+//       stored_pointnet2.h:21075  settings.cpp:21263  pointnet_segmenters.cpp:25944
+//       stock_pointnet2.cpp:25991  pointnet2.cpp:26083  stored_pointnet2.cpp:26331
 //   src/ops/  kernel_tier.h:1649  fill.h:4393  kernel_tier.cpp:4604  sample.h:4923
 //       batch_norm.h:6629  affine.h:6633  batch_norm_training.h:6681  linear.h:6924
 //       sum.h:6943  relu.h:7080  cloud_argmax.h:7254  cloud_max.h:7281  softmax.h:7732
@@ -132,27 +132,27 @@
 //       layer_norm.h:19099  matmul.h:19174  point_mlp.cpp:19972  random.cpp:20629
 //       pointwise.cpp:20758  batch_norm2d.h:21317  conv2d.h:21359  max_pool2d.h:21495
 //       conv2d_half.h:21549  transpose.cpp:22023  one_hot.cpp:22053  reductions.cpp:22077
-//       dropout.cpp:22145  losses.cpp:23582  layer_norm.cpp:24149  matmul.cpp:24267
-//       extremum.h:25053  column_choice.h:25271  prelu.h:25553  batch_norm2d.cpp:26410
-//       conv2d.cpp:26689  max_pool2d.cpp:26974  conv2d_half.cpp:27064  extremum.cpp:27860
-//       column_choice.cpp:27897  prelu.cpp:27973
-//   src/ops/images/  window.h:21364  half_images.h:21654  image_frame.h:24891  avg_pool2d.h:24936
-//       pool_planes.h:26927  half_images.cpp:27291  image_frame.cpp:27738  avg_pool2d.cpp:27788
+//       dropout.cpp:22145  losses.cpp:23582  layer_norm.cpp:24162  matmul.cpp:24280
+//       extremum.h:25066  column_choice.h:25284  prelu.h:25566  batch_norm2d.cpp:26423
+//       conv2d.cpp:26702  max_pool2d.cpp:26987  conv2d_half.cpp:27077  extremum.cpp:27873
+//       column_choice.cpp:27910  prelu.cpp:27986
+//   src/ops/images/  window.h:21364  half_images.h:21654  image_frame.h:24904  avg_pool2d.h:24949
+//       pool_planes.h:26940  half_images.cpp:27304  image_frame.cpp:27751  avg_pool2d.cpp:27801
 //   src/ops/points/  pruning_counter.h:3715  point_kernel.h:5205  cat.h:7202
 //       half_linear.h:7332  transform_backward.h:7818  head_queue.h:7925  pack.h:8048
 //       mlp_chain.h:8900  chain_layer.h:8913  sliced_linear.h:9168  point_batch.h:9567
 //       pruning_counter.cpp:12659  normalize.h:13530  point_kernel.cpp:14710  cat.cpp:17526
 //       half_linear.cpp:17735  transform_backward.cpp:18116  head_queue.cpp:18252  pack.cpp:18461
 //       cloud_mean.h:19021  mlp_chain.cpp:19479  chain_layer.cpp:19851  sliced_linear.cpp:19936
-//       point_batch.cpp:20367  normalize.cpp:22256  cloud_mean.cpp:24062
+//       point_batch.cpp:20367  normalize.cpp:22256  cloud_mean.cpp:24075
 //   src/ops/search/  gather.h:8260  cloud_layout.h:8267  groups.h:8535  search.h:9923
 //       gather.cpp:18594  groups.cpp:18864  search.cpp:20476
 //   src/ops/training/  optimizer_step.h:5578  draw_batch.h:6025  point_matrix.h:14199
 //       moment_norm.h:14356  point_moments.h:14363  point_argmax.h:14426  point_linear.h:14462
 //       tally.h:14946  optimizer_step.cpp:15498  draw_batch.cpp:15863  point_matrix.cpp:22445
 //       moment_norm.cpp:22505  point_moments.cpp:22767  point_argmax.cpp:22890
-//       point_linear.cpp:23077  tally.cpp:23326  weighted_losses.h:27498
-//       weighted_losses.cpp:28104
+//       point_linear.cpp:23077  tally.cpp:23326  weighted_losses.h:27511
+//       weighted_losses.cpp:28117
 //   src/programs/  main.cpp:169
 //   src/programs/cli/  console.h:255
 //   src/runtime/  network.h:2004  classifier.h:2414  cloud_uploader.h:2448
@@ -164,7 +164,7 @@
 //       recipe_by_name.h:15693  recipe.cpp:15754  trainer.cpp:16092  digest.h:16098
 //       cloud_training.cpp:16193  classifier_loss.h:16199  training_set.cpp:16360
 //       fine_tuning.cpp:16473  fresh_weights.h:16491  objective.h:21913  recipe_by_name.cpp:23361
-//       digest.cpp:23533  fresh_weights.cpp:23785  objective.cpp:27494
+//       digest.cpp:23533  fresh_weights.cpp:23785  objective.cpp:27507
 
 // ===== src/programs/main.cpp =====
 // onecu: the grader's inference program, and the commands around it.
@@ -23916,6 +23916,19 @@ bool any_lane(QuadOfInts mask) {
   return (halves[0] | halves[1]) != 0;
 }
 
+// The course's nvcc 12.1 cannot compile a < b or mask ? a : b for vectors. Two floats that differ
+// have a difference that is not zero, so this is the same test.
+QuadOfInts is_less(QuadOfFloats a, QuadOfFloats b) { return a - b < 0.0F; }
+
+QuadOfInts select_lanes(QuadOfInts mask, QuadOfInts a, QuadOfInts b) {
+  return (a & mask) | (b & ~mask);
+}
+
+QuadOfFloats select_lanes(QuadOfInts mask, QuadOfFloats a, QuadOfFloats b) {
+  return reinterpret_cast<QuadOfFloats>(
+      select_lanes(mask, reinterpret_cast<QuadOfInts>(a), reinterpret_cast<QuadOfInts>(b)));
+}
+
 // The last quad is filled up with NaN.
 std::vector<QuadOfPoints> quads_of(const Coordinates& points, int64_t cloud) {
   const int size = points.rows.size(cloud);
@@ -23957,11 +23970,11 @@ int32_t farthest_after(const float* pick, const std::vector<QuadOfPoints>& quads
   const float at[] = {pick[0], pick[1], pick[2]};
   for (const QuadOfPoints& quad : quads) {
     const QuadOfFloats distances = quad.squared_distances(at);
-    const QuadOfFloats lowered = distances < *nearest ? distances : *nearest;
+    const QuadOfFloats lowered = select_lanes(is_less(distances, *nearest), distances, *nearest);
     *nearest++ = lowered;
-    const QuadOfInts is_farther = lowered > farthest;
-    where = is_farther ? here : where;
-    farthest = is_farther ? lowered : farthest;
+    const QuadOfInts is_farther = is_less(farthest, lowered);
+    where = select_lanes(is_farther, here, where);
+    farthest = select_lanes(is_farther, lowered, farthest);
     here += kQuad;
   }
   int best = 0;

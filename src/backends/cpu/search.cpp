@@ -31,6 +31,19 @@ bool any_lane(QuadOfInts mask) {
   return (halves[0] | halves[1]) != 0;
 }
 
+// The course's nvcc 12.1 cannot compile a < b or mask ? a : b for vectors. Two floats that differ
+// have a difference that is not zero, so this is the same test.
+QuadOfInts is_less(QuadOfFloats a, QuadOfFloats b) { return a - b < 0.0F; }
+
+QuadOfInts select_lanes(QuadOfInts mask, QuadOfInts a, QuadOfInts b) {
+  return (a & mask) | (b & ~mask);
+}
+
+QuadOfFloats select_lanes(QuadOfInts mask, QuadOfFloats a, QuadOfFloats b) {
+  return reinterpret_cast<QuadOfFloats>(
+      select_lanes(mask, reinterpret_cast<QuadOfInts>(a), reinterpret_cast<QuadOfInts>(b)));
+}
+
 // The last quad is filled up with NaN.
 std::vector<QuadOfPoints> quads_of(const Coordinates& points, int64_t cloud) {
   const int size = points.rows.size(cloud);
@@ -72,11 +85,11 @@ int32_t farthest_after(const float* pick, const std::vector<QuadOfPoints>& quads
   const float at[] = {pick[0], pick[1], pick[2]};
   for (const QuadOfPoints& quad : quads) {
     const QuadOfFloats distances = quad.squared_distances(at);
-    const QuadOfFloats lowered = distances < *nearest ? distances : *nearest;
+    const QuadOfFloats lowered = select_lanes(is_less(distances, *nearest), distances, *nearest);
     *nearest++ = lowered;
-    const QuadOfInts is_farther = lowered > farthest;
-    where = is_farther ? here : where;
-    farthest = is_farther ? lowered : farthest;
+    const QuadOfInts is_farther = is_less(farthest, lowered);
+    where = select_lanes(is_farther, here, where);
+    farthest = select_lanes(is_farther, lowered, farthest);
     here += kQuad;
   }
   int best = 0;
