@@ -34617,9 +34617,9 @@ namespace cuda {
 namespace wgmma_finish {
 
 constexpr int kBlockChannels = 1024;  // The blocks of one blockIdx.z take this many channels.
-constexpr int kRoundChannels = 64;
+[[gnu::unused]] constexpr int kRoundChannels = 64;
 // Plus a lane, it stands for a row past the end of a list.
-constexpr uint32_t kNoChannel = kBlockChannels;
+[[gnu::unused]] constexpr uint32_t kNoChannel = kBlockChannels;
 
 // A block's maxima for one cloud, in shared memory. They are integers of the floats' order, for
 // which there is an atomic maximum.
@@ -34727,7 +34727,7 @@ constexpr int kThreads = 128 * kWarpgroups;
 constexpr int kBlocksPerSm = 2;  // They run in two waves, which evens out unequal shares.
 constexpr int kStepTiles = 2;
 constexpr int kTileBytes = 2 * kSlabBytes;
-constexpr int kBreakEvenPercent = 45;  // See vote_on_giving_up().
+[[gnu::unused]] constexpr int kBreakEvenPercent = 45;  // See vote_on_giving_up().
 
 struct alignas(1024) WarpgroupShared {
   char tiles[kStepTiles][kTileBytes];
@@ -35410,7 +35410,7 @@ namespace tile_sort {
 constexpr int kThreads = 1024;
 // Thread t has point t + round * kThreads in each round.
 constexpr int kRounds = kChunkPoints / kThreads;
-constexpr int kGridSteps = 256;
+[[gnu::unused]] constexpr int kGridSteps = 256;
 static_assert(kRounds <= 32 && kChunkPoints <= 0x8000, "a bit a point, and 15 for an index");
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700

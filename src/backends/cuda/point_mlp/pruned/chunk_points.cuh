@@ -16,7 +16,7 @@ namespace tile_sort {
 constexpr int kThreads = 1024;
 // Thread t has point t + round * kThreads in each round.
 constexpr int kRounds = kChunkPoints / kThreads;
-constexpr int kGridSteps = 256;
+[[gnu::unused]] constexpr int kGridSteps = 256;
 static_assert(kRounds <= 32 && kChunkPoints <= 0x8000, "a bit a point, and 15 for an index");
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700

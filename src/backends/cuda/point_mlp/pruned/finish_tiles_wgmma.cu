@@ -25,7 +25,7 @@ constexpr int kThreads = 128 * kWarpgroups;
 constexpr int kBlocksPerSm = 2;  // They run in two waves, which evens out unequal shares.
 constexpr int kStepTiles = 2;
 constexpr int kTileBytes = 2 * kSlabBytes;
-constexpr int kBreakEvenPercent = 45;  // See vote_on_giving_up().
+[[gnu::unused]] constexpr int kBreakEvenPercent = 45;  // See vote_on_giving_up().
 
 struct alignas(1024) WarpgroupShared {
   char tiles[kStepTiles][kTileBytes];

@@ -10,9 +10,9 @@ namespace cuda {
 namespace wgmma_finish {
 
 constexpr int kBlockChannels = 1024;  // The blocks of one blockIdx.z take this many channels.
-constexpr int kRoundChannels = 64;
+[[gnu::unused]] constexpr int kRoundChannels = 64;
 // Plus a lane, it stands for a row past the end of a list.
-constexpr uint32_t kNoChannel = kBlockChannels;
+[[gnu::unused]] constexpr uint32_t kNoChannel = kBlockChannels;
 
 // A block's maxima for one cloud, in shared memory. They are integers of the floats' order, for
 // which there is an atomic maximum.
