@@ -164,19 +164,19 @@ def search_rows(faults: list[str]) -> Iterator[dict[str, str]]:
 class Product(nn.Module):
     """A 1 x 1 convolution whose channels stay last in memory, as tensor cores take them."""
 
-    def __init__(self, conv: nn.Conv1d | nn.Conv2d) -> None:
-        super().__init__()
-        self.weight, self.bias = nn.Parameter(conv.weight.detach().flatten(1)), conv.bias
+    weight: Tensor
+    bias: Tensor | None
 
     def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.linear(x.movedim(1, -1), self.weight, self.bias).movedim(-1, 1)
+        rows = nn.functional.linear(x.movedim(1, -1), self.weight.flatten(1), self.bias)
+        return rows.movedim(-1, 1)
 
 
 def with_products(module: nn.Module) -> nn.Module:
-    for name, layer in list(module.named_modules()):
-        if isinstance(layer, nn.Conv1d | nn.Conv2d):
-            parent, _, own = name.rpartition(".")
-            setattr(module.get_submodule(parent), own, Product(layer))
+    """Each layer changes in place, since a PointNet++ also keeps its layers in plain lists."""
+    for layer in module.modules():
+        if type(layer) in (nn.Conv1d, nn.Conv2d):
+            layer.__class__ = Product
     return module
 
 

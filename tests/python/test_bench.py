@@ -145,6 +145,8 @@ def test_the_peers_products_are_its_convolutions(name):
     expected = module(*inputs)
     torch.testing.assert_close(bench.with_products(module)(*inputs), expected)
     assert not any("Conv" in type(layer).__name__ for layer in module.modules())
+    module(*inputs).sum().backward()  # A layer that is registered but not called gets no gradient.
+    assert all(parameter.grad is not None for parameter in module.parameters())
 
 
 def test_the_errors_of_a_pointnet2_show_a_fault_in_its_deepest_level():
