@@ -2,7 +2,6 @@
 
 import argparse
 import math
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -44,18 +43,7 @@ class TorchSegmenter:
 def _starting_module(flags: argparse.Namespace, layout: Layout, seed: int) -> nn.Module:
     sizes = layout.channels, len(layout.codes)
     model = onecu.new_model(flags.model, *sizes, seed=seed, settings=flags.set, device="cpu")
-    centres, radii, neighbours = (
-        model.settings[name].split(",") for name in ("centres", "radii", "neighbours")
-    )
-    levels = [
-        replace(
-            level,
-            centres=int(centres[i]),
-            radii=[*map(float, radii[i].split("/"))],
-            neighbours=[*map(int, neighbours[i].split("/"))],
-        )
-        for i, level in enumerate(pointnet2.LEVELS[flags.model])
-    ]
+    levels = pointnet2.levels_of(flags.model, model.settings)
     search = searches if flags.plain_searches else KERNELS
     module = pointnet2.build(flags.model, *sizes, levels=levels, search=search)
     state = {name: tensor.numpy() for name, tensor in model.state_dict().items()}

@@ -54,13 +54,10 @@ class Preset:
         options: dict[str, Any] = {
             name: value == "yes" if name in SWITCHES else value
             for name, value in self.settings.items()
+            if name not in pointnet2.LEVEL_SETTINGS
         }
         if self.name in pointnet2.LEVELS:
-            levels = pointnet2.LEVELS[self.name]
-            for name, kind in (("centres", int), ("radii", float), ("neighbours", int)):
-                if name in options:
-                    levels = _with_table(levels, name, options.pop(name), kind)
-            options["levels"] = levels
+            options["levels"] = pointnet2.levels_of(self.name, self.settings)
         return pointnet2.build(self.name, self.channels, self.classes, **options)
 
     def shapes(self) -> Shapes:
@@ -106,7 +103,7 @@ def load_preset(
 def _setting_names(name: str) -> list[str]:
     if name not in pointnet2.LEVELS:
         return [] if pointnet2.task_of(name) == "part" else ["global_first"]
-    names = ["centres", "radii", "neighbours", "repeat_xyz", "offsets_first"]
+    names = [*pointnet2.LEVEL_SETTINGS, "repeat_xyz", "offsets_first"]
     return names + ([] if pointnet2.task_of(name) == "cls" else ["skip_first", "interpolation"])
 
 
@@ -126,22 +123,6 @@ def _smaller_counts(name: str) -> dict[str, str]:
         "centres": ",".join(map(str, centres)),
         "neighbours": ",".join("/".join(map(str, counts)) for counts in neighbours),
     }
-
-
-def _with_table(
-    levels: tuple[pointnet2.Level, ...], name: str, text: str, kind: type
-) -> tuple[pointnet2.Level, ...]:
-    counts = [1 if name == "centres" else len(level.radii) for level in levels]
-    form = ",".join("/".join("N" * count) for count in counts)
-    refusal = InputError(f"the setting {name} takes positive numbers, as in {form}; not {text}")
-    try:
-        table = [[kind(word) for word in level.split("/")] for level in text.split(",")]
-    except ValueError as error:
-        raise refusal from error
-    if [*map(len, table)] != counts or not all(0 < x < np.inf for row in table for x in row):
-        raise refusal
-    changes: list[dict[str, Any]] = [{name: row[0] if name == "centres" else row} for row in table]
-    return tuple(replace(level, **own) for level, own in zip(levels, changes, strict=True))
 
 
 def _first_layer(shapes: Shapes) -> str:

@@ -6,8 +6,8 @@ row. It gives log-probabilities: [clouds, classes] or [clouds, points, classes].
 Every step that `onecu dump` names is a module of that name, so that `reference.trace` records it.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from typing import Any
 
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from reference import searches
 from reference.architecture import STOCK_WIDTHS
+from reference.command import InputError
 from reference.pointnet import Align, MaxOverPoints, PointLayers, TNet
 
 CATEGORIES = 16
@@ -74,6 +75,32 @@ WEIGHTS: dict[str, Callable[[Tensor], Tensor]] = {
     "tensorflow": lambda squared: 1 / squared.clamp(min=1e-10),
     "pyg": lambda squared: 1 / squared.clamp(min=1e-16),
 }
+
+
+LEVEL_SETTINGS = {"centres": int, "radii": float, "neighbours": int}
+
+
+def levels_of(name: str, settings: Mapping[str, str]) -> tuple[Level, ...]:
+    """A preset's levels, changed by any LEVEL_SETTINGS in `settings`, as weights hold them."""
+    levels = LEVELS[name]
+    for setting, kind in LEVEL_SETTINGS.items():
+        if setting in settings:
+            levels = _with_table(levels, setting, settings[setting], kind)
+    return levels
+
+
+def _with_table(levels: tuple[Level, ...], name: str, text: str, kind: type) -> tuple[Level, ...]:
+    counts = [1 if name == "centres" else len(level.radii) for level in levels]
+    form = ",".join("/".join("N" * count) for count in counts)
+    refusal = InputError(f"the setting {name} takes positive numbers, as in {form}; not {text}")
+    try:
+        table = [[kind(word) for word in level.split("/")] for level in text.split(",")]
+    except ValueError as error:
+        raise refusal from error
+    if [*map(len, table)] != counts or not all(0 < x < torch.inf for row in table for x in row):
+        raise refusal
+    changes: list[dict[str, Any]] = [{name: row[0] if name == "centres" else row} for row in table]
+    return tuple(replace(level, **own) for level, own in zip(levels, changes, strict=True))
 
 
 Layer = tuple[nn.Module, nn.Module, nn.Module]  # A product, its BatchNorm and its ReLU.
