@@ -195,6 +195,10 @@ struct ChainArgs {
   float* floats;
   EightHalves* halves;
 
+  // If not null, the GPU's kernel does nothing unless this holds `expected` when it starts.
+  const int* condition;
+  int expected;
+
   // The launcher sets the rest. There is a list of `runs` only if the groups differ in size.
   const ChainRun* runs;
   int runs_in_group;

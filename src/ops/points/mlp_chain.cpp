@@ -167,11 +167,19 @@ Tensor MlpChain::lowest(int64_t groups, const Tensor& place) const {
   return maxima;
 }
 
-void MlpChain::raise_to_group_max(const Tensor& maxima, const ChainBatch& batch) const {
+void MlpChain::raise_to_group_max(const Tensor& maxima, const ChainBatch& batch,
+                                  const Launch& launch) const {
   require(maxima.shape() == Shape{batch.group_count(), out_} && maxima.device() == device_,
           "mlp_chain: maxima ", maxima.shape(), " are not [", batch.group_count(), " groups, ",
           out_, "] on ", to_string(device_));
-  run(batch, ChainEpilogue::kMaximum, maxima.data(), nullptr);
+  run(batch, ChainEpilogue::kMaximum, maxima.data(), nullptr, launch);
+}
+
+ChainStage MlpChain::last_stage() const {
+  const Stage& stage = stages_.back();
+  ChainStage last = stage.args;
+  last.weights = stage.packed.data(), last.bias = stage.bias.data();
+  return last;
 }
 
 // Split parts, which only the first layer has, also set scales_.
@@ -313,7 +321,7 @@ void MlpChain::set_sources(ChainArgs& args, const ChainBatch& batch) const {
 }
 
 void MlpChain::run(const ChainBatch& batch, ChainEpilogue ending, float* floats,
-                   EightHalves* halves) const {
+                   EightHalves* halves, const Launch& launch) const {
   const int64_t groups = batch.group_count();
   if (groups == 0) return;
   ChainArgs args{};
@@ -347,6 +355,7 @@ void MlpChain::run(const ChainBatch& batch, ChainEpilogue ending, float* floats,
   }
 
   args.stages[args.stage_count - 1].epilogue = ending;
+  if (launch) return launch(args, shape_);
   if (device_ == Device::kCpu) return cpu::mlp_chain(args, shape_);
 #if ONECU_NEWEST_ARCH >= 90
   ONECU_CUDA_ONLY(cuda::mlp_chain_wgmma(args, shape_));

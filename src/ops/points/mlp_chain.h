@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -77,7 +78,13 @@ class MlpChain {
   // [groups, out] of minus infinity, in `place` if that is defined and on the chain's device.
   Tensor lowest(int64_t groups, const Tensor& place = {}) const;
   // Raises `maxima`, [groups, out], to each group's greatest results. An empty cloud is an error.
-  void raise_to_group_max(const Tensor& maxima, const ChainBatch& batch) const;
+  // If there is a `launch`, it runs in place of the dense kernel.
+  using Launch = std::function<void(const ChainArgs&, ChainShape)>;
+  void raise_to_group_max(const Tensor& maxima, const ChainBatch& batch,
+                          const Launch& launch = nullptr) const;
+  ChainShape shape() const { return shape_; }
+  // Its weights, or its bias, are null if each group has its own.
+  ChainStage last_stage() const;
 
  private:
   struct Stage {
@@ -99,7 +106,8 @@ class MlpChain {
   TensorOf<EightHalves> pack(const Stage& stage, const Tensor& matrices) const;
   void set_groups(ChainArgs& args, const ChainBatch& batch, bool pools) const;
   void set_sources(ChainArgs& args, const ChainBatch& batch) const;
-  void run(const ChainBatch& batch, ChainEpilogue ending, float* floats, EightHalves* halves) const;
+  void run(const ChainBatch& batch, ChainEpilogue ending, float* floats, EightHalves* halves,
+           const Launch& launch = nullptr) const;
 
   std::vector<ChainPart> parts_;
   Device device_;
