@@ -68,10 +68,14 @@ def tiers(programs: list[Program], device: str) -> Iterator[tuple[Program, str, 
     """Each row of ours: the program, the row's name and the flags that choose it."""
     first, *others = programs
     if device == "cuda":
-        for kernel in first.info()["kernels"].split():
+        kernels = first.info()["kernels"].split()
+        for kernel in kernels:
             yield first, f"onecu, {kernel}", ["--kernel", kernel]
             if kernel != "fma":
                 yield first, f"onecu, {kernel}, dense", ["--kernel", kernel, "--dense"]
+        if "mma" in kernels:
+            yield first, "onecu, fp16x3", ["--precision", "fp32"]
+            yield first, "onecu, fp16x3, dense", ["--precision", "fp32", "--dense"]
     else:
         yield first, "onecu, fused", []
         yield first, "onecu, fused, dense", ["--dense"]

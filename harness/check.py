@@ -79,7 +79,7 @@ def check(settings: Settings) -> int:
         if fused.pruning:
             dump("pruned")
             judge(cuout / "pruned", "pruned")
-        if runs_onecu and fused.precision == "fp16":
+        if runs_onecu and (fused.precision == "fp16" or fused.kernel == "mma"):
             prunes = bool(fused.pruning)
             failed |= check_large_clouds(settings, subject, cases, layers, prunes=prunes)
             total += 1

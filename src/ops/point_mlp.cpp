@@ -29,15 +29,6 @@ constexpr int64_t kMaxLaunchClouds = int64_t{1} << 20;  // Tile numbers then fit
 // Up to here, the wgmma kernel spends its time loading weights into a few SMs.
 constexpr int64_t kMostMmaRows = 2048;
 
-// One tier's kernels. The last two are null unless it prunes on the GPU.
-struct PointTier {
-  using Pruned = void (*)(const PointMlpArgs&, const Tiles&, const TileBounds&);
-
-  PointKernel kernel;
-  void (*dense)(const PointMlpArgs&);
-  Pruned bound_tiles, finish_tiles;
-};
-
 const PointTier kPointTiers[] = {
 #if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 90
     {PointKernel::kWgmma, cuda::point_mlp_max_wgmma, cuda::bound_tiles_wgmma,
@@ -108,6 +99,17 @@ struct FinishWinner {
 
 }  // namespace
 
+int64_t PointTier::run(const PointMlpArgs& args, const Tiles* tiles, TileBounds bounds) const {
+  if (tiles == nullptr) {
+    dense(args);
+    return args.segments.rows * args.width;
+  }
+  PruningCounter* const counter = PruningCounter::current();
+  if (counter != nullptr) bounds.products_made = counter->device_count();
+  launch_pruned(*this, args, *tiles, bounds);
+  return Tiles::sample_rows(args.segments) * args.width;
+}
+
 PointMlpWidths widths_of(const std::vector<Affine>& layers) {
   require(layers.size() >= 2 && layers.size() <= kMaxPointLayers, "point_mlp: has ", layers.size(),
           " layers, needs 2 to ", kMaxPointLayers);
@@ -176,6 +178,9 @@ Tensor PointMlp::argmax_over(const PointBatch& batch, const std::vector<LayerTra
 PointMlp::Pass PointMlp::prepare_pass(const std::vector<Packed>& packed, const Clouds& clouds,
                                       const std::vector<LayerTransform>& folds,
                                       HeadQueue& steps) const {
+  layers_[0].require_input("point_mlp", clouds.channels(), layers_[0].weight.device());
+  require(clouds.count() <= kMaxLaunchClouds, "point_mlp: a batch holds at most ", kMaxLaunchClouds,
+          " clouds");
   Pass pass{packed, {}};
   const int depth = static_cast<int>(layers_.size());
   for (const LayerTransform& fold : folds) {
@@ -217,9 +222,6 @@ Tensor PointMlp::find_maxima(const PointBatch& batch, const std::vector<LayerTra
       kernel_ == PointKernel::kWgmma && !batch.sorted() && clouds.rows() <= kMostMmaRows;
   const PointTier& tier = point_tier_of(by_mma ? PointKernel::kMma : kernel_);
   const Device device = layers_.back().weight.device();
-  layers_[0].require_input("point_mlp", clouds.channels(), device);
-  require(clouds.count() <= kMaxLaunchClouds, "point_mlp: a batch holds at most ", kMaxLaunchClouds,
-          " clouds");
 
   const Pass pass = prepare_pass(by_mma ? packed_for_mma_ : packed_, clouds, folds, steps);
   Tensor maxima = steps.lowest(layers_.back().out());
@@ -229,16 +231,11 @@ Tensor PointMlp::find_maxima(const PointBatch& batch, const std::vector<LayerTra
     const PointMlpArgs args = pass.args_for(piece, first_cloud, maxima);
     if (device == Device::kCpu && batch.ordered()) {
       made += cpu::point_mlp_max_pruned(args, inverse_norms_.data());
-    } else if (tiles == nullptr) {
-      tier.dense(args);
-      made += piece.rows() * args.width;
     } else {
-      made += Tiles::sample_rows(args.segments) * args.width;
       TileBounds bounds{};
       bounds.inverse_norms = inverse_norms_.data();
       if (!packed_for_mma_.empty()) bounds.last_in_lanes = packed_for_mma_.back().weight.data();
-      if (counter != nullptr) bounds.products_made = counter->device_count();
-      launch_pruned(tier, args, *tiles, bounds);
+      made += tier.run(args, tiles, bounds);
     }
     steps.note_launch();
   });

@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "backends/tile_bounds.h"
 #include "core/clouds.h"
 #include "core/scalar.h"
 #include "ops/affine.h"
@@ -19,6 +20,18 @@ namespace onecu {
 struct LayerTransform {
   int layer;
   Tensor transforms;
+};
+
+// One tier's kernels. The last two are null unless it prunes on the GPU.
+struct PointTier {
+  using Pruned = void (*)(const PointMlpArgs&, const Tiles&, const TileBounds&);
+
+  // Prunes unless `tiles` is null. Returns the products of the last layer that the host knows of.
+  int64_t run(const PointMlpArgs& args, const Tiles* tiles, TileBounds bounds) const;
+
+  PointKernel kernel;
+  void (*dense)(const PointMlpArgs&);
+  Pruned bound_tiles, finish_tiles;
 };
 
 PointMlpWidths widths_of(const std::vector<Affine>& layers);
@@ -45,6 +58,8 @@ class PointMlp {
                      HeadQueue& steps) const;
 
  private:
+  friend class SplitPointMlp;
+
   struct Packed {
     PackLayout layout;
     PackedTensor weight;

@@ -82,7 +82,11 @@ TEST(InferencePlan, TheOptionsDecideTheKernel) {
   const auto last_pass = [&](const KernelOptions& options) {
     return point_steps(inference_plan(graph, Target::of_capability(90, options))).back();
   };
-  EXPECT_EQ(last_pass({Precision::kFp32}), "feat.pool point_mlp_max fma fp32");
+  EXPECT_EQ(last_pass({Precision::kFp32}), "feat.pool point_mlp_max mma fp32 pruned");
+  EXPECT_EQ(last_pass({Precision::kFp32, PointKernel::kFma}), "feat.pool point_mlp_max fma fp32");
+  EXPECT_EQ(
+      point_steps(inference_plan(graph, Target::of_capability(75, {Precision::kFp32}))).back(),
+      "feat.pool point_mlp_max fma fp32");
   EXPECT_EQ(last_pass({Precision::kFp16, PointKernel::kWmma}),
             "feat.pool point_mlp_max wmma fp16 pruned");
   EXPECT_EQ(last_pass({Precision::kFp16, PointKernel::kAuto, Pruning::kNever}),

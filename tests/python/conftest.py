@@ -57,6 +57,7 @@ BACKENDS = [
     Backend("cpu", "fused"),
     Backend("cuda", "layers"),
     Backend("cuda", "fused", "fp32", "fma"),
+    Backend("cuda", "fused", "fp32"),
     Backend("cuda", "fused", "fp16", "mma"),
     Backend("cuda", "fused", "fp16", "wmma"),
     Backend("cuda", "fused", "fp16", "wgmma"),

@@ -11,6 +11,10 @@
 #include "graph/rules/queued_heads.h"
 #include "ops/point_mlp.h"
 
+#if ONECU_NEWEST_ARCH >= 80
+#include "ops/points/split_point_mlp.h"
+#endif
+
 namespace onecu {
 namespace {
 
@@ -20,6 +24,12 @@ struct PointChain {
   std::vector<int> matrices;     // The values that hold those transforms.
   std::vector<int> nodes;
   int start = -1;  // The value that the chain reads.
+
+  std::vector<Affine> folded_layers() const {
+    std::vector<Affine> layers(blocks.size());
+    for (size_t i = 0; i < layers.size(); ++i) layers[i] = blocks[i].folded();
+    return layers;
+  }
 
   PointMlpWidths widths() const {
     PointMlpWidths widths{blocks[0].in()};
@@ -37,10 +47,16 @@ struct SortedPoints : RunState {
 
 enum class PooledResult { kMaxima, kWinners };
 
+std::vector<LayerTransform> folds_of(const std::vector<int>& transformed, const Call& call) {
+  std::vector<LayerTransform> folds(transformed.size());
+  for (size_t i = 0; i < folds.size(); ++i) folds[i] = {transformed[i], call[i + 1]};
+  return folds;
+}
+
 class PointMlpMaxKernel : public Kernel {
  public:
   PointMlpMaxKernel(const PointChain& chain, PointKernel tier, Pruning pruning, PooledResult result)
-      : mlp_(folded_layers(chain), chain.blocks.back().activation, tier, precision_of(tier)),
+      : mlp_(chain.folded_layers(), chain.blocks.back().activation, tier, precision_of(tier)),
         transformed_(chain.transformed),
         pruning_(pruning),
         result_(result) {}
@@ -49,8 +65,7 @@ class PointMlpMaxKernel : public Kernel {
 
   Operand forward(const Call& call) const override {
     const PointBatch& batch = call.states.get<SortedPoints>(call.clouds, pruning_).batch;
-    std::vector<LayerTransform> folds(transformed_.size());
-    for (size_t i = 0; i < folds.size(); ++i) folds[i] = {transformed_[i], call[i + 1]};
+    const std::vector<LayerTransform> folds = folds_of(transformed_, call);
     HeadQueue& steps = QueuedHeads::of(call, mlp_.kernel());
 #if ONECU_NEWEST_ARCH >= 80
     if (result_ == PooledResult::kWinners) return mlp_.argmax_over(batch, folds, steps);
@@ -59,17 +74,31 @@ class PointMlpMaxKernel : public Kernel {
   }
 
  private:
-  static std::vector<Affine> folded_layers(const PointChain& chain) {
-    std::vector<Affine> layers(chain.blocks.size());
-    for (size_t i = 0; i < layers.size(); ++i) layers[i] = chain.blocks[i].folded();
-    return layers;
-  }
-
   PointMlp mlp_;
   std::vector<int> transformed_;
   Pruning pruning_;
   PooledResult result_;
 };
+
+#if ONECU_NEWEST_ARCH >= 80
+class SplitPointMlpKernel : public Kernel {
+ public:
+  SplitPointMlpKernel(const PointChain& chain, Pruning pruning)
+      : mlp_(chain.folded_layers(), chain.blocks.back().activation),
+        transformed_(chain.transformed),
+        pruning_(pruning) {}
+
+  Operand forward(const Call& call) const override {
+    return mlp_.max_over(call.states.get<SortedPoints>(call.clouds, pruning_).batch,
+                         folds_of(transformed_, call));
+  }
+
+ private:
+  SplitPointMlp mlp_;
+  std::vector<int> transformed_;
+  Pruning pruning_;
+};
+#endif
 
 // The longest chain that the kernel's form allows: a ReLU after each block but the last, and no
 // transform before the last.
@@ -110,6 +139,14 @@ PointKernel tier_for(const Site& site, const PointMlpWidths& widths) {
   return PointKernel::kAuto;
 }
 
+#if ONECU_NEWEST_ARCH >= 80
+// Whether tensor cores can stand in for the fma kernel, unless that was asked for by name.
+bool splits_operands(const Site& site, const PointMlpWidths& widths) {
+  return site.target.options.kernel == PointKernel::kAuto &&
+         SplitPointMlp::runs(widths, site.target.gpu);
+}
+#endif
+
 bool prunes(const Site& site, PointKernel tier, int64_t channels) {
   if (site.target.options.pruning == Pruning::kNever) return false;
   if (!can_prune(tier)) {
@@ -132,17 +169,21 @@ Step point_mlp_step(const Site& site, PooledResult result) {
     return {};
   }
   const PointMlpWidths widths = chain.widths();
-  const PointKernel tier = tier_for(site, widths);
+  PointKernel tier = tier_for(site, widths);
   if (tier == PointKernel::kAuto) return {};
 
   Step step;
+  step.precision = precision_of(tier);
+#if ONECU_NEWEST_ARCH >= 80
+  const bool splits = tier == PointKernel::kFma && splits_operands(site, widths);
+  if (splits) tier = PointKernel::kMma, step.operands = "fp16x3";
+#endif
   step.nodes = chain.nodes;
   step.nodes.push_back(site.value);
   step.inputs = chain.matrices;
   step.inputs.insert(step.inputs.begin(), chain.start);
   step.kernel = result == PooledResult::kMaxima ? "point_mlp_max" : "point_mlp_argmax";
   step.tier = tier;
-  step.precision = precision_of(tier);
   step.prunes = prunes(site, tier, widths[0]);
   step.takes_whole_batch = true;
   // A folded weight is held twice: as it is, and padded for the kernel.
@@ -154,6 +195,12 @@ Step point_mlp_step(const Site& site, PooledResult result) {
   step.make_kernel = [=] {
     return std::make_shared<PointMlpMaxKernel>(chain, tier, pruning, result);
   };
+#if ONECU_NEWEST_ARCH >= 80
+  if (splits) {
+    step.scratch_floats_per_sample += step.scratch_floats_per_sample / 2 + widths.back();
+    step.make_kernel = [=] { return std::make_shared<SplitPointMlpKernel>(chain, pruning); };
+  }
+#endif
   return step;
 }
 
@@ -164,7 +211,7 @@ Step point_mlp_max_rule(const Site& site) { return point_mlp_step(site, PooledRe
 Step point_mlp_argmax_rule(const Site& site) {
   if (!site.is_output) return {};
   Step step = point_mlp_step(site, PooledResult::kWinners);
-  return has_mma(step.tier) ? step : Step();
+  return has_mma(step.tier) && step.precision == Precision::kFp16 ? step : Step();
 }
 
 }  // namespace onecu

@@ -115,6 +115,9 @@ class FirstLayer {
     weight_ += kNarrowWidth / 2;
   }
 
+  // Of each of the lane's rows, in the eight columns from 8 * j.
+  __device__ const float2* sums(int j) const { return accumulators_[j]; }
+
   __device__ __forceinline__ Activations<kRows, kNarrowWidth> after_relu() const {
     Activations<kRows, kNarrowWidth> output;
 #pragma unroll

@@ -11,7 +11,7 @@
 // ops and cloud_max.
 #include "backends/cuda/point_mlp/cloud_runs.cuh"
 #include "backends/cuda/point_mlp/dense/point_mlp_max_fma.h"
-#include "core/cuda_check.h"
+#include "core/newest_arch.h"
 
 namespace onecu {
 namespace cuda {
@@ -116,12 +116,13 @@ __device__ __forceinline__ void merge_maxima(const PointMlpArgs& args, int cloud
 
 // `scratch` has two halves of `half_floats` for each block; layers read one and write the other.
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    point_mlp_max_fma(const PointMlpArgs args, float* scratch, int half_floats) {
+    point_mlp_max_fma(const PointMlpArgs args, const int* wanted, float* scratch, int half_floats) {
   __shared__ Stage stages[2];
   scratch += int64_t{2} * half_floats * blockIdx.x;
   CloudRuns<kTileRows> runs(args.segments);
   CloudRun run;
   while (runs.next(args.segments, run)) {
+    if (wanted != nullptr && wanted[run.cloud] == 0) continue;
     bool finite = true;
     for (int row = run.begin; row < run.end; row += kTileRows) {
       finite &= gather_points(args, row, run.end, scratch);
@@ -146,7 +147,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   }
 }
 
-void launch(const PointMlpArgs& args) {
+void launch(const PointMlpArgs& args, const int* wanted) {
   int widest = args.layers[0].in;
   for (int i = 0; i + 1 < args.depth; ++i) widest = std::max(widest, args.layers[i].out);
   const int half_floats = widest * kTileRows;
@@ -154,13 +155,19 @@ void launch(const PointMlpArgs& args) {
   const int blocks = CloudRuns<kTileRows>::useful_blocks(
       args.segments, std::min<int64_t>(affordable, kBlocksPerSm * gpu_info().multiprocessors));
   const Tensor scratch({blocks, 2, half_floats}, Device::kCuda);
-  point_mlp_max_fma<<<blocks, kThreads, 0, current_stream()>>>(args, scratch.data(), half_floats);
+  point_mlp_max_fma<<<blocks, kThreads, 0, current_stream()>>>(args, wanted, scratch.data(),
+                                                               half_floats);
   check_launch("point_mlp_max_fma");
 }
 
 }  // namespace fma_tier
 
-void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args); }
+void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args, nullptr); }
+#if ONECU_NEWEST_ARCH >= 80
+void point_mlp_max_fma_where(const PointMlpArgs& args, const int* wanted) {
+  fma_tier::launch(args, wanted);
+}
+#endif
 
 }  // namespace cuda
 }  // namespace onecu
