@@ -41,7 +41,7 @@ std::vector<PointKernel> allowed_kernels(PointKernel request, Device device, con
   for (const PointKernel kernel : available_kernels(device, gpu)) {
     const bool precise = precision == Precision::kFp16 || precision_of(kernel) == precision;
     require(precise || kernel != request, "the ", to_string(kernel),
-            " kernel is fp16; for fp32 use fma");
+            " kernel is fp16; for fp32 use auto or fma");
     if (precise && (request == PointKernel::kAuto || kernel == request)) allowed.push_back(kernel);
     names += concat(" ", to_string(kernel));
   }

@@ -7,6 +7,7 @@
 
 #include "backends/tile_bounds.h"
 #include "core/clouds.h"
+#include "core/newest_arch.h"
 #include "core/scalar.h"
 #include "ops/affine.h"
 #include "ops/points/head_queue.h"
@@ -58,8 +59,9 @@ class PointMlp {
                      HeadQueue& steps) const;
 
  private:
+#if ONECU_NEWEST_ARCH >= 80
   friend class SplitPointMlp;
-
+#endif
   struct Packed {
     PackLayout layout;
     PackedTensor weight;

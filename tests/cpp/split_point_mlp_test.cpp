@@ -87,7 +87,9 @@ TEST_F(SplitOperands, CloudsWithTheirOwnTransforms) {
     const Tensor first = uniform({300, 3, 3}, 1, RandomKey(3), Device::kCuda);
     const Tensor second = uniform({300, widths[1], widths[1]}, 0.2F, RandomKey(4), Device::kCuda);
     scale_(second.slice(7, 1), 1e7F);
-    EXPECT_EQ(expect_accurate(layers_of(widths, 2), spheres(sizes), {{0, first}, {1, second}}), 1);
+    scale_(first.slice(100, 1), 1e9F);
+    scale_(second.slice(100, 1), 1e9F);
+    EXPECT_EQ(expect_accurate(layers_of(widths, 2), spheres(sizes), {{0, first}, {1, second}}), 0);
   }
 }
 
@@ -133,16 +135,38 @@ TEST_F(SplitOperands, ChannelsOfUnequalScalesStayOnTensorCores) {
   EXPECT_EQ(expect_accurate(layers, spheres({3000, 70})), 0);
 }
 
-// Without biases, every activation is as large or as tiny as the points.
-TEST_F(SplitOperands, PointsOfAnyScale) {
+TEST_F(SplitOperands, PointsOfAnyScaleStayOnTensorCores) {
+  const std::vector<Affine> layers = layers_of({3, 64, 64, 128, 256}, 1);
+  for (int exponent = -30; exponent <= 30; ++exponent) {
+    SCOPED_TRACE(exponent);
+    const float radius = std::pow(10.0F, static_cast<float>(exponent));
+    EXPECT_EQ(expect_accurate(layers, spheres({2000, 3}, radius)), 0);
+  }
+}
+
+// Without biases, every activation is as tiny as the points.
+TEST_F(SplitOperands, ActivationsThatUnderflowAreLeftToTheFmaKernel) {
   const std::vector<Affine> layers = layers_of({3, 64, 64, 128, 256}, 1);
   for (const Affine& layer : layers) fill(layer.bias, 0);
-  for (int exponent = -16; exponent <= 16; ++exponent) {
+  for (int exponent = -16; exponent <= 0; ++exponent) {
     SCOPED_TRACE(exponent);
     const int left =
         expect_accurate(layers, spheres({2000, 3}, std::pow(10.0F, static_cast<float>(exponent))));
-    EXPECT_TRUE(std::abs(exponent) > 2 || left == 0);
-    EXPECT_TRUE(std::abs(exponent) < 6 || left == 2);
+    EXPECT_TRUE(exponent < -2 || left == 0);
+    EXPECT_TRUE(exponent > -6 || left == 2);
+  }
+}
+
+TEST_F(SplitOperands, WeightsThatAreNotFiniteGiveNaN) {
+  for (const int layer : {0, 1, 2}) {
+    for (const float fault : {NAN, INFINITY}) {
+      SCOPED_TRACE(concat("layer ", layer, " has ", fault));
+      const std::vector<Affine> layers = layers_of({3, 64, 128, 256}, 1);
+      fill(layers[layer].weight.slice(9, 1), fault);
+      const SplitPointMlp mlp(layers, Activation::kNone);
+      EXPECT_TRUE(has_nan(mlp.max_over(spheres({500}))));
+      EXPECT_TRUE(has_nan(mlp.max_over({spheres({500}), Pruning::kWherePossible})));
+    }
   }
 }
 
@@ -169,10 +193,13 @@ TEST_F(SplitOperands, ACloudHasTheSameBitsInAnyBatch) {
 
 TEST_F(SplitOperands, MostOfTheWorkIsLeftOut) {
   const SplitPointMlp mlp(layers_of({3, 64, 128, 1024}, 1), Activation::kNone);
-  PruningCounter counter;
-  mlp.max_over({spheres({30000, 30000}), Pruning::kWherePossible});
-  EXPECT_GT(counter.share_left_out(), 0.6);
-  EXPECT_LT(counter.share_left_out(), 0.98);
+  for (const float radius : {1.0F, 1e6F}) {
+    SCOPED_TRACE(radius);
+    PruningCounter counter;
+    mlp.max_over({spheres({30000, 30000}, radius), Pruning::kWherePossible});
+    EXPECT_GT(counter.share_left_out(), 0.6);
+    EXPECT_LT(counter.share_left_out(), 0.98);
+  }
 }
 
 TEST_F(SplitOperands, OtherWidthsAreRefused) {

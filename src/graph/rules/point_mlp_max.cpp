@@ -47,12 +47,6 @@ struct SortedPoints : RunState {
 
 enum class PooledResult { kMaxima, kWinners };
 
-std::vector<LayerTransform> folds_of(const std::vector<int>& transformed, const Call& call) {
-  std::vector<LayerTransform> folds(transformed.size());
-  for (size_t i = 0; i < folds.size(); ++i) folds[i] = {transformed[i], call[i + 1]};
-  return folds;
-}
-
 class PointMlpMaxKernel : public Kernel {
  public:
   PointMlpMaxKernel(const PointChain& chain, PointKernel tier, Pruning pruning, PooledResult result)
@@ -65,7 +59,8 @@ class PointMlpMaxKernel : public Kernel {
 
   Operand forward(const Call& call) const override {
     const PointBatch& batch = call.states.get<SortedPoints>(call.clouds, pruning_).batch;
-    const std::vector<LayerTransform> folds = folds_of(transformed_, call);
+    std::vector<LayerTransform> folds(transformed_.size());
+    for (size_t i = 0; i < folds.size(); ++i) folds[i] = {transformed_[i], call[i + 1]};
     HeadQueue& steps = QueuedHeads::of(call, mlp_.kernel());
 #if ONECU_NEWEST_ARCH >= 80
     if (result_ == PooledResult::kWinners) return mlp_.argmax_over(batch, folds, steps);
@@ -89,8 +84,9 @@ class SplitPointMlpKernel : public Kernel {
         pruning_(pruning) {}
 
   Operand forward(const Call& call) const override {
-    return mlp_.max_over(call.states.get<SortedPoints>(call.clouds, pruning_).batch,
-                         folds_of(transformed_, call));
+    std::vector<LayerTransform> folds(transformed_.size());
+    for (size_t i = 0; i < folds.size(); ++i) folds[i] = {transformed_[i], call[i + 1]};
+    return mlp_.max_over(call.states.get<SortedPoints>(call.clouds, pruning_).batch, folds);
   }
 
  private:
@@ -197,7 +193,11 @@ Step point_mlp_step(const Site& site, PooledResult result) {
   };
 #if ONECU_NEWEST_ARCH >= 80
   if (splits) {
-    step.scratch_floats_per_sample += step.scratch_floats_per_sample / 2 + widths.back();
+    // Those weights are held once more, split. Each cloud also has a first layer, biases and
+    // maxima.
+    step.scratch_floats_per_sample +=
+        step.scratch_floats_per_sample / 2 + widths[0] * kNarrowWidth +
+        static_cast<int64_t>(widths.size()) * kWideWidth + widths.back();
     step.make_kernel = [=] { return std::make_shared<SplitPointMlpKernel>(chain, pruning); };
   }
 #endif

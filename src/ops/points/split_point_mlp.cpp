@@ -4,16 +4,9 @@
 #include <utility>
 
 #include "backends/cuda/point_mlp/dense/point_mlp_max_fma.h"
-#include "backends/cuda/point_mlp/pruned/bound_tiles_mma.h"
 #include "backends/cuda/point_mlp/split/fp16x3.h"
-#include "backends/for_each.h"
-#include "ops/fill.h"
+#include "core/cuda_check.h"
 #include "ops/points/pruning_counter.h"
-#include "ops/transform.h"
-
-#ifdef __CUDACC__
-#include <cuda_fp16.h>
-#endif
 
 namespace onecu {
 namespace {
@@ -34,47 +27,44 @@ std::vector<double> typical_outputs(const std::vector<float>& weight,
   return outputs;
 }
 
-// The nearest power of two. It keeps 0, infinity and NaN.
-double nearest_power_of_two(double value) { return std::exp2(std::round(std::log2(value))); }
-
-// A zero stays one, even in a channel whose scale is 0.
-ONECU_HOST_DEVICE inline float in_units_of(double scale, double value) {
-  return value == 0 ? 0 : static_cast<float>(value / scale);
+int exponent_for(double typical_size) {
+  // A channel that is always zero gets a unit so small that the weights which read it vanish.
+  constexpr int kExponentOfZero = -10000;
+  if (typical_size == 0) return kExponentOfZero;
+  if (!std::isfinite(typical_size)) return 0;
+  return static_cast<int>(std::lround(std::log2(typical_size / cuda::kTypicalActivation)));
 }
 
-#if ONECU_WITH_CUDA
-// The first layer stays in fp32. Each other matrix becomes two, of high and of low parts.
-struct PackSplitElement {
-  const float* weight;
-  const double *in_scales, *out_scales;
-  void* packed;
-  int out, in;
-  PackLayout layout;
-
-  __device__ void operator()(int64_t matrix, int64_t within) const {
-    const int row = static_cast<int>(within) / layout.in;
-    const int column = static_cast<int>(within) % layout.in;
-    float value = 0;
-    if (row < out && column < in) {
-      value = in_units_of(out_scales[row],
-                          weight[(matrix * out + row) * in + column] * in_scales[column]);
-    }
-    const int index = layout.index(row, column);
-    if (!layout.is_half()) {
-      static_cast<float*>(packed)[matrix * layout.elements() + index] = value;
-      return;
-    }
-    // Only a transform can make a weight so large. The NaN sends its cloud to the fma kernel.
-    if (fabsf(value) > cuda::kLargestSplitWeight) value = NAN;
-    __half* const high = static_cast<__half*>(packed) + 2 * matrix * layout.elements() + index;
-    *high = __float2half(value);
-    high[layout.elements()] = __float2half((value - __half2float(*high)) * cuda::kLowScale);
+// See SplitPass::exponents.
+std::vector<int32_t> exponents_of(const std::vector<Affine>& layers) {
+  std::vector<int32_t> exponents;
+  std::vector<double> sizes(layers[0].in(), 1);
+  for (const Affine& layer : layers) {
+    // The last bias follows the maximum, in fp32.
+    const std::vector<float> bias =
+        &layer == &layers.back() ? std::vector<float>(layer.out()) : layer.bias.to_vector();
+    sizes = typical_outputs(layer.weight.to_vector(), bias, sizes);
+    for (const double size : sizes) exponents.push_back(exponent_for(size));
+    exponents.resize(round_up(exponents.size(), kWideWidth));
   }
-};
+  return exponents;
+}
 
-const PointTier kSplitTier{PointKernel::kMma, cuda::point_mlp_max_fp16x3, cuda::bound_tiles_mma,
-                           cuda::finish_tiles_fp16x3};
+// Returns the products of the last layer that the host knows of.
+int64_t run_split_pass(const cuda::SplitPass& pass, const Tiles* tiles, const TileBounds& bounds) {
+#if ONECU_WITH_CUDA
+  const PointTier tier{PointKernel::kMma, cuda::point_mlp_max_fp16x3, cuda::bound_tiles_fp16x3,
+                       cuda::finish_tiles_fp16x3};
+  cuda::scale_for_clouds(pass);
+  const int64_t made = tier.run(pass.split, tiles, bounds);
+  cuda::unscale_maxima(pass);
+  cuda::point_mlp_max_fma_where(pass.plain, pass.out_of_range);
+  return made;
+#else
+  static_cast<void>(pass), static_cast<void>(tiles), static_cast<void>(bounds);
+  fail("this build has no GPU kernels");
 #endif
+}
 
 }  // namespace
 
@@ -87,71 +77,53 @@ SplitPointMlp::SplitPointMlp(std::vector<Affine> layers, Activation last_activat
   const PointMlpWidths widths = widths_of(plain_.layers_);
   require(runs(widths, gpu_info()), "the fp16x3 kernel cannot run point layers of ",
           widths_text(widths), " channels on this card");
-  std::vector<double> sizes(widths[0], 1);
-  scales_.push_back(TensorOf<double>::from_vector(sizes, {widths[0]}, Device::kCuda));
-  for (const Affine& layer : plain_.layers_) {
-    const int index = static_cast<int>(packed_.size());
-    // The last bias follows the maximum, in fp32.
-    std::vector<float> bias =
-        &layer == &plain_.layers_.back() ? std::vector<float>(layer.out()) : layer.bias.to_vector();
-    sizes = typical_outputs(layer.weight.to_vector(), bias, sizes);
-    std::vector<double> scales(sizes.size());
-    for (size_t i = 0; i < sizes.size(); ++i) {
-      scales[i] = nearest_power_of_two(sizes[i] / cuda::kTypicalActivation);
-      bias[i] = in_units_of(scales[i], bias[i]);
-    }
-    scales_.push_back(TensorOf<double>::from_vector(scales, {layer.out()}, Device::kCuda));
-    const PackLayout layout = pack_layout(PointKernel::kMma, widths, index);
-    packed_.push_back({layout, pack(layer.weight, index, layout),
-                       pack_bias(Tensor::from_vector(bias, {layer.out()}, Device::kCuda), layout)});
+  const std::vector<int32_t> exponents = exponents_of(plain_.layers_);
+  exponents_ =
+      IndexTensor::from_vector(exponents, {static_cast<int64_t>(exponents.size())}, Device::kCuda);
+  shared_.push_back({pack_layout(PointKernel::kMma, widths, 0), {}});
+  for (int i = 1; i < static_cast<int>(plain_.packed_.size()); ++i) {
+    const PackLayout layout = pack_layout(PointKernel::kMma, widths, i);
+    shared_.push_back({layout, packed_space(2, layout, Device::kCuda)});
+    ONECU_CUDA_ONLY(cuda::split_shared_weight(
+        {plain_.packed_[i].weight.data(), nullptr, plain_.packed_[i].layout.in,
+         plain_.packed_[i].layout.out, 0},
+        {shared_[i].weight.data(), nullptr, layout.in, layout.out, 0}, exponents_.data(), i));
   }
-  inverse_norms_ = inverse_row_norms(packed_.back().weight, packed_.back().layout);
+  inverse_norms_ = inverse_row_norms(shared_.back().weight, shared_.back().layout);
 }
 
-PackedTensor SplitPointMlp::pack(const Tensor& weight, int layer, const PackLayout& layout) const {
-  const int64_t matrices = weight.shape().product(0, weight.rank() - 2);
-  PackedTensor packed = packed_space(matrices * (layout.is_half() ? 2 : 1), layout, Device::kCuda);
-  const double *in_scales = scales_[layer].data(), *out_scales = scales_[layer + 1].data();
-  static_cast<void>(in_scales), static_cast<void>(out_scales);  // A CPU build does not use them.
-  ONECU_CUDA_ONLY(for_each_cell(Device::kCuda, matrices, layout.elements(),
-                                PackSplitElement{weight.data(), in_scales, out_scales,
-                                                 packed.data(), static_cast<int>(weight.size(-2)),
-                                                 static_cast<int>(weight.size(-1)), layout}));
-  return packed;
+int64_t SplitPointMlp::raise_maxima(const PointMlpArgs& plain, const Tiles* tiles) const {
+  const int64_t clouds = plain.segments.count;
+  const Tensor maxima({clouds, plain.width + 1}, Device::kCuda);
+  const Tensor biases({plain.depth, clouds * kWideWidth}, Device::kCuda);
+  const IndexTensor shifts({clouds}, Device::kCuda), out_of_range({clouds}, Device::kCuda);
+  cuda::SplitPass pass{plain, plain, exponents_.data(), shifts.data(), out_of_range.data()};
+  pass.split.maxima = maxima.data();
+  PackedTensor of_clouds[kMaxPointLayers];
+  for (int i = 0; i < plain.depth; ++i) {
+    const PackLayout& layout = shared_[i].layout;
+    const bool is_shared = i > 0 && plain.layers[i].cloud_stride == 0;
+    const int64_t parts = layout.is_half() ? 2 : 1;
+    if (!is_shared) of_clouds[i] = packed_space(clouds * parts, layout, Device::kCuda);
+    pass.split.layers[i] = {(is_shared ? shared_[i].weight : of_clouds[i]).data(),
+                            biases.data() + i * biases.size(1), layout.in, layout.out,
+                            is_shared ? 0 : parts * layout.elements()};
+  }
+  TileBounds bounds{};
+  bounds.inverse_norms = inverse_norms_.data();
+  return run_split_pass(pass, tiles, bounds);
 }
 
 Tensor SplitPointMlp::max_over(const PointBatch& batch,
                                const std::vector<LayerTransform>& folds) const {
   const Clouds& clouds = batch.clouds();
-  HeadQueue steps(PointKernel::kFma, clouds.count());
   const Affine& last = plain_.layers_.back();
+  HeadQueue steps(PointKernel::kFma, clouds.count());
   const PointMlp::Pass plain = plain_.prepare_pass(plain_.packed_, clouds, folds, steps);
-  PointMlp::Pass split{packed_, {}};
-  for (const LayerTransform& fold : folds) {
-    if (!fold.transforms.defined()) continue;
-    split.folded[fold.layer] =
-        pack(fold_transforms(plain_.layers_[fold.layer].weight, fold.transforms), fold.layer,
-             packed_[fold.layer].layout);
-  }
-
   const Tensor maxima = steps.lowest(last.out());
   int64_t made = 0;
   batch.for_each_piece(Device::kCuda, [&](const Clouds& piece, int64_t first, const Tiles* tiles) {
-    const PointMlpArgs plain_args = plain.args_for(piece, first, maxima);
-    PointMlpArgs args = split.args_for(piece, first, maxima);
-    for (int i = 1; i < args.depth; ++i) args.layers[i].cloud_stride *= 2;  // High and low.
-    const Tensor scaled = full({piece.count() * (args.width + 1)}, -INFINITY, Device::kCuda);
-    args.maxima = scaled.data();
-    const IndexTensor out_of_range({piece.count()}, Device::kCuda);
-#if ONECU_WITH_CUDA
-    TileBounds bounds{};
-    bounds.inverse_norms = inverse_norms_.data();
-    made += kSplitTier.run(args, tiles, bounds);
-    cuda::unscale_maxima(args, scales_.back().data(), plain_args.maxima, out_of_range.data());
-    cuda::point_mlp_max_fma_where(plain_args, out_of_range.data());
-#else
-    static_cast<void>(plain_args), static_cast<void>(tiles);
-#endif
+    made += raise_maxima(plain.args_for(piece, first, maxima), tiles);
   });
   PruningCounter* const counter = PruningCounter::current();
   if (counter != nullptr) counter->add_pass(clouds.rows() * last.out(), made);

@@ -20,14 +20,17 @@ class SplitPointMlp {
   Tensor max_over(const PointBatch& batch, const std::vector<LayerTransform>& folds = {}) const;
 
  private:
-  // Scales and packs a weight of that layer, [out, in] or [clouds, out, in].
-  PackedTensor pack(const Tensor& weight, int layer, const PackLayout& layout) const;
+  struct SharedWeight {
+    PackLayout layout;
+    PackedTensor weight;  // The high parts, then the low ones. The first layer has none.
+  };
+
+  // Does what the fma kernel would with `plain`. Returns the products that the host knows of.
+  int64_t raise_maxima(const PointMlpArgs& plain, const Tiles* tiles) const;
 
   PointMlp plain_;  // With the fma kernel, for the clouds that leave fp16's range.
-  // For the points and for each layer's outputs: what the kernels' 1 stands for in each channel.
-  // Each is a power of two, so scaling rounds nothing, or 0 for a channel that is always zero.
-  std::vector<TensorOf<double>> scales_;
-  std::vector<PointMlp::Packed> packed_;
+  IndexTensor exponents_;
+  std::vector<SharedWeight> shared_;
   Tensor inverse_norms_;
 };
 

@@ -86,13 +86,14 @@ __device__ __forceinline__ const float2* lane_columns(const float* row) {
   return ptx::opaque(reinterpret_cast<const float2*>(row) + lane_pair());
 }
 
-// The first layer runs in fp32 without tensor cores, one input channel at a time.
+// The first layer runs in fp32 without tensor cores, one input channel at a time. Here and below,
+// `bias_offset` is for callers whose clouds have their own biases.
 template <int kRows>
 class FirstLayer {
  public:
-  __device__ __forceinline__ FirstLayer(const PackedLayer& layer, int cloud)
+  __device__ __forceinline__ FirstLayer(const PackedLayer& layer, int cloud, int bias_offset = 0)
       : weight_(lane_columns(layer.weight_for<float>(cloud))) {
-    const float2* biases = lane_columns(layer.bias);
+    const float2* biases = lane_columns(layer.bias + bias_offset);
 #pragma unroll
     for (int j = 0; j < kNarrowWidth / 8; ++j) {
       const float2 bias = __ldg(biases + 4 * j);
@@ -137,9 +138,10 @@ class FirstLayer {
 
 template <int kOut, int kRows>
 __device__ __forceinline__ Activations<kRows, kOut> run_hidden_layer(
-    const PackedLayer& layer, int cloud, const Activations<kRows, kNarrowWidth>& input) {
+    const PackedLayer& layer, int cloud, const Activations<kRows, kNarrowWidth>& input,
+    int bias_offset = 0) {
   const WeightAddress<kNarrowWidth> address(layer.weight_for<uint16_t>(cloud), lane_row());
-  const float2* biases = lane_columns(layer.bias);
+  const float2* biases = lane_columns(layer.bias + bias_offset);
   Activations<kRows, kOut> output;
 #pragma unroll
   for (int j = 0; j < kOut / 8; ++j) {
@@ -162,15 +164,16 @@ __device__ __forceinline__ Activations<kRows, kOut> run_hidden_layer(
 // result is the caller's to check.
 template <int kRows>
 __device__ __forceinline__ Activations<kRows, kWideWidth> run_hidden_layers(
-    const PointMlpArgs& args, int cloud, const FirstLayer<kRows>& first, bool& finite) {
+    const PointMlpArgs& args, int cloud, const FirstLayer<kRows>& first, bool& finite,
+    int bias_offset = 0) {
   Activations<kRows, kNarrowWidth> narrow = first.after_relu();
   finite &= narrow.finite();
 #pragma unroll 1
   for (int layer = 1; layer < args.depth - 2; ++layer) {
-    narrow = run_hidden_layer<kNarrowWidth>(args.layers[layer], cloud, narrow);
+    narrow = run_hidden_layer<kNarrowWidth>(args.layers[layer], cloud, narrow, bias_offset);
     finite &= narrow.finite();
   }
-  return run_hidden_layer<kWideWidth>(args.layers[args.depth - 2], cloud, narrow);
+  return run_hidden_layer<kWideWidth>(args.layers[args.depth - 2], cloud, narrow, bias_offset);
 }
 
 // Calls half_from(0) and half_from(kRows / 2), and stacks the results. The small layers on all rows

@@ -19,24 +19,25 @@ using namespace warp_layers;
 
 // The lane's tiles are boxes[0] and boxes[8].
 __device__ __forceinline__ Models<2> make_models(const PointMlpArgs& args, int cloud,
-                                                 const TileBox* boxes) {
+                                                 const TileBox* boxes, int bias_offset) {
   Models<2> models;
 #pragma unroll 1
   for (int edge = 0; edge < 4; ++edge) {
-    FirstLayer<2 * kWarpTiles> first(args.layers[0], cloud);
+    FirstLayer<2 * kWarpTiles> first(args.layers[0], cloud, bias_offset);
     for_each_tile_channel(args.channels, [&](int k) {
       const float2 upper = edge_ends(boxes[0], edge, k), lower = edge_ends(boxes[8], edge, k);
       first.add_channel({upper.x, upper.y, lower.x, lower.y});
     });
     bool ignored = true;  // Corners are not points of the cloud, so they may overflow.
-    models.add_edge(edge, run_hidden_layers(args, cloud, first, ignored));
+    models.add_edge(edge, run_hidden_layers(args, cloud, first, ignored, bias_offset));
   }
   return models;
 }
 #endif
 
 __global__ void __launch_bounds__(32 * kWarps, 2)
-    bound_tiles_mma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
+    bound_tiles_mma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds,
+                    int bias_stride) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   constexpr int kStagePieces = 32 * kWideWidth / 8;  // The weights of 32 channels.
   __shared__ uint4 stages[2][kStagePieces];
@@ -58,7 +59,7 @@ __global__ void __launch_bounds__(32 * kWarps, 2)
 
   const int cloud = tiles.boxes[first_tile].cloud;
   const int64_t own_tile = first_tile + lane_row();
-  const Models<2> models = make_models(args, cloud, tiles.boxes + own_tile);
+  const Models<2> models = make_models(args, cloud, tiles.boxes + own_tile, cloud * bias_stride);
   const float margins[2] = {models.store(0, bounds.models[own_tile]),
                             models.store(1, bounds.models[own_tile + 8])};
 
@@ -113,10 +114,16 @@ __global__ void __launch_bounds__(32 * kWarps, 2)
 }  // namespace mma_bound
 
 void bound_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  bound_tiles_mma_with_biases(args, tiles, bounds, 0);
+}
+
+void bound_tiles_mma_with_biases(const PointMlpArgs& args, const Tiles& tiles,
+                                 const TileBounds& bounds, int bias_stride) {
   using mma_bound::kWarps;
   const auto blocks = static_cast<unsigned>(
       ceil_div(Tiles::most_tiles(args.segments), kWarps * mma_bound::kWarpTiles));
-  mma_bound::bound_tiles_mma<<<blocks, 32 * kWarps, 0, current_stream()>>>(args, tiles, bounds);
+  mma_bound::bound_tiles_mma<<<blocks, 32 * kWarps, 0, current_stream()>>>(args, tiles, bounds,
+                                                                           bias_stride);
   check_launch("bound_tiles_mma");
 }
 

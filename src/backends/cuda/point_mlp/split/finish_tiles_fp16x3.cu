@@ -4,6 +4,7 @@
 //
 // The slacks bound the product of the high parts. The two other products get a margin here, so that
 // the maxima have the bits of point_mlp_max_fp16x3. For that, it also has its own mainloop.
+#include "backends/cuda/point_mlp/pruned/bound_tiles_mma.h"
 #include "backends/cuda/point_mlp/pruned/channel_list.cuh"
 #include "backends/cuda/point_mlp/split/split_layers.cuh"
 #include "backends/cuda/tile/warp_reductions.cuh"
@@ -100,6 +101,10 @@ __global__ void __launch_bounds__(32 * kSplitWarps, 1)
 }
 
 }  // namespace split_layers
+
+void bound_tiles_fp16x3(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  bound_tiles_mma_with_biases(args, tiles, bounds, split_layers::bias_offset(1));
+}
 
 void finish_tiles_fp16x3(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
   split_layers::finish_tiles_fp16x3<<<gpu_info().multiprocessors, 32 * split_layers::kSplitWarps, 0,

@@ -18,6 +18,8 @@ ONECU_HOST_DEVICE inline float* largest_activations(const PointMlpArgs& args) {
   return args.maxima + static_cast<int64_t>(args.segments.count) * args.width;
 }
 
+ONECU_HOST_DEVICE inline int bias_offset(int cloud) { return cloud * kWideWidth; }
+
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 using namespace warp_layers;
 
@@ -82,7 +84,7 @@ template <int kOut>
 __device__ __forceinline__ SplitActivations<kOut> run_split_layer(
     const PackedLayer& layer, int cloud, const SplitActivations<kNarrowWidth>& input,
     uint32_t& largest) {
-  const float2* biases = lane_columns(layer.bias);
+  const float2* biases = lane_columns(layer.bias + bias_offset(cloud));
   SplitActivations<kOut> output;
 #pragma unroll
   for (int j = 0; j < kOut / 8; ++j) {
@@ -102,7 +104,7 @@ __device__ __forceinline__ bool run_small_split_layers(const PointMlpArgs& args,
                                                        const ReadChannel& read_channel,
                                                        SplitActivations<kWideWidth>& wide) {
   uint32_t largest = 0;
-  FirstLayer<kWarpPoints> first(args.layers[0], cloud);
+  FirstLayer<kWarpPoints> first(args.layers[0], cloud, bias_offset(cloud));
   const auto add_channel = [&](int channel) {
     float x[kLanePoints];
     read_channel(channel, x);
