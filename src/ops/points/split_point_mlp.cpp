@@ -4,7 +4,10 @@
 #include <utility>
 
 #include "backends/cuda/point_mlp/dense/point_mlp_max_fma.h"
-#include "backends/cuda/point_mlp/split/fp16x3.h"
+#include "backends/cuda/point_mlp/split/finish_tiles_fp16x3.h"
+#include "backends/cuda/point_mlp/split/point_mlp_max_fp16x3.h"
+#include "backends/cuda/point_mlp/split/scale_operands.h"
+#include "backends/cuda/point_mlp/split/unscale_maxima.h"
 #include "core/cuda_check.h"
 #include "ops/points/pruning_counter.h"
 

@@ -6,6 +6,7 @@
 // the maxima have the bits of point_mlp_max_fp16x3. For that, it also has its own mainloop.
 #include "backends/cuda/point_mlp/pruned/bound_tiles_mma.h"
 #include "backends/cuda/point_mlp/pruned/channel_list.cuh"
+#include "backends/cuda/point_mlp/split/finish_tiles_fp16x3.h"
 #include "backends/cuda/point_mlp/split/split_layers.cuh"
 #include "backends/cuda/tile/warp_reductions.cuh"
 #include "core/cuda_check.h"

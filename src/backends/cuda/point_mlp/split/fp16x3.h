@@ -15,7 +15,7 @@
 //     finite, and the cloud's maxima then mean nothing.
 #pragma once
 
-#include "backends/tile_bounds.h"
+#include "backends/point_mlp_args.h"
 
 namespace onecu {
 namespace cuda {
@@ -36,25 +36,6 @@ struct SplitPass {
   int* shifts;        // [clouds], of the maxima.
   int* out_of_range;  // [clouds].
 };
-
-// Scales and splits the fma kernel's weight of a layer other than the first into `split`.
-void split_shared_weight(const PackedLayer& plain, const PackedLayer& split, const int* exponents,
-                         int layer);
-
-// Chooses each cloud's shifts, and fills in what `split` has for each cloud: the biases, the maxima
-// and every weight with a cloud_stride, which the first layer's must have.
-void scale_for_clouds(const SplitPass& pass);
-
-// See PointMlpArgs.
-void point_mlp_max_fp16x3(const PointMlpArgs& args);
-
-// Steps 2 and 3 of tile_bounds.h. The first is bound_tiles_mma on the high parts.
-void bound_tiles_fp16x3(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
-void finish_tiles_fp16x3(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
-
-// Judges the maxima of `split`. Where fp16's range has cost a cloud no accuracy, it raises the
-// maxima of `plain` to them, and `out_of_range` is 0. For any other cloud, it is 1.
-void unscale_maxima(const SplitPass& pass);
 
 }  // namespace cuda
 }  // namespace onecu

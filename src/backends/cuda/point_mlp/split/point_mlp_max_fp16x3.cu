@@ -4,6 +4,7 @@
 //
 // It has its own mainloop because the activations never leave registers.
 #include "backends/cuda/launch_pdl.cuh"
+#include "backends/cuda/point_mlp/split/point_mlp_max_fp16x3.h"
 #include "backends/cuda/point_mlp/split/split_layers.cuh"
 #include "core/cuda_check.h"
 

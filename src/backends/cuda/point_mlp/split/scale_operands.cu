@@ -6,6 +6,7 @@
 // right: unscale_maxima() finds any cloud that has still left the range.
 #include "backends/cuda/launch_pdl.cuh"
 #include "backends/cuda/point_mlp/dense/point_mlp_max_fma.h"
+#include "backends/cuda/point_mlp/split/scale_operands.h"
 #include "backends/cuda/point_mlp/split/split_layers.cuh"
 #include "core/cuda_check.h"
 

@@ -2,6 +2,7 @@
 // takes one cloud.
 #include "backends/cuda/launch_pdl.cuh"
 #include "backends/cuda/point_mlp/split/split_layers.cuh"
+#include "backends/cuda/point_mlp/split/unscale_maxima.h"
 #include "core/cuda_check.h"
 
 namespace onecu {
@@ -14,11 +15,11 @@ constexpr int kUnscaleThreads = 256;
 // activation, or the length of a row of weights. Maxima of at least this share of those have lost
 // little more than fp32's own rounding.
 [[gnu::unused]] constexpr double kLeastShare = 1.0 / 16384;
-[[gnu::unused]] constexpr float kLongestRow = 12 * kLargestSplitWeight;
-static_assert(12 * 12 >= kWideWidth, "a row has at most that length");
 
 __global__ void __launch_bounds__(kUnscaleThreads) unscale_maxima(const SplitPass pass) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  constexpr float kLongestRow = 12 * kLargestSplitWeight;
+  static_assert(12 * 12 >= kWideWidth, "a row has at most that length");
   __shared__ double surpluses[kUnscaleThreads / 32];
   ptx::wait_for_earlier_kernels();
   const PointMlpArgs& args = pass.split;
