@@ -1,5 +1,7 @@
 #include "core/side_stream.h"
 
+#include <algorithm>
+
 namespace onecu {
 namespace {
 
@@ -31,6 +33,11 @@ SideBranch::~SideBranch() {
 }
 
 void SideBranch::run(std::initializer_list<Tensor> inputs, const std::function<void()>& work) {
+  // Outside a graph, large inputs would be kept for too long, and their work fills the card anyway.
+  constexpr size_t kMostKeptBytes = 16 << 20;
+  const auto is_large = [](const Tensor& input) { return input.bytes() > kMostKeptBytes; };
+  if (current_stream_key().capture == 0 && std::any_of(inputs.begin(), inputs.end(), is_large))
+    return work();
   kept_.insert(kept_.end(), inputs);
   event_.record();
   const StreamScope scope(stream_);

@@ -248,7 +248,14 @@ StepResult TrainingExecutor::run_steps(const Inputs& inputs, const Targets& targ
                                        RandomKey noise, const Recorder& record) {
   draw_noise(inputs, noise, record);
   if (!record.on() && replay(inputs, targets)) return replayed_;
-  return Pass(*this, inputs, record).run(targets);
+  if (!may_replay_ || record.on() || ranks_.joined() || inputs.clouds.rows() <= kMaxReplayedRows)
+    return Pass(*this, inputs, record).run(targets);
+  // The host is far ahead of a long step, which can so have a graph's overlaps without its memory.
+  if (!side_stream_) side_stream_ = std::make_unique<Stream>();
+  SideBranch branch(side_stream_->handle());
+  StepResult result = Pass(*this, inputs, record).run(targets);
+  branch.join();
+  return result;
 }
 
 void TrainingExecutor::require_own_parameters() const {

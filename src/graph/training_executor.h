@@ -86,6 +86,7 @@ class TrainingExecutor {
   GradientExchange exchange_;
   CudaGraph cuda_graph_;
   StepResult replayed_;
+  std::unique_ptr<Stream> side_stream_;  // For steps that are too large to replay.
 };
 
 }  // namespace onecu

@@ -5,7 +5,9 @@
 #include "ops/binary.h"
 #include "ops/fill.h"
 #include "ops/training/point_argmax.h"
+#include "ops/training/point_backward.h"
 #include "ops/training/point_linear.h"
+#include "ops/transpose.h"
 #include "ops/unary.h"
 #include "support.h"
 
@@ -47,9 +49,17 @@ struct Twins {
   PointMatrix half, exact;
 };
 
+struct TwinGradients {
+  const char* form;
+  PendingGradient half, exact;
+};
+
 struct Widths {
   int64_t in, out;
-  friend std::ostream& operator<<(std::ostream& to, Widths w) { return to << w.in << "_" << w.out; }
+  int64_t longest = 2500;  // Of the clouds.
+  friend std::ostream& operator<<(std::ostream& to, Widths w) {
+    return to << w.in << "_" << w.out << "_" << w.longest;
+  }
 };
 
 class HalfOps : public testing::TestWithParam<Widths> {
@@ -57,7 +67,7 @@ class HalfOps : public testing::TestWithParam<Widths> {
   void SetUp() override {
     if (!runs_in_half(gpu_info(), in(), out()))
       GTEST_SKIP() << "needs tensor cores; " << gpu_info().why_unusable;
-    batch_ = random_clouds({1, 15, 17, 64, 65, 2500, 300}, in(), 1).to(kGpu);
+    batch_ = random_clouds({1, 15, 17, 64, 65, GetParam().longest, 300}, in(), 1).to(kGpu);
   }
 
   static int64_t in() { return GetParam().in; }
@@ -75,6 +85,33 @@ class HalfOps : public testing::TestWithParam<Widths> {
     PointMatrix dy = features(width, Activation::kNone).half;
     dy.scale = full({1}, scale, kGpu);
     return Twins(dy);
+  }
+
+  std::vector<TwinGradients> each_form_of_gradient(int64_t width) {
+    const Twins y = features(width, Activation::kRelu), linear = features(width, Activation::kNone);
+    const Twins first = gradient(width, 4), second = gradient(width, 2);
+    const Tensor square = uniform({width, width}, 0.05F, RandomKey(0), kGpu);
+    const InputCorrection correction{add(square, transpose(square)), random({width}),
+                                     random({width})};
+    const Tensor weight = random({40, width}), dy = random({batch_.count(), 40});
+    const auto pool = [&](const PointMatrix& input) {
+      return point_argmax(input, weight, correction.centre, zeros({40}, kGpu), Activation::kRelu);
+    };
+    const PointArgmax half = pool(y.half);
+    PointArgmax exact = pool(y.exact);
+    exact.rows = half.rows;
+    exact.values = half.values;
+    return {
+        {"complete", PendingGradient::complete(first.half), PendingGradient::complete(first.exact)},
+        {"without a ReLU",
+         {linear.half, {first.half}, correction},
+         {linear.exact, {first.exact}, correction}},
+        {"two addends",
+         {y.half, {first.half, second.half}, correction},
+         {y.exact, {first.exact, second.exact}, correction}},
+        {"sparse",
+         {y.half, {argmax_gradient(half, dy).passed}, correction},
+         {y.exact, {argmax_gradient(exact, dy).passed}, correction}}};
   }
 
   static testing::AssertionResult agree(const PointMatrix& half, const PointMatrix& exact) {
@@ -134,6 +171,54 @@ TEST_P(HalfOps, Gradients) {
                     through_transform(x.exact, dx.exact, addend.exact)));
 }
 
+TEST_P(HalfOps, AResultBringsItsOwnMoments) {
+  const Twins transformed(point_transform(points(), random({batch_.count(), in(), in()})));
+  for (const Twins& y : {features(out(), Activation::kRelu), transformed}) {
+    const Moments got = point_moments(y.half), expected = point_moments(y.exact);
+    EXPECT_TRUE(close_to(got.mean, expected.mean.to_vector(), 1e-4));
+    EXPECT_TRUE(close_to(got.covariance, expected.covariance.to_vector(), 1e-5));
+  }
+}
+
+TEST_P(HalfOps, ALayerTakesEachFormOfGradient) {
+  const Twins x(points());
+  const Affine affine{random({out(), in()}), random({out()})};
+  const BatchNormParameters norm{random({out()}), random({out()}), random({out()}),
+                                 random({out()})};
+  const FoldedBatch folded =
+      fold_batch_statistics(affine, norm, point_moments(x.exact), batch_.rows());
+  for (const TwinGradients& dy : each_form_of_gradient(out())) {
+    const auto run = [&](const PointMatrix& input, const PendingGradient& above) {
+      const Tensor weight_gradient({out(), in()}, kGpu);
+      const BatchNormGradients gradients{Tensor({out()}, kGpu), Tensor({out()}, kGpu)};
+      const MomentNormBackward layer(folded, affine.weight, norm.weight, weight_gradient,
+                                     gradients);
+      const PointMatrix dx = layer_backward(input, above, layer, InputGradient::kNeeded).resolved();
+      return std::vector<Tensor>{dx.values(), weight_gradient, gradients.weight, gradients.bias};
+    };
+    const std::vector<Tensor> got = run(x.half, dy.half), expected = run(x.exact, dy.exact);
+    // dx comes from five roundings to fp16, and the correction cancels a part of it.
+    EXPECT_TRUE(close_to(got[0], expected[0].to_vector(), 2e-3)) << dy.form;
+    for (size_t i = 1; i < got.size(); ++i)
+      EXPECT_TRUE(close_to(got[i], expected[i].to_vector(), 1e-3)) << dy.form << ", result " << i;
+  }
+}
+
+TEST_P(HalfOps, AFusedTransformTakesEachFormOfGradient) {
+  const Twins x(points());
+  if (!fuses_transform_backward(x.half)) GTEST_SKIP() << "no fused kernel for this width and card";
+  const Tensor transforms = random({batch_.count(), in(), in()});
+  for (const TwinGradients& dy : each_form_of_gradient(in())) {
+    const TransformGradients got =
+        fused_transform_backward(x.half, dy.half, transforms, InputGradient::kNeeded);
+    const PointMatrix exact = dy.exact.resolved();
+    const PointTerm term{&exact, transforms, WeightOrder::kOutByIn, {}};
+    EXPECT_TRUE(agree(got.passed, point_gradient(x.exact, {term}, {}, nullptr, {}))) << dy.form;
+    EXPECT_TRUE(close_to(got.transforms, cloud_products(x.exact, exact).to_vector(), 1e-3))
+        << dy.form;
+  }
+}
+
 TEST_P(HalfOps, Winners) {
   const Twins x = features(out(), Activation::kRelu);
   for (const int64_t width : {40, 1100}) {
@@ -147,22 +232,18 @@ TEST_P(HalfOps, Winners) {
     exact.rows = half.rows;  // Rounded weights may choose the other of two close points.
     const Tensor dy = random({batch_.count(), width});
     scale_(dy, 1e-7F);
-    const ArgmaxGradient got = argmax_gradient(half, dy);
-    EXPECT_TRUE(close_to(got.moments.covariance,
-                         argmax_gradient(exact, dy).moments.covariance.to_vector(), 1e-5));
-    const auto spread = [&](const PointArgmax& winners) {
-      const PointTerm nothing{&winners.x, zeros({out(), out()}, kGpu), WeightOrder::kOutByIn, {}};
-      PointMatrix dx = point_gradient(winners.x, {nothing}, {}, nullptr, got.scale);
-      add_to_argmax_rows(winners, dy, dx);
-      return dx;
-    };
-    EXPECT_TRUE(agree(spread(half), spread(exact)));
+    const ArgmaxGradient got = argmax_gradient(half, dy), expected = argmax_gradient(exact, dy);
+    EXPECT_TRUE(close_to(got.moments.mean, expected.moments.mean.to_vector(), 1e-5));
+    EXPECT_TRUE(close_to(got.moments.covariance, expected.moments.covariance.to_vector(), 1e-5));
+    EXPECT_TRUE(agree(PendingGradient{x.half, {got.passed}, {}}.resolved(),
+                      PendingGradient{x.exact, {expected.passed}, {}}.resolved()));
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(Widths, HalfOps,
                          testing::Values(Widths{3, 64}, Widths{6, 5}, Widths{64, 64},
-                                         Widths{64, 128}, Widths{24, 100}, Widths{128, 16}),
+                                         Widths{64, 128}, Widths{24, 100}, Widths{128, 16},
+                                         Widths{64, 128, 70001}),
                          testing::PrintToStringParamName());
 
 }  // namespace

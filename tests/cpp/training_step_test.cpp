@@ -4,7 +4,9 @@
 #include "models/stored_pointnet.h"
 #include "ops/binary.h"
 #include "ops/fill.h"
+#include "ops/linear.h"
 #include "ops/sum.h"
+#include "ops/training/head_layer.h"
 #include "random_weights.h"
 #include "support.h"
 #include "training/classifier_loss.h"
@@ -119,6 +121,61 @@ TEST_P(TrainingStep, APointThatIsNotFiniteShowsInTheLoss) {
     const Batch batch({5, 70, 9}, 3, device());
     fill(batch.clouds.points().slice(40, 1), INFINITY);
     EXPECT_TRUE(std::isnan(batch.loss_of(model)));
+  }
+}
+
+TEST_P(TrainingStep, HeadLayersEqualThePlainOps) {
+  uint64_t seed = 0;
+  const auto random = [&](const Shape& shape) {
+    return uniform(shape, 1, RandomKey(++seed), device());
+  };
+  const auto agree = [](const Tensor& got, const Tensor& expected) {
+    return close_to(got, expected.to_vector(), 1e-5);
+  };
+  for (const Shape& sizes :
+       {Shape{5, 7, 9}, Shape{32, 1024, 512}, Shape{33, 256, 10}, Shape{64, 256, 4096},
+        Shape{100, 530, 40}, Shape{128, 64, 17}, Shape{129, 20, 20}}) {
+    SCOPED_TRACE(concat(sizes));
+    const int64_t rows = sizes[0], in = sizes[1], out = sizes[2];
+    const Tensor x = random({rows, in}), dy = random({rows, out}), addend = random({out});
+    const Affine affine{random({out, in}), random({out})};
+    const Tensor y = linear(x, affine), dx = linear_backward_input(dy, affine.weight);
+    EXPECT_TRUE(agree(head_linear(x, affine, addend), add(y, addend)));
+    EXPECT_TRUE(agree(head_backward_input(dy, affine.weight), dx));
+
+    const BatchNormParameters norm{random({out}), random({out}), random({out}), random({out})};
+    const BatchNormParameters twin{norm.weight, norm.bias, norm.running_mean.clone(),
+                                   norm.running_var.clone()};
+    const NormalizedBatch got = head_linear_norm_relu(x, affine, norm);
+    const NormalizedBatch expected = batch_norm_training(y, twin, Activation::kRelu);
+    EXPECT_TRUE(agree(got.y, expected.y));
+    EXPECT_TRUE(agree(norm.running_mean, twin.running_mean));
+    EXPECT_TRUE(agree(norm.running_var, twin.running_var));
+
+    const Tensor next_weight = random({in, out}), above = random({rows, in});
+    const BatchNormGradients fused{random({out}), random({out})},
+        plain{random({out}), random({out})};
+    EXPECT_TRUE(
+        agree(head_backward_through_norm(above, next_weight, got, norm, fused),
+              batch_norm_backward(got, linear_backward_input(above, next_weight), norm, plain)));
+    EXPECT_TRUE(agree(fused.weight, plain.weight));
+    EXPECT_TRUE(agree(fused.bias, plain.bias));
+  }
+}
+
+// Wide enough for Hopper's own kernels. The second batch is too large for a CUDA graph.
+TEST_P(TrainingStep, TheStockWidthsAgreeWithFp32AndRepeat) {
+  if (precision_of(Target::of(device()).tier()) != Precision::kFp16)
+    GTEST_SKIP() << "fp16 is for tensor cores";
+  const RandomWeights weights({3, {64, 128, 1024}, {512, 256}, 4, true});
+  for (const std::vector<int64_t>& sizes : {kRaggedSizes, std::vector<int64_t>(16, 17000)}) {
+    const Batch batch(sizes, 3, device());
+    TrainedPointNet exact(weights, device(), {true, Precision::kFp32}), half(weights, device());
+    EXPECT_NEAR(batch.loss_of(half), batch.loss_of(exact), 2e-2);
+    const std::vector<float> first = half.parameters().gradients().to_vector();
+    EXPECT_TRUE(close_to(exact.parameters().gradients(), first, 0.2));
+    for (int step = 0; step < 3; ++step) batch.loss_of(half);
+    EXPECT_TRUE(half.parameters().gradients().to_vector() == first);
   }
 }
 

@@ -31,12 +31,10 @@ class MomentNormBase : public Kernel {
                                  x.rows());
   }
 
-  InputCorrection write_gradients(const FoldedBatch& folded, const Moments& dy,
-                                  bool needs_dx) const {
+  MomentNormBackward backward_of(const FoldedBatch& folded) const {
     const Linear& layer = block_.linear->layer;
-    return moment_norm_backward(folded, dy, layer.weight, norm().parameters, layer.weight_gradient,
-                                norm().gradients,
-                                needs_dx ? InputGradient::kNeeded : InputGradient::kUnused);
+    return {folded, layer.weight, norm().parameters.weight, layer.weight_gradient,
+            norm().gradients};
   }
 
   DenseBlock block_;
@@ -57,18 +55,11 @@ class MomentNormKernel : public MomentNormBase {
     if (call.record.on() && y.after_relu && !name_.empty())
       call.record("", name_.c_str(), y.values());
     const auto backward = [this, x, folded, gate = PointOperands::gate_of(y),
-                           needs_dx =
-                               call.needs_input_gradient](const Operand& gradient) -> Gradients {
-      const PointMatrix dy = operands_.gradient(gradient, x.batch, gate);
-      const Tensor& mean = folded.input.mean;
-      const InputCorrection correction =
-          write_gradients(folded, point_moments(dy, x, mean), needs_dx);
-      if (!needs_dx) return {};
-      return {packed_operand<StoredPoints>(
-          point_gradient(x,
-                         {{&dy, folded.weight, WeightOrder::kInByOut, {}},
-                          {&x, correction.matrix, WeightOrder::kInByOut, mean}},
-                         correction.constant, nullptr, dy.scale))};
+                           input = input_gradient_of(call)](const Operand& dy) -> Gradients {
+      const PendingGradient dx =
+          layer_backward(x, operands_.gradient(dy, x.batch, gate), backward_of(folded), input);
+      if (input == InputGradient::kUnused) return {};
+      return {packed_operand<PendingPoints>(dx)};
     };
     return {packed_operand<StoredPoints>(y), backward};
   }
@@ -90,23 +81,12 @@ class MomentNormMaxKernel : public MomentNormBase {
           name_, "rows",
           Tensor::from_vector({rows.begin(), rows.end()}, argmax.values.shape(), Device::kCpu));
     }
-    return {argmax.values, [this, folded, argmax](const Operand& dy) {
-              return backward(folded, argmax, dy.plain());
-            }};
-  }
-
- private:
-  Gradients backward(const FoldedBatch& folded, const PointArgmax& argmax, const Tensor& dy) const {
-    const Tensor gated =
-        block_.activation == Activation::kRelu ? relu_backward(argmax.values, dy) : dy;
-    const ArgmaxGradient gradient = argmax_gradient(argmax, gated);
-    const InputCorrection correction = write_gradients(folded, gradient.moments, true);
-    const PointMatrix& x = argmax.x;
-    const PointMatrix dx =
-        point_gradient(x, {{&x, correction.matrix, WeightOrder::kInByOut, folded.input.mean}},
-                       correction.constant, nullptr, gradient.scale);
-    add_to_argmax_rows(argmax, gated, dx);
-    return {packed_operand<StoredPoints>(dx)};
+    const auto backward = [this, folded, argmax](const Operand& dy) -> Gradients {
+      const MomentNormBackward layer = backward_of(folded);
+      const ArgmaxGradient dx = argmax_gradient(argmax, dy.plain(), &layer);
+      return {packed_operand<PendingPoints>(PendingGradient{argmax.x, {dx.passed}, dx.correction})};
+    };
+    return {argmax.values, backward};
   }
 };
 

@@ -1,6 +1,6 @@
 // How the fused training steps pass per-point values and gradients to each other.
 //
-// A packed gradient has already been through the ReLU that made its value. In fp16 it also carries
+// A packed gradient includes the ReLU that made its value. In fp16 it also carries
 // a scale that a pooling step chose. So a step gives fp16 only if its gradient will come back
 // packed: from one fp16 step, or from two of which the later can add the other's gradient to its
 // own.
@@ -12,7 +12,7 @@
 
 #include "graph/nodes/relu.h"
 #include "graph/plan.h"
-#include "ops/training/point_matrix.h"
+#include "ops/training/point_backward.h"
 
 namespace onecu {
 
@@ -25,6 +25,8 @@ class PackedPoints : public PackedValue {
  public:
   virtual bool is_half() const = 0;
   virtual PointMatrix matrix() const = 0;
+  // For a gradient, which a step may prefer to work out itself.
+  virtual PendingGradient pending() const { return PendingGradient::complete(matrix()); }
   Tensor unpack() const override { return matrix().values(); }
 
   // Null unless `operand` is packed in `precision`.
@@ -46,6 +48,22 @@ class StoredPoints : public PackedPoints {
   PointMatrix stored_;
 };
 
+class PendingPoints : public PackedPoints {
+ public:
+  explicit PendingPoints(PendingGradient gradient) : gradient_(std::move(gradient)) {}
+
+  bool is_half() const override { return gradient_.addends[0].is_half(); }
+  PointMatrix matrix() const override { return gradient_.resolved(); }
+  PendingGradient pending() const override { return gradient_; }
+
+ private:
+  PendingGradient gradient_;
+};
+
+inline InputGradient input_gradient_of(const TrainingCall& call) {
+  return call.needs_input_gradient ? InputGradient::kNeeded : InputGradient::kUnused;
+}
+
 // The first input of a step, and the gradient at its per-point output, in the step's precision.
 struct PointOperands {
   PointOperands(const Site& site, int input, Precision step_precision)
@@ -62,11 +80,11 @@ struct PointOperands {
   // What gradient() needs of the step's output: its values, only if they are a ReLU's in fp32.
   static Tensor gate_of(const PointMatrix& y) { return y.after_relu ? y.exact : Tensor(); }
 
-  PointMatrix gradient(const Operand& dy, const Clouds& batch, const Tensor& gate) const {
-    if (const PackedPoints* packed = PackedPoints::in(dy, precision)) return packed->matrix();
+  PendingGradient gradient(const Operand& dy, const Clouds& batch, const Tensor& gate) const {
+    if (const PackedPoints* packed = PackedPoints::in(dy, precision)) return packed->pending();
     require(precision == Precision::kFp32, "an fp16 training step was given an fp32 gradient");
     const Tensor gated = gate.defined() ? relu_backward(gate, dy.plain()) : dy.plain();
-    return PointMatrix::of(batch.with_points(gated), precision);
+    return PendingGradient::complete(PointMatrix::of(batch.with_points(gated), precision));
   }
 
   Precision precision;

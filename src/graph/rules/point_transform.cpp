@@ -38,6 +38,24 @@ class PendingPointGradient : public PackedPoints {
   Tensor matrices_;
 };
 
+// The same gradient once a fused kernel has made the product. The step before adds the two.
+class PassedPointGradient : public PendingPoints {
+ public:
+  PassedPointGradient(const PointMatrix& x, const PointMatrix& passed)
+      : PendingPoints({x, {passed}, {}}) {}
+
+  Operand plus(const Operand& other) const override {
+    const PackedPoints* packed = in(other, Precision::kFp16);
+    if (packed == nullptr) return {};
+    PendingGradient sum = packed->pending();
+    if (sum.addends.size() > 1) sum = PendingGradient::complete(sum.resolved());
+    const PendingGradient own = pending();
+    sum.value = own.value;
+    sum.addends.push_back(own.addends[0]);
+    return packed_operand<PendingPoints>(sum);
+  }
+};
+
 class PointTransformKernel : public Kernel {
  public:
   explicit PointTransformKernel(PointOperands operands) : operands_(operands) {}
@@ -47,9 +65,16 @@ class PointTransformKernel : public Kernel {
     const int64_t k = call[1].size(1);
     const Tensor matrices = resize_transforms(call[1], x.width);
     const PointMatrix y = point_transform(x, matrices);
-    const auto backward = [this, x, k, matrices, needs_dx = call.needs_input_gradient](
-                              const Operand& gradient) -> Gradients {
-      const PointMatrix dy = operands_.gradient(gradient, x.batch, {});
+    const auto backward = [this, x, k, matrices,
+                           input = input_gradient_of(call)](const Operand& gradient) -> Gradients {
+      const bool needs_dx = input == InputGradient::kNeeded;
+      const PendingGradient pending = operands_.gradient(gradient, x.batch, {});
+      if (fuses_transform_backward(x)) {
+        const TransformGradients fused = fused_transform_backward(x, pending, matrices, input);
+        return {needs_dx ? packed_operand<PassedPointGradient>(x, fused.passed) : Operand(),
+                resize_transforms(fused.transforms, k)};
+      }
+      const PointMatrix dy = pending.resolved();
       return {needs_dx ? packed_operand<PendingPointGradient>(x, dy, matrices) : Operand(),
               resize_transforms(cloud_products(x, dy), k)};
     };

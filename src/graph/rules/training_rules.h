@@ -1,6 +1,8 @@
 #pragma once
 
+#include "core/newest_arch.h"
 #include "graph/rules/batch_norm_relu.h"
+#include "graph/rules/head_layer.h"
 #include "graph/rules/moment_norm.h"
 #include "graph/rules/point_transform.h"
 #include "graph/rules/sampled_prefix.h"
@@ -9,7 +11,13 @@ namespace onecu {
 
 // Those that a PointNet uses, fastest first. The course's training file needs no others.
 inline Rules pointnet_training_rules() {
-  return {moment_norm_max_rule, moment_norm_rule, point_transform_rule, batch_norm_relu_rule};
+  return {
+    moment_norm_max_rule, moment_norm_rule, point_transform_rule,
+#if ONECU_NEWEST_ARCH >= 90
+        head_layer_rule,
+#endif
+        batch_norm_relu_rule
+  };
 }
 
 // The fused path of training any network on point clouds.

@@ -1,10 +1,13 @@
 #include "ops/training/moment_norm.h"
 
-#include "backends/reduce.h"
+#include <utility>
+
+#include "backends/moment_gradient.h"
 #include "ops/linear.h"
 
 #if ONECU_WITH_CUDA
 #include "backends/cuda/point_mlp/training/product_then_reduce.cuh"
+#include "backends/cuda/ptx/prefetch.cuh"
 #endif
 
 namespace onecu {
@@ -31,6 +34,12 @@ struct FoldChannel : Summing<2> {
   int64_t points;
   float eps;
 
+#if ONECU_WITH_CUDA
+  __device__ void prefetch(int c) const {
+    const float* const vectors[] = {bias, gamma, running.mean, running.variance};
+    for (const float* vector : vectors) ptx::prefetch_to_l2(vector + c);
+  }
+#endif
   ONECU_HOST_DEVICE State load(int64_t c, int64_t j, int64_t /*column*/) const {
     const double w = weight[c * rows + j];
     return {{w * input_mean[j], w * spread[c * rows + j]}};
@@ -45,51 +54,6 @@ struct FoldChannel : Summing<2> {
   }
   ONECU_HOST_DEVICE void apply(int64_t c, int64_t j, int64_t /*column*/, State factor) const {
     folded[c * rows + j] = static_cast<float>(factor.sums[0]) * weight[c * rows + j];
-  }
-};
-
-// Also fills `pulls` [out, in + 1], whose transpose times the weight is the InputCorrection.
-struct ChannelMomentGradient : Summing<1> {
-  ChannelMomentGradient(const FoldedBatch& batch, const Moments& dy, const Tensor& layer_weight,
-                        const BatchNormParameters& norm, const Tensor& weight_result,
-                        const BatchNormGradients& norm_result, const Tensor& pull_result)
-      : Summing<1>{layer_weight.size(1)},
-        weight(layer_weight.data()),
-        gamma(norm.weight.data()),
-        spread(batch.spread.data()),
-        inverse_deviation(batch.inverse_deviation.data()),
-        dy_mean(dy.mean.data()),
-        dy_covariance(dy.covariance.data()),
-        weight_gradient(weight_result.data()),
-        gamma_gradient(norm_result.weight.data()),
-        beta_gradient(norm_result.bias.data()),
-        pulls(pull_result.data()),
-        points(static_cast<float>(batch.rows)) {}
-
-  const float *weight, *gamma, *spread, *inverse_deviation, *dy_mean, *dy_covariance;
-  float *weight_gradient, *gamma_gradient, *beta_gradient, *pulls;
-  float points;
-
-  ONECU_HOST_DEVICE State load(int64_t c, int64_t j, int64_t /*column*/) const {
-    return {{static_cast<double>(weight[c * rows + j]) * dy_covariance[c * rows + j]}};
-  }
-  ONECU_HOST_DEVICE State store(int64_t c, int64_t /*column*/, State total) const {
-    const float inverse = inverse_deviation[c];
-    const float mean_dy = dy_mean[c];
-    const float factor = gamma[c] * inverse;
-    const float along_output = inverse * static_cast<float>(total.sums[0]);
-    gamma_gradient[c] = points * along_output;
-    beta_gradient[c] = points * mean_dy;
-    pulls[c * (rows + 1) + rows] = -factor * mean_dy;
-    return {{along_output * inverse}};
-  }
-  ONECU_HOST_DEVICE void apply(int64_t c, int64_t j, int64_t /*column*/, State state) const {
-    const int64_t i = c * rows + j;
-    const auto pull = static_cast<float>(state.sums[0]);
-    const float factor = gamma[c] * inverse_deviation[c];
-    const float w = weight[i];
-    weight_gradient[i] = points * factor * (dy_covariance[i] - pull * spread[i]);
-    pulls[c * (rows + 1) + j] = -factor * pull * w;
   }
 };
 
@@ -117,24 +81,44 @@ FoldedBatch fold_batch_statistics(const Affine& layer, const BatchNormParameters
   return batch;
 }
 
-InputCorrection moment_norm_backward(const FoldedBatch& folded, const Moments& dy,
-                                     const Tensor& layer_weight, const BatchNormParameters& norm,
-                                     const Tensor& weight_gradient,
-                                     const BatchNormGradients& norm_gradients,
-                                     InputGradient input) {
-  require_gradient_of("moment_norm", layer_weight, dy.covariance);
-  require_gradient_of("moment_norm", layer_weight, weight_gradient);
-  const Device device = layer_weight.device();
-  const int64_t out = layer_weight.size(0);
-  const int64_t in = layer_weight.size(1);
-  const Tensor pulls({out, in + 1}, device);
-  reduce_and_apply(device, out, 1,
-                   ChannelMomentGradient(folded, dy, layer_weight, norm, weight_gradient,
-                                         norm_gradients, pulls));
-  if (input == InputGradient::kUnused) return {};
-  const Tensor correction({in + 1, in}, device);
-  linear_backward_weight(layer_weight, pulls, correction);
-  return {correction.slice(0, in), correction.slice(in, 1).flatten()};
+MomentNormBackward::MomentNormBackward(FoldedBatch folded, Tensor layer_weight, Tensor gamma,
+                                       Tensor weight_gradient, BatchNormGradients norm_gradients)
+    : folded_(std::move(folded)),
+      weight_(std::move(layer_weight)),
+      gamma_(std::move(gamma)),
+      weight_gradient_(std::move(weight_gradient)),
+      norm_gradients_(std::move(norm_gradients)),
+      pulls_({weight_.size(0), weight_.size(1) + 1}, weight_.device()) {
+  require_gradient_of("moment_norm", weight_, weight_gradient_);
+}
+
+ChannelMomentGradient MomentNormBackward::reducer(const Moments& dy) const {
+  require_gradient_of("moment_norm", weight_, dy.covariance);
+  ChannelMomentGradient channels{};
+  channels.rows = weight_.size(1);
+  channels.weight = weight_.data();
+  channels.gamma = gamma_.data();
+  channels.spread = folded_.spread.data();
+  channels.inverse_deviation = folded_.inverse_deviation.data();
+  channels.dy_mean = dy.mean.data();
+  channels.dy_covariance = dy.covariance.data();
+  channels.weight_gradient = weight_gradient_.data();
+  channels.gamma_gradient = norm_gradients_.weight.data();
+  channels.beta_gradient = norm_gradients_.bias.data();
+  channels.pulls = pulls_.data();
+  channels.points = static_cast<float>(folded_.rows);
+  return channels;
+}
+
+void MomentNormBackward::write_gradients(const Moments& dy) const {
+  reduce_and_apply(weight_.device(), weight_.size(0), 1, reducer(dy));
+}
+
+InputCorrection MomentNormBackward::correction() const {
+  const int64_t in = weight_.size(1);
+  const Tensor both({in + 1, in}, weight_.device());
+  linear_backward_weight(weight_, pulls_, both);
+  return {both.slice(0, in), folded_.input.mean, both.slice(in, 1).flatten()};
 }
 
 }  // namespace onecu

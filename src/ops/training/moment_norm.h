@@ -24,20 +24,38 @@ struct FoldedBatch {
 FoldedBatch fold_batch_statistics(const Affine& layer, const BatchNormParameters& norm,
                                   const Moments& input, int64_t rows);
 
-// With dy the gradient at the pair's output, that at its input is
-// dy folded.weight + (x - input.mean) matrix + constant.
+// With dy the gradient at the pair's output, that at its input x is
+// dy folded.weight + matrix (x - centre) + constant.
 struct InputCorrection {
-  Tensor matrix;    // [in, in]
+  Tensor matrix;    // [in, in], and symmetric.
+  Tensor centre;    // [in]
   Tensor constant;  // [in]
 };
 
-enum class InputGradient { kNeeded, kUnused };
+struct ChannelMomentGradient;
 
-// From the moments of dy with the input, writes the parameters' gradients. That of the layer's bias
-// is zero, since the BatchNorm takes the mean away.
-InputCorrection moment_norm_backward(const FoldedBatch& folded, const Moments& dy,
-                                     const Tensor& layer_weight, const BatchNormParameters& norm,
-                                     const Tensor& weight_gradient,
-                                     const BatchNormGradients& norm_gradients, InputGradient input);
+// The pair's backward pass, but for the work on the points. The gradient of the layer's bias is
+// zero, since the BatchNorm takes the mean away.
+class MomentNormBackward {
+ public:
+  MomentNormBackward(FoldedBatch folded, Tensor layer_weight, Tensor gamma, Tensor weight_gradient,
+                     BatchNormGradients norm_gradients);
+
+  const FoldedBatch& folded() const { return folded_; }
+
+  // From the moments of dy with the input, writes the parameters' gradients.
+  void write_gradients(const Moments& dy) const;
+  // The same work, for the end of a kernel that makes those moments.
+  ChannelMomentGradient reducer(const Moments& dy) const;
+
+  // After either of those.
+  InputCorrection correction() const;
+
+ private:
+  FoldedBatch folded_;
+  Tensor weight_, gamma_, weight_gradient_;
+  BatchNormGradients norm_gradients_;
+  Tensor pulls_;
+};
 
 }  // namespace onecu

@@ -3,11 +3,13 @@
 #include "backends/cuda/point_mlp/training/argmax_rows.h"
 #include "backends/cuda/point_mlp/training/point_argmax.h"
 #include "backends/for_each.h"
-#include "backends/reduce.h"
+#include "backends/moment_gradient.h"
 #include "ops/cloud_argmax.h"
+#include "ops/fill.h"
 #include "ops/linear.h"
-#include "ops/points/pack.h"
 #include "ops/relu.h"
+#include "ops/sum.h"
+#include "ops/unary.h"
 
 namespace onecu {
 namespace {
@@ -27,16 +29,15 @@ cuda::ArgmaxRows argmax_rows_of(const PointArgmax& argmax) {
 void find_in_half(PointArgmax& argmax, const Tensor& bias, Activation activation) {
   const Clouds& batch = argmax.x.batch;
   const int width = static_cast<int>(argmax.weight.size(0));
-  const int padded = static_cast<int>(round_up(width, cuda::kArgmaxWidthStep));
-  const PackedTensor packed =
-      pack_weight(argmax.weight, {PackOrder::kBlocks16, cuda::kMaxHalfWidth, padded, 0});
+  const TensorOf<uint16_t> packed({round_up(width, cuda::kArgmaxWidthStep), cuda::kMaxHalfWidth},
+                                  batch.device());
   const TensorOf<uint64_t> keys({batch.count(), width}, batch.device());
   argmax.values = Tensor(keys.shape(), batch.device());
   argmax.rows = IndexTensor(keys.shape(), batch.device());
   argmax.owners = IndexTensor({batch.rows()}, batch.device());
-  ONECU_CUDA_ONLY(
-      cuda::point_argmax({batch.segments(), argmax.x.half_rows(),
-                          reinterpret_cast<const uint16_t*>(packed.data()), width, keys.data()}));
+  ONECU_CUDA_ONLY(cuda::point_argmax(
+      {batch.segments(), argmax.x.half_rows(), packed.data(), width, keys.data()},
+      argmax.weight.data(), argmax.owners.data()));
   ONECU_CUDA_ONLY(cuda::evaluate_argmax_rows(argmax_rows_of(argmax), keys.data(), bias.data(),
                                              activation, argmax.values.data()));
   static_cast<void>(bias), static_cast<void>(activation);
@@ -94,58 +95,48 @@ struct AddToExactArgmaxRows {
     const int64_t first = i / at.in * at.out;
     const int64_t j = i % at.in;
     for (int64_t c = 0; c < at.out; ++c) {
-      const int64_t place = at.rows[first + c] * at.in + j;
-      if (at.x[place] > 0) dx[place] += at.dy[first + c] * at.weight[c * at.in + j];
+      dx[at.rows[first + c] * at.in + j] += at.dy[first + c] * at.weight[c * at.in + j];
     }
   }
 };
 
-// For each channel, the gradient's mean, and the squared length of all that it adds to dx.
-struct ArgmaxChannelSums : Summing<3> {
-  ArgmaxChannelSums(const PointArgmax& argmax, const Tensor& dy, const Tensor& mean_result,
-                    const Tensor& energy_result)
-      : Summing<3>{std::max(dy.size(0), argmax.x.width)},
-        at(ExactArgmax::of(argmax, dy)),
-        share(1 / static_cast<double>(argmax.x.rows())),
-        means(mean_result.data()),
-        energies(energy_result.data()) {}
+void pass_back_in_half(const PointArgmax& argmax, const Tensor& dy, float share,
+                       const MomentNormBackward* layer, ArgmaxGradient& result) {
+  const Tensor energies({dy.size(1)}, dy.device());
+  const TensorOf<cuda::ArgmaxTerm> terms(dy.shape(), dy.device());
+  result.passed.scale = Tensor({1}, dy.device());
+  result.passed.owners = argmax.owners;
+  const cuda::PooledGradient gradient{
+      dy.data(), argmax.activation == Activation::kRelu ? argmax.values.data() : nullptr,
+      energies.data(), terms.data()};
+  const ChannelMomentGradient then =
+      layer != nullptr ? layer->reducer(result.moments) : ChannelMomentGradient{};
+  ONECU_CUDA_ONLY(cuda::sum_argmax_products(argmax_rows_of(argmax), gradient, share,
+                                            result.moments.mean.data(),
+                                            result.moments.covariance.data(), then));
+  if (layer != nullptr) result.correction = layer->correction();
+  ONECU_CUDA_ONLY(cuda::spread_to_argmax_rows(argmax_rows_of(argmax), gradient,
+                                              result.passed.half_rows(), result.passed.scale.data(),
+                                              layer != nullptr));
+  static_cast<void>(gradient), static_cast<void>(then), static_cast<void>(share);
+}
 
-  ExactArgmax at;
-  double share;
-  float *means, *energies;
-
-  ONECU_HOST_DEVICE State load(int64_t c, int64_t i, int64_t /*column*/) const {
-    const double gradient = i < at.clouds ? at.dy[i * at.out + c] : 0.0F;
-    const double weight = i < at.in ? at.weight[c * at.in + i] : 0.0F;
-    return {{gradient, gradient * gradient, weight * weight}};
+void pass_back_exactly(const PointArgmax& argmax, const Tensor& dy, float share,
+                       const MomentNormBackward* layer, ArgmaxGradient& result) {
+  const Tensor gated =
+      argmax.activation == Activation::kRelu ? relu_backward(argmax.values, dy) : dy;
+  const ExactArgmax at = ExactArgmax::of(argmax, gated);
+  sum_into(result.moments.mean, gated, 0);
+  scale_(result.moments.mean, share);
+  for_each(dy.device(), argmax.weight.elements(),
+           ExactArgmaxProduct{at, share, result.moments.covariance.data()});
+  if (layer != nullptr) {
+    layer->write_gradients(result.moments);
+    result.correction = layer->correction();
   }
-  ONECU_HOST_DEVICE void store(int64_t c, int64_t /*column*/, State total) const {
-    means[c] = static_cast<float>(total.sums[0] * share);
-    energies[c] = static_cast<float>(total.sums[1] * total.sums[2]);
-  }
-};
-
-// Brings the gradient's whole length to just under 2^12. Its elements are then about a thousand
-// times below fp16's limit, and the faint part that every point gets is still above its smallest
-// numbers. Choosing anew from each gradient leaves no loss scale to tune or to save.
-struct ChooseGradientScale : Summing<1> {
-  ChooseGradientScale(const Tensor& channel_energies, const Tensor& result)
-      : Summing<1>{channel_energies.elements()},
-        energies(channel_energies.data()),
-        scale(result.data()) {}
-
-  const float* energies;
-  float* scale;
-
-  ONECU_HOST_DEVICE State load(int64_t /*group*/, int64_t c, int64_t /*column*/) const {
-    return {{energies[c]}};
-  }
-  ONECU_HOST_DEVICE void store(int64_t /*group*/, int64_t /*column*/, State total) const {
-    int exponent = 0;
-    frexpf(fmaxf(sqrtf(static_cast<float>(total.sums[0])), 1e-15F), &exponent);
-    *scale = ldexpf(1.0F, 12 - exponent);
-  }
-};
+  fill(result.passed.exact, 0);
+  for_each(dy.device(), at.clouds * at.in, AddToExactArgmaxRows{at, result.passed.exact.data()});
+}
 
 }  // namespace
 
@@ -154,7 +145,7 @@ PointArgmax point_argmax(const PointMatrix& x, const Tensor& weight, const Tenso
   Affine{weight, bias}.require_input("point_argmax", x.width, x.device());
   require(x.after_relu && centre.shape() == Shape{x.width},
           "point_argmax: needs a ReLU's result and its mean");
-  PointArgmax argmax{{}, x, weight, centre, {}, {}};
+  PointArgmax argmax{{}, x, weight, centre, activation, {}, {}};
   if (x.is_half()) {
     find_in_half(argmax, bias, activation);
   } else {
@@ -163,34 +154,20 @@ PointArgmax point_argmax(const PointMatrix& x, const Tensor& weight, const Tenso
   return argmax;
 }
 
-ArgmaxGradient argmax_gradient(const PointArgmax& argmax, const Tensor& dy) {
+ArgmaxGradient argmax_gradient(const PointArgmax& argmax, const Tensor& dy,
+                               const MomentNormBackward* layer) {
   require_gradient_of("point_argmax", argmax.values, dy);
   const Device device = dy.device();
   const float share = 1 / static_cast<float>(argmax.x.rows());
-  ArgmaxGradient result{{Tensor({dy.size(1)}, device), Tensor(argmax.weight.shape(), device)}, {}};
-  float* covariance = result.moments.covariance.data();
-  const Tensor energies({dy.size(1)}, device);
-  reduce(device, dy.size(1), 1, ArgmaxChannelSums(argmax, dy, result.moments.mean, energies), 64);
+  ArgmaxGradient result{{Tensor({dy.size(1)}, device), Tensor(argmax.weight.shape(), device)},
+                        argmax.x.alike(argmax.x.width),
+                        {}};
   if (argmax.x.is_half()) {
-    result.scale = Tensor({1}, device);
-    reduce(device, 1, 1, ChooseGradientScale(energies, result.scale));
-    ONECU_CUDA_ONLY(
-        cuda::sum_argmax_products(argmax_rows_of(argmax), dy.data(), share, covariance));
+    pass_back_in_half(argmax, dy, share, layer, result);
   } else {
-    for_each(device, argmax.weight.elements(),
-             ExactArgmaxProduct{ExactArgmax::of(argmax, dy), share, covariance});
+    pass_back_exactly(argmax, dy, share, layer, result);
   }
   return result;
-}
-
-void add_to_argmax_rows(const PointArgmax& argmax, const Tensor& dy, const PointMatrix& dx) {
-  require_gradient_of("point_argmax", argmax.values, dy);
-  if (dx.is_half()) {
-    ONECU_CUDA_ONLY(cuda::add_to_argmax_rows(argmax_rows_of(argmax), dy.data(), dx.half_rows()));
-  } else {
-    for_each(dy.device(), dy.size(0) * dx.width,
-             AddToExactArgmaxRows{ExactArgmax::of(argmax, dy), dx.exact.data()});
-  }
 }
 
 }  // namespace onecu

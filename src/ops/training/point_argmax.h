@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/scalar.h"
-#include "ops/training/point_moments.h"
+#include "ops/training/moment_norm.h"
 
 namespace onecu {
 
@@ -14,6 +14,7 @@ struct PointArgmax {
   PointMatrix x;
   Tensor weight;
   Tensor centre;
+  Activation activation;
   IndexTensor rows;    // [clouds, out]
   IndexTensor owners;  // In fp16 only; see ArgmaxRows.
 };
@@ -22,16 +23,18 @@ struct PointArgmax {
 PointArgmax point_argmax(const PointMatrix& x, const Tensor& weight, const Tensor& centre,
                          const Tensor& bias, Activation activation);
 
-// `dy` is [clouds, out], and stands for a gradient at all points that is zero except at the argmax
-// rows.
+// `dy` is the gradient at the values. Before the activation, it stands for a gradient at all points
+// that is zero except at the argmax rows.
 struct ArgmaxGradient {
   Moments moments;  // Of that gradient with x.
-  Tensor scale;     // In fp16: a scale at which the gradient at x, and those before it, fit.
+  // That gradient times the weight. In fp16 it is sparse, and has a scale at which the gradient at
+  // x, and those before it, fit.
+  PointMatrix passed;
+  InputCorrection correction;
 };
 
-ArgmaxGradient argmax_gradient(const PointArgmax& argmax, const Tensor& dy);
-
-// Adds that gradient times the weight to `dx`, wherever x is positive.
-void add_to_argmax_rows(const PointArgmax& argmax, const Tensor& dy, const PointMatrix& dx);
+// With `layer`, it also writes that layer's gradients from the moments, and gives its correction.
+ArgmaxGradient argmax_gradient(const PointArgmax& argmax, const Tensor& dy,
+                               const MomentNormBackward* layer = nullptr);
 
 }  // namespace onecu

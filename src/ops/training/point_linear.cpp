@@ -1,7 +1,11 @@
 #include "ops/training/point_linear.h"
 
+#include <utility>
+
+#include "backends/cuda/point_mlp/training/layer_forward_wgmma.h"
 #include "backends/cuda/point_mlp/training/point_linear_wmma.h"
 #include "backends/for_each.h"
+#include "core/newest_arch.h"
 #include "ops/gemm.h"
 #include "ops/training/point_moments.h"
 
@@ -113,19 +117,39 @@ PointMatrix run_terms(std::initializer_list<PointTerm> terms, const Extras& extr
   return result;
 }
 
+// The term's weight is [out, in], or a transform [clouds, in, out].
+PointMatrix run_forward(const PointTerm& term, const Tensor& bias, Activation activation,
+                        PointMatrix result) {
+#if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 90
+  const PointMatrix& x = *term.x;
+  const bool is_transform = weight_of(term, result).batch_stride != 0;
+  if (x.is_half() && !x.scale.defined() && is_transform == (term.order == WeightOrder::kInByOut) &&
+      cuda::wgmma_takes_layer(x.half_rows().stride, result.half_rows().stride, is_transform)) {
+    const int64_t width = result.width;
+    result.moments = {Tensor({width}, x.device()), Tensor({width, width}, x.device())};
+    result.written_from_the_end = !x.written_from_the_end;
+    cuda::layer_forward_wgmma({x.batch.segments(), x.half_rows(), result.half_rows(),
+                               term.weight.data(), is_transform, term.centre.data(), bias.data(),
+                               activation, result.moments.mean.data(),
+                               result.moments.covariance.data()});
+    return result;
+  }
+#endif
+  return run_terms({term}, {bias.data(), activation, nullptr, nullptr}, std::move(result));
+}
+
 }  // namespace
 
 PointMatrix point_linear(const PointTerm& term, const Tensor& bias, Activation activation) {
   PointMatrix result = term.x->alike(outputs_of(term));
   result.after_relu = activation == Activation::kRelu;
-  return run_terms({term}, {bias.data(), activation, nullptr, nullptr}, result);
+  return run_forward(term, bias, activation, result);
 }
 
 PointMatrix point_transform(const PointMatrix& x, const Tensor& transforms) {
   PointMatrix result = x.alike(x.width);
   result.split = x.split;
-  return run_terms({{&x, transforms, WeightOrder::kInByOut, {}}},
-                   {nullptr, Activation::kNone, nullptr, nullptr}, result);
+  return run_forward({&x, transforms, WeightOrder::kInByOut, {}}, {}, Activation::kNone, result);
 }
 
 PointMatrix point_gradient(const PointMatrix& input, std::initializer_list<PointTerm> terms,

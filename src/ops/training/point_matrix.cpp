@@ -42,7 +42,8 @@ PointMatrix PointMatrix::alike(int64_t new_width) const {
 }
 
 cuda::HalfRows PointMatrix::half_rows() const {
-  return {halves.data(), static_cast<int>(width), half_stride(width), split, scale.data()};
+  return {halves.data(), static_cast<int>(width), half_stride(width),  split,
+          scale.data(),  owners.data(),           written_from_the_end};
 }
 
 Tensor PointMatrix::values() const {

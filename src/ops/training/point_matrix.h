@@ -10,6 +10,12 @@
 
 namespace onecu {
 
+// Of two matrices a and b.
+struct Moments {
+  Tensor mean;        // Of a, [a's width].
+  Tensor covariance;  // The mean of a' (b - b's mean), [a's width, b's width].
+};
+
 struct PointMatrix {
   // The batch's own values. In fp16, up to eight channels that are not a ReLU's result are kept as
   // two halves each, since coordinates are what rounding hurts most.
@@ -22,16 +28,19 @@ struct PointMatrix {
   int64_t rows() const { return batch.rows(); }
   Device device() const { return batch.device(); }
   cuda::HalfRows half_rows() const;
-  // [rows, width] in fp32, of a matrix that is not split.
+  // [rows, width] in fp32, of a matrix that is neither split nor sparse.
   Tensor values() const;
 
   Clouds batch;
   int64_t width = 0;
   Tensor exact;               // [rows, width], or else:
-  TensorOf<uint16_t> halves;  // See HalfRows for these three.
+  TensorOf<uint16_t> halves;  // See HalfRows for these five.
   bool split = false;
   Tensor scale;
+  IndexTensor owners;
+  bool written_from_the_end = false;
   bool after_relu = false;  // It is a ReLU's result, so its gradient is zero wherever it is.
+  Moments moments;          // With itself, if the kernel that made it found them on the way.
 };
 
 // Whether the fp16 ops can run a pointwise layer from `in` to `out` channels on `gpu`.

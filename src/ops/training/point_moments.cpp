@@ -31,7 +31,7 @@ void sum_in_half(const PointMatrix& a, const PointMatrix& b, int64_t groups, con
                  const Moments& result) {
   const cuda::PointProductsArgs args{a.batch.segments(),       a.half_rows(), b.half_rows(),
                                      static_cast<int>(groups), b_mean,        result.mean.data(),
-                                     result.covariance.data()};
+                                     result.covariance.data(), nullptr};
   static_cast<void>(args);  // In a build without CUDA.
   ONECU_CUDA_ONLY(cuda::point_products_wmma(args));
 }
@@ -55,6 +55,7 @@ Tensor centred(const Tensor& x, const Tensor& centre) {
 }
 
 Moments point_moments(const PointMatrix& x) {
+  if (x.moments.mean.defined()) return x.moments;
   if (x.is_half()) return half_moments(x, x, nullptr);
   const Tensor centre = mean(x.exact, 0);
   const Tensor around_centre = centred(x.exact, centre);

@@ -7,12 +7,6 @@
 
 namespace onecu {
 
-// Of two matrices a and b.
-struct Moments {
-  Tensor mean;        // Of a, [a's width].
-  Tensor covariance;  // The mean of a' (b - b's mean), [a's width, b's width].
-};
-
 // Of `x` with itself.
 Moments point_moments(const PointMatrix& x);
 

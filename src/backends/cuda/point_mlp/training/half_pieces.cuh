@@ -25,14 +25,16 @@ __device__ __forceinline__ void unpack(const uint4& piece, float (&values)[8]) {
   }
 }
 
+__device__ __forceinline__ uint32_t pack_pair(float low, float high) {
+  const __half2 pair = __floats2half2_rn(low, high);
+  uint32_t bits;
+  memcpy(&bits, &pair, sizeof pair);
+  return bits;
+}
+
 __device__ __forceinline__ uint4 pack(const float (&values)[8]) {
-  uint32_t pairs[4];
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const __half2 pair = __floats2half2_rn(values[2 * i], values[2 * i + 1]);
-    memcpy(&pairs[i], &pair, sizeof pair);
-  }
-  return {pairs[0], pairs[1], pairs[2], pairs[3]};
+  return {pack_pair(values[0], values[1]), pack_pair(values[2], values[3]),
+          pack_pair(values[4], values[5]), pack_pair(values[6], values[7])};
 }
 
 // The first `count` of eight floats that lie `stride` apart, then zeros.

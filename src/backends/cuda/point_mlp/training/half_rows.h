@@ -18,6 +18,10 @@ struct HalfRows {
   int stride;          // 16, 64 or 128.
   bool split;          // Column j + 8 holds what rounding took from column j.
   const float* scale;  // A power of two; null for 1.
+  // If not null, the matrix is sparse: a row whose entry here is negative is zero, and not stored.
+  const int32_t* owners;
+  // The rows that were written last are likely in the L2 cache, so the next kernel starts there.
+  bool written_from_the_end;
 
   ONECU_HOST_DEVICE float scaled_by() const { return scale != nullptr ? *scale : 1.0F; }
   // The true column that a stored one contributes to.

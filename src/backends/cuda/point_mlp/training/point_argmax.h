@@ -13,13 +13,13 @@ constexpr int kArgmaxWidthStep = 32;
 struct PointArgmaxArgs {
   Segments segments;
   HalfRows x;
-  const uint16_t* weight;  // PackOrder::kBlocks16, [width rounded up to 32, 128].
+  uint16_t* weight;  // Room for PackOrder::kBlocks16, [width rounded up to 32, 128].
   int width;
   uint64_t* keys;  // [segments.count, width]; see argmax_keys.cuh.
 };
 
-// For sm_70 and up.
-void point_argmax(const PointArgmaxArgs& args);
+// For sm_70 and up. It first packs `weight` [width, x.width], and sets `owners` [rows of x] to -1.
+void point_argmax(const PointArgmaxArgs& args, const float* weight, int32_t* owners);
 
 }  // namespace cuda
 }  // namespace onecu

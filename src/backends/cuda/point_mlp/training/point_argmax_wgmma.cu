@@ -1,16 +1,17 @@
 // point_argmax on Hopper. A block's two warpgroups each hold the weights of 128 channels in
-// registers. Both pass over the same points, 128 at a time, through three buffers of shared memory,
+// registers. Both pass over the same points, 128 at a time, through five buffers of shared memory,
 // on a ping-pong schedule. In the epilogue, the low bits of each accumulator are replaced by its
 // place in the thread's row, so that a plain maximum also finds the place.
 //
 // It has its own mainloop because the weights are loaded only once. On an H100, 128 to 1024
-// channels on 32 x 16,384 points take 0.25 ms, and 0.40 ms with HalfLinear, which finds only the
-// maximum.
+// channels on 32 x 16,384 points take about 0.2 ms, and 0.40 ms with HalfLinear, which finds only
+// the maximum.
 #include "backends/cuda/launch_pdl.cuh"
 #include "backends/cuda/point_mlp/cloud_runs.cuh"
 #include "backends/cuda/point_mlp/training/argmax_keys.cuh"
 #include "backends/cuda/point_mlp/training/half_pieces.cuh"
 #include "backends/cuda/point_mlp/training/point_argmax_wgmma.h"
+#include "backends/cuda/ptx/bit_logic.cuh"
 #include "backends/cuda/ptx/data_movement.cuh"
 #include "backends/cuda/tile/lanes.cuh"
 #include "backends/cuda/tile/ping_pong.cuh"
@@ -23,7 +24,8 @@ constexpr int kThreads = 256;
 constexpr int kBlockChannels = 256;
 constexpr int kTileRows = 128;
 constexpr int kTileBytes = kTileRows * kMaxHalfWidth * sizeof(__half);
-constexpr int kBuffers = 3;
+constexpr int kAhead = 3;  // Tiles that are on their way.
+constexpr int kBuffers = kAhead + 2;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 constexpr int kSteps = kMaxHalfWidth / 16;
@@ -53,14 +55,19 @@ __device__ __forceinline__ void start_copy(const HalfRows& x, const CloudRun& ti
   const int piece = threadIdx.x % 16;
   const int first = threadIdx.x / 16;
   char* own = buffer + piece / 8 * kSlabBytes + first * 128 + (piece % 8 ^ first % 8) * 16;
+  if (x.stride == kMaxHalfWidth && tile.begin + kTileRows <= tile.end) {
+    const uint4* source = piece_at(x, tile.begin, 0) + threadIdx.x;
 #pragma unroll
+    for (int row = 0; row < kTileRows; row += 16)
+      ptx::cp_async(ptx::shared_address(own) + row * 128, source + row * 16);
+    return;
+  }
+#pragma unroll 1
   for (int row = 0; row < kTileRows; row += 16) {
-    if (8 * piece < x.stride) {
-      ptx::cp_async(ptx::shared_address(own + row * 128),
-                    piece_at(x, min(tile.begin + first + row, tile.end - 1), 8 * piece));
-    } else {
-      *reinterpret_cast<uint4*>(own + row * 128) = uint4{};
-    }
+    ptx::cp_async_zfill(
+        ptx::shared_address(own + row * 128),
+        piece_at(x, min(tile.begin + first + row, tile.end - 1), 8 * piece & (x.stride - 1)),
+        8 * piece < x.stride);
   }
 }
 
@@ -78,45 +85,55 @@ class Channels {
     }
   }
 
-  // `meanwhile` runs while the tensor cores work.
-  template <class Action>
-  __device__ __forceinline__ void pass_over(const CloudRun& tile, const char* buffer,
-                                            const PingPong& ping_pong, const Action& meanwhile) {
+  __device__ __forceinline__ void issue(const char* buffer) {
     const auto points = ptx::MatrixDescriptor::at(ptx::shared_address(buffer));
-    float accumulators[64] = {};
-    ping_pong.issue<kSteps>([&](int step) {
-      ptx::wgmma(accumulators, weights_ + 4 * step,
-                 points + (step / 4 * kSlabBytes + step % 4 * 32), step > 0);
-    });
-    meanwhile();
-    ptx::wgmma_wait(accumulators);
-    float tops[4];
 #pragma unroll
-    for (int i = 0; i < 64; ++i) {
-      const float marked = with_place(accumulators[i], i / 4 * 2 + i % 2);
-      tops[i % 4] = i < 4 ? marked : fmaxf(tops[i % 4], marked);
+    for (int step = 0; step < kSteps; ++step) {
+      ptx::wgmma(accumulators_, weights_ + 4 * step,
+                 points + (step / 4 * kSlabBytes + step % 4 * 32), step > 0);
     }
+    ptx::wgmma_commit();
+  }
+
+  // Once the products have ended.
+  __device__ __forceinline__ void take_maxima(const CloudRun& tile) {
+    ptx::pin_registers(accumulators_);
+    // An instruction holds only one constant. With a mask that ptxas cannot see through, with_place
+    // is one instruction and not two, which saves a seventh of the kernel's time.
+    const uint32_t mask = __shfl_sync(~0U, ~kLastPlace, 0);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float top = fmaxf(tops[2 * half], tops[2 * half + 1]);
-      const int row = tile.begin + place_of(top) / 2 * 8 + threadIdx.x % 4 * 2 + place_of(top) % 2;
-      const uint64_t key = argmax_key(top, min(row, tile.end - 1));
-      if (key > keys_[half]) keys_[half] = key;
+      float tops[4];
+#pragma unroll
+      for (int place = 0; place < 32; ++place) {
+        const uint32_t sum = __float_as_uint(accumulators_[place / 2 * 4 + 2 * half + place % 2]);
+        const float marked = __uint_as_float(ptx::and_or(sum, mask, kLastPlace - place));
+        tops[place % 4] = place < 4 ? marked : fmaxf(tops[place % 4], marked);
+      }
+      const float top = fmaxf(fmaxf(tops[0], tops[1]), fmaxf(tops[2], tops[3]));
+      if (with_place(top, 0) <= with_place(best_[half], 0)) continue;
+      best_[half] = top;
+      best_tile_[half] = tile.begin;
     }
   }
 
-  __device__ __forceinline__ void finish(const PointArgmaxArgs& args, int cloud) {
+  __device__ __forceinline__ void finish(const PointArgmaxArgs& args, const CloudRun& last_tile) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      merge_argmax(args, cloud, channel_ + 8 * half, keys_[half]);
-      keys_[half] = 0;
+      const int place = place_of(best_[half]);
+      const int row = best_tile_[half] + place / 2 * 8 + lane_pair() * 2 + place % 2;
+      merge_argmax(args, last_tile.cloud, channel_ + 8 * half,
+                   argmax_key(best_[half], min(row, last_tile.end - 1)));
+      best_[half] = NAN;
     }
   }
 
  private:
   const int channel_;
   uint32_t weights_[4 * kSteps];
-  uint64_t keys_[2] = {};
+  float accumulators_[64] = {};
+  float best_[2] = {NAN, NAN};  // Anything replaces a NaN.
+  int best_tile_[2] = {};
 };
 #endif
 
@@ -124,32 +141,41 @@ __global__ void __launch_bounds__(kThreads, 1) point_argmax_wgmma(const PointArg
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) char argmax_tiles[];
   const auto buffer = [&](int number) { return argmax_tiles + number % kBuffers * kTileBytes; };
-  // No kernel writes a batch's offsets, so the search in them need not wait.
-  Tiles tiles(args.segments);
-  CloudRun tile = tiles.next(), following = tiles.next();
+  // No kernel writes a batch's offsets, and x is older than the kernel that packs the weights.
+  Tiles tiles(args.segments), to_copy = tiles;
+  CloudRun tile = tiles.next();
+  const auto copy_next = [&](int number) {
+    start_copy(args.x, to_copy.next(), buffer(number));
+    ptx::cp_async_commit_group();
+  };
+#pragma unroll 1
+  for (int number = 0; number < kAhead; ++number) copy_next(number);
   ptx::wait_for_earlier_kernels();
-  start_copy(args.x, tile, buffer(0));
-  start_copy(args.x, following, buffer(1));
   const int warpgroup = warpgroup_index();
   const int first_channel = blockIdx.y * kBlockChannels + warpgroup * 128;
   Channels lower(args, first_channel), upper(args, first_channel + 64);
-  ptx::cp_async_wait_all();
+  ptx::cp_async_wait_group<kAhead - 1>();
   ptx::fence_proxy_async();
 
-  // The ping-pong is also the barrier for the buffers. When a warpgroup starts its second product
-  // on a tile, the other one has finished with the previous tile.
+  // The ping-pong is also the barrier for the buffers. Before a warpgroup starts on a tile, its
+  // part of the next one has come, and the other has finished with the last but one.
   const PingPong ping_pong(warpgroup);
   for (int number = 0; tile.cloud >= 0; ++number) {
-    const CloudRun later = tiles.next();
-    lower.pass_over(tile, buffer(number), ping_pong, [] {});
-    ptx::cp_async_wait_all();
+    ptx::cp_async_wait_group<kAhead - 2>();
     ptx::fence_proxy_async();
-    upper.pass_over(tile, buffer(number), ping_pong,
-                    [&] { start_copy(args.x, later, buffer(number + 2)); });
-    if (following.cloud != tile.cloud)
-      lower.finish(args, tile.cloud), upper.finish(args, tile.cloud);
+    ping_pong.acquire();
+    ptx::wgmma_fence();
+    lower.issue(buffer(number));
+    upper.issue(buffer(number));
+    ping_pong.release();
+    ptx::wgmma_wait_for_earlier();
+    lower.take_maxima(tile);
+    ptx::wgmma_wait();
+    upper.take_maxima(tile);
+    copy_next(number + kAhead);
+    const CloudRun following = tiles.next();
+    if (following.cloud != tile.cloud) lower.finish(args, tile), upper.finish(args, tile);
     tile = following;
-    following = later;
   }
 #elif defined(__CUDA_ARCH__)
   __trap();
@@ -161,8 +187,7 @@ __global__ void __launch_bounds__(kThreads, 1) point_argmax_wgmma(const PointArg
 void point_argmax_wgmma(const PointArgmaxArgs& args) {
   namespace own = hopper_argmax;
   constexpr int kBytes = own::kBuffers * own::kTileBytes;
-  ONECU_CUDA_CALL(cudaFuncSetAttribute(own::point_argmax_wgmma,
-                                       cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
+  allow_shared_bytes(own::point_argmax_wgmma, kBytes);
   const int groups = static_cast<int>(ceil_div(args.width, own::kBlockChannels));
   const int room = std::max(gpu_info().multiprocessors / groups, 1);
   const dim3 blocks(CloudRuns<own::kTileRows>::useful_blocks(args.segments, room), groups);

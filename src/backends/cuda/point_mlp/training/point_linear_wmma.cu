@@ -84,7 +84,7 @@ class Block {
     });
     if (args_.gate.data != nullptr)
       RowFetch<32, kStripRows, kOut>::prefetch(args_.gate.data, row, end);
-    if (args_.addend.data != nullptr)
+    if (args_.addend.data != nullptr && args_.addend.owners == nullptr)
       RowFetch<32, kStripRows, kOut>::prefetch(args_.addend.data, row, end);
   }
 
@@ -95,7 +95,11 @@ class Block {
       const int64_t place = place_of(row, end, i / kPasses * kColumns, i % kPasses);
       gates[i] = args_.gate.data != nullptr ? __ldg(pieces_of(args_.gate) + place) : uint4{};
     }
+    // Bit r says that the addend has the strip's row r.
+    const int32_t* owners = args_.addend.owners;
+    const int owner = owners != nullptr ? owners[min(row + threadIdx.x % kStripRows, end - 1)] : 0;
     const Accumulators accumulators = multiply();
+    const uint32_t added = __ballot_sync(~0U, args_.addend.data != nullptr && owner >= 0);
     auto* patch = reinterpret_cast<float*>(patch_);
 #pragma unroll
     for (int first = 0; first < kOut; first += kColumns) {
@@ -105,7 +109,7 @@ class Block {
                                 kPatchStride, wmma::mem_row_major);
       }
       __syncwarp();
-      write_patch(patch, row, end, first, gates + first / kColumns * kPasses);
+      write_patch(patch, row, end, first, gates + first / kColumns * kPasses, added);
       __syncwarp();
     }
   }
@@ -217,7 +221,8 @@ class Block {
   }
 
   __device__ __forceinline__ void write_patch(const float* patch, int first_row, int end,
-                                              int first_column, const uint4* gates) const {
+                                              int first_column, const uint4* gates,
+                                              uint32_t added) const {
     const int column = first_column + patch_column();
     float bias[8];
     read_eight(bias_ + column, bias);
@@ -228,7 +233,7 @@ class Block {
       read_eight(patch + patch_row(pass) * kPatchStride + patch_column(), values);
 #pragma unroll
       for (int i = 0; i < 8; ++i) values[i] += bias[i];
-      if (args_.addend.data != nullptr) {
+      if ((added >> patch_row(pass) & 1) != 0) {
         unpack(__ldg(pieces_of(args_.addend) + place), other);
 #pragma unroll
         for (int i = 0; i < 8; ++i) values[i] += addend_factor_ * other[i];
@@ -301,11 +306,12 @@ void point_linear_wmma(const PointLinearArgs& args) {
                                                  : own::point_linear_wmma<128>;
   ONECU_CUDA_CALL(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                        static_cast<int>(gpu_info().shared_bytes_per_block)));
-  // One block to an SM. Large clouds of unequal sizes get several, so that the load evens out.
+  // One block to an SM. Large clouds of unequal sizes get several, so that the load evens out, and
+  // so do narrow rows, of which one block has too few on their way.
   const int clouds = args.terms[0].weight.batch_stride != 0 ? args.segments.count : 1;
   const int64_t rows = args.segments.rows / clouds;
   int64_t shares = std::max(gpu_info().multiprocessors / clouds, 1);
-  if (clouds > 1 && rows > 2048 * shares) shares *= 4;
+  if ((clouds > 1 || own::total_stride(args) == 16) && rows > 2048 * shares) shares *= 4;
   const dim3 blocks(std::min(shares, ceil_div(rows, warps * own::kStripRows)), clouds);
   launch_pdl_in_graph("point_linear_wmma", kernel,
                       {blocks, dim3(32 * warps), static_cast<size_t>(bytes)}, args);

@@ -21,7 +21,7 @@ struct PointLinearArgs {
   int term_count;
   const float* bias;
   Activation activation;
-  HalfRows addend;
+  HalfRows addend;  // It alone may be sparse.
   HalfRows gate;
   HalfRows result;
   // With an addend, the result gets the lesser of its own scale and the addend's, written here.

@@ -1,7 +1,7 @@
 // a' b for two tall fp16 matrices, in two launches and with no atomics, so that the result is the
 // same in every run. First, each block multiplies one part of the rows on tensor cores, 64 or 128
-// rows at a time, while the next rows wait in registers. Then the parts are added and centred in
-// float64.
+// rows at a time, while the next rows wait in registers. Then the parts are added, and centred
+// in float64.
 //
 // It has its own mainloop because k runs down the rows, and the fp16 mainloops need it contiguous.
 // On an H100, 128 channels of 32 x 16,384 points take 70 us, and 615 us in fp32 with gemm_split_k.
@@ -10,8 +10,11 @@
 #include "backends/cuda/launch_pdl.cuh"
 #include "backends/cuda/point_mlp/training/half_pieces.cuh"
 #include "backends/cuda/point_mlp/training/point_products_wmma.h"
+#include "backends/cuda/point_mlp/training/product_then_reduce.cuh"
+#include "backends/cuda/ptx/barrier.cuh"
 #include "backends/cuda/tile/wmma_fragments.cuh"
 #include "backends/for_each.h"
+#include "backends/moment_gradient.h"
 #include "core/scalar.h"
 
 namespace onecu {
@@ -23,22 +26,11 @@ constexpr int kThreads = 32 * kWarps;
 constexpr int kBlocksPerSm = 2;
 constexpr int kFewestRows = 256;
 
-// Each part is a' b [a.stride][b.stride], then 16 equal rows of a's sums, all as stored.
-struct Parts {
-  float* data;
-  int count;  // For each group.
-  int floats;
-
-  __device__ float* at(int group, int part) const {
-    return data + static_cast<int64_t>(group * count + part) * floats;
-  }
-};
-
 enum class Operands { kTwo, kSame };
 
 template <int kA, int kB, Operands kOperands>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    point_products_wmma(const PointProductsArgs args, const Parts parts) {
+    point_products_wmma(const PointProductsArgs args, const ProductParts parts) {
   ptx::wait_for_earlier_kernels();
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
   constexpr bool kSame = kOperands == Operands::kSame;
@@ -115,69 +107,96 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 #endif
 }
 
-// A block joins and centres one row of the result. Its threads are [lane][32 runs of four columns],
-// and each lane takes every kJoinLanes-th part.
-constexpr int kJoinLanes = 16;
+// A block joins and centres one row of the result. A thread takes four columns of a few parts.
+constexpr int kJoinWarps = 16;
 
-__global__ void __launch_bounds__(32 * kJoinLanes)
-    join_parts(const PointProductsArgs args, const Parts parts) {
-  ptx::wait_for_earlier_kernels();
-  __shared__ double lane_sums[kJoinLanes][2 * kMaxHalfWidth + 2];
-  __shared__ double totals[2][kMaxHalfWidth];
-  const int row = blockIdx.x;
-  const int sums_start = args.a.stride * args.b.stride;
-  const bool own_centre = args.b_mean == nullptr;
-  const int column = 4 * threadIdx.x;
+// Whether an element comes from the block of its mirror image.
+__device__ __forceinline__ bool is_mirrored(const PointProductsArgs& args, int row, int column) {
+  return args.b_mean == nullptr && row >= 64 && column < 64;
+}
 
-  // A split row is two stored ones. `a_sum` is the row's own sum, and `b_sums` those of the
-  // columns.
-  double products[4] = {}, b_sums[4] = {}, a_sum = 0;
-  for (int stored = row; stored < (args.a.split ? 16 : row + 1); stored += kMaxSplitWidth) {
-#pragma unroll 8
-    for (int i = threadIdx.y; i < (column < args.b.stride ? parts.count : 0); i += kJoinLanes) {
-      const float* part = parts.at(0, i);
-      const auto p = __ldg(reinterpret_cast<const float4*>(part + stored * args.b.stride + column));
-      const auto s = own_centre && stored == row
-                         ? __ldg(reinterpret_cast<const float4*>(part + sums_start + column))
-                         : float4{};
-      a_sum += __ldg(part + sums_start + stored);
-      products[0] += p.x, products[1] += p.y, products[2] += p.z, products[3] += p.w;
-      b_sums[0] += s.x, b_sums[1] += s.y, b_sums[2] += s.z, b_sums[3] += s.w;
+// Of one row: its products, the sums of all columns, and its own sum.
+struct RowSums {
+  static constexpr int kCount = 9;
+  float at[kCount];
+};
+
+__device__ __forceinline__ RowSums sum_own_parts(const PointProductsArgs& args,
+                                                 const ProductParts& parts, int runs) {
+  const int sums_start = args.a.stride * args.b.stride, column = 4 * (threadIdx.x & (runs - 1));
+  // A split row is two stored ones, which go to different threads.
+  const int halves = args.a.split ? 2 : 1, team = threadIdx.x >> log2_of(runs);
+  const int half = team & (halves - 1), stored = blockIdx.x + half * kMaxSplitWidth;
+  const int step = 32 * kJoinWarps >> log2_of(runs * halves);
+  RowSums sums{};
+  constexpr int kTogether = 9;
+  for (int first = team >> log2_of(halves); first < parts.count; first += kTogether * step) {
+    Float4 products[kTogether] = {}, columns[kTogether] = {};
+    float own[kTogether] = {};
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      if (first + i * step >= parts.count) continue;
+      const float* part = parts.at(0, first + i * step);
+      if (!is_mirrored(args, stored, column))
+        products[i] = *reinterpret_cast<const Float4*>(part + stored * args.b.stride + column);
+      if (args.b_mean == nullptr && half == 0)
+        columns[i] = *reinterpret_cast<const Float4*>(part + sums_start + column);
+      own[i] = part[sums_start + stored];
+    }
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        sums.at[j] += products[i].at[j], sums.at[4 + j] += columns[i].at[j];
+      sums.at[8] += own[i];
     }
   }
-  double* own = lane_sums[threadIdx.y];
+  for (int distance = runs; distance < 32; distance *= 2) {
 #pragma unroll
-  for (int i = 0; i < 4; ++i)
-    own[column + i] = products[i], own[kMaxHalfWidth + column + i] = b_sums[i];
-  if (threadIdx.x == 0) own[2 * kMaxHalfWidth] = a_sum;
-  __syncthreads();
+    for (float& sum : sums.at) sum += __shfl_xor_sync(~0U, sum, distance);
+  }
+  return sums;
+}
 
-  const int j = threadIdx.y * 32 + threadIdx.x;
-  const auto total_of = [&](int index) {
-    double total = 0;
-#pragma unroll
-    for (const auto& lane : lane_sums) total += lane[index];
-    return total;
-  };
-  if (j < 2 * kMaxHalfWidth) totals[j / kMaxHalfWidth][j % kMaxHalfWidth] = total_of(j);
+__global__ void __launch_bounds__(32 * kJoinWarps)
+    join_parts(const PointProductsArgs args, const ProductParts parts,
+               const ChannelMomentGradient then) {
+  __shared__ RowSums warp_sums[kJoinWarps][32];
+  const int row = blockIdx.x, j = threadIdx.x;
+  if (then.weight != nullptr && j < args.b.width) then.prefetch(row, j);
+  ptx::wait_for_earlier_kernels();
+  const double a_unit = 1 / args.a.scaled_by(), b_unit = 1 / args.b.scaled_by();
+  const float given_mean = args.b_mean != nullptr && j < args.b.width ? args.b_mean[j] : 0.0F;
+  const double per_row = 1 / static_cast<double>(args.segments.rows);
+  warp_sums[threadIdx.x / 32][threadIdx.x % 32] = sum_own_parts(args, parts, args.b.stride / 4);
   __syncthreads();
-  if (j >= args.b.width) return;
-  const auto joined = [&](const double* stored) {
-    return args.b.split ? stored[j] + stored[j + kMaxSplitWidth] : stored[j];
-  };
-  const double a_unit = 1 / args.a.scaled_by();
-  const double share = a_unit / static_cast<double>(args.segments.rows);
-  const double a_mean = total_of(2 * kMaxHalfWidth) * share;
-  const double b_mean = own_centre ? joined(totals[1]) * share : args.b_mean[j];
-  const double product = joined(totals[0]) * share * (1 / args.b.scaled_by());
-  args.products[row * args.b.width + j] = static_cast<float>(product - a_mean * b_mean);
-  if (j == 0) args.a_mean[row] = static_cast<float>(a_mean);
+  if (j >= kMaxHalfWidth) return;
+  if (j < args.b.width) {
+    double product = 0, b_sum = 0, a_sum = 0;
+    for (int stored = j; stored < (args.b.split ? 16 : j + 1); stored += kMaxSplitWidth) {
+#pragma unroll
+      for (const auto& sums : warp_sums) {
+        product += sums[stored / 4].at[stored % 4];
+        b_sum += sums[stored / 4].at[4 + stored % 4];
+        a_sum += stored == j ? sums[0].at[8] : 0.0F;
+      }
+    }
+    const double share = a_unit * per_row, a_mean = a_sum * share;
+    const double b_mean = args.b_mean == nullptr ? b_sum * share : given_mean;
+    const auto centred = static_cast<float>(product * share * b_unit - a_mean * b_mean);
+    if (!is_mirrored(args, row, j)) args.products[row * args.b.width + j] = centred;
+    if (is_mirrored(args, j, row)) args.products[j * args.b.width + row] = centred;
+    if (j == 0) args.a_mean[row] = static_cast<float>(a_mean);
+  }
+  if (then.weight == nullptr) return;
+  ptx::barrier_sync(1, kMaxHalfWidth);
+  if (j < 32) square_product::reduce_row(then, row, args.b.width);
 }
 
 // Each cloud has only a few parts, so a thread joins an element alone.
 struct JoinCloudElement {
   PointProductsArgs args;
-  Parts parts;
+  ProductParts parts;
 
   __device__ void operator()(int64_t element) const {
     const int size = args.a.width * args.b.width;
@@ -197,7 +216,7 @@ struct JoinCloudElement {
   }
 };
 
-using Kernel = void (*)(PointProductsArgs, Parts);
+using Kernel = void (*)(PointProductsArgs, ProductParts);
 
 template <int kA>
 Kernel kernel_for(const PointProductsArgs& args) {
@@ -209,28 +228,35 @@ Kernel kernel_for(const PointProductsArgs& args) {
 
 void launch(const PointProductsArgs& args) {
   // Enough parts to keep the card busy, and not so many that joining them is the larger job.
-  const int resident = std::max(kBlocksPerSm * gpu_info().multiprocessors / args.groups, 1);
+  const int per_sm = args.a.stride + args.b.stride == 32 ? 2 * kBlocksPerSm : kBlocksPerSm;
+  const int resident = std::max(per_sm * gpu_info().multiprocessors / args.groups, 1);
   const auto count =
       std::min<int64_t>(resident, ceil_div(args.segments.rows, int64_t{kFewestRows} * args.groups));
-  const int floats = args.a.stride * (args.b.stride + 16);
-  const Tensor storage({args.groups, count, floats}, Device::kCuda);
-  const Parts parts{storage.data(), static_cast<int>(count), floats};
+  const Tensor storage(
+      {args.groups * count, ProductParts::floats_for(args.a.stride, args.b.stride)}, Device::kCuda);
+  const ProductParts parts = ProductParts::in(storage, args.groups);
   const Kernel kernel = args.a.stride == 16   ? kernel_for<16>(args)
                         : args.a.stride == 64 ? kernel_for<64>(args)
                                               : kernel_for<128>(args);
   launch_pdl_in_graph("point_products_wmma", kernel,
                       {dim3(parts.count, args.groups), dim3(kThreads), 0}, args, parts);
-  if (args.a_mean == nullptr) {
-    return for_each(int64_t{args.groups} * args.a.width * args.b.width,
-                    JoinCloudElement{args, parts});
-  }
-  launch_pdl_in_graph("join_parts", join_parts, {dim3(args.a.width), dim3(32, kJoinLanes), 0}, args,
-                      parts);
+  join_product_parts(args, parts);
 }
 
 }  // namespace point_products
 
 void point_products_wmma(const PointProductsArgs& args) { point_products::launch(args); }
+
+void join_product_parts(const PointProductsArgs& args, const ProductParts& parts) {
+  namespace own = point_products;
+  if (args.a_mean == nullptr) {
+    return for_each(int64_t{args.groups} * args.a.width * args.b.width,
+                    own::JoinCloudElement{args, parts});
+  }
+  launch_pdl_in_graph("join_parts", own::join_parts,
+                      {dim3(args.a.width), dim3(32 * own::kJoinWarps), 0}, args, parts,
+                      args.then != nullptr ? *args.then : ChannelMomentGradient{});
+}
 
 }  // namespace cuda
 }  // namespace onecu

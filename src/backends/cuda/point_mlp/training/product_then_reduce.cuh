@@ -6,6 +6,7 @@
 #pragma once
 
 #include "backends/cuda/launch_pdl.cuh"
+#include "core/scalar.h"
 
 namespace onecu {
 namespace cuda {
@@ -13,6 +14,7 @@ namespace cuda {
 constexpr int kMaxSquareWidth = 128;
 
 // result [rows, width] = left [rows, width] x square [width, width]
+// `left` must be older than the last kernel on the stream, as a weight is.
 struct SquareProduct {
   const float *left, *square;
   float* result;
@@ -44,7 +46,6 @@ __device__ __forceinline__ void reduce_row(const Reducer& reducer, int row, int 
 template <class Reducer>
 __global__ void __launch_bounds__(kThreads)
     product_then_reduce(const SquareProduct args, const Reducer reducer) {
-  ptx::wait_for_earlier_kernels();
   __shared__ __align__(16) float left[kMaxSquareWidth][kRows];
   __shared__ float parts[kParts][kRows][kMaxSquareWidth];
   const int top = blockIdx.x * kRows;
@@ -52,15 +53,17 @@ __global__ void __launch_bounds__(kThreads)
   const int part = threadIdx.x / kMaxSquareWidth;
   const bool inside = column < args.width;
 
-  float square[kMaxSquareWidth / kParts];
-#pragma unroll
-  for (int i = 0, k = part; i < kMaxSquareWidth / kParts; ++i, k += kParts) {
-    square[i] = inside && k < args.width ? args.square[k * args.width + column] : 0.0F;
-  }
+  if (threadIdx.x == 0) reducer.prefetch(top);
 #pragma unroll
   for (int i = 0, row = part; i < kRows / kParts; ++i, row += kParts) {
     left[column][row] =
         inside && top + row < args.rows ? args.left[(top + row) * args.width + column] : 0.0F;
+  }
+  ptx::wait_for_earlier_kernels();
+  float square[kMaxSquareWidth / kParts];
+#pragma unroll
+  for (int i = 0, k = part; i < kMaxSquareWidth / kParts; ++i, k += kParts) {
+    square[i] = inside && k < args.width ? args.square[k * args.width + column] : 0.0F;
   }
   __syncthreads();
   float sums[kRows] = {};
@@ -86,7 +89,8 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace square_product
 
 // `reducer` is a Summing one, whose groups are the result's rows. Its load(row, j) may read the
-// result at that place, and no other.
+// result at that place, and no other. Its prefetch(row) asks the cache for what eight rows will
+// need.
 template <class Reducer>
 void product_then_reduce(const SquareProduct& args, const Reducer& reducer) {
   namespace own = square_product;
