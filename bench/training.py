@@ -21,6 +21,11 @@ from reference.command import InputError, positive, run
 from reference.pointnet import PointNet, regulariser
 
 STEPS_PER_RUN = 10  # As in `onecu bench --train`.
+# For a few thousand simple shapes. docs/training.md says how it was chosen.
+SMALL_SET_RECIPE = (
+    "--epochs 170 --batch 128 --points 512 --dense-points 8192 --dense-share 0.07 "
+    "--warp 0.18 --stretch 0.18 --rotate 15"
+)
 
 
 class PyTorchStep:
@@ -92,7 +97,8 @@ def train_and_score(program: Program, args: argparse.Namespace, seed: int) -> li
     device = ("--device", args.device)
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
-        log = program.run("train", "--data", args.data, "--out", out, "--seed", seed, *device)
+        flags = ("--data", args.data, "--out", out, "--seed", seed, *args.recipe.split())
+        log = program.run("train", *flags, *device)
         whole = time.perf_counter() - start
         scores = program.run("infer", "--weights", out, "--data", args.test, *device)
     return [figure("time", log), whole, figure("accuracy", scores)]
@@ -110,8 +116,14 @@ def accuracy_rows(program: Program, args: argparse.Namespace) -> list[dict[str, 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.training", description=__doc__)
     add = parser.add_argument
-    add("--data", help="a training set: with --test, also train with the default recipe")
+    add("--data", help="a training set: with --test, also train from scratch")
     add("--test", help="the clouds to score each seed's weights on, with all their points")
+    add(
+        "--recipe",
+        default=SMALL_SET_RECIPE,
+        metavar="FLAGS",
+        help="onecu train's flags; --recipe= leaves its defaults (default: %(default)s)",
+    )
     add("--seeds", type=positive, default=3, help="default: 3")
     add("--batch", type=positive, default=32, help="clouds in a timed step (default: 32)")
     add("--points", type=positive, nargs="*", default=[1024, 22016], help="default: 1024 22016")
@@ -135,6 +147,7 @@ def main() -> None:
     if args.points:
         print(f"\n{markdown([step_row(program, args, n) for n in args.points])}", flush=True)
     if args.data:
+        print(f"\nrecipe: {args.recipe or 'the default'}")
         print(f"\n{markdown(accuracy_rows(program, args))}")
 
 
