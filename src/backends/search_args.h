@@ -40,6 +40,7 @@ struct SearchArgs {
   Coordinates points, queries;
   int count;         // Of the indices for each query.
   int32_t* indices;  // [queries, count]
+  int32_t* rows;     // If not null, a GPU writes them here too, as rows of the whole batch.
 };
 
 // Entry e, which is one of a query's `count`, adds a row of `terms` to row targets[e] of `sums`.

@@ -110,6 +110,33 @@ TEST_P(SearchTest, FarthestPointsAreExactAtEverySizeOfKernel) {
   }
 }
 
+TEST_P(SearchTest, FarthestPointsKeepTheirOrderOverManyRounds) {
+  const Scene fine_lattice{"a lattice with hundreds of ties",
+                           [](float u, int64_t /*i*/) { return std::round(7 * u); }};
+  for (const Scene& scene : {kScenes[0], kScenes[3], fine_lattice}) {
+    for (const auto& sizes : {std::vector<int64_t>{1000, 700}, {4096, 1500}, {9000}}) {
+      const Clouds clouds = clouds_of(scene, sizes, 7);
+      EXPECT_EQ(farthest_points(placed(clouds), 1400).values.to_vector(),
+                plain_farthest_points(clouds, 1400))
+          << scene.name << ", " << sizes[0];
+    }
+  }
+}
+
+TEST_P(SearchTest, BallsAroundManyCentresAreExact) {
+  for (const Scene& scene : kScenes) {
+    const Clouds points = clouds_of(scene, {1100, 1, 513, 40, 7}, 8);
+    const Clouds centres = clouds_of(scene, {700, 3, 257, 3300, 0}, 9);
+    for (const auto& ball : {std::make_pair(0.0, 1), {0.25, 7}, {0.5, 32}, {0.9, 128}}) {
+      const auto inside = [&](const auto& distances) { return plain_ball(distances, ball.first); };
+      EXPECT_EQ(
+          ball_query(placed(points), placed(centres), ball.first, ball.second).values.to_vector(),
+          plain_search(points, centres, ball.second, inside))
+          << scene.name << ", " << ball.second;
+    }
+  }
+}
+
 TEST_P(SearchTest, BallsAndNeighboursAreExact) {
   for (const Scene& scene : kScenes) {
     const Clouds points = clouds_of(scene, {1, 2, 33, 40, 1030}, 2);

@@ -25,8 +25,12 @@ class SearchOp : public ConstantInTrainingOp {
 
   CloudMatrix points(const Call& call) const { return {call[0], layout_of(call, points_)}; }
   CloudMatrix queries(const Call& call) const { return {call[1], layout_of(call, queries_)}; }
-  Operand packed(const Call& call, const CloudIndices& found) const {
-    return packed_operand<PackedIndices>(found, call, points_);
+  // search(rows) runs the search.
+  template <class Search>
+  Operand packed(const Call& call, const Search& search) const {
+    IndexTensor rows;
+    const CloudIndices found = search(&rows);
+    return packed_operand<PackedIndices>(found, rows, call, points_);
   }
 
  private:
@@ -45,7 +49,8 @@ class FarthestPointsOp : public SearchOp {
   }
 
   Operand forward(const Call& call) const override {
-    return packed(call, farthest_points(points(call), count_));
+    return packed(call,
+                  [&](IndexTensor* rows) { return farthest_points(points(call), count_, rows); });
   }
 
  private:
@@ -71,7 +76,9 @@ class BallQueryOp : public SearchOp {
   }
 
   Operand forward(const Call& call) const override {
-    return packed(call, ball_query(points(call), queries(call), radius_, count_));
+    return packed(call, [&](IndexTensor* rows) {
+      return ball_query(points(call), queries(call), radius_, count_, rows);
+    });
   }
 
  private:
@@ -96,7 +103,9 @@ class NearestNeighboursOp : public SearchOp {
   }
 
   Operand forward(const Call& call) const override {
-    return packed(call, nearest_neighbours(points(call), queries(call), count_));
+    return packed(call, [&](IndexTensor* rows) {
+      return nearest_neighbours(points(call), queries(call), count_, rows);
+    });
   }
 
  private:

@@ -24,10 +24,11 @@ inline CloudLayout layout_of(const Call& call, RowSpace rows) {
 
 // A search's result. Any other node sees the indices as floats.
 struct PackedIndices : PackedValue {
-  PackedIndices(CloudIndices found, const Call& call, RowSpace searched_rows)
+  PackedIndices(CloudIndices found, const IndexTensor& rows, const Call& call,
+                RowSpace searched_rows)
       : indices(std::move(found)),
         searched(searched_rows),
-        map(indices, layout_of(call, searched)) {}
+        map(RowMap::of_search(indices, rows, layout_of(call, searched))) {}
 
   Tensor unpack() const override { return indices_to_floats(indices.values); }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 
 #include "ops/search/cloud_layout.h"
 
@@ -12,12 +13,21 @@ namespace onecu {
 struct RowMap {
   // `source` is the layout of the matrices that will be read.
   RowMap(const CloudIndices& indices, const CloudLayout& source);
+  // With the rows that a search has already worked out, if they are defined.
+  static RowMap of_search(const CloudIndices& indices, const IndexTensor& rows,
+                          const CloudLayout& source) {
+    return rows.defined() ? RowMap(rows, indices.layout, source.rows()) : RowMap(indices, source);
+  }
 
   int64_t count() const { return rows.size(1); }
 
   IndexTensor rows;  // [queries, count], with -1 for an index outside its cloud.
   CloudLayout queries;
   int64_t source_rows;
+
+ private:
+  RowMap(IndexTensor known, CloudLayout owners, int64_t source_count)
+      : rows(std::move(known)), queries(std::move(owners)), source_rows(source_count) {}
 };
 
 // Floats hold indices up to 2^24 exactly. Any float that is no such index becomes -1.

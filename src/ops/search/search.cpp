@@ -39,15 +39,21 @@ CloudIndices indices_for(const char* op, const CloudMatrix& queries, int64_t cou
           queries.layout};
 }
 
+int32_t* room_for_rows(const IndexTensor& indices, IndexTensor* rows) {
+  if (rows == nullptr || indices.device() == Device::kCpu) return nullptr;
+  *rows = IndexTensor(indices.shape(), indices.device());
+  return rows->data();
+}
+
 SearchArgs search_args(const char* op, const CloudMatrix& points, const CloudMatrix& queries,
-                       const IndexTensor& indices) {
+                       const IndexTensor& indices, IndexTensor* rows = nullptr) {
   require_same_device(op, points.values, queries.values);
   require_same_device(op, points.values, indices);
   require(points.layout.clouds() == queries.layout.clouds(), op, ": there are ",
           points.layout.clouds(), " clouds of points and ", queries.layout.clouds(), " of queries");
   queries.layout.of(op, indices);
   return {searched_points(op, points), coordinates_of(op, queries),
-          static_cast<int>(indices.size(1)), indices.data()};
+          static_cast<int>(indices.size(1)), indices.data(), room_for_rows(indices, rows)};
 }
 
 struct NeighbourDistance {
@@ -70,7 +76,7 @@ struct NeighbourDistance {
 
 }  // namespace
 
-CloudIndices farthest_points(const CloudMatrix& points, int64_t count) {
+CloudIndices farthest_points(const CloudMatrix& points, int64_t count, IndexTensor* rows) {
   const Coordinates coordinates = searched_points("farthest_points", points);
   const int picks = checked_search_count("farthest_points", count);
   const CloudLayout layout(points.layout.clouds(), picks);
@@ -78,17 +84,17 @@ CloudIndices farthest_points(const CloudMatrix& points, int64_t count) {
   if (indices.device() == Device::kCpu) {
     cpu::farthest_points(coordinates, picks, indices.data());
   } else if (indices.elements() > 0) {
-    ONECU_CUDA_ONLY(
-        cuda::farthest_points(coordinates, points.layout.rows(), picks, indices.data()));
+    ONECU_CUDA_ONLY(cuda::farthest_points(coordinates, points.layout.rows(), picks, indices.data(),
+                                          room_for_rows(indices, rows)));
   }
   return {indices, layout};
 }
 
 CloudIndices ball_query(const CloudMatrix& points, const CloudMatrix& centres, double radius,
-                        int64_t count) {
+                        int64_t count, IndexTensor* rows) {
   require(radius >= 0, "ball_query: the radius must be 0 or more, not ", radius);
   CloudIndices balls = indices_for("ball_query", centres, count);
-  const SearchArgs args = search_args("ball_query", points, centres, balls.values);
+  const SearchArgs args = search_args("ball_query", points, centres, balls.values, rows);
   const auto squared_radius = static_cast<float>(radius * radius);
   if (balls.values.device() == Device::kCpu) {
     cpu::ball_query(args, squared_radius);
@@ -99,9 +105,9 @@ CloudIndices ball_query(const CloudMatrix& points, const CloudMatrix& centres, d
 }
 
 CloudIndices nearest_neighbours(const CloudMatrix& points, const CloudMatrix& queries,
-                                int64_t count) {
+                                int64_t count, IndexTensor* rows) {
   CloudIndices nearest = indices_for("nearest_neighbours", queries, count);
-  const SearchArgs args = search_args("nearest_neighbours", points, queries, nearest.values);
+  const SearchArgs args = search_args("nearest_neighbours", points, queries, nearest.values, rows);
   if (nearest.values.device() == Device::kCpu) {
     cpu::nearest_neighbours(args);
   } else if (nearest.values.elements() > 0) {

@@ -5,7 +5,9 @@
 namespace onecu {
 namespace cuda {
 
-void farthest_points(const Coordinates& points, int64_t rows, int count, int32_t* indices);
+// For `rows`, see SearchArgs.
+void farthest_points(const Coordinates& points, int64_t point_count, int count, int32_t* indices,
+                     int32_t* rows);
 
 }  // namespace cuda
 }  // namespace onecu

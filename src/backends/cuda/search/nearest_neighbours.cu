@@ -1,52 +1,56 @@
-// The k nearest points of each query, by comparing it with every point of its cloud. A squared
-// distance orders as its bits do, and the GPU's one NaN comes after infinity.
+// The k nearest points of each query. A squared distance orders as its bits do, and the GPU's one
+// NaN comes after infinity.
 #include "backends/cuda/launch_pdl.cuh"
 #include "backends/cuda/search/nearest_neighbours.h"
-#include "backends/cuda/search/search_warps.cuh"
+#include "backends/cuda/search/slab_tile.cuh"
 
 namespace onecu {
 namespace cuda {
 namespace search {
 
-constexpr int kNearestThreads = 128;
+constexpr int kNearestThreads = 256;
 constexpr int kFewNeighbours = 3;
 
-// A thread keeps one query's nearest three in registers. The points pass through shared memory.
+// A thread keeps one query's nearest three in registers. Only a point that is nearer than the third
+// can enter, so the range of slabs that it looks at keeps shrinking.
 __global__ void __launch_bounds__(kNearestThreads) nearest_by_thread(SearchArgs args) {
-  constexpr int kTile = 512;
-  __shared__ float4 tile[kTile];
+  __shared__ SlabTile tile;
   ptx::wait_for_earlier_kernels();
   const BlockOfQueries block(args, kNearestThreads);
   if (block.count <= 0) return;
   const float3 query = load_point(block.xyz, min(static_cast<int>(threadIdx.x), block.count - 1));
+  const Slabs slabs(query);
   unsigned kept[kFewNeighbours] = {UINT_MAX, UINT_MAX, UINT_MAX};
   int indices[kFewNeighbours] = {};
-  for (int start = 0; start < block.point_count; start += kTile) {
-    const int size = min(kTile, block.point_count - start);
+  for (int start = 0; start < block.point_count; start += SlabTile::kPoints) {
+    const int left = block.point_count - start;
     __syncthreads();
-    for (int i = threadIdx.x; i < size; i += kNearestThreads) {
-      const float3 point = load_point(block.points, start + i);
-      tile[i] = {point.x, point.y, point.z, 0};
-    }
+    tile.fill(slabs, block.points + int64_t{3} * start, left);
     __syncthreads();
-#pragma unroll 8
-    for (int i = 0; i < size; ++i) {
-      const unsigned bits = __float_as_uint(squared_distance(tile[i], query));
-      if (bits >= kept[2]) continue;
-      const bool is_first = bits < kept[0], is_second = bits < kept[1];
-      indices[2] = is_second ? indices[1] : start + i;
-      indices[1] = is_first ? indices[0] : (is_second ? start + i : indices[1]);
-      indices[0] = is_first ? start + i : indices[0];
-      kept[2] = max(kept[1], bits);
-      kept[1] = min(kept[1], max(kept[0], bits));
-      kept[0] = min(kept[0], bits);
+    SlabRange range;
+    for (int word = 0; word < SlabTile::words_for(left); ++word) {
+      // The third's distance changes less and less often.
+      if (word % 4 == 0 || (start == 0 && word < 4))
+        range = slabs.around(query, __uint_as_float(kept[2]));
+      tile.for_each_in(range, word, [&](const float3& point, int place) {
+        const unsigned bits = __float_as_uint(squared_distance(point, query));
+        const int index = start + 32 * word + place;
+        const bool is_first = bits < kept[0], is_second = bits < kept[1];
+        indices[2] = is_second ? indices[1] : (bits < kept[2] ? index : indices[2]);
+        indices[1] = is_first ? indices[0] : (is_second ? index : indices[1]);
+        indices[0] = is_first ? index : indices[0];
+        kept[2] = min(kept[2], max(kept[1], bits));
+        kept[1] = min(kept[1], max(kept[0], bits));
+        kept[0] = min(kept[0], bits);
+      });
     }
   }
   if (threadIdx.x >= block.count) return;
 #pragma unroll
   for (int i = 0; i < kFewNeighbours; ++i) {
     if (i < args.count)
-      block.indices[threadIdx.x * args.count + i] = i < block.point_count ? indices[i] : indices[0];
+      block.found.set(threadIdx.x * args.count + i,
+                      i < block.point_count ? indices[i] : indices[0]);
   }
 }
 
@@ -60,7 +64,7 @@ __global__ void __launch_bounds__(kNearestThreads) nearest_by_warp(SearchArgs ar
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   if (warp >= block.count) return;
   const float3 query = load_point(block.xyz, warp);
-  int32_t* const indices = block.indices + int64_t{warp} * args.count;
+  const IndexWriter found = block.found.from(int64_t{warp} * args.count);
   const int wanted = min(args.count, block.point_count);
   Key least = 0;
   for (int done = 0; done < wanted; done += 32) {
@@ -81,11 +85,12 @@ __global__ void __launch_bounds__(kNearestThreads) nearest_by_warp(SearchArgs ar
       }
       limit = __shfl_sync(kWholeWarp, own, last);
     }
-    if (lane <= last) indices[done + lane] = static_cast<int32_t>(own);
+    if (lane <= last) found.set(done + lane, static_cast<int32_t>(own));
     least = limit + 1;
   }
   __syncwarp();
-  for (int place = wanted + lane; place < args.count; place += 32) indices[place] = indices[0];
+  for (int place = wanted + lane; place < args.count; place += 32)
+    found.set(place, found.indices[0]);
 }
 
 }  // namespace search

@@ -46,6 +46,22 @@ inline unsigned blocks_for_queries(const CloudRows& queries, int per_block) {
   return static_cast<unsigned>(blocks);
 }
 
+// Where a search of one cloud writes its indices.
+struct IndexWriter {
+  __device__ void set(int64_t place, int index) const {
+    indices[place] = index;
+    if (rows != nullptr) rows[place] = first_row + index;
+  }
+
+  __device__ IndexWriter from(int64_t place) const {
+    return {indices + place, rows != nullptr ? rows + place : nullptr, first_row};
+  }
+
+  int32_t* indices;
+  int32_t* rows;  // See SearchArgs.
+  int first_row;
+};
+
 // The queries of this block, in a grid of blocks_for_queries.
 struct BlockOfQueries {
   __device__ BlockOfQueries(const SearchArgs& args, int per_block) {
@@ -55,14 +71,15 @@ struct BlockOfQueries {
     const int64_t row = args.queries.rows.begin(cloud) + first;
     count = min(args.queries.rows.size(cloud) - first, per_block);
     xyz = args.queries.xyz + 3 * row;
-    indices = args.indices + row * args.count;
+    const auto first_row = static_cast<int>(args.points.rows.begin(cloud));
+    found = IndexWriter{args.indices, args.rows, first_row}.from(row * args.count);
     points = args.points.of_cloud(cloud);
     point_count = args.points.rows.size(cloud);
   }
 
   int count;  // Not positive if the block has none.
   const float* xyz;
-  int32_t* indices;
+  IndexWriter found;
   const float* points;  // Of their cloud.
   int point_count;
 };

@@ -26,6 +26,7 @@ struct Box {
 
   __device__ Box of_warp() const {
     Box box = *this;
+#pragma unroll
     for (int step = 16; step > 0; step /= 2) {
       const auto other = [step](const float3& own) {
         return float3{__shfl_xor_sync(kWholeWarp, own.x, step),
@@ -35,6 +36,15 @@ struct Box {
       box.include(other(box.low), other(box.high));
     }
     return box;
+  }
+
+  // The whole block calls this, with room in shared memory for a box from each warp.
+  __device__ Box of_block(Box* boxes) const {
+    const Box own = of_warp();
+    const unsigned lane = threadIdx.x % 32;
+    if (lane == 0) boxes[threadIdx.x / 32] = own;
+    __syncthreads();
+    return boxes[lane < blockDim.x / 32 ? lane : 0].of_warp();
   }
 
   // Rounding keeps order, so this is at most the rounded squared_distance of any point inside.
@@ -83,11 +93,8 @@ __device__ void sort_into_cells(const float* xyz, int size, float4* sorted) {
 
   Box box = Box::empty();
   for (int i = threadIdx.x; i < size; i += blockDim.x) box.include(load_point(xyz, i));
-  box = box.of_warp();
-  if (lane == 0) boxes[warp] = box;
   for (int cell = threadIdx.x; cell < kCells; cell += blockDim.x) starts[cell] = 0;
-  __syncthreads();
-  box = boxes[lane < blockDim.x / 32 ? lane : 0].of_warp();
+  box = box.of_block(boxes);
 
   for (int i = threadIdx.x; i < size; i += blockDim.x) {
     atomicAdd(&starts[cell_of(load_point(xyz, i), box, kBits)], 1);
