@@ -175,6 +175,19 @@ class ChainMatcher {
     return taken;
   }
 
+  // The chain that multiplies `value` by `weight`. It reads a cat's inputs in place if it can.
+  ChainPattern product_of(int value, const LazyTensor& weight, int64_t out) const {
+    ChainLayerPattern product;
+    product.out = out;
+    if (graph_.op<CatOp>(value) != nullptr) add_terms(product, value, weight);
+    if (product.row_terms.empty() || !chain_takes(parts_of(product))) {
+      product = {};
+      product.out = out;
+      product.row_terms = {{value, weight}};
+    }
+    return chain_before(product);
+  }
+
   // Takes a term out of the layer, if a branch had better compute it.
   void split_off_branch(ChainPattern& chain, ChainLayerPattern& layer) const {
     std::vector<ChainTerm>& terms = layer.row_terms;
@@ -195,11 +208,8 @@ class ChainMatcher {
     if (is_raw_input(graph_, source) || layer.matrices >= 0 ||
         (mover < 0 && (terms.size() < 2 || chain_takes(parts_of(layer)))))
       return;
-    ChainLayerPattern product;
-    product.out = layer.out;
-    product.row_terms = {{source, term->weight}};
-    const ChainPattern branch =
-        ChainMatcher(site_, graph_[source].type.rows, 0).chain_before(product);
+    const ChainPattern branch = ChainMatcher(site_, graph_[source].type.rows, 0)
+                                    .product_of(source, term->weight, layer.out);
     if (branch.layers.empty()) return;
     if (interpolates(*term)) layer.nodes.push_back(mover);
     terms.erase(term);

@@ -101,8 +101,8 @@ class ChainRowsKernel : public Kernel {
     const ChainBatch batch = chain_.batch(call);
     if (result_ == Result::kHalves)
       return packed_operand<PackedHalfMatrix>(chain_.op.forward_half(batch));
-    return result_ == Result::kFloats ? chain_.op.forward(batch)
-                                      : chain_.op.forward_log_softmax(batch);
+    return result_ == Result::kFloats ? chain_.op.forward(batch, call.destination)
+                                      : chain_.op.forward_log_softmax(batch, call.destination);
   }
 
  private:
@@ -115,10 +115,7 @@ class ChainGroupMaxKernel : public Kernel {
   ChainGroupMaxKernel(const Graph& graph, const ChainPattern& pattern) : chain_(graph, pattern) {}
 
   Operand forward(const Call& call) const override {
-    const ChainBatch batch = chain_.batch(call);
-    const Tensor maxima = chain_.op.lowest(batch.groups);
-    chain_.op.raise_to_group_max(maxima, batch);
-    return maxima;
+    return chain_.op.group_max(chain_.batch(call));
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/cpu/mlp_chain.h"
+#include "backends/cuda/mlp_chain/ball_chain.h"
 #include "backends/cuda/mlp_chain/mlp_chain_wgmma.h"
 #include "backends/for_each.h"
 #include "core/cloud_error.h"
@@ -71,25 +72,34 @@ struct PackChainPiece {
   int64_t out, in, k, pieces;
   int k_tiles, chunk;
 
-  ONECU_HOST_DEVICE float weight_at(int64_t group, int row, int column) const {
-    if (column >= k) return weight[row * in + column];
-    if (folded != nullptr) return folded[(group * k + column) * out + row];
-    float sum = 0;
-    for (int j = 0; j < k; ++j)
-      sum += matrices[(group * k + column) * k + j] * weight[row * in + j];
-    return sum;
+  // No load hides behind a branch, so that all eight are in flight together.
+  ONECU_HOST_DEVICE void read(int64_t group, int row, const ChainColumn* own,
+                              float (&values)[8]) const {
+    int indices[8];
+    for (int i = 0; i < 8; ++i) indices[i] = own[i].index;
+    for (int i = 0; i < 8; ++i) {
+      const bool is_plain = indices[i] >= k;
+      const int64_t place = is_plain ? row * in + indices[i] : (group * k + indices[i]) * out + row;
+      const float* from = is_plain ? weight : folded;
+      values[i] = indices[i] >= 0 && from != nullptr ? from[place] : 0;
+    }
+    for (int j = 0; j < k && folded == nullptr; ++j) {
+      const float factor = weight[row * in + j];
+      for (int i = 0; i < 8; ++i) {
+        const bool is_turned = indices[i] >= 0 && indices[i] < k;
+        const float entry = matrices[(group * k + (is_turned ? indices[i] : 0)) * k + j];
+        values[i] = is_turned ? values[i] + entry * factor : values[i];
+      }
+    }
   }
 
   ONECU_HOST_DEVICE void operator()(int64_t group, int64_t piece) const {
     const int line = static_cast<int>(piece / 8), slot = line / chunk;
     const int row = chain_channel_at(slot / k_tiles * chunk + line % chunk);
     const int first = slot % k_tiles * kChainTileK + static_cast<int>(piece ^ line) % 8 * 8;
-    float values[8];
-    for (int i = 0; i < 8; ++i) {
-      const ChainColumn column = columns[first + i];
-      values[i] =
-          row < out && column.index >= 0 ? weight_at(group, row, column.index) * column.factor : 0;
-    }
+    float values[8] = {};
+    if (row < out) read(group, row, columns + first, values);
+    for (int i = 0; i < 8; ++i) values[i] *= columns[first + i].factor;
     const EightHalves high = EightHalves::rounded(values);
     for (int i = 0; i < 8; ++i) values[i] -= columns[first].is_low_half ? high[i] : 0;
     packed[group * pieces + piece] = EightHalves::rounded(values);
@@ -139,16 +149,16 @@ MlpChain::MlpChain(std::vector<ChainPart> parts, const std::vector<ChainLayer>& 
   if (group_affine_.weight.defined()) group_layer_ = std::make_unique<SlicedLinear>(group_affine_);
 }
 
-Tensor MlpChain::forward(const ChainBatch& batch) const {
-  Tensor y({batch.rows(), out_}, device_);
+Tensor MlpChain::forward(const ChainBatch& batch, const Tensor& place) const {
+  Tensor y = room_for(batch.rows(), place);
   run(batch, ChainEpilogue::kStore, y.data(), nullptr);
   return y;
 }
 
-Tensor MlpChain::forward_log_softmax(const ChainBatch& batch) const {
+Tensor MlpChain::forward_log_softmax(const ChainBatch& batch, const Tensor& place) const {
   require(out_ <= kChainMaxClasses, "mlp_chain: a log-softmax takes at most ", kChainMaxClasses,
           " channels, not ", out_);
-  Tensor y({batch.rows(), out_}, device_);
+  Tensor y = room_for(batch.rows(), place);
   run(batch, ChainEpilogue::kStoreLogSoftmax, y.data(), nullptr);
   return y;
 }
@@ -160,8 +170,7 @@ HalfMatrix MlpChain::forward_half(const ChainBatch& batch) const {
 }
 
 Tensor MlpChain::lowest(int64_t groups, const Tensor& place) const {
-  const bool is_usable = place.defined() && place.memory() == memory_on(device_);
-  Tensor maxima = is_usable ? place.reshape({groups, out_}) : Tensor({groups, out_}, device_);
+  Tensor maxima = room_for(groups, place);
   const int64_t threads = ceil_div(maxima.elements(), 8);
   for_each(device_, threads, FillWithLowest{maxima.data(), maxima.elements(), threads});
   return maxima;
@@ -173,6 +182,22 @@ void MlpChain::raise_to_group_max(const Tensor& maxima, const ChainBatch& batch,
           "mlp_chain: maxima ", maxima.shape(), " are not [", batch.group_count(), " groups, ",
           out_, "] on ", to_string(device_));
   run(batch, ChainEpilogue::kMaximum, maxima.data(), nullptr, launch);
+}
+
+Tensor MlpChain::group_max(const ChainBatch& batch) const {
+  Tensor maxima({batch.group_count(), out_}, device_);
+#if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 90
+  if (device_ == Device::kCuda && stages_.size() == cuda::BallWidths().size()) {
+    raise_to_group_max(maxima, batch, [&](const ChainArgs& args, ChainShape shape) {
+      if (cuda::try_ball_chain(args, {stages_[0].out, stages_[1].out, out_})) return;
+      lowest(batch.group_count(), maxima);
+      cuda::mlp_chain_wgmma(args, shape);
+    });
+    return maxima;
+  }
+#endif
+  raise_to_group_max(lowest(batch.group_count(), maxima), batch);
+  return maxima;
 }
 
 ChainStage MlpChain::last_stage() const {
@@ -212,6 +237,7 @@ void MlpChain::add_stage(const ChainLayer& product, const TensorOf<ChainColumn>&
                          ChainEpilogue epilogue, int transform) {
   const int64_t padded = round_up(product.affine.out(), shape_.chunk);
   Stage stage{};
+  stage.out = product.affine.out();
   stage.args.k_tiles = static_cast<int>(columns.elements() / kChainTileK);
   stage.args.chunks = static_cast<int>(padded / shape_.chunk);
   stage.args.epsilon = product.epsilon;
@@ -318,6 +344,12 @@ void MlpChain::set_sources(ChainArgs& args, const ChainBatch& batch) const {
       "mlp_chain: the addend does not suit the first layer");
   args.addend = {addend.rows.pieces.data(), static_cast<int>(addend.rows.pieces.size(1)),
                  static_cast<int>(count), addend.index.data(), addend.weights.data()};
+}
+
+Tensor MlpChain::room_for(int64_t rows, const Tensor& place) const {
+  const bool is_usable = place.defined() && place.memory() == memory_on(device_) &&
+                         reinterpret_cast<uintptr_t>(place.data()) % 16 == 0;
+  return is_usable ? place.reshape({rows, out_}) : Tensor({rows, out_}, device_);
 }
 
 void MlpChain::run(const ChainBatch& batch, ChainEpilogue ending, float* floats,

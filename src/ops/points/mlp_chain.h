@@ -71,9 +71,10 @@ class MlpChain {
 
   int64_t out() const { return out_; }
 
-  Tensor forward(const ChainBatch& batch) const;
+  // The result lies in `place` if that is defined, aligned and on the chain's device.
+  Tensor forward(const ChainBatch& batch, const Tensor& place = {}) const;
   // The same, then a log-softmax of each row, for at most kChainMaxClasses outputs.
-  Tensor forward_log_softmax(const ChainBatch& batch) const;
+  Tensor forward_log_softmax(const ChainBatch& batch, const Tensor& place = {}) const;
   HalfMatrix forward_half(const ChainBatch& batch) const;
   // [groups, out] of minus infinity, in `place` if that is defined and on the chain's device.
   Tensor lowest(int64_t groups, const Tensor& place = {}) const;
@@ -82,6 +83,8 @@ class MlpChain {
   using Launch = std::function<void(const ChainArgs&, ChainShape)>;
   void raise_to_group_max(const Tensor& maxima, const ChainBatch& batch,
                           const Launch& launch = nullptr) const;
+  // The greatest results of each group, as new [groups, out].
+  Tensor group_max(const ChainBatch& batch) const;
   ChainShape shape() const { return shape_; }
   // Its weights, or its bias, are null if each group has its own.
   ChainStage last_stage() const;
@@ -89,6 +92,7 @@ class MlpChain {
  private:
   struct Stage {
     ChainStage args;
+    int64_t out;
     Tensor weight;  // Kept, with a transform, to fold each group's matrix into.
     std::shared_ptr<const SlicedLinear> turned;  // The columns that a large transform reaches.
     TensorOf<ChainColumn> columns;
@@ -106,6 +110,7 @@ class MlpChain {
   TensorOf<EightHalves> pack(const Stage& stage, const Tensor& matrices) const;
   void set_groups(ChainArgs& args, const ChainBatch& batch, bool pools) const;
   void set_sources(ChainArgs& args, const ChainBatch& batch) const;
+  Tensor room_for(int64_t rows, const Tensor& place) const;
   void run(const ChainBatch& batch, ChainEpilogue ending, float* floats, EightHalves* halves,
            const Launch& launch = nullptr) const;
 

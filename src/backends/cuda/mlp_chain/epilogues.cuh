@@ -286,6 +286,10 @@ class GeneralEpilogue {
   __device__ __forceinline__ void finish(int chunk, ChunkAccumulators<kWhole>& d) {
 #pragma unroll 1
     for (int part = 0; part < kWhole / kChunk; ++part) {
+      // Only a next layer reads the padding.
+      if (part > 0 && stage_.epilogue != ChainEpilogue::kNextLayer &&
+          chunk * kWhole + part * kChunk >= args_.width)
+        return;
       ChunkAccumulators<kChunk> front;
 #pragma unroll
       for (int i = 0; i < kChunk / 2; ++i)
@@ -312,7 +316,8 @@ class GeneralEpilogue {
     } else if (stage_.epilogue == ChainEpilogue::kMaximum) {
       raise_maxima(chunk * kChunk + pooled_channel(), d);
     } else if (chunk * kChunk < args_.width) {
-      if (stage_.epilogue == ChainEpilogue::kStoreLogSoftmax) log_softmax(d);
+      if (stage_.epilogue == ChainEpilogue::kStoreLogSoftmax)
+        args_.width <= 32 ? log_softmax<1>(d) : log_softmax<kChunk / 32>(d);
       store(chunk * kChunk + 8 * lane_pair(), d);
     }
   }
@@ -329,14 +334,15 @@ class GeneralEpilogue {
     }
   }
 
-  // The four lanes that share a row hold all its channels.
+  // The four lanes that share a row hold all its channels, in the first kBlocks blocks.
+  template <int kBlocks>
   __device__ __forceinline__ void log_softmax(ChunkAccumulators<kChunk>& d) const {
     static_assert(kChunk == kChainMaxClasses, "");
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       float greatest = -INFINITY, sum = 0;
 #pragma unroll
-      for (int i = 0; i < kChunk / 4; ++i) {
+      for (int i = 0; i < 8 * kBlocks; ++i) {
         float& x = d.at(i / 8, row, i % 8);
         if (i / 8 * 32 + i % 8 + 8 * lane_pair() >= args_.width) x = -INFINITY;
         greatest = fmaxf(greatest, x);
@@ -344,11 +350,11 @@ class GeneralEpilogue {
       for (int lanes = 1; lanes < 4; lanes *= 2)
         greatest = fmaxf(greatest, __shfl_xor_sync(~0U, greatest, lanes));
 #pragma unroll
-      for (int i = 0; i < kChunk / 4; ++i) sum += __expf(d.at(i / 8, row, i % 8) -= greatest);
+      for (int i = 0; i < 8 * kBlocks; ++i) sum += __expf(d.at(i / 8, row, i % 8) -= greatest);
       for (int lanes = 1; lanes < 4; lanes *= 2) sum += __shfl_xor_sync(~0U, sum, lanes);
       const float log_sum = __logf(sum);
 #pragma unroll
-      for (int i = 0; i < kChunk / 4; ++i) d.at(i / 8, row, i % 8) -= log_sum;
+      for (int i = 0; i < 8 * kBlocks; ++i) d.at(i / 8, row, i % 8) -= log_sum;
     }
   }
 

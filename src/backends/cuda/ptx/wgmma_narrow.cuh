@@ -1,4 +1,4 @@
-// The product of wgmma.cuh for a B of 32, 64 or 96 rows, with both operands in shared memory.
+// The product of wgmma.cuh for a B of 32, 64 or 96 rows.
 #pragma once
 
 #include "backends/cuda/ptx/wgmma.cuh"
@@ -41,6 +41,27 @@ __device__ __forceinline__ void wgmma(float (&d)[48], MatrixDescriptor a, Matrix
           ONECU_THIRD16 "}, %48, %49, p, 1, 1, 0, 0;}"
       : ONECU_D16(0), ONECU_D16(16), ONECU_D16(32)
       : "l"(a.bits()), "l"(b.bits()), "r"(int{accumulate}));
+}
+
+// A in four registers.
+__device__ __forceinline__ void wgmma(float (&d)[16], const uint32_t* a, MatrixDescriptor b,
+                                      bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %21, 0;"
+      "wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {" ONECU_FIRST16
+      "}, {%16,%17,%18,%19}, %20, p, 1, 1, 0;}"
+      : ONECU_D16(0)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "r"(int{accumulate}));
+}
+
+__device__ __forceinline__ void wgmma(float (&d)[48], const uint32_t* a, MatrixDescriptor b,
+                                      bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %53, 0;"
+      "wgmma.mma_async.sync.aligned.m64n96k16.f32.f16.f16 {" ONECU_FIRST16 ONECU_SECOND16
+          ONECU_THIRD16 "}, {%48,%49,%50,%51}, %52, p, 1, 1, 0;}"
+      : ONECU_D16(0), ONECU_D16(16), ONECU_D16(32)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "r"(int{accumulate}));
 }
 
 #undef ONECU_D4
