@@ -211,7 +211,7 @@ void* Buffer::data() const { return block_ != nullptr ? block_->data : nullptr; 
 
 void copy_bytes_async(void* to, Memory to_memory, const void* from, Memory from_memory,
                       size_t bytes) {
-  if (bytes == 0) return;
+  if (bytes == 0 || to == from) return;
   if (to_memory != Memory::kCuda && from_memory != Memory::kCuda) {
     std::memmove(to, from, bytes);
     return;

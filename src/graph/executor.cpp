@@ -50,7 +50,7 @@ class Executor::Run {
     for (const Stage& stage : executor_.stages_) {
       const TraceRange module(stage.module.c_str()), range(stage.name.c_str());
       if (stage.is_pass) {
-        pass(stage, visit);
+        pass(stage, destination, visit);
       } else {
         whole_step(stage.steps[0], destination);
       }
@@ -88,7 +88,7 @@ class Executor::Run {
     record(value, values_[value]);
   }
 
-  void pass(const Stage& stage, const PieceVisitor& visit) {
+  void pass(const Stage& stage, const Tensor& destination, const PieceVisitor& visit) {
     states_.flush();
     const Clouds& clouds = inputs_.clouds;
     const Device device = graph_.device();
@@ -103,22 +103,21 @@ class Executor::Run {
       if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
     }
     for (const int value : stage.kept) {
-      if (!visit) values_[value] = Tensor(graph_[value].type.shape(clouds.rows()), device);
+      const Shape shape = graph_[value].type.shape(clouds.rows());
+      const bool has_place = value == executor_.plan_.outputs[0] && destination.defined();
+      if (!visit) values_[value] = has_place ? destination : Tensor(shape, device);
     }
     const int64_t piece_values = device == Device::kCuda ? kGpuPieceValues : kCpuPieceValues;
     const int64_t piece_rows =
         record_.on() ? clouds.rows() : std::max<int64_t>(piece_values / stage.widest, 1);
     int64_t first_row = 0;
     for_each_piece(clouds, device, piece_rows, [&](const Clouds& piece, int64_t first) {
-      const std::vector<Operand> local = run_piece(stage, piece, first);
+      const std::vector<Operand> local = run_piece(stage, piece, first, first_row);
       for (const int value : stage.kept) {
         if (visit) {
           visit(piece.with_points(local[value].plain()), first);
         } else {
-          values_[value]
-              .plain()
-              .slice(first_row, piece.rows())
-              .copy_from_async(local[value].plain());
+          kept_rows(value, piece, first_row).copy_from_async(local[value].plain());
         }
       }
       first_row += piece.rows();
@@ -126,7 +125,14 @@ class Executor::Run {
     for (const int value : pooled) record(value, values_[value]);
   }
 
-  std::vector<Operand> run_piece(const Stage& stage, const Clouds& piece, int64_t first) {
+  // Undefined unless a per-point value is kept.
+  Tensor kept_rows(int value, const Clouds& piece, int64_t first_row) const {
+    const Operand& whole = values_[value];
+    return whole.defined() ? whole.plain().slice(first_row, piece.rows()) : Tensor();
+  }
+
+  std::vector<Operand> run_piece(const Stage& stage, const Clouds& piece, int64_t first,
+                                 int64_t first_row) {
     const auto own_rows = [&](int value) {
       return values_[value].plain().slice(first, piece.count());
     };
@@ -136,8 +142,9 @@ class Executor::Run {
     for (size_t i = 0; i < stage.steps.size(); ++i) {
       const int number = stage.steps[i];
       const int value = step(number).output();
-      const Call call{local, step(number).inputs, piece, piece.count(), states_, {}};
+      Call call{local, step(number).inputs, piece, piece.count(), states_, {}};
       if (graph_[value].type.per_point()) {
+        call.destination = kept_rows(value, piece, first_row);
         local[value] = kernel(number).forward(call);
         record(value, local[value]);
       } else {
@@ -185,15 +192,16 @@ std::vector<Tensor> Executor::run(const Inputs& inputs, const Recorder& record) 
 }
 
 void Executor::run_into(const Inputs& inputs, const Tensor& destination) const {
-  const Shape shape = plan_.graph[plan_.outputs[0]].type.shape(inputs.samples);
+  const ValueType& type = plan_.graph[plan_.outputs[0]].type;
+  const Shape shape = type.shape(type.rows.count(inputs.clouds.rows(), inputs.samples));
   require(destination.shape() == shape, "an output of ", shape, " does not fit ",
           destination.shape());
   const Recorder off;
-  if (whole_clouds_) return destination.copy_from_async(run_whole_clouds(inputs, off, nullptr)[0]);
+  if (whole_clouds_)
+    return destination.copy_from_async(run_whole_clouds(inputs, off, nullptr, destination)[0]);
   Run run(*this, inputs, off);
   run.all_stages(destination, nullptr);
-  const Tensor result = run.output(0);
-  if (result.data() != destination.data()) destination.copy_from_async(result);
+  destination.copy_from_async(run.output(0));  // This does nothing if it lies there already.
 }
 
 void Executor::for_each_piece_of_output(const Inputs& inputs, const PieceVisitor& visit) const {
@@ -208,7 +216,8 @@ void Executor::for_each_piece_of_output(const Inputs& inputs, const PieceVisitor
 }
 
 std::vector<Tensor> Executor::run_whole_clouds(const Inputs& inputs, const Recorder& record,
-                                               const PieceVisitor& visit) const {
+                                               const PieceVisitor& visit,
+                                               const Tensor& destination) const {
   const Graph& graph = plan_.graph;
   const Clouds& clouds = inputs.clouds;
   inputs.as_values_of(graph);  // It checks the whole batch.
@@ -228,7 +237,7 @@ std::vector<Tensor> Executor::run_whole_clouds(const Inputs& inputs, const Recor
     for (const Operand& input : inputs.per_sample)
       piece.per_sample.emplace_back(input.plain().slice(first, count));
     Run run(*this, piece, record);
-    run.all_stages({}, nullptr);
+    run.all_stages(is_one_piece ? destination : Tensor(), nullptr);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor part = run.output(i);
       const int64_t row = graph[plan_.outputs[i]].type.rows.count(clouds.begin(first), first);

@@ -34,8 +34,8 @@ class Executor {
   // uploaded in pieces. A cloud with a coordinate that is not finite gets a NaN in its pooled row,
   // and an empty one gets that or an error. `record` gets each named step's output, whole.
   std::vector<Tensor> run(const Inputs& inputs, const Recorder& record = {}) const;
-  // The same for a plan whose first output has a row for each sample, and goes to `destination`.
-  // That may lie in the staging memory of the graph's device.
+  // The same for a plan whose first output goes to `destination`. That may lie in the staging
+  // memory of the graph's device.
   void run_into(const Inputs& inputs, const Tensor& destination) const;
   // For a plan with one per-point output that is too large to keep.
   void for_each_piece_of_output(const Inputs& inputs, const PieceVisitor& visit) const;
@@ -60,7 +60,8 @@ class Executor {
   };
 
   std::vector<Tensor> run_whole_clouds(const Inputs& inputs, const Recorder& record,
-                                       const PieceVisitor& visit) const;
+                                       const PieceVisitor& visit,
+                                       const Tensor& destination = {}) const;
   int64_t clouds_in_piece(const Clouds& clouds, int64_t first) const;
 
   bool pools(const Step& step) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/scalar.h"
+#include "core/side_stream.h"
 #include "ops/points/normalize.h"
 
 namespace onecu {
@@ -147,7 +148,13 @@ void ModelRunner::require_fit(const Inputs& inputs, const std::vector<Tensor>& o
 void ModelRunner::run(const Inputs& inputs, const std::vector<Tensor>& outputs) const {
   require_fit(inputs, outputs);
   if (inputs.samples == 0) return;
-  if (outputs[0].device() == Device::kCuda) return run_batches(inputs, outputs);
+  if (outputs[0].device() == Device::kCuda) {
+    if (current_stream_key().capture == 0 || recording_a_graph())
+      return run_batches(inputs, outputs);
+    // In the caller's CUDA graph, as in one of ours, a launch overlaps the kernel before it.
+    const SideBranch recording(current_stream());
+    return run_batches(inputs, outputs);
+  }
   if (info().device == Device::kCuda) require_no_capture("takes clouds from the host");
   if (!is_cloud_function_) {
     run_batches(inputs, outputs);
@@ -188,7 +195,7 @@ void ModelRunner::run_batches(const Inputs& inputs, const std::vector<Tensor>& o
       const int64_t row = rows_before(outputs_[i].type.rows, inputs, first);
       return outputs[i].slice(row, output_shape(i, batch)[0]);
     };
-    if (in_place && outputs.size() == 1 && outputs_[0].type.per_sample()) {
+    if (in_place && outputs.size() == 1) {
       executor.run_into(batch, place_of(0));
       continue;
     }

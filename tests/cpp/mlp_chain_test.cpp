@@ -7,6 +7,7 @@
 #include "graph/nodes/columns.h"
 #include "graph/nodes/log_softmax.h"
 #include "graph/rules/half_linear.h"
+#include "ops/fill.h"
 #include "ops/unary.h"
 #include "support.h"
 
@@ -204,6 +205,22 @@ TEST_P(MlpChainTest, GivesACloudTheSameBitsAloneAndFromTheHost) {
     EXPECT_EQ(both.slice(both.size(0) - alone.size(0), alone.size(0)).to_vector(),
               alone.to_vector())
         << row.name;
+  }
+}
+
+TEST_P(MlpChainTest, FillsTheCallersOutputAtAnyAlignmentAndNothingBesideIt) {
+  for (const ChainCase& row : chain_cases()) {
+    const Executor fused = executor(Net::build(row.body, row.channels, device()), {mlp_chain_rule});
+    const Clouds clouds = random_clouds({3, 2}, row.channels, 6).to(device());
+    const Tensor y = fused.run(clouds)[0];
+    for (const int64_t before : {4, 1}) {
+      std::vector<float> expected = y.to_vector();
+      expected.insert(expected.begin(), before, 7);
+      expected.push_back(7);
+      const Tensor room = full({before + y.elements() + 1}, 7, device());
+      fused.run_into(clouds, room.slice(before, y.elements()).reshape(y.shape()));
+      EXPECT_EQ(room.to_vector(), expected) << row.name;
+    }
   }
 }
 
