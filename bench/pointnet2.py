@@ -1,15 +1,20 @@
 """Times the searches, the segmenters and PointNet++ on a GPU, against PyTorch and Triton.
 
-"As written" is the reference module, with its searches in PyTorch. "Best" has them in Triton, with
-its convolutions as matrix products, 16-bit autocast and a CUDA graph, and is the faster of that
-with and without torch.compile. The exit status is 1 if onecu's indices differ from the peer's, or
-its answers from those in float64. Those answers are of models that PyTorch first trains briefly.
+"As written" is the reference module, with its searches in PyTorch. "Tuned" has them in Triton, with
+its convolutions as matrix products, 16-bit autocast and a CUDA graph. "Compiled" also has
+torch.compile. All the rows compile at once, in a process each, and nothing is timed until they end.
+
+The exit status is 1 if onecu's indices differ from the peer's, or its answers from those in
+float64. Those answers are of models that PyTorch first trains briefly.
 """
 
 import argparse
+import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -23,6 +28,7 @@ from bench import triton_searches
 from bench.segmenter_peer import KERNELS
 from bench.table import markdown
 from bench.timing import graphed, median_ms
+from bench.timing_process import TimingProcess
 from reference import pointnet2, searches
 
 CLASSES = 13
@@ -116,7 +122,7 @@ def error_cells(
 ) -> dict[str, str]:
     """Compares `models`, at the timed batch size, with `module`, which becomes float64."""
     with torch.no_grad():
-        expected = in_batches(case, module.double().eval(), points.double(), 32)
+        expected = in_batches(case, module.double().eval(), points.double(), 64)
     accuracy = float((expected.argmax(-1) == labels_of(case.model, points)).double().mean())
     if not accuracy > 0.5:
         faults.append(f"{case}: the model gets {accuracy:.0%} right, so its errors mean little")
@@ -195,19 +201,35 @@ def peer_work(case: Case, module: Any, inputs: list[Tensor], half: bool) -> Call
     return work
 
 
-def peer_cells(case: Case, inputs: list[Tensor], ours_ms: float) -> dict[str, str]:
-    def work(half: bool, compiles: bool = False) -> Callable[[], None]:
-        search = triton_searches if half else searches
-        module: Any = pointnet2.build(case.model, case.shape[2], CLASSES, search=search)
-        (with_products(module) if half else module).cuda().train(case.trains)
-        return peer_work(case, torch.compile(module) if compiles else module, inputs, half)
+def case_inputs(case: Case) -> list[Tensor]:
+    return inputs_of(case.model, ellipsoids(*case.shape).cuda())
 
-    torch.compiler.reset()
-    best = min(replayed_ms(work(True, compiles)) for compiles in (False, True))
+
+def new_peer(case: Case, tuned: bool, compiles: bool = False) -> Callable[[], None]:
+    search = triton_searches if tuned else searches
+    module: Any = pointnet2.build(case.model, case.shape[2], CLASSES, search=search)
+    (with_products(module) if tuned else module).cuda().train(case.trains)
+    module = torch.compile(module, dynamic=False) if compiles else module
+    return peer_work(case, module, case_inputs(case), tuned)
+
+
+def compile_peer(case: Case) -> Callable[[], float]:
+    work = new_peer(case, tuned=True, compiles=True)
+    work()
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    return partial(replayed_ms, work)
+
+
+def peer_cells(case: Case, compiled: TimingProcess, ours_ms: float) -> dict[str, str]:
+    """A row whose peer was not compiled gets no ratio, since that would flatter onecu."""
+    compiled_ms, tuned_ms = compiled.milliseconds(), replayed_ms(new_peer(case, tuned=True))
+    best_ms = None if compiled_ms is None else min(compiled_ms, tuned_ms)
     return {
-        "As written ms": f"{median_ms(work(False), 'cuda', 3)[0]:.1f}",
-        "Best ms": f"{best:.3f}",
-        "Times as fast": f"{best / ours_ms:.2f}",
+        "As written ms": f"{median_ms(new_peer(case, tuned=False), 'cuda', 1)[0]:.1f}",
+        "Tuned ms": f"{tuned_ms:.3f}",
+        "Compiled ms": "none" if compiled_ms is None else f"{compiled_ms:.3f}",
+        "Times as fast": "" if best_ms is None else f"{best_ms / ours_ms:.2f}",
     }
 
 
@@ -220,29 +242,51 @@ def training_step_ms(model: onecu.Model, points: Tensor) -> float:
     return 1e3 * (epochs[1].seconds - epochs[0].seconds) / REPEATS
 
 
-def model_row(case: Case, peers: bool, faults: list[str]) -> dict[str, str]:
-    inputs, (_, points, channels) = (
-        inputs_of(case.model, ellipsoids(*case.shape).cuda()),
-        case.shape,
-    )
-    errors = [f"{precision} {kind}" for precision in TOLERANCES for kind in ("L2", "labels")]
-    row = {"Work": str(case)} | dict.fromkeys(["onecu ms", "As a graph ms", *errors], "")
+def checked_cells(case: Case, faults: list[str]) -> dict[str, str]:
+    if case.trains:
+        return {f"{precision} {kind}": "" for precision in TOLERANCES for kind in ("L2", "labels")}
+    _, points, channels = case.shape
+    state = trained_state(case.model, points, channels)
+    models = [loaded(state, device="cuda", precision=precision) for precision in TOLERANCES]
+    module = pointnet2.build(case.model, channels, CLASSES).cuda()
+    module.load_state_dict(state)
+    checked = ellipsoids(CHECKED_CLOUDS * (1 if models[0].per_point else 8), points, channels)
+    cells = error_cells(case, module, models, checked.cuda(), faults)
+    torch.cuda.empty_cache()
+    print(case, cells, file=sys.stderr)
+    return cells
+
+
+def timed_cells(case: Case, compiled: TimingProcess | None) -> dict[str, str]:
+    inputs, (_, points, channels) = case_inputs(case), case.shape
     if case.trains:
         model = onecu.new_model(case.model, channels, CLASSES, device="cuda")
         fastest = training_step_ms(model, inputs[0])
-        row["onecu ms"] = f"{fastest:.3f}"
+        cells = {"onecu ms": f"{fastest:.3f}", "As a graph ms": ""}
     else:
-        state = trained_state(case.model, points, channels)
-        models = [loaded(state, device="cuda", precision=precision) for precision in TOLERANCES]
-        work = partial(models[0].predict, *inputs)
-        row["onecu ms"] = f"{median_ms(work, 'cuda', REPEATS)[0]:.3f}"
-        fastest = replayed_ms(work)
-        row["As a graph ms"] = f"{fastest:.3f}"
-        module = pointnet2.build(case.model, channels, CLASSES).cuda()
-        module.load_state_dict(state)
-        checked = ellipsoids(CHECKED_CLOUDS * (1 if models[0].per_point else 8), points, channels)
-        row |= error_cells(case, module, models, checked.cuda(), faults)
-    return row | (peer_cells(case, inputs, fastest) if peers else {})
+        model = loaded(trained_state(case.model, points, channels), device="cuda", precision="fp16")
+        work = partial(model.predict, *inputs)
+        call_ms, fastest = median_ms(work, "cuda", REPEATS)[0], replayed_ms(work)
+        cells = {"onecu ms": f"{call_ms:.3f}", "As a graph ms": f"{fastest:.3f}"}
+    return cells | (peer_cells(case, compiled, fastest) if compiled else {})
+
+
+def print_models(cases: list[Case], peers: bool, limit: float | None, faults: list[str]) -> None:
+    start = time.monotonic()
+    # Each process would otherwise start a compiler for every core.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+    with ExitStack() as stack:
+        compiled = {
+            case: stack.enter_context(closing(TimingProcess(partial(compile_peer, case))))
+            for case in (cases if peers else [])
+        }
+        errors = {case: checked_cells(case, faults) for case in cases}
+        for process in compiled.values():
+            process.wait(None if limit is None else max(start + limit - time.monotonic(), 0))
+        print_table(
+            {"Work": str(case)} | timed_cells(case, compiled.get(case)) | errors[case]
+            for case in cases
+        )
 
 
 def print_table(rows: Iterator[dict[str, str]]) -> None:
@@ -258,16 +302,17 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help='keep the rows that hold one, such as "search"')
     parser.add_argument("--no-peers", action="store_true", help="of the models; they take minutes")
+    parser.add_argument("--compile-seconds", type=float, help="give up on peers that take longer")
     flags = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("needs a GPU")
     faults: list[str] = []
     words = flags.words or [""]
     print(torch.cuda.get_device_name())
+    if cases := [case for case in CASES if any(word in str(case) for word in words)]:
+        print_models(cases, not flags.no_peers, flags.compile_seconds, faults)
     if any(word in "searches" for word in words):
         print_table(search_rows(faults))
-    if cases := [case for case in CASES if any(word in str(case) for word in words)]:
-        print_table(model_row(case, not flags.no_peers, faults) for case in cases)
     for fault in faults:
         print(fault, file=sys.stderr)
     return int(bool(faults))
