@@ -8,6 +8,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -63,13 +64,22 @@ class Program:
         info = self.info()
         return f"{info['gpu'] if info['device'] == 'cuda' else 'CPU'}, {info['threads']} threads"
 
-    def measure(self, name: str, flags: list[str], repeats: int, scratch: Path) -> Row:
-        """`flags` name the weights, the data and the tier. The clouds' names must be 0, 1, ..."""
-        timing = json.loads(self.run("bench", *flags, "--repeats", repeats, "--json"))
-        predictions = scratch / "predictions.csv"
+    def timing(self, flags: list[str], repeats: int) -> dict[str, Any]:
+        """`flags` name the weights, the data and the tier."""
+        fields: dict[str, Any] = json.loads(
+            self.run("bench", *flags, "--repeats", repeats, "--json")
+        )
+        return fields
+
+    def log_probabilities(self, flags: list[str], predictions: Path) -> np.ndarray:
+        """The clouds' names must be 0, 1, ... `predictions` is a file to write."""
         self.run("infer", *flags, "--out", predictions)
         cells = np.genfromtxt(predictions, delimiter=",", skip_header=1, ndmin=2)
-        logp = cells[np.argsort(cells[:, 0]), 3:]
+        return cells[np.argsort(cells[:, 0]), 3:]
+
+    def measure(self, name: str, flags: list[str], repeats: int, scratch: Path) -> Row:
+        timing = self.timing(flags, repeats)
+        logp = self.log_probabilities(flags, scratch / "predictions.csv")
         on_gpu = timing["device"] == "cuda"
         return Row(
             name,

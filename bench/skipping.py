@@ -8,6 +8,7 @@ import argparse
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from reference.clouds import Cloud, read_clouds, write_clouds
 from reference.command import InputError, positive, reading, run
 from reference.weights import read_pointnet
 
+REPEATS = 5
 MESH_POINTS = 20_000
 NOISE_POINTS = 8_500  # About the smallest clouds that are sorted.
 OUTLIER_RADII = 20  # Much further, and trained weights overflow fp16.
@@ -30,8 +32,8 @@ SPECK_CENTRE, SPECK_SIZE = 0.3, 1e-3
 
 
 def without_repeats(points: np.ndarray) -> np.ndarray:
-    rows = np.ascontiguousarray(points).view(f"V{points[0].nbytes}").ravel()
-    return points[np.unique(rows, return_index=True)[1]]
+    rows = points[np.lexsort(points.T)]
+    return rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))]
 
 
 def with_outlier(points: np.ndarray) -> np.ndarray:
@@ -40,9 +42,9 @@ def with_outlier(points: np.ndarray) -> np.ndarray:
     return np.vstack([points, centre + np.array([OUTLIER_RADII * radius, 0, 0])])
 
 
-def mesh_samples(paths: list[Path], count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def mesh_samples(paths: list[Path], count: int) -> Iterator[np.ndarray]:
     """Points and normals. Each is of the next mesh, in the unit sphere, and turned at random."""
-    pools = []
+    pools, rng = [], np.random.default_rng(0)
     for path in paths:
         with reading(path, "a mesh"):
             mesh = trimesh.load_mesh(path)
@@ -60,16 +62,36 @@ def mesh_samples(paths: list[Path], count: int, rng: np.random.Generator) -> Ite
 def cases(
     clouds: list[np.ndarray], meshes: list[Path], with_normals: bool
 ) -> Iterator[tuple[str, Iterator[np.ndarray]]]:
-    rng = np.random.default_rng(0)
+    """Each kind's name and clouds. The kinds may be drawn in different threads."""
     if with_normals:
-        yield "Meshes with normals", mesh_samples(meshes, len(clouds), rng)
+        yield "Meshes with normals", mesh_samples(meshes, len(clouds))
         return
-    yield "No repeats, shuffled", (c[rng.permutation(len(c))] for c in map(without_repeats, clouds))
+    with ThreadPoolExecutor() as pool:
+        distinct = list(pool.map(without_repeats, clouds))
+    order, noise = np.random.default_rng(0), np.random.default_rng(1)
+    yield "No repeats, shuffled", (c[order.permutation(len(c))] for c in distinct)
     if meshes:
-        yield "Samples of meshes", (c[:, :3] for c in mesh_samples(meshes, len(clouds), rng))
+        yield "Samples of meshes", (c[:, :3] for c in mesh_samples(meshes, len(clouds)))
     yield "One far outlier each", map(with_outlier, clouds)
-    yield "Uniform noise", (rng.uniform(-1, 1, (NOISE_POINTS, 3)) for _ in clouds)
-    yield "Specks", (SPECK_CENTRE + SPECK_SIZE * without_repeats(c) for c in clouds)
+    yield "Uniform noise", (noise.uniform(-1, 1, (NOISE_POINTS, 3)) for _ in clouds)
+    yield "Specks", (SPECK_CENTRE + SPECK_SIZE * c for c in distinct)
+
+
+def changes_a_result(program: Program, flags: list[str], predictions: Path) -> bool:
+    skipped, dense = (program.log_probabilities(flags + f, predictions) for f in ([], ["--dense"]))
+    return not np.array_equal(skipped, dense)
+
+
+def timed_row(program: Program, name: str, flags: list[str]) -> dict[str, str]:
+    skipped, dense = (program.timing(flags + extra, REPEATS) for extra in ([], ["--dense"]))
+    return {
+        "Clouds": name,
+        "Resident ms": f"{skipped['resident_ms']:.1f}",
+        "Resident, dense": f"{dense['resident_ms']:.1f}",
+        "Graded ms": f"{skipped['graded_ms']:.1f}",
+        "Graded, dense": f"{dense['graded_ms']:.1f}",
+        "Graded ratio": f"{dense['graded_ms'] / skipped['graded_ms']:.2f}",
+    }
 
 
 def main() -> int:
@@ -88,29 +110,22 @@ def main() -> int:
     clouds = [
         c.points[:, :3].astype(np.float32) for c in islice(read_clouds(args.data), args.count)
     ]
-    rows, changed = [], []
     with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder, "clouds.h5")
-        flags = ["--weights", str(saved_weights(args.weights, folder)), "--data", str(data)]
-        for name, points in cases(clouds, args.meshes, with_normals):
+        weights = saved_weights(args.weights, folder)
+
+        def write_and_check(case: tuple[str, Iterator[np.ndarray]]) -> tuple[str, list[str], bool]:
+            name, points = case
+            data = Path(folder, f"{name}.h5")
             write_clouds(data, (Cloud(str(i), p.astype(np.float32)) for i, p in enumerate(points)))
-            skipped, dense = (
-                program.measure(name, flags + extra, 5, Path(folder)) for extra in ([], ["--dense"])
-            )
-            assert skipped.graded_ms and dense.graded_ms
-            if not np.array_equal(skipped.logp, dense.logp):
-                changed.append(name)
-            rows.append(
-                {
-                    "Clouds": name,
-                    "Resident ms": f"{skipped.resident_ms:.1f}",
-                    "Resident, dense": f"{dense.resident_ms:.1f}",
-                    "Graded ms": f"{skipped.graded_ms:.1f}",
-                    "Graded, dense": f"{dense.graded_ms:.1f}",
-                    "Graded ratio": f"{dense.graded_ms / skipped.graded_ms:.2f}",
-                }
-            )
-    print(f"{program.machine()}; {len(clouds):,} clouds; medians of 5\n\n{markdown(rows)}")
+            flags = ["--weights", str(weights), "--data", str(data)]
+            return name, flags, changes_a_result(program, flags, data.with_suffix(".csv"))
+
+        # Only the timed runs need the machine to themselves.
+        with ThreadPoolExecutor() as pool:
+            checked = list(pool.map(write_and_check, cases(clouds, args.meshes, with_normals)))
+        rows = [timed_row(program, name, flags) for name, flags, _ in checked]
+    print(f"{program.machine()}; {len(clouds):,} clouds; medians of {REPEATS}\n\n{markdown(rows)}")
+    changed = [name for name, _, differs in checked if differs]
     for name in changed:
         print(f"FAILED {name}: skipping changes the log-probabilities", file=sys.stderr)
     return 1 if changed else 0
