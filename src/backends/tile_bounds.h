@@ -6,7 +6,7 @@
 //
 //   w.h <= w.m0 + |w.m1| + |w.m2| + |w.m3| + |w| |r|
 //
-//   1. The dense kernel runs on the samples. That gives every maximum a floor.
+//   1. The dense kernel, or find_floors, runs on the samples. That gives every maximum a floor.
 //   2. bound_tiles makes each tile's model m, and finds each channel's slack: how long r would have
 //      to be for the channel to pass its floor.
 //   3. finish_tiles computes h, measures the tile's longest r, and multiplies only the channels

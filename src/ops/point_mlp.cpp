@@ -14,6 +14,7 @@
 #include "backends/cuda/point_mlp/pruned/bound_tiles_mma.h"
 #include "backends/cuda/point_mlp/pruned/bound_tiles_wgmma.h"
 #include "backends/cuda/point_mlp/pruned/bound_tiles_wmma.h"
+#include "backends/cuda/point_mlp/pruned/find_floors_wgmma.h"
 #include "backends/cuda/point_mlp/pruned/finish_tiles_mma.h"
 #include "backends/cuda/point_mlp/pruned/finish_tiles_wgmma.h"
 #include "backends/cuda/point_mlp/pruned/finish_tiles_wmma.h"
@@ -32,7 +33,7 @@ constexpr int64_t kMostMmaRows = 2048;
 const PointTier kPointTiers[] = {
 #if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 90
     {PointKernel::kWgmma, cuda::point_mlp_max_wgmma, cuda::bound_tiles_wgmma,
-     cuda::finish_tiles_wgmma},
+     cuda::finish_tiles_wgmma, cuda::find_floors_wgmma},
 #endif
 #if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 80
     {PointKernel::kMma, cuda::point_mlp_max_mma, cuda::bound_tiles_mma, cuda::finish_tiles_mma},
@@ -57,7 +58,7 @@ void launch_pruned(const PointTier& tier, const PointMlpArgs& args, const Tiles&
   on_samples.segments = {tiles.sample_offsets, 0, Tiles::sample_rows(args.segments),
                          args.segments.count};
   on_samples.condition = &tiles.state->gave_up;
-  tier.dense(on_samples);
+  tier.find_floors != nullptr ? tier.find_floors(args, tiles, bounds) : tier.dense(on_samples);
 
   const int64_t count = Tiles::most_tiles(args.segments);
   bounds.slack_stride = args.layers[args.depth - 1].out;

@@ -23,7 +23,7 @@ struct LayerTransform {
   Tensor transforms;
 };
 
-// One tier's kernels. The last two are null unless it prunes on the GPU.
+// One tier's kernels. The last three are null unless it prunes on the GPU.
 struct PointTier {
   using Pruned = void (*)(const PointMlpArgs&, const Tiles&, const TileBounds&);
 
@@ -33,6 +33,7 @@ struct PointTier {
   PointKernel kernel;
   void (*dense)(const PointMlpArgs&);
   Pruned bound_tiles, finish_tiles;
+  Pruned find_floors = nullptr;  // If null, the dense kernel finds them.
 };
 
 PointMlpWidths widths_of(const std::vector<Affine>& layers);

@@ -28,6 +28,29 @@ __device__ __forceinline__ void start_bulk_copy(void* to, const void* from, int 
       : "memory");
 }
 
+struct BulkCopy {
+  void* to;
+  const void* from;
+  int bytes;
+};
+
+// The same for two blocks, which count as one copy.
+__device__ __forceinline__ void start_bulk_copies(const BulkCopy& first, const BulkCopy& second,
+                                                  uint64_t& barrier) {
+  asm volatile(
+      "mbarrier.expect_tx.relaxed.cta.shared.b64 [%3], %2;"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(first.to)),
+      "l"(first.from), "r"(first.bytes), "r"(shared_address(&barrier))
+      : "memory");
+  start_bulk_copy(second.to, second.from, second.bytes, barrier);
+}
+
+// One thread calls this. `global` and `bytes` are multiples of 16.
+__device__ __forceinline__ void bulk_prefetch_to_l2(const void* global, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+}
+
 // Waits for copy number `index` of those that use `barrier`.
 __device__ __forceinline__ void wait_for_bulk_copy(uint64_t& barrier, int index) {
   asm volatile(

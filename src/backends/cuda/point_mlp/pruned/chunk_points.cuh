@@ -35,6 +35,25 @@ struct ChunkPoints {
 #pragma unroll
     for (int k = 0; k < kAxes; ++k) point[k] = has(k) ? __ldg(from + k) : 0;
   }
+
+  // The same for lanes whose points lie far apart, so that each load costs a cycle for each lane.
+  __device__ __forceinline__ void gather(int index, float (&to)[kAxes]) const {
+#if __CUDA_ARCH__ >= 800
+    // Of three floats in a row, the first two or the last two are aligned for one load.
+    if (kAxes == 3 || channels == kAxes) {
+#pragma unroll
+      for (int k = 0; k < kAxes; k += 3) {
+        const float* from = values + static_cast<unsigned>(kAxes * index + k);
+        const bool odd = reinterpret_cast<uintptr_t>(from) % sizeof(float2) != 0;
+        const float2 two = __ldg(reinterpret_cast<const float2*>(from + odd));
+        const float one = __ldg(from + (odd ? 0 : 2));
+        to[k] = odd ? one : two.x, to[k + 1] = odd ? two.x : two.y, to[k + 2] = odd ? two.y : one;
+      }
+      return;
+    }
+#endif
+    load(index, to);
+  }
 };
 
 // The lowest of 32 values after `skipped` others, for a whole warp. None may be a NaN.

@@ -159,8 +159,8 @@ __device__ __forceinline__ void write_tiles(const ChunkPoints<kAxes>& points,
     float own[kEach][kAxes];
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
-      points.load(sorted.order[min(tile * kTilePoints + i * kLanes + lane, sorted.count - 1)],
-                  own[i]);
+      points.gather(sorted.order[min(tile * kTilePoints + i * kLanes + lane, sorted.count - 1)],
+                    own[i]);
     }
     const auto write_plane = [&](int plane, auto value) {
       if (tile >= real_tiles) return;
@@ -170,9 +170,10 @@ __device__ __forceinline__ void write_tiles(const ChunkPoints<kAxes>& points,
         __stcg(to + i / 4 * kLanes, float4{value(i), value(i + 1), value(i + 2), value(i + 3)});
       }
     };
+    // Adding zero times a value turns an infinity into a NaN, and changes nothing else.
 #pragma unroll
     for (int k = 0; k < kAxes; ++k) {
-      if (points.has(k)) write_plane(1 + k, [&](int i) { return own[i][k]; });
+      if (points.has(k)) write_plane(1 + k, [&](int i) { return fmaf(own[i][k], 0, own[i][k]); });
     }
     TileBox& box = tiles.boxes[sorted.first_tile + tile];
     uint32_t places[kEach] = {};
