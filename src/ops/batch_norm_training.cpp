@@ -1,6 +1,6 @@
 #include "ops/batch_norm_training.h"
 
-#include "backends/reduce.h"
+#include "backends/reduce_in_parts.h"
 
 namespace onecu {
 namespace {
@@ -108,7 +108,8 @@ NormalizedBatch batch_norm_training(const Tensor& x, const BatchNormParameters& 
   require(ChannelRows::of(x).rows > 1, "batch_norm: training needs more than one value for each ",
           "channel, and the input is ", x.shape());
   NormalizedBatch batch{Tensor(x.shape(), x.device()), x, Tensor({2, channels}, x.device()), then};
-  reduce_and_apply(x.device(), 1, channels, NormalizeChannel(batch, norm));
+  const NormalizeChannel reducer(batch, norm);
+  reduce_in_parts<ThenApply>(x.device(), reducer.rows, channels, reducer);
   return batch;
 }
 
@@ -118,7 +119,8 @@ Tensor batch_norm_backward(const NormalizedBatch& forward, const Tensor& dy,
   require_gradient_of("batch_norm", norm.weight, gradients.weight);
   require_gradient_of("batch_norm", norm.bias, gradients.bias);
   Tensor dx(dy.shape(), dy.device());
-  reduce_and_apply(dy.device(), 1, dy.size(1), ChannelGradient(forward, dy, dx, norm, gradients));
+  const ChannelGradient reducer(forward, dy, dx, norm, gradients);
+  reduce_in_parts<ThenApply>(dy.device(), reducer.rows, dy.size(1), reducer);
   return dx;
 }
 

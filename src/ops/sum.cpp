@@ -1,6 +1,6 @@
 #include "ops/sum.h"
 
-#include "backends/reduce.h"
+#include "backends/reduce_in_parts.h"
 #include "ops/lines.h"
 
 namespace onecu {
@@ -31,8 +31,12 @@ struct SumReducer {
 
 Tensor divided_sum(Tensor result, const Tensor& x, int dim, const float* centres, int64_t divisor) {
   const Lines lines = Lines::along(x, dim);
-  reduce(x.device(), lines.groups, lines.columns,
-         SumReducer{lines, centres, static_cast<double>(divisor), result.data()}, lines.length);
+  const SumReducer reducer{lines, centres, static_cast<double>(divisor), result.data()};
+  if (lines.groups == 1) {
+    reduce_in_parts(x.device(), lines.length, lines.columns, reducer);
+  } else {
+    reduce(x.device(), lines.groups, lines.columns, reducer, lines.length);
+  }
   return result;
 }
 

@@ -16,9 +16,10 @@ struct ZipElement {
   float* result;
   StridedIndex a_index, b_index;
   Function function;
+  bool broadcasts;
 
   ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    result[i] = function(a[a_index(i)], b[b_index(i)]);
+    result[i] = broadcasts ? function(a[a_index(i)], b[b_index(i)]) : function(a[i], b[i]);
   }
 };
 
@@ -40,7 +41,8 @@ void zip_into(const Tensor& result, const Tensor& a, const Tensor& b, Function f
   for_each(result.device(), result.elements(),
            ZipElement<Function>{a.data(), b.data(), result.data(),
                                 StridedIndex::broadcast(a.shape(), result.shape()),
-                                StridedIndex::broadcast(b.shape(), result.shape()), function});
+                                StridedIndex::broadcast(b.shape(), result.shape()), function,
+                                a.shape() != result.shape() || b.shape() != result.shape()});
 }
 
 template <class Function>

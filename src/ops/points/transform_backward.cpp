@@ -1,6 +1,7 @@
 #include "ops/points/transform_backward.h"
 
 #include "backends/for_each.h"
+#include "ops/gemm.h"
 #include "ops/linear.h"
 #include "ops/transform.h"
 #include "ops/transpose.h"
@@ -32,10 +33,29 @@ Tensor transform_backward_points(const Clouds& dy, const Tensor& transforms) {
 Tensor transform_backward_transforms(const Clouds& x, const Tensor& dy, int64_t k) {
   require_gradient_of("transform", x.points(), dy);
   const Tensor products({x.count(), x.channels(), x.channels()}, x.device());
-  for (int64_t c = 0; c < x.count(); ++c) {
-    linear_backward_weight(dy.slice(x.begin(c), x.size(c)), x.points().slice(x.begin(c), x.size(c)),
-                           products.slice(c, 1).squeeze(0));
-  }
+  const int64_t width = x.channels();
+  for_each_run_of_one_size(x, [&](int64_t first, int64_t count, int64_t rows) {
+    const Tensor points = x.points().slice(x.begin(first), count * rows);
+    const Tensor gradient = dy.slice(x.begin(first), count * rows);
+    const Tensor own = products.slice(first, count);
+    const GemmArgs args{count,
+                        width,
+                        width,
+                        rows,
+                        {points.data(), 1, width, rows * width},
+                        {gradient.data(), width, 1, rows * width},
+                        {own.data(), width, 1, width * width},
+                        nullptr,
+                        Activation::kNone};
+    // Split-K keeps the fp32 sums of such clouds short enough.
+    constexpr int64_t kLongestSum = 16384;
+    if (x.device() == Device::kCuda && rows <= kLongestSum && cuda::gains_from_split_k(args))
+      return gemm(x.device(), args, SumOrder::kFastest);
+    for (int64_t c = 0; c < count; ++c) {
+      linear_backward_weight(gradient.slice(c * rows, rows), points.slice(c * rows, rows),
+                             own.slice(c, 1).squeeze(0));
+    }
+  });
   return resize_transforms(products, k);
 }
 

@@ -7,6 +7,7 @@
 #include "backends/for_each.h"
 #include "core/newest_arch.h"
 #include "ops/gemm.h"
+#include "ops/points/transform_backward.h"
 #include "ops/training/point_moments.h"
 
 namespace onecu {
@@ -40,19 +41,22 @@ void multiply_exactly(const PointTerm& term, const PointMatrix& result, const Te
   const MatrixView<const float> weight = weight_of(term, result);
   const Tensor x = term.centre.defined() ? centred(term.x->exact, term.centre) : term.x->exact;
   const Clouds& batch = result.batch;
-  const int64_t runs = weight.batch_stride != 0 ? batch.count() : 1;
-  for (int64_t run = 0; run < runs; ++run) {
-    const int64_t first = batch.begin(run);
-    gemm(x.device(), {1,
-                      runs > 1 ? batch.size(run) : batch.rows(),
-                      result.width,
-                      x.size(1),
-                      {x.data() + first * x.size(1), x.size(1), 1, 0},
-                      {&weight.at(run, 0, 0), weight.column_stride, weight.row_stride, 0},
-                      {product.data() + first * result.width, result.width, 1, 0},
-                      nullptr,
-                      Activation::kNone});
-  }
+  const int64_t in = x.size(1), out = result.width;
+  const auto multiply = [&](int64_t cloud, int64_t runs, int64_t rows) {
+    const int64_t first = batch.begin(cloud);
+    gemm(x.device(),
+         {runs,
+          rows,
+          out,
+          in,
+          {x.data() + first * in, in, 1, rows * in},
+          {&weight.at(cloud, 0, 0), weight.column_stride, weight.row_stride, weight.batch_stride},
+          {product.data() + first * out, out, 1, rows * out},
+          nullptr,
+          Activation::kNone});
+  };
+  if (weight.batch_stride == 0) return multiply(0, 1, batch.rows());
+  for_each_run_of_one_size(batch, multiply);
 }
 
 struct FinishPointElement {
@@ -79,6 +83,9 @@ void run_exactly(std::initializer_list<PointTerm> terms, const Extras& extras,
     second = Tensor(result.exact.shape(), result.device());
     multiply_exactly(terms.begin()[1], result, second);
   }
+  if (terms.size() == 1 && extras.bias == nullptr && extras.activation == Activation::kNone &&
+      extras.addend == nullptr && extras.gate == nullptr)
+    return;
   const auto data = [](const PointMatrix* x) { return x != nullptr ? x->exact.data() : nullptr; };
   for_each_cell(
       result.device(), result.rows(), result.width,
