@@ -75,7 +75,9 @@ DumpTarget training_target(const std::string& name, const Weights& weights,
   OptimizerOptions optimizer(optimizer_named(name));
   optimizer.frozen = model_to_train(weights, Device::kCpu).frozen;
   const Target target = options.target();
-  const Rules rules = options.fused() ? point_training_rules() : Rules();
+  const Rules rules = !options.fused()     ? Rules()
+                      : is_preset(weights) ? point_training_rules()
+                                           : pointnet_training_rules();
   const auto start = std::make_shared<MemoryWeights>(starting_weights(weights));
   const auto load = [=] {
     Recipe recipe;

@@ -63,7 +63,7 @@ std::string plan_text(const Arguments& arguments) {
   const LoadedModel model = load_model(*open_weights(arguments.text("--weights")), Device::kCpu);
   const bool trains = arguments.has("--train");
   const Rules rules = !trains           ? options.inference_rules()
-                      : options.fused() ? point_training_rules()
+                      : options.fused() ? training_rules_for(model)
                                         : Rules();
   const Plan plan(model.graph, model.outputs, trains ? Mode::kTraining : Mode::kInference, target,
                   rules);

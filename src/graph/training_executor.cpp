@@ -286,13 +286,19 @@ void TrainingExecutor::draw_noise(const Inputs& inputs, RandomKey key, const Rec
   uint64_t drawn = 0;
   for (size_t i = 0; i < facts_.size(); ++i) {
     if (!kernels_[i]->draws_noise()) continue;
+    const NoiseSource source{key, drawn++, inputs.first_sample};
+    // A rule's kernel keeps its noise in a form of its own, and records it too.
+    if (kernels_[i] != plan_.graph[plan_.steps[i].output()].op) {
+      kernels_[i]->draw_noise({}, source);
+      continue;
+    }
     StepFacts& facts = facts_[i];
     const ValueType& type = plan_.graph[plan_.steps[i].output()].type;
     const int64_t rows = type.rows.count(inputs.clouds.rows(), inputs.samples);
     if (facts.noise_space.size(0) < rows)
       facts.noise_space = Tensor(type.shape(rows), plan_.graph.device());
     facts.noise = facts.noise_space.slice(0, rows);
-    kernels_[i]->draw_noise(facts.noise, {key, drawn++, inputs.first_sample});
+    kernels_[i]->draw_noise(facts.noise, source);
     record(facts.name, "mask", facts.noise);
   }
 }

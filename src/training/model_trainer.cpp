@@ -12,6 +12,7 @@
 #include "graph/rules/training_rules.h"
 #include "models/load_model.h"
 #include "training/digest.h"
+#include "training/steady_batches.h"
 
 namespace onecu {
 namespace {
@@ -104,11 +105,13 @@ TrainingSetup model_training(const LoadedModel& model, const Objective& objectiv
   optimizer.frozen = frozen_tensors(model, objective);
   optimizer.tied = model.tied;
   const Graph graph = graph_for_training(model, objective.loss, optimizer.frozen);
+  std::shared_ptr<BatchSource> batches = make_batches(graph);
+  if (graph.device() == Device::kCuda) batches = std::make_shared<SteadyBatches>(batches);
   return {graph,
           target,
-          point_training_rules(),
+          training_rules_for(model),
           criterion_for(graph, objective, recipe),
-          make_batches(graph),
+          batches,
           optimizer,
           recipe.schedule,
           recipe.epochs,

@@ -174,7 +174,7 @@ TEST(TrainingPlan, EachPresetsPointLayersComeFromMoments) {
 }
 
 TEST(TrainingPlan, FallsBackByLayer) {
-  const Plan plan = training_plan(with_one_wide_layer(), Target::of_capability(90));
+  const Plan plan = training_plan(with_one_wide_layer(), Target::of_capability(80));
   EXPECT_EQ(point_steps(plan),
             (Texts{"feat.stn.relu1 moment_norm fp16", "feat.stn.relu2 moment_norm fp16",
                    "feat.stn.pool moment_norm_max fp16", "feat.aligned_points point_transform fp32",
@@ -183,6 +183,16 @@ TEST(TrainingPlan, FallsBackByLayer) {
                    "feat.aligned_features point_transform fp32", "feat.relu2 moment_norm fp32",
                    "feat.pool moment_norm_max fp32"}));
   EXPECT_TRUE(says(plan, "cannot hold 256 channels"));
+}
+
+TEST(TrainingPlan, OnHopperALayerChainTakesWhatMomentsCannotRunInFp16) {
+  EXPECT_EQ(point_steps(training_plan(with_one_wide_layer(), Target::of_capability(90))),
+            (Texts{"feat.stn.relu1 moment_norm fp16", "feat.stn.relu2 moment_norm fp16",
+                   "feat.stn.pool moment_norm_max fp16", "feat.aligned_points point_transform fp16",
+                   "feat.relu1 moment_norm fp16", "feat.fstn.relu1 moment_norm fp16",
+                   "feat.fstn.relu2 moment_norm fp16", "feat.fstn.pool moment_norm_max fp16",
+                   "feat.aligned_features point_transform fp16",
+                   "feat.relu2 layer_chain wgmma fp16", "feat.pool moment_norm_max fp32"}));
 }
 
 TEST(Plans, ANetworkThatIsNoPointNetGetsTheRulesThatFitIt) {

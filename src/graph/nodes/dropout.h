@@ -17,10 +17,12 @@ class DropoutOp : public Op {
 
   bool draws_noise() const override { return true; }
   void draw_noise(const Tensor& noise, const NoiseSource& source) const override {
-    const RandomKey key =
-        source.ordinal == 0 ? source.step_key : source.step_key.fork(source.ordinal);
-    fill_dropout_mask(noise, probability_, key);
+    fill_dropout_mask(noise, probability_, key_of(source));
   }
+  static RandomKey key_of(const NoiseSource& source) {
+    return source.ordinal == 0 ? source.step_key : source.step_key.fork(source.ordinal);
+  }
+  float probability() const { return probability_; }
 
   Differentiable forward_training(const TrainingCall& call) const override {
     const Tensor mask = call.noise;

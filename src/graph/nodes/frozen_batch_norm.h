@@ -17,6 +17,7 @@ class FrozenBatchNormOp : public Op {
   }
 
   const char* kind() const override { return "frozen batch_norm"; }
+  const BatchNormParameters& parameters() const { return norm_; }
 
   Operand forward(const Call& call) const override { return batch_norm(call[0], norm_); }
 

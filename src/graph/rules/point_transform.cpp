@@ -1,5 +1,6 @@
 #include "graph/rules/point_transform.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -7,6 +8,7 @@
 #include "graph/rules/packed_points.h"
 #include "ops/training/point_linear.h"
 #include "ops/training/point_moments.h"
+#include "ops/training/scaled_gradient.h"
 
 namespace onecu {
 namespace {
@@ -78,12 +80,24 @@ class PointTransformKernel : public Kernel {
       return {needs_dx ? packed_operand<PendingPointGradient>(x, dy, matrices) : Operand(),
               resize_transforms(cloud_products(x, dy), k)};
     };
-    return {packed_operand<StoredPoints>(y), backward};
+    return {packed_operand<StoredPoints>(y), [x, backward](const Operand& gradient) {
+              if (!x.is_half() || PackedPoints::in(gradient, Precision::kFp16) != nullptr)
+                return backward(gradient);
+              return backward(packed_operand<StoredPoints>(scaled_gradient(x, gradient.plain())));
+            }};
   }
 
  private:
   PointOperands operands_;
 };
+
+// Whether it stays in fp16 although its gradient comes back in fp32, as a segmenter's does from its
+// head. Coordinates do not, since their readers would get only the first of their two halves.
+bool feeds_only_half_steps(const Site& site, int64_t width) {
+  const auto is_half = [](const Step* step) { return step->precision == Precision::kFp16; };
+  return !site.is_output && std::all_of(site.readers.begin(), site.readers.end(), is_half) &&
+         width > cuda::kMaxSplitWidth && runs_in_half(site.target.gpu, width, width);
+}
 
 }  // namespace
 
@@ -94,7 +108,9 @@ Step point_transform_rule(const Site& site) {
   step.nodes = {site.value};
   step.inputs = node.inputs;
   step.kernel = "point_transform";
-  step.precision = training_precision(site, node.type.width(), node.type.width());
+  const int64_t width = node.type.width();
+  step.precision = feeds_only_half_steps(site, width) ? Precision::kFp16
+                                                      : training_precision(site, width, width);
   if (step.precision == Precision::kFp16) step.takes = kAddingHalfPointsForm;
   const PointOperands operands(site, node.inputs[0], step.precision);
   step.make_kernel = [operands] { return std::make_shared<PointTransformKernel>(operands); };

@@ -1,8 +1,10 @@
 #pragma once
 
 #include "core/newest_arch.h"
+#include "graph/loaded_model.h"
 #include "graph/rules/batch_norm_relu.h"
 #include "graph/rules/head_layer.h"
+#include "graph/rules/layer_chain.h"
 #include "graph/rules/moment_norm.h"
 #include "graph/rules/point_transform.h"
 #include "graph/rules/sampled_prefix.h"
@@ -23,8 +25,14 @@ inline Rules pointnet_training_rules() {
 // The fused path of training any network on point clouds.
 inline Rules point_training_rules() {
   Rules rules = pointnet_training_rules();
+  rules.insert(rules.begin(), layer_chain_rule);
   rules.push_back(sampled_prefix_rule);
   return rules;
+}
+
+// PointNet's classifier has a trainer of its own, and runs the same kernels in every other.
+inline Rules training_rules_for(const LoadedModel& model) {
+  return model.is_pointnet_classifier ? pointnet_training_rules() : point_training_rules();
 }
 
 }  // namespace onecu

@@ -12,23 +12,38 @@ struct RoundPiece {
   __device__ void operator()(int64_t piece) const {
     const int64_t row = piece >> log2_of(result.stride / 8);
     const int column = static_cast<int>(piece * 8 - row * result.stride);
+    const float scale = result.scaled_by();
     float values[8];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int own = result.true_column(column + i);
-      values[i] = own < result.width ? source[row * result.width + own] : 0.0F;
+      values[i] = own < result.width ? source[row * result.width + own] * scale : 0.0F;
     }
     *piece_at(result, row, column) = pack_for(result, column, values);
   }
 };
 
-struct WidenCell {
+struct WidenPiece {
   HalfRows source;
   float* values;
 
-  __device__ void operator()(int64_t row, int64_t column) const {
-    const __half stored = __ushort_as_half(source.data[row * source.stride + column]);
-    values[row * source.width + column] = __half2float(stored) / source.scaled_by();
+  __device__ void operator()(int64_t piece) const {
+    const int64_t row = piece >> log2_of(source.stride / 8);
+    const int column = static_cast<int>(piece * 8 - row * source.stride);
+    float own[8];
+    unpack(*piece_at(source, row, column), own);
+    const float unscale = 1 / source.scaled_by();
+    for (float& value : own) value *= unscale;
+    float* const to = values + row * source.width + column;
+    if (source.width % 8 == 0 && column < source.width) {
+      *reinterpret_cast<float4*>(to) = {own[0], own[1], own[2], own[3]};
+      *reinterpret_cast<float4*>(to + 4) = {own[4], own[5], own[6], own[7]};
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      if (column + i < source.width) to[i] = own[i];
+    }
   }
 };
 
@@ -39,7 +54,7 @@ void round_to_half_rows(const float* values, int64_t rows, const HalfRows& resul
 }
 
 void widen_half_rows(const HalfRows& source, int64_t rows, float* values) {
-  for_each(rows * source.width, CellOfIndex<WidenCell>{{source, values}, source.width});
+  for_each(rows * source.stride / 8, WidenPiece{source, values});
 }
 
 }  // namespace cuda
