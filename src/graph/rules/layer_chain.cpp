@@ -32,7 +32,7 @@ bool depends_on_a_parameter(const Graph& graph, int value) {
 }
 
 // Some columns of the first layer's input.
-struct ChainSource {
+struct TrainedSource {
   const GatherOp* gather = nullptr;  // At most one of these three.
   const InterpolateOp* interpolate = nullptr;
   const ExpandOp* expand = nullptr;
@@ -83,7 +83,7 @@ struct TrainedBlock : DenseBlock {
 };
 
 struct TrainedChain {
-  std::vector<ChainSource> sources;
+  std::vector<TrainedSource> sources;
   std::vector<TrainedBlock> blocks;
   RowSpace rows;
   int64_t group_size = 0;
@@ -130,7 +130,7 @@ class LayerChainKernel : public Kernel {
 
  private:
   // An expansion of narrow rows over many clouds runs as its plain op, and sets `expansion`.
-  static InputPart part_of(const ChainSource& source, const TrainingCall& call,
+  static InputPart part_of(const TrainedSource& source, const TrainingCall& call,
                            Backward& expansion) {
     const size_t first = source.first_input;
     InputPart part;
@@ -258,7 +258,7 @@ class ChainFinder {
 
   void take_source(int value) {
     std::vector<int> inputs = graph_[value].inputs;
-    ChainSource source;
+    TrainedSource source;
     if (is_free(value)) {
       source.expand = graph_.op<ExpandOp>(value);
       // The chain gives no gradient to centres or to weights.
