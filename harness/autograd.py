@@ -33,6 +33,17 @@ def from_rows(rows: Tensor, shape: torch.Size) -> Tensor:
     return rows.reshape(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
 
 
+def loss_of(outputs: dict[str, Tensor], labels: Tensor, dtype: torch.dtype) -> Tensor:
+    """`outputs` has the rows of `logp`, and any feature transform."""
+    logp = outputs["logp"].to(dtype)[labels >= 0]
+    loss = nn.functional.nll_loss(logp, labels[labels >= 0])
+    loss = torch.lerp(loss, -logp.mean(), LABEL_SMOOTHING)
+    for name, output in outputs.items():
+        if name.endswith("fstn.transform"):
+            loss = loss + regulariser(output.to(dtype))
+    return loss
+
+
 class TrainingTwin:
     def __init__(
         self,
@@ -70,7 +81,8 @@ class TrainingTwin:
 
         with torch.autocast(self.device, torch.float16, enabled=loss_scale is not None):
             self.model(*self._arguments(batch))
-        loss = self._loss(torch.tensor(batch.labels, device=self.device))
+        outputs = self.outputs | {"logp": as_rows(self.outputs["logp"])}
+        loss = loss_of(outputs, torch.tensor(batch.labels, device=self.device), self.dtype)
         torch.autograd.backward(loss * (loss_scale or 1))
         return self._collect(statistics | {"loss": loss[None]}, loss_scale or 1)
 
@@ -78,15 +90,6 @@ class TrainingTwin:
         points = np.concatenate(batch.clouds).T[None] if self.is_ragged else np.stack(batch.clouds)
         x = torch.tensor(points, dtype=self.dtype, device=self.device)
         return preset_arguments(x, batch.categories)
-
-    def _loss(self, labels: Tensor) -> Tensor:
-        logp = as_rows(self.outputs["logp"]).to(self.dtype)[labels >= 0]
-        loss = nn.functional.nll_loss(logp, labels[labels >= 0])
-        loss = torch.lerp(loss, -logp.mean(), LABEL_SMOOTHING)
-        for name, output in self.outputs.items():
-            if name.endswith("fstn.transform"):
-                loss = loss + regulariser(output.to(self.dtype))
-        return loss
 
     def _collect(self, others: dict[str, Tensor], loss_scale: float) -> Tensors:
         def array(name: str, value: Tensor | None) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from harness.autograd import Batch, TrainingTwin
+from harness.autograd import Batch, TrainingTwin, loss_of
 from harness.compare import WORST_FACTOR
 from harness.presets import Preset
 from reference.architecture import Tensors
@@ -69,6 +69,13 @@ def followed_errors(step: Step, got: Tensors) -> Errors:
     """Against float64 that decides its ReLUs and maxima as `got` did."""
     exact = twin_of(step, torch.float64).run(step.batch, got)
     return errors_of(got, exact)
+
+
+def loss_error(step: Step) -> float:
+    """Against the float64 loss of the step's own outputs."""
+    outputs = {name: torch.from_numpy(value) for name, value in step.dumped.items()}
+    exact = loss_of(outputs, torch.tensor(step.batch.labels), torch.float64)[None].numpy()
+    return relative_error(step.dumped["loss"], exact, exact)
 
 
 def autocast_tensors(step: Step) -> Tensors:

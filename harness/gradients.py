@@ -22,6 +22,7 @@ from harness.gradient_errors import (
     Step,
     autocast_tensors,
     followed_errors,
+    loss_error,
     unfollowed_ratios,
 )
 from harness.program import find_program
@@ -146,12 +147,18 @@ def _judge(dump: Path, subject: Subject, batch: Batch, findings: Findings) -> No
         dumped = {name: _read(dump, f"step{number}.{name}", shapes[name]) for name in shapes}
         masks = {name: dumped[name] for name in twin.mask_shapes}
         step = Step(weights, replace(batch, masks=masks), dumped, subject.preset)
+        ours = followed_errors(step, dumped) | optimizer.errors(step)
         autocast: Errors = {}
         if manifest["precision"] == "fp16":
             theirs = autocast_tensors(step)
             autocast = followed_errors(step, theirs)
             findings.unfollowed += unfollowed_ratios(step, theirs)
-        findings.add(followed_errors(step, dumped) | optimizer.errors(step), autocast)
+            if subject.preset:
+                # The outputs' errors cancel in this one number by chance, so autocast's is no
+                # bound. The outputs are held to autocast's errors, and the loss to the outputs.
+                ours["loss"] = loss_error(step)
+                del autocast["loss"]
+        findings.add(ours, autocast)
         weights = {name: dumped[name] for name in weights}
 
 

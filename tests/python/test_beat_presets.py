@@ -6,7 +6,7 @@ import torch
 
 from harness import gradients
 from harness.autograd import Batch, TrainingTwin
-from harness.gradient_errors import BOUND, Step, autocast_tensors, followed_errors
+from harness.gradient_errors import BOUND, Step, autocast_tensors, followed_errors, loss_error
 from harness.presets import Preset, load_preset
 from harness.settings import PRESETS
 from reference import pointnet2
@@ -93,6 +93,16 @@ def test_autocast_sets_a_bound_that_fp32_meets():
     step = Step(weights, batch, got, preset)
     bound = followed_errors(step, autocast_tensors(step))[name]
     assert followed_errors(step, got)[name] < BOUND < bound < 1
+
+
+def test_a_loss_is_held_to_its_own_outputs():
+    preset, weights = load_preset("pointnet_sem_seg", None, {}, 0)
+    generator = np.random.default_rng(0)
+    batch = Batch([*generator.random((4, 8, 6), np.float32)], generator.integers(-1, 7, size=32))
+    got = TrainingTwin(weights, torch.float32, preset=preset).run(batch)
+    assert loss_error(Step(weights, batch, got, preset)) < 1e-6
+    for name in ("loss", "logp", "feat.fstn.transform"):
+        assert loss_error(Step(weights, batch, got | {name: 1.1 * got[name]}, preset)) > BOUND
 
 
 @pytest.mark.parametrize(
