@@ -33,7 +33,7 @@ SPECK_CENTRE, SPECK_SIZE = 0.3, 1e-3
 
 def without_repeats(points: np.ndarray) -> np.ndarray:
     rows = points[np.lexsort(points.T)]
-    return rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))]
+    return np.compress(np.append(True, (rows[1:] != rows[:-1]).any(axis=1)), rows, axis=0)
 
 
 def with_outlier(points: np.ndarray) -> np.ndarray:

@@ -109,6 +109,14 @@ TEST_P(Pruned, EveryShapeOfCloudAndModel) {
   }
 }
 
+// The k-d tree has another shape for each, and the kernels take tiles in pairs and in groups.
+TEST_P(Pruned, EveryNumberOfTiles) {
+  std::vector<int64_t> sizes(scaled(70));
+  for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = kTilePoints * (i + 1) - i % 3 * 31;
+  expect_dense(random_layers({3, 64, 128, 1024}, 1),
+               shaped(kCloudShapes[1], sizes, 1).to(device()));
+}
+
 TEST_P(Pruned, PointsWithMoreChannels) {
   uint64_t seed = 0;
   for (const CloudShape& shape : kCloudShapes) {

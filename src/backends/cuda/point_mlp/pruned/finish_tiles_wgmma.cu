@@ -25,9 +25,7 @@ using namespace warpgroup_layers;
 
 constexpr int kWarpgroups = 4;
 constexpr int kThreads = 128 * kWarpgroups;
-// The blocks run in two waves. The second has little to do, and evens out the first.
-constexpr int kWaves = 2;
-[[gnu::unused]] constexpr int kFirstWavePercent = 80;
+constexpr int kWaves = 2;  // Of blocks. The second evens out the first.
 constexpr int kStepTiles = 2;
 constexpr int kTileBytes = 2 * kSlabBytes;
 
@@ -402,17 +400,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   Shared& shared = *static_cast<Shared*>(__cvta_shared_to_generic(address));
   Warpgroup<kChannels> warpgroup(args, tiles, bounds, shared);
   const int steps = tiles.state->groups * (kGroupTiles / kStepTiles);
-  const int wave_blocks = gridDim.x / kWaves;
-  const int both_shares = (steps + wave_blocks - 1) / wave_blocks;
-  const int first_share = (both_shares * kFirstWavePercent + 99) / 100;
-  const auto share_begin = [&](int block) {
-    const int in_first = min(block, wave_blocks), in_second = block - in_first;
-    return kStepTiles *
-           min(in_first * first_share + in_second * (both_shares - first_share), steps);
-  };
-  const int share_end = share_begin(blockIdx.x + 1);
+  const int share = kStepTiles * ((steps + gridDim.x - 1) / gridDim.x);
+  const int share_end = min(share * (blockIdx.x + 1), kStepTiles * steps);
   bool is_first_run = true;
-  for (int begin = share_begin(blockIdx.x); begin < share_end;) {
+  for (int begin = share * blockIdx.x; begin < share_end;) {
     const int cloud = __ldg(&tiles.boxes[begin].cloud), chunk_end = __ldg(&tiles.boxes[begin].end);
     if (__syncthreads_or(__ldcg(&tiles.state->gave_up)) != 0) return;
     const int end = min(chunk_end, share_end);
@@ -422,7 +413,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       if (warpgroup.leads()) warpgroup.start_loading(warpgroup.first_step(begin), end);
       shared.small.load(args, cloud, kThreads, is_first_run);
       __syncthreads();
-      warpgroup.finish_run(cloud, begin, end, is_first_run && blockIdx.x < wave_blocks);
+      warpgroup.finish_run(cloud, begin, end, is_first_run && blockIdx.x < gridDim.x / kWaves);
       __syncthreads();
       shared.maxima.merge_into(args, cloud);
       is_first_run = false;

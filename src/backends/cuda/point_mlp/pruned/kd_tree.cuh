@@ -94,8 +94,13 @@ class KdTree {
 
  private:
   __device__ int bin_bits(int level) const { return min(8, level_bits_ - level); }
+  // Only the last level parts tiles 2i and 2i + 1, since the kernels finish those together.
   __device__ int first_tile(int level, int node) const {
-    return (node * tiles_ + (1 << level) - 1) >> level;
+    const int leaf = node << (levels() - level), pairs = (tiles_ + 1) / 2;
+    const auto pair_at = [&](int at) {
+      return ((at & ~1) * pairs + (1 << levels()) - 1) >> levels();
+    };
+    return min(pair_at(leaf) + pair_at(leaf + 1), tiles_);
   }
 
   __device__ __forceinline__ void count(const Key& key, int level, unsigned node,
@@ -136,7 +141,7 @@ class KdTree {
     const int shift = cell.shift;
     if (first_tile(level + 1, 2 * node + 1) == first_tile(level, node + 1) &&
         level + 1 == levels()) {
-      // A node of one tile needs no cut. Near half of the last level's nodes can be such.
+      // A node of one tile or none needs no cut. Near half of the last level's nodes can be such.
       if (lane == 0) nodes_.splits[node] = {~0U << 16, 0};
       return;
     }

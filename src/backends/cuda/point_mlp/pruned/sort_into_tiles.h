@@ -5,7 +5,8 @@
 namespace onecu {
 namespace cuda {
 
-// Fills `tiles` from `points`, which is [segments.rows, tiles.channels]. From sm_70 on.
+// Fills `tiles` from `points`, which is [segments.rows, tiles.channels]. An infinity becomes a NaN.
+// From sm_70 on.
 void sort_into_tiles(const float* points, const Segments& segments, const Tiles& tiles);
 
 }  // namespace cuda
