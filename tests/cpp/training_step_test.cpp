@@ -179,6 +179,18 @@ TEST_P(TrainingStep, TheStockWidthsAgreeWithFp32AndRepeat) {
   }
 }
 
+// With so many clouds, one block takes all tiles of the long one. It is small enough for racecheck.
+TEST_P(TrainingStep, OneLongCloudAmongManyShortOnesAgreesWithTheCpu) {
+  const RandomWeights weights({3, {24, 72, 32}, {16, 8}, 4, true});
+  std::vector<int64_t> sizes(67, 2);
+  sizes[3] = 600;
+  TrainedPointNet exact(weights, Device::kCpu, {false, Precision::kFp32}), fused(weights, device());
+  EXPECT_NEAR(Batch(sizes, 3, device()).loss_of(fused),
+              Batch(sizes, 3, Device::kCpu).loss_of(exact), 2e-2);
+  EXPECT_TRUE(
+      close_to(fused.parameters().gradients(), exact.parameters().gradients().to_vector(), 0.2));
+}
+
 TEST_P(TrainingStep, RefusesOneCloudAndEmptyOnes) {
   TrainedPointNet model(RandomWeights(tiny_sizes()), device());
   EXPECT_TRUE(fails_with("BatchNorm", [&] { Batch({50}, 3, device()).loss_of(model); }));
