@@ -72,7 +72,8 @@ def ellipsoids(clouds: int, points: int, channels: int = 3, seed: int = 0) -> Te
 
 
 def inputs_of(name: str, points: Tensor) -> list[Tensor]:
-    category = torch.eye(pointnet2.CATEGORIES)[[0] * len(points)].to(points)
+    category = points.new_zeros(len(points), pointnet2.CATEGORIES)
+    category[:, 0].fill_(1)
     return [points, category] if "part" in name else [points]
 
 
@@ -87,10 +88,11 @@ def labels_of(name: str, points: Tensor) -> Tensor:
 def train(name: str, module: nn.Module, points: int, channels: int, steps: int) -> nn.Module:
     """New weights give every point almost the same scores, which hides a fault in a deep layer."""
     device = next(module.parameters()).device
-    optimizer = torch.optim.AdamW(module.parameters(), 3e-3)
+    optimizer = torch.optim.AdamW(module.parameters(), 3e-3, fused=device.type == "cuda")
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    for step in range(steps):
-        clouds = ellipsoids(TRAINING_BATCH, points, channels, seed=1 + step).to(device)
+    # An upload in each step would make it wait for the GPU.
+    batches = [ellipsoids(TRAINING_BATCH, points, channels, 1 + step) for step in range(steps)]
+    for clouds in torch.stack(batches).to(device):
         logp = module(*inputs_of(name, clouds)).flatten(0, -2)
         optimizer.zero_grad()
         torch.autograd.backward(nn.functional.nll_loss(logp, labels_of(name, clouds).flatten()))
@@ -248,7 +250,7 @@ def checked_cells(case: Case, faults: list[str]) -> dict[str, str]:
     _, points, channels = case.shape
     state = trained_state(case.model, points, channels)
     models = [loaded(state, device="cuda", precision=precision) for precision in TOLERANCES]
-    module = pointnet2.build(case.model, channels, CLASSES).cuda()
+    module = with_products(pointnet2.build(case.model, channels, CLASSES)).cuda()
     module.load_state_dict(state)
     checked = ellipsoids(CHECKED_CLOUDS * (1 if models[0].per_point else 8), points, channels)
     cells = error_cells(case, module, models, checked.cuda(), faults)
@@ -308,6 +310,7 @@ def main() -> int:
         parser.error("needs a GPU")
     faults: list[str] = []
     words = flags.words or [""]
+    torch.set_num_threads(1)  # The compilers need the other cores.
     print(torch.cuda.get_device_name())
     if cases := [case for case in CASES if any(word in str(case) for word in words)]:
         print_models(cases, not flags.no_peers, flags.compile_seconds, faults)

@@ -1,6 +1,8 @@
 """The benchmark's peers compute PointNet, and its checks can fail. No time is asserted."""
 
+import time
 from dataclasses import replace
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -15,6 +17,7 @@ from bench.folded import FoldedPointNet
 from bench.pytorch_peers import Batches, run_folded, run_modules
 from bench.skipping import cases
 from bench.table import Row
+from bench.timing_process import TimingProcess
 from reference import pointnet2, searches
 from reference.architecture import Architecture, Widths
 from reference.pointnet import PointNet
@@ -147,6 +150,22 @@ def test_the_peers_products_are_its_convolutions(name):
     assert not any("Conv" in type(layer).__name__ for layer in module.modules())
     module(*inputs).sum().backward()  # A layer that is registered but not called gets no gradient.
     assert all(parameter.grad is not None for parameter in module.parameters())
+
+
+@pytest.mark.parametrize(
+    ("prepare", "seconds", "expected"),
+    [
+        (partial(partial, float, "2.5"), None, 2.5),
+        (partial(partial, float, "fails when timed"), None, None),
+        (partial(float, "fails at once"), None, None),
+        (partial(time.sleep, 600), 0.1, None),
+    ],
+)
+def test_a_timing_process_gives_a_time_only_for_work_that_succeeds(prepare, seconds, expected):
+    process = TimingProcess(prepare)
+    process.wait(seconds)
+    assert process.milliseconds() == expected
+    process.close()
 
 
 def test_the_errors_of_a_pointnet2_show_a_fault_in_its_deepest_level():
