@@ -7,20 +7,25 @@ PointNet under other names gets another plan than the preset.
 
 import argparse
 import copy
+import json
 import multiprocessing
 import re
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 import onecu
+from bench.program import Program
 from bench.table import TOLERANCES, markdown
 from bench.timing import graphed, median_ms
+from harness.program import find_program
 from reference.pointnet import PointNet
 
 REPEATS = 20
@@ -123,12 +128,13 @@ class Case:
         return 2 * torch.rand(self.shape, device="cuda") - 1
 
 
+WIDE = Case("wide_pointnet", (64, 16384, 3), partial(Classifier, 128, 256, 1024))
 CASES = [
     Case("wide_encoder", (64, 8192, 3), partial(Encoder, (3, 128, 256, 512, 1024), nn.BatchNorm1d)),
     Case(
         "layernorm_encoder", (256, 1024, 6), partial(Encoder, (6, 64, 128, 256, 512), nn.LayerNorm)
     ),
-    Case("wide_pointnet", (64, 16384, 3), partial(Classifier, 128, 256, 1024)),
+    WIDE,
     Case("patch_encoder", (8192, 32, 3), PatchEncoder),
     Case("pillar_encoder", (30000, 32, 10), partial(Encoder, (10, 64), nn.BatchNorm1d, 0)),
 ]
@@ -196,6 +202,41 @@ def stock_rows(faults: list[str]) -> list[dict[str, str]]:
     ]
 
 
+def make_unprunable(module: nn.Module) -> None:
+    """Every point then has nearly the same features, and no ReLU hides a pooled channel."""
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear) and layer.in_features == 3:
+            layer.weight.mul_(1e-3)
+        if isinstance(layer, nn.BatchNorm1d) and layer.num_features == 1024:
+            layer.bias.add_(3)
+
+
+def pruning_rows() -> list[dict[str, str]]:
+    """The wide PointNet in `onecu bench`, with and without --dense."""
+    program, rows = Program(find_program()), []
+    random, worst = WIDE.module(), WIDE.module()
+    make_unprunable(worst)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, module in (("Random", random), ("Worst", worst)):
+            path = Path(folder, f"{name}.h5")
+            onecu.from_module(module, WIDE.points()[:2, :32]).save(path)
+            for clouds, points in (WIDE.shape[:2], (128, 32768)):
+                flags = ("--weights", path, "--clouds", clouds, "--cloud-points", points, "--json")
+                pruned, dense = (
+                    json.loads(program.run("bench", *flags, *more))["resident_ms"]
+                    for more in ([], ["--dense"])
+                )
+                rows.append(
+                    {
+                        "Wide PointNet": f"{name} weights, {clouds} x {points}",
+                        "Pruned ms": f"{pruned:.3f}",
+                        "Dense ms": f"{dense:.3f}",
+                        "Speed-up": f"{dense / pruned:.2f}",
+                    }
+                )
+    return rows
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.own_models", description=__doc__)
     parser.add_argument("words", nargs="*", help='keep the rows that hold one, such as "stock"')
@@ -210,6 +251,8 @@ def main() -> int:
         print(f"\n{markdown([case_row(case, faults) for case in cases])}", flush=True)
     if any(word in STOCK.name for word in words):
         print(f"\n{markdown(stock_rows(faults))}")
+    if any(word in "pruning" for word in words):
+        print(f"\n{markdown(pruning_rows())}")
     for fault in faults:
         print(fault, file=sys.stderr)
     return int(bool(faults))

@@ -1,6 +1,8 @@
 // Pruning must give the dense kernel's very bits, for any weights and points.
 #include <cstring>
+#include <utility>
 
+#include "cloud_shapes.h"
 #include "ops/fill.h"
 #include "ops/point_mlp.h"
 #include "ops/points/pruning_counter.h"
@@ -10,45 +12,6 @@
 
 namespace onecu {
 namespace {
-
-// Turns point `row` of a cloud, uniform in [-1, 1], into one of some shape.
-struct CloudShape {
-  const char* name;
-  void (*move)(int64_t row, float* xyz);
-};
-
-void scale_point(float* xyz, float factor) {
-  for (int k = 0; k < 3; ++k) xyz[k] *= factor;
-}
-
-void onto_sphere(int64_t /*row*/, float* p) {
-  scale_point(p, 1 / std::sqrt(p[0] * p[0] + p[1] * p[1] + p[2] * p[2]));
-}
-
-const CloudShape kCloudShapes[] = {
-    {"noise", [](int64_t, float*) {}},
-    {"sphere", onto_sphere},
-    {"plane", [](int64_t, float* p) { p[2] = 0.3F * p[0] - p[1]; }},
-    {"line", [](int64_t, float* p) { p[1] = 0.5F, p[2] = -p[0]; }},
-    {"one point", [](int64_t, float* p) { p[0] = 0.1F, p[1] = -0.7F, p[2] = 0; }},
-    {"ties",
-     [](int64_t, float* p) {
-       for (int k = 0; k < 3; ++k) p[k] = std::round(p[k] * 6) / 6;
-     }},
-    {"outlier", [](int64_t row, float* p) { scale_point(p, row % 5000 == 77 ? 900 : 1); }},
-    {"spikes",
-     [](int64_t row, float* p) {
-       onto_sphere(row, p);
-       scale_point(p, row % 501 == 0 ? 1.03F : 1);
-     }},
-    {"huge", [](int64_t, float* p) { scale_point(p, 2000); }},
-    {"tiny", [](int64_t, float* p) { scale_point(p, 1e-30F); }},
-    // Here the points differ by a few roundings of an activation, which only the margins cover.
-    {"speck",
-     [](int64_t, float* p) {
-       for (int k = 0; k < 3; ++k) p[k] = 0.6F + 1e-3F * p[k];
-     }},
-};
 
 class Pruned : public EngineTest {
  protected:
@@ -62,15 +25,6 @@ class Pruned : public EngineTest {
 
   static PointMlp mlp_of(const std::vector<Affine>& layers) {
     return {layers, Activation::kNone, engine().kernel, precision_of(engine().kernel)};
-  }
-
-  static Clouds shaped(const CloudShape& shape, const std::vector<int64_t>& sizes, uint64_t seed,
-                       int64_t channels = 3) {
-    Clouds clouds = random_clouds(sizes, channels, seed);
-    for (int64_t row = 0; row < clouds.rows(); ++row) {
-      shape.move(row, clouds.points().data() + channels * row);
-    }
-    return clouds;
   }
 
   // Returns the maxima.
@@ -129,6 +83,22 @@ TEST_P(Pruned, PointsWithMoreChannels) {
       if (row % 997 != 0) std::copy_n(point, channels - 3, point + 3);
     }
     expect_dense(random_layers({channels, 64, 64, 128, 384}, seed), clouds.to(device()));
+  }
+}
+
+// A card that gives a block only 64 KB has smaller tables in the sort, and smaller wmma blocks.
+TEST_P(Pruned, WithTheSharedMemoryOfTuring) {
+  if (engine().kernel != PointKernel::kWmma) GTEST_SKIP() << "Turing has only wmma";
+  struct SmallerCard {
+    size_t& bytes = const_cast<GpuInfo&>(gpu_info()).shared_bytes_per_block;
+    const size_t real_bytes = std::exchange(bytes, size_t{64} << 10);
+    ~SmallerCard() { bytes = real_bytes; }
+  } const card;
+  for (const int64_t channels : {3, 4, 6}) {
+    for (const int shape : {1, 5}) {
+      const Clouds clouds = shaped(kCloudShapes[shape], {32768, 1, 65, 40000}, 1, channels);
+      expect_dense(random_layers({channels, 64, 128, 1024}, 1), clouds.to(device()));
+    }
   }
 }
 

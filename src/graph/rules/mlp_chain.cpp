@@ -11,7 +11,9 @@
 #include "graph/nodes/log_softmax.h"
 #include "graph/rules/chain_pattern.h"
 #include "graph/rules/packed_half_matrix.h"
+#include "graph/rules/sorted_points.h"
 #include "ops/points/cat.h"
+#include "ops/points/chain_pruner.h"
 
 namespace onecu {
 namespace {
@@ -124,12 +126,20 @@ class ChainGroupMaxKernel : public Kernel {
 
 class ChainCloudMaxKernel : public Kernel {
  public:
-  ChainCloudMaxKernel(const Graph& graph, const ChainPattern& pattern)
-      : chain_(graph, pattern), device_(graph.device()), points_(graph.points_input()) {}
+  ChainCloudMaxKernel(const Graph& graph, const ChainPattern& pattern, Pruning pruning,
+                      const ChainWork& work)
+      : chain_(graph, pattern),
+        device_(graph.device()),
+        points_(graph.points_input()),
+        pruning_(pruning),
+        work_(work) {
+    if (pruning != Pruning::kNever && device_ == Device::kCuda)
+      pruner_ = std::make_unique<ChainPruner>(chain_.op);
+  }
 
   float pool_start() const override { return -INFINITY; }
   void pool(const Call& call, const Tensor& pooled) const override {
-    chain_.op.raise_to_group_max(pooled, chain_.batch(call));
+    pool_tiles(call, pooled, nullptr);
   }
 
   // For a step that takes the whole batch: all its inputs but the points have a row for each cloud.
@@ -138,30 +148,84 @@ class ChainCloudMaxKernel : public Kernel {
     const Tensor pooled = chain_.op.lowest(clouds.count(), call.destination);
     const int64_t piece_rows =
         clouds.device() == device_ ? kChainPieceRows : kChainPieceValues / clouds.channels();
-    if (clouds.device() == device_ && clouds.rows() <= piece_rows) {
+    const bool prunes = pruner_ && (pruning_ == Pruning::kWherePossible ||
+                                    work_.pays_for(clouds, gpu_info().multiprocessors));
+    if (!prunes && clouds.device() == device_ && clouds.rows() <= piece_rows) {
       pool(call, pooled);
       return pooled;
     }
     for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
       if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
     }
-    for_each_piece(clouds, device_, piece_rows, [&](const Clouds& piece, int64_t first) {
+    const auto pool_piece = [&](const Clouds& piece, int64_t first, const Tiles* tiles = nullptr) {
       std::vector<Operand> values(call.values.size());
       for (const int input : call.inputs) {
         values[input] = input == points_ ? piece.points()
                                          : call.values[input].plain().slice(first, piece.count());
       }
-      pool({values, call.inputs, piece, piece.count(), call.states, {}},
-           pooled.slice(first, piece.count()));
-    });
+      pool_tiles({values, call.inputs, piece, piece.count(), call.states, {}},
+                 pooled.slice(first, piece.count()), tiles);
+    };
+    if (prunes) {
+      call.states.get<SortedPoints>(clouds, pruning_).batch.for_each_piece(device_, pool_piece);
+    } else {
+      for_each_piece(clouds, device_, piece_rows, pool_piece);
+    }
     return pooled;
   }
 
  private:
+  void pool_tiles(const Call& call, const Tensor& pooled, const Tiles* tiles) const {
+    if (pruner_) return pruner_->raise_to_cloud_max(pooled, chain_.batch(call), tiles);
+    chain_.op.raise_to_group_max(pooled, chain_.batch(call));
+  }
+
   BoundChain chain_;
   Device device_;
   int points_;
+  Pruning pruning_;
+  ChainWork work_;
+  std::unique_ptr<const ChainPruner> pruner_;
 };
+
+// For a chain whose first layer reads one part.
+ChainWork work_of(const Site& site, const ChainPattern& chain) {
+  std::vector<int64_t> widths{chain.parts[0].width};
+  for (const ChainLayerPattern& layer : chain.layers) widths.push_back(layer.out);
+  int64_t model = 0;
+  for (int value = 0; value < site.graph.size(); ++value) {
+    const Node& node = site.graph[value];
+    if (node.op && node.type.per_point() && site.reader_counts[value] > 0)
+      model += node.op->multiply_adds();
+  }
+  return ChainWork::of(widths, model);
+}
+
+// For a chain from the points to a maximum over each cloud.
+bool chain_prunes(const Site& site, const ChainPattern& chain) {
+  const Pruning pruning = site.target.options.pruning;
+  if (pruning == Pruning::kNever || chain.parts.size() != 1 || chain.gather >= 0) return false;
+  const bool is_normalized =
+      std::any_of(chain.layers.begin(), chain.layers.end(),
+                  [](const ChainLayerPattern& layer) { return layer.layer_norm >= 0; });
+  const ChainLayerPattern& last = chain.layers.back();
+  const int64_t channels = chain.parts[0].width;
+  if (!can_sort(channels) || chain.parts[0].encoding != ChainEncoding::kSplit) {
+    site.note("not pruned: that needs ", kLeastTileChannels, " to ", kMostTileChannels,
+              " channels, not ", channels);
+  } else if (is_normalized || chain.layers.size() < 2) {
+    site.note("not pruned: that needs two layers or more, and no LayerNorm");
+  } else if (last.matrices >= 0 || !last.group_terms.empty() ||
+             !can_prune_through(last.activation) || last.out > kMostPrunedChainOutputs) {
+    site.note("not pruned: the last layer must be the same for every cloud, and have at most ",
+              kMostPrunedChainOutputs, " outputs and no activation but ReLU, LeakyReLU or a clamp");
+  } else if (pruning == Pruning::kWhereItPays && !work_of(site, chain).can_gain()) {
+    site.note("not pruned: the last layer is too little of the work");
+  } else {
+    return true;
+  }
+  return false;
+}
 
 // Each cloud's biases, and its folded weights, as they are and packed.
 int64_t chain_scratch_floats(const Graph& graph, const ChainPattern& chain) {
@@ -205,7 +269,12 @@ Step mlp_chain_rule(const Site& site) {
         !chain.branch && std::all_of(step.inputs.begin(), step.inputs.end(), [&](int input) {
           return input == graph.points_input() || graph[input].type.per_sample();
         });
-    step.make_kernel = [=] { return std::make_shared<ChainCloudMaxKernel>(graph, chain); };
+    step.prunes = step.takes_whole_batch && chain_prunes(site, chain);
+    const Pruning pruning = step.prunes ? site.target.options.pruning : Pruning::kNever;
+    const ChainWork work = step.prunes ? work_of(site, chain) : ChainWork{};
+    step.make_kernel = [=] {
+      return std::make_shared<ChainCloudMaxKernel>(graph, chain, pruning, work);
+    };
   } else {
     using Result = ChainRowsKernel::Result;
     const Result result = takes_log

@@ -9,6 +9,7 @@
 #include "graph/nodes/transform.h"
 #include "graph/rules/dense_block.h"
 #include "graph/rules/queued_heads.h"
+#include "graph/rules/sorted_points.h"
 #include "ops/point_mlp.h"
 
 #if ONECU_NEWEST_ARCH >= 80
@@ -36,13 +37,6 @@ struct PointChain {
     for (const DenseBlock& block : blocks) widths.push_back(block.out());
     return widths;
   }
-};
-
-// Every chain of a run prunes with the same sorted points.
-struct SortedPoints : RunState {
-  SortedPoints(const Clouds& clouds, Pruning pruning) : batch(clouds, pruning) {}
-
-  PointBatch batch;
 };
 
 enum class PooledResult { kMaxima, kWinners };
