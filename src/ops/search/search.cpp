@@ -81,11 +81,12 @@ CloudIndices farthest_points(const CloudMatrix& points, int64_t count, IndexTens
   const int picks = checked_search_count("farthest_points", count);
   const CloudLayout layout(points.layout.clouds(), picks);
   const IndexTensor indices({layout.rows(), 1}, points.values.device());
+  [[gnu::unused]] int32_t* const picked_rows = room_for_rows(indices, rows);
   if (indices.device() == Device::kCpu) {
     cpu::farthest_points(coordinates, picks, indices.data());
   } else if (indices.elements() > 0) {
     ONECU_CUDA_ONLY(cuda::farthest_points(coordinates, points.layout.rows(), picks, indices.data(),
-                                          room_for_rows(indices, rows)));
+                                          picked_rows));
   }
   return {indices, layout};
 }

@@ -17,11 +17,6 @@ __device__ __forceinline__ void cp_async(uint32_t to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
 
-// Starts a copy of 8 bytes.
-__device__ __forceinline__ void cp_async_eight(uint32_t to, const void* from) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(to), "l"(from) : "memory");
-}
-
 // Starts a copy of 16 bytes, but unless `wanted` it writes zeros and reads nothing.
 __device__ __forceinline__ void cp_async_zfill(uint32_t to, const void* from, bool wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
