@@ -2,169 +2,198 @@
 // SPDX-License-Identifier: MIT
 //
 // Contents, as file:line.
-//   src/backends/  point_mlp_args.h:5214  optimizer_rules.h:5584  gemm_args.h:6884
-//       half_gemm_args.h:7342  eight_halves.h:7352  softmax_row.h:7700  search_args.h:8275
-//       mlp_chain_args.h:8917  tile_args.h:9575  pointwise.h:11721  for_each.h:13101
-//       reduce.h:16828  head_functors.h:18257  tile_bounds.h:20030  half_conv_args.h:21556
-//       implicit_gemm_args.h:26428
-//   src/backends/cpu/  panel_product.h:14715  gemm.h:17197  search.h:18581  mlp_chain.h:19485
-//       point_mlp_max.h:19978  point_mlp_max_pruned.h:20004  kd_order.h:20372
-//       panel_product.cpp:23211  gemm.cpp:23810  search.cpp:23887  mlp_chain.cpp:24318
-//       point_mlp_max.cpp:24445  small_layers.h:24453  point_mlp_max_pruned.cpp:24537
-//       panel_model.h:24550  kd_order.cpp:24758  implicit_gemm.h:26706  small_layers.cpp:27598
-//       panel_model.cpp:27641  implicit_gemm.cpp:28042
-//   src/backends/cuda/  launch_pdl.cuh:13113
-//   src/backends/cuda/gemm/  gemm.h:17206  gemm_split_k.h:17215  linear_half.h:17714
-//       implicit_gemm.h:26715  conv2d_half.h:27081  multistage.cuh:28886  gemm.cu:31188
-//       mainloop_fma.cuh:31195  gemm_split_k.cu:31359  linear_half.cu:31540
-//       mainloop_mma.cuh:31545  operand_pieces.cuh:31552  mainloop_wgmma.cuh:31781
-//       mainloop_wmma.cuh:31898  segment_max_epilogue.cuh:31998  half_gemm.cuh:32006
-//       implicit_gemm.cu:37514  implicit_gemm_shallow.h:37528  implicit_gemm_tiles.cuh:37547
-//       conv2d_half.cu:37858  implicit_gemm_shallow.cu:38202
-//   src/backends/cuda/head/  head_chain.h:7937  gemm_bf16x3.h:7942  head_chain.cu:28255
-//       bf16x3_fragments.cuh:28271  gemm_bf16x3.cu:28873
-//   src/backends/cuda/mlp_chain/  mlp_chain_wgmma.h:19495  mlp_chain_wgmma.cu:32395
-//       epilogues.cuh:32413  loader.cuh:32423  rows.cuh:32429  weight_ring.cuh:33055
-//   src/backends/cuda/point_mlp/  cloud_runs.cuh:29542  warp_layers.cuh:29844
-//       wmma_layers.cuh:30844  warpgroup_layers.cuh:33940
-//   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:14763  point_mlp_max_mma.h:14776
-//       point_mlp_max_wgmma.h:14788  point_mlp_max_wmma.h:14804  point_mlp_argmax_mma.h:20018
-//       point_mlp_max_fma.cu:29527  point_mlp_max_mma.cu:29832  point_mlp_max_wgmma.cu:30234
-//       point_mlp_max_wmma.cu:30830  point_mlp_argmax_mma.cu:33494
-//   src/backends/cuda/point_mlp/pruned/  bound_tiles_mma.h:20080  bound_tiles_wgmma.h:20090
-//       bound_tiles_wmma.h:20100  finish_tiles_mma.h:20110  finish_tiles_wgmma.h:20120
-//       finish_tiles_wmma.h:20130  sort_into_tiles.h:20383  bound_tiles_mma.cu:33581
-//       tile_models.cuh:33590  tile_limits.cuh:33597  bound_tiles_wgmma.cu:33927
-//       bound_tiles_wmma.cu:34289  finish_tiles_mma.cu:34443  finish_tiles_wgmma.cu:34596
-//       open_channels.cuh:34610  finish_tiles_wmma.cu:35150  sort_into_tiles.cu:35332
-//       kd_tree.cuh:35339  chunk_points.cuh:35350
-//   src/backends/cuda/point_mlp/training/  half_rows.h:14206  point_linear_wmma.h:22382
-//       product_then_reduce.cuh:22510  point_products_wmma.h:22745  argmax_rows.h:22837
-//       point_argmax.h:22868  half_pieces.cuh:29299  half_rows.cu:29482
-//       point_linear_wmma.cu:36700  point_products_wmma.cu:37013  argmax_keys.cuh:37247
-//       argmax_rows.cu:37285  point_argmax_wgmma.h:37468  point_argmax_wmma.h:37481
-//       point_argmax.cu:37492  point_argmax_wgmma.cu:37903  point_argmax_wmma.cu:38071
-//   src/backends/cuda/ptx/  grid_dependency.cuh:13121  mma.cuh:28283  compiler_hints.cuh:28628
-//       data_movement.cuh:28894  cp_async.cuh:28903  prefetch.cuh:29307  float_maximum.cuh:29550
-//       barrier.cuh:30264  wgmma.cuh:30287  cluster.cuh:31367  trap.cuh:31688
-//       wgmma_narrow.cuh:31790  mbarrier.cuh:33062  setmaxnreg.cuh:33187  bulk_copy.cuh:34121
-//       word_copies.cuh:37555
-//   src/backends/cuda/search/  scatter_rows.h:18599  ball_query.h:20481  farthest_points.h:20493
-//       nearest_neighbours.h:20505  scatter_rows.cu:32217  search_warps.cuh:32239
-//       ball_query.cu:36033  farthest_points.cu:36125  spatial_order.cuh:36153
-//       nearest_neighbours.cu:36585
-//   src/backends/cuda/tile/  half_pairs.cuh:28392  float_vector.cuh:29325  lanes.cuh:29855
-//       ping_pong.cuh:30256  swizzle.cuh:30486  wmma_fragments.cuh:30855
-//       accumulator_tile.cuh:31558  warp_reductions.cuh:35359
-//   src/cli/  command.h:176  bench.h:248  console.h:259  job.h:272  dump.h:826
-//       grader.h:833  infer.h:1808  info.h:1815  train.h:1822  bench.cpp:1988
-//       run_options.h:1996  bench_training.h:2237  evaluation.h:2246  stopwatch.h:2253
-//       command.cpp:2907  job.cpp:3021  dump.cpp:3578  dump_target.h:3586  grader.cpp:3893
-//       course_data.h:3899  default_device.h:3917  infer.cpp:4656  infer_outputs.h:4663
-//       predictions.h:4753  progress.h:4775  info.cpp:5111  train.cpp:5408
-//       checkpoints.h:5414  recipe_flags.h:6010  run_folder.h:6125  training_input.h:6335
-//       bench_training.cpp:10188  run_options.cpp:10281  evaluation.cpp:10874
-//       dump_target.cpp:12121  dump_images.h:12126  dump_training.h:12143  infer_outputs.cpp:13326
-//       predictions.cpp:13757  checkpoints.cpp:14883  recipe_flags.cpp:15710  run_folder.cpp:15978
-//       training_input.cpp:16549  dump_images.cpp:21308  dump_training.cpp:21908
-//   src/core/  ranks.h:276  tensor.h:284  memory.h:291  device.h:302  stream.h:338
-//       shape.h:480  error.h:489  clouds.h:880  config.h:888  random.h:996
-//       weights.h:1281  model_metadata.h:1290  precision.h:1655  version.h:1829
-//       cuda_graph.h:2035  cloud_error.h:2425  ranks.cpp:3084  memory.cpp:3127
-//       cuda_check.h:3139  device.cpp:3383  device_code.h:3387  stream.cpp:3467
-//       clouds.cpp:4261  scalar.h:4337  model_metadata.cpp:4454  thread_pool.h:5117
-//       checkpoint.h:5436  side_stream.h:6838  newest_arch.h:8031  trace.h:10384
-//       cuda_graph.cpp:10806  unit_sphere.h:13856  thread_pool.cpp:13973  side_stream.cpp:17113
-//       unit_sphere.cpp:22355  device_code.cu:28226
-//   src/graph/  plan.h:839  graph.h:850  op.h:861  kernel.h:870  operand.h:1053
-//       scope.h:1510  target.h:1642  executor.h:2011  inputs.h:2027  loaded_model.h:2720
-//       plan.cpp:4076  graph.cpp:4171  target.cpp:4568  plan_text.h:5140
-//       training_executor.h:5489  criterion.h:5499  gradient_exchange.h:5539
-//       whole_step.h:5574  executor.cpp:10379  inputs.cpp:10764  plan_text.cpp:14095
-//       training_executor.cpp:15152  gradient_exchange.cpp:15457  draw_parameters.h:16478
-//       draw_parameters.cpp:23741  images.h:24897
-//   src/graph/nodes/  batch_norm.h:6589  linear.h:6829  relu.h:7076  cat.h:7197
-//       cloud_max.h:7248  log_softmax.h:7695  transform.h:7770  gather.h:8247
-//       search_operands.h:8254  groups.h:8792  search.h:9915  pointwise.h:11711
-//       reshape.h:11920  softmax.h:11964  dropout.h:12839  expand.h:19016  layer_norm.h:19092
-//       avg_pool2d.h:24892  batch_norm2d.h:24994  binary.h:25029  add.h:25037
-//       channel_reductions.h:25157  cloud_mean.h:25207  cloud_sum.h:25242  columns.h:25276
-//       constant.h:25358  conv2d.h:25407  matmul.h:25467  max_pool2d.h:25502  prelu.h:25556
-//   src/graph/rules/  fold_dense.h:1838  half_linear.h:1848  head.h:1859
-//       linear_before_gather.h:1871  mlp_chain.h:1881  point_mlp_max.h:1890
-//       sampled_prefix.h:1907  inference_rules.h:1917  batch_norm_relu.h:5152
-//       moment_norm.h:5162  point_transform.h:5178  training_rules.h:5188  fold_dense.cpp:6578
-//       dense_block.h:6582  half_linear.cpp:7193  packed_half_matrix.h:7325  raw_input.h:7601
-//       head.cpp:7690  queued_heads.h:8131  linear_before_gather.cpp:8243  mlp_chain.cpp:8786
-//       chain_pattern.h:8883  point_mlp_max.cpp:9553  sampled_prefix.cpp:9911
-//       batch_norm_relu.cpp:14130  moment_norm.cpp:14179  packed_points.h:14186
-//       point_transform.cpp:14635  chain_pattern.cpp:19010
-//   src/graph/stored/  stored_graph.h:11992  stored_graph.cpp:20787  node_kinds.h:20791
-//       graph_text.h:20800  node_kinds.cpp:24887  graph_text.cpp:25794
-//   src/io/  input_file.h:1928  cloud_file.h:2271  hdf5_object.h:2281  json_object.h:2587
-//       open_weights.h:2631  hdf5_weights.h:2636  txt_weights.h:2671  folders.h:3630
-//       npy.h:3645  output_file.h:3666  csv_writer.h:4815  slab_reader.h:4874
-//       checkpoint_file.h:6361  input_file.cpp:10144  cloud_file.cpp:10941  gzip_table.h:10948
-//       hdf5_object.cpp:11221  hdf5_weights.cpp:11503  txt_weights.cpp:11585  folders.cpp:12402
-//       npy.cpp:12446  output_file.cpp:12553  hdf5_writer.h:13337  slab_reader.cpp:13852
-//       write_weights.h:15988  checkpoint_file.cpp:16633  gzip_table.cpp:20663
-//       hdf5_writer.cpp:22179  write_weights.cpp:23486
-//   src/layers/  recorder.h:1117  parameter_set.h:1272  stored_tensor.h:4373
-//       parameter_set.cpp:4407  batch_norm1d.h:6596  parameters.h:6601  linear.h:6880
-//       conv1d.h:12153  batch_norm1d.cpp:16692  parameters.cpp:16712  linear.cpp:17166
-//       conv2d.h:21313  batch_norm2d.h:21333  max_pool2d.h:21528  prelu.h:25562
-//   src/models/  load_model.h:2716  stored_pointnet.h:3929  pointnet.h:3936  variant.h:3974
-//       load_model.cpp:12054  stored_pointnet.cpp:12695  pointnet.cpp:12890  variant.cpp:12963
-//   src/models/presets/  presets.h:12001  settings.h:12010  presets.cpp:20974
-//       pointnet_segmenters.h:20980  stock_pointnet2.h:21000  pointnet2.h:21004
-//       stored_pointnet2.h:21075  settings.cpp:21263  pointnet_segmenters.cpp:25944
-//       stock_pointnet2.cpp:25991  pointnet2.cpp:26083  stored_pointnet2.cpp:26331
-//   src/ops/  kernel_tier.h:1649  fill.h:4393  kernel_tier.cpp:4604  sample.h:4923
-//       batch_norm.h:6629  affine.h:6633  batch_norm_training.h:6681  linear.h:6924
-//       sum.h:6943  relu.h:7080  cloud_argmax.h:7254  cloud_max.h:7281  softmax.h:7732
-//       binary.h:7778  transform.h:7836  unary.h:8563  point_mlp.h:9559  random.h:10195
-//       pointwise.h:11717  transpose.h:12157  one_hot.h:12197  reductions.h:12205  dropout.h:12843
-//       fill.cpp:13286  sample.cpp:13908  losses.h:16205  batch_norm.cpp:16747
-//       batch_norm_training.cpp:16990  linear.cpp:17189  gemm.h:17193  lines.h:17373
-//       sum.cpp:17398  map.h:17467  relu.cpp:17496  argmax_candidate.h:17565
-//       cloud_argmax.cpp:17589  cloud_max.cpp:17656  softmax.cpp:17911  zip.h:17951
-//       strided_index.h:17958  binary.cpp:18041  transform.cpp:18161  unary.cpp:18977
-//       layer_norm.h:19099  matmul.h:19174  point_mlp.cpp:19972  random.cpp:20629
-//       pointwise.cpp:20758  batch_norm2d.h:21317  conv2d.h:21359  max_pool2d.h:21495
-//       conv2d_half.h:21549  transpose.cpp:22023  one_hot.cpp:22053  reductions.cpp:22077
-//       dropout.cpp:22145  losses.cpp:23582  layer_norm.cpp:24162  matmul.cpp:24280
-//       extremum.h:25066  column_choice.h:25284  prelu.h:25566  batch_norm2d.cpp:26423
-//       conv2d.cpp:26702  max_pool2d.cpp:26987  conv2d_half.cpp:27077  extremum.cpp:27873
-//       column_choice.cpp:27910  prelu.cpp:27986
-//   src/ops/images/  window.h:21364  half_images.h:21654  image_frame.h:24904  avg_pool2d.h:24949
-//       pool_planes.h:26940  half_images.cpp:27304  image_frame.cpp:27751  avg_pool2d.cpp:27801
-//   src/ops/points/  pruning_counter.h:3715  point_kernel.h:5205  cat.h:7202
-//       half_linear.h:7332  transform_backward.h:7818  head_queue.h:7925  pack.h:8048
-//       mlp_chain.h:8900  chain_layer.h:8913  sliced_linear.h:9168  point_batch.h:9567
-//       pruning_counter.cpp:12659  normalize.h:13530  point_kernel.cpp:14710  cat.cpp:17526
-//       half_linear.cpp:17735  transform_backward.cpp:18116  head_queue.cpp:18252  pack.cpp:18461
-//       cloud_mean.h:19021  mlp_chain.cpp:19479  chain_layer.cpp:19851  sliced_linear.cpp:19936
-//       point_batch.cpp:20367  normalize.cpp:22256  cloud_mean.cpp:24075
-//   src/ops/search/  gather.h:8260  cloud_layout.h:8267  groups.h:8535  search.h:9923
-//       gather.cpp:18594  groups.cpp:18864  search.cpp:20476
-//   src/ops/training/  optimizer_step.h:5578  draw_batch.h:6025  point_matrix.h:14199
-//       moment_norm.h:14356  point_moments.h:14363  point_argmax.h:14426  point_linear.h:14462
-//       tally.h:14946  optimizer_step.cpp:15498  draw_batch.cpp:15863  point_matrix.cpp:22445
-//       moment_norm.cpp:22505  point_moments.cpp:22767  point_argmax.cpp:22890
-//       point_linear.cpp:23077  tally.cpp:23326  weighted_losses.h:27511
-//       weighted_losses.cpp:28117
-//   src/programs/  main.cpp:169
-//   src/programs/cli/  console.h:255
-//   src/runtime/  network.h:2004  classifier.h:2414  cloud_uploader.h:2448
-//       model_runner.h:4667  use_samples.h:4919  load_network.h:6374  network.cpp:10327
-//       classifier.cpp:11340  cloud_uploader.cpp:11472  model_runner.cpp:13526
-//   src/training/  graph_trainer.h:5421  schedule.h:5455  optimizer.h:5763
-//       training_step.h:5846  recipe.h:6016  trainer.h:6133  cloud_training.h:6140
-//       training_set.h:6146  fine_tuning.h:6241  graph_trainer.cpp:14941  optimizer.cpp:15579
-//       recipe_by_name.h:15693  recipe.cpp:15754  trainer.cpp:16092  digest.h:16098
-//       cloud_training.cpp:16193  classifier_loss.h:16199  training_set.cpp:16360
-//       fine_tuning.cpp:16473  fresh_weights.h:16491  objective.h:21913  recipe_by_name.cpp:23361
-//       digest.cpp:23533  fresh_weights.cpp:23785  objective.cpp:27507
+//   src/backends/  point_mlp_args.h:5297  optimizer_rules.h:5667  gemm_args.h:6968
+//       half_gemm_args.h:7426  eight_halves.h:7436  softmax_row.h:7784  search_args.h:8353
+//       mlp_chain_args.h:9007  tile_args.h:9458  chain_bounds.h:9590  tile_bounds.h:10000
+//       pointwise.h:12202  for_each.h:13584  reduce_in_parts.h:18458  reduce.h:18464
+//       head_functors.h:20002  half_conv_args.h:23738  moment_gradient.h:25616
+//       implicit_gemm_args.h:29793
+//   src/backends/cpu/  panel_product.h:16265  gemm.h:18917  search.h:20326  mlp_chain.h:21164
+//       kd_order.h:21715  point_mlp_max.h:22042  point_mlp_max_pruned.h:22068
+//       panel_product.cpp:26663  gemm.cpp:27262  search.cpp:27339  mlp_chain.cpp:27683
+//       kd_order.cpp:27810  point_mlp_max.cpp:27939  small_layers.h:27947
+//       point_mlp_max_pruned.cpp:28031  panel_model.h:28044  implicit_gemm.h:30071
+//       small_layers.cpp:30963  panel_model.cpp:31006  implicit_gemm.cpp:31407
+//   src/backends/cuda/  launch_pdl.cuh:13596
+//   src/backends/cuda/gemm/  gemm.h:18926  gemm_split_k.h:18935  linear_half.h:19438
+//       implicit_gemm.h:30080  conv2d_half.h:30446  multistage.cuh:32251  gemm.cu:34926
+//       mainloop_fma.cuh:34933  gemm_split_k.cu:35097  linear_half.cu:35278
+//       mainloop_mma.cuh:35283  operand_pieces.cuh:35290  mainloop_wgmma.cuh:35519
+//       mainloop_wmma.cuh:35657  segment_max_epilogue.cuh:35757  half_gemm.cuh:35765
+//       implicit_gemm.cu:46857  implicit_gemm_shallow.h:46871  implicit_gemm_tiles.cuh:46890
+//       conv2d_half.cu:47201  implicit_gemm_shallow.cu:47589
+//   src/backends/cuda/head/  head_chain.h:8031  gemm_bf16x3.h:8036  head_training.h:24566
+//       head_chain.cu:31620  bf16x3_fragments.cuh:31636  gemm_bf16x3.cu:32238
+//       head_training.cu:43260
+//   src/backends/cuda/layer_chain/  chain_input.h:14959  chain_args.h:14963
+//       both_gradients.h:24802  layer_product.h:24807  chain_dropout.h:24907  chain_output.h:24926
+//       channel_maps.h:24956  layer_weights.h:24988  chain_input.cu:32657  halves.cuh:32664
+//       both_gradients.cu:43564  result_tiles.cuh:43572  slab_loaders.cuh:43582
+//       layer_product.cu:44298  chain_dropout.cu:44465  chain_output.cu:44508
+//       channel_maps.cu:44700  layer_weights.cu:44842
+//   src/backends/cuda/mlp_chain/  ball_chain.h:21174  mlp_chain_wgmma.h:21193  ball_chain.cu:36171
+//       epilogues.cuh:36182  loader.cuh:36192  rows.cuh:36198  mlp_chain_wgmma.cu:37279
+//       layer_runner.cuh:37297  weight_ring.cuh:37303
+//   src/backends/cuda/mlp_chain/pruned/  bound_chain_tiles.h:21825  finish_chain_tiles.h:21836
+//       bound_chain_tiles.cu:38431  hidden_layers.cuh:38441  finish_chain_tiles.cu:38978
+//       channel_tests.cuh:38992  step_queue.cuh:38999  open_products.cuh:39144
+//       pooled_input.cuh:39275
+//   src/backends/cuda/point_mlp/  cloud_runs.cuh:33267  warp_layers.cuh:33576
+//       wmma_layers.cuh:34582  warpgroup_layers.cuh:39842
+//   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:16313  point_mlp_max_mma.h:16328
+//       point_mlp_max_wgmma.h:16340  point_mlp_max_wmma.h:16356  point_mlp_argmax_mma.h:22082
+//       point_mlp_max_fma.cu:33252  point_mlp_max_mma.cu:33564  point_mlp_max_wgmma.cu:33972
+//       point_mlp_max_wmma.cu:34568  point_mlp_argmax_mma.cu:39612
+//   src/backends/cuda/point_mlp/pruned/  sort_into_tiles.h:21726  bound_tiles_mma.h:22094
+//       bound_tiles_wgmma.h:22107  bound_tiles_wmma.h:22117  find_floors_wgmma.h:22127
+//       finish_tiles_mma.h:22137  finish_tiles_wgmma.h:22147  finish_tiles_wmma.h:22157
+//       sort_into_tiles.cu:37705  kd_tree.cuh:37712  chunk_points.cuh:37723  tile_models.cuh:38522
+//       tile_limits.cuh:38529  bound_tiles_mma.cu:39699  bound_tiles_wgmma.cu:39829
+//       bound_tiles_wmma.cu:40320  find_floors_wgmma.cu:40474  open_channels.cuh:40483
+//       finish_tiles_mma.cu:40833  channel_list.cuh:40843  finish_tiles_wgmma.cu:41005
+//       finish_tiles_wmma.cu:41444
+//   src/backends/cuda/point_mlp/split/  fp16x3.h:22436  finish_tiles_fp16x3.h:22477
+//       point_mlp_max_fp16x3.h:22488  scale_operands.h:22498  unscale_maxima.h:22513
+//       finish_tiles_fp16x3.cu:41626  split_layers.cuh:41636  point_mlp_max_fp16x3.cu:41918
+//       scale_operands.cu:41981  unscale_maxima.cu:42149
+//   src/backends/cuda/point_mlp/training/  half_rows.h:15652  layer_forward_wgmma.h:25504
+//       point_products_wmma.h:25534  layer_backward_wgmma.h:25584  product_then_reduce.cuh:25808
+//       point_linear_wmma.h:26098  argmax_rows.h:26222  point_argmax.h:26280
+//       half_pieces.cuh:33036  half_rows.cu:33192  layer_backward_wgmma.cu:45030
+//       swizzled_rows.cuh:45038  layer_forward_wgmma.cu:45690  point_products_wmma.cu:45842
+//       point_linear_wmma.cu:46203  argmax_keys.cuh:46524  argmax_rows.cu:46562
+//       point_argmax.cu:46786  point_argmax_wgmma.h:46794  point_argmax_wmma.h:46807
+//       point_argmax_wgmma.cu:47246  point_argmax_wmma.cu:47458
+//   src/backends/cuda/ptx/  grid_dependency.cuh:13604  prefetch.cuh:25625  mma.cuh:31648
+//       compiler_hints.cuh:31993  data_movement.cuh:32259  cp_async.cuh:32268
+//       float_maximum.cuh:33275  barrier.cuh:34002  wgmma.cuh:34025  cluster.cuh:35105
+//       trap.cuh:35426  wgmma_narrow.cuh:35528  mbarrier.cuh:36830  setmaxnreg.cuh:37474
+//       bulk_copy.cuh:40023  elect.cuh:40091  predicated.cuh:40491  transposed_operands.cuh:43813
+//       wgmma_transposed.cuh:45052  word_copies.cuh:46898  bit_logic.cuh:47258
+//   src/backends/cuda/search/  scatter_rows.h:20344  ball_query.h:22654  farthest_points.h:22666
+//       nearest_neighbours.h:22680  scatter_rows.cu:35976  search_warps.cuh:35998
+//       ball_query.cu:42210  slab_tile.cuh:42229  spatial_order.cuh:42239
+//       farthest_points.cu:42649  nearest_neighbours.cu:43140
+//   src/backends/cuda/tile/  half_pairs.cuh:31757  float_vector.cuh:32725  lanes.cuh:33587
+//       ping_pong.cuh:33994  swizzle.cuh:34224  wmma_fragments.cuh:34593
+//       accumulator_tile.cuh:35296  warp_reductions.cuh:37732
+//   src/cli/  command.h:205  bench.h:277  console.h:288  job.h:301  dump.h:855
+//       grader.h:862  infer.h:1837  info.h:1844  train.h:1851  bench.cpp:2017
+//       run_options.h:2025  bench_training.h:2267  evaluation.h:2276  stopwatch.h:2283
+//       command.cpp:2937  job.cpp:3051  dump.cpp:3608  dump_target.h:3616  grader.cpp:3923
+//       course_data.h:3929  default_device.h:3947  infer.cpp:4686  infer_outputs.h:4693
+//       predictions.h:4783  progress.h:4805  info.cpp:5141  train.cpp:5491
+//       checkpoints.h:5497  recipe_flags.h:6094  run_folder.h:6209  training_input.h:6419
+//       bench_training.cpp:10660  run_options.cpp:10753  evaluation.cpp:11355
+//       dump_target.cpp:12602  dump_images.h:12607  dump_training.h:12624  infer_outputs.cpp:13809
+//       predictions.cpp:14246  checkpoints.cpp:16435  recipe_flags.cpp:17275  run_folder.cpp:17608
+//       training_input.cpp:18179  dump_images.cpp:23490  dump_training.cpp:24090
+//   src/core/  ranks.h:305  tensor.h:313  memory.h:320  device.h:331  stream.h:367
+//       shape.h:509  error.h:518  clouds.h:909  config.h:917  random.h:1025
+//       weights.h:1310  model_metadata.h:1319  precision.h:1684  version.h:1858
+//       cuda_graph.h:2064  cloud_error.h:2455  ranks.cpp:3114  memory.cpp:3157
+//       cuda_check.h:3169  device.cpp:3413  device_code.h:3417  stream.cpp:3497
+//       clouds.cpp:4291  scalar.h:4367  model_metadata.cpp:4484  thread_pool.h:5147
+//       newest_arch.h:5182  checkpoint.h:5519  side_stream.h:6922  trace.h:10856
+//       cuda_graph.cpp:11287  unit_sphere.h:14345  thread_pool.cpp:14462  side_stream.cpp:18826
+//       unit_sphere.cpp:24539  device_code.cu:31591
+//   src/graph/  plan.h:868  graph.h:879  op.h:890  kernel.h:899  operand.h:1082
+//       scope.h:1539  target.h:1671  executor.h:2040  inputs.h:2056  loaded_model.h:2750
+//       plan.cpp:4106  graph.cpp:4201  target.cpp:4598  plan_text.h:5170
+//       training_executor.h:5572  criterion.h:5582  gradient_exchange.h:5622
+//       whole_step.h:5657  executor.cpp:10851  inputs.cpp:11245  plan_text.cpp:14584
+//       training_executor.cpp:16704  gradient_exchange.cpp:17022  draw_parameters.h:18108
+//       draw_parameters.cpp:27193  images.h:28262
+//   src/graph/nodes/  batch_norm.h:6673  linear.h:6913  relu.h:7160  cat.h:7281
+//       cloud_max.h:7332  log_softmax.h:7779  transform.h:7854  gather.h:8324
+//       search_operands.h:8331  groups.h:8881  search.h:10375  pointwise.h:12192
+//       reshape.h:12401  softmax.h:12445  dropout.h:13320  expand.h:14837
+//       frozen_batch_norm.h:14913  layer_norm.h:20761  avg_pool2d.h:28257  batch_norm2d.h:28359
+//       binary.h:28394  add.h:28402  channel_reductions.h:28522  cloud_mean.h:28572
+//       cloud_sum.h:28607  columns.h:28641  constant.h:28723  conv2d.h:28772  matmul.h:28832
+//       max_pool2d.h:28867  prelu.h:28921
+//   src/graph/rules/  fold_dense.h:1867  half_linear.h:1877  head.h:1888
+//       linear_before_gather.h:1900  mlp_chain.h:1910  point_mlp_max.h:1919
+//       sampled_prefix.h:1936  inference_rules.h:1946  batch_norm_relu.h:5199
+//       head_layer.h:5209  layer_chain.h:5220  moment_norm.h:5233  point_transform.h:5249
+//       training_rules.h:5259  fold_dense.cpp:6662  dense_block.h:6666  half_linear.cpp:7277
+//       packed_half_matrix.h:7409  raw_input.h:7685  head.cpp:7774  queued_heads.h:8208
+//       linear_before_gather.cpp:8320  mlp_chain.cpp:8875  chain_pattern.h:8972
+//       sorted_points.h:9570  point_mlp_max.cpp:9986  sampled_prefix.cpp:10371
+//       batch_norm_relu.cpp:14619  head_layer.cpp:14668  layer_chain.cpp:14829
+//       moment_norm.cpp:15604  packed_points.h:15611  point_transform.cpp:16132
+//       chain_pattern.cpp:20755
+//   src/graph/stored/  stored_graph.h:12473  stored_graph.cpp:22969  node_kinds.h:22973
+//       graph_text.h:22982  node_kinds.cpp:28252  graph_text.cpp:29159
+//   src/io/  input_file.h:1957  cloud_file.h:2301  hdf5_object.h:2311  json_object.h:2617
+//       open_weights.h:2661  hdf5_weights.h:2666  txt_weights.h:2701  folders.h:3660
+//       npy.h:3675  output_file.h:3696  csv_writer.h:4845  slab_reader.h:4904
+//       checkpoint_file.h:6445  input_file.cpp:10616  cloud_file.cpp:11422  gzip_table.h:11429
+//       hdf5_object.cpp:11702  hdf5_weights.cpp:11984  txt_weights.cpp:12066  folders.cpp:12883
+//       npy.cpp:12927  output_file.cpp:13034  hdf5_writer.h:13820  slab_reader.cpp:14341
+//       write_weights.h:17618  checkpoint_file.cpp:18263  gzip_table.cpp:22845
+//       hdf5_writer.cpp:24363  write_weights.cpp:26938
+//   src/layers/  recorder.h:1146  parameter_set.h:1301  stored_tensor.h:4403
+//       parameter_set.cpp:4437  batch_norm1d.h:6680  parameters.h:6685  linear.h:6964
+//       conv1d.h:12634  batch_norm1d.cpp:18322  parameters.cpp:18342  linear.cpp:18886
+//       conv2d.h:23495  batch_norm2d.h:23515  max_pool2d.h:23710  prelu.h:28927
+//   src/models/  load_model.h:2746  stored_pointnet.h:3959  pointnet.h:3966  variant.h:4004
+//       load_model.cpp:12535  stored_pointnet.cpp:13176  pointnet.cpp:13373  variant.cpp:13446
+//   src/models/presets/  presets.h:12482  settings.h:12491  presets.cpp:23156
+//       pointnet_segmenters.h:23162  stock_pointnet2.h:23182  pointnet2.h:23186
+//       stored_pointnet2.h:23257  settings.cpp:23445  pointnet_segmenters.cpp:29309
+//       stock_pointnet2.cpp:29356  pointnet2.cpp:29448  stored_pointnet2.cpp:29696
+//   src/ops/  kernel_tier.h:1678  fill.h:4423  kernel_tier.cpp:4634  sample.h:4953
+//       batch_norm.h:6713  affine.h:6717  batch_norm_training.h:6765  linear.h:7008
+//       sum.h:7027  relu.h:7164  cloud_argmax.h:7338  cloud_max.h:7365  softmax.h:7816
+//       binary.h:7862  transform.h:7930  unary.h:8652  point_mlp.h:9992  random.h:10667
+//       pointwise.h:12198  transpose.h:12638  one_hot.h:12678  reductions.h:12686  dropout.h:13324
+//       fill.cpp:13769  sample.cpp:14397  losses.h:17835  batch_norm.cpp:18377
+//       batch_norm_training.cpp:18701  linear.cpp:18909  gemm.h:18913  lines.h:19093
+//       sum.cpp:19118  map.h:19191  relu.cpp:19220  argmax_candidate.h:19289
+//       cloud_argmax.cpp:19313  cloud_max.cpp:19380  softmax.cpp:19635  zip.h:19675
+//       strided_index.h:19682  binary.cpp:19767  transform.cpp:19906  unary.cpp:20722
+//       layer_norm.h:20768  matmul.h:20843  point_mlp.cpp:22036  random.cpp:22811
+//       pointwise.cpp:22940  batch_norm2d.h:23499  conv2d.h:23541  max_pool2d.h:23677
+//       conv2d_half.h:23731  transpose.cpp:24207  one_hot.cpp:24237  reductions.cpp:24261
+//       dropout.cpp:24329  losses.cpp:27034  layer_norm.cpp:27527  matmul.cpp:27645
+//       extremum.h:28431  column_choice.h:28649  prelu.h:28931  batch_norm2d.cpp:29788
+//       conv2d.cpp:30067  max_pool2d.cpp:30352  conv2d_half.cpp:30442  extremum.cpp:31238
+//       column_choice.cpp:31275  prelu.cpp:31351
+//   src/ops/images/  window.h:23546  half_images.h:23836  image_frame.h:28269  avg_pool2d.h:28314
+//       pool_planes.h:30305  half_images.cpp:30669  image_frame.cpp:31116  avg_pool2d.cpp:31166
+//   src/ops/points/  pruning_counter.h:3745  point_kernel.h:5288  cat.h:7286
+//       half_linear.h:7416  transform_backward.h:7902  head_queue.h:8019  pack.h:8125
+//       mlp_chain.h:8989  chain_layer.h:9003  sliced_linear.h:9262  point_batch.h:9450
+//       chain_pruner.h:9582  split_point_mlp.h:10136  pruning_counter.cpp:13140
+//       normalize.h:14013  cloud_mean.h:14842  point_kernel.cpp:16260  cat.cpp:19250
+//       half_linear.cpp:19459  transform_backward.cpp:19842  head_queue.cpp:19997  pack.cpp:20206
+//       mlp_chain.cpp:21158  chain_layer.cpp:21589  sliced_linear.cpp:21674  point_batch.cpp:21710
+//       chain_pruner.cpp:21820  split_point_mlp.cpp:22431  normalize.cpp:24440
+//       cloud_mean.cpp:24710
+//   src/ops/search/  gather.h:8337  cloud_layout.h:8345  groups.h:8624  search.h:10383
+//       gather.cpp:20339  groups.cpp:20609  search.cpp:22649
+//   src/ops/training/  optimizer_step.h:5661  draw_batch.h:6109  head_layer.h:14674
+//       layer_chain.h:14944  joined_input.h:14951  half_table.h:15151  point_backward.h:15624
+//       moment_norm.h:15632  point_moments.h:15639  point_matrix.h:15645  point_argmax.h:15940
+//       point_linear.h:15979  scaled_gradient.h:16138  tally.h:16498  optimizer_step.cpp:17063
+//       draw_batch.cpp:17428  head_layer.cpp:24606  layer_chain.cpp:24797  joined_input.cpp:25349
+//       point_backward.cpp:25687  moment_norm.cpp:25800  point_moments.cpp:26027
+//       point_matrix.cpp:26161  point_argmax.cpp:26302  point_linear.cpp:26464
+//       scaled_gradient.cpp:26627  tally.cpp:26778  weighted_losses.h:30876
+//       weighted_losses.cpp:31482
+//   src/programs/  main.cpp:198
+//   src/programs/cli/  console.h:284
+//   src/runtime/  network.h:2033  classifier.h:2444  cloud_uploader.h:2478
+//       model_runner.h:4697  use_samples.h:4949  load_network.h:6458  network.cpp:10799
+//       classifier.cpp:11821  cloud_uploader.cpp:11953  model_runner.cpp:14009
+//   src/training/  graph_trainer.h:5504  schedule.h:5538  optimizer.h:5847
+//       training_step.h:5930  recipe.h:6100  trainer.h:6217  cloud_training.h:6224
+//       training_set.h:6230  fine_tuning.h:6325  graph_trainer.cpp:16493  optimizer.cpp:17144
+//       recipe_by_name.h:17258  recipe.cpp:17319  trainer.cpp:17722  digest.h:17728
+//       cloud_training.cpp:17823  classifier_loss.h:17829  training_set.cpp:17990
+//       fine_tuning.cpp:18103  fresh_weights.h:18121  objective.h:24095  recipe_by_name.cpp:26813
+//       digest.cpp:26985  fresh_weights.cpp:27237  objective.cpp:30872
 
 // ===== src/programs/main.cpp =====
 // onecu: the grader's inference program, and the commands around it.
@@ -2116,8 +2145,8 @@ class Executor {
   // uploaded in pieces. A cloud with a coordinate that is not finite gets a NaN in its pooled row,
   // and an empty one gets that or an error. `record` gets each named step's output, whole.
   std::vector<Tensor> run(const Inputs& inputs, const Recorder& record = {}) const;
-  // The same for a plan whose first output has a row for each sample, and goes to `destination`.
-  // That may lie in the staging memory of the graph's device.
+  // The same for a plan whose first output goes to `destination`. That may lie in the staging
+  // memory of the graph's device.
   void run_into(const Inputs& inputs, const Tensor& destination) const;
   // For a plan with one per-point output that is too large to keep.
   void for_each_piece_of_output(const Inputs& inputs, const PieceVisitor& visit) const;
@@ -2142,7 +2171,8 @@ class Executor {
   };
 
   std::vector<Tensor> run_whole_clouds(const Inputs& inputs, const Recorder& record,
-                                       const PieceVisitor& visit) const;
+                                       const PieceVisitor& visit,
+                                       const Tensor& destination = {}) const;
   int64_t clouds_in_piece(const Clouds& clouds, int64_t first) const;
 
   bool pools(const Step& step) const;
@@ -3362,7 +3392,7 @@ void* Buffer::data() const { return block_ != nullptr ? block_->data : nullptr; 
 
 void copy_bytes_async(void* to, Memory to_memory, const void* from, Memory from_memory,
                       size_t bytes) {
-  if (bytes == 0) return;
+  if (bytes == 0 || to == from) return;
   if (to_memory != Memory::kCuda && from_memory != Memory::kCuda) {
     std::memmove(to, from, bytes);
     return;
@@ -4642,7 +4672,7 @@ std::vector<PointKernel> allowed_kernels(PointKernel request, Device device, con
   for (const PointKernel kernel : available_kernels(device, gpu)) {
     const bool precise = precision == Precision::kFp16 || precision_of(kernel) == precision;
     require(precise || kernel != request, "the ", to_string(kernel),
-            " kernel is fp16; for fp32 use fma");
+            " kernel is fp16; for fp32 use auto or fma");
     if (precise && (request == PointKernel::kAuto || kernel == request)) allowed.push_back(kernel);
     names += concat(" ", to_string(kernel));
   }
@@ -5149,6 +5179,23 @@ std::string to_text(const Plan& plan);
 
 }  // namespace onecu
 
+// ===== src/core/newest_arch.h =====
+// The newest compute capability whose kernels this build holds. `merge.sh --arch sm_70` sets it to
+// 70, and then leaves out every kernel that is named only under `#if ONECU_NEWEST_ARCH >= 80`.
+// A newer card runs such a build with the older card's kernels.
+
+
+#ifndef ONECU_NEWEST_ARCH
+#define ONECU_NEWEST_ARCH 999  // No limit.
+#endif
+
+// Runs a statement that launches a kernel for Ampere or later.
+#if ONECU_NEWEST_ARCH >= 80
+#define ONECU_SM80_ONLY(...) ONECU_CUDA_ONLY(__VA_ARGS__)
+#else
+#define ONECU_SM80_ONLY(...) ::onecu::fail("this build has no kernels for sm_80")
+#endif
+
 // ===== src/graph/rules/batch_norm_relu.h =====
 // Training: a BatchNorm and the ReLU after it, as one kernel in each direction.
 
@@ -5156,6 +5203,30 @@ std::string to_text(const Plan& plan);
 namespace onecu {
 
 Step batch_norm_relu_rule(const Site& site);
+
+}  // namespace onecu
+
+// ===== src/graph/rules/head_layer.h =====
+// Training on Hopper: a layer with a row for each cloud, with the BatchNorm and ReLU or the
+// identity that follows it, in one launch for each direction.
+
+
+namespace onecu {
+
+Step head_layer_rule(const Site& site);
+
+}  // namespace onecu
+
+// ===== src/graph/rules/layer_chain.h =====
+// Training: a run of layers on points or on their groups, with their BatchNorms, ReLUs and a
+// dropout, in fp16 on Hopper. It also covers the concatenations, gathers, interpolations and
+// expansions before the run, and a maximum over groups after it. docs/layer_chain.md explains it.
+
+
+namespace onecu {
+
+// It leaves a layer to moment_norm where that rule can run it in fp16.
+Step layer_chain_rule(const Site& site);
 
 }  // namespace onecu
 
@@ -5190,14 +5261,26 @@ namespace onecu {
 
 // Those that a PointNet uses, fastest first. The course's training file needs no others.
 inline Rules pointnet_training_rules() {
-  return {moment_norm_max_rule, moment_norm_rule, point_transform_rule, batch_norm_relu_rule};
+  return {
+    moment_norm_max_rule, moment_norm_rule, point_transform_rule,
+#if ONECU_NEWEST_ARCH >= 90
+        head_layer_rule,
+#endif
+        batch_norm_relu_rule
+  };
 }
 
 // The fused path of training any network on point clouds.
 inline Rules point_training_rules() {
   Rules rules = pointnet_training_rules();
+  rules.insert(rules.begin(), layer_chain_rule);
   rules.push_back(sampled_prefix_rule);
   return rules;
+}
+
+// PointNet's classifier has a trainer of its own, and runs the same kernels in every other.
+inline Rules training_rules_for(const LoadedModel& model) {
+  return model.is_pointnet_classifier ? pointnet_training_rules() : point_training_rules();
 }
 
 }  // namespace onecu
@@ -5367,7 +5450,7 @@ std::string plan_text(const Arguments& arguments) {
   const LoadedModel model = load_model(*open_weights(arguments.text("--weights")), Device::kCpu);
   const bool trains = arguments.has("--train");
   const Rules rules = !trains           ? options.inference_rules()
-                      : options.fused() ? point_training_rules()
+                      : options.fused() ? training_rules_for(model)
                                         : Rules();
   const Plan plan(model.graph, model.outputs, trains ? Mode::kTraining : Mode::kInference, target,
                   rules);
@@ -5756,6 +5839,7 @@ class TrainingExecutor {
   GradientExchange exchange_;
   CudaGraph cuda_graph_;
   StepResult replayed_;
+  std::unique_ptr<Stream> side_stream_;  // For steps that are too large to replay.
 };
 
 }  // namespace onecu
@@ -7821,6 +7905,16 @@ Tensor mask(const Tensor& x, const Tensor& keep);
 
 namespace onecu {
 
+// Calls visit(first cloud, clouds, rows of each) for consecutive clouds of one size, which a single
+// batched product can take.
+template <class Visit>
+void for_each_run_of_one_size(const Clouds& clouds, const Visit& visit) {
+  for (int64_t first = 0, end = 0; first < clouds.count(); first = end) {
+    while (end < clouds.count() && clouds.size(end) == clouds.size(first)) ++end;
+    visit(first, end - first, clouds.size(first));
+  }
+}
+
 // The gradient at the points, from `dy`, the clouds with the gradient at the result as their
 // points.
 Tensor transform_backward_points(const Clouds& dy, const Tensor& transforms);
@@ -8027,23 +8121,6 @@ void run_head_chain(const HeadChain& chain, float* ticket_counter, bool pdl);
 
 }  // namespace cuda
 }  // namespace onecu
-
-// ===== src/core/newest_arch.h =====
-// The newest compute capability whose kernels this build holds. `merge.sh --arch sm_70` sets it to
-// 70, and then leaves out every kernel that is named only under `#if ONECU_NEWEST_ARCH >= 80`.
-// A newer card runs such a build with the older card's kernels.
-
-
-#ifndef ONECU_NEWEST_ARCH
-#define ONECU_NEWEST_ARCH 999  // No limit.
-#endif
-
-// Runs a statement that launches a kernel for Ampere or later.
-#if ONECU_NEWEST_ARCH >= 80
-#define ONECU_SM80_ONLY(...) ONECU_CUDA_ONLY(__VA_ARGS__)
-#else
-#define ONECU_SM80_ONLY(...) ::onecu::fail("this build has no kernels for sm_80")
-#endif
 
 // ===== src/ops/points/pack.h =====
 // Pads, rounds and reorders parameters for a fused kernel.
@@ -8262,6 +8339,7 @@ Step head_rule(const Site& site) {
 // row of NaN.
 
 #include <string>
+#include <utility>
 
 
 // ===== src/ops/search/cloud_layout.h =====
@@ -8312,6 +8390,7 @@ struct SearchArgs {
   Coordinates points, queries;
   int count;         // Of the indices for each query.
   int32_t* indices;  // [queries, count]
+  int32_t* rows;     // If not null, a GPU writes them here too, as rows of the whole batch.
 };
 
 // Entry e, which is one of a query's `count`, adds a row of `terms` to row targets[e] of `sums`.
@@ -8424,12 +8503,21 @@ namespace onecu {
 struct RowMap {
   // `source` is the layout of the matrices that will be read.
   RowMap(const CloudIndices& indices, const CloudLayout& source);
+  // With the rows that a search has already worked out, if they are defined.
+  static RowMap of_search(const CloudIndices& indices, const IndexTensor& rows,
+                          const CloudLayout& source) {
+    return rows.defined() ? RowMap(rows, indices.layout, source.rows()) : RowMap(indices, source);
+  }
 
   int64_t count() const { return rows.size(1); }
 
   IndexTensor rows;  // [queries, count], with -1 for an index outside its cloud.
   CloudLayout queries;
   int64_t source_rows;
+
+ private:
+  RowMap(IndexTensor known, CloudLayout owners, int64_t source_count)
+      : rows(std::move(known)), queries(std::move(owners)), source_rows(source_count) {}
 };
 
 // Floats hold indices up to 2^24 exactly. Any float that is no such index becomes -1.
@@ -8488,10 +8576,11 @@ inline CloudLayout layout_of(const Call& call, RowSpace rows) {
 
 // A search's result. Any other node sees the indices as floats.
 struct PackedIndices : PackedValue {
-  PackedIndices(CloudIndices found, const Call& call, RowSpace searched_rows)
+  PackedIndices(CloudIndices found, const IndexTensor& rows, const Call& call,
+                RowSpace searched_rows)
       : indices(std::move(found)),
         searched(searched_rows),
-        map(indices, layout_of(call, searched)) {}
+        map(RowMap::of_search(indices, rows, layout_of(call, searched))) {}
 
   Tensor unpack() const override { return indices_to_floats(indices.values); }
 
@@ -8906,6 +8995,7 @@ inline Value repeat_rows(Value x, int64_t size) {
 // fp16 makes its row of the result NaN, or its group's maxima.
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -9109,6 +9199,10 @@ struct ChainArgs {
   float* floats;
   EightHalves* halves;
 
+  // If not null, the GPU's kernel does nothing unless this holds `expected` when it starts.
+  const int* condition;
+  int expected;
+
   // The launcher sets the rest. There is a list of `runs` only if the groups differ in size.
   const ChainRun* runs;
   int runs_in_group;
@@ -9248,18 +9342,28 @@ class MlpChain {
 
   int64_t out() const { return out_; }
 
-  Tensor forward(const ChainBatch& batch) const;
+  // The result lies in `place` if that is defined, aligned and on the chain's device.
+  Tensor forward(const ChainBatch& batch, const Tensor& place = {}) const;
   // The same, then a log-softmax of each row, for at most kChainMaxClasses outputs.
-  Tensor forward_log_softmax(const ChainBatch& batch) const;
+  Tensor forward_log_softmax(const ChainBatch& batch, const Tensor& place = {}) const;
   HalfMatrix forward_half(const ChainBatch& batch) const;
   // [groups, out] of minus infinity, in `place` if that is defined and on the chain's device.
   Tensor lowest(int64_t groups, const Tensor& place = {}) const;
   // Raises `maxima`, [groups, out], to each group's greatest results. An empty cloud is an error.
-  void raise_to_group_max(const Tensor& maxima, const ChainBatch& batch) const;
+  // If there is a `launch`, it runs in place of the dense kernel.
+  using Launch = std::function<void(const ChainArgs&, ChainShape)>;
+  void raise_to_group_max(const Tensor& maxima, const ChainBatch& batch,
+                          const Launch& launch = nullptr) const;
+  // The greatest results of each group, as new [groups, out].
+  Tensor group_max(const ChainBatch& batch) const;
+  ChainShape shape() const { return shape_; }
+  // Its weights, or its bias, are null if each group has its own.
+  ChainStage last_stage() const;
 
  private:
   struct Stage {
     ChainStage args;
+    int64_t out;
     Tensor weight;  // Kept, with a transform, to fold each group's matrix into.
     std::shared_ptr<const SlicedLinear> turned;  // The columns that a large transform reaches.
     TensorOf<ChainColumn> columns;
@@ -9277,7 +9381,9 @@ class MlpChain {
   TensorOf<EightHalves> pack(const Stage& stage, const Tensor& matrices) const;
   void set_groups(ChainArgs& args, const ChainBatch& batch, bool pools) const;
   void set_sources(ChainArgs& args, const ChainBatch& batch) const;
-  void run(const ChainBatch& batch, ChainEpilogue ending, float* floats, EightHalves* halves) const;
+  Tensor room_for(int64_t rows, const Tensor& place) const;
+  void run(const ChainBatch& batch, ChainEpilogue ending, float* floats, EightHalves* halves,
+           const Launch& launch = nullptr) const;
 
   std::vector<ChainPart> parts_;
   Device device_;
@@ -9340,229 +9446,6 @@ struct ChainPattern {
 };
 
 }  // namespace onecu
-
-// ===== src/graph/rules/mlp_chain.cpp =====
-namespace onecu {
-namespace {
-
-constexpr int64_t kChainPieceValues = int64_t{16} << 20;  // Of points that are still on the host.
-constexpr int64_t kChainPieceRows = int64_t{1} << 28;
-
-// A pattern's op, and how it takes its batch from a call's values.
-class BoundChain {
- public:
-  BoundChain(const Graph& graph, const ChainPattern& pattern)
-      : op(pattern.parts, pattern.make_layers(graph)), graph_(graph), pattern_(pattern) {
-    if (pattern.branch) branch_ = std::make_unique<BoundChain>(graph, *pattern.branch);
-  }
-
-  ChainBatch batch(const Call& call) const {
-    ChainBatch batch;
-    if (pattern_.rows == RowSpace::kPoints && pattern_.group_size == 0) {
-      batch.clouds = &call.clouds;
-    } else {
-      batch.group_size = pattern_.group_size != 0 ? pattern_.group_size : pattern_.rows.each;
-      batch.groups = pattern_.rows.count(call) / batch.group_size;
-    }
-    for (size_t i = 0; i < pattern_.parts.size(); ++i) batch.inputs.push_back(input(call, i));
-    if (pattern_.gather >= 0) batch.index = rows_read_by(call, pattern_.gather);
-    for (const int value : pattern_.group_values()) {
-      const Tensor more = call.values[value].plain();
-      batch.group_values =
-          batch.group_values.defined() ? cat_columns(batch.group_values, more) : more;
-    }
-    for (const ChainLayerPattern& layer : pattern_.layers) {
-      if (layer.matrices >= 0) batch.transforms.push_back(call.values[layer.matrices].plain());
-    }
-    if (branch_) batch.addend = addend(call);
-    return batch;
-  }
-
-  const MlpChain op;
-
- private:
-  // For a gather or an interpolation: a row of indices for each row of its result.
-  IndexTensor rows_read_by(const Call& call, int node) const {
-    const Call own{call.values, graph_[node].inputs, call.clouds, call.samples, call.states, {}};
-    const auto* gather = graph_.op<GatherOp>(node);
-    if (gather != nullptr) return gather->rows.map_of(own, 1).rows.flatten().unsqueeze(1);
-    return graph_.op<InterpolateOp>(node)->rows.map_of(own, 1).rows;
-  }
-
-  ChainAddendRows addend(const Call& call) const {
-    ChainAddendRows addend{branch_->op.forward_half(branch_->batch(call)), {}, {}};
-    const int mover = pattern_.branch_mover;
-    if (mover < 0) return addend;
-    addend.index = rows_read_by(call, mover);
-    if (graph_.op<InterpolateOp>(mover) != nullptr)
-      addend.weights = call.values[graph_[mover].inputs[2]].plain();
-    return addend;
-  }
-
-  ChainInput input(const Call& call, size_t part) const {
-    const ChainTerm& term = pattern_.layers[0].row_terms[part];
-    const auto* packed = call.values[term.value].packed<PackedHalfMatrix>();
-    ChainInput input;
-    if (packed != nullptr && pattern_.parts[part].encoding == ChainEncoding::kRounded) {
-      input.halves = packed->matrix;
-    } else {
-      input.floats = call.values[term.value].plain();
-    }
-    input.is_gathered = term.gather >= 0;
-    if (input.is_gathered && graph_[term.gather].inputs.size() == 3)
-      input.centres = call.values[graph_[term.gather].inputs[2]].plain();
-    return input;
-  }
-
-  Graph graph_;
-  ChainPattern pattern_;
-  std::unique_ptr<BoundChain> branch_;
-};
-
-class ChainRowsKernel : public Kernel {
- public:
-  enum class Result { kFloats, kHalves, kLogSoftmax };
-
-  ChainRowsKernel(const Graph& graph, const ChainPattern& pattern, Result result)
-      : chain_(graph, pattern), result_(result) {}
-
-  Operand forward(const Call& call) const override {
-    const ChainBatch batch = chain_.batch(call);
-    if (result_ == Result::kHalves)
-      return packed_operand<PackedHalfMatrix>(chain_.op.forward_half(batch));
-    return result_ == Result::kFloats ? chain_.op.forward(batch)
-                                      : chain_.op.forward_log_softmax(batch);
-  }
-
- private:
-  BoundChain chain_;
-  Result result_;
-};
-
-class ChainGroupMaxKernel : public Kernel {
- public:
-  ChainGroupMaxKernel(const Graph& graph, const ChainPattern& pattern) : chain_(graph, pattern) {}
-
-  Operand forward(const Call& call) const override {
-    const ChainBatch batch = chain_.batch(call);
-    const Tensor maxima = chain_.op.lowest(batch.groups);
-    chain_.op.raise_to_group_max(maxima, batch);
-    return maxima;
-  }
-
- private:
-  BoundChain chain_;
-};
-
-class ChainCloudMaxKernel : public Kernel {
- public:
-  ChainCloudMaxKernel(const Graph& graph, const ChainPattern& pattern)
-      : chain_(graph, pattern), device_(graph.device()), points_(graph.points_input()) {}
-
-  float pool_start() const override { return -INFINITY; }
-  void pool(const Call& call, const Tensor& pooled) const override {
-    chain_.op.raise_to_group_max(pooled, chain_.batch(call));
-  }
-
-  // For a step that takes the whole batch: all its inputs but the points have a row for each cloud.
-  Operand forward(const Call& call) const override {
-    const Clouds& clouds = call.clouds;
-    const Tensor pooled = chain_.op.lowest(clouds.count(), call.destination);
-    const int64_t piece_rows =
-        clouds.device() == device_ ? kChainPieceRows : kChainPieceValues / clouds.channels();
-    if (clouds.device() == device_ && clouds.rows() <= piece_rows) {
-      pool(call, pooled);
-      return pooled;
-    }
-    for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
-      if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
-    }
-    for_each_piece(clouds, device_, piece_rows, [&](const Clouds& piece, int64_t first) {
-      std::vector<Operand> values(call.values.size());
-      for (const int input : call.inputs) {
-        values[input] = input == points_ ? piece.points()
-                                         : call.values[input].plain().slice(first, piece.count());
-      }
-      pool({values, call.inputs, piece, piece.count(), call.states, {}},
-           pooled.slice(first, piece.count()));
-    });
-    return pooled;
-  }
-
- private:
-  BoundChain chain_;
-  Device device_;
-  int points_;
-};
-
-// Each cloud's biases, and its folded weights, as they are and packed.
-int64_t chain_scratch_floats(const Graph& graph, const ChainPattern& chain) {
-  int64_t floats = chain.branch ? chain_scratch_floats(graph, *chain.branch) : 0;
-  for (const ChainLayerPattern& layer : chain.layers) {
-    const int64_t outputs = round_up(layer.out, 128) * (layer.layer_norm >= 0 ? 2 : 1);
-    if (!layer.group_terms.empty()) floats += outputs;
-    if (layer.matrices >= 0)
-      floats += 2 * outputs * round_up(graph[layer.row_terms[0].value].type.width(), kChainTileK);
-  }
-  return floats;
-}
-
-}  // namespace
-
-Step mlp_chain_rule(const Site& site) {
-  const Graph& graph = site.graph;
-  const auto* group_max = graph.op<GroupMaxOp>(site.value);
-  const bool pools = group_max != nullptr || graph.op<CloudMaxOp>(site.value) != nullptr;
-  const bool takes_log = graph.op<LogSoftmaxOp>(site.value) != nullptr &&
-                         graph[site.value].type.width() <= kChainMaxClasses;
-  const int last = pools || takes_log ? graph[site.value].inputs[0] : site.value;
-  if (site.target.tier() != PointKernel::kWgmma || graph[last].type.per_sample()) return {};
-  const ChainPattern chain =
-      ChainPattern::ending_at(site, last, group_max != nullptr ? group_max->size : 0);
-  if (chain.layers.empty()) return {};
-
-  Step step;
-  step.nodes = chain.nodes();
-  if (last != site.value) step.nodes.push_back(site.value);
-  step.inputs = chain.inputs(graph);
-  step.kernel = pools ? "mlp_chain with a max epilogue" : "mlp_chain";
-  step.tier = PointKernel::kWgmma;
-  step.precision = Precision::kFp16;
-  step.takes = kHalfMatrixForm;
-  step.scratch_floats_per_sample = chain_scratch_floats(graph, chain);
-  if (group_max != nullptr) {
-    step.make_kernel = [=] { return std::make_shared<ChainGroupMaxKernel>(graph, chain); };
-  } else if (pools) {
-    step.takes_whole_batch =
-        !chain.branch && std::all_of(step.inputs.begin(), step.inputs.end(), [&](int input) {
-          return input == graph.points_input() || graph[input].type.per_sample();
-        });
-    step.make_kernel = [=] { return std::make_shared<ChainCloudMaxKernel>(graph, chain); };
-  } else {
-    using Result = ChainRowsKernel::Result;
-    const Result result = takes_log
-                              ? Result::kLogSoftmax
-                              : (is_only_taken_as_half(site) ? Result::kHalves : Result::kFloats);
-    step.make_kernel = [=] { return std::make_shared<ChainRowsKernel>(graph, chain, result); };
-  }
-  return step;
-}
-
-}  // namespace onecu
-
-// ===== src/graph/rules/point_mlp_max.cpp =====
-#include <algorithm>
-#include <memory>
-#include <vector>
-
-
-// ===== src/ops/point_mlp.h =====
-// The fused op: a chain of pointwise layers, with a ReLU between them, and the maximum over each
-// cloud. No activation of the last layer is ever stored. Its plain twin is linear, relu and
-// raise_to_cloud_max.
-
-#include <vector>
-
 
 // ===== src/ops/points/point_batch.h =====
 // A batch on its way through the fused point kernels. Where pruning can pay, it holds the points
@@ -9684,6 +9567,486 @@ class PointBatch {
 
 }  // namespace onecu
 
+// ===== src/graph/rules/sorted_points.h =====
+namespace onecu {
+
+// Every chain of a run prunes with the same sorted points.
+struct SortedPoints : RunState {
+  SortedPoints(const Clouds& clouds, Pruning pruning) : batch(clouds, pruning) {}
+
+  PointBatch batch;
+};
+
+}  // namespace onecu
+
+// ===== src/ops/points/chain_pruner.h =====
+// The maximum over each cloud of an MlpChain that starts at the points, with the products left out
+// that cannot change it; see docs/pruning.md. The maxima have the dense kernel's bits.
+
+#include <cstdint>
+#include <vector>
+
+
+// ===== src/backends/chain_bounds.h =====
+// What the kernels that prune an MLP chain tell each other. The bound is that of tile_bounds.h, for
+// a last layer of up to 512 inputs; docs/pruning.md has the proof.
+//
+// They work through a batch a slice at a time. A slice is some of its groups of tiles, picked from
+// all over the batch, so that the first slice shows whether pruning pays.
+
+#include <cstdint>
+
+
+namespace onecu {
+
+constexpr int kMostPrunedChainOutputs = 4096;  // A list of them must fit shared memory.
+
+// Of |m0| + |m1| + |m2| + |m3|.
+constexpr float kChainModelMargin = 1.0F / 320;
+static_assert(kChainModelMargin > 5.0F / 2048 + 1.0F / 4096, "the roundings of r and of the sums");
+
+// The activations that keep the order of their inputs even as they are rounded: none, ReLU, a
+// LeakyReLU whose slope is not negative, and a clamp.
+struct RisingActivation {
+  float slope, low, high;
+
+  ONECU_HOST_DEVICE float operator()(float x) const { return fminf(fmaxf(leak(x), low), high); }
+  // No input up to `x` gives more than this or `low`. For a NaN it is `high`.
+  ONECU_HOST_DEVICE float upper_limit(float x) const { return fminf(leak(x), high); }
+
+ private:
+  ONECU_HOST_DEVICE float leak(float x) const { return x < 0 ? slope * x : x; }
+};
+
+struct alignas(8) PooledChannel {
+  float norm;  // The length of its weights.
+  float bias;
+};
+
+// A chain's last layer, in the form that pruning needs. Its weights and biases are all finite.
+struct PooledLayer {
+  // [outputs, k_tiles, 8]. Of each 32 inputs, piece t holds inputs 2t and 2t + 1 of every eight,
+  // which is what lane 4g + t gives to two wgmma.
+  const EightHalves* rows;
+  const PooledChannel* channels;  // [padded outputs]
+  const float* inverse_norms;     // Likewise, and 0 where the weights are all zero.
+  RisingActivation activation;
+};
+
+struct alignas(16) SliceGroup {
+  int first_tile;  // Among the batch's.
+  int real_tiles;
+  int cloud;
+};
+
+// bound_chain_tiles fills the arrays, in the slice's own order of groups.
+struct ChainSlice {
+  int first_group, most_groups;
+  SliceGroup* groups;
+  // [tiles, k_tiles, 32 lanes]: m0, -m1, -m2 and -m3, as B fragments of mma.sync.
+  EightHalves* models;
+  // [tiles, padded outputs], in halves: (w.m0 + |w.m1| + |w.m2| + |w.m3|) / |w|, with the margin.
+  uint16_t* tops;
+  int* next_step;  // From which the blocks of finish_chain_tiles claim their work.
+  // If not null, finish_chain_tiles adds its products of a point and a channel to this.
+  unsigned long long* products_made;
+
+  // The host knows only a limit on a batch's groups.
+  ONECU_HOST_DEVICE int group_count(const TileState& state) const {
+    const int left = state.groups - first_group;
+    return left < most_groups ? left : most_groups;
+  }
+
+  // Which of the batch's groups is the slice's group `number`.
+  ONECU_HOST_DEVICE int batch_group(const TileState& state, int number) const {
+    constexpr int kPrime = 40507;
+    const int position = first_group + number;
+    return state.groups < kPrime ? position * kPrime % state.groups : position;
+  }
+};
+
+}  // namespace onecu
+
+// ===== src/ops/points/chain_pruner.h =====
+namespace onecu {
+
+// Whether the last layer may have this activation.
+bool can_prune_through(const ChainActivation& activation);
+
+// The multiply-adds for each point, from which it is decided where pruning pays.
+struct ChainWork {
+  int64_t last_inputs;
+  int64_t last_layer, chain;
+  int64_t model;  // All its layers on the points, this chain's included.
+
+  // `widths` starts with the points' channels.
+  static ChainWork of(const std::vector<int64_t>& widths, int64_t model);
+
+  // Whether the last layer is large enough, and enough of the chain.
+  bool can_gain() const;
+  // Whether the clouds are large enough to gain, and the batch so large that giving up would add
+  // at most 15% to the model's time.
+  bool pays_for(const Clouds& clouds, int multiprocessors) const;
+};
+
+class ChainPruner {
+ public:
+  // The chain must be on a GPU and outlive this. It has two layers or more, none with a LayerNorm.
+  // The first reads only the points, and the last has the same weights and biases for every cloud.
+  explicit ChainPruner(const MlpChain& chain);
+
+  // As MlpChain::raise_to_group_max, for a batch of clouds. Without `tiles`, nothing is left out.
+  void raise_to_cloud_max(const Tensor& maxima, const ChainBatch& batch, const Tiles* tiles) const;
+
+ private:
+  void launch(const ChainArgs& args, const Segments& segments, const Tiles& tiles) const;
+
+  const MlpChain& chain_;
+  TensorOf<EightHalves> rows_;
+  TensorOf<PooledChannel> channels_;
+  Tensor inverse_norms_;
+  bool is_finite_;  // Whether all the last layer's weights and biases are.
+};
+
+}  // namespace onecu
+
+// ===== src/graph/rules/mlp_chain.cpp =====
+namespace onecu {
+namespace {
+
+constexpr int64_t kChainPieceValues = int64_t{16} << 20;  // Of points that are still on the host.
+constexpr int64_t kChainPieceRows = int64_t{1} << 28;
+
+// A pattern's op, and how it takes its batch from a call's values.
+class BoundChain {
+ public:
+  BoundChain(const Graph& graph, const ChainPattern& pattern)
+      : op(pattern.parts, pattern.make_layers(graph)), graph_(graph), pattern_(pattern) {
+    if (pattern.branch) branch_ = std::make_unique<BoundChain>(graph, *pattern.branch);
+  }
+
+  ChainBatch batch(const Call& call) const {
+    ChainBatch batch;
+    if (pattern_.rows == RowSpace::kPoints && pattern_.group_size == 0) {
+      batch.clouds = &call.clouds;
+    } else {
+      batch.group_size = pattern_.group_size != 0 ? pattern_.group_size : pattern_.rows.each;
+      batch.groups = pattern_.rows.count(call) / batch.group_size;
+    }
+    for (size_t i = 0; i < pattern_.parts.size(); ++i) batch.inputs.push_back(input(call, i));
+    if (pattern_.gather >= 0) batch.index = rows_read_by(call, pattern_.gather);
+    for (const int value : pattern_.group_values()) {
+      const Tensor more = call.values[value].plain();
+      batch.group_values =
+          batch.group_values.defined() ? cat_columns(batch.group_values, more) : more;
+    }
+    for (const ChainLayerPattern& layer : pattern_.layers) {
+      if (layer.matrices >= 0) batch.transforms.push_back(call.values[layer.matrices].plain());
+    }
+    if (branch_) batch.addend = addend(call);
+    return batch;
+  }
+
+  const MlpChain op;
+
+ private:
+  // For a gather or an interpolation: a row of indices for each row of its result.
+  IndexTensor rows_read_by(const Call& call, int node) const {
+    const Call own{call.values, graph_[node].inputs, call.clouds, call.samples, call.states, {}};
+    const auto* gather = graph_.op<GatherOp>(node);
+    if (gather != nullptr) return gather->rows.map_of(own, 1).rows.flatten().unsqueeze(1);
+    return graph_.op<InterpolateOp>(node)->rows.map_of(own, 1).rows;
+  }
+
+  ChainAddendRows addend(const Call& call) const {
+    ChainAddendRows addend{branch_->op.forward_half(branch_->batch(call)), {}, {}};
+    const int mover = pattern_.branch_mover;
+    if (mover < 0) return addend;
+    addend.index = rows_read_by(call, mover);
+    if (graph_.op<InterpolateOp>(mover) != nullptr)
+      addend.weights = call.values[graph_[mover].inputs[2]].plain();
+    return addend;
+  }
+
+  ChainInput input(const Call& call, size_t part) const {
+    const ChainTerm& term = pattern_.layers[0].row_terms[part];
+    const auto* packed = call.values[term.value].packed<PackedHalfMatrix>();
+    ChainInput input;
+    if (packed != nullptr && pattern_.parts[part].encoding == ChainEncoding::kRounded) {
+      input.halves = packed->matrix;
+    } else {
+      input.floats = call.values[term.value].plain();
+    }
+    input.is_gathered = term.gather >= 0;
+    if (input.is_gathered && graph_[term.gather].inputs.size() == 3)
+      input.centres = call.values[graph_[term.gather].inputs[2]].plain();
+    return input;
+  }
+
+  Graph graph_;
+  ChainPattern pattern_;
+  std::unique_ptr<BoundChain> branch_;
+};
+
+class ChainRowsKernel : public Kernel {
+ public:
+  enum class Result { kFloats, kHalves, kLogSoftmax };
+
+  ChainRowsKernel(const Graph& graph, const ChainPattern& pattern, Result result)
+      : chain_(graph, pattern), result_(result) {}
+
+  Operand forward(const Call& call) const override {
+    const ChainBatch batch = chain_.batch(call);
+    if (result_ == Result::kHalves)
+      return packed_operand<PackedHalfMatrix>(chain_.op.forward_half(batch));
+    return result_ == Result::kFloats ? chain_.op.forward(batch, call.destination)
+                                      : chain_.op.forward_log_softmax(batch, call.destination);
+  }
+
+ private:
+  BoundChain chain_;
+  Result result_;
+};
+
+class ChainGroupMaxKernel : public Kernel {
+ public:
+  ChainGroupMaxKernel(const Graph& graph, const ChainPattern& pattern) : chain_(graph, pattern) {}
+
+  Operand forward(const Call& call) const override {
+    return chain_.op.group_max(chain_.batch(call));
+  }
+
+ private:
+  BoundChain chain_;
+};
+
+class ChainCloudMaxKernel : public Kernel {
+ public:
+  ChainCloudMaxKernel(const Graph& graph, const ChainPattern& pattern, Pruning pruning,
+                      const ChainWork& work)
+      : chain_(graph, pattern),
+        device_(graph.device()),
+        points_(graph.points_input()),
+        pruning_(pruning),
+        work_(work) {
+    if (pruning != Pruning::kNever && device_ == Device::kCuda)
+      pruner_ = std::make_unique<ChainPruner>(chain_.op);
+  }
+
+  float pool_start() const override { return -INFINITY; }
+  void pool(const Call& call, const Tensor& pooled) const override {
+    pool_tiles(call, pooled, nullptr);
+  }
+
+  // For a step that takes the whole batch: all its inputs but the points have a row for each cloud.
+  Operand forward(const Call& call) const override {
+    const Clouds& clouds = call.clouds;
+    const Tensor pooled = chain_.op.lowest(clouds.count(), call.destination);
+    const int64_t piece_rows =
+        clouds.device() == device_ ? kChainPieceRows : kChainPieceValues / clouds.channels();
+    const bool prunes = pruner_ && (pruning_ == Pruning::kWherePossible ||
+                                    work_.pays_for(clouds, gpu_info().multiprocessors));
+    if (!prunes && clouds.device() == device_ && clouds.rows() <= piece_rows) {
+      pool(call, pooled);
+      return pooled;
+    }
+    for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
+      if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
+    }
+    const auto pool_piece = [&](const Clouds& piece, int64_t first, const Tiles* tiles = nullptr) {
+      std::vector<Operand> values(call.values.size());
+      for (const int input : call.inputs) {
+        values[input] = input == points_ ? piece.points()
+                                         : call.values[input].plain().slice(first, piece.count());
+      }
+      pool_tiles({values, call.inputs, piece, piece.count(), call.states, {}},
+                 pooled.slice(first, piece.count()), tiles);
+    };
+    if (prunes) {
+      call.states.get<SortedPoints>(clouds, pruning_).batch.for_each_piece(device_, pool_piece);
+    } else {
+      for_each_piece(clouds, device_, piece_rows, pool_piece);
+    }
+    return pooled;
+  }
+
+ private:
+  void pool_tiles(const Call& call, const Tensor& pooled, const Tiles* tiles) const {
+    if (pruner_) return pruner_->raise_to_cloud_max(pooled, chain_.batch(call), tiles);
+    chain_.op.raise_to_group_max(pooled, chain_.batch(call));
+  }
+
+  BoundChain chain_;
+  Device device_;
+  int points_;
+  Pruning pruning_;
+  ChainWork work_;
+  std::unique_ptr<const ChainPruner> pruner_;
+};
+
+// For a chain whose first layer reads one part.
+ChainWork work_of(const Site& site, const ChainPattern& chain) {
+  std::vector<int64_t> widths{chain.parts[0].width};
+  for (const ChainLayerPattern& layer : chain.layers) widths.push_back(layer.out);
+  int64_t model = 0;
+  for (int value = 0; value < site.graph.size(); ++value) {
+    const Node& node = site.graph[value];
+    if (node.op && node.type.per_point() && site.reader_counts[value] > 0)
+      model += node.op->multiply_adds();
+  }
+  return ChainWork::of(widths, model);
+}
+
+// For a chain from the points to a maximum over each cloud.
+bool chain_prunes(const Site& site, const ChainPattern& chain) {
+  const Pruning pruning = site.target.options.pruning;
+  if (pruning == Pruning::kNever || chain.parts.size() != 1 || chain.gather >= 0) return false;
+  const bool is_normalized =
+      std::any_of(chain.layers.begin(), chain.layers.end(),
+                  [](const ChainLayerPattern& layer) { return layer.layer_norm >= 0; });
+  const ChainLayerPattern& last = chain.layers.back();
+  const int64_t channels = chain.parts[0].width;
+  if (!can_sort(channels) || chain.parts[0].encoding != ChainEncoding::kSplit) {
+    site.note("not pruned: that needs ", kLeastTileChannels, " to ", kMostTileChannels,
+              " channels, not ", channels);
+  } else if (is_normalized || chain.layers.size() < 2) {
+    site.note("not pruned: that needs two layers or more, and no LayerNorm");
+  } else if (last.matrices >= 0 || !last.group_terms.empty() ||
+             !can_prune_through(last.activation) || last.out > kMostPrunedChainOutputs) {
+    site.note("not pruned: the last layer must be the same for every cloud, and have at most ",
+              kMostPrunedChainOutputs, " outputs and no activation but ReLU, LeakyReLU or a clamp");
+  } else if (pruning == Pruning::kWhereItPays && !work_of(site, chain).can_gain()) {
+    site.note("not pruned: the last layer is too little of the work");
+  } else {
+    return true;
+  }
+  return false;
+}
+
+// Each cloud's biases, and its folded weights, as they are and packed.
+int64_t chain_scratch_floats(const Graph& graph, const ChainPattern& chain) {
+  int64_t floats = chain.branch ? chain_scratch_floats(graph, *chain.branch) : 0;
+  for (const ChainLayerPattern& layer : chain.layers) {
+    const int64_t outputs = round_up(layer.out, 128) * (layer.layer_norm >= 0 ? 2 : 1);
+    if (!layer.group_terms.empty()) floats += outputs;
+    if (layer.matrices >= 0)
+      floats += 2 * outputs * round_up(graph[layer.row_terms[0].value].type.width(), kChainTileK);
+  }
+  return floats;
+}
+
+}  // namespace
+
+Step mlp_chain_rule(const Site& site) {
+  const Graph& graph = site.graph;
+  const auto* group_max = graph.op<GroupMaxOp>(site.value);
+  const bool pools = group_max != nullptr || graph.op<CloudMaxOp>(site.value) != nullptr;
+  const bool takes_log = graph.op<LogSoftmaxOp>(site.value) != nullptr &&
+                         graph[site.value].type.width() <= kChainMaxClasses;
+  const int last = pools || takes_log ? graph[site.value].inputs[0] : site.value;
+  if (site.target.tier() != PointKernel::kWgmma || graph[last].type.per_sample()) return {};
+  const ChainPattern chain =
+      ChainPattern::ending_at(site, last, group_max != nullptr ? group_max->size : 0);
+  if (chain.layers.empty()) return {};
+
+  Step step;
+  step.nodes = chain.nodes();
+  if (last != site.value) step.nodes.push_back(site.value);
+  step.inputs = chain.inputs(graph);
+  step.kernel = pools ? "mlp_chain with a max epilogue" : "mlp_chain";
+  step.tier = PointKernel::kWgmma;
+  step.precision = Precision::kFp16;
+  step.takes = kHalfMatrixForm;
+  step.scratch_floats_per_sample = chain_scratch_floats(graph, chain);
+  if (group_max != nullptr) {
+    step.make_kernel = [=] { return std::make_shared<ChainGroupMaxKernel>(graph, chain); };
+  } else if (pools) {
+    step.takes_whole_batch =
+        !chain.branch && std::all_of(step.inputs.begin(), step.inputs.end(), [&](int input) {
+          return input == graph.points_input() || graph[input].type.per_sample();
+        });
+    step.prunes = step.takes_whole_batch && chain_prunes(site, chain);
+    const Pruning pruning = step.prunes ? site.target.options.pruning : Pruning::kNever;
+    const ChainWork work = step.prunes ? work_of(site, chain) : ChainWork{};
+    step.make_kernel = [=] {
+      return std::make_shared<ChainCloudMaxKernel>(graph, chain, pruning, work);
+    };
+  } else {
+    using Result = ChainRowsKernel::Result;
+    const Result result = takes_log
+                              ? Result::kLogSoftmax
+                              : (is_only_taken_as_half(site) ? Result::kHalves : Result::kFloats);
+    step.make_kernel = [=] { return std::make_shared<ChainRowsKernel>(graph, chain, result); };
+  }
+  return step;
+}
+
+}  // namespace onecu
+
+// ===== src/graph/rules/point_mlp_max.cpp =====
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+
+// ===== src/ops/point_mlp.h =====
+// The fused op: a chain of pointwise layers, with a ReLU between them, and the maximum over each
+// cloud. No activation of the last layer is ever stored. Its plain twin is linear, relu and
+// raise_to_cloud_max.
+
+#include <vector>
+
+
+// ===== src/backends/tile_bounds.h =====
+// What the GPU's pruning kernels know of each tile. docs/pruning.md has the proof, and the
+// reasons for the margins.
+//
+// Over a small tile, the last layer's input h is nearly linear in a point's place p in [-1, 1]^3:
+// h = m0 + p1 m1 + p2 m2 + p3 m3 + r, with a short r. So for a channel with weights w,
+//
+//   w.h <= w.m0 + |w.m1| + |w.m2| + |w.m3| + |w| |r|
+//
+//   1. The dense kernel, or find_floors, runs on the samples. That gives every maximum a floor.
+//   2. bound_tiles makes each tile's model m, and finds each channel's slack: how long r would have
+//      to be for the channel to pass its floor.
+//   3. finish_tiles computes h, measures the tile's longest r, and multiplies only the channels
+//      whose slack is no more than that. The maxima then have the dense kernel's bits.
+//   4. If finish_tiles gave up, because too many channels were open, the dense kernel runs.
+//
+// Each tier has its own bound_tiles and finish_tiles, and its own layout of the models and slacks.
+
+#include <cstdint>
+
+
+namespace onecu {
+
+constexpr float kModelMargin = 1.0F / 384;  // Of |m0| + |m1| + |m2| + |m3|.
+constexpr float kLengthMargin = 1.02F;
+constexpr float kUnderflowMargin = 1.0F / 131072;  // Added to |r| squared.
+static_assert(kModelMargin > 5.0F / 2048 + 1.0F / 16384, "the roundings of r and of the sums");
+
+// A model is fitted to h at the corners of the tile's box, drawn in to this share of its size. Any
+// model would be right; this one is tight.
+constexpr float kCornerDistance = 0.88F;
+static_assert(kCornerDistance > 0 && kCornerDistance <= 1, "the corners lie within the box");
+
+struct alignas(16) TileModel {
+  uint32_t pairs[4 * kWideWidth / 2];  // Of halves: m0, -m1, -m2 and -m3.
+};
+
+struct TileBounds {
+  const float* inverse_norms;  // 1 / |w| for each padded channel.
+  TileModel* models;
+  uint16_t* slacks;  // Halves: [tiles, slack_stride].
+  int slack_stride;  // The padded channels.
+  // Only for finish_tiles_wgmma, which gathers rows: the last weight again, in PackOrder::kLanes.
+  const void* last_in_lanes;
+  // If not null, finish_tiles adds its products of a point and a channel to this.
+  unsigned long long* products_made;
+};
+
+}  // namespace onecu
+
 // ===== src/ops/point_mlp.h =====
 namespace onecu {
 
@@ -9691,6 +10054,19 @@ namespace onecu {
 struct LayerTransform {
   int layer;
   Tensor transforms;
+};
+
+// One tier's kernels. The last three are null unless it prunes on the GPU.
+struct PointTier {
+  using Pruned = void (*)(const PointMlpArgs&, const Tiles&, const TileBounds&);
+
+  // Prunes unless `tiles` is null. Returns the products of the last layer that the host knows of.
+  int64_t run(const PointMlpArgs& args, const Tiles* tiles, TileBounds bounds) const;
+
+  PointKernel kernel;
+  void (*dense)(const PointMlpArgs&);
+  Pruned bound_tiles, finish_tiles;
+  Pruned find_floors = nullptr;  // If null, the dense kernel finds them.
 };
 
 PointMlpWidths widths_of(const std::vector<Affine>& layers);
@@ -9717,6 +10093,9 @@ class PointMlp {
                      HeadQueue& steps) const;
 
  private:
+#if ONECU_NEWEST_ARCH >= 80
+  friend class SplitPointMlp;
+#endif
   struct Packed {
     PackLayout layout;
     PackedTensor weight;
@@ -9750,6 +10129,51 @@ class PointMlp {
 }  // namespace onecu
 
 // ===== src/graph/rules/point_mlp_max.cpp =====
+#if ONECU_NEWEST_ARCH >= 80
+#ifndef ONECU_MERGED_177
+#define ONECU_MERGED_177
+
+// ===== src/ops/points/split_point_mlp.h =====
+// PointMlp with fp32's accuracy on tensor cores, from operands that are split into two halves each.
+// docs/fp32.md describes it. Its plain twin is PointMlp's.
+
+#include <vector>
+
+
+namespace onecu {
+
+class SplitPointMlp {
+ public:
+  // Whether it takes these widths on that card: those of the mma kernel, from sm_80 on.
+  static bool runs(const PointMlpWidths& widths, const GpuInfo& gpu);
+
+  // The layers are on the GPU.
+  SplitPointMlp(std::vector<Affine> layers, Activation last_activation);
+
+  // As PointMlp::max_over.
+  Tensor max_over(const PointBatch& batch, const std::vector<LayerTransform>& folds = {}) const;
+
+ private:
+  struct SharedWeight {
+    PackLayout layout;
+    PackedTensor weight;  // The high parts, then the low ones. The first layer has none.
+  };
+
+  // Does what the fma kernel would with `plain`. Returns the products that the host knows of.
+  int64_t raise_maxima(const PointMlpArgs& plain, const Tiles* tiles) const;
+
+  PointMlp plain_;  // With the fma kernel, for the clouds that leave fp16's range.
+  IndexTensor exponents_;
+  std::vector<SharedWeight> shared_;
+  Tensor inverse_norms_;
+};
+
+}  // namespace onecu
+#endif  // ONECU_MERGED_177
+
+// ===== src/graph/rules/point_mlp_max.cpp =====
+#endif
+
 namespace onecu {
 namespace {
 
@@ -9760,6 +10184,12 @@ struct PointChain {
   std::vector<int> nodes;
   int start = -1;  // The value that the chain reads.
 
+  std::vector<Affine> folded_layers() const {
+    std::vector<Affine> layers(blocks.size());
+    for (size_t i = 0; i < layers.size(); ++i) layers[i] = blocks[i].folded();
+    return layers;
+  }
+
   PointMlpWidths widths() const {
     PointMlpWidths widths{blocks[0].in()};
     for (const DenseBlock& block : blocks) widths.push_back(block.out());
@@ -9767,19 +10197,12 @@ struct PointChain {
   }
 };
 
-// Every chain of a run prunes with the same sorted points.
-struct SortedPoints : RunState {
-  SortedPoints(const Clouds& clouds, Pruning pruning) : batch(clouds, pruning) {}
-
-  PointBatch batch;
-};
-
 enum class PooledResult { kMaxima, kWinners };
 
 class PointMlpMaxKernel : public Kernel {
  public:
   PointMlpMaxKernel(const PointChain& chain, PointKernel tier, Pruning pruning, PooledResult result)
-      : mlp_(folded_layers(chain), chain.blocks.back().activation, tier, precision_of(tier)),
+      : mlp_(chain.folded_layers(), chain.blocks.back().activation, tier, precision_of(tier)),
         transformed_(chain.transformed),
         pruning_(pruning),
         result_(result) {}
@@ -9798,17 +10221,32 @@ class PointMlpMaxKernel : public Kernel {
   }
 
  private:
-  static std::vector<Affine> folded_layers(const PointChain& chain) {
-    std::vector<Affine> layers(chain.blocks.size());
-    for (size_t i = 0; i < layers.size(); ++i) layers[i] = chain.blocks[i].folded();
-    return layers;
-  }
-
   PointMlp mlp_;
   std::vector<int> transformed_;
   Pruning pruning_;
   PooledResult result_;
 };
+
+#if ONECU_NEWEST_ARCH >= 80
+class SplitPointMlpKernel : public Kernel {
+ public:
+  SplitPointMlpKernel(const PointChain& chain, Pruning pruning)
+      : mlp_(chain.folded_layers(), chain.blocks.back().activation),
+        transformed_(chain.transformed),
+        pruning_(pruning) {}
+
+  Operand forward(const Call& call) const override {
+    std::vector<LayerTransform> folds(transformed_.size());
+    for (size_t i = 0; i < folds.size(); ++i) folds[i] = {transformed_[i], call[i + 1]};
+    return mlp_.max_over(call.states.get<SortedPoints>(call.clouds, pruning_).batch, folds);
+  }
+
+ private:
+  SplitPointMlp mlp_;
+  std::vector<int> transformed_;
+  Pruning pruning_;
+};
+#endif
 
 // The longest chain that the kernel's form allows: a ReLU after each block but the last, and no
 // transform before the last.
@@ -9849,6 +10287,14 @@ PointKernel tier_for(const Site& site, const PointMlpWidths& widths) {
   return PointKernel::kAuto;
 }
 
+#if ONECU_NEWEST_ARCH >= 80
+// Whether tensor cores can stand in for the fma kernel, unless that was asked for by name.
+bool splits_operands(const Site& site, const PointMlpWidths& widths) {
+  return site.target.options.kernel == PointKernel::kAuto &&
+         SplitPointMlp::runs(widths, site.target.gpu);
+}
+#endif
+
 bool prunes(const Site& site, PointKernel tier, int64_t channels) {
   if (site.target.options.pruning == Pruning::kNever) return false;
   if (!can_prune(tier)) {
@@ -9871,17 +10317,21 @@ Step point_mlp_step(const Site& site, PooledResult result) {
     return {};
   }
   const PointMlpWidths widths = chain.widths();
-  const PointKernel tier = tier_for(site, widths);
+  PointKernel tier = tier_for(site, widths);
   if (tier == PointKernel::kAuto) return {};
 
   Step step;
+  step.precision = precision_of(tier);
+#if ONECU_NEWEST_ARCH >= 80
+  const bool splits = tier == PointKernel::kFma && splits_operands(site, widths);
+  if (splits) tier = PointKernel::kMma, step.operands = "fp16x3";
+#endif
   step.nodes = chain.nodes;
   step.nodes.push_back(site.value);
   step.inputs = chain.matrices;
   step.inputs.insert(step.inputs.begin(), chain.start);
   step.kernel = result == PooledResult::kMaxima ? "point_mlp_max" : "point_mlp_argmax";
   step.tier = tier;
-  step.precision = precision_of(tier);
   step.prunes = prunes(site, tier, widths[0]);
   step.takes_whole_batch = true;
   // A folded weight is held twice: as it is, and padded for the kernel.
@@ -9893,6 +10343,16 @@ Step point_mlp_step(const Site& site, PooledResult result) {
   step.make_kernel = [=] {
     return std::make_shared<PointMlpMaxKernel>(chain, tier, pruning, result);
   };
+#if ONECU_NEWEST_ARCH >= 80
+  if (splits) {
+    // Those weights are held once more, split. Each cloud also has a first layer, biases and
+    // maxima.
+    step.scratch_floats_per_sample +=
+        step.scratch_floats_per_sample / 2 + widths[0] * kNarrowWidth +
+        static_cast<int64_t>(widths.size()) * kWideWidth + widths.back();
+    step.make_kernel = [=] { return std::make_shared<SplitPointMlpKernel>(chain, pruning); };
+  }
+#endif
   return step;
 }
 
@@ -9903,7 +10363,7 @@ Step point_mlp_max_rule(const Site& site) { return point_mlp_step(site, PooledRe
 Step point_mlp_argmax_rule(const Site& site) {
   if (!site.is_output) return {};
   Step step = point_mlp_step(site, PooledResult::kWinners);
-  return has_mma(step.tier) ? step : Step();
+  return has_mma(step.tier) && step.precision == Precision::kFp16 ? step : Step();
 }
 
 }  // namespace onecu
@@ -9925,6 +10385,9 @@ Step point_mlp_argmax_rule(const Site& site) {
 // indices: a squared distance is (dx * dx + dy * dy) + dz * dz in float32 with each step rounded,
 // and the lowest index wins a tie. Every index lies in its cloud, whatever the coordinates are. A
 // cloud without points is an error.
+//
+// A search on a GPU also sets `rows`, if that is given, to its indices as rows of the whole batch.
+// That saves a RowMap its kernel. On the CPU it leaves them undefined.
 
 
 namespace onecu {
@@ -9934,16 +10397,16 @@ constexpr int64_t kMaxSearchCount = int64_t{1} << 24;
 // Farthest point sampling: [clouds * count, 1]. The first pick is point 0, and each later one is
 // the point farthest from all picks before it. When none is left, point 0 is repeated. A point that
 // is not finite counts as farthest for ever, so that it cannot go unnoticed.
-CloudIndices farthest_points(const CloudMatrix& points, int64_t count);
+CloudIndices farthest_points(const CloudMatrix& points, int64_t count, IndexTensor* rows = nullptr);
 
 // [centres, count]: the lowest indices whose squared distance is at most float32(radius * radius).
 // A short ball repeats its first index, and an empty one holds index 0.
 CloudIndices ball_query(const CloudMatrix& points, const CloudMatrix& centres, double radius,
-                        int64_t count);
+                        int64_t count, IndexTensor* rows = nullptr);
 
 // [queries, count], nearest first, with NaN last. A smaller cloud repeats its nearest point.
 CloudIndices nearest_neighbours(const CloudMatrix& points, const CloudMatrix& queries,
-                                int64_t count);
+                                int64_t count, IndexTensor* rows = nullptr);
 
 // The squared distances that belong to the result of nearest_neighbours. Those of its repeats are
 // infinite.
@@ -9970,8 +10433,12 @@ class SearchOp : public ConstantInTrainingOp {
 
   CloudMatrix points(const Call& call) const { return {call[0], layout_of(call, points_)}; }
   CloudMatrix queries(const Call& call) const { return {call[1], layout_of(call, queries_)}; }
-  Operand packed(const Call& call, const CloudIndices& found) const {
-    return packed_operand<PackedIndices>(found, call, points_);
+  // search(rows) runs the search.
+  template <class Search>
+  Operand packed(const Call& call, const Search& search) const {
+    IndexTensor rows;
+    const CloudIndices found = search(&rows);
+    return packed_operand<PackedIndices>(found, rows, call, points_);
   }
 
  private:
@@ -9990,7 +10457,8 @@ class FarthestPointsOp : public SearchOp {
   }
 
   Operand forward(const Call& call) const override {
-    return packed(call, farthest_points(points(call), count_));
+    return packed(call,
+                  [&](IndexTensor* rows) { return farthest_points(points(call), count_, rows); });
   }
 
  private:
@@ -10016,7 +10484,9 @@ class BallQueryOp : public SearchOp {
   }
 
   Operand forward(const Call& call) const override {
-    return packed(call, ball_query(points(call), queries(call), radius_, count_));
+    return packed(call, [&](IndexTensor* rows) {
+      return ball_query(points(call), queries(call), radius_, count_, rows);
+    });
   }
 
  private:
@@ -10041,7 +10511,9 @@ class NearestNeighboursOp : public SearchOp {
   }
 
   Operand forward(const Call& call) const override {
-    return packed(call, nearest_neighbours(points(call), queries(call), count_));
+    return packed(call, [&](IndexTensor* rows) {
+      return nearest_neighbours(points(call), queries(call), count_, rows);
+    });
   }
 
  private:
@@ -10452,7 +10924,7 @@ class Executor::Run {
     for (const Stage& stage : executor_.stages_) {
       const TraceRange module(stage.module.c_str()), range(stage.name.c_str());
       if (stage.is_pass) {
-        pass(stage, visit);
+        pass(stage, destination, visit);
       } else {
         whole_step(stage.steps[0], destination);
       }
@@ -10490,7 +10962,7 @@ class Executor::Run {
     record(value, values_[value]);
   }
 
-  void pass(const Stage& stage, const PieceVisitor& visit) {
+  void pass(const Stage& stage, const Tensor& destination, const PieceVisitor& visit) {
     states_.flush();
     const Clouds& clouds = inputs_.clouds;
     const Device device = graph_.device();
@@ -10505,22 +10977,21 @@ class Executor::Run {
       if (clouds.size(cloud) == 0) throw CloudError(cloud, "has no points");
     }
     for (const int value : stage.kept) {
-      if (!visit) values_[value] = Tensor(graph_[value].type.shape(clouds.rows()), device);
+      const Shape shape = graph_[value].type.shape(clouds.rows());
+      const bool has_place = value == executor_.plan_.outputs[0] && destination.defined();
+      if (!visit) values_[value] = has_place ? destination : Tensor(shape, device);
     }
     const int64_t piece_values = device == Device::kCuda ? kGpuPieceValues : kCpuPieceValues;
     const int64_t piece_rows =
         record_.on() ? clouds.rows() : std::max<int64_t>(piece_values / stage.widest, 1);
     int64_t first_row = 0;
     for_each_piece(clouds, device, piece_rows, [&](const Clouds& piece, int64_t first) {
-      const std::vector<Operand> local = run_piece(stage, piece, first);
+      const std::vector<Operand> local = run_piece(stage, piece, first, first_row);
       for (const int value : stage.kept) {
         if (visit) {
           visit(piece.with_points(local[value].plain()), first);
         } else {
-          values_[value]
-              .plain()
-              .slice(first_row, piece.rows())
-              .copy_from_async(local[value].plain());
+          kept_rows(value, piece, first_row).copy_from_async(local[value].plain());
         }
       }
       first_row += piece.rows();
@@ -10528,7 +10999,14 @@ class Executor::Run {
     for (const int value : pooled) record(value, values_[value]);
   }
 
-  std::vector<Operand> run_piece(const Stage& stage, const Clouds& piece, int64_t first) {
+  // Undefined unless a per-point value is kept.
+  Tensor kept_rows(int value, const Clouds& piece, int64_t first_row) const {
+    const Operand& whole = values_[value];
+    return whole.defined() ? whole.plain().slice(first_row, piece.rows()) : Tensor();
+  }
+
+  std::vector<Operand> run_piece(const Stage& stage, const Clouds& piece, int64_t first,
+                                 int64_t first_row) {
     const auto own_rows = [&](int value) {
       return values_[value].plain().slice(first, piece.count());
     };
@@ -10538,8 +11016,9 @@ class Executor::Run {
     for (size_t i = 0; i < stage.steps.size(); ++i) {
       const int number = stage.steps[i];
       const int value = step(number).output();
-      const Call call{local, step(number).inputs, piece, piece.count(), states_, {}};
+      Call call{local, step(number).inputs, piece, piece.count(), states_, {}};
       if (graph_[value].type.per_point()) {
+        call.destination = kept_rows(value, piece, first_row);
         local[value] = kernel(number).forward(call);
         record(value, local[value]);
       } else {
@@ -10587,15 +11066,16 @@ std::vector<Tensor> Executor::run(const Inputs& inputs, const Recorder& record) 
 }
 
 void Executor::run_into(const Inputs& inputs, const Tensor& destination) const {
-  const Shape shape = plan_.graph[plan_.outputs[0]].type.shape(inputs.samples);
+  const ValueType& type = plan_.graph[plan_.outputs[0]].type;
+  const Shape shape = type.shape(type.rows.count(inputs.clouds.rows(), inputs.samples));
   require(destination.shape() == shape, "an output of ", shape, " does not fit ",
           destination.shape());
   const Recorder off;
-  if (whole_clouds_) return destination.copy_from_async(run_whole_clouds(inputs, off, nullptr)[0]);
+  if (whole_clouds_)
+    return destination.copy_from_async(run_whole_clouds(inputs, off, nullptr, destination)[0]);
   Run run(*this, inputs, off);
   run.all_stages(destination, nullptr);
-  const Tensor result = run.output(0);
-  if (result.data() != destination.data()) destination.copy_from_async(result);
+  destination.copy_from_async(run.output(0));  // This does nothing if it lies there already.
 }
 
 void Executor::for_each_piece_of_output(const Inputs& inputs, const PieceVisitor& visit) const {
@@ -10610,7 +11090,8 @@ void Executor::for_each_piece_of_output(const Inputs& inputs, const PieceVisitor
 }
 
 std::vector<Tensor> Executor::run_whole_clouds(const Inputs& inputs, const Recorder& record,
-                                               const PieceVisitor& visit) const {
+                                               const PieceVisitor& visit,
+                                               const Tensor& destination) const {
   const Graph& graph = plan_.graph;
   const Clouds& clouds = inputs.clouds;
   inputs.as_values_of(graph);  // It checks the whole batch.
@@ -10630,7 +11111,7 @@ std::vector<Tensor> Executor::run_whole_clouds(const Inputs& inputs, const Recor
     for (const Operand& input : inputs.per_sample)
       piece.per_sample.emplace_back(input.plain().slice(first, count));
     Run run(*this, piece, record);
-    run.all_stages({}, nullptr);
+    run.all_stages(is_one_piece ? destination : Tensor(), nullptr);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor part = run.output(i);
       const int64_t row = graph[plan_.outputs[i]].type.rows.count(clouds.begin(first), first);
@@ -12864,10 +13345,12 @@ class DropoutOp : public Op {
 
   bool draws_noise() const override { return true; }
   void draw_noise(const Tensor& noise, const NoiseSource& source) const override {
-    const RandomKey key =
-        source.ordinal == 0 ? source.step_key : source.step_key.fork(source.ordinal);
-    fill_dropout_mask(noise, probability_, key);
+    fill_dropout_mask(noise, probability_, key_of(source));
   }
+  static RandomKey key_of(const NoiseSource& source) {
+    return source.ordinal == 0 ? source.step_key : source.step_key.fork(source.ordinal);
+  }
+  float probability() const { return probability_; }
 
   Differentiable forward_training(const TrainingCall& call) const override {
     const Tensor mask = call.noise;
@@ -13107,16 +13590,16 @@ std::vector<std::string> VariantWeights::names() const {
 
 
 #if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_193
-#define ONECU_MERGED_193
+#ifndef ONECU_MERGED_200
+#define ONECU_MERGED_200
 
 // ===== src/backends/cuda/launch_pdl.cuh =====
 // Launches with programmatic dependent launch (PDL). From Hopper on, a kernel can then start while
 // the kernel before it in the stream still runs. That matters because many small kernels take
 // little longer than their launch. On other cards these are ordinary launches.
 
-#ifndef ONECU_MERGED_194
-#define ONECU_MERGED_194
+#ifndef ONECU_MERGED_201
+#define ONECU_MERGED_201
 
 // ===== src/backends/cuda/ptx/grid_dependency.cuh =====
 namespace onecu {
@@ -13134,7 +13617,7 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_194
+#endif  // ONECU_MERGED_201
 
 // ===== src/backends/cuda/launch_pdl.cuh =====
 namespace onecu {
@@ -13197,7 +13680,7 @@ void launch_pdl(const char* name, void (*kernel)(Parameters...), const Grid& gri
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_193
+#endif  // ONECU_MERGED_200
 
 // ===== src/backends/for_each.h =====
 #endif
@@ -13680,7 +14163,13 @@ void ModelRunner::require_fit(const Inputs& inputs, const std::vector<Tensor>& o
 void ModelRunner::run(const Inputs& inputs, const std::vector<Tensor>& outputs) const {
   require_fit(inputs, outputs);
   if (inputs.samples == 0) return;
-  if (outputs[0].device() == Device::kCuda) return run_batches(inputs, outputs);
+  if (outputs[0].device() == Device::kCuda) {
+    if (current_stream_key().capture == 0 || recording_a_graph())
+      return run_batches(inputs, outputs);
+    // In the caller's CUDA graph, as in one of ours, a launch overlaps the kernel before it.
+    const SideBranch recording(current_stream());
+    return run_batches(inputs, outputs);
+  }
   if (info().device == Device::kCuda) require_no_capture("takes clouds from the host");
   if (!is_cloud_function_) {
     run_batches(inputs, outputs);
@@ -13721,7 +14210,7 @@ void ModelRunner::run_batches(const Inputs& inputs, const std::vector<Tensor>& o
       const int64_t row = rows_before(outputs_[i].type.rows, inputs, first);
       return outputs[i].slice(row, output_shape(i, batch)[0]);
     };
-    if (in_place && outputs.size() == 1 && outputs_[0].type.per_sample()) {
+    if (in_place && outputs.size() == 1) {
       executor.run_into(batch, place_of(0));
       continue;
     }
@@ -14176,6 +14665,942 @@ Step batch_norm_relu_rule(const Site& site) {
 
 }  // namespace onecu
 
+// ===== src/graph/rules/head_layer.cpp =====
+#include <memory>
+#include <string>
+#include <utility>
+
+
+// ===== src/ops/training/head_layer.h =====
+// The layers of a head in training. On Hopper, a batch of up to 128 rows takes one launch for each
+// of these functions. Anywhere else they are the plain ops that their comments name.
+
+
+namespace onecu {
+
+// linear, and then add, unless `addend` is undefined. That has a value for each output.
+Tensor head_linear(const Tensor& x, const Affine& affine, const Tensor& addend);
+
+// linear, and then batch_norm_training with a ReLU.
+NormalizedBatch head_linear_norm_relu(const Tensor& x, const Affine& affine,
+                                      const BatchNormParameters& norm);
+
+// linear_backward_input.
+Tensor head_backward_input(const Tensor& dy, const Tensor& weight);
+
+// linear_backward_input, and then batch_norm_backward of the layer before, which has a ReLU.
+Tensor head_backward_through_norm(const Tensor& dy, const Tensor& weight,
+                                  const NormalizedBatch& before, const BatchNormParameters& norm,
+                                  const BatchNormGradients& gradients);
+
+}  // namespace onecu
+
+// ===== src/graph/rules/head_layer.cpp =====
+namespace onecu {
+namespace {
+
+// The gradient at a layer's input. The product waits, so that the BatchNorm before the layer can
+// run in its epilogue.
+class PendingHeadGradient : public PackedValue {
+ public:
+  PendingHeadGradient(Tensor above, Tensor layer_weight)
+      : dy(std::move(above)), weight(std::move(layer_weight)) {}
+
+  Tensor unpack() const override { return head_backward_input(dy, weight); }
+
+  const Tensor dy, weight;
+};
+
+class HeadLayerBase : public Kernel {
+ public:
+  HeadLayerBase(const Graph& graph, const DenseBlock& block)
+      : linear_(*block.linear), linear_name_(graph[block.nodes[0]].name) {}
+
+ protected:
+  // The linear layer's own backward pass, from the gradient at its output.
+  Backward linear_backward(const Tensor& x, bool needs_dx, bool bias_is_cancelled) const {
+    return [this, needs_dx, write_gradients = linear_.backward_for(x, false, bias_is_cancelled)](
+               const Operand& gradient) -> Gradients {
+      const Tensor dy = gradient.plain();
+      write_gradients(dy);
+      if (!needs_dx) return {};
+      return {packed_operand<PendingHeadGradient>(dy, linear_.layer.weight)};
+    };
+  }
+
+  const LinearOp& linear_;
+  std::string linear_name_;
+};
+
+class HeadLinearKernel : public HeadLayerBase {
+ public:
+  // `matrix` is undefined, or else a T-Net's identity.
+  HeadLinearKernel(const Graph& graph, const DenseBlock& block, Tensor matrix)
+      : HeadLayerBase(graph, block), matrix_(std::move(matrix)) {}
+
+  Differentiable forward_training(const TrainingCall& call) const override {
+    const Tensor x = call[0];
+    const Backward backward = linear_backward(x, call.needs_input_gradient, call.bias_is_cancelled);
+    if (!matrix_.defined()) return {head_linear(x, linear_.affine(), {}), backward};
+    const Tensor y = head_linear(x, linear_.affine(), matrix_.flatten());
+    if (call.record.on())
+      call.record("", linear_name_.c_str(), head_linear(x, linear_.affine(), {}));
+    return {y.reshape(matrix_.shape().inserted(0, call.samples)),
+            [this, backward, shape = y.shape(), record = call.record](const Operand& dy) {
+              return backward(record.gradient("", linear_name_.c_str(), dy.plain().reshape(shape)));
+            }};
+  }
+
+ private:
+  Tensor matrix_;
+};
+
+class HeadNormKernel : public HeadLayerBase {
+ public:
+  HeadNormKernel(const Graph& graph, const DenseBlock& block)
+      : HeadLayerBase(graph, block),
+        norm_(block.norm->layer),
+        norm_name_(graph[block.nodes[1]].name) {}
+
+  Differentiable forward_training(const TrainingCall& call) const override {
+    const Tensor x = call[0];
+    const NormalizedBatch batch = head_linear_norm_relu(x, linear_.affine(), norm_.parameters);
+    if (call.record.on()) {
+      call.record("", linear_name_.c_str(), batch.x);
+      call.record("", norm_name_.c_str(), before_relu(batch));
+    }
+    return {batch.y,
+            [this, batch, record = call.record,
+             backward = linear_backward(x, call.needs_input_gradient, true)](const Operand& dy) {
+              if (record.on())
+                record.gradient("", norm_name_.c_str(), relu_backward(batch.y, dy.plain()));
+              return backward(record.gradient("", linear_name_.c_str(), norm_backward(batch, dy)));
+            }};
+  }
+
+ private:
+  // Only a dump wants this.
+  Tensor before_relu(const NormalizedBatch& batch) const {
+    const Tensor factor = mul(batch.statistics.slice(1, 1), norm_.parameters.weight);
+    return add(mul(sub(batch.x, batch.statistics.slice(0, 1)), factor), norm_.parameters.bias);
+  }
+
+  Tensor norm_backward(const NormalizedBatch& batch, const Operand& dy) const {
+    const auto* pending = dy.packed<PendingHeadGradient>();
+    if (pending == nullptr) return norm_.backward(batch, dy.plain());
+    return head_backward_through_norm(pending->dy, pending->weight, batch, norm_.parameters,
+                                      norm_.gradients);
+  }
+
+  const BatchNorm1d& norm_;
+  std::string norm_name_;
+};
+
+}  // namespace
+
+Step head_layer_rule(const Site& site) {
+  const Node& node = site.graph[site.value];
+  if (site.target.tier() != PointKernel::kWgmma || !node.type.per_sample()) return {};
+  const auto* identity = site.graph.op<AddIdentityOp>(site.value);
+  if (identity != nullptr && !site.has_one_reader(node.inputs[0])) return {};
+  const DenseBlock block =
+      DenseBlock::ending_at(site, identity != nullptr ? node.inputs[0] : site.value);
+  const bool has_norm = block.norm != nullptr;
+  if (!block.found() || has_norm != (block.activation == Activation::kRelu) ||
+      (has_norm && identity != nullptr)) {
+    return {};
+  }
+  Step step = block.step("head_layer");
+  if (identity != nullptr) step.nodes.push_back(site.value);
+  step.operands = "tf32x3";
+  std::shared_ptr<const Kernel> kernel;
+  if (has_norm) {
+    kernel = std::make_shared<HeadNormKernel>(site.graph, block);
+  } else {
+    kernel = std::make_shared<HeadLinearKernel>(site.graph, block,
+                                                identity != nullptr ? identity->matrix : Tensor());
+  }
+  step.make_kernel = [kernel] { return kernel; };
+  return step;
+}
+
+}  // namespace onecu
+
+// ===== src/graph/rules/layer_chain.cpp =====
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+// ===== src/graph/nodes/expand.h =====
+#include <memory>
+#include <vector>
+
+
+// ===== src/ops/points/cloud_mean.h =====
+// Mean and sum pooling over the points of each cloud, and their backward passes.
+
+
+namespace onecu {
+
+// Adds to means[c, j] the share of cloud c's mean of channel j that `features` holds. That may be a
+// piece of a batch, in which the first and last cloud are partial.
+void add_to_cloud_mean(const Tensor& means, const Clouds& features);
+
+// The gradient at the features of `clouds`, [rows, channels].
+Tensor cloud_mean_backward(const Clouds& clouds, const Tensor& dy);
+
+// As add_to_cloud_mean, without the division.
+void add_to_cloud_sum(const Tensor& sums, const Clouds& features);
+
+// Repeats each cloud's row for its points. This and the sum are each other's backward pass.
+Tensor repeat_for_points(const Clouds& clouds, const Tensor& rows);
+
+}  // namespace onecu
+
+// ===== src/graph/nodes/expand.h =====
+namespace onecu {
+
+class ExpandOp : public Op {
+ public:
+  explicit ExpandOp(RowSpace rows) : rows_(rows) {}
+
+  const char* kind() const override { return "expand"; }
+
+  ValueType output_type(const std::vector<ValueType>& inputs) const override {
+    require_vector_rows(kind(), inputs[0]);
+    require(inputs[0].per_sample() && (to_points() || rows_.unit == RowSpace::kSamples),
+            "expand: takes a row for each sample, and repeats it for that sample's points");
+    return {rows_, inputs[0].row};
+  }
+
+  Operand forward(const Call& call) const override {
+    const Tensor x = call[0];
+    if (to_points()) return repeat_for_points(call.clouds, x);
+    return broadcast_to(x.unsqueeze(1), {x.size(0), rows_.each, x.size(1)})
+        .reshape({x.size(0) * rows_.each, x.size(1)});
+  }
+
+  Differentiable forward_training(const TrainingCall& call) const override {
+    const auto backward = [this, clouds = call.clouds,
+                           shape = call[0].shape()](const Operand& gradient) -> Gradients {
+      const Tensor dy = gradient.plain();
+      if (!to_points()) return {sum(dy.reshape(shape.inserted(1, rows_.each)), 1)};
+      const Tensor sums = zeros(shape, dy.device());
+      add_to_cloud_sum(sums, clouds.with_points(dy));
+      return {sums};
+    };
+    return {forward(call), backward};
+  }
+
+ private:
+  bool to_points() const { return rows_ == RowSpace::kPoints; }
+
+  RowSpace rows_;
+};
+
+// Repeats each sample's row of `x` for each of the rows that the sample has in `like`, as a global
+// feature is given back to every point. The node reads only `x`.
+inline Value expand(Value x, Value like) {
+  if (x.type().rows == like.type().rows) return x;
+  return Graph::apply(std::make_shared<ExpandOp>(like.type().rows), {x});
+}
+
+}  // namespace onecu
+
+// ===== src/graph/nodes/frozen_batch_norm.h =====
+#include <utility>
+
+
+namespace onecu {
+
+// A BatchNorm that stays in eval mode while the layers around it are trained. It uses its running
+// statistics, and lists no parameters.
+class FrozenBatchNormOp : public Op {
+ public:
+  explicit FrozenBatchNormOp(BatchNormParameters norm) : norm_(std::move(norm)), scale_(norm_) {
+    scale_.bias = scale_.running_mean = zeros(norm_.bias.shape(), norm_.bias.device());
+  }
+
+  const char* kind() const override { return "frozen batch_norm"; }
+  const BatchNormParameters& parameters() const { return norm_; }
+
+  Operand forward(const Call& call) const override { return batch_norm(call[0], norm_); }
+
+  Differentiable forward_training(const TrainingCall& call) const override {
+    return {forward(call),
+            [this](const Operand& dy) -> Gradients { return {batch_norm(dy.plain(), scale_)}; }};
+  }
+
+ private:
+  BatchNormParameters norm_;
+  BatchNormParameters scale_;  // The same map without its shift, which is its own transpose.
+};
+
+}  // namespace onecu
+
+// ===== src/ops/training/layer_chain.h =====
+// A run of linear layers in a training step, each with an optional BatchNorm and ReLU, in fp16 on
+// Hopper. The plain ops define its results, and docs/layer_chain.md explains it.
+
+#include <vector>
+
+
+// ===== src/ops/training/joined_input.h =====
+// The input of a layer chain: several parts side by side, each of which may be gathered,
+// interpolated or the same for a whole cloud. Only their concatenation is stored, in fp16.
+
+#include <memory>
+#include <vector>
+
+
+// ===== src/backends/cuda/layer_chain/chain_input.h =====
+// The start of a layer chain: its input is put together in fp16, and its gradient is taken apart.
+
+
+// ===== src/backends/cuda/layer_chain/chain_args.h =====
+// What the kernels of a training step's layer chains share. docs/layer_chain.md has the plan.
+//
+// A layer stores z, its product with the centred input, in fp16. Its BatchNorm and ReLU are applied
+// by whoever reads z. Likewise g, the gradient before the ReLU, is stored, and the gradient at z is
+// formed by whoever reads that.
+
+#include <cstdint>
+
+
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+constexpr int kSlab = 64;  // The channels of one swizzled row of shared memory.
+constexpr int kTileRows = 128;
+constexpr int kMostParts = 8;
+constexpr int kMostLayers = 8;
+constexpr int kMostChannels = 4096;  // Their maps must fit in shared memory.
+
+// [rows, stride] halves. The stride is a multiple of 16, and the padding holds zeros.
+struct Rows {
+  uint16_t* data;
+  int stride;
+
+  ONECU_HOST_DEVICE int slabs() const { return (stride + kSlab - 1) / kSlab; }
+  ONECU_HOST_DEVICE uint16_t* at(int row, int column) const {
+    return data + static_cast<int64_t>(row) * stride + column;
+  }
+};
+
+// A channel's activation is max(scale z + shift, floor) + centre. The next layer multiplies it
+// without the centre, which is near its mean, so that fp16 spends no bits on that.
+//
+// A z of NaN gives the floor, which is how a dropout marks what it drops. A NaN in the product
+// still shows, since it reaches the centre through the sums.
+struct alignas(16) ActivationMap {
+  float scale, shift, floor, centre;
+
+  ONECU_HOST_DEVICE bool passes(float z) const { return fmaf(z, scale, shift) > floor; }
+  ONECU_HOST_DEVICE float activation(float z) const {
+    return fmaxf(fmaf(z, scale, shift), floor) + centre;
+  }
+};
+
+// A channel's gradient at z is of_g g + of_z z + constant, and is not much larger than `bound`.
+struct alignas(16) GradientMap {
+  float of_g, of_z, constant, bound;
+};
+
+// Over some of the rows: of z, z z and nothing; or of g, g z and |g|.
+struct alignas(16) ChannelSums {
+  float sum, product, largest, unused;
+};
+
+// [stride, parts]. Each part is one block's, and they are added in a fixed order.
+struct PartialSums {
+  ChannelSums* data;
+  int parts;
+
+  ONECU_HOST_DEVICE ChannelSums& at(int channel, int part) const {
+    return data[channel * parts + part];
+  }
+};
+
+// A float whose low seven bits say which row of a tile it belongs to. Among equal positive values,
+// the first row's is the greatest.
+constexpr uint32_t kPlaceBits = kTileRows - 1;
+ONECU_HOST_DEVICE constexpr uint32_t place_of(int row) { return kPlaceBits - row % kTileRows; }
+
+// One such float for each channel of each group of 2^shift rows: [groups, stride].
+struct Winners {
+  float* data;
+  int shift;
+};
+
+// A layer's input. That of a chain's first layer is centred already, and needs no map.
+struct Activations {
+  Rows z;
+  const ActivationMap* maps;
+  bool is_mapped;
+};
+
+// The gradient at a layer's z. Of a pooled layer, g is zero except at the winners.
+struct LayerGradient {
+  Rows z;
+  Rows g;
+  Winners winners;
+  const GradientMap* maps;
+};
+
+// Blocks of 64 outputs x 64 inputs, swizzled as in shared memory. Each is followed by a second one
+// with what rounding took from it.
+struct PackedWeight {
+  static constexpr int kBlockHalves = kSlab * kSlab;
+
+  uint16_t* data;
+  int out_slabs, in_slabs;
+
+  ONECU_HOST_DEVICE uint16_t* block(int out_slab, int in_slab) const {
+    return data + static_cast<int64_t>(out_slab * in_slabs + in_slab) * 2 * kBlockHalves;
+  }
+  ONECU_HOST_DEVICE uint16_t* at(int out, int in) const {
+    return block(out / kSlab, in / kSlab) + out % kSlab * kSlab + (in % kSlab ^ out % 8 * 8);
+  }
+};
+
+// A weight's gradient over each of `count` sets of rows: [count, outs, ins], times *scale.
+struct GradientParts {
+  float* data;
+  float* scale;
+  int count, outs, ins;
+};
+
+// Where a weight, or its gradient, keeps the columns that meet each part of the stored input.
+struct WeightColumns {
+  struct Part {
+    float* data;
+    int row_stride;
+    int first, count;  // Among the input's columns. `first` is a multiple of 8.
+  };
+  Part parts[kMostParts];  // Unused ones have a count of 0.
+  int out;
+
+  // The values of a row from one column to the end of its part. In the padding there are none.
+  struct Run {
+    float* data;
+    int count;
+  };
+  ONECU_HOST_DEVICE Run run_at(int row, int column) const {
+    Run found{};
+    for (const Part& part : parts) {
+      const int own = column - part.first;
+      if (row < out && own >= 0 && own < part.count)
+        found = {part.data + static_cast<int64_t>(row) * part.row_stride + own, part.count - own};
+    }
+    return found;
+  }
+};
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/layer_chain/chain_input.h =====
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+// Some columns of the input. Row r is row r of `values`; with `rows`, row rows[r] of it, less row
+// r / count of any `centres`; and with `weights` too, the weighted sum of `count` such rows.
+// Without values, it has a 1 in the column of its cloud.
+struct InputColumns {
+  const float* values;
+  const int32_t* rows;
+  const float *weights, *centres;
+  int count;
+  int first, width;  // `first` is a multiple of 8.
+};
+
+struct InputPacking {
+  InputColumns parts[kMostParts];  // Unused ones have a width of 0.
+  CloudRows clouds;
+  int rows;
+  Rows x;               // Gets each column less its centre, which is the mean of a few rows,
+  ActivationMap* maps;  // and these get the centres.
+};
+
+void pack_input(const InputPacking& packing);
+
+// A row map turned round: source row s is read by counts[s] entries, which are listed from
+// entries[starts[s]] on, in any order. `counts` has one more element, as scratch space.
+struct Readers {
+  int32_t *counts, *starts, *entries;
+  int sources, clouds;
+};
+
+void list_readers(const int32_t* rows, int entries, const Readers& readers);
+
+// The gradient at the part's values, from that at the input, which is stored times *scale. The
+// weights must lie between 0 and 1. Sums are taken as integers, so their order does not matter.
+void unpack_gradient(const Rows& dx, const float* scale, const InputColumns& part, int rows,
+                     const Readers& readers, float* result);
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/ops/training/half_table.h =====
+// A matrix of fp16 values on the GPU, as a layer chain stores them.
+
+
+namespace onecu {
+
+// Room for `count` values of any type. It is a Tensor, since the side stream keeps those alive.
+template <class T>
+struct Scratch {
+  Scratch() = default;
+  explicit Scratch(int64_t count)
+      : storage({ceil_div(count * sizeof(T), sizeof(float))}, Device::kCuda) {}
+
+  T* data() const { return reinterpret_cast<T*>(storage.data()); }
+
+  Tensor storage;
+};
+
+struct HalfTable : Scratch<uint16_t> {
+  static int stride_for(int64_t width) { return static_cast<int>(round_up(width, 16)); }
+
+  HalfTable() = default;
+  HalfTable(int64_t row_count, int64_t width)
+      : Scratch(row_count * stride_for(width)), stride(stride_for(width)) {}
+
+  cuda::layer_chain::Rows rows() const { return {data(), stride}; }
+
+  int stride = 0;
+};
+
+}  // namespace onecu
+
+// ===== src/ops/training/joined_input.h =====
+namespace onecu {
+
+struct InputPart {
+  Tensor values;
+  // With a map, its rows are those of gather_rows, or with `weights` those of interpolate_rows.
+  std::shared_ptr<const RowMap> map;
+  Tensor weights, centres;
+  // `values` has a row for each cloud. Its product with the first layer's weight is then taken once
+  // for each cloud, and becomes the weight of a column that marks that cloud's rows.
+  bool per_cloud = false;
+  bool needs_gradient = false;
+};
+
+class JoinedInput {
+ public:
+  // Whether marking the clouds takes fewer columns than their values would.
+  static bool gains_per_cloud(const Tensor& values) { return values.size(0) < values.size(1); }
+
+  // `weight` is the first layer's. Before gradients() is called, the side stream must be joined.
+  JoinedInput(std::vector<InputPart> parts, const CloudLayout& layout, const Tensor& weight);
+
+  int rows() const { return rows_; }
+  const HalfTable& table() const { return x_; }
+  const Scratch<cuda::layer_chain::ActivationMap>& centres() const { return centres_; }
+  // The parts that need a gradient come first, and take this many columns.
+  int gradient_width() const { return gradient_width_; }
+  bool has_per_cloud_part() const;
+
+  // What the stored columns are multiplied by.
+  cuda::layer_chain::WeightColumns weight_columns() const;
+  // Where the gradient of that belongs.
+  cuda::layer_chain::WeightColumns gradient_columns(const Tensor& weight_gradient) const;
+
+  // One for each part that needs it. `dx` is stored times *scale. With a per-cloud part,
+  // gradient_columns() must have been written, and this completes `weight_gradient`.
+  std::vector<Tensor> gradients(const HalfTable& dx, const Tensor& scale,
+                                const Tensor& weight_gradient) const;
+
+ private:
+  struct Part : InputPart {
+    int64_t weight_column;
+    cuda::layer_chain::InputColumns columns;
+    Tensor product, product_gradient;  // [out, clouds], of a per-cloud part.
+    IndexTensor reader_lists;
+
+    cuda::layer_chain::Readers readers() const;
+  };
+
+  void lay_out_columns();
+  cuda::layer_chain::WeightColumns columns_of(const Tensor& matrix, Tensor Part::*per_cloud) const;
+  Tensor per_cloud_gradient(const Part& part, const Tensor& weight_gradient) const;
+
+  std::vector<Part> parts_;
+  Tensor weight_;
+  int rows_, width_ = 0, gradient_width_ = 0;
+  HalfTable x_;
+  Scratch<cuda::layer_chain::ActivationMap> centres_;
+};
+
+}  // namespace onecu
+
+// ===== src/ops/training/layer_chain.h =====
+namespace onecu {
+
+// A dropout after a ReLU. Its key is set before each step, and may change between replays.
+class ChainDropout {
+ public:
+  explicit ChainDropout(float drop_probability) : probability(drop_probability), stored_key_(1) {}
+
+  void set_key(RandomKey key);
+  const RandomKey* stored_key() const { return stored_key_.data(); }
+  // For dumps: what the values are multiplied by.
+  Tensor mask(const Shape& shape) const;
+
+  const float probability;  // Below 1.
+
+ private:
+  RandomKey key_{0};
+  Scratch<RandomKey> stored_key_;
+};
+
+struct TrainedLayer {
+  Affine affine, gradients;
+  const BatchNormParameters* norm;           // May be null.
+  const BatchNormGradients* norm_gradients;  // Null for a frozen one, which stays in eval mode.
+  Activation activation;
+  const ChainDropout* dropout;  // May be null.
+};
+
+class LayerChain {
+ public:
+  static constexpr size_t kMostLayers = cuda::layer_chain::kMostLayers;
+  static constexpr size_t kMostParts = cuda::layer_chain::kMostParts;
+  // Each part may be padded with seven columns, and their sum with eight more.
+  static constexpr int64_t kWidestLayer = cuda::layer_chain::kMostChannels - 8 * (kMostParts + 1);
+
+  static bool pools_groups_of(int64_t size);
+
+  // Runs the forward pass, which updates the running statistics. Unless `group_size` is 0, a
+  // maximum over groups of that many rows follows the last layer, which then has no dropout.
+  LayerChain(const std::vector<TrainedLayer>& layers, std::vector<InputPart> parts,
+             const CloudLayout& layout, int64_t group_size);
+
+  Tensor output() const;
+
+  // Writes the parameters' gradients, partly on the side stream, and returns one for each part.
+  std::vector<Tensor> backward(const Tensor& dy) const;
+
+  // These two are for dumps, and wait for the GPU. The first comes before any dropout, and the
+  // second gives the row of each maximum.
+  Tensor activations(size_t layer) const;
+  Tensor winning_rows() const;
+
+ private:
+  struct Stage;
+  struct StoredGradient;
+  class LayerBackward;
+
+  struct Layer : TrainedLayer {
+    Scratch<uint16_t> packed_weight;
+    HalfTable z;
+    HalfTable kept_z;  // What the next layer reads: z itself, or its copy after a dropout.
+    Scratch<cuda::layer_chain::ActivationMap> maps;
+    Tensor statistics;
+  };
+
+  void pack_weights();
+  void forward(size_t layer);
+  StoredGradient take_gradient(const Tensor& dy) const;
+
+  JoinedInput input_;
+  std::vector<Layer> layers_;
+  int64_t group_size_;
+  Tensor winners_;
+};
+
+}  // namespace onecu
+
+// ===== src/graph/rules/layer_chain.cpp =====
+namespace onecu {
+namespace {
+
+bool depends_on_a_parameter(const Graph& graph, int value) {
+  std::vector<bool> leads_to_it(value + 1);
+  leads_to_it[value] = true;
+  ParameterList list;
+  for (; value >= 0 && list.items.empty(); --value) {
+    if (!leads_to_it[value] || !graph[value].op) continue;
+    graph[value].op->list_parameters(list, "");
+    for (const int input : graph[value].inputs) leads_to_it[input] = true;
+  }
+  return !list.items.empty();
+}
+
+// Some columns of the first layer's input.
+struct TrainedSource {
+  const GatherOp* gather = nullptr;  // At most one of these three.
+  const InterpolateOp* interpolate = nullptr;
+  const ExpandOp* expand = nullptr;
+  size_t first_input = 0, inputs = 1;  // Among the step's.
+  bool needs_gradient = false;
+};
+
+// A DenseBlock, whose BatchNorm may also be a frozen one.
+struct TrainedBlock : DenseBlock {
+  static TrainedBlock ending_at(const Site& site, int value) {
+    const Graph& graph = site.graph;
+    const bool has_relu = graph.op<ReluOp>(value) != nullptr;
+    const int norm = has_relu ? graph[value].inputs[0] : value;
+    TrainedBlock block;
+    block.name = graph[value].name;
+    block.frozen_norm = graph.op<FrozenBatchNormOp>(norm);
+    if (block.frozen_norm == nullptr) {
+      static_cast<DenseBlock&>(block) = DenseBlock::ending_at(site, value);
+      return block;
+    }
+    const int linear = graph[norm].inputs[0];
+    if (graph.op<LinearOp>(linear) == nullptr || !site.has_one_reader(linear) ||
+        (has_relu && !site.has_one_reader(norm)))
+      return {};
+    static_cast<DenseBlock&>(block) = DenseBlock::ending_at(site, linear);
+    block.nodes.push_back(norm);
+    if (has_relu) block.nodes.push_back(value), block.activation = Activation::kRelu;
+    return block;
+  }
+
+  bool has_norm() const { return norm != nullptr || frozen_norm != nullptr; }
+
+  TrainedLayer layer() const {
+    const Linear& own = linear->layer;
+    TrainedLayer layer{linear->affine(), {own.weight_gradient, own.bias_gradient},
+                       nullptr,          nullptr,
+                       activation,       nullptr};
+    if (frozen_norm != nullptr) layer.norm = &frozen_norm->parameters();
+    if (norm != nullptr)
+      layer.norm = &norm->layer.parameters, layer.norm_gradients = &norm->layer.gradients;
+    return layer;
+  }
+
+  const FrozenBatchNormOp* frozen_norm = nullptr;
+  std::string name;                    // Of its last node.
+  const DropoutOp* dropout = nullptr;  // After that.
+  std::string dropout_name;
+};
+
+struct TrainedChain {
+  std::vector<TrainedSource> sources;
+  std::vector<TrainedBlock> blocks;
+  RowSpace rows;
+  int64_t group_size = 0;
+  std::string pool_name;
+};
+
+class LayerChainKernel : public Kernel {
+ public:
+  explicit LayerChainKernel(TrainedChain chain) : chain_(std::move(chain)) {
+    for (const TrainedBlock& block : chain_.blocks) {
+      layers_.push_back(block.layer());
+      if (block.dropout == nullptr) continue;
+      dropout_ = std::make_unique<ChainDropout>(block.dropout->probability());
+      layers_.back().dropout = dropout_.get();
+    }
+  }
+
+  bool draws_noise() const override { return dropout_ != nullptr; }
+  void draw_noise(const Tensor& /*noise*/, const NoiseSource& source) const override {
+    dropout_->set_key(DropoutOp::key_of(source));
+  }
+
+  Differentiable forward_training(const TrainingCall& call) const override {
+    std::vector<InputPart> parts;
+    std::vector<Backward> expansions(chain_.sources.size());
+    parts.reserve(expansions.size());
+    for (size_t i = 0; i < expansions.size(); ++i)
+      parts.push_back(part_of(chain_.sources[i], call, expansions[i]));
+    const auto pass = std::make_shared<const LayerChain>(
+        layers_, std::move(parts), layout_of(call, chain_.rows), chain_.group_size);
+    const Tensor y = pass->output();
+    if (call.record.on()) record(*pass, call.record);
+    return {y, [this, pass, expansions, count = call.inputs.size()](const Operand& dy) {
+              const std::vector<Tensor> at_parts = pass->backward(dy.plain());
+              Gradients gradients(count);
+              for (size_t i = 0; i < at_parts.size(); ++i) {
+                if (!at_parts[i].defined()) continue;
+                gradients[chain_.sources[i].first_input] =
+                    expansions[i] ? expansions[i](at_parts[i])[0] : at_parts[i];
+              }
+              return gradients;
+            }};
+  }
+
+ private:
+  // An expansion of narrow rows over many clouds runs as its plain op, and sets `expansion`.
+  static InputPart part_of(const TrainedSource& source, const TrainingCall& call,
+                           Backward& expansion) {
+    const size_t first = source.first_input;
+    InputPart part;
+    part.values = call[first];
+    part.needs_gradient = source.needs_gradient;
+    if (source.gather != nullptr) {
+      part.map = std::make_shared<RowMap>(source.gather->rows.map_of(call, first + 1));
+      if (source.inputs == 3) part.centres = call[first + 2];
+    } else if (source.interpolate != nullptr) {
+      part.map = std::make_shared<RowMap>(source.interpolate->rows.map_of(call, first + 1));
+      part.weights = call[first + 2];
+    } else if (source.expand != nullptr && JoinedInput::gains_per_cloud(part.values)) {
+      part.per_cloud = true;
+    } else if (source.expand != nullptr) {
+      const std::vector<int> input{call.inputs[first]};
+      const Differentiable expanded = source.expand->forward_training(
+          {{call.values, input, call.clouds, call.samples, call.states, {}}, call.record});
+      part.values = expanded.y.plain();
+      expansion = expanded.backward;
+    }
+    return part;
+  }
+
+  // The executor records the step's own output.
+  void record(const LayerChain& pass, const Recorder& recorder) const {
+    for (size_t i = 0; i < chain_.blocks.size(); ++i) {
+      const TrainedBlock& block = chain_.blocks[i];
+      if (i + 1 == chain_.blocks.size() && chain_.group_size == 0 && block.dropout == nullptr)
+        break;
+      const Tensor values = pass.activations(i);
+      if (!block.name.empty()) recorder("", block.name.c_str(), values);
+      if (block.dropout != nullptr)
+        recorder(block.dropout_name, "mask", dropout_->mask(values.shape()));
+    }
+    if (!chain_.pool_name.empty()) recorder(chain_.pool_name, "rows", pass.winning_rows());
+  }
+
+  TrainedChain chain_;
+  std::unique_ptr<ChainDropout> dropout_;
+  std::vector<TrainedLayer> layers_;
+};
+
+// Finds the chain that ends at a site.
+class ChainFinder {
+ public:
+  explicit ChainFinder(const Site& site) : site_(site), graph_(site.graph) {}
+
+  Step find() {
+    const int input = take_layers(take_maximum());
+    const auto has_norm = [](const TrainedBlock& block) { return block.has_norm(); };
+    if (std::none_of(chain_.blocks.begin(), chain_.blocks.end(), has_norm)) return {};
+    chain_.rows = graph_[input].type.rows;
+    for (const int part : split_concatenations(input)) take_source(part);
+    std::sort(step_.nodes.begin(), step_.nodes.end());
+    step_.kernel = "layer_chain";
+    step_.tier = PointKernel::kWgmma;
+    step_.precision = Precision::kFp16;
+    step_.make_kernel = [chain = chain_] { return std::make_shared<LayerChainKernel>(chain); };
+    return step_;
+  }
+
+ private:
+  bool is_free(int value) const { return value == site_.value || site_.has_one_reader(value); }
+
+  // Returns the value before it.
+  int take_maximum() {
+    const int value = site_.value;
+    const auto* pool = graph_.op<GroupMaxOp>(value);
+    if (pool == nullptr || !LayerChain::pools_groups_of(pool->size)) return value;
+    chain_.group_size = pool->size;
+    chain_.pool_name = graph_[value].name;
+    step_.nodes.push_back(value);
+    return graph_[value].inputs[0];
+  }
+
+  // A chain has one key for its noise, and finds its maxima before it could drop anything.
+  bool may_take_dropout(int value) const {
+    const auto* dropout = graph_.op<DropoutOp>(value);
+    if (dropout == nullptr || dropout->probability() >= 1) return false;
+    const int input = graph_[value].inputs[0];
+    const auto drops = [](const TrainedBlock& block) { return block.dropout != nullptr; };
+    return graph_.op<ReluOp>(input) != nullptr && site_.has_one_reader(input) &&
+           std::none_of(chain_.blocks.begin(), chain_.blocks.end(), drops) &&
+           (chain_.group_size == 0 || !chain_.blocks.empty());
+  }
+
+  // Returns the first layer's input.
+  int take_layers(int value) {
+    while (is_free(value) && !graph_[value].type.per_sample() &&
+           chain_.blocks.size() < LayerChain::kMostLayers) {
+      const bool drops = may_take_dropout(value);
+      TrainedBlock block = TrainedBlock::ending_at(site_, drops ? graph_[value].inputs[0] : value);
+      if (!block.found()) break;
+      if (drops) {
+        block.dropout = graph_.op<DropoutOp>(value);
+        block.dropout_name = node_name(graph_, value);
+        block.nodes.push_back(value);
+      }
+      if (std::max(block.in(), block.out()) > LayerChain::kWidestLayer) {
+        site_.note("not layer_chain: it takes layers of up to ", int64_t{LayerChain::kWidestLayer},
+                   " channels");
+        break;
+      }
+      chain_.blocks.insert(chain_.blocks.begin(), block);
+      step_.nodes.insert(step_.nodes.end(), block.nodes.begin(), block.nodes.end());
+      value = block.input;
+    }
+    return value;
+  }
+
+  std::vector<int> split_concatenations(int input) {
+    std::vector<int> parts{input};
+    for (size_t i = 0; i < parts.size() && parts.size() < LayerChain::kMostParts;) {
+      const int value = parts[i];
+      if (graph_.op<CatOp>(value) == nullptr || !is_free(value)) {
+        ++i;
+        continue;
+      }
+      step_.nodes.push_back(value);
+      parts.insert(parts.erase(parts.begin() + i), graph_[value].inputs.begin(),
+                   graph_[value].inputs.end());
+    }
+    return parts;
+  }
+
+  void take_source(int value) {
+    std::vector<int> inputs = graph_[value].inputs;
+    TrainedSource source;
+    if (is_free(value)) {
+      source.expand = graph_.op<ExpandOp>(value);
+      // The chain gives no gradient to centres or to weights.
+      if (inputs.size() != 3 || !depends_on_a_parameter(graph_, inputs[2]))
+        source.gather = graph_.op<GatherOp>(value);
+      if (inputs.size() == 3 && graph_.op<InterpolationWeightsOp>(inputs[2]) != nullptr)
+        source.interpolate = graph_.op<InterpolateOp>(value);
+    }
+    if (source.expand != nullptr || source.gather != nullptr || source.interpolate != nullptr) {
+      step_.nodes.push_back(value);
+    } else {
+      inputs = {value};
+    }
+    source.first_input = step_.inputs.size(), source.inputs = inputs.size();
+    source.needs_gradient = depends_on_a_parameter(graph_, inputs[0]);
+    step_.inputs.insert(step_.inputs.end(), inputs.begin(), inputs.end());
+    chain_.sources.push_back(source);
+  }
+
+  const Site& site_;
+  const Graph& graph_;
+  TrainedChain chain_;
+  Step step_;
+};
+
+}  // namespace
+
+Step layer_chain_rule(const Site& site) {
+  if (site.target.tier() != PointKernel::kWgmma) return {};
+  std::vector<std::string> unused_notes;
+  const Site same{site.graph,   site.target,        site.value,  site.is_output,
+                  site.readers, site.reader_counts, unused_notes};
+  if (moment_norm_rule(same).precision == Precision::kFp16) return {};
+  return ChainFinder(site).find();
+}
+
+}  // namespace onecu
+
 // ===== src/graph/rules/moment_norm.cpp =====
 #include <memory>
 #include <string>
@@ -14186,7 +15611,7 @@ Step batch_norm_relu_rule(const Site& site) {
 // ===== src/graph/rules/packed_points.h =====
 // How the fused training steps pass per-point values and gradients to each other.
 //
-// A packed gradient has already been through the ReLU that made its value. In fp16 it also carries
+// A packed gradient includes the ReLU that made its value. In fp16 it also carries
 // a scale that a pooling step chose. So a step gives fp16 only if its gradient will come back
 // packed: from one fp16 step, or from two of which the later can add the other's gradient to its
 // own.
@@ -14194,6 +15619,27 @@ Step batch_norm_relu_rule(const Site& site) {
 #include <algorithm>
 #include <memory>
 #include <utility>
+
+
+// ===== src/ops/training/point_backward.h =====
+// The backward passes of the fused steps that give a value for each point. The gradient between two
+// of them may be handed over as a sum that has not been worked out. On Hopper, the earlier step
+// then completes it in the one kernel that reads the points, so that it is never stored.
+
+#include <vector>
+
+
+// ===== src/ops/training/moment_norm.h =====
+// A pointwise layer and its training-mode BatchNorm, worked out from moments alone, so that the
+// layer's own output is never stored. docs/training_kernels.md derives the formulas.
+
+#include <cstdint>
+
+
+// ===== src/ops/training/point_moments.h =====
+// Means and covariances over all points of a batch. With those of its input and its gradient, a
+// pointwise layer and its BatchNorm need nothing else from the points; see
+// ops/training/moment_norm.h.
 
 
 // ===== src/ops/training/point_matrix.h =====
@@ -14222,6 +15668,10 @@ struct HalfRows {
   int stride;          // 16, 64 or 128.
   bool split;          // Column j + 8 holds what rounding took from column j.
   const float* scale;  // A power of two; null for 1.
+  // If not null, the matrix is sparse: a row whose entry here is negative is zero, and not stored.
+  const int32_t* owners;
+  // The rows that were written last are likely in the L2 cache, so the next kernel starts there.
+  bool written_from_the_end;
 
   ONECU_HOST_DEVICE float scaled_by() const { return scale != nullptr ? *scale : 1.0F; }
   // The true column that a stored one contributes to.
@@ -14242,6 +15692,12 @@ void widen_half_rows(const HalfRows& source, int64_t rows, float* values);
 // ===== src/ops/training/point_matrix.h =====
 namespace onecu {
 
+// Of two matrices a and b.
+struct Moments {
+  Tensor mean;        // Of a, [a's width].
+  Tensor covariance;  // The mean of a' (b - b's mean), [a's width, b's width].
+};
+
 struct PointMatrix {
   // The batch's own values. In fp16, up to eight channels that are not a ReLU's result are kept as
   // two halves each, since coordinates are what rounding hurts most.
@@ -14254,16 +15710,19 @@ struct PointMatrix {
   int64_t rows() const { return batch.rows(); }
   Device device() const { return batch.device(); }
   cuda::HalfRows half_rows() const;
-  // [rows, width] in fp32, of a matrix that is not split.
+  // [rows, width] in fp32, of a matrix that is neither split nor sparse.
   Tensor values() const;
 
   Clouds batch;
   int64_t width = 0;
   Tensor exact;               // [rows, width], or else:
-  TensorOf<uint16_t> halves;  // See HalfRows for these three.
+  TensorOf<uint16_t> halves;  // See HalfRows for these five.
   bool split = false;
   Tensor scale;
+  IndexTensor owners;
+  bool written_from_the_end = false;
   bool after_relu = false;  // It is a ReLU's result, so its gradient is zero wherever it is.
+  Moments moments;          // With itself, if the kernel that made it found them on the way.
 };
 
 // Whether the fp16 ops can run a pointwise layer from `in` to `out` channels on `gpu`.
@@ -14271,108 +15730,8 @@ bool runs_in_half(const GpuInfo& gpu, int64_t in, int64_t out);
 
 }  // namespace onecu
 
-// ===== src/graph/rules/packed_points.h =====
-namespace onecu {
-
-// The values of Step::takes.
-constexpr const char* kHalfPointsForm = "fp16 PointMatrix";
-constexpr const char* kAddingHalfPointsForm = "fp16 PointMatrix, and adds to its gradient";
-
-// A PointMatrix that may be computed only when it is asked for.
-class PackedPoints : public PackedValue {
- public:
-  virtual bool is_half() const = 0;
-  virtual PointMatrix matrix() const = 0;
-  Tensor unpack() const override { return matrix().values(); }
-
-  // Null unless `operand` is packed in `precision`.
-  static const PackedPoints* in(const Operand& operand, Precision precision) {
-    const auto* packed = operand.packed<PackedPoints>();
-    return packed != nullptr && packed->is_half() == (precision == Precision::kFp16) ? packed
-                                                                                     : nullptr;
-  }
-};
-
-class StoredPoints : public PackedPoints {
- public:
-  explicit StoredPoints(PointMatrix stored) : stored_(std::move(stored)) {}
-
-  bool is_half() const override { return stored_.is_half(); }
-  PointMatrix matrix() const override { return stored_; }
-
- private:
-  PointMatrix stored_;
-};
-
-// The first input of a step, and the gradient at its per-point output, in the step's precision.
-struct PointOperands {
-  PointOperands(const Site& site, int input, Precision step_precision)
-      : precision(step_precision), after_relu(site.graph.op<ReluOp>(input) != nullptr) {}
-
-  PointMatrix input(const Call& call) const {
-    if (const PackedPoints* packed = PackedPoints::in(call.operand(0), precision))
-      return packed->matrix();
-    PointMatrix x = PointMatrix::of(call.points(0), precision, after_relu);
-    call.operand(0).cache(std::make_shared<StoredPoints>(x));
-    return x;
-  }
-
-  // What gradient() needs of the step's output: its values, only if they are a ReLU's in fp32.
-  static Tensor gate_of(const PointMatrix& y) { return y.after_relu ? y.exact : Tensor(); }
-
-  PointMatrix gradient(const Operand& dy, const Clouds& batch, const Tensor& gate) const {
-    if (const PackedPoints* packed = PackedPoints::in(dy, precision)) return packed->matrix();
-    require(precision == Precision::kFp32, "an fp16 training step was given an fp32 gradient");
-    const Tensor gated = gate.defined() ? relu_backward(gate, dy.plain()) : dy.plain();
-    return PointMatrix::of(batch.with_points(gated), precision);
-  }
-
-  Precision precision;
-  bool after_relu;
-};
-
-// The precision of a step from `in` to `out` channels a point, with a note if it cannot be fp16.
-inline Precision training_precision(const Site& site, int64_t in, int64_t out) {
-  if (precision_of(site.target.tier()) != Precision::kFp16) return Precision::kFp32;
-  if (!runs_in_half(site.target.gpu, in, out)) {
-    site.note("fp32, since the fp16 training kernels cannot hold ", std::max(in, out),
-              " channels for each point on this card");
-    return Precision::kFp32;
-  }
-  if (!site.graph[site.value].type.per_point()) return Precision::kFp16;
-  const auto& readers = site.readers;
-  const auto takes_half = [](const Step* step) {
-    return step->takes == kHalfPointsForm || step->takes == kAddingHalfPointsForm;
-  };
-  const bool one_gradient =
-      readers.size() == 1 || (readers.size() == 2 && readers[1]->takes == kAddingHalfPointsForm);
-  if (!site.is_output && one_gradient && takes_half(readers[0])) return Precision::kFp16;
-  site.note("fp32, since its gradient comes from fp32 steps, or from several");
-  return Precision::kFp32;
-}
-
-}  // namespace onecu
-
-// ===== src/ops/training/moment_norm.h =====
-// A pointwise layer and its training-mode BatchNorm, worked out from moments alone, so that the
-// layer's own output is never stored. docs/training_kernels.md derives the formulas.
-
-#include <cstdint>
-
-
 // ===== src/ops/training/point_moments.h =====
-// Means and covariances over all points of a batch. With those of its input and its gradient, a
-// pointwise layer and its BatchNorm need nothing else from the points; see
-// ops/training/moment_norm.h.
-
-
 namespace onecu {
-
-// Of two matrices a and b.
-struct Moments {
-  Tensor mean;        // Of a, [a's width].
-  Tensor covariance;  // The mean of a' (b - b's mean), [a's width, b's width].
-};
 
 // Of `x` with itself.
 Moments point_moments(const PointMatrix& x);
@@ -14405,21 +15764,176 @@ struct FoldedBatch {
 FoldedBatch fold_batch_statistics(const Affine& layer, const BatchNormParameters& norm,
                                   const Moments& input, int64_t rows);
 
-// With dy the gradient at the pair's output, that at its input is
-// dy folded.weight + (x - input.mean) matrix + constant.
+// With dy the gradient at the pair's output, that at its input x is
+// dy folded.weight + matrix (x - centre) + constant.
 struct InputCorrection {
-  Tensor matrix;    // [in, in]
+  Tensor matrix;    // [in, in], and symmetric.
+  Tensor centre;    // [in]
   Tensor constant;  // [in]
+};
+
+struct ChannelMomentGradient;
+
+// The pair's backward pass, but for the work on the points. The gradient of the layer's bias is
+// zero, since the BatchNorm takes the mean away.
+class MomentNormBackward {
+ public:
+  MomentNormBackward(FoldedBatch folded, Tensor layer_weight, Tensor gamma, Tensor weight_gradient,
+                     BatchNormGradients norm_gradients);
+
+  const FoldedBatch& folded() const { return folded_; }
+
+  // From the moments of dy with the input, writes the parameters' gradients.
+  void write_gradients(const Moments& dy) const;
+  // The same work, for the end of a kernel that makes those moments.
+  ChannelMomentGradient reducer(const Moments& dy) const;
+
+  // After either of those.
+  InputCorrection correction() const;
+
+ private:
+  FoldedBatch folded_;
+  Tensor weight_, gamma_, weight_gradient_;
+  BatchNormGradients norm_gradients_;
+  Tensor pulls_;
+};
+
+}  // namespace onecu
+
+// ===== src/ops/training/point_backward.h =====
+namespace onecu {
+
+// The gradient at `value`: the addends plus the correction, and zero where a ReLU made the value
+// zero. Without a value, the one addend is the gradient already.
+struct PendingGradient {
+  static PendingGradient complete(const PointMatrix& gradient) { return {{}, {gradient}, {}}; }
+
+  bool is_complete() const { return value.width == 0; }
+  // Works the sum out.
+  PointMatrix resolved() const;
+
+  PointMatrix value;
+  std::vector<PointMatrix> addends;  // One or two. Only the first may be sparse.
+  InputCorrection correction;        // Its tensors may be undefined.
 };
 
 enum class InputGradient { kNeeded, kUnused };
 
-// From the moments of dy with the input, writes the parameters' gradients. That of the layer's bias
-// is zero, since the BatchNorm takes the mean away.
-InputCorrection moment_norm_backward(const FoldedBatch& folded, const Moments& dy,
-                                     const Tensor& layer_weight, const BatchNormParameters& norm,
-                                     const Tensor& weight_gradient,
-                                     const BatchNormGradients& norm_gradients, InputGradient input);
+// Of a layer with its BatchNorm, whose input is `x`. It writes their gradients, and returns that at
+// x, which has no addend if it is unused.
+PendingGradient layer_backward(const PointMatrix& x, const PendingGradient& dy,
+                               const MomentNormBackward& layer, InputGradient input);
+
+struct TransformGradients {
+  PointMatrix passed;  // The addend of the gradient at the points; it has no width if it is unused.
+  Tensor transforms;
+};
+
+// Whether one kernel has the whole backward pass of point_transform on `x`.
+bool fuses_transform_backward(const PointMatrix& x);
+
+TransformGradients fused_transform_backward(const PointMatrix& x, const PendingGradient& dy,
+                                            const Tensor& transforms, InputGradient input);
+
+}  // namespace onecu
+
+// ===== src/graph/rules/packed_points.h =====
+namespace onecu {
+
+// The values of Step::takes.
+constexpr const char* kHalfPointsForm = "fp16 PointMatrix";
+constexpr const char* kAddingHalfPointsForm = "fp16 PointMatrix, and adds to its gradient";
+
+// A PointMatrix that may be computed only when it is asked for.
+class PackedPoints : public PackedValue {
+ public:
+  virtual bool is_half() const = 0;
+  virtual PointMatrix matrix() const = 0;
+  // For a gradient, which a step may prefer to work out itself.
+  virtual PendingGradient pending() const { return PendingGradient::complete(matrix()); }
+  Tensor unpack() const override { return matrix().values(); }
+
+  // Null unless `operand` is packed in `precision`.
+  static const PackedPoints* in(const Operand& operand, Precision precision) {
+    const auto* packed = operand.packed<PackedPoints>();
+    return packed != nullptr && packed->is_half() == (precision == Precision::kFp16) ? packed
+                                                                                     : nullptr;
+  }
+};
+
+class StoredPoints : public PackedPoints {
+ public:
+  explicit StoredPoints(PointMatrix stored) : stored_(std::move(stored)) {}
+
+  bool is_half() const override { return stored_.is_half(); }
+  PointMatrix matrix() const override { return stored_; }
+
+ private:
+  PointMatrix stored_;
+};
+
+class PendingPoints : public PackedPoints {
+ public:
+  explicit PendingPoints(PendingGradient gradient) : gradient_(std::move(gradient)) {}
+
+  bool is_half() const override { return gradient_.addends[0].is_half(); }
+  PointMatrix matrix() const override { return gradient_.resolved(); }
+  PendingGradient pending() const override { return gradient_; }
+
+ private:
+  PendingGradient gradient_;
+};
+
+inline InputGradient input_gradient_of(const TrainingCall& call) {
+  return call.needs_input_gradient ? InputGradient::kNeeded : InputGradient::kUnused;
+}
+
+// The first input of a step, and the gradient at its per-point output, in the step's precision.
+struct PointOperands {
+  PointOperands(const Site& site, int input, Precision step_precision)
+      : precision(step_precision), after_relu(site.graph.op<ReluOp>(input) != nullptr) {}
+
+  PointMatrix input(const Call& call) const {
+    if (const PackedPoints* packed = PackedPoints::in(call.operand(0), precision))
+      return packed->matrix();
+    PointMatrix x = PointMatrix::of(call.points(0), precision, after_relu);
+    call.operand(0).cache(std::make_shared<StoredPoints>(x));
+    return x;
+  }
+
+  // What gradient() needs of the step's output: its values, only if they are a ReLU's in fp32.
+  static Tensor gate_of(const PointMatrix& y) { return y.after_relu ? y.exact : Tensor(); }
+
+  PendingGradient gradient(const Operand& dy, const Clouds& batch, const Tensor& gate) const {
+    if (const PackedPoints* packed = PackedPoints::in(dy, precision)) return packed->pending();
+    require(precision == Precision::kFp32, "an fp16 training step was given an fp32 gradient");
+    const Tensor gated = gate.defined() ? relu_backward(gate, dy.plain()) : dy.plain();
+    return PendingGradient::complete(PointMatrix::of(batch.with_points(gated), precision));
+  }
+
+  Precision precision;
+  bool after_relu;
+};
+
+// The precision of a step from `in` to `out` channels a point, with a note if it cannot be fp16.
+inline Precision training_precision(const Site& site, int64_t in, int64_t out) {
+  if (precision_of(site.target.tier()) != Precision::kFp16) return Precision::kFp32;
+  if (!runs_in_half(site.target.gpu, in, out)) {
+    site.note("fp32, since the fp16 training kernels cannot hold ", std::max(in, out),
+              " channels for each point on this card");
+    return Precision::kFp32;
+  }
+  if (!site.graph[site.value].type.per_point()) return Precision::kFp16;
+  const auto& readers = site.readers;
+  const auto takes_half = [](const Step* step) {
+    return step->takes == kHalfPointsForm || step->takes == kAddingHalfPointsForm;
+  };
+  const bool one_gradient =
+      readers.size() == 1 || (readers.size() == 2 && readers[1]->takes == kAddingHalfPointsForm);
+  if (!site.is_output && one_gradient && takes_half(readers[0])) return Precision::kFp16;
+  site.note("fp32, since its gradient comes from fp32 steps, or from several");
+  return Precision::kFp32;
+}
 
 }  // namespace onecu
 
@@ -14437,6 +15951,7 @@ struct PointArgmax {
   PointMatrix x;
   Tensor weight;
   Tensor centre;
+  Activation activation;
   IndexTensor rows;    // [clouds, out]
   IndexTensor owners;  // In fp16 only; see ArgmaxRows.
 };
@@ -14445,17 +15960,19 @@ struct PointArgmax {
 PointArgmax point_argmax(const PointMatrix& x, const Tensor& weight, const Tensor& centre,
                          const Tensor& bias, Activation activation);
 
-// `dy` is [clouds, out], and stands for a gradient at all points that is zero except at the argmax
-// rows.
+// `dy` is the gradient at the values. Before the activation, it stands for a gradient at all points
+// that is zero except at the argmax rows.
 struct ArgmaxGradient {
   Moments moments;  // Of that gradient with x.
-  Tensor scale;     // In fp16: a scale at which the gradient at x, and those before it, fit.
+  // That gradient times the weight. In fp16 it is sparse, and has a scale at which the gradient at
+  // x, and those before it, fit.
+  PointMatrix passed;
+  InputCorrection correction;
 };
 
-ArgmaxGradient argmax_gradient(const PointArgmax& argmax, const Tensor& dy);
-
-// Adds that gradient times the weight to `dx`, wherever x is positive.
-void add_to_argmax_rows(const PointArgmax& argmax, const Tensor& dy, const PointMatrix& dx);
+// With `layer`, it also writes that layer's gradients from the moments, and gives its correction.
+ArgmaxGradient argmax_gradient(const PointArgmax& argmax, const Tensor& dy,
+                               const MomentNormBackward* layer = nullptr);
 
 }  // namespace onecu
 
@@ -14512,12 +16029,10 @@ class MomentNormBase : public Kernel {
                                  x.rows());
   }
 
-  InputCorrection write_gradients(const FoldedBatch& folded, const Moments& dy,
-                                  bool needs_dx) const {
+  MomentNormBackward backward_of(const FoldedBatch& folded) const {
     const Linear& layer = block_.linear->layer;
-    return moment_norm_backward(folded, dy, layer.weight, norm().parameters, layer.weight_gradient,
-                                norm().gradients,
-                                needs_dx ? InputGradient::kNeeded : InputGradient::kUnused);
+    return {folded, layer.weight, norm().parameters.weight, layer.weight_gradient,
+            norm().gradients};
   }
 
   DenseBlock block_;
@@ -14538,18 +16053,11 @@ class MomentNormKernel : public MomentNormBase {
     if (call.record.on() && y.after_relu && !name_.empty())
       call.record("", name_.c_str(), y.values());
     const auto backward = [this, x, folded, gate = PointOperands::gate_of(y),
-                           needs_dx =
-                               call.needs_input_gradient](const Operand& gradient) -> Gradients {
-      const PointMatrix dy = operands_.gradient(gradient, x.batch, gate);
-      const Tensor& mean = folded.input.mean;
-      const InputCorrection correction =
-          write_gradients(folded, point_moments(dy, x, mean), needs_dx);
-      if (!needs_dx) return {};
-      return {packed_operand<StoredPoints>(
-          point_gradient(x,
-                         {{&dy, folded.weight, WeightOrder::kInByOut, {}},
-                          {&x, correction.matrix, WeightOrder::kInByOut, mean}},
-                         correction.constant, nullptr, dy.scale))};
+                           input = input_gradient_of(call)](const Operand& dy) -> Gradients {
+      const PendingGradient dx =
+          layer_backward(x, operands_.gradient(dy, x.batch, gate), backward_of(folded), input);
+      if (input == InputGradient::kUnused) return {};
+      return {packed_operand<PendingPoints>(dx)};
     };
     return {packed_operand<StoredPoints>(y), backward};
   }
@@ -14571,23 +16079,12 @@ class MomentNormMaxKernel : public MomentNormBase {
           name_, "rows",
           Tensor::from_vector({rows.begin(), rows.end()}, argmax.values.shape(), Device::kCpu));
     }
-    return {argmax.values, [this, folded, argmax](const Operand& dy) {
-              return backward(folded, argmax, dy.plain());
-            }};
-  }
-
- private:
-  Gradients backward(const FoldedBatch& folded, const PointArgmax& argmax, const Tensor& dy) const {
-    const Tensor gated =
-        block_.activation == Activation::kRelu ? relu_backward(argmax.values, dy) : dy;
-    const ArgmaxGradient gradient = argmax_gradient(argmax, gated);
-    const InputCorrection correction = write_gradients(folded, gradient.moments, true);
-    const PointMatrix& x = argmax.x;
-    const PointMatrix dx =
-        point_gradient(x, {{&x, correction.matrix, WeightOrder::kInByOut, folded.input.mean}},
-                       correction.constant, nullptr, gradient.scale);
-    add_to_argmax_rows(argmax, gated, dx);
-    return {packed_operand<StoredPoints>(dx)};
+    const auto backward = [this, folded, argmax](const Operand& dy) -> Gradients {
+      const MomentNormBackward layer = backward_of(folded);
+      const ArgmaxGradient dx = argmax_gradient(argmax, dy.plain(), &layer);
+      return {packed_operand<PendingPoints>(PendingGradient{argmax.x, {dx.passed}, dx.correction})};
+    };
+    return {argmax.values, backward};
   }
 };
 
@@ -14633,10 +16130,24 @@ Step moment_norm_max_rule(const Site& site) {
 }  // namespace onecu
 
 // ===== src/graph/rules/point_transform.cpp =====
+#include <algorithm>
 #include <memory>
 #include <utility>
 
 
+// ===== src/ops/training/scaled_gradient.h =====
+// How a gradient that was summed in fp32 goes on to the fp16 steps before it.
+
+
+namespace onecu {
+
+// `values` in the form of `like`, times a power of two that brings their length to just under 2^12,
+// as at a pooled layer.
+PointMatrix scaled_gradient(const PointMatrix& like, const Tensor& values);
+
+}  // namespace onecu
+
+// ===== src/graph/rules/point_transform.cpp =====
 namespace onecu {
 namespace {
 
@@ -14667,6 +16178,24 @@ class PendingPointGradient : public PackedPoints {
   Tensor matrices_;
 };
 
+// The same gradient once a fused kernel has made the product. The step before adds the two.
+class PassedPointGradient : public PendingPoints {
+ public:
+  PassedPointGradient(const PointMatrix& x, const PointMatrix& passed)
+      : PendingPoints({x, {passed}, {}}) {}
+
+  Operand plus(const Operand& other) const override {
+    const PackedPoints* packed = in(other, Precision::kFp16);
+    if (packed == nullptr) return {};
+    PendingGradient sum = packed->pending();
+    if (sum.addends.size() > 1) sum = PendingGradient::complete(sum.resolved());
+    const PendingGradient own = pending();
+    sum.value = own.value;
+    sum.addends.push_back(own.addends[0]);
+    return packed_operand<PendingPoints>(sum);
+  }
+};
+
 class PointTransformKernel : public Kernel {
  public:
   explicit PointTransformKernel(PointOperands operands) : operands_(operands) {}
@@ -14676,18 +16205,37 @@ class PointTransformKernel : public Kernel {
     const int64_t k = call[1].size(1);
     const Tensor matrices = resize_transforms(call[1], x.width);
     const PointMatrix y = point_transform(x, matrices);
-    const auto backward = [this, x, k, matrices, needs_dx = call.needs_input_gradient](
-                              const Operand& gradient) -> Gradients {
-      const PointMatrix dy = operands_.gradient(gradient, x.batch, {});
+    const auto backward = [this, x, k, matrices,
+                           input = input_gradient_of(call)](const Operand& gradient) -> Gradients {
+      const bool needs_dx = input == InputGradient::kNeeded;
+      const PendingGradient pending = operands_.gradient(gradient, x.batch, {});
+      if (fuses_transform_backward(x)) {
+        const TransformGradients fused = fused_transform_backward(x, pending, matrices, input);
+        return {needs_dx ? packed_operand<PassedPointGradient>(x, fused.passed) : Operand(),
+                resize_transforms(fused.transforms, k)};
+      }
+      const PointMatrix dy = pending.resolved();
       return {needs_dx ? packed_operand<PendingPointGradient>(x, dy, matrices) : Operand(),
               resize_transforms(cloud_products(x, dy), k)};
     };
-    return {packed_operand<StoredPoints>(y), backward};
+    return {packed_operand<StoredPoints>(y), [x, backward](const Operand& gradient) {
+              if (!x.is_half() || PackedPoints::in(gradient, Precision::kFp16) != nullptr)
+                return backward(gradient);
+              return backward(packed_operand<StoredPoints>(scaled_gradient(x, gradient.plain())));
+            }};
   }
 
  private:
   PointOperands operands_;
 };
+
+// Whether it stays in fp16 although its gradient comes back in fp32, as a segmenter's does from its
+// head. Coordinates do not, since their readers would get only the first of their two halves.
+bool feeds_only_half_steps(const Site& site, int64_t width) {
+  const auto is_half = [](const Step* step) { return step->precision == Precision::kFp16; };
+  return !site.is_output && std::all_of(site.readers.begin(), site.readers.end(), is_half) &&
+         width > cuda::kMaxSplitWidth && runs_in_half(site.target.gpu, width, width);
+}
 
 }  // namespace
 
@@ -14698,7 +16246,9 @@ Step point_transform_rule(const Site& site) {
   step.nodes = {site.value};
   step.inputs = node.inputs;
   step.kernel = "point_transform";
-  step.precision = training_precision(site, node.type.width(), node.type.width());
+  const int64_t width = node.type.width();
+  step.precision = feeds_only_half_steps(site, width) ? Precision::kFp16
+                                                      : training_precision(site, width, width);
   if (step.precision == Precision::kFp16) step.takes = kAddingHalfPointsForm;
   const PointOperands operands(site, node.inputs[0], step.precision);
   step.make_kernel = [operands] { return std::make_shared<PointTransformKernel>(operands); };
@@ -14769,6 +16319,8 @@ constexpr int kFmaInputStep = 8;
 
 // See PointMlpArgs. For any card and any widths; every layer is PackOrder::kGroups.
 void point_mlp_max_fma(const PointMlpArgs& args);
+// Only for the clouds whose `wanted` is not 0.
+void point_mlp_max_fma_where(const PointMlpArgs& args, const int* wanted);
 
 }  // namespace cuda
 }  // namespace onecu
@@ -15393,7 +16945,14 @@ StepResult TrainingExecutor::run_steps(const Inputs& inputs, const Targets& targ
                                        RandomKey noise, const Recorder& record) {
   draw_noise(inputs, noise, record);
   if (!record.on() && replay(inputs, targets)) return replayed_;
-  return Pass(*this, inputs, record).run(targets);
+  if (!may_replay_ || record.on() || ranks_.joined() || inputs.clouds.rows() <= kMaxReplayedRows)
+    return Pass(*this, inputs, record).run(targets);
+  // The host is far ahead of a long step, which can so have a graph's overlaps without its memory.
+  if (!side_stream_) side_stream_ = std::make_unique<Stream>();
+  SideBranch branch(side_stream_->handle());
+  StepResult result = Pass(*this, inputs, record).run(targets);
+  branch.join();
+  return result;
 }
 
 void TrainingExecutor::require_own_parameters() const {
@@ -15424,13 +16983,19 @@ void TrainingExecutor::draw_noise(const Inputs& inputs, RandomKey key, const Rec
   uint64_t drawn = 0;
   for (size_t i = 0; i < facts_.size(); ++i) {
     if (!kernels_[i]->draws_noise()) continue;
+    const NoiseSource source{key, drawn++, inputs.first_sample};
+    // A rule's kernel keeps its noise in a form of its own, and records it too.
+    if (kernels_[i] != plan_.graph[plan_.steps[i].output()].op) {
+      kernels_[i]->draw_noise({}, source);
+      continue;
+    }
     StepFacts& facts = facts_[i];
     const ValueType& type = plan_.graph[plan_.steps[i].output()].type;
     const int64_t rows = type.rows.count(inputs.clouds.rows(), inputs.samples);
     if (facts.noise_space.size(0) < rows)
       facts.noise_space = Tensor(type.shape(rows), plan_.graph.device());
     facts.noise = facts.noise_space.slice(0, rows);
-    kernels_[i]->draw_noise(facts.noise, {key, drawn++, inputs.first_sample});
+    kernels_[i]->draw_noise(facts.noise, source);
     record(facts.name, "mask", facts.noise);
   }
 }
@@ -15879,36 +17444,107 @@ struct Dice {
 };
 
 // Moves each coordinate by two plane waves, each a few radii long.
-ONECU_HOST_DEVICE void warp_point(float (&p)[3], float height, float radius, Dice& dice) {
-  constexpr float kMaxRadiansPerRadius = 2.5F;
-  const float unit[3] = {p[0] / radius, p[1] / radius, p[2] / radius};
-  for (int wave = 0; wave < 6; ++wave) {
-    float phase = dice.angle();
-    for (const float coordinate : unit) phase += dice.within(kMaxRadiansPerRadius) * coordinate;
-    p[wave / 2] += dice.within(height * radius) * sinf(phase);
+struct Warp {
+  ONECU_HOST_DEVICE void draw(float height, Dice& dice) {
+    constexpr float kMaxRadiansPerRadius = 2.5F;
+    for (Wave& wave : waves) {
+      wave.phase = dice.angle();
+      for (float& rate : wave.rates) rate = dice.within(kMaxRadiansPerRadius);
+      wave.height = dice.within(height);
+    }
   }
-}
 
-ONECU_HOST_DEVICE void stretch_point(float (&p)[3], float bound, Dice& dice) {
-  const float before[3] = {p[0], p[1], p[2]};
-  for (float& result : p) {
-    for (const float coordinate : before) result += dice.within(bound) * coordinate;
+  ONECU_HOST_DEVICE void move(float (&p)[3], float radius) const {
+    const float unit[3] = {p[0] / radius, p[1] / radius, p[2] / radius};
+    for (int i = 0; i < 6; ++i) {
+      float phase = waves[i].phase;
+      for (int c = 0; c < 3; ++c) phase += waves[i].rates[c] * unit[c];
+      p[i / 2] += waves[i].height * sinf(phase);
+    }
   }
-}
 
-ONECU_HOST_DEVICE void rotate_point(float (&p)[3], float degrees, int only_axis, Dice& dice) {
-  for (int axis = 0; axis < 3; ++axis) {
-    if (only_axis >= 0 && axis != only_axis) continue;
-    const float angle = dice.angle() * degrees / 180;
-    const float u = p[(axis + 1) % 3];
-    const float v = p[(axis + 2) % 3];
-    p[(axis + 1) % 3] = cosf(angle) * u - sinf(angle) * v;
-    p[(axis + 2) % 3] = sinf(angle) * u + cosf(angle) * v;
+  struct Wave {
+    float phase, rates[3], height;
+  } waves[6];
+};
+
+struct Stretch {
+  ONECU_HOST_DEVICE void draw(float bound, Dice& dice) {
+    for (float& entry : entries) entry = dice.within(bound);
   }
-}
 
-// Every row works out its cloud's distortion again, which costs less than a second launch.
-struct DrawRow {
+  ONECU_HOST_DEVICE void move(float (&p)[3]) const {
+    const float before[3] = {p[0], p[1], p[2]};
+    for (int i = 0; i < 9; ++i) p[i / 3] += entries[i] * before[i % 3];
+  }
+
+  float entries[9];
+};
+
+struct Rotation {
+  ONECU_HOST_DEVICE void draw(float degrees, int only_axis, Dice& dice) {
+    for (int axis = 0; axis < 3; ++axis) {
+      const float angle = only_axis < 0 || axis == only_axis ? dice.angle() * degrees / 180 : 0;
+      cosines[axis] = cosf(angle);
+      sines[axis] = sinf(angle);
+    }
+  }
+
+  ONECU_HOST_DEVICE void move(float (&p)[3]) const {
+    for (int axis = 0; axis < 3; ++axis) {
+      const float u = p[(axis + 1) % 3];
+      const float v = p[(axis + 2) % 3];
+      p[(axis + 1) % 3] = cosines[axis] * u - sines[axis] * v;
+      p[(axis + 2) % 3] = sines[axis] * u + cosines[axis] * v;
+    }
+  }
+
+  float cosines[3], sines[3];
+};
+
+// What is drawn once for a cloud of a batch.
+class Distortion {
+ public:
+  ONECU_HOST_DEVICE Distortion(const Augmentation& bounds, const SourceCloud& source, Dice dice)
+      : bounds_(bounds), source_(source) {
+    if (warps()) warp_.draw(bounds.warp * source.radius, dice);
+    if (bounds.stretch > 0) stretch_.draw(bounds.stretch, dice);
+    if (bounds.rotation > 0) rotation_.draw(bounds.rotation, bounds.axis, dice);
+    factor_ = expf(dice.within(log1pf(bounds.scale)));
+    for (float& shift : shifts_) shift = dice.within(bounds.shift);
+  }
+
+  ONECU_HOST_DEVICE void move(const float* point, Dice point_dice, float* out) const {
+    const float stored[3] = {point[0], point[1], point[2]};
+    float p[3];
+    for (int c = 0; c < 3; ++c) p[c] = stored[c] - source_.centre[c];
+    if (warps()) warp_.move(p, source_.radius);
+    if (bounds_.stretch > 0) stretch_.move(p);
+    if (bounds_.rotation > 0) rotation_.move(p);
+    for (int c = 0; c < 3; ++c) {
+      // As a displacement, so that a point that nothing moves keeps its bits.
+      float moved = factor_ * p[c] - (stored[c] - source_.centre[c]) + shifts_[c];
+      if (bounds_.jitter > 0) moved += bounds_.jitter * point_dice.normal();
+      out[c] = stored[c] + moved;
+    }
+  }
+
+ private:
+  ONECU_HOST_DEVICE bool warps() const { return bounds_.warp > 0 && source_.radius > 0; }
+
+  const Augmentation& bounds_;
+  const SourceCloud& source_;
+  Warp warp_{};
+  Stretch stretch_{};
+  Rotation rotation_{};
+  float factor_ = 1, shifts_[3] = {};
+};
+
+// A thread takes a run of rows, and draws their cloud's distortion for itself, which costs less
+// than a second launch. A run's rows lie kRunStep apart, so that a warp's accesses are contiguous.
+constexpr int64_t kRunStep = 32;
+
+struct DrawRows {
   const float* points;
   const SourceCloud* sources;
   BatchChoice choice;
@@ -15917,43 +17553,35 @@ struct DrawRow {
   Segments batch;
   float* result;
   int32_t* labels;
-  int64_t channels;
+  int64_t channels, span;  // kRunStep runs share `span` rows.
 
-  ONECU_HOST_DEVICE void operator()(int64_t row) const {
+  ONECU_HOST_DEVICE void operator()(int64_t run) const {
+    const int64_t first = run / kRunStep * span;
+    const int64_t end = first + span < batch.rows ? first + span : batch.rows;
+    for (int64_t row = first + run % kRunStep; row < end;) row = draw_in_one_cloud(row, end);
+  }
+
+  // Returns the first row of the run that it has left.
+  ONECU_HOST_DEVICE int64_t draw_in_one_cloud(int64_t row, int64_t end) const {
     const int slot = batch.find(row);
     const SourceCloud source = sources[choice.cloud(slot)];
-    const int64_t place = row - batch.begin(slot);
-    if (place == 0) labels[slot] = source.label;
+    const int64_t first = batch.begin(slot), size = batch.end(slot) - first;
+    if (row == first) labels[slot] = source.label;
 
     const RandomKey cloud_key = key.fork(slot);
     Dice dice{cloud_key.fork(0), 0};
-    const int64_t size = batch.end(slot) - batch.begin(slot);
     const auto dropped = static_cast<int64_t>(dice.share() * bounds.point_dropout * size);
     const int64_t kept = dropped < size ? size - dropped : 1;
-    auto pick = static_cast<uint64_t>(place % kept);
-    if (kept < source.rows) pick = cloud_key.fork(1).shuffled(pick, source.rows);
-
-    const float* point = points + (source.first_row + pick) * channels;
-    float* out = result + row * channels;
-    for (int64_t c = 3; c < channels; ++c) out[c] = point[c];
-    distort(point, source, dice, {cloud_key.fork(2).fork(pick), 0}, out);
-  }
-
-  ONECU_HOST_DEVICE void distort(const float* point, const SourceCloud& source, Dice dice,
-                                 Dice point_dice, float* out) const {
-    const float stored[3] = {point[0], point[1], point[2]};
-    float p[3];
-    for (int c = 0; c < 3; ++c) p[c] = stored[c] - source.centre[c];
-    if (bounds.warp > 0 && source.radius > 0) warp_point(p, bounds.warp, source.radius, dice);
-    if (bounds.stretch > 0) stretch_point(p, bounds.stretch, dice);
-    if (bounds.rotation > 0) rotate_point(p, bounds.rotation, bounds.axis, dice);
-    const float factor = expf(dice.within(log1pf(bounds.scale)));
-    for (int c = 0; c < 3; ++c) {
-      // As a displacement, so that a point that nothing moves keeps its bits.
-      float moved = factor * p[c] - (stored[c] - source.centre[c]) + dice.within(bounds.shift);
-      if (bounds.jitter > 0) moved += bounds.jitter * point_dice.normal();
-      out[c] = stored[c] + moved;
+    const Distortion distortion(bounds, source, dice);
+    for (; row < end && row < first + size; row += kRunStep) {
+      auto pick = static_cast<uint64_t>(row - first < kept ? row - first : (row - first) % kept);
+      if (kept < source.rows) pick = cloud_key.fork(1).shuffled(pick, source.rows);
+      const float* point = points + (source.first_row + pick) * channels;
+      float* out = result + row * channels;
+      for (int64_t c = 3; c < channels; ++c) out[c] = point[c];
+      distortion.move(point, {cloud_key.fork(2).fork(pick), 0}, out);
     }
+    return row;
   }
 };
 
@@ -15968,9 +17596,11 @@ void draw_batch(const Tensor& points, const TensorOf<SourceCloud>& sources,
               choice.set_size == sources.elements() &&
               choice.first_place + batch.count() <= choice.set_size,
           "draw_batch: the batch does not fit the training set");
-  for_each(batch.device(), batch.rows(),
-           DrawRow{points.data(), sources.data(), choice, augmentation, key, batch.segments(),
-                   batch.points().data(), labels.data(), batch.channels()});
+  constexpr int64_t kRunsThatFillADevice = 100000;
+  const int64_t span = kRunStep * (batch.rows() / kRunsThatFillADevice + 1);
+  for_each(batch.device(), ceil_div(batch.rows(), span) * kRunStep,
+           DrawRows{points.data(), sources.data(), choice, augmentation, key, batch.segments(),
+                    batch.points().data(), labels.data(), batch.channels(), span});
 }
 
 }  // namespace onecu
@@ -16825,6 +18455,12 @@ Affine fold_batch_norm(const Affine& affine, const BatchNormParameters& norm) {
 
 }  // namespace onecu
 
+// ===== src/backends/reduce_in_parts.h =====
+// The reductions of reduce.h, for a Reducer with many rows and few columns. Those alone would give
+// a GPU too few blocks, so the rows are cut into parts, which a second reduction combines in a
+// fixed order.
+
+
 // ===== src/backends/reduce.h =====
 // Reduces runs of rows, column by column, on either back end. With CUDA on, a file that includes
 // this one must be compiled by nvcc. A Reducer has these host-and-device members:
@@ -16987,6 +18623,81 @@ struct Summing {
 
 }  // namespace onecu
 
+// ===== src/backends/reduce_in_parts.h =====
+namespace onecu {
+
+// Its groups are the parts of the Reducer's one group.
+template <class Reducer>
+struct PartsOfRows {
+  using State = typename Reducer::State;
+  Reducer whole;
+  int64_t rows, part_rows, columns;
+  State* states;  // [parts + 1, columns]. The last row is for what `apply` gets.
+
+  ONECU_HOST_DEVICE int64_t parts() const { return ceil_div(rows, part_rows); }
+  ONECU_HOST_DEVICE int64_t begin(int64_t part) const { return part * part_rows; }
+  ONECU_HOST_DEVICE int64_t end(int64_t part) const {
+    return begin(part + 1) < rows ? begin(part + 1) : rows;
+  }
+  ONECU_HOST_DEVICE State identity() const { return whole.identity(); }
+  ONECU_HOST_DEVICE State combine(State a, State b) const { return whole.combine(a, b); }
+  ONECU_HOST_DEVICE State load(int64_t /*part*/, int64_t row, int64_t column) const {
+    return whole.load(0, row, column);
+  }
+  ONECU_HOST_DEVICE void store(int64_t part, int64_t column, State state) const {
+    states[part * columns + column] = state;
+  }
+  ONECU_HOST_DEVICE State& total(int64_t column) const {
+    return states[parts() * columns + column];
+  }
+};
+
+template <class Reducer, class Then>
+struct CombinedParts : PartsOfRows<Reducer> {
+  using State = typename Reducer::State;
+
+  explicit CombinedParts(const PartsOfRows<Reducer>& parts) : PartsOfRows<Reducer>(parts) {}
+
+  ONECU_HOST_DEVICE static int64_t begin(int64_t /*group*/) { return 0; }
+  ONECU_HOST_DEVICE int64_t end(int64_t /*group*/) const { return this->parts(); }
+  ONECU_HOST_DEVICE State load(int64_t /*group*/, int64_t part, int64_t column) const {
+    return this->states[part * this->columns + column];
+  }
+  ONECU_HOST_DEVICE void store(int64_t /*group*/, int64_t column, State state) const {
+    Then::store(this->whole, 0, column, state);
+    this->total(column) = state;
+  }
+};
+
+template <class Reducer, class Then>
+struct ApplyTotal {
+  Reducer whole;
+  const typename Reducer::State* totals;
+
+  ONECU_HOST_DEVICE void operator()(int64_t row, int64_t column) const {
+    Then::apply(whole, 0, row, column, totals[column]);
+  }
+};
+
+// For one group, whose rows are those from 0 to `rows`.
+template <class Then = ThenNothing, class Reducer>
+void reduce_in_parts(Device device, int64_t rows, int64_t columns, const Reducer& reducer) {
+  // A block then takes 16 columns of 512 rows or more, or 8,192 rows of a single one.
+  constexpr int64_t kMostParts = 256;
+  const int64_t part_rows =
+      std::max<int64_t>(columns == 1 ? 8192 : 512, ceil_div(rows, kMostParts));
+  if (device == Device::kCpu || rows <= 2 * part_rows)
+    return reduce<Then>(device, 1, columns, reducer, rows);
+  const TensorOf<typename Reducer::State> states({ceil_div(rows, part_rows) + 1, columns}, device);
+  const PartsOfRows<Reducer> parts{reducer, rows, part_rows, columns, states.data()};
+  reduce(device, parts.parts(), columns, parts);
+  reduce(device, 1, columns, CombinedParts<Reducer, Then>(parts), parts.parts());
+  if (Then::kApplies)
+    for_each_cell(device, rows, columns, ApplyTotal<Reducer, Then>{reducer, &parts.total(0)});
+}
+
+}  // namespace onecu
+
 // ===== src/ops/batch_norm_training.cpp =====
 namespace onecu {
 namespace {
@@ -17094,7 +18805,8 @@ NormalizedBatch batch_norm_training(const Tensor& x, const BatchNormParameters& 
   require(ChannelRows::of(x).rows > 1, "batch_norm: training needs more than one value for each ",
           "channel, and the input is ", x.shape());
   NormalizedBatch batch{Tensor(x.shape(), x.device()), x, Tensor({2, channels}, x.device()), then};
-  reduce_and_apply(x.device(), 1, channels, NormalizeChannel(batch, norm));
+  const NormalizeChannel reducer(batch, norm);
+  reduce_in_parts<ThenApply>(x.device(), reducer.rows, channels, reducer);
   return batch;
 }
 
@@ -17104,13 +18816,16 @@ Tensor batch_norm_backward(const NormalizedBatch& forward, const Tensor& dy,
   require_gradient_of("batch_norm", norm.weight, gradients.weight);
   require_gradient_of("batch_norm", norm.bias, gradients.bias);
   Tensor dx(dy.shape(), dy.device());
-  reduce_and_apply(dy.device(), 1, dy.size(1), ChannelGradient(forward, dy, dx, norm, gradients));
+  const ChannelGradient reducer(forward, dy, dx, norm, gradients);
+  reduce_in_parts<ThenApply>(dy.device(), reducer.rows, dy.size(1), reducer);
   return dx;
 }
 
 }  // namespace onecu
 
 // ===== src/core/side_stream.cpp =====
+#include <algorithm>
+
 namespace onecu {
 namespace {
 
@@ -17142,6 +18857,11 @@ SideBranch::~SideBranch() {
 }
 
 void SideBranch::run(std::initializer_list<Tensor> inputs, const std::function<void()>& work) {
+  // Outside a graph, large inputs would be kept for too long, and their work fills the card anyway.
+  constexpr size_t kMostKeptBytes = 16 << 20;
+  const auto is_large = [](const Tensor& input) { return input.bytes() > kMostKeptBytes; };
+  if (current_stream_key().capture == 0 && std::any_of(inputs.begin(), inputs.end(), is_large))
+    return work();
   kept_.insert(kept_.end(), inputs);
   event_.record();
   const StreamScope scope(stream_);
@@ -17424,8 +19144,12 @@ struct SumReducer {
 
 Tensor divided_sum(Tensor result, const Tensor& x, int dim, const float* centres, int64_t divisor) {
   const Lines lines = Lines::along(x, dim);
-  reduce(x.device(), lines.groups, lines.columns,
-         SumReducer{lines, centres, static_cast<double>(divisor), result.data()}, lines.length);
+  const SumReducer reducer{lines, centres, static_cast<double>(divisor), result.data()};
+  if (lines.groups == 1) {
+    reduce_in_parts(x.device(), lines.length, lines.columns, reducer);
+  } else {
+    reduce(x.device(), lines.groups, lines.columns, reducer, lines.length);
+  }
   return result;
 }
 
@@ -18002,9 +19726,10 @@ struct ZipElement {
   float* result;
   StridedIndex a_index, b_index;
   Function function;
+  bool broadcasts;
 
   ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    result[i] = function(a[a_index(i)], b[b_index(i)]);
+    result[i] = broadcasts ? function(a[a_index(i)], b[b_index(i)]) : function(a[i], b[i]);
   }
 };
 
@@ -18026,7 +19751,8 @@ void zip_into(const Tensor& result, const Tensor& a, const Tensor& b, Function f
   for_each(result.device(), result.elements(),
            ZipElement<Function>{a.data(), b.data(), result.data(),
                                 StridedIndex::broadcast(a.shape(), result.shape()),
-                                StridedIndex::broadcast(b.shape(), result.shape()), function});
+                                StridedIndex::broadcast(b.shape(), result.shape()), function,
+                                a.shape() != result.shape() || b.shape() != result.shape()});
 }
 
 template <class Function>
@@ -18141,10 +19867,29 @@ Tensor transform_backward_points(const Clouds& dy, const Tensor& transforms) {
 Tensor transform_backward_transforms(const Clouds& x, const Tensor& dy, int64_t k) {
   require_gradient_of("transform", x.points(), dy);
   const Tensor products({x.count(), x.channels(), x.channels()}, x.device());
-  for (int64_t c = 0; c < x.count(); ++c) {
-    linear_backward_weight(dy.slice(x.begin(c), x.size(c)), x.points().slice(x.begin(c), x.size(c)),
-                           products.slice(c, 1).squeeze(0));
-  }
+  const int64_t width = x.channels();
+  for_each_run_of_one_size(x, [&](int64_t first, int64_t count, int64_t rows) {
+    const Tensor points = x.points().slice(x.begin(first), count * rows);
+    const Tensor gradient = dy.slice(x.begin(first), count * rows);
+    const Tensor own = products.slice(first, count);
+    const GemmArgs args{count,
+                        width,
+                        width,
+                        rows,
+                        {points.data(), 1, width, rows * width},
+                        {gradient.data(), width, 1, rows * width},
+                        {own.data(), width, 1, width * width},
+                        nullptr,
+                        Activation::kNone};
+    // Split-K keeps the fp32 sums of such clouds short enough.
+    constexpr int64_t kLongestSum = 16384;
+    if (x.device() == Device::kCuda && rows <= kLongestSum && cuda::gains_from_split_k(args))
+      return gemm(x.device(), args, SumOrder::kFastest);
+    for (int64_t c = 0; c < count; ++c) {
+      linear_backward_weight(gradient.slice(c * rows, rows), points.slice(c * rows, rows),
+                             own.slice(c, 1).squeeze(0));
+    }
+  });
   return resize_transforms(products, k);
 }
 
@@ -18593,8 +20338,8 @@ void scatter_rows(const ScatterArgs& args);
 
 // ===== src/ops/search/gather.cpp =====
 #if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_231
-#define ONECU_MERGED_231
+#ifndef ONECU_MERGED_250
+#define ONECU_MERGED_250
 
 // ===== src/backends/cuda/search/scatter_rows.h =====
 namespace onecu {
@@ -18605,7 +20350,7 @@ void scatter_rows(const ScatterArgs& args, int64_t entries, int64_t sum_rows);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_231
+#endif  // ONECU_MERGED_250
 
 // ===== src/ops/search/gather.cpp =====
 #endif
@@ -19013,82 +20758,6 @@ void scale_(const Tensor& x, float factor) { map_in_place(x, Scale{factor}); }
 #include <utility>
 
 
-// ===== src/graph/nodes/expand.h =====
-#include <memory>
-#include <vector>
-
-
-// ===== src/ops/points/cloud_mean.h =====
-// Mean and sum pooling over the points of each cloud, and their backward passes.
-
-
-namespace onecu {
-
-// Adds to means[c, j] the share of cloud c's mean of channel j that `features` holds. That may be a
-// piece of a batch, in which the first and last cloud are partial.
-void add_to_cloud_mean(const Tensor& means, const Clouds& features);
-
-// The gradient at the features of `clouds`, [rows, channels].
-Tensor cloud_mean_backward(const Clouds& clouds, const Tensor& dy);
-
-// As add_to_cloud_mean, without the division.
-void add_to_cloud_sum(const Tensor& sums, const Clouds& features);
-
-// Repeats each cloud's row for its points. This and the sum are each other's backward pass.
-Tensor repeat_for_points(const Clouds& clouds, const Tensor& rows);
-
-}  // namespace onecu
-
-// ===== src/graph/nodes/expand.h =====
-namespace onecu {
-
-class ExpandOp : public Op {
- public:
-  explicit ExpandOp(RowSpace rows) : rows_(rows) {}
-
-  const char* kind() const override { return "expand"; }
-
-  ValueType output_type(const std::vector<ValueType>& inputs) const override {
-    require_vector_rows(kind(), inputs[0]);
-    require(inputs[0].per_sample() && (to_points() || rows_.unit == RowSpace::kSamples),
-            "expand: takes a row for each sample, and repeats it for that sample's points");
-    return {rows_, inputs[0].row};
-  }
-
-  Operand forward(const Call& call) const override {
-    const Tensor x = call[0];
-    if (to_points()) return repeat_for_points(call.clouds, x);
-    return broadcast_to(x.unsqueeze(1), {x.size(0), rows_.each, x.size(1)})
-        .reshape({x.size(0) * rows_.each, x.size(1)});
-  }
-
-  Differentiable forward_training(const TrainingCall& call) const override {
-    const auto backward = [this, clouds = call.clouds,
-                           shape = call[0].shape()](const Operand& gradient) -> Gradients {
-      const Tensor dy = gradient.plain();
-      if (!to_points()) return {sum(dy.reshape(shape.inserted(1, rows_.each)), 1)};
-      const Tensor sums = zeros(shape, dy.device());
-      add_to_cloud_sum(sums, clouds.with_points(dy));
-      return {sums};
-    };
-    return {forward(call), backward};
-  }
-
- private:
-  bool to_points() const { return rows_ == RowSpace::kPoints; }
-
-  RowSpace rows_;
-};
-
-// Repeats each sample's row of `x` for each of the rows that the sample has in `like`, as a global
-// feature is given back to every point. The node reads only `x`.
-inline Value expand(Value x, Value like) {
-  if (x.type().rows == like.type().rows) return x;
-  return Graph::apply(std::make_shared<ExpandOp>(like.type().rows), {x});
-}
-
-}  // namespace onecu
-
 // ===== src/graph/nodes/layer_norm.h =====
 #include <memory>
 #include <string>
@@ -19348,6 +21017,19 @@ class ChainMatcher {
     return taken;
   }
 
+  // The chain that multiplies `value` by `weight`. It reads a cat's inputs in place if it can.
+  ChainPattern product_of(int value, const LazyTensor& weight, int64_t out) const {
+    ChainLayerPattern product;
+    product.out = out;
+    if (graph_.op<CatOp>(value) != nullptr) add_terms(product, value, weight);
+    if (product.row_terms.empty() || !chain_takes(parts_of(product))) {
+      product = {};
+      product.out = out;
+      product.row_terms = {{value, weight}};
+    }
+    return chain_before(product);
+  }
+
   // Takes a term out of the layer, if a branch had better compute it.
   void split_off_branch(ChainPattern& chain, ChainLayerPattern& layer) const {
     std::vector<ChainTerm>& terms = layer.row_terms;
@@ -19368,11 +21050,8 @@ class ChainMatcher {
     if (is_raw_input(graph_, source) || layer.matrices >= 0 ||
         (mover < 0 && (terms.size() < 2 || chain_takes(parts_of(layer)))))
       return;
-    ChainLayerPattern product;
-    product.out = layer.out;
-    product.row_terms = {{source, term->weight}};
-    const ChainPattern branch =
-        ChainMatcher(site_, graph_[source].type.rows, 0).chain_before(product);
+    const ChainPattern branch = ChainMatcher(site_, graph_[source].type.rows, 0)
+                                    .product_of(source, term->weight, layer.out);
     if (branch.layers.empty()) return;
     if (interpolates(*term)) layer.nodes.push_back(mover);
     terms.erase(term);
@@ -19492,6 +21171,25 @@ void mlp_chain(const ChainArgs& args, ChainShape shape);
 }  // namespace cpu
 }  // namespace onecu
 
+// ===== src/backends/cuda/mlp_chain/ball_chain.h =====
+// The chain of one scale of a PointNet++ level: three layers with ReLUs on the gathered rows of
+// each ball, and their maximum. The common widths have a kernel of their own, for sm_90a.
+
+#include <array>
+
+
+namespace onecu {
+namespace cuda {
+
+using BallWidths = std::array<int64_t, 3>;  // The outputs of each layer.
+
+// Stores each group's maxima in `args.floats`, whatever that held. Returns false, and launches
+// nothing, if the chain has another form or other widths.
+bool try_ball_chain(const ChainArgs& args, const BallWidths& widths);
+
+}  // namespace cuda
+}  // namespace onecu
+
 // ===== src/backends/cuda/mlp_chain/mlp_chain_wgmma.h =====
 namespace onecu {
 namespace cuda {
@@ -19562,25 +21260,34 @@ struct PackChainPiece {
   int64_t out, in, k, pieces;
   int k_tiles, chunk;
 
-  ONECU_HOST_DEVICE float weight_at(int64_t group, int row, int column) const {
-    if (column >= k) return weight[row * in + column];
-    if (folded != nullptr) return folded[(group * k + column) * out + row];
-    float sum = 0;
-    for (int j = 0; j < k; ++j)
-      sum += matrices[(group * k + column) * k + j] * weight[row * in + j];
-    return sum;
+  // No load hides behind a branch, so that all eight are in flight together.
+  ONECU_HOST_DEVICE void read(int64_t group, int row, const ChainColumn* own,
+                              float (&values)[8]) const {
+    int indices[8];
+    for (int i = 0; i < 8; ++i) indices[i] = own[i].index;
+    for (int i = 0; i < 8; ++i) {
+      const bool is_plain = indices[i] >= k;
+      const int64_t place = is_plain ? row * in + indices[i] : (group * k + indices[i]) * out + row;
+      const float* from = is_plain ? weight : folded;
+      values[i] = indices[i] >= 0 && from != nullptr ? from[place] : 0;
+    }
+    for (int j = 0; j < k && folded == nullptr; ++j) {
+      const float factor = weight[row * in + j];
+      for (int i = 0; i < 8; ++i) {
+        const bool is_turned = indices[i] >= 0 && indices[i] < k;
+        const float entry = matrices[(group * k + (is_turned ? indices[i] : 0)) * k + j];
+        values[i] = is_turned ? values[i] + entry * factor : values[i];
+      }
+    }
   }
 
   ONECU_HOST_DEVICE void operator()(int64_t group, int64_t piece) const {
     const int line = static_cast<int>(piece / 8), slot = line / chunk;
     const int row = chain_channel_at(slot / k_tiles * chunk + line % chunk);
     const int first = slot % k_tiles * kChainTileK + static_cast<int>(piece ^ line) % 8 * 8;
-    float values[8];
-    for (int i = 0; i < 8; ++i) {
-      const ChainColumn column = columns[first + i];
-      values[i] =
-          row < out && column.index >= 0 ? weight_at(group, row, column.index) * column.factor : 0;
-    }
+    float values[8] = {};
+    if (row < out) read(group, row, columns + first, values);
+    for (int i = 0; i < 8; ++i) values[i] *= columns[first + i].factor;
     const EightHalves high = EightHalves::rounded(values);
     for (int i = 0; i < 8; ++i) values[i] -= columns[first].is_low_half ? high[i] : 0;
     packed[group * pieces + piece] = EightHalves::rounded(values);
@@ -19630,16 +21337,16 @@ MlpChain::MlpChain(std::vector<ChainPart> parts, const std::vector<ChainLayer>& 
   if (group_affine_.weight.defined()) group_layer_ = std::make_unique<SlicedLinear>(group_affine_);
 }
 
-Tensor MlpChain::forward(const ChainBatch& batch) const {
-  Tensor y({batch.rows(), out_}, device_);
+Tensor MlpChain::forward(const ChainBatch& batch, const Tensor& place) const {
+  Tensor y = room_for(batch.rows(), place);
   run(batch, ChainEpilogue::kStore, y.data(), nullptr);
   return y;
 }
 
-Tensor MlpChain::forward_log_softmax(const ChainBatch& batch) const {
+Tensor MlpChain::forward_log_softmax(const ChainBatch& batch, const Tensor& place) const {
   require(out_ <= kChainMaxClasses, "mlp_chain: a log-softmax takes at most ", kChainMaxClasses,
           " channels, not ", out_);
-  Tensor y({batch.rows(), out_}, device_);
+  Tensor y = room_for(batch.rows(), place);
   run(batch, ChainEpilogue::kStoreLogSoftmax, y.data(), nullptr);
   return y;
 }
@@ -19651,18 +21358,41 @@ HalfMatrix MlpChain::forward_half(const ChainBatch& batch) const {
 }
 
 Tensor MlpChain::lowest(int64_t groups, const Tensor& place) const {
-  const bool is_usable = place.defined() && place.memory() == memory_on(device_);
-  Tensor maxima = is_usable ? place.reshape({groups, out_}) : Tensor({groups, out_}, device_);
+  Tensor maxima = room_for(groups, place);
   const int64_t threads = ceil_div(maxima.elements(), 8);
   for_each(device_, threads, FillWithLowest{maxima.data(), maxima.elements(), threads});
   return maxima;
 }
 
-void MlpChain::raise_to_group_max(const Tensor& maxima, const ChainBatch& batch) const {
+void MlpChain::raise_to_group_max(const Tensor& maxima, const ChainBatch& batch,
+                                  const Launch& launch) const {
   require(maxima.shape() == Shape{batch.group_count(), out_} && maxima.device() == device_,
           "mlp_chain: maxima ", maxima.shape(), " are not [", batch.group_count(), " groups, ",
           out_, "] on ", to_string(device_));
-  run(batch, ChainEpilogue::kMaximum, maxima.data(), nullptr);
+  run(batch, ChainEpilogue::kMaximum, maxima.data(), nullptr, launch);
+}
+
+Tensor MlpChain::group_max(const ChainBatch& batch) const {
+  Tensor maxima({batch.group_count(), out_}, device_);
+#if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 90
+  if (device_ == Device::kCuda && stages_.size() == cuda::BallWidths().size()) {
+    raise_to_group_max(maxima, batch, [&](const ChainArgs& args, ChainShape shape) {
+      if (cuda::try_ball_chain(args, {stages_[0].out, stages_[1].out, out_})) return;
+      lowest(batch.group_count(), maxima);
+      cuda::mlp_chain_wgmma(args, shape);
+    });
+    return maxima;
+  }
+#endif
+  raise_to_group_max(lowest(batch.group_count(), maxima), batch);
+  return maxima;
+}
+
+ChainStage MlpChain::last_stage() const {
+  const Stage& stage = stages_.back();
+  ChainStage last = stage.args;
+  last.weights = stage.packed.data(), last.bias = stage.bias.data();
+  return last;
 }
 
 // Split parts, which only the first layer has, also set scales_.
@@ -19695,6 +21425,7 @@ void MlpChain::add_stage(const ChainLayer& product, const TensorOf<ChainColumn>&
                          ChainEpilogue epilogue, int transform) {
   const int64_t padded = round_up(product.affine.out(), shape_.chunk);
   Stage stage{};
+  stage.out = product.affine.out();
   stage.args.k_tiles = static_cast<int>(columns.elements() / kChainTileK);
   stage.args.chunks = static_cast<int>(padded / shape_.chunk);
   stage.args.epsilon = product.epsilon;
@@ -19803,8 +21534,14 @@ void MlpChain::set_sources(ChainArgs& args, const ChainBatch& batch) const {
                  static_cast<int>(count), addend.index.data(), addend.weights.data()};
 }
 
+Tensor MlpChain::room_for(int64_t rows, const Tensor& place) const {
+  const bool is_usable = place.defined() && place.memory() == memory_on(device_) &&
+                         reinterpret_cast<uintptr_t>(place.data()) % 16 == 0;
+  return is_usable ? place.reshape({rows, out_}) : Tensor({rows, out_}, device_);
+}
+
 void MlpChain::run(const ChainBatch& batch, ChainEpilogue ending, float* floats,
-                   EightHalves* halves) const {
+                   EightHalves* halves, const Launch& launch) const {
   const int64_t groups = batch.group_count();
   if (groups == 0) return;
   ChainArgs args{};
@@ -19838,6 +21575,7 @@ void MlpChain::run(const ChainBatch& batch, ChainEpilogue ending, float* floats,
   }
 
   args.stages[args.stage_count - 1].epilogue = ending;
+  if (launch) return launch(args, shape_);
   if (device_ == Device::kCpu) return cpu::mlp_chain(args, shape_);
 #if ONECU_NEWEST_ARCH >= 90
   ONECU_CUDA_ONLY(cuda::mlp_chain_wgmma(args, shape_));
@@ -19969,401 +21707,6 @@ Tensor SlicedLinear::forward(const Tensor& x) const {
 
 }  // namespace onecu
 
-// ===== src/ops/point_mlp.cpp =====
-#include <algorithm>
-#include <iterator>
-#include <utility>
-
-
-// ===== src/backends/cpu/point_mlp_max.h =====
-#include <algorithm>
-#include <cstdint>
-
-
-namespace onecu {
-namespace cpu {
-
-// See PointMlpArgs. Every layer is PackOrder::kGroups, in groups of kGroupRows.
-void point_mlp_max(const PointMlpArgs& args);
-
-// Calls visit(cloud, begin, end) for each cloud's part of the `rows` rows from `first_row`.
-template <class Visit>
-void for_each_run(const Segments& segments, int64_t first_row, int64_t rows, const Visit& visit) {
-  const int64_t last_end = std::min(segments.rows, first_row + rows);
-  for (int64_t row = first_row; row < last_end;) {
-    const int cloud = segments.find(row);
-    const int64_t end = std::min(last_end, segments.end(cloud));
-    visit(cloud, row, end);
-    row = end;
-  }
-}
-
-}  // namespace cpu
-}  // namespace onecu
-
-// ===== src/backends/cpu/point_mlp_max_pruned.h =====
-#include <cstdint>
-
-
-namespace onecu {
-namespace cpu {
-
-// Gives the bits of point_mlp_max, for clouds from in_kd_order(). `inverse_norms` holds 1 / |w| for
-// each channel of the last layer. Returns how many products of a point and a channel it made.
-int64_t point_mlp_max_pruned(const PointMlpArgs& args, const float* inverse_norms);
-
-}  // namespace cpu
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp/dense/point_mlp_argmax_mma.h =====
-namespace onecu {
-namespace cuda {
-
-// Given the maxima that the mma or the wgmma kernel found, it lowers winners[c, j] to the index, in
-// cloud c, of each point that gives maxima[c, j]. From sm_80 on; the layers are as for the mma
-// kernel.
-void point_mlp_argmax_mma(const PointMlpArgs& args, unsigned* winners);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/tile_bounds.h =====
-// What the GPU's pruning kernels know of each tile. docs/pruning.md has the proof, and the
-// reasons for the margins.
-//
-// Over a small tile, the last layer's input h is nearly linear in a point's place p in [-1, 1]^3:
-// h = m0 + p1 m1 + p2 m2 + p3 m3 + r, with a short r. So for a channel with weights w,
-//
-//   w.h <= w.m0 + |w.m1| + |w.m2| + |w.m3| + |w| |r|
-//
-//   1. The dense kernel runs on the samples. That gives every maximum a floor.
-//   2. bound_tiles makes each tile's model m, and finds each channel's slack: how long r would have
-//      to be for the channel to pass its floor.
-//   3. finish_tiles computes h, measures the tile's longest r, and multiplies only the channels
-//      whose slack is no more than that. The maxima then have the dense kernel's bits.
-//   4. If finish_tiles gave up, because too many channels were open, the dense kernel runs.
-//
-// Each tier has its own bound_tiles and finish_tiles, and its own layout of the models and slacks.
-
-#include <cstdint>
-
-
-namespace onecu {
-
-constexpr float kModelMargin = 1.0F / 384;  // Of |m0| + |m1| + |m2| + |m3|.
-constexpr float kLengthMargin = 1.02F;
-constexpr float kUnderflowMargin = 1.0F / 131072;  // Added to |r| squared.
-static_assert(kModelMargin > 5.0F / 2048 + 1.0F / 16384, "the roundings of r and of the sums");
-
-// A model is fitted to h at the corners of the tile's box, drawn in to this share of its size. Any
-// model would be right; this one is tight.
-constexpr float kCornerDistance = 0.88F;
-static_assert(kCornerDistance > 0 && kCornerDistance <= 1, "the corners lie within the box");
-
-struct alignas(16) TileModel {
-  uint32_t pairs[4 * kWideWidth / 2];  // Of halves: m0, -m1, -m2 and -m3.
-};
-
-struct TileBounds {
-  const float* inverse_norms;  // 1 / |w| for each padded channel.
-  TileModel* models;
-  uint16_t* slacks;  // Halves: [tiles, slack_stride].
-  int slack_stride;  // The padded channels.
-  // Only for finish_tiles_wgmma, which gathers rows: the last weight again, in PackOrder::kLanes.
-  const void* last_in_lanes;
-  // If not null, finish_tiles adds its products of a point and a channel to this.
-  unsigned long long* products_made;
-};
-
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_mma.h =====
-namespace onecu {
-namespace cuda {
-
-// See tile_bounds.h. `args` are as for point_mlp_max_mma, whose maxima are the floors.
-void bound_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wgmma.h =====
-namespace onecu {
-namespace cuda {
-
-// See tile_bounds.h. `args` are as for point_mlp_max_wgmma, whose maxima are the floors.
-void bound_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wmma.h =====
-namespace onecu {
-namespace cuda {
-
-// See tile_bounds.h. `args` are as for point_mlp_max_wmma, whose maxima are the floors.
-void bound_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_mma.h =====
-namespace onecu {
-namespace cuda {
-
-// See tile_bounds.h. It follows bound_tiles_mma.
-void finish_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_wgmma.h =====
-namespace onecu {
-namespace cuda {
-
-// See tile_bounds.h. It follows bound_tiles_wgmma.
-void finish_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_wmma.h =====
-namespace onecu {
-namespace cuda {
-
-// See tile_bounds.h. It follows bound_tiles_wmma.
-void finish_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/ops/point_mlp.cpp =====
-namespace onecu {
-namespace {
-
-constexpr int64_t kMaxLaunchClouds = int64_t{1} << 20;  // Tile numbers then fit an int.
-// Up to here, the wgmma kernel spends its time loading weights into a few SMs.
-constexpr int64_t kMostMmaRows = 2048;
-
-// One tier's kernels. The last two are null unless it prunes on the GPU.
-struct PointTier {
-  using Pruned = void (*)(const PointMlpArgs&, const Tiles&, const TileBounds&);
-
-  PointKernel kernel;
-  void (*dense)(const PointMlpArgs&);
-  Pruned bound_tiles, finish_tiles;
-};
-
-const PointTier kPointTiers[] = {
-#if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 90
-    {PointKernel::kWgmma, cuda::point_mlp_max_wgmma, cuda::bound_tiles_wgmma,
-     cuda::finish_tiles_wgmma},
-#endif
-#if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 80
-    {PointKernel::kMma, cuda::point_mlp_max_mma, cuda::bound_tiles_mma, cuda::finish_tiles_mma},
-#endif
-#if ONECU_WITH_CUDA
-    {PointKernel::kWmma, cuda::point_mlp_max_wmma, cuda::bound_tiles_wmma, cuda::finish_tiles_wmma},
-    {PointKernel::kFma, cuda::point_mlp_max_fma, nullptr, nullptr},
-#endif
-    {PointKernel::kCpu, cpu::point_mlp_max, nullptr, nullptr},
-};
-
-const PointTier& point_tier_of(PointKernel kernel) {
-  return *std::find_if(std::begin(kPointTiers), std::end(kPointTiers),
-                       [&](const PointTier& tier) { return tier.kernel == kernel; });
-}
-
-// See backends/tile_bounds.h. It provides the memory of `bounds` itself.
-void launch_pruned(const PointTier& tier, const PointMlpArgs& args, const Tiles& tiles,
-                   TileBounds bounds) {
-  PointMlpArgs on_samples = args;
-  on_samples.points = tiles.samples;
-  on_samples.segments = {tiles.sample_offsets, 0, Tiles::sample_rows(args.segments),
-                         args.segments.count};
-  on_samples.condition = &tiles.state->gave_up;
-  tier.dense(on_samples);
-
-  const int64_t count = Tiles::most_tiles(args.segments);
-  bounds.slack_stride = args.layers[args.depth - 1].out;
-  const Buffer scratch(count * (sizeof(TileModel) + bounds.slack_stride * sizeof(uint16_t)),
-                       Memory::kCuda);
-  bounds.models = static_cast<TileModel*>(scratch.data());
-  bounds.slacks = reinterpret_cast<uint16_t*>(bounds.models + count);
-  tier.bound_tiles(args, tiles, bounds);
-  tier.finish_tiles(args, tiles, bounds);
-
-  PointMlpArgs fallback = args;
-  fallback.condition = &tiles.state->gave_up;
-  fallback.expected = 1;
-  tier.dense(fallback);
-}
-
-struct ClearWinner {
-  unsigned* winners;
-
-  ONECU_HOST_DEVICE void operator()(int64_t i) const { winners[i] = ~0U; }
-};
-
-// Replaces each maximum by its winner.
-struct FinishWinner {
-  float* maxima;
-  const unsigned* winners;
-  const float* bias;
-  int64_t width;
-  Activation activation;
-
-  ONECU_HOST_DEVICE void operator()(int64_t i) const {
-    // Where the ReLU gives zero, it does so at every point.
-    const bool all_tie = activation == Activation::kRelu && maxima[i] + bias[i % width] <= 0;
-    maxima[i] = is_finite(maxima[i]) && winners[i] != ~0U
-                    ? static_cast<float>(all_tie ? 0 : winners[i])
-                    : NAN;
-  }
-};
-
-}  // namespace
-
-PointMlpWidths widths_of(const std::vector<Affine>& layers) {
-  require(layers.size() >= 2 && layers.size() <= kMaxPointLayers, "point_mlp: has ", layers.size(),
-          " layers, needs 2 to ", kMaxPointLayers);
-  PointMlpWidths widths{layers[0].in()};
-  for (const Affine& layer : layers) {
-    layer.require_input("point_mlp", widths.back(), layers[0].weight.device());
-    widths.push_back(layer.out());
-  }
-  return widths;
-}
-
-PointMlp::PointMlp(std::vector<Affine> layers, Activation last_activation, PointKernel kernel,
-                   Precision precision)
-    : layers_(std::move(layers)), last_activation_(last_activation) {
-  const PointMlpWidths widths = widths_of(layers_);
-  kernel_ = choose_kernel(kernel, layers_[0].weight.device(), precision, {widths});
-  packed_ = pack_for(kernel_);
-  if (kernel_ == PointKernel::kWgmma) packed_for_mma_ = pack_for(PointKernel::kMma);
-  if (can_prune(kernel_))
-    inverse_norms_ = inverse_row_norms(packed_.back().weight, packed_.back().layout);
-}
-
-std::vector<PointMlp::Packed> PointMlp::pack_for(PointKernel kernel) const {
-  const PointMlpWidths widths = widths_of(layers_);
-  std::vector<Packed> packed;
-  for (const Affine& layer : layers_) {
-    const PackLayout layout = pack_layout(kernel, widths, static_cast<int>(packed.size()));
-    packed.push_back({layout, pack_weight(layer.weight, layout), pack_bias(layer.bias, layout)});
-  }
-  return packed;
-}
-
-Tensor PointMlp::max_over(const PointBatch& batch, const std::vector<LayerTransform>& folds) const {
-  HeadQueue steps(kernel_, batch.clouds().count());
-  Tensor maxima = max_over(batch, folds, steps);
-  steps.run();
-  return maxima;
-}
-
-Tensor PointMlp::max_over(const PointBatch& batch, const std::vector<LayerTransform>& folds,
-                          HeadQueue& steps) const {
-  return steps.finish(find_maxima(batch, folds, steps), layers_.back().bias, last_activation_);
-}
-
-Tensor PointMlp::argmax_over(const PointBatch& batch, const std::vector<LayerTransform>& folds,
-                             HeadQueue& steps) const {
-  require(has_mma(kernel_), "point_mlp: the ", to_string(kernel_), " kernel finds no argmax");
-  const Clouds& clouds = batch.clouds();
-  Tensor maxima = find_maxima(batch, folds, steps);
-  const Pass pass =
-      prepare_pass(packed_for_mma_.empty() ? packed_ : packed_for_mma_, clouds, folds, steps);
-  const TensorOf<unsigned> winners(maxima.shape(), Device::kCuda);
-  for_each(Device::kCuda, winners.elements(), ClearWinner{winners.data()});
-  PointBatch(clouds).for_each_piece(Device::kCuda, [&](const Clouds& piece, int64_t first,
-                                                       const Tiles*) {
-    const PointMlpArgs args = pass.args_for(piece, first, maxima);
-    static_cast<void>(args);  // It is unused in a build without that kernel.
-    ONECU_SM80_ONLY(cuda::point_mlp_argmax_mma(args, winners.slice(first, piece.count()).data()));
-  });
-  for_each(Device::kCuda, maxima.elements(),
-           FinishWinner{maxima.data(), winners.data(), layers_.back().bias.data(), maxima.size(1),
-                        last_activation_});
-  return maxima;
-}
-
-PointMlp::Pass PointMlp::prepare_pass(const std::vector<Packed>& packed, const Clouds& clouds,
-                                      const std::vector<LayerTransform>& folds,
-                                      HeadQueue& steps) const {
-  Pass pass{packed, {}};
-  const int depth = static_cast<int>(layers_.size());
-  for (const LayerTransform& fold : folds) {
-    if (!fold.transforms.defined()) continue;
-    require(fold.layer >= 0 && fold.layer < depth - 1 && fold.transforms.size(0) == clouds.count(),
-            "point_mlp: transforms ", fold.transforms.shape(), " do not suit layer ", fold.layer);
-    pass.folded[fold.layer] =
-        steps.fold(layers_[fold.layer].weight, fold.transforms, packed[fold.layer].layout);
-  }
-  steps.run();
-  return pass;
-}
-
-PointMlpArgs PointMlp::Pass::args_for(const Clouds& piece, int64_t first_cloud,
-                                      const Tensor& maxima) const {
-  PointMlpArgs args{piece.points().data(),
-                    static_cast<int>(piece.channels()),
-                    piece.segments(),
-                    {},
-                    static_cast<int>(packed.size()),
-                    maxima.slice(first_cloud, piece.count()).data(),
-                    static_cast<int>(maxima.size(1))};
-  for (int i = 0; i < args.depth; ++i) {
-    const Packed& layer = packed[i];
-    args.layers[i] = {layer.weight.data(), layer.bias.data(), layer.layout.in, layer.layout.out, 0};
-    if (!folded[i].defined()) continue;
-    args.layers[i].weight = folded[i].data() + first_cloud * layer.weight.bytes();
-    args.layers[i].cloud_stride = layer.layout.elements();
-  }
-  return args;
-}
-
-Tensor PointMlp::find_maxima(const PointBatch& batch, const std::vector<LayerTransform>& folds,
-                             HeadQueue& steps) const {
-  const Clouds& clouds = batch.clouds();
-  require(!batch.sorted() || can_prune(kernel_), "point_mlp: the ", to_string(kernel_),
-          " kernel cannot prune");
-  const bool by_mma =
-      kernel_ == PointKernel::kWgmma && !batch.sorted() && clouds.rows() <= kMostMmaRows;
-  const PointTier& tier = point_tier_of(by_mma ? PointKernel::kMma : kernel_);
-  const Device device = layers_.back().weight.device();
-  layers_[0].require_input("point_mlp", clouds.channels(), device);
-  require(clouds.count() <= kMaxLaunchClouds, "point_mlp: a batch holds at most ", kMaxLaunchClouds,
-          " clouds");
-
-  const Pass pass = prepare_pass(by_mma ? packed_for_mma_ : packed_, clouds, folds, steps);
-  Tensor maxima = steps.lowest(layers_.back().out());
-  PruningCounter* const counter = PruningCounter::current();
-  int64_t made = 0;  // The products that the host knows of.
-  batch.for_each_piece(device, [&](const Clouds& piece, int64_t first_cloud, const Tiles* tiles) {
-    const PointMlpArgs args = pass.args_for(piece, first_cloud, maxima);
-    if (device == Device::kCpu && batch.ordered()) {
-      made += cpu::point_mlp_max_pruned(args, inverse_norms_.data());
-    } else if (tiles == nullptr) {
-      tier.dense(args);
-      made += piece.rows() * args.width;
-    } else {
-      made += Tiles::sample_rows(args.segments) * args.width;
-      TileBounds bounds{};
-      bounds.inverse_norms = inverse_norms_.data();
-      if (!packed_for_mma_.empty()) bounds.last_in_lanes = packed_for_mma_.back().weight.data();
-      if (counter != nullptr) bounds.products_made = counter->device_count();
-      launch_pruned(tier, args, *tiles, bounds);
-    }
-    steps.note_launch();
-  });
-  if (counter != nullptr) counter->add_pass(clouds.rows() * maxima.size(1), made);
-  return maxima;
-}
-
-}  // namespace onecu
-
 // ===== src/ops/points/point_batch.cpp =====
 #include <algorithm>
 #include <utility>
@@ -20384,7 +21727,8 @@ Clouds in_kd_order(const Clouds& clouds);
 namespace onecu {
 namespace cuda {
 
-// Fills `tiles` from `points`, which is [segments.rows, tiles.channels]. From sm_70 on.
+// Fills `tiles` from `points`, which is [segments.rows, tiles.channels]. An infinity becomes a NaN.
+// From sm_70 on.
 void sort_into_tiles(const float* points, const Segments& segments, const Tiles& tiles);
 
 }  // namespace cuda
@@ -20473,10 +21817,839 @@ void PointBatch::for_each_piece(Device device, const Visit& visit) const {
 
 }  // namespace onecu
 
+// ===== src/ops/points/chain_pruner.cpp =====
+#include <algorithm>
+#include <cmath>
+
+
+// ===== src/backends/cuda/mlp_chain/pruned/bound_chain_tiles.h =====
+namespace onecu {
+namespace cuda {
+
+// Fills `slice`, unless pruning has given up on these tiles. It needs wgmma.
+void bound_chain_tiles(const ChainArgs& args, ChainShape shape, const PooledLayer& layer,
+                       const Tiles& tiles, const ChainSlice& slice);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/mlp_chain/pruned/finish_chain_tiles.h =====
+namespace onecu {
+namespace cuda {
+
+// Raises the maxima in args.floats, which must hold their floors, by the points of a slice. In the
+// first slice it may give up instead; see TileState. It needs wgmma.
+void finish_chain_tiles(const ChainArgs& args, ChainShape shape, const PooledLayer& layer,
+                        const Tiles& tiles, const ChainSlice& slice);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/ops/points/chain_pruner.cpp =====
+namespace onecu {
+namespace {
+
+// Where pruning breaks even on uniform noise. The more inputs the last layer has, the smaller a
+// tile must be to be bounded.
+constexpr int64_t kChainRowsForEachKTile = 3000;
+
+// What is lost if pruning gives up, and the share of the model's dense time that this may be. In
+// an SM's time, the floors, the first slice's bounds, the steps that vote and the launches are
+// worth so many rows of the dense chain, and sorting a point is worth so many multiply-adds for
+// each of its channels.
+constexpr double kRowsLostByGivingUp = 2100, kSortMultiplyAdds = 7000;
+constexpr double kMostShareLost = 0.15;
+
+// A slice has whole waves, of one group for each SM.
+[[gnu::unused]] constexpr int64_t kMostSliceWaves = 4, kMostSliceBytes = int64_t{68} << 20;
+
+// The points that the busiest SM sorts. A block takes one chunk of a cloud.
+int64_t sorted_by_one_sm(const Clouds& clouds, int64_t multiprocessors) {
+  int64_t chunks = 0, largest = 0;
+  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
+    const int64_t parts = std::max<int64_t>(ceil_div(clouds.size(cloud), kChunkPoints), 1);
+    chunks += parts;
+    largest = std::max(largest, clouds.size(cloud) / parts);
+  }
+  return std::max(largest, ceil_div(chunks, multiprocessors) * clouds.rows() / chunks);
+}
+
+// Fills a channel's part of a PooledLayer from the dense kernel's packed weights.
+struct DescribePooledChannel {
+  ChainStage stage;
+  int chunk;
+  EightHalves* rows;
+  PooledChannel* channels;
+  float* inverse_norms;
+
+  ONECU_HOST_DEVICE void operator()(int64_t channel) const {
+    const int place = chain_channel_at(static_cast<int>(channel));  // It is its own inverse.
+    float squares = 0;
+    for (int k = 0; k < stage.k_tiles; ++k) {
+      const int line = (place / chunk * stage.k_tiles + k) * chunk + place % chunk;
+      EightHalves* to = rows + (channel * stage.k_tiles + k) * 8;
+      for (int piece = 0; piece < 8; ++piece) {
+        const EightHalves from = stage.weights[8 * line + (piece ^ line % 8)];
+        for (int t = 0; t < 4; ++t) to[piece / 4 * 4 + t].pairs[piece % 4] = from.pairs[t];
+        for (int i = 0; i < 8; ++i) squares += from[i] * from[i];
+      }
+    }
+    channels[channel] = {sqrtf(squares), stage.bias[channel]};
+    inverse_norms[channel] = squares > 0 ? 1 / sqrtf(squares) : 0;
+  }
+};
+
+// Evenly spaced rows of each cloud.
+struct PickFloorPoint {
+  const float* points;
+  Segments segments;
+  int64_t channels, each;
+  float* picked;
+
+  ONECU_HOST_DEVICE void operator()(int64_t cloud, int64_t i) const {
+    const int64_t begin = segments.begin(cloud);
+    const int64_t row = begin + (segments.end(cloud) - begin) * i / each;
+    for (int64_t k = 0; k < channels; ++k)
+      picked[(cloud * each + i) * channels + k] = points[row * channels + k];
+  }
+};
+
+RisingActivation rising_form_of(const ChainActivation& activation) {
+  if (activation.kind == ChainActivation::kClamp) return {1, activation.a, activation.b};
+  return {activation.kind == ChainActivation::kLeakyRelu ? activation.a : 1,
+          activation.kind == ChainActivation::kRelu ? 0 : -INFINITY, INFINITY};
+}
+
+}  // namespace
+
+bool can_prune_through(const ChainActivation& activation) {
+  const ChainActivation::Kind kind = activation.kind;
+  return kind == ChainActivation::kNone || kind == ChainActivation::kRelu ||
+         kind == ChainActivation::kClamp ||
+         (kind == ChainActivation::kLeakyRelu && activation.a >= 0);
+}
+
+ChainWork ChainWork::of(const std::vector<int64_t>& widths, int64_t model) {
+  ChainWork work{widths[widths.size() - 2], 0, 0, model};
+  for (size_t i = 1; i < widths.size(); ++i)
+    work.chain += work.last_layer = round_up(widths[i - 1], kChainTileK) * widths[i];
+  return work;
+}
+
+bool ChainWork::can_gain() const { return last_layer >= 256 * 1024 && 4 * last_layer >= 3 * chain; }
+
+bool ChainWork::pays_for(const Clouds& clouds, int multiprocessors) const {
+  const int64_t least_rows = kChainRowsForEachKTile * ceil_div(last_inputs, kChainTileK);
+  if (clouds.count() == 0 || clouds.rows() < least_rows * clouds.count()) return false;
+  const auto sorted = static_cast<double>(sorted_by_one_sm(clouds, multiprocessors));
+  const double lost = kRowsLostByGivingUp * chain + kSortMultiplyAdds * clouds.channels() * sorted;
+  return lost <= kMostShareLost * model * clouds.rows() / multiprocessors;
+}
+
+ChainPruner::ChainPruner(const MlpChain& chain) : chain_(chain) {
+  const ChainStage last = chain.last_stage();
+  require(last.weights != nullptr && last.bias != nullptr && can_prune_through(last.activation) &&
+              chain.out() <= kMostPrunedChainOutputs,
+          "mlp_chain: this last layer cannot be pruned");
+  const int64_t padded = int64_t{last.chunks} * chain.shape().chunk;
+  rows_ = TensorOf<EightHalves>({padded, last.k_tiles * 8}, Device::kCuda);
+  channels_ = TensorOf<PooledChannel>({padded}, Device::kCuda);
+  inverse_norms_ = Tensor({padded}, Device::kCuda);
+  for_each(Device::kCuda, padded,
+           DescribePooledChannel{last, chain.shape().chunk, rows_.data(), channels_.data(),
+                                 inverse_norms_.data()});
+  const std::vector<PooledChannel> channels = channels_.to_vector();
+  is_finite_ = std::all_of(channels.begin(), channels.end(), [](const PooledChannel& channel) {
+    return is_finite(channel.norm) && is_finite(channel.bias);
+  });
+}
+
+void ChainPruner::raise_to_cloud_max(const Tensor& maxima, const ChainBatch& batch,
+                                     const Tiles* tiles) const {
+  if (tiles != nullptr && is_finite_) {
+    return chain_.raise_to_group_max(maxima, batch, [&](const ChainArgs& args, ChainShape) {
+      launch(args, batch.clouds->segments(), *tiles);
+    });
+  }
+  chain_.raise_to_group_max(maxima, batch);
+  if (PruningCounter* counter = PruningCounter::current())
+    counter->add_pass(batch.rows() * chain_.out(), batch.rows() * chain_.out());
+}
+
+void ChainPruner::launch(const ChainArgs& args, const Segments& segments,
+                         const Tiles& tiles) const {
+#if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 90
+  const ChainShape shape = chain_.shape();
+  const int blocks = gpu_info().multiprocessors;
+  ChainArgs dense = args;
+  dense.condition = &tiles.state->gave_up;
+
+  // The floors. However few the clouds, every block gets a tile of them.
+  ChainArgs floors = dense;
+  const int floor_tiles = std::max(blocks / segments.count, 1);
+  floors.group_size = floor_tiles * shape.tile_rows();
+  floors.run_count = segments.count * (floors.group_size / args.run_rows);
+  floors.segments = {nullptr, 0, int64_t{segments.count} * floors.group_size, segments.count};
+  const Tensor picked({floors.segments.rows, tiles.channels}, Device::kCuda);
+  floors.sources[0].floats = picked.data();
+  for_each_cell(Device::kCuda, segments.count, floors.group_size,
+                PickFloorPoint{args.sources[0].floats, segments, tiles.channels, floors.group_size,
+                               picked.data()});
+  cuda::mlp_chain_wgmma(floors, shape);
+
+  const ChainStage& last = args.stages[args.stage_count - 1];
+  const int64_t model_pieces = kGroupTiles * last.k_tiles * 32,
+                tops = kGroupTiles * channels_.elements();
+  const int64_t group_bytes =
+      model_pieces * sizeof(EightHalves) + tops * sizeof(uint16_t) + sizeof(SliceGroup);
+  const int64_t groups = Tiles::most_tiles(segments) / kGroupTiles;
+  const int64_t waves = std::max<int64_t>(kMostSliceBytes / group_bytes / blocks, 1);
+  const int64_t most = std::min(groups, std::min(waves, kMostSliceWaves) * blocks);
+  const Buffer scratch(most * group_bytes + sizeof(int), Memory::kCuda);
+  ChainSlice slice{};
+  slice.models = static_cast<EightHalves*>(scratch.data());
+  slice.tops = reinterpret_cast<uint16_t*>(slice.models + most * model_pieces);
+  slice.groups = reinterpret_cast<SliceGroup*>(slice.tops + most * tops);
+  slice.next_step = reinterpret_cast<int*>(slice.groups + most);
+  if (PruningCounter* counter = PruningCounter::current()) {
+    counter->add_pass(segments.rows * args.width, floors.segments.rows * args.width);
+    slice.products_made = counter->device_count();
+  }
+  const PooledLayer layer{rows_.data(), channels_.data(), inverse_norms_.data(),
+                          rising_form_of(last.activation)};
+  for (; slice.first_group < groups; slice.first_group += slice.most_groups) {
+    slice.most_groups = static_cast<int>(std::min(most, groups - slice.first_group));
+    cuda::bound_chain_tiles(args, shape, layer, tiles, slice);
+    cuda::finish_chain_tiles(args, shape, layer, tiles, slice);
+  }
+
+  dense.expected = 1;
+  cuda::mlp_chain_wgmma(dense, shape);
+#else
+  static_cast<void>(args), static_cast<void>(segments), static_cast<void>(tiles);
+  fail("this build has no kernels for sm_90");
+#endif
+}
+
+}  // namespace onecu
+
+// ===== src/ops/point_mlp.cpp =====
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+
+// ===== src/backends/cpu/point_mlp_max.h =====
+#include <algorithm>
+#include <cstdint>
+
+
+namespace onecu {
+namespace cpu {
+
+// See PointMlpArgs. Every layer is PackOrder::kGroups, in groups of kGroupRows.
+void point_mlp_max(const PointMlpArgs& args);
+
+// Calls visit(cloud, begin, end) for each cloud's part of the `rows` rows from `first_row`.
+template <class Visit>
+void for_each_run(const Segments& segments, int64_t first_row, int64_t rows, const Visit& visit) {
+  const int64_t last_end = std::min(segments.rows, first_row + rows);
+  for (int64_t row = first_row; row < last_end;) {
+    const int cloud = segments.find(row);
+    const int64_t end = std::min(last_end, segments.end(cloud));
+    visit(cloud, row, end);
+    row = end;
+  }
+}
+
+}  // namespace cpu
+}  // namespace onecu
+
+// ===== src/backends/cpu/point_mlp_max_pruned.h =====
+#include <cstdint>
+
+
+namespace onecu {
+namespace cpu {
+
+// Gives the bits of point_mlp_max, for clouds from in_kd_order(). `inverse_norms` holds 1 / |w| for
+// each channel of the last layer. Returns how many products of a point and a channel it made.
+int64_t point_mlp_max_pruned(const PointMlpArgs& args, const float* inverse_norms);
+
+}  // namespace cpu
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/dense/point_mlp_argmax_mma.h =====
+namespace onecu {
+namespace cuda {
+
+// Given the maxima that the mma or the wgmma kernel found, it lowers winners[c, j] to the index, in
+// cloud c, of each point that gives maxima[c, j]. From sm_80 on; the layers are as for the mma
+// kernel.
+void point_mlp_argmax_mma(const PointMlpArgs& args, unsigned* winners);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_mma.h =====
+namespace onecu {
+namespace cuda {
+
+// See tile_bounds.h. `args` are as for point_mlp_max_mma, whose maxima are the floors.
+void bound_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
+// For clouds with their own biases, `bias_stride` floats apart.
+void bound_tiles_mma_with_biases(const PointMlpArgs& args, const Tiles& tiles,
+                                 const TileBounds& bounds, int bias_stride);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// See tile_bounds.h. `args` are as for point_mlp_max_wgmma, whose maxima are the floors.
+void bound_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wmma.h =====
+namespace onecu {
+namespace cuda {
+
+// See tile_bounds.h. `args` are as for point_mlp_max_wmma, whose maxima are the floors.
+void bound_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/pruned/find_floors_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// See tile_bounds.h. It gives what point_mlp_max_wgmma would give on the samples of `tiles`.
+void find_floors_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_mma.h =====
+namespace onecu {
+namespace cuda {
+
+// See tile_bounds.h. It follows bound_tiles_mma.
+void finish_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// See tile_bounds.h. It follows bound_tiles_wgmma.
+void finish_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_wmma.h =====
+namespace onecu {
+namespace cuda {
+
+// See tile_bounds.h. It follows bound_tiles_wmma.
+void finish_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/ops/point_mlp.cpp =====
+namespace onecu {
+namespace {
+
+constexpr int64_t kMaxLaunchClouds = int64_t{1} << 20;  // Tile numbers then fit an int.
+// Up to here, the wgmma kernel spends its time loading weights into a few SMs.
+constexpr int64_t kMostMmaRows = 2048;
+
+const PointTier kPointTiers[] = {
+#if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 90
+    {PointKernel::kWgmma, cuda::point_mlp_max_wgmma, cuda::bound_tiles_wgmma,
+     cuda::finish_tiles_wgmma, cuda::find_floors_wgmma},
+#endif
+#if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 80
+    {PointKernel::kMma, cuda::point_mlp_max_mma, cuda::bound_tiles_mma, cuda::finish_tiles_mma},
+#endif
+#if ONECU_WITH_CUDA
+    {PointKernel::kWmma, cuda::point_mlp_max_wmma, cuda::bound_tiles_wmma, cuda::finish_tiles_wmma},
+    {PointKernel::kFma, cuda::point_mlp_max_fma, nullptr, nullptr},
+#endif
+    {PointKernel::kCpu, cpu::point_mlp_max, nullptr, nullptr},
+};
+
+const PointTier& point_tier_of(PointKernel kernel) {
+  return *std::find_if(std::begin(kPointTiers), std::end(kPointTiers),
+                       [&](const PointTier& tier) { return tier.kernel == kernel; });
+}
+
+// See backends/tile_bounds.h. It provides the memory of `bounds` itself.
+void launch_pruned(const PointTier& tier, const PointMlpArgs& args, const Tiles& tiles,
+                   TileBounds bounds) {
+  PointMlpArgs on_samples = args;
+  on_samples.points = tiles.samples;
+  on_samples.segments = {tiles.sample_offsets, 0, Tiles::sample_rows(args.segments),
+                         args.segments.count};
+  on_samples.condition = &tiles.state->gave_up;
+  tier.find_floors != nullptr ? tier.find_floors(args, tiles, bounds) : tier.dense(on_samples);
+
+  const int64_t count = Tiles::most_tiles(args.segments);
+  bounds.slack_stride = args.layers[args.depth - 1].out;
+  const Buffer scratch(count * (sizeof(TileModel) + bounds.slack_stride * sizeof(uint16_t)),
+                       Memory::kCuda);
+  bounds.models = static_cast<TileModel*>(scratch.data());
+  bounds.slacks = reinterpret_cast<uint16_t*>(bounds.models + count);
+  tier.bound_tiles(args, tiles, bounds);
+  tier.finish_tiles(args, tiles, bounds);
+
+  PointMlpArgs fallback = args;
+  fallback.condition = &tiles.state->gave_up;
+  fallback.expected = 1;
+  tier.dense(fallback);
+}
+
+struct ClearWinner {
+  unsigned* winners;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const { winners[i] = ~0U; }
+};
+
+// Replaces each maximum by its winner.
+struct FinishWinner {
+  float* maxima;
+  const unsigned* winners;
+  const float* bias;
+  int64_t width;
+  Activation activation;
+
+  ONECU_HOST_DEVICE void operator()(int64_t i) const {
+    // Where the ReLU gives zero, it does so at every point.
+    const bool all_tie = activation == Activation::kRelu && maxima[i] + bias[i % width] <= 0;
+    maxima[i] = is_finite(maxima[i]) && winners[i] != ~0U
+                    ? static_cast<float>(all_tie ? 0 : winners[i])
+                    : NAN;
+  }
+};
+
+}  // namespace
+
+int64_t PointTier::run(const PointMlpArgs& args, const Tiles* tiles, TileBounds bounds) const {
+  if (tiles == nullptr) {
+    dense(args);
+    return args.segments.rows * args.width;
+  }
+  PruningCounter* const counter = PruningCounter::current();
+  if (counter != nullptr) bounds.products_made = counter->device_count();
+  launch_pruned(*this, args, *tiles, bounds);
+  return Tiles::sample_rows(args.segments) * args.width;
+}
+
+PointMlpWidths widths_of(const std::vector<Affine>& layers) {
+  require(layers.size() >= 2 && layers.size() <= kMaxPointLayers, "point_mlp: has ", layers.size(),
+          " layers, needs 2 to ", kMaxPointLayers);
+  PointMlpWidths widths{layers[0].in()};
+  for (const Affine& layer : layers) {
+    layer.require_input("point_mlp", widths.back(), layers[0].weight.device());
+    widths.push_back(layer.out());
+  }
+  return widths;
+}
+
+PointMlp::PointMlp(std::vector<Affine> layers, Activation last_activation, PointKernel kernel,
+                   Precision precision)
+    : layers_(std::move(layers)), last_activation_(last_activation) {
+  const PointMlpWidths widths = widths_of(layers_);
+  kernel_ = choose_kernel(kernel, layers_[0].weight.device(), precision, {widths});
+  packed_ = pack_for(kernel_);
+  if (kernel_ == PointKernel::kWgmma) packed_for_mma_ = pack_for(PointKernel::kMma);
+  if (can_prune(kernel_))
+    inverse_norms_ = inverse_row_norms(packed_.back().weight, packed_.back().layout);
+}
+
+std::vector<PointMlp::Packed> PointMlp::pack_for(PointKernel kernel) const {
+  const PointMlpWidths widths = widths_of(layers_);
+  std::vector<Packed> packed;
+  for (const Affine& layer : layers_) {
+    const PackLayout layout = pack_layout(kernel, widths, static_cast<int>(packed.size()));
+    packed.push_back({layout, pack_weight(layer.weight, layout), pack_bias(layer.bias, layout)});
+  }
+  return packed;
+}
+
+Tensor PointMlp::max_over(const PointBatch& batch, const std::vector<LayerTransform>& folds) const {
+  HeadQueue steps(kernel_, batch.clouds().count());
+  Tensor maxima = max_over(batch, folds, steps);
+  steps.run();
+  return maxima;
+}
+
+Tensor PointMlp::max_over(const PointBatch& batch, const std::vector<LayerTransform>& folds,
+                          HeadQueue& steps) const {
+  return steps.finish(find_maxima(batch, folds, steps), layers_.back().bias, last_activation_);
+}
+
+Tensor PointMlp::argmax_over(const PointBatch& batch, const std::vector<LayerTransform>& folds,
+                             HeadQueue& steps) const {
+  require(has_mma(kernel_), "point_mlp: the ", to_string(kernel_), " kernel finds no argmax");
+  const Clouds& clouds = batch.clouds();
+  Tensor maxima = find_maxima(batch, folds, steps);
+  const Pass pass =
+      prepare_pass(packed_for_mma_.empty() ? packed_ : packed_for_mma_, clouds, folds, steps);
+  const TensorOf<unsigned> winners(maxima.shape(), Device::kCuda);
+  for_each(Device::kCuda, winners.elements(), ClearWinner{winners.data()});
+  PointBatch(clouds).for_each_piece(Device::kCuda, [&](const Clouds& piece, int64_t first,
+                                                       const Tiles*) {
+    const PointMlpArgs args = pass.args_for(piece, first, maxima);
+    static_cast<void>(args);  // It is unused in a build without that kernel.
+    ONECU_SM80_ONLY(cuda::point_mlp_argmax_mma(args, winners.slice(first, piece.count()).data()));
+  });
+  for_each(Device::kCuda, maxima.elements(),
+           FinishWinner{maxima.data(), winners.data(), layers_.back().bias.data(), maxima.size(1),
+                        last_activation_});
+  return maxima;
+}
+
+PointMlp::Pass PointMlp::prepare_pass(const std::vector<Packed>& packed, const Clouds& clouds,
+                                      const std::vector<LayerTransform>& folds,
+                                      HeadQueue& steps) const {
+  layers_[0].require_input("point_mlp", clouds.channels(), layers_[0].weight.device());
+  require(clouds.count() <= kMaxLaunchClouds, "point_mlp: a batch holds at most ", kMaxLaunchClouds,
+          " clouds");
+  Pass pass{packed, {}};
+  const int depth = static_cast<int>(layers_.size());
+  for (const LayerTransform& fold : folds) {
+    if (!fold.transforms.defined()) continue;
+    require(fold.layer >= 0 && fold.layer < depth - 1 && fold.transforms.size(0) == clouds.count(),
+            "point_mlp: transforms ", fold.transforms.shape(), " do not suit layer ", fold.layer);
+    pass.folded[fold.layer] =
+        steps.fold(layers_[fold.layer].weight, fold.transforms, packed[fold.layer].layout);
+  }
+  steps.run();
+  return pass;
+}
+
+PointMlpArgs PointMlp::Pass::args_for(const Clouds& piece, int64_t first_cloud,
+                                      const Tensor& maxima) const {
+  PointMlpArgs args{piece.points().data(),
+                    static_cast<int>(piece.channels()),
+                    piece.segments(),
+                    {},
+                    static_cast<int>(packed.size()),
+                    maxima.slice(first_cloud, piece.count()).data(),
+                    static_cast<int>(maxima.size(1))};
+  for (int i = 0; i < args.depth; ++i) {
+    const Packed& layer = packed[i];
+    args.layers[i] = {layer.weight.data(), layer.bias.data(), layer.layout.in, layer.layout.out, 0};
+    if (!folded[i].defined()) continue;
+    args.layers[i].weight = folded[i].data() + first_cloud * layer.weight.bytes();
+    args.layers[i].cloud_stride = layer.layout.elements();
+  }
+  return args;
+}
+
+Tensor PointMlp::find_maxima(const PointBatch& batch, const std::vector<LayerTransform>& folds,
+                             HeadQueue& steps) const {
+  const Clouds& clouds = batch.clouds();
+  require(!batch.sorted() || can_prune(kernel_), "point_mlp: the ", to_string(kernel_),
+          " kernel cannot prune");
+  const bool by_mma =
+      kernel_ == PointKernel::kWgmma && !batch.sorted() && clouds.rows() <= kMostMmaRows;
+  const PointTier& tier = point_tier_of(by_mma ? PointKernel::kMma : kernel_);
+  const Device device = layers_.back().weight.device();
+
+  const Pass pass = prepare_pass(by_mma ? packed_for_mma_ : packed_, clouds, folds, steps);
+  Tensor maxima = steps.lowest(layers_.back().out());
+  PruningCounter* const counter = PruningCounter::current();
+  int64_t made = 0;  // The products that the host knows of.
+  batch.for_each_piece(device, [&](const Clouds& piece, int64_t first_cloud, const Tiles* tiles) {
+    const PointMlpArgs args = pass.args_for(piece, first_cloud, maxima);
+    if (device == Device::kCpu && batch.ordered()) {
+      made += cpu::point_mlp_max_pruned(args, inverse_norms_.data());
+    } else {
+      TileBounds bounds{};
+      bounds.inverse_norms = inverse_norms_.data();
+      if (!packed_for_mma_.empty()) bounds.last_in_lanes = packed_for_mma_.back().weight.data();
+      made += tier.run(args, tiles, bounds);
+    }
+    steps.note_launch();
+  });
+  if (counter != nullptr) counter->add_pass(clouds.rows() * maxima.size(1), made);
+  return maxima;
+}
+
+}  // namespace onecu
+#ifndef ONECU_MERGED_177
+#define ONECU_MERGED_177
+
+// ===== src/ops/points/split_point_mlp.h =====
+// PointMlp with fp32's accuracy on tensor cores, from operands that are split into two halves each.
+// docs/fp32.md describes it. Its plain twin is PointMlp's.
+
+#include <vector>
+
+
+namespace onecu {
+
+class SplitPointMlp {
+ public:
+  // Whether it takes these widths on that card: those of the mma kernel, from sm_80 on.
+  static bool runs(const PointMlpWidths& widths, const GpuInfo& gpu);
+
+  // The layers are on the GPU.
+  SplitPointMlp(std::vector<Affine> layers, Activation last_activation);
+
+  // As PointMlp::max_over.
+  Tensor max_over(const PointBatch& batch, const std::vector<LayerTransform>& folds = {}) const;
+
+ private:
+  struct SharedWeight {
+    PackLayout layout;
+    PackedTensor weight;  // The high parts, then the low ones. The first layer has none.
+  };
+
+  // Does what the fma kernel would with `plain`. Returns the products that the host knows of.
+  int64_t raise_maxima(const PointMlpArgs& plain, const Tiles* tiles) const;
+
+  PointMlp plain_;  // With the fma kernel, for the clouds that leave fp16's range.
+  IndexTensor exponents_;
+  std::vector<SharedWeight> shared_;
+  Tensor inverse_norms_;
+};
+
+}  // namespace onecu
+#endif  // ONECU_MERGED_177
+
+// ===== src/ops/points/split_point_mlp.cpp =====
+#include <cmath>
+#include <utility>
+
+
+// ===== src/backends/cuda/point_mlp/split/fp16x3.h =====
+// The point MLP with fp32's accuracy, on the tensor cores of sm_80 and later. docs/fp32.md has the
+// reasons for the constants.
+//
+// Each operand x is split into two halves, high = fp16(x) and low = fp16((x - high) * kLowScale),
+// which keep 22 of its bits. A product is then three: high times high, high times low, and low
+// times high. To stay within fp16's range, the kernels work in units that are powers of two. Each
+// channel has an exponent that follows from the weights, and each cloud may add a shift to it.
+//
+// The kernels take PointMlpArgs as the mma tier does, with three differences:
+//
+//   - Each fp16 weight matrix holds the high parts, and is followed by a matrix of the low parts.
+//   - Each cloud has its own biases, kWideWidth floats after those of the cloud before it.
+//   - After the last row of `maxima` comes one more float for each cloud, which is raised to the
+//     cloud's largest hidden activation. It alone reports an input or an activation that is not
+//     finite, and the cloud's maxima then mean nothing.
+
+
+namespace onecu {
+namespace cuda {
+
+constexpr float kLowScale = 2048;
+
+// The exponents make activations about this large, for points of size 1. Each row of weights then
+// has a length of about 1.
+constexpr double kTypicalActivation = 16;
+constexpr float kLargestSplitWeight = 4;
+
+// One pass over a batch, in both units.
+struct SplitPass {
+  PointMlpArgs plain;  // As point_mlp_max_fma takes it.
+  PointMlpArgs split;
+  // Of each layer's outputs, with their padding. Those of layer i start at i * kWideWidth.
+  const int* exponents;
+  int* shifts;        // [clouds], of the maxima.
+  int* out_of_range;  // [clouds].
+};
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/split/finish_tiles_fp16x3.h =====
+namespace onecu {
+namespace cuda {
+
+// Steps 2 and 3 of tile_bounds.h. The first is bound_tiles_mma on the high parts.
+void bound_tiles_fp16x3(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
+void finish_tiles_fp16x3(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/split/point_mlp_max_fp16x3.h =====
+namespace onecu {
+namespace cuda {
+
+// See PointMlpArgs and fp16x3.h.
+void point_mlp_max_fp16x3(const PointMlpArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/split/scale_operands.h =====
+namespace onecu {
+namespace cuda {
+
+// Scales and splits the fma kernel's weight of a layer other than the first into `split`.
+void split_shared_weight(const PackedLayer& plain, const PackedLayer& split, const int* exponents,
+                         int layer);
+
+// Chooses each cloud's shifts, and fills in what `split` has for each cloud: the biases, the maxima
+// and every weight with a cloud_stride, which the first layer's must have.
+void scale_for_clouds(const SplitPass& pass);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/split/unscale_maxima.h =====
+namespace onecu {
+namespace cuda {
+
+// Judges the maxima of `split`. Where fp16's range has cost a cloud no accuracy, it raises the
+// maxima of `plain` to them, and `out_of_range` is 0. For any other cloud, it is 1.
+void unscale_maxima(const SplitPass& pass);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/ops/points/split_point_mlp.cpp =====
+namespace onecu {
+namespace {
+
+// How large each output is for inputs of the given sizes, if the terms do not cancel.
+std::vector<double> typical_outputs(const std::vector<float>& weight,
+                                    const std::vector<float>& bias,
+                                    const std::vector<double>& inputs) {
+  std::vector<double> outputs(bias.size());
+  for (size_t row = 0; row < bias.size(); ++row) {
+    double squares = static_cast<double>(bias[row]) * bias[row];
+    for (size_t column = 0; column < inputs.size(); ++column) {
+      const double term = weight[row * inputs.size() + column] * inputs[column];
+      squares += term * term;
+    }
+    outputs[row] = std::sqrt(squares);
+  }
+  return outputs;
+}
+
+int exponent_for(double typical_size) {
+  // A channel that is always zero gets a unit so small that the weights which read it vanish.
+  constexpr int kExponentOfZero = -10000;
+  if (typical_size == 0) return kExponentOfZero;
+  if (!std::isfinite(typical_size)) return 0;
+  return static_cast<int>(std::lround(std::log2(typical_size / cuda::kTypicalActivation)));
+}
+
+// See SplitPass::exponents.
+std::vector<int32_t> exponents_of(const std::vector<Affine>& layers) {
+  std::vector<int32_t> exponents;
+  std::vector<double> sizes(layers[0].in(), 1);
+  for (const Affine& layer : layers) {
+    // The last bias follows the maximum, in fp32.
+    const std::vector<float> bias =
+        &layer == &layers.back() ? std::vector<float>(layer.out()) : layer.bias.to_vector();
+    sizes = typical_outputs(layer.weight.to_vector(), bias, sizes);
+    for (const double size : sizes) exponents.push_back(exponent_for(size));
+    exponents.resize(round_up(exponents.size(), kWideWidth));
+  }
+  return exponents;
+}
+
+// Returns the products of the last layer that the host knows of.
+int64_t run_split_pass(const cuda::SplitPass& pass, const Tiles* tiles, const TileBounds& bounds) {
+#if ONECU_WITH_CUDA
+  const PointTier tier{PointKernel::kMma, cuda::point_mlp_max_fp16x3, cuda::bound_tiles_fp16x3,
+                       cuda::finish_tiles_fp16x3};
+  cuda::scale_for_clouds(pass);
+  const int64_t made = tier.run(pass.split, tiles, bounds);
+  cuda::unscale_maxima(pass);
+  cuda::point_mlp_max_fma_where(pass.plain, pass.out_of_range);
+  return made;
+#else
+  static_cast<void>(pass), static_cast<void>(tiles), static_cast<void>(bounds);
+  fail("this build has no GPU kernels");
+#endif
+}
+
+}  // namespace
+
+bool SplitPointMlp::runs(const PointMlpWidths& widths, const GpuInfo& gpu) {
+  return gpu.code_capability >= 80 && kernel_runs(PointKernel::kMma, widths);
+}
+
+SplitPointMlp::SplitPointMlp(std::vector<Affine> layers, Activation last_activation)
+    : plain_(std::move(layers), last_activation, PointKernel::kFma, Precision::kFp32) {
+  const PointMlpWidths widths = widths_of(plain_.layers_);
+  require(runs(widths, gpu_info()), "the fp16x3 kernel cannot run point layers of ",
+          widths_text(widths), " channels on this card");
+  const std::vector<int32_t> exponents = exponents_of(plain_.layers_);
+  exponents_ =
+      IndexTensor::from_vector(exponents, {static_cast<int64_t>(exponents.size())}, Device::kCuda);
+  shared_.push_back({pack_layout(PointKernel::kMma, widths, 0), {}});
+  for (int i = 1; i < static_cast<int>(plain_.packed_.size()); ++i) {
+    const PackLayout layout = pack_layout(PointKernel::kMma, widths, i);
+    shared_.push_back({layout, packed_space(2, layout, Device::kCuda)});
+    ONECU_CUDA_ONLY(cuda::split_shared_weight(
+        {plain_.packed_[i].weight.data(), nullptr, plain_.packed_[i].layout.in,
+         plain_.packed_[i].layout.out, 0},
+        {shared_[i].weight.data(), nullptr, layout.in, layout.out, 0}, exponents_.data(), i));
+  }
+  inverse_norms_ = inverse_row_norms(shared_.back().weight, shared_.back().layout);
+}
+
+int64_t SplitPointMlp::raise_maxima(const PointMlpArgs& plain, const Tiles* tiles) const {
+  const int64_t clouds = plain.segments.count;
+  const Tensor maxima({clouds, plain.width + 1}, Device::kCuda);
+  const Tensor biases({plain.depth, clouds * kWideWidth}, Device::kCuda);
+  const IndexTensor shifts({clouds}, Device::kCuda), out_of_range({clouds}, Device::kCuda);
+  cuda::SplitPass pass{plain, plain, exponents_.data(), shifts.data(), out_of_range.data()};
+  pass.split.maxima = maxima.data();
+  PackedTensor of_clouds[kMaxPointLayers];
+  for (int i = 0; i < plain.depth; ++i) {
+    const PackLayout& layout = shared_[i].layout;
+    const bool is_shared = i > 0 && plain.layers[i].cloud_stride == 0;
+    const int64_t parts = layout.is_half() ? 2 : 1;
+    if (!is_shared) of_clouds[i] = packed_space(clouds * parts, layout, Device::kCuda);
+    pass.split.layers[i] = {(is_shared ? shared_[i].weight : of_clouds[i]).data(),
+                            biases.data() + i * biases.size(1), layout.in, layout.out,
+                            is_shared ? 0 : parts * layout.elements()};
+  }
+  TileBounds bounds{};
+  bounds.inverse_norms = inverse_norms_.data();
+  return run_split_pass(pass, tiles, bounds);
+}
+
+Tensor SplitPointMlp::max_over(const PointBatch& batch,
+                               const std::vector<LayerTransform>& folds) const {
+  const Clouds& clouds = batch.clouds();
+  const Affine& last = plain_.layers_.back();
+  HeadQueue steps(PointKernel::kFma, clouds.count());
+  const PointMlp::Pass plain = plain_.prepare_pass(plain_.packed_, clouds, folds, steps);
+  const Tensor maxima = steps.lowest(last.out());
+  int64_t made = 0;
+  batch.for_each_piece(Device::kCuda, [&](const Clouds& piece, int64_t first, const Tiles* tiles) {
+    made += raise_maxima(plain.args_for(piece, first, maxima), tiles);
+  });
+  PruningCounter* const counter = PruningCounter::current();
+  if (counter != nullptr) counter->add_pass(clouds.rows() * last.out(), made);
+  return steps.finish(maxima, last.bias, plain_.last_activation_);
+}
+
+}  // namespace onecu
+
 // ===== src/ops/search/search.cpp =====
 #if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_251
-#define ONECU_MERGED_251
+#ifndef ONECU_MERGED_276
+#define ONECU_MERGED_276
 
 // ===== src/backends/cuda/search/ball_query.h =====
 namespace onecu {
@@ -20486,21 +22659,23 @@ void ball_query(const SearchArgs& args, float squared_radius);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_251
-#ifndef ONECU_MERGED_252
-#define ONECU_MERGED_252
+#endif  // ONECU_MERGED_276
+#ifndef ONECU_MERGED_277
+#define ONECU_MERGED_277
 
 // ===== src/backends/cuda/search/farthest_points.h =====
 namespace onecu {
 namespace cuda {
 
-void farthest_points(const Coordinates& points, int64_t rows, int count, int32_t* indices);
+// For `rows`, see SearchArgs.
+void farthest_points(const Coordinates& points, int64_t point_count, int count, int32_t* indices,
+                     int32_t* rows);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_252
-#ifndef ONECU_MERGED_253
-#define ONECU_MERGED_253
+#endif  // ONECU_MERGED_277
+#ifndef ONECU_MERGED_278
+#define ONECU_MERGED_278
 
 // ===== src/backends/cuda/search/nearest_neighbours.h =====
 namespace onecu {
@@ -20510,7 +22685,7 @@ void nearest_neighbours(const SearchArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_253
+#endif  // ONECU_MERGED_278
 
 // ===== src/ops/search/search.cpp =====
 #endif
@@ -20544,15 +22719,21 @@ CloudIndices indices_for(const char* op, const CloudMatrix& queries, int64_t cou
           queries.layout};
 }
 
+int32_t* room_for_rows(const IndexTensor& indices, IndexTensor* rows) {
+  if (rows == nullptr || indices.device() == Device::kCpu) return nullptr;
+  *rows = IndexTensor(indices.shape(), indices.device());
+  return rows->data();
+}
+
 SearchArgs search_args(const char* op, const CloudMatrix& points, const CloudMatrix& queries,
-                       const IndexTensor& indices) {
+                       const IndexTensor& indices, IndexTensor* rows = nullptr) {
   require_same_device(op, points.values, queries.values);
   require_same_device(op, points.values, indices);
   require(points.layout.clouds() == queries.layout.clouds(), op, ": there are ",
           points.layout.clouds(), " clouds of points and ", queries.layout.clouds(), " of queries");
   queries.layout.of(op, indices);
   return {searched_points(op, points), coordinates_of(op, queries),
-          static_cast<int>(indices.size(1)), indices.data()};
+          static_cast<int>(indices.size(1)), indices.data(), room_for_rows(indices, rows)};
 }
 
 struct NeighbourDistance {
@@ -20575,25 +22756,26 @@ struct NeighbourDistance {
 
 }  // namespace
 
-CloudIndices farthest_points(const CloudMatrix& points, int64_t count) {
+CloudIndices farthest_points(const CloudMatrix& points, int64_t count, IndexTensor* rows) {
   const Coordinates coordinates = searched_points("farthest_points", points);
   const int picks = checked_search_count("farthest_points", count);
   const CloudLayout layout(points.layout.clouds(), picks);
   const IndexTensor indices({layout.rows(), 1}, points.values.device());
+  [[gnu::unused]] int32_t* const picked_rows = room_for_rows(indices, rows);
   if (indices.device() == Device::kCpu) {
     cpu::farthest_points(coordinates, picks, indices.data());
   } else if (indices.elements() > 0) {
-    ONECU_CUDA_ONLY(
-        cuda::farthest_points(coordinates, points.layout.rows(), picks, indices.data()));
+    ONECU_CUDA_ONLY(cuda::farthest_points(coordinates, points.layout.rows(), picks, indices.data(),
+                                          picked_rows));
   }
   return {indices, layout};
 }
 
 CloudIndices ball_query(const CloudMatrix& points, const CloudMatrix& centres, double radius,
-                        int64_t count) {
+                        int64_t count, IndexTensor* rows) {
   require(radius >= 0, "ball_query: the radius must be 0 or more, not ", radius);
   CloudIndices balls = indices_for("ball_query", centres, count);
-  const SearchArgs args = search_args("ball_query", points, centres, balls.values);
+  const SearchArgs args = search_args("ball_query", points, centres, balls.values, rows);
   const auto squared_radius = static_cast<float>(radius * radius);
   if (balls.values.device() == Device::kCpu) {
     cpu::ball_query(args, squared_radius);
@@ -20604,9 +22786,9 @@ CloudIndices ball_query(const CloudMatrix& points, const CloudMatrix& centres, d
 }
 
 CloudIndices nearest_neighbours(const CloudMatrix& points, const CloudMatrix& queries,
-                                int64_t count) {
+                                int64_t count, IndexTensor* rows) {
   CloudIndices nearest = indices_for("nearest_neighbours", queries, count);
-  const SearchArgs args = search_args("nearest_neighbours", points, queries, nearest.values);
+  const SearchArgs args = search_args("nearest_neighbours", points, queries, nearest.values, rows);
   if (nearest.values.device() == Device::kCpu) {
     cpu::nearest_neighbours(args);
   } else if (nearest.values.elements() > 0) {
@@ -22001,7 +24183,9 @@ DumpTarget training_target(const std::string& name, const Weights& weights,
   OptimizerOptions optimizer(optimizer_named(name));
   optimizer.frozen = model_to_train(weights, Device::kCpu).frozen;
   const Target target = options.target();
-  const Rules rules = options.fused() ? point_training_rules() : Rules();
+  const Rules rules = !options.fused()     ? Rules()
+                      : is_preset(weights) ? point_training_rules()
+                                           : pointnet_training_rules();
   const auto start = std::make_shared<MemoryWeights>(starting_weights(weights));
   const auto load = [=] {
     Recipe recipe;
@@ -22379,6 +24563,1538 @@ void fit_unit_sphere(std::vector<double>& values, size_t channels) {
 
 }  // namespace onecu
 
+// ===== src/backends/cuda/head/head_training.h =====
+// The products of a head in a training step, where a row is a cloud and the rows are few. One
+// launch has a product and the BatchNorm that follows it in that direction. They need sm_90.
+
+namespace onecu {
+namespace cuda {
+
+constexpr int kMostHeadTrainingRows = 128;
+
+// sums[row, n] = the sum over k of input[row, k] * weight[n * column_stride + k * depth_stride].
+// The weight must be older than the last kernel on the stream.
+struct HeadProduct {
+  const float *input, *weight;
+  int rows, columns, depth;
+  int column_stride, depth_stride;
+  float* result;  // [rows, columns]
+};
+
+// A BatchNorm with the batch's statistics, and its ReLU. The forward pass writes the last three.
+struct HeadNorm {
+  const float *gamma, *beta;
+  float *running_mean, *running_variance;
+  float eps, momentum;
+  float *x, *y;       // [rows, columns]: before and after.
+  float* statistics;  // [2, columns]: the mean, and one over the deviation.
+};
+
+// result = sums + bias + addend. Both are [columns], and may be null.
+void head_product(const HeadProduct& product, const float* bias, const float* addend);
+
+// norm.x = sums + bias. The product's own result is not used.
+void head_product_then_norm(const HeadProduct& product, const float* bias, const HeadNorm& norm);
+
+// The sums are the gradient at norm.y, and the result is that at norm.x.
+void head_product_then_norm_backward(const HeadProduct& product, const HeadNorm& norm,
+                                     float* gamma_gradient, float* beta_gradient);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/ops/training/head_layer.cpp =====
+#if ONECU_WITH_CUDA
+#endif
+
+namespace onecu {
+
+#if ONECU_WITH_CUDA
+namespace {
+
+// Other shapes go to the plain ops, which also say what is wrong with them.
+bool fits_head_kernel(const Tensor& input, const Tensor& weight, int summed_dim) {
+  return input.device() == Device::kCuda && weight.device() == Device::kCuda &&
+         cuda::has_pdl_and_clusters() && input.rank() == 2 && input.size(0) >= 2 &&
+         input.size(0) <= cuda::kMostHeadTrainingRows && input.size(1) == weight.size(summed_dim) &&
+         weight.elements() < (1 << 24);
+}
+
+cuda::HeadProduct head_product_of(const Tensor& input, const Tensor& weight, int summed_dim,
+                                  const Tensor& result) {
+  const int in = static_cast<int>(weight.size(1));
+  return {input.data(),
+          weight.data(),
+          static_cast<int>(input.size(0)),
+          static_cast<int>(result.size(1)),
+          static_cast<int>(input.size(1)),
+          summed_dim == 1 ? in : 1,
+          summed_dim == 1 ? 1 : in,
+          result.data()};
+}
+
+cuda::HeadNorm head_norm_of(const NormalizedBatch& batch, const BatchNormParameters& norm) {
+  norm.require_input(batch.x.size(1), batch.x.device());
+  return {norm.weight.data(),      norm.bias.data(), norm.running_mean.data(),
+          norm.running_var.data(), norm.eps,         norm.momentum,
+          batch.x.data(),          batch.y.data(),   batch.statistics.data()};
+}
+
+}  // namespace
+#endif
+
+Tensor head_linear(const Tensor& x, const Affine& affine, const Tensor& addend) {
+  affine.require_input("linear", x.size(-1), x.device());
+  require(!addend.defined() || addend.shape() == Shape{affine.out()}, "linear: cannot add ",
+          addend.shape(), " to ", affine.out(), " outputs");
+#if ONECU_WITH_CUDA
+  if (fits_head_kernel(x, affine.weight, 1)) {
+    Tensor y({x.size(0), affine.out()}, x.device());
+    cuda::head_product(head_product_of(x, affine.weight, 1, y), affine.bias.data(), addend.data());
+    return y;
+  }
+#endif
+  Tensor y = linear(x, affine, Activation::kNone, SumOrder::kFastest);
+  if (addend.defined()) add_(y, addend);
+  return y;
+}
+
+NormalizedBatch head_linear_norm_relu(const Tensor& x, const Affine& affine,
+                                      const BatchNormParameters& norm) {
+  affine.require_input("linear", x.size(-1), x.device());
+#if ONECU_WITH_CUDA
+  if (fits_head_kernel(x, affine.weight, 1)) {
+    const Shape shape{x.size(0), affine.out()};
+    NormalizedBatch batch{Tensor(shape, x.device()), Tensor(shape, x.device()),
+                          Tensor({2, affine.out()}, x.device()), Activation::kRelu};
+    cuda::head_product_then_norm(head_product_of(x, affine.weight, 1, batch.x), affine.bias.data(),
+                                 head_norm_of(batch, norm));
+    return batch;
+  }
+#endif
+  return batch_norm_training(linear(x, affine, Activation::kNone, SumOrder::kFastest), norm,
+                             Activation::kRelu);
+}
+
+Tensor head_backward_input(const Tensor& dy, const Tensor& weight) {
+#if ONECU_WITH_CUDA
+  if (fits_head_kernel(dy, weight, 0)) {
+    Tensor dx({dy.size(0), weight.size(1)}, dy.device());
+    cuda::head_product(head_product_of(dy, weight, 0, dx), nullptr, nullptr);
+    return dx;
+  }
+#endif
+  return linear_backward_input(dy, weight);
+}
+
+Tensor head_backward_through_norm(const Tensor& dy, const Tensor& weight,
+                                  const NormalizedBatch& before, const BatchNormParameters& norm,
+                                  const BatchNormGradients& gradients) {
+#if ONECU_WITH_CUDA
+  if (fits_head_kernel(dy, weight, 0) && before.activation == Activation::kRelu &&
+      before.x.shape() == Shape{dy.size(0), weight.size(1)}) {
+    require_gradient_of("batch_norm", norm.weight, gradients.weight);
+    require_gradient_of("batch_norm", norm.bias, gradients.bias);
+    Tensor dx(before.x.shape(), dy.device());
+    cuda::head_product_then_norm_backward(head_product_of(dy, weight, 0, dx),
+                                          head_norm_of(before, norm), gradients.weight.data(),
+                                          gradients.bias.data());
+    return dx;
+  }
+#endif
+  return batch_norm_backward(before, linear_backward_input(dy, weight), norm, gradients);
+}
+
+}  // namespace onecu
+
+// ===== src/ops/points/cloud_mean.cpp =====
+namespace onecu {
+namespace {
+
+enum class CloudTotal { kSum, kMean };
+
+// A mean is over the whole cloud, of which `segments` may show a part.
+ONECU_HOST_DEVICE inline int64_t cloud_divisor(CloudTotal total, const Segments& segments,
+                                               int64_t cloud) {
+  return total == CloudTotal::kMean ? segments.offsets[cloud + 1] - segments.offsets[cloud] : 1;
+}
+
+struct CloudTotalReducer {
+  using State = double;
+  CloudTotal total;
+  Segments segments;
+  const float* features;
+  float* totals;
+  int64_t width;
+
+  ONECU_HOST_DEVICE int64_t begin(int64_t cloud) const { return segments.begin(cloud); }
+  ONECU_HOST_DEVICE int64_t end(int64_t cloud) const { return segments.end(cloud); }
+  ONECU_HOST_DEVICE static State identity() { return 0; }
+  ONECU_HOST_DEVICE State load(int64_t /*cloud*/, int64_t row, int64_t channel) const {
+    return features[row * width + channel];
+  }
+  ONECU_HOST_DEVICE static State combine(State a, State b) { return a + b; }
+  ONECU_HOST_DEVICE void store(int64_t cloud, int64_t channel, State sum) const {
+    totals[cloud * width + channel] +=
+        static_cast<float>(sum / cloud_divisor(total, segments, cloud));
+  }
+};
+
+struct ShareAmongPoints {
+  CloudTotal total;
+  Segments segments;
+  const float* dy;
+  float* dx;
+  int64_t width;
+
+  ONECU_HOST_DEVICE void operator()(int64_t row, int64_t channel) const {
+    const int cloud = segments.find(row);
+    dx[row * width + channel] = dy[cloud * width + channel] / cloud_divisor(total, segments, cloud);
+  }
+};
+
+void add_to_cloud_total(CloudTotal total, const Tensor& totals, const Clouds& features) {
+  require_same_device("cloud_mean", totals, features);
+  require(totals.shape() == Shape{features.count(), features.channels()},
+          "cloud_mean: ", totals.shape(), " is not [", features.count(), " clouds, ",
+          features.channels(), "]");
+  reduce(features.device(), features.count(), features.channels(),
+         CloudTotalReducer{total, features.segments(), features.points().data(), totals.data(),
+                           features.channels()});
+}
+
+Tensor share_among_points(CloudTotal total, const Clouds& clouds, const Tensor& rows) {
+  require_same_device("cloud_mean", clouds, rows);
+  require(rows.rank() == 2 && rows.size(0) == clouds.count(), "cloud_mean: ", rows.shape(),
+          " has no row for each of ", clouds.count(), " clouds");
+  Tensor shares({clouds.rows(), rows.size(1)}, rows.device());
+  for_each_cell(
+      rows.device(), clouds.rows(), rows.size(1),
+      ShareAmongPoints{total, clouds.segments(), rows.data(), shares.data(), rows.size(1)});
+  return shares;
+}
+
+}  // namespace
+
+void add_to_cloud_mean(const Tensor& means, const Clouds& features) {
+  add_to_cloud_total(CloudTotal::kMean, means, features);
+}
+
+Tensor cloud_mean_backward(const Clouds& clouds, const Tensor& dy) {
+  return share_among_points(CloudTotal::kMean, clouds, dy);
+}
+
+void add_to_cloud_sum(const Tensor& sums, const Clouds& features) {
+  add_to_cloud_total(CloudTotal::kSum, sums, features);
+}
+
+Tensor repeat_for_points(const Clouds& clouds, const Tensor& rows) {
+  return share_among_points(CloudTotal::kSum, clouds, rows);
+}
+
+}  // namespace onecu
+
+// ===== src/ops/training/layer_chain.cpp =====
+#include <cstring>
+#include <utility>
+
+
+// ===== src/backends/cuda/layer_chain/both_gradients.h =====
+// The backward pass of a narrow layer in one kernel, which reads the rows once for the gradients at
+// both its input and its weight.
+
+
+// ===== src/backends/cuda/layer_chain/layer_product.h =====
+// A layer's product with its input in the forward pass, and with its gradient in the backward pass.
+
+#include <algorithm>
+
+
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+// How a product's rows and result channels are shared among blocks.
+struct ProductTiling {
+  static constexpr int kBlocksPerSm = 2;
+
+  static ProductTiling of(int rows, int stride, int group_size, int sms) {
+    const int64_t tiles = ceil_div(rows, kTileRows), slabs = ceil_div(stride, kSlab);
+    const int places = kBlocksPerSm * sms;
+    // Narrow blocks read the operand more often, so they are for results that leave SMs idle.
+    const bool is_wide = group_size > kTileRows / 2 || (slabs > 1 && tiles * slabs > places);
+    const int64_t most_blocks = std::max<int64_t>(places / ceil_div(slabs, is_wide ? 2 : 1), 1);
+    return {rows, is_wide ? 2 : 1, static_cast<int>(ceil_div(tiles, ceil_div(tiles, most_blocks)))};
+  }
+
+  // Of the PartialSums that it writes.
+  int parts() const { return row_blocks * (slabs == 1 ? 2 : 1); }
+
+  ONECU_HOST_DEVICE int tiles() const { return (rows + kTileRows - 1) / kTileRows; }
+  ONECU_HOST_DEVICE int first_row(int tile) const {
+    return kTileRows * (descends ? tiles() - 1 - tile : tile);
+  }
+
+  int rows;
+  int slabs;  // Of result channels in a block: 1 or 2.
+  int row_blocks;
+  // Whether it starts at the last rows, which are the ones that the kernel before left in L2.
+  bool descends = false;
+};
+
+// Whether a layer can also find the winners of groups of `size` rows.
+inline bool pools_groups_of(int64_t size) {
+  return size >= 8 && size <= kTileRows && (size & (size - 1)) == 0;
+}
+
+struct ForwardResult {
+  Rows z;
+  PartialSums sums;
+  // If it has data, it gets each group's largest z, or where `directions` is negative its least.
+  Winners winners;
+  const float* directions;  // [width]; may be null.
+  int width;
+};
+
+void layer_forward(const Activations& x, const PackedWeight& weight, const ForwardResult& result,
+                   const ProductTiling& tiling);
+
+// The gradient at the layer's input, times *scale. If the input is mapped, it is zero where the
+// ReLU is, and gets its sums.
+struct BackwardResult {
+  Rows g;
+  float* scale;
+  Activations x;
+  PartialSums sums;
+};
+
+void layer_backward(const LayerGradient& dz, const PackedWeight& weight,
+                    const BackwardResult& result, const ProductTiling& tiling);
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/layer_chain/both_gradients.h =====
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+// Whether the weight's gradient fits in one block's registers.
+inline bool takes_both_gradients(const PackedWeight& weight) {
+  return weight.out_slabs <= 4 && weight.in_slabs <= 2;
+}
+
+constexpr int both_gradients_blocks_per_sm(int out_slabs, int in_slabs) {
+  return out_slabs * in_slabs == 1 ? 2 : 1;
+}
+
+inline ProductTiling both_gradients_tiling(int rows, const PackedWeight& weight, int sms) {
+  const int64_t tiles = ceil_div(rows, kTileRows);
+  const int places = sms * both_gradients_blocks_per_sm(weight.out_slabs, weight.in_slabs);
+  return {rows, weight.in_slabs, static_cast<int>(ceil_div(tiles, ceil_div(tiles, places)))};
+}
+
+// As layer_backward. It also fills tiling.parts() parts, whose scale is the result's.
+void layer_both_gradients(const LayerGradient& dz, const PackedWeight& weight,
+                          const BackwardResult& result, const GradientParts& parts,
+                          const ProductTiling& tiling);
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/layer_chain/chain_dropout.h =====
+// A dropout inside a layer chain stores no mask. It copies z, with NaN for each dropped value.
+
+
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+// The key lies on the GPU, so that a CUDA graph can be replayed with another.
+void store_key(RandomKey key, RandomKey* to);
+
+// Drops the values that fill_dropout_mask would, in a mask of [rows, width].
+void drop_values(const Rows& z, int rows, int width, float probability, const RandomKey* key,
+                 const Rows& result);
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/layer_chain/chain_output.h =====
+// The end of a layer chain, where its values leave in fp32 and their gradient comes back.
+
+
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+// [rows, width]: the activations of the winners if there are any, or else of z.
+struct ChainOutput {
+  Rows z;
+  const float* winners;
+  const ActivationMap* maps;
+  int rows, width;
+};
+
+void write_output(const ChainOutput& output, float* y);
+
+// Of the sums that take_output_gradient writes.
+int output_gradient_parts(const ChainOutput& output);
+
+// From the gradient at the output, writes g and its sums: to `winners` as it is if the layer is
+// pooled, or else to `g` times *scale.
+void take_output_gradient(const ChainOutput& output, const float* dy, const Rows& g, float* scale,
+                          float* winners, const PartialSums& sums);
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/layer_chain/channel_maps.h =====
+// From the sums over a layer's rows to the maps that its readers apply.
+
+
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+// Each pointer is to a value for each channel. Without a BatchNorm, `gamma` is null.
+struct LayerChannels {
+  int width, stride, rows;
+  const float *bias, *gamma, *beta;
+  float *running_mean, *running_variance;
+  float eps, momentum;
+  bool uses_batch_statistics;  // False without a BatchNorm, and for a frozen one.
+  Activation activation;
+  float gain;  // What a dropout after the ReLU multiplies the kept values by, or else 1.
+  float *mean, *inverse_deviation;  // Of z. The forward pass writes them.
+};
+
+// `x` and `weight` give what the centring of the input took from z.
+void make_activation_maps(const LayerChannels& layer, const PartialSums& sums, const Activations& x,
+                          const PackedWeight& weight, ActivationMap* maps);
+
+// g and its sums are stored times *scale. Without batch statistics, `beta_gradient` is the bias's.
+void make_gradient_maps(const LayerChannels& layer, const PartialSums& sums, const float* scale,
+                        float* gamma_gradient, float* beta_gradient, GradientMap* maps);
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/layer_chain/layer_weights.h =====
+// A layer chain's weights in fp16, and their gradients.
+
+
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+struct WeightPacking {
+  WeightColumns from[kMostLayers];
+  PackedWeight to[kMostLayers];
+  int layers;
+};
+
+void pack_weights(const WeightPacking& packing);
+
+// Writes the sum over the rows of dz' x. `bias_gradient` is the sum of dz, or null if that is zero.
+void weight_gradient(const LayerGradient& dz, const Activations& x, int rows,
+                     const float* bias_gradient, const WeightColumns& result);
+
+// The last stage of that, for a kernel that has written the parts itself.
+void add_weight_gradient(const GradientParts& parts, const Activations& x,
+                         const float* bias_gradient, const WeightColumns& result);
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/ops/training/layer_chain.cpp =====
+namespace onecu {
+
+namespace chain_kernels = cuda::layer_chain;
+
+void ChainDropout::set_key(RandomKey key) {
+  key_ = key;
+  ONECU_SM80_ONLY(chain_kernels::store_key(key_, stored_key_.data()));
+}
+
+Tensor ChainDropout::mask(const Shape& shape) const {
+  Tensor mask(shape, Device::kCuda);
+  fill_dropout_mask(mask, probability, key_);
+  return mask;
+}
+
+// One layer, as the kernels take it.
+struct LayerChain::Stage {
+  Stage(const LayerChain& chain, size_t number)
+      : layer(chain.layers_[number]),
+        x(number == 0 ? chain.input_.table() : chain.layers_[number - 1].kept_z),
+        x_maps(number == 0 ? chain.input_.centres() : chain.layers_[number - 1].maps),
+        input{x.rows(), x_maps.data(), number != 0},
+        weight{layer.packed_weight.data(), layer.z.rows().slabs(), x.rows().slabs()},
+        rows(chain.input_.rows()),
+        width(static_cast<int>(layer.affine.out())),
+        group_size(number + 1 == chain.layers_.size() ? chain.group_size_ : 0) {}
+
+  float gain() const { return layer.dropout != nullptr ? 1 / (1 - layer.dropout->probability) : 1; }
+
+  chain_kernels::LayerChannels channels() const {
+    const BatchNormParameters none{};
+    const BatchNormParameters& norm = layer.norm != nullptr ? *layer.norm : none;
+    return {width,
+            layer.z.stride,
+            rows,
+            layer.affine.bias.data(),
+            norm.weight.data(),
+            norm.bias.data(),
+            norm.running_mean.data(),
+            norm.running_var.data(),
+            norm.eps,
+            norm.momentum,
+            layer.norm_gradients != nullptr,
+            layer.activation,
+            gain(),
+            layer.statistics.data(),
+            layer.statistics.data() + width};
+  }
+
+  chain_kernels::WeightColumns columns_of(const Tensor& matrix) const {
+    const auto in = static_cast<int>(matrix.size(1));
+    return {{{matrix.data(), in, 0, in}}, width};
+  }
+
+  chain_kernels::Winners winners_in(const Tensor& keys) const {
+    return {group_size != 0 ? keys.data() : nullptr,
+            group_size != 0 ? __builtin_ctz(group_size) : 0};
+  }
+
+  chain_kernels::ChainOutput output(const Tensor& winners) const {
+    return {layer.kept_z.rows(), winners.data(), layer.maps.data(),
+            winners.defined() ? rows / group_size : rows, width};
+  }
+
+  const Layer& layer;
+  const HalfTable& x;
+  const Scratch<chain_kernels::ActivationMap>& x_maps;
+  chain_kernels::Activations input;
+  chain_kernels::PackedWeight weight;
+  int rows, width, group_size;
+};
+
+// The gradient before a layer's ReLU: either `winners`, or `g` times `scale`.
+struct LayerChain::StoredGradient {
+  void reserve_sums(int stride, int count) {
+    sum_space = Scratch<chain_kernels::ChannelSums>(int64_t{stride} * count);
+    sums = {sum_space.data(), count};
+  }
+  chain_kernels::BackwardResult at(const chain_kernels::Activations& x) const {
+    return {g.rows(), scale.data(), x, sums};
+  }
+
+  HalfTable g;
+  Tensor scale, winners;
+  Scratch<chain_kernels::ChannelSums> sum_space;
+  chain_kernels::PartialSums sums{};
+};
+
+bool LayerChain::pools_groups_of(int64_t size) { return chain_kernels::pools_groups_of(size); }
+
+LayerChain::LayerChain(const std::vector<TrainedLayer>& layers, std::vector<InputPart> parts,
+                       const CloudLayout& layout, int64_t group_size)
+    : input_(std::move(parts), layout, layers.at(0).affine.weight),
+      layers_(layers.size()),
+      group_size_(group_size) {
+  const int64_t rows = input_.rows();
+  require(gpu_info().code_has_wgmma, "layer chain: this card and build have no wgmma");
+  require(layers.size() <= chain_kernels::kMostLayers, "layer chain: too many layers");
+  require(group_size == 0 || (pools_groups_of(group_size) && rows % group_size == 0),
+          "layer chain: cannot pool ", rows, " rows in groups of ", group_size);
+  for (size_t i = 0; i < layers.size(); ++i) {
+    Layer& layer = layers_[i];
+    static_cast<TrainedLayer&>(layer) = layers[i];
+    const int64_t out = layer.affine.out();
+    if (i > 0) layer.affine.require_input("layer chain", layers[i - 1].affine.out(), Device::kCuda);
+    require(layer.norm_gradients == nullptr || rows > 1,
+            "batch_norm: training needs more than one value for ",
+            "each channel, and the input is ", Shape{rows, out});
+    require(layer.dropout == nullptr || (layer.activation == Activation::kRelu &&
+                                         (group_size == 0 || i + 1 < layers.size())),
+            "layer chain: a dropout must follow a ReLU, and not come before a maximum");
+    layer.z = HalfTable(rows, out);
+    layer.kept_z = layer.dropout != nullptr ? HalfTable(rows, out) : layer.z;
+    const Stage stage(*this, i);
+    require(std::max(layer.z.stride, stage.x.stride) <= chain_kernels::kMostChannels,
+            "layer chain: a layer is too wide");
+    layer.packed_weight =
+        Scratch<uint16_t>(int64_t{stage.weight.out_slabs} * stage.weight.in_slabs * 2 *
+                          chain_kernels::PackedWeight::kBlockHalves);
+    layer.maps = Scratch<chain_kernels::ActivationMap>(layer.z.stride);
+    layer.statistics = Tensor({2, out}, Device::kCuda);
+  }
+  if (group_size != 0)
+    winners_ = Tensor({rows / group_size, layers_.back().z.stride}, Device::kCuda);
+  pack_weights();
+  for (size_t i = 0; i < layers_.size(); ++i) forward(i);
+}
+
+void LayerChain::pack_weights() {
+  chain_kernels::WeightPacking packing{{}, {}, static_cast<int>(layers_.size())};
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    const Stage stage(*this, i);
+    packing.from[i] =
+        i == 0 ? input_.weight_columns() : stage.columns_of(stage.layer.affine.weight);
+    packing.to[i] = stage.weight;
+  }
+  ONECU_SM80_ONLY(chain_kernels::pack_weights(packing));
+}
+
+void LayerChain::forward(size_t layer) {
+  const Stage stage(*this, layer);
+  const Layer& own = stage.layer;
+  auto tiling = chain_kernels::ProductTiling::of(stage.rows, own.z.stride, stage.group_size,
+                                                 gpu_info().multiprocessors);
+  tiling.descends = layer % 2 == 0;
+  const Scratch<chain_kernels::ChannelSums> sums(int64_t{own.z.stride} * tiling.parts());
+  const chain_kernels::LayerChannels channels = stage.channels();
+  const chain_kernels::ForwardResult result{own.z.rows(),
+                                            {sums.data(), tiling.parts()},
+                                            stage.winners_in(winners_),
+                                            channels.gamma,
+                                            stage.width};
+  static_cast<void>(result);  // In a build without these kernels.
+  ONECU_SM80_ONLY(chain_kernels::layer_forward(stage.input, stage.weight, result, tiling));
+  if (own.dropout != nullptr) {
+    ONECU_SM80_ONLY(chain_kernels::drop_values(result.z, stage.rows, stage.width,
+                                               own.dropout->probability, own.dropout->stored_key(),
+                                               own.kept_z.rows()));
+  }
+  // This comes last, since the next product starts to read z while it runs.
+  ONECU_SM80_ONLY(chain_kernels::make_activation_maps(channels, result.sums, stage.input,
+                                                      stage.weight, own.maps.data()));
+}
+
+Tensor LayerChain::output() const {
+  const auto output = Stage(*this, layers_.size() - 1).output(winners_);
+  Tensor y({output.rows, output.width}, Device::kCuda);
+  ONECU_SM80_ONLY(chain_kernels::write_output(output, y.data()));
+  // The backward pass needs the lists of readers, and there a join would wait for weights'
+  // gradients.
+  join_side_stream();
+  return y;
+}
+
+LayerChain::StoredGradient LayerChain::take_gradient(const Tensor& dy) const {
+  const auto output = Stage(*this, layers_.size() - 1).output(winners_);
+  require(dy.device() == Device::kCuda && dy.shape() == Shape{output.rows, output.width},
+          "layer chain: gradient ", dy.shape(), " does not match its output");
+  StoredGradient gradient;
+  if (winners_.defined()) {
+    gradient.winners = Tensor(winners_.shape(), Device::kCuda);
+  } else {
+    gradient.g = HalfTable(output.rows, output.width);
+    gradient.scale = Tensor({1}, Device::kCuda);
+  }
+  ONECU_SM80_ONLY(
+      gradient.reserve_sums(output.z.stride, chain_kernels::output_gradient_parts(output));
+      chain_kernels::take_output_gradient(output, dy.data(), gradient.g.rows(),
+                                          gradient.scale.data(), gradient.winners.data(),
+                                          gradient.sums));
+  return gradient;
+}
+
+// The backward pass of one layer.
+class LayerChain::LayerBackward {
+ public:
+  // Writes the gradients of its BatchNorm, or else of its bias.
+  LayerBackward(const LayerChain& chain, size_t number, const StoredGradient& gradient)
+      : stage_(chain, number),
+        gradient_(gradient),
+        maps_(stage_.layer.z.stride),
+        is_first_(number == 0),
+        is_awaited_(is_first_ && chain.input_.has_per_cloud_part()),
+        descends_((chain.layers_.size() - number) % 2 == 0),
+        input_width_(is_first_ ? chain.input_.gradient_width() : stage_.x.stride) {
+    const Layer& layer = stage_.layer;
+    const Tensor& weight = layer.gradients.weight;
+    columns_ = is_first_ ? chain.input_.gradient_columns(weight) : stage_.columns_of(weight);
+    const BatchNormGradients written = layer.norm_gradients != nullptr
+                                           ? *layer.norm_gradients
+                                           : BatchNormGradients{{}, layer.gradients.bias};
+    if (layer.norm_gradients == nullptr) sum_of_dz_ = written.bias.data();
+    ONECU_SM80_ONLY(chain_kernels::make_gradient_maps(stage_.channels(), gradient.sums,
+                                                      gradient.scale.data(), written.weight.data(),
+                                                      written.bias.data(), maps_.data()));
+  }
+
+  // Writes the weight's gradient, and returns the input's if that is needed.
+  StoredGradient run() const {
+    if (input_width_ != 0 && chain_kernels::takes_both_gradients(stage_.weight))
+      return both_gradients();
+    aside({stage_.layer.z.storage, gradient_.g.storage, gradient_.winners, maps_.storage,
+           stage_.x.storage, stage_.x_maps.storage},
+          [&] {
+            ONECU_SM80_ONLY(chain_kernels::weight_gradient(dz(), stage_.input, stage_.rows,
+                                                           sum_of_dz_, columns_));
+          });
+    return input_width_ != 0 ? input_gradient() : StoredGradient();
+  }
+
+ private:
+  chain_kernels::LayerGradient dz() const {
+    return {stage_.layer.z.rows(), gradient_.g.rows(), stage_.winners_in(gradient_.winners),
+            maps_.data()};
+  }
+
+  void aside(std::initializer_list<Tensor> inputs, const std::function<void()>& work) const {
+    if (is_awaited_) return work();
+    on_side_stream(inputs, work);
+  }
+
+  StoredGradient room_for(const chain_kernels::ProductTiling& tiling) const {
+    StoredGradient earlier;
+    earlier.g = HalfTable(stage_.rows, input_width_);
+    earlier.scale = Tensor({1}, Device::kCuda);
+    if (!is_first_) earlier.reserve_sums(input_width_, tiling.parts());
+    return earlier;
+  }
+
+  StoredGradient input_gradient() const {
+    auto tiling =
+        chain_kernels::ProductTiling::of(stage_.rows, input_width_, 0, gpu_info().multiprocessors);
+    tiling.descends = descends_;
+    StoredGradient earlier = room_for(tiling);
+    ONECU_SM80_ONLY(
+        chain_kernels::layer_backward(dz(), stage_.weight, earlier.at(stage_.input), tiling));
+    return earlier;
+  }
+
+  StoredGradient both_gradients() const {
+    auto tiling = chain_kernels::both_gradients_tiling(stage_.rows, stage_.weight,
+                                                       gpu_info().multiprocessors);
+    tiling.descends = descends_;
+    StoredGradient earlier = room_for(tiling);
+    const int outs = stage_.layer.z.stride, ins = stage_.x.stride;
+    const Tensor sums({tiling.parts(), outs, ins}, Device::kCuda);
+    const chain_kernels::GradientParts parts{sums.data(), earlier.scale.data(), tiling.parts(),
+                                             outs, ins};
+    static_cast<void>(parts);  // In a build without these kernels.
+    ONECU_SM80_ONLY(chain_kernels::layer_both_gradients(dz(), stage_.weight,
+                                                        earlier.at(stage_.input), parts, tiling));
+    aside({sums, earlier.scale, stage_.x_maps.storage}, [&] {
+      ONECU_SM80_ONLY(
+          chain_kernels::add_weight_gradient(parts, stage_.input, sum_of_dz_, columns_));
+    });
+    return earlier;
+  }
+
+  Stage stage_;
+  const StoredGradient& gradient_;
+  Scratch<chain_kernels::GradientMap> maps_;
+  bool is_first_;
+  bool is_awaited_;  // The gradient of a per-cloud part follows from the weight's.
+  bool descends_;
+  int input_width_;  // Of the columns that need a gradient.
+  chain_kernels::WeightColumns columns_{};
+  const float* sum_of_dz_ = nullptr;  // Null where batch statistics make it zero.
+};
+
+std::vector<Tensor> LayerChain::backward(const Tensor& dy) const {
+  StoredGradient gradient = take_gradient(dy);
+  for (size_t layer = layers_.size(); layer-- > 0;)
+    gradient = LayerBackward(*this, layer, gradient).run();
+  return input_.gradients(gradient.g, gradient.scale, layers_[0].gradients.weight);
+}
+
+Tensor LayerChain::activations(size_t layer) const {
+  const Stage stage(*this, layer);
+  const auto values_of = [&](const Tensor& winners) {
+    chain_kernels::ChainOutput output = stage.output(winners);
+    output.z = stage.layer.z.rows();
+    const Tensor y({output.rows, output.width}, Device::kCuda);
+    ONECU_SM80_ONLY(chain_kernels::write_output(output, y.data()));
+    scale_(y, 1 / stage.gain());
+    return y.to(Device::kCpu);
+  };
+  Tensor all = values_of({});
+  if (stage.group_size == 0) return all;
+  // The winners were never rounded to fp16.
+  const Tensor maxima = values_of(winners_), rows = winning_rows();
+  for (int64_t i = 0; i < maxima.elements(); ++i) {
+    const auto row = static_cast<int64_t>(rows.data()[i]);
+    all.data()[row * stage.width + i % stage.width] = maxima.data()[i];
+  }
+  return all;
+}
+
+Tensor LayerChain::winning_rows() const {
+  const Tensor keys = winners_.to(Device::kCpu);
+  const int64_t width = layers_.back().affine.out(), size = group_size_;
+  Tensor rows({keys.size(0), width}, Device::kCpu);
+  for (int64_t i = 0; i < rows.elements(); ++i) {
+    uint32_t key = 0;
+    std::memcpy(&key, keys.data() + i / width * keys.size(1) + i % width, sizeof(key));
+    const int64_t first = i / width * size;
+    rows.data()[i] = static_cast<float>(first + (~key & (size - 1)));
+  }
+  return rows;
+}
+
+}  // namespace onecu
+
+// ===== src/ops/training/joined_input.cpp =====
+#include <algorithm>
+#include <utility>
+
+
+namespace onecu {
+namespace {
+
+void multiply_views(int64_t m, int64_t n, int64_t k, const MatrixView<const float>& a,
+                    const MatrixView<const float>& b, const MatrixView<float>& result) {
+  gemm(Device::kCuda, {1, m, n, k, a, b, result, nullptr, Activation::kNone}, SumOrder::kFastest);
+}
+
+void require_part(const InputPart& part, const CloudLayout& layout) {
+  const Tensor& values = part.values;
+  require(values.device() == Device::kCuda && values.rank() == 2,
+          "layer chain: takes matrices on the GPU");
+  const int64_t own_rows = part.map         ? part.map->source_rows
+                           : part.per_cloud ? layout.clouds()
+                                            : layout.rows();
+  require(values.size(0) == own_rows, "layer chain: ", values.shape(), " is not a matrix of ",
+          own_rows, " rows");
+  if (!part.map) return;
+  const IndexTensor& rows = part.map->rows;
+  require((part.weights.defined() ? rows.size(0) : rows.elements()) == layout.rows(),
+          "layer chain: indices ", rows.shape(), " do not give ", layout.rows(), " rows");
+}
+
+}  // namespace
+
+cuda::layer_chain::Readers JoinedInput::Part::readers() const {
+  if (!reader_lists.defined()) return {};
+  const auto sources = static_cast<int>(map->source_rows);
+  int32_t* const counts = reader_lists.data();
+  return {counts, counts + sources + 1, counts + 2 * sources + 1, sources,
+          static_cast<int>(map->queries.clouds())};
+}
+
+JoinedInput::JoinedInput(std::vector<InputPart> parts, const CloudLayout& layout,
+                         const Tensor& weight)
+    : parts_(parts.size()), weight_(weight), rows_(static_cast<int>(layout.rows())) {
+  require(parts.size() <= cuda::layer_chain::kMostParts, "layer chain: too many parts");
+  int64_t channels = 0;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    require_part(parts[i], layout);
+    static_cast<InputPart&>(parts_[i]) = std::move(parts[i]);
+    parts_[i].weight_column = channels;
+    channels += parts_[i].values.size(1);
+  }
+  require(channels == weight.size(1), "layer chain: input has ", channels,
+          " channels, weight expects ", weight.size(1));
+  lay_out_columns();
+  x_ = HalfTable(rows_, width_);
+  centres_ = Scratch<cuda::layer_chain::ActivationMap>(x_.stride);
+
+  cuda::layer_chain::InputPacking packing{
+      {}, layout.on("layer chain", Device::kCuda), rows_, x_.rows(), centres_.data()};
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    Part& part = parts_[i];
+    packing.parts[i] = part.columns;
+    if (part.per_cloud) {
+      const int64_t out = weight.size(0), clouds = layout.clouds(), width = part.values.size(1);
+      part.product = Tensor({out, clouds}, Device::kCuda);
+      part.product_gradient = Tensor({out, clouds}, Device::kCuda);
+      multiply_views(out, clouds, width, {weight.data() + part.weight_column, channels, 1, 0},
+                     {part.values.data(), 1, width, 0}, {part.product.data(), clouds, 1, 0});
+    } else if (part.map && part.needs_gradient) {
+      const IndexTensor& rows = part.map->rows;
+      part.reader_lists =
+          IndexTensor({2 * part.map->source_rows + 1 + rows.elements()}, Device::kCuda);
+      on_side_stream({}, [&] {
+        ONECU_SM80_ONLY(
+            cuda::layer_chain::list_readers(rows.data(), rows.elements(), part.readers()));
+      });
+    }
+  }
+  ONECU_SM80_ONLY(cuda::layer_chain::pack_input(packing));
+}
+
+void JoinedInput::lay_out_columns() {
+  for (const bool with_gradient : {true, false}) {
+    for (Part& part : parts_) {
+      if ((part.needs_gradient && !part.per_cloud) != with_gradient) continue;
+      part.columns = {part.per_cloud ? nullptr : part.values.data(),
+                      part.map ? part.map->rows.data() : nullptr,
+                      part.weights.data(),
+                      part.centres.data(),
+                      part.map ? static_cast<int>(part.map->count()) : 1,
+                      width_,
+                      static_cast<int>(part.values.size(part.per_cloud ? 0 : 1))};
+      width_ += static_cast<int>(round_up(part.columns.width, 8));
+    }
+    if (with_gradient) gradient_width_ = width_;
+  }
+}
+
+bool JoinedInput::has_per_cloud_part() const {
+  return std::any_of(parts_.begin(), parts_.end(), [](const Part& part) { return part.per_cloud; });
+}
+
+cuda::layer_chain::WeightColumns JoinedInput::columns_of(const Tensor& matrix,
+                                                         Tensor Part::*per_cloud) const {
+  cuda::layer_chain::WeightColumns columns{{}, static_cast<int>(matrix.size(0))};
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    const Part& part = parts_[i];
+    const Tensor& own = part.per_cloud ? part.*per_cloud : matrix;
+    columns.parts[i] = {own.data() + (part.per_cloud ? 0 : part.weight_column),
+                        static_cast<int>(own.size(1)), part.columns.first, part.columns.width};
+  }
+  return columns;
+}
+
+cuda::layer_chain::WeightColumns JoinedInput::weight_columns() const {
+  return columns_of(weight_, &Part::product);
+}
+
+cuda::layer_chain::WeightColumns JoinedInput::gradient_columns(
+    const Tensor& weight_gradient) const {
+  return columns_of(weight_gradient, &Part::product_gradient);
+}
+
+Tensor JoinedInput::per_cloud_gradient(const Part& part, const Tensor& weight_gradient) const {
+  const int64_t out = weight_.size(0), in = weight_.size(1);
+  const int64_t clouds = part.values.size(0), width = part.values.size(1);
+  const float* const sums = part.product_gradient.data();
+  on_side_stream({part.values, part.product_gradient}, [&] {
+    multiply_views(out, width, clouds, {sums, clouds, 1, 0}, {part.values.data(), width, 1, 0},
+                   {weight_gradient.data() + part.weight_column, in, 1, 0});
+  });
+  if (!part.needs_gradient) return {};
+  Tensor gradient(part.values.shape(), Device::kCuda);
+  multiply_views(clouds, width, out, {sums, 1, clouds, 0},
+                 {weight_.data() + part.weight_column, in, 1, 0}, {gradient.data(), width, 1, 0});
+  return gradient;
+}
+
+std::vector<Tensor> JoinedInput::gradients(const HalfTable& dx, const Tensor& scale,
+                                           const Tensor& weight_gradient) const {
+  std::vector<Tensor> result(parts_.size());
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    const Part& part = parts_[i];
+    if (part.per_cloud) {
+      result[i] = per_cloud_gradient(part, weight_gradient);
+    } else if (part.needs_gradient) {
+      require(dx.stride >= gradient_width_ && scale.defined(), "layer chain: no input gradient");
+      result[i] = Tensor(part.values.shape(), Device::kCuda);
+      ONECU_SM80_ONLY(cuda::layer_chain::unpack_gradient(dx.rows(), scale.data(), part.columns,
+                                                         rows_, part.readers(), result[i].data()));
+    }
+  }
+  return result;
+}
+
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/training/layer_forward_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// Whether the Hopper kernels take a layer between rows of these strides, in both directions. A
+// transform has a square matrix for each cloud.
+inline bool wgmma_takes_layer(int in_stride, int out_stride, bool is_transform) {
+  if (!gpu_info().code_has_wgmma) return false;
+  if (is_transform) return in_stride == 64;
+  return out_stride == 64 ? in_stride <= 64 : out_stride == 128 && in_stride == 64;
+}
+
+// y = activation(weight (x - centre) + bias), and the mean and the covariance of y as it is stored.
+// Neither x nor y has a scale.
+struct LayerForwardArgs {
+  Segments segments;
+  HalfRows x, y;
+  const float* weight;  // [out, in], or for a transform [clouds, in, out].
+  bool is_transform;
+  // Both may be null. With a centre, x must be older than the last kernel on the stream.
+  const float *centre, *bias;
+  Activation activation;
+  float *mean, *covariance;
+};
+
+void layer_forward_wgmma(const LayerForwardArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/training/point_products_wmma.h =====
+namespace onecu {
+
+struct ChannelMomentGradient;
+
+namespace cuda {
+
+// With a null `a_mean`, products = the sum of a' b over the rows of each of `groups`, which is 1
+// for the whole batch or else the number of clouds. Otherwise, for one group, a's mean is written,
+// and products = the mean of a' (b - b_mean). A null b_mean says that b is a.
+struct PointProductsArgs {
+  Segments segments;
+  HalfRows a, b;
+  int groups;
+  const float* b_mean;
+  float* a_mean;
+  float* products;  // [groups, a.width, b.width]
+  // If not null, it runs on each row of the products, which need `a_mean`. It lies on the host.
+  const ChannelMomentGradient* then;
+};
+
+// What each block has summed: a' b [a.stride][b.stride], then a's sums, all as stored. There is
+// room for 16 rows of those sums, since WMMA stores no fewer.
+struct ProductParts {
+  float* data;
+  int count;  // For each group.
+  int floats;
+
+  static int floats_for(int a_stride, int b_stride) { return a_stride * (b_stride + 16); }
+  // `storage` is [groups * count, floats].
+  static ProductParts in(const Tensor& storage, int64_t groups) {
+    return {storage.data(), static_cast<int>(storage.size(0) / groups),
+            static_cast<int>(storage.size(1))};
+  }
+
+  ONECU_HOST_DEVICE float* at(int group, int part) const {
+    return data + static_cast<int64_t>(group * count + part) * floats;
+  }
+};
+
+// For sm_70 and up.
+void point_products_wmma(const PointProductsArgs& args);
+
+// Its second half, for another kernel's parts. It reads no row of a or b. Where b is a, it needs no
+// product of one of the last 64 of 128 columns with one of the first 64.
+void join_product_parts(const PointProductsArgs& args, const ProductParts& parts);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/training/layer_backward_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// The backward pass of a layer that wgmma_takes_layer allows. The gradient at its output,
+//
+//   dy = the addends + matrix (y - centre) + constant, and zero where a ReLU made y zero,
+//
+// is never stored. It goes into `products`, and into passed = dy weight.
+struct LayerBackwardArgs {
+  // For a layer, a is dy and b is x; for a transform, a is x and b is dy. Of dy, it has the sizes
+  // and the scale, which is the least of the addends'.
+  PointProductsArgs products;
+  // These and `weight` must be older than the last kernel on the stream. Only a matrix or a ReLU
+  // makes it read y.
+  HalfRows x, y;
+  bool after_relu;
+  const float* weight;  // As in LayerForwardArgs.
+  bool is_transform;
+  // The second one's data may be null, and must be if y has more than 64 channels. Only the first
+  // may be sparse.
+  HalfRows addends[2];
+  float* merged_scale;                      // With two addends, dy's scale is written here.
+  const float *matrix, *centre, *constant;  // All three may be null.
+  HalfRows passed;                          // In dy's scale. Its data may be null.
+};
+
+void layer_backward_wgmma(const LayerBackwardArgs& args);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/moment_gradient.h =====
+// The gradients of a pointwise layer and its BatchNorm, from the moments of the gradient at their
+// output. docs/training_kernels.md derives the formulas.
+
+
+#if ONECU_WITH_CUDA
+#ifndef ONECU_MERGED_307
+#define ONECU_MERGED_307
+
+// ===== src/backends/cuda/ptx/prefetch.cuh =====
+namespace onecu {
+namespace ptx {
+
+__device__ __forceinline__ void prefetch_to_l1(const void* global) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
+}
+
+__device__ __forceinline__ void prefetch_to_l2(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif  // ONECU_MERGED_307
+
+// ===== src/backends/moment_gradient.h =====
+#endif
+
+namespace onecu {
+
+// A reducer for reduce_and_apply. A group is an output channel, and its rows are the inputs. It
+// needs only that channel's moments, so a kernel that has just made them can run it too.
+struct ChannelMomentGradient : Summing<1> {
+  const float *weight, *gamma, *spread, *inverse_deviation, *dy_mean, *dy_covariance;
+  float *weight_gradient, *gamma_gradient, *beta_gradient;
+  float* pulls;  // [out, in + 1], whose transpose times the weight is the InputCorrection.
+  float points;
+
+#if ONECU_WITH_CUDA
+  // Asks the cache for what the forward pass has left.
+  __device__ void prefetch(int c, int j) const {
+    const float* const places[] = {weight + c * rows + j, spread + c * rows + j, gamma + c,
+                                   inverse_deviation + c};
+    for (const float* place : places) ptx::prefetch_to_l2(place);
+  }
+#endif
+  ONECU_HOST_DEVICE State load(int64_t c, int64_t j, int64_t /*column*/) const {
+    return {{static_cast<double>(weight[c * rows + j]) * dy_covariance[c * rows + j]}};
+  }
+  ONECU_HOST_DEVICE State store(int64_t c, int64_t /*column*/, State total) const {
+    const float inverse = inverse_deviation[c];
+    const float mean_dy = dy_mean[c];
+    const float factor = gamma[c] * inverse;
+    const float along_output = inverse * static_cast<float>(total.sums[0]);
+    gamma_gradient[c] = points * along_output;
+    beta_gradient[c] = points * mean_dy;
+    pulls[c * (rows + 1) + rows] = -factor * mean_dy;
+    return {{along_output * inverse}};
+  }
+  ONECU_HOST_DEVICE void apply(int64_t c, int64_t j, int64_t /*column*/, State state) const {
+    const int64_t i = c * rows + j;
+    const auto pull = static_cast<float>(state.sums[0]);
+    const float factor = gamma[c] * inverse_deviation[c];
+    const float w = weight[i];
+    weight_gradient[i] = points * factor * (dy_covariance[i] - pull * spread[i]);
+    pulls[c * (rows + 1) + j] = -factor * pull * w;
+  }
+};
+
+}  // namespace onecu
+
+// ===== src/ops/training/point_backward.cpp =====
+namespace onecu {
+namespace {
+
+#if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 90
+bool hopper_takes(const PointMatrix& x, const PointMatrix& y, bool is_transform) {
+  return x.is_half() &&
+         cuda::wgmma_takes_layer(x.half_rows().stride, y.half_rows().stride, is_transform);
+}
+
+// Returns dy times the weight. With a `layer`, `result` gets moments, and otherwise each cloud's
+// products.
+PointMatrix pass_back_on_hopper(const PointMatrix& x, const PendingGradient& dy,
+                                const Tensor& weight, const MomentNormBackward* layer,
+                                const Moments& result, InputGradient input) {
+  const bool has_two = dy.addends.size() == 2;
+  PointMatrix gradient = dy.addends[0];  // For its sizes and its scale.
+  if (has_two) gradient.scale = Tensor({1}, x.device());
+  PointMatrix passed = input == InputGradient::kNeeded ? x.alike(x.width) : PointMatrix();
+  passed.scale = gradient.scale;
+  passed.written_from_the_end = !gradient.written_from_the_end;
+
+  cuda::LayerBackwardArgs args{};
+  args.x = x.half_rows();
+  args.y = (dy.is_complete() ? gradient : dy.value).half_rows();
+  args.after_relu = dy.value.after_relu;
+  args.weight = weight.data();
+  args.is_transform = layer == nullptr;
+  args.addends[0] = dy.addends[0].half_rows();
+  if (has_two) args.addends[1] = dy.addends[1].half_rows();
+  args.merged_scale = gradient.scale.data();
+  args.matrix = dy.correction.matrix.data();
+  args.centre = dy.correction.centre.data();
+  args.constant = dy.correction.constant.data();
+  args.passed = passed.half_rows();
+  args.products.segments = x.batch.segments();
+  args.products.a = args.is_transform ? args.x : gradient.half_rows();
+  args.products.b = args.is_transform ? gradient.half_rows() : args.x;
+  args.products.groups = args.is_transform ? args.products.segments.count : 1;
+  args.products.a_mean = result.mean.data();
+  args.products.products = result.covariance.data();
+  ChannelMomentGradient then{};
+  if (layer != nullptr) {
+    then = layer->reducer(result);
+    args.products.b_mean = layer->folded().input.mean.data();
+    args.products.then = &then;
+  }
+  cuda::layer_backward_wgmma(args);
+  return passed;
+}
+#else
+bool hopper_takes(const PointMatrix& /*x*/, const PointMatrix& /*y*/, bool /*is_transform*/) {
+  return false;
+}
+
+template <class... Arguments>
+PointMatrix pass_back_on_hopper(const Arguments&... /*arguments*/) {
+  fail("this build has no kernels for sm_90");
+}
+#endif
+
+}  // namespace
+
+PointMatrix PendingGradient::resolved() const {
+  const PointMatrix& first = addends[0];
+  if (is_complete()) return first;
+  const Shape square{value.width, value.width};
+  const Tensor matrix =
+      correction.matrix.defined() ? correction.matrix : zeros(square, value.device());
+  const PointTerm own{&value, matrix, WeightOrder::kOutByIn, correction.centre};
+  if (addends.size() == 1)
+    return point_gradient(value, {own}, correction.constant, &first, first.scale);
+  const PointTerm second{&addends[1], identity(square, value.device()), WeightOrder::kOutByIn, {}};
+  return point_gradient(value, {second, own}, correction.constant, &first, addends[1].scale);
+}
+
+PendingGradient layer_backward(const PointMatrix& x, const PendingGradient& dy,
+                               const MomentNormBackward& layer, InputGradient input) {
+  const Tensor& weight = layer.folded().weight;
+  const PointMatrix& first = dy.addends[0];
+  require(first.rows() == x.rows() && weight.shape() == Shape{first.width, x.width},
+          "layer_backward: weight ", weight.shape(), " does not suit the points");
+  if (hopper_takes(x, first, false) && (dy.addends.size() == 1 || first.width <= 64)) {
+    const Moments moments{Tensor({first.width}, x.device()), Tensor(weight.shape(), x.device())};
+    const PointMatrix passed = pass_back_on_hopper(x, dy, weight, &layer, moments, input);
+    if (input == InputGradient::kUnused) return {};
+    return {x, {passed}, layer.correction()};
+  }
+  const PointMatrix gradient = dy.resolved();
+  layer.write_gradients(point_moments(gradient, x, layer.folded().input.mean));
+  if (input == InputGradient::kUnused) return {};
+  const InputCorrection correction = layer.correction();
+  return PendingGradient::complete(
+      point_gradient(x,
+                     {{&gradient, weight, WeightOrder::kInByOut, {}},
+                      {&x, correction.matrix, WeightOrder::kInByOut, correction.centre}},
+                     correction.constant, nullptr, gradient.scale));
+}
+
+bool fuses_transform_backward(const PointMatrix& x) { return hopper_takes(x, x, true); }
+
+TransformGradients fused_transform_backward(const PointMatrix& x, const PendingGradient& dy,
+                                            const Tensor& transforms, InputGradient input) {
+  require(fuses_transform_backward(x) && dy.addends[0].rows() == x.rows() &&
+              dy.addends[0].width == x.width &&
+              transforms.shape() == Shape{x.batch.count(), x.width, x.width},
+          "fused_transform_backward: cannot run these points and transforms");
+  const Moments products{{}, Tensor(transforms.shape(), x.device())};
+  return {pass_back_on_hopper(x, dy, transforms, nullptr, products, input), products.covariance};
+}
+
+}  // namespace onecu
+
+// ===== src/ops/training/moment_norm.cpp =====
+#include <utility>
+
+
+#if ONECU_WITH_CUDA
+#ifndef ONECU_MERGED_308
+#define ONECU_MERGED_308
+
+// ===== src/backends/cuda/point_mlp/training/product_then_reduce.cuh =====
+// A matrix times a small square one, and then reduce_and_apply over each row of the result, in one
+// launch. A block owns eight rows. Four threads split the k of each column, and then a warp reduces
+// each row. Its twin is a gemm followed by reduce_and_apply.
+//
+// It has no mainloop: k is at most 128, so the square is read into registers at once.
+
+
+namespace onecu {
+namespace cuda {
+
+constexpr int kMaxSquareWidth = 128;
+
+// result [rows, width] = left [rows, width] x square [width, width]
+// `left` must be older than the last kernel on the stream, as a weight is.
+struct SquareProduct {
+  const float *left, *square;
+  float* result;
+  int rows, width;
+};
+
+namespace square_product {
+
+constexpr int kRows = 8;
+constexpr int kParts = 4;
+constexpr int kThreads = kParts * kMaxSquareWidth;
+
+template <class Reducer>
+__device__ __forceinline__ void reduce_row(const Reducer& reducer, int row, int width) {
+  const int lane = threadIdx.x % 32;
+  auto state = reducer.identity();
+#pragma unroll
+  for (int j = lane, i = 0; i < kMaxSquareWidth / 32; ++i, j += 32) {
+    state = reducer.combine(state, j < width ? reducer.load(row, j, 0) : reducer.identity());
+  }
+  for (double& sum : state.sums) {
+    for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0U, sum, distance);
+  }
+  if (lane == 0) state = reducer.store(row, 0, state);
+  for (double& sum : state.sums) sum = __shfl_sync(~0U, sum, 0);
+  for (int j = lane; j < width; j += 32) reducer.apply(row, j, 0, state);
+}
+
+template <class Reducer>
+__global__ void __launch_bounds__(kThreads)
+    product_then_reduce(const SquareProduct args, const Reducer reducer) {
+  __shared__ __align__(16) float left[kMaxSquareWidth][kRows];
+  __shared__ float parts[kParts][kRows][kMaxSquareWidth];
+  const int top = blockIdx.x * kRows;
+  const int column = threadIdx.x % kMaxSquareWidth;
+  const int part = threadIdx.x / kMaxSquareWidth;
+  const bool inside = column < args.width;
+
+  if (threadIdx.x == 0) reducer.prefetch(top);
+#pragma unroll
+  for (int i = 0, row = part; i < kRows / kParts; ++i, row += kParts) {
+    left[column][row] =
+        inside && top + row < args.rows ? args.left[(top + row) * args.width + column] : 0.0F;
+  }
+  ptx::wait_for_earlier_kernels();
+  float square[kMaxSquareWidth / kParts];
+#pragma unroll
+  for (int i = 0, k = part; i < kMaxSquareWidth / kParts; ++i, k += kParts) {
+    square[i] = inside && k < args.width ? args.square[k * args.width + column] : 0.0F;
+  }
+  __syncthreads();
+  float sums[kRows] = {};
+#pragma unroll
+  for (int i = 0; i < kMaxSquareWidth / kParts; ++i) {
+    if (!inside || i * kParts >= args.width) break;
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) sums[row] += left[i * kParts + part][row] * square[i];
+  }
+#pragma unroll
+  for (int row = 0; row < kRows; ++row) parts[part][row][column] = sums[row];
+  __syncthreads();
+
+  const int row = threadIdx.x / 32;
+  if (row >= kRows || top + row >= args.rows) return;
+  for (int j = threadIdx.x % 32; j < args.width; j += 32) {
+    args.result[(top + row) * args.width + j] =
+        (parts[0][row][j] + parts[1][row][j]) + (parts[2][row][j] + parts[3][row][j]);
+  }
+  reduce_row(reducer, top + row, args.width);
+}
+
+}  // namespace square_product
+
+// `reducer` is a Summing one, whose groups are the result's rows. Its load(row, j) may read the
+// result at that place, and no other. Its prefetch(row) asks the cache for what eight rows will
+// need.
+template <class Reducer>
+void product_then_reduce(const SquareProduct& args, const Reducer& reducer) {
+  namespace own = square_product;
+  launch_pdl_in_graph("product_then_reduce", own::product_then_reduce<Reducer>,
+                      {dim3(ceil_div(args.rows, own::kRows)), dim3(own::kThreads), 0}, args,
+                      reducer);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_308
+
+// ===== src/ops/training/moment_norm.cpp =====
+#endif
+
+namespace onecu {
+namespace {
+
+// A group is an output channel, and its rows are the inputs.
+struct FoldChannel : Summing<2> {
+  FoldChannel(const Affine& layer, const BatchNormParameters& norm, const FoldedBatch& batch)
+      : Summing<2>{layer.in()},
+        weight(layer.weight.data()),
+        bias(layer.bias.data()),
+        gamma(norm.weight.data()),
+        input_mean(batch.input.mean.data()),
+        spread(batch.spread.data()),
+        folded(batch.weight.data()),
+        inverse_deviation(batch.inverse_deviation.data()),
+        running(RunningStatistics::of(norm)),
+        points(batch.rows),
+        eps(norm.eps) {}
+
+  const float *weight, *bias, *gamma, *input_mean, *spread;
+  float *folded, *inverse_deviation;
+  RunningStatistics running;
+  int64_t points;
+  float eps;
+
+#if ONECU_WITH_CUDA
+  __device__ void prefetch(int c) const {
+    const float* const vectors[] = {bias, gamma, running.mean, running.variance};
+    for (const float* vector : vectors) ptx::prefetch_to_l2(vector + c);
+  }
+#endif
+  ONECU_HOST_DEVICE State load(int64_t c, int64_t j, int64_t /*column*/) const {
+    const double w = weight[c * rows + j];
+    return {{w * input_mean[j], w * spread[c * rows + j]}};
+  }
+  ONECU_HOST_DEVICE State store(int64_t c, int64_t /*column*/, State total) const {
+    const float variance = relu(static_cast<float>(total.sums[1]));
+    const float inverse = 1 / sqrtf(variance + eps);
+    const float factor = gamma[c] * inverse;
+    running.update(c, total.sums[0] + bias[c], variance, points);
+    inverse_deviation[c] = inverse;
+    return {{factor, 0}};
+  }
+  ONECU_HOST_DEVICE void apply(int64_t c, int64_t j, int64_t /*column*/, State factor) const {
+    folded[c * rows + j] = static_cast<float>(factor.sums[0]) * weight[c * rows + j];
+  }
+};
+
+}  // namespace
+
+FoldedBatch fold_batch_statistics(const Affine& layer, const BatchNormParameters& norm,
+                                  const Moments& input, int64_t rows) {
+  const Device device = input.mean.device();
+  layer.require_input("moment_norm", input.mean.elements(), device);
+  norm.require_input(layer.out(), device);
+  require(rows > 1, "batch_norm: training needs more than one value for each channel");
+  FoldedBatch batch{
+      Tensor(layer.weight.shape(), device), input, rows, {}, Tensor({layer.out()}, device)};
+#if ONECU_WITH_CUDA
+  if (device == Device::kCuda && layer.in() <= cuda::kMaxSquareWidth) {
+    batch.spread = Tensor(layer.weight.shape(), device);
+    cuda::product_then_reduce({layer.weight.data(), input.covariance.data(), batch.spread.data(),
+                               static_cast<int>(layer.out()), static_cast<int>(layer.in())},
+                              FoldChannel(layer, norm, batch));
+    return batch;
+  }
+#endif
+  batch.spread = linear_backward_input(layer.weight, input.covariance);
+  reduce_and_apply(device, layer.out(), 1, FoldChannel(layer, norm, batch));
+  return batch;
+}
+
+MomentNormBackward::MomentNormBackward(FoldedBatch folded, Tensor layer_weight, Tensor gamma,
+                                       Tensor weight_gradient, BatchNormGradients norm_gradients)
+    : folded_(std::move(folded)),
+      weight_(std::move(layer_weight)),
+      gamma_(std::move(gamma)),
+      weight_gradient_(std::move(weight_gradient)),
+      norm_gradients_(std::move(norm_gradients)),
+      pulls_({weight_.size(0), weight_.size(1) + 1}, weight_.device()) {
+  require_gradient_of("moment_norm", weight_, weight_gradient_);
+}
+
+ChannelMomentGradient MomentNormBackward::reducer(const Moments& dy) const {
+  require_gradient_of("moment_norm", weight_, dy.covariance);
+  ChannelMomentGradient channels{};
+  channels.rows = weight_.size(1);
+  channels.weight = weight_.data();
+  channels.gamma = gamma_.data();
+  channels.spread = folded_.spread.data();
+  channels.inverse_deviation = folded_.inverse_deviation.data();
+  channels.dy_mean = dy.mean.data();
+  channels.dy_covariance = dy.covariance.data();
+  channels.weight_gradient = weight_gradient_.data();
+  channels.gamma_gradient = norm_gradients_.weight.data();
+  channels.beta_gradient = norm_gradients_.bias.data();
+  channels.pulls = pulls_.data();
+  channels.points = static_cast<float>(folded_.rows);
+  return channels;
+}
+
+void MomentNormBackward::write_gradients(const Moments& dy) const {
+  reduce_and_apply(weight_.device(), weight_.size(0), 1, reducer(dy));
+}
+
+InputCorrection MomentNormBackward::correction() const {
+  const int64_t in = weight_.size(1);
+  const Tensor both({in + 1, in}, weight_.device());
+  linear_backward_weight(weight_, pulls_, both);
+  return {both.slice(0, in), folded_.input.mean, both.slice(in, 1).flatten()};
+}
+
+}  // namespace onecu
+
+// ===== src/ops/training/point_moments.cpp =====
+namespace onecu {
+namespace {
+
+struct CentreElement {
+  const float *x, *centre;
+  float* y;
+  int64_t width;
+
+  ONECU_HOST_DEVICE void operator()(int64_t row, int64_t column) const {
+    y[row * width + column] = x[row * width + column] - centre[column];
+  }
+};
+
+Moments exact_moments(const Tensor& a, const Tensor& a_mean, const Tensor& centred_b) {
+  Moments moments{a_mean, Tensor({a.size(1), centred_b.size(1)}, a.device())};
+  linear_backward_weight(centred_b, a, moments.covariance);
+  scale_(moments.covariance, 1 / static_cast<float>(a.size(0)));
+  return moments;
+}
+
+void sum_in_half(const PointMatrix& a, const PointMatrix& b, int64_t groups, const float* b_mean,
+                 const Moments& result) {
+  const cuda::PointProductsArgs args{a.batch.segments(),       a.half_rows(), b.half_rows(),
+                                     static_cast<int>(groups), b_mean,        result.mean.data(),
+                                     result.covariance.data(), nullptr};
+  static_cast<void>(args);  // In a build without CUDA.
+  ONECU_CUDA_ONLY(cuda::point_products_wmma(args));
+}
+
+Moments half_moments(const PointMatrix& a, const PointMatrix& b, const float* b_mean) {
+  Moments moments{Tensor({a.width}, a.device()), Tensor({a.width, b.width}, a.device())};
+  sum_in_half(a, b, 1, b_mean, moments);
+  return moments;
+}
+
+}  // namespace
+
+Tensor centred(const Tensor& x, const Tensor& centre) {
+  require_same_device("centred", x, centre);
+  require(x.rank() == 2 && centre.shape() == Shape{x.size(1)}, "centred: cannot take ",
+          centre.shape(), " from ", x.shape());
+  Tensor y(x.shape(), x.device());
+  for_each_cell(x.device(), x.size(0), x.size(1),
+                CentreElement{x.data(), centre.data(), y.data(), x.size(1)});
+  return y;
+}
+
+Moments point_moments(const PointMatrix& x) {
+  if (x.moments.mean.defined()) return x.moments;
+  if (x.is_half()) return half_moments(x, x, nullptr);
+  const Tensor centre = mean(x.exact, 0);
+  const Tensor around_centre = centred(x.exact, centre);
+  return exact_moments(around_centre, centre, around_centre);
+}
+
+Moments point_moments(const PointMatrix& a, const PointMatrix& b, const Tensor& b_mean) {
+  if (a.is_half()) return half_moments(a, b, b_mean.data());
+  return exact_moments(a.exact, mean(a.exact, 0), centred(b.exact, b_mean));
+}
+
+Tensor cloud_products(const PointMatrix& a, const PointMatrix& b) {
+  if (!a.is_half())
+    return transform_backward_transforms(a.batch.with_points(a.exact), b.exact, a.width);
+  Tensor products({a.batch.count(), a.width, b.width}, a.device());
+  sum_in_half(a, b, a.batch.count(), nullptr, {{}, products});
+  return products;
+}
+
+}  // namespace onecu
+
 // ===== src/backends/cuda/point_mlp/training/point_linear_wmma.h =====
 namespace onecu {
 namespace cuda {
@@ -22397,7 +26113,7 @@ struct PointLinearArgs {
   int term_count;
   const float* bias;
   Activation activation;
-  HalfRows addend;
+  HalfRows addend;  // It alone may be sparse.
   HalfRows gate;
   HalfRows result;
   // With an addend, the result gets the lesser of its own scale and the addend's, written here.
@@ -22482,7 +26198,8 @@ PointMatrix PointMatrix::alike(int64_t new_width) const {
 }
 
 cuda::HalfRows PointMatrix::half_rows() const {
-  return {halves.data(), static_cast<int>(width), half_stride(width), split, scale.data()};
+  return {halves.data(), static_cast<int>(width), half_stride(width),  split,
+          scale.data(),  owners.data(),           written_from_the_end};
 }
 
 Tensor PointMatrix::values() const {
@@ -22502,343 +26219,14 @@ bool runs_in_half(const GpuInfo& gpu, int64_t in, int64_t out) {
 
 }  // namespace onecu
 
-// ===== src/ops/training/moment_norm.cpp =====
-#if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_272
-#define ONECU_MERGED_272
-
-// ===== src/backends/cuda/point_mlp/training/product_then_reduce.cuh =====
-// A matrix times a small square one, and then reduce_and_apply over each row of the result, in one
-// launch. A block owns eight rows. Four threads split the k of each column, and then a warp reduces
-// each row. Its twin is a gemm followed by reduce_and_apply.
-//
-// It has no mainloop: k is at most 128, so the square is read into registers at once.
-
-
-namespace onecu {
-namespace cuda {
-
-constexpr int kMaxSquareWidth = 128;
-
-// result [rows, width] = left [rows, width] x square [width, width]
-struct SquareProduct {
-  const float *left, *square;
-  float* result;
-  int rows, width;
-};
-
-namespace square_product {
-
-constexpr int kRows = 8;
-constexpr int kParts = 4;
-constexpr int kThreads = kParts * kMaxSquareWidth;
-
-template <class Reducer>
-__device__ __forceinline__ void reduce_row(const Reducer& reducer, int row, int width) {
-  const int lane = threadIdx.x % 32;
-  auto state = reducer.identity();
-#pragma unroll
-  for (int j = lane, i = 0; i < kMaxSquareWidth / 32; ++i, j += 32) {
-    state = reducer.combine(state, j < width ? reducer.load(row, j, 0) : reducer.identity());
-  }
-  for (double& sum : state.sums) {
-    for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0U, sum, distance);
-  }
-  if (lane == 0) state = reducer.store(row, 0, state);
-  for (double& sum : state.sums) sum = __shfl_sync(~0U, sum, 0);
-  for (int j = lane; j < width; j += 32) reducer.apply(row, j, 0, state);
-}
-
-template <class Reducer>
-__global__ void __launch_bounds__(kThreads)
-    product_then_reduce(const SquareProduct args, const Reducer reducer) {
-  ptx::wait_for_earlier_kernels();
-  __shared__ __align__(16) float left[kMaxSquareWidth][kRows];
-  __shared__ float parts[kParts][kRows][kMaxSquareWidth];
-  const int top = blockIdx.x * kRows;
-  const int column = threadIdx.x % kMaxSquareWidth;
-  const int part = threadIdx.x / kMaxSquareWidth;
-  const bool inside = column < args.width;
-
-  float square[kMaxSquareWidth / kParts];
-#pragma unroll
-  for (int i = 0, k = part; i < kMaxSquareWidth / kParts; ++i, k += kParts) {
-    square[i] = inside && k < args.width ? args.square[k * args.width + column] : 0.0F;
-  }
-#pragma unroll
-  for (int i = 0, row = part; i < kRows / kParts; ++i, row += kParts) {
-    left[column][row] =
-        inside && top + row < args.rows ? args.left[(top + row) * args.width + column] : 0.0F;
-  }
-  __syncthreads();
-  float sums[kRows] = {};
-#pragma unroll
-  for (int i = 0; i < kMaxSquareWidth / kParts; ++i) {
-    if (!inside || i * kParts >= args.width) break;
-#pragma unroll
-    for (int row = 0; row < kRows; ++row) sums[row] += left[i * kParts + part][row] * square[i];
-  }
-#pragma unroll
-  for (int row = 0; row < kRows; ++row) parts[part][row][column] = sums[row];
-  __syncthreads();
-
-  const int row = threadIdx.x / 32;
-  if (row >= kRows || top + row >= args.rows) return;
-  for (int j = threadIdx.x % 32; j < args.width; j += 32) {
-    args.result[(top + row) * args.width + j] =
-        (parts[0][row][j] + parts[1][row][j]) + (parts[2][row][j] + parts[3][row][j]);
-  }
-  reduce_row(reducer, top + row, args.width);
-}
-
-}  // namespace square_product
-
-// `reducer` is a Summing one, whose groups are the result's rows. Its load(row, j) may read the
-// result at that place, and no other.
-template <class Reducer>
-void product_then_reduce(const SquareProduct& args, const Reducer& reducer) {
-  namespace own = square_product;
-  launch_pdl_in_graph("product_then_reduce", own::product_then_reduce<Reducer>,
-                      {dim3(ceil_div(args.rows, own::kRows)), dim3(own::kThreads), 0}, args,
-                      reducer);
-}
-
-}  // namespace cuda
-}  // namespace onecu
-#endif  // ONECU_MERGED_272
-
-// ===== src/ops/training/moment_norm.cpp =====
-#endif
-
-namespace onecu {
-namespace {
-
-// A group is an output channel, and its rows are the inputs.
-struct FoldChannel : Summing<2> {
-  FoldChannel(const Affine& layer, const BatchNormParameters& norm, const FoldedBatch& batch)
-      : Summing<2>{layer.in()},
-        weight(layer.weight.data()),
-        bias(layer.bias.data()),
-        gamma(norm.weight.data()),
-        input_mean(batch.input.mean.data()),
-        spread(batch.spread.data()),
-        folded(batch.weight.data()),
-        inverse_deviation(batch.inverse_deviation.data()),
-        running(RunningStatistics::of(norm)),
-        points(batch.rows),
-        eps(norm.eps) {}
-
-  const float *weight, *bias, *gamma, *input_mean, *spread;
-  float *folded, *inverse_deviation;
-  RunningStatistics running;
-  int64_t points;
-  float eps;
-
-  ONECU_HOST_DEVICE State load(int64_t c, int64_t j, int64_t /*column*/) const {
-    const double w = weight[c * rows + j];
-    return {{w * input_mean[j], w * spread[c * rows + j]}};
-  }
-  ONECU_HOST_DEVICE State store(int64_t c, int64_t /*column*/, State total) const {
-    const float variance = relu(static_cast<float>(total.sums[1]));
-    const float inverse = 1 / sqrtf(variance + eps);
-    const float factor = gamma[c] * inverse;
-    running.update(c, total.sums[0] + bias[c], variance, points);
-    inverse_deviation[c] = inverse;
-    return {{factor, 0}};
-  }
-  ONECU_HOST_DEVICE void apply(int64_t c, int64_t j, int64_t /*column*/, State factor) const {
-    folded[c * rows + j] = static_cast<float>(factor.sums[0]) * weight[c * rows + j];
-  }
-};
-
-// Also fills `pulls` [out, in + 1], whose transpose times the weight is the InputCorrection.
-struct ChannelMomentGradient : Summing<1> {
-  ChannelMomentGradient(const FoldedBatch& batch, const Moments& dy, const Tensor& layer_weight,
-                        const BatchNormParameters& norm, const Tensor& weight_result,
-                        const BatchNormGradients& norm_result, const Tensor& pull_result)
-      : Summing<1>{layer_weight.size(1)},
-        weight(layer_weight.data()),
-        gamma(norm.weight.data()),
-        spread(batch.spread.data()),
-        inverse_deviation(batch.inverse_deviation.data()),
-        dy_mean(dy.mean.data()),
-        dy_covariance(dy.covariance.data()),
-        weight_gradient(weight_result.data()),
-        gamma_gradient(norm_result.weight.data()),
-        beta_gradient(norm_result.bias.data()),
-        pulls(pull_result.data()),
-        points(static_cast<float>(batch.rows)) {}
-
-  const float *weight, *gamma, *spread, *inverse_deviation, *dy_mean, *dy_covariance;
-  float *weight_gradient, *gamma_gradient, *beta_gradient, *pulls;
-  float points;
-
-  ONECU_HOST_DEVICE State load(int64_t c, int64_t j, int64_t /*column*/) const {
-    return {{static_cast<double>(weight[c * rows + j]) * dy_covariance[c * rows + j]}};
-  }
-  ONECU_HOST_DEVICE State store(int64_t c, int64_t /*column*/, State total) const {
-    const float inverse = inverse_deviation[c];
-    const float mean_dy = dy_mean[c];
-    const float factor = gamma[c] * inverse;
-    const float along_output = inverse * static_cast<float>(total.sums[0]);
-    gamma_gradient[c] = points * along_output;
-    beta_gradient[c] = points * mean_dy;
-    pulls[c * (rows + 1) + rows] = -factor * mean_dy;
-    return {{along_output * inverse}};
-  }
-  ONECU_HOST_DEVICE void apply(int64_t c, int64_t j, int64_t /*column*/, State state) const {
-    const int64_t i = c * rows + j;
-    const auto pull = static_cast<float>(state.sums[0]);
-    const float factor = gamma[c] * inverse_deviation[c];
-    const float w = weight[i];
-    weight_gradient[i] = points * factor * (dy_covariance[i] - pull * spread[i]);
-    pulls[c * (rows + 1) + j] = -factor * pull * w;
-  }
-};
-
-}  // namespace
-
-FoldedBatch fold_batch_statistics(const Affine& layer, const BatchNormParameters& norm,
-                                  const Moments& input, int64_t rows) {
-  const Device device = input.mean.device();
-  layer.require_input("moment_norm", input.mean.elements(), device);
-  norm.require_input(layer.out(), device);
-  require(rows > 1, "batch_norm: training needs more than one value for each channel");
-  FoldedBatch batch{
-      Tensor(layer.weight.shape(), device), input, rows, {}, Tensor({layer.out()}, device)};
-#if ONECU_WITH_CUDA
-  if (device == Device::kCuda && layer.in() <= cuda::kMaxSquareWidth) {
-    batch.spread = Tensor(layer.weight.shape(), device);
-    cuda::product_then_reduce({layer.weight.data(), input.covariance.data(), batch.spread.data(),
-                               static_cast<int>(layer.out()), static_cast<int>(layer.in())},
-                              FoldChannel(layer, norm, batch));
-    return batch;
-  }
-#endif
-  batch.spread = linear_backward_input(layer.weight, input.covariance);
-  reduce_and_apply(device, layer.out(), 1, FoldChannel(layer, norm, batch));
-  return batch;
-}
-
-InputCorrection moment_norm_backward(const FoldedBatch& folded, const Moments& dy,
-                                     const Tensor& layer_weight, const BatchNormParameters& norm,
-                                     const Tensor& weight_gradient,
-                                     const BatchNormGradients& norm_gradients,
-                                     InputGradient input) {
-  require_gradient_of("moment_norm", layer_weight, dy.covariance);
-  require_gradient_of("moment_norm", layer_weight, weight_gradient);
-  const Device device = layer_weight.device();
-  const int64_t out = layer_weight.size(0);
-  const int64_t in = layer_weight.size(1);
-  const Tensor pulls({out, in + 1}, device);
-  reduce_and_apply(device, out, 1,
-                   ChannelMomentGradient(folded, dy, layer_weight, norm, weight_gradient,
-                                         norm_gradients, pulls));
-  if (input == InputGradient::kUnused) return {};
-  const Tensor correction({in + 1, in}, device);
-  linear_backward_weight(layer_weight, pulls, correction);
-  return {correction.slice(0, in), correction.slice(in, 1).flatten()};
-}
-
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp/training/point_products_wmma.h =====
-namespace onecu {
-namespace cuda {
-
-// With a null `a_mean`, products = the sum of a' b over the rows of each of `groups`, which is 1
-// for the whole batch or else the number of clouds. Otherwise, for one group, a's mean is written,
-// and products = the mean of a' (b - b_mean). A null b_mean says that b is a.
-struct PointProductsArgs {
-  Segments segments;
-  HalfRows a, b;
-  int groups;
-  const float* b_mean;
-  float* a_mean;
-  float* products;  // [groups, a.width, b.width]
-};
-
-// For sm_70 and up.
-void point_products_wmma(const PointProductsArgs& args);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/ops/training/point_moments.cpp =====
-namespace onecu {
-namespace {
-
-struct CentreElement {
-  const float *x, *centre;
-  float* y;
-  int64_t width;
-
-  ONECU_HOST_DEVICE void operator()(int64_t row, int64_t column) const {
-    y[row * width + column] = x[row * width + column] - centre[column];
-  }
-};
-
-Moments exact_moments(const Tensor& a, const Tensor& a_mean, const Tensor& centred_b) {
-  Moments moments{a_mean, Tensor({a.size(1), centred_b.size(1)}, a.device())};
-  linear_backward_weight(centred_b, a, moments.covariance);
-  scale_(moments.covariance, 1 / static_cast<float>(a.size(0)));
-  return moments;
-}
-
-void sum_in_half(const PointMatrix& a, const PointMatrix& b, int64_t groups, const float* b_mean,
-                 const Moments& result) {
-  const cuda::PointProductsArgs args{a.batch.segments(),       a.half_rows(), b.half_rows(),
-                                     static_cast<int>(groups), b_mean,        result.mean.data(),
-                                     result.covariance.data()};
-  static_cast<void>(args);  // In a build without CUDA.
-  ONECU_CUDA_ONLY(cuda::point_products_wmma(args));
-}
-
-Moments half_moments(const PointMatrix& a, const PointMatrix& b, const float* b_mean) {
-  Moments moments{Tensor({a.width}, a.device()), Tensor({a.width, b.width}, a.device())};
-  sum_in_half(a, b, 1, b_mean, moments);
-  return moments;
-}
-
-}  // namespace
-
-Tensor centred(const Tensor& x, const Tensor& centre) {
-  require_same_device("centred", x, centre);
-  require(x.rank() == 2 && centre.shape() == Shape{x.size(1)}, "centred: cannot take ",
-          centre.shape(), " from ", x.shape());
-  Tensor y(x.shape(), x.device());
-  for_each_cell(x.device(), x.size(0), x.size(1),
-                CentreElement{x.data(), centre.data(), y.data(), x.size(1)});
-  return y;
-}
-
-Moments point_moments(const PointMatrix& x) {
-  if (x.is_half()) return half_moments(x, x, nullptr);
-  const Tensor centre = mean(x.exact, 0);
-  const Tensor around_centre = centred(x.exact, centre);
-  return exact_moments(around_centre, centre, around_centre);
-}
-
-Moments point_moments(const PointMatrix& a, const PointMatrix& b, const Tensor& b_mean) {
-  if (a.is_half()) return half_moments(a, b, b_mean.data());
-  return exact_moments(a.exact, mean(a.exact, 0), centred(b.exact, b_mean));
-}
-
-Tensor cloud_products(const PointMatrix& a, const PointMatrix& b) {
-  if (!a.is_half())
-    return transform_backward_transforms(a.batch.with_points(a.exact), b.exact, a.width);
-  Tensor products({a.batch.count(), a.width, b.width}, a.device());
-  sum_in_half(a, b, a.batch.count(), nullptr, {{}, products});
-  return products;
-}
-
-}  // namespace onecu
-
 // ===== src/backends/cuda/point_mlp/training/argmax_rows.h =====
 // The work at the few rows of an fp16 matrix that are the argmax of a channel.
 
 
 namespace onecu {
+
+struct ChannelMomentGradient;
+
 namespace cuda {
 
 struct ArgmaxRows {
@@ -22847,7 +26235,7 @@ struct ArgmaxRows {
   const float* centre;  // [x.width]
   int clouds, width;
   int32_t* rows;    // [clouds, width]
-  int32_t* owners;  // [rows of x]: at an argmax row, any one of its channels.
+  int32_t* owners;  // [rows of x]: at an argmax row, any one of its channels; elsewhere -1.
 };
 
 // Fills `rows` and `owners` from point_argmax's keys, and, in fp32,
@@ -22855,12 +26243,36 @@ struct ArgmaxRows {
 void evaluate_argmax_rows(const ArgmaxRows& argmax, const uint64_t* keys, const float* bias,
                           Activation activation, float* values);
 
-// products[c] = factor * the sum over clouds of dy[cloud, c] * (x[row] - centre).
-void sum_argmax_products(const ArgmaxRows& argmax, const float* dy, float factor, float* products);
+// What one channel of one cloud passes back.
+struct alignas(8) ArgmaxTerm {
+  int owner;  // The channel that owns its row.
+  float gradient;
+};
 
-// dx[row] += dy[cloud, c] * weight[c], wherever x is positive. Each term must be within 2^12 in
-// dx's scale.
-void add_to_argmax_rows(const ArgmaxRows& argmax, const float* dy, const HalfRows& dx);
+// The gradient at evaluate_argmax_rows's values. Below, g is dy where `gates` is positive.
+struct PooledGradient {
+  const float* dy;     // [clouds, width]
+  const float* gates;  // The same shape; null without a ReLU.
+  float* energies;     // [width]: the squared length of all that a channel passes back.
+  ArgmaxTerm* terms;   // [clouds, width]
+
+  ONECU_HOST_DEVICE float at(int item) const {
+    const float value = dy[item];
+    return gates != nullptr && gates[item] <= 0 ? 0.0F : value;
+  }
+};
+
+// means[c] = factor * the sum over clouds of g[cloud, c], and products[c] the same of
+// g[cloud, c] * (x[row] - centre). It fills the energies and the terms, and runs `then` unless its
+// weight is null.
+void sum_argmax_products(const ArgmaxRows& argmax, const PooledGradient& gradient, float factor,
+                         float* means, float* products, const ChannelMomentGradient& then);
+
+// Writes the sparse matrix dx[row] = the sum of g[cloud, c] * weight[c] over the row's channels.
+// From the energies it chooses dx's scale, and writes that to `scale`. With
+// `overlaps`, another kernel has come since sum_argmax_products, and this one runs beside it.
+void spread_to_argmax_rows(const ArgmaxRows& argmax, const PooledGradient& gradient,
+                           const HalfRows& dx, float* scale, bool overlaps);
 
 }  // namespace cuda
 }  // namespace onecu
@@ -22876,13 +26288,13 @@ constexpr int kArgmaxWidthStep = 32;
 struct PointArgmaxArgs {
   Segments segments;
   HalfRows x;
-  const uint16_t* weight;  // PackOrder::kBlocks16, [width rounded up to 32, 128].
+  uint16_t* weight;  // Room for PackOrder::kBlocks16, [width rounded up to 32, 128].
   int width;
   uint64_t* keys;  // [segments.count, width]; see argmax_keys.cuh.
 };
 
-// For sm_70 and up.
-void point_argmax(const PointArgmaxArgs& args);
+// For sm_70 and up. It first packs `weight` [width, x.width], and sets `owners` [rows of x] to -1.
+void point_argmax(const PointArgmaxArgs& args, const float* weight, int32_t* owners);
 
 }  // namespace cuda
 }  // namespace onecu
@@ -22906,16 +26318,15 @@ cuda::ArgmaxRows argmax_rows_of(const PointArgmax& argmax) {
 void find_in_half(PointArgmax& argmax, const Tensor& bias, Activation activation) {
   const Clouds& batch = argmax.x.batch;
   const int width = static_cast<int>(argmax.weight.size(0));
-  const int padded = static_cast<int>(round_up(width, cuda::kArgmaxWidthStep));
-  const PackedTensor packed =
-      pack_weight(argmax.weight, {PackOrder::kBlocks16, cuda::kMaxHalfWidth, padded, 0});
+  const TensorOf<uint16_t> packed({round_up(width, cuda::kArgmaxWidthStep), cuda::kMaxHalfWidth},
+                                  batch.device());
   const TensorOf<uint64_t> keys({batch.count(), width}, batch.device());
   argmax.values = Tensor(keys.shape(), batch.device());
   argmax.rows = IndexTensor(keys.shape(), batch.device());
   argmax.owners = IndexTensor({batch.rows()}, batch.device());
-  ONECU_CUDA_ONLY(
-      cuda::point_argmax({batch.segments(), argmax.x.half_rows(),
-                          reinterpret_cast<const uint16_t*>(packed.data()), width, keys.data()}));
+  ONECU_CUDA_ONLY(cuda::point_argmax(
+      {batch.segments(), argmax.x.half_rows(), packed.data(), width, keys.data()},
+      argmax.weight.data(), argmax.owners.data()));
   ONECU_CUDA_ONLY(cuda::evaluate_argmax_rows(argmax_rows_of(argmax), keys.data(), bias.data(),
                                              activation, argmax.values.data()));
   static_cast<void>(bias), static_cast<void>(activation);
@@ -22973,58 +26384,48 @@ struct AddToExactArgmaxRows {
     const int64_t first = i / at.in * at.out;
     const int64_t j = i % at.in;
     for (int64_t c = 0; c < at.out; ++c) {
-      const int64_t place = at.rows[first + c] * at.in + j;
-      if (at.x[place] > 0) dx[place] += at.dy[first + c] * at.weight[c * at.in + j];
+      dx[at.rows[first + c] * at.in + j] += at.dy[first + c] * at.weight[c * at.in + j];
     }
   }
 };
 
-// For each channel, the gradient's mean, and the squared length of all that it adds to dx.
-struct ArgmaxChannelSums : Summing<3> {
-  ArgmaxChannelSums(const PointArgmax& argmax, const Tensor& dy, const Tensor& mean_result,
-                    const Tensor& energy_result)
-      : Summing<3>{std::max(dy.size(0), argmax.x.width)},
-        at(ExactArgmax::of(argmax, dy)),
-        share(1 / static_cast<double>(argmax.x.rows())),
-        means(mean_result.data()),
-        energies(energy_result.data()) {}
+void pass_back_in_half(const PointArgmax& argmax, const Tensor& dy, float share,
+                       const MomentNormBackward* layer, ArgmaxGradient& result) {
+  const Tensor energies({dy.size(1)}, dy.device());
+  const TensorOf<cuda::ArgmaxTerm> terms(dy.shape(), dy.device());
+  result.passed.scale = Tensor({1}, dy.device());
+  result.passed.owners = argmax.owners;
+  const cuda::PooledGradient gradient{
+      dy.data(), argmax.activation == Activation::kRelu ? argmax.values.data() : nullptr,
+      energies.data(), terms.data()};
+  const ChannelMomentGradient then =
+      layer != nullptr ? layer->reducer(result.moments) : ChannelMomentGradient{};
+  ONECU_CUDA_ONLY(cuda::sum_argmax_products(argmax_rows_of(argmax), gradient, share,
+                                            result.moments.mean.data(),
+                                            result.moments.covariance.data(), then));
+  if (layer != nullptr) result.correction = layer->correction();
+  ONECU_CUDA_ONLY(cuda::spread_to_argmax_rows(argmax_rows_of(argmax), gradient,
+                                              result.passed.half_rows(), result.passed.scale.data(),
+                                              layer != nullptr));
+  static_cast<void>(gradient), static_cast<void>(then), static_cast<void>(share);
+}
 
-  ExactArgmax at;
-  double share;
-  float *means, *energies;
-
-  ONECU_HOST_DEVICE State load(int64_t c, int64_t i, int64_t /*column*/) const {
-    const double gradient = i < at.clouds ? at.dy[i * at.out + c] : 0.0F;
-    const double weight = i < at.in ? at.weight[c * at.in + i] : 0.0F;
-    return {{gradient, gradient * gradient, weight * weight}};
+void pass_back_exactly(const PointArgmax& argmax, const Tensor& dy, float share,
+                       const MomentNormBackward* layer, ArgmaxGradient& result) {
+  const Tensor gated =
+      argmax.activation == Activation::kRelu ? relu_backward(argmax.values, dy) : dy;
+  const ExactArgmax at = ExactArgmax::of(argmax, gated);
+  sum_into(result.moments.mean, gated, 0);
+  scale_(result.moments.mean, share);
+  for_each(dy.device(), argmax.weight.elements(),
+           ExactArgmaxProduct{at, share, result.moments.covariance.data()});
+  if (layer != nullptr) {
+    layer->write_gradients(result.moments);
+    result.correction = layer->correction();
   }
-  ONECU_HOST_DEVICE void store(int64_t c, int64_t /*column*/, State total) const {
-    means[c] = static_cast<float>(total.sums[0] * share);
-    energies[c] = static_cast<float>(total.sums[1] * total.sums[2]);
-  }
-};
-
-// Brings the gradient's whole length to just under 2^12. Its elements are then about a thousand
-// times below fp16's limit, and the faint part that every point gets is still above its smallest
-// numbers. Choosing anew from each gradient leaves no loss scale to tune or to save.
-struct ChooseGradientScale : Summing<1> {
-  ChooseGradientScale(const Tensor& channel_energies, const Tensor& result)
-      : Summing<1>{channel_energies.elements()},
-        energies(channel_energies.data()),
-        scale(result.data()) {}
-
-  const float* energies;
-  float* scale;
-
-  ONECU_HOST_DEVICE State load(int64_t /*group*/, int64_t c, int64_t /*column*/) const {
-    return {{energies[c]}};
-  }
-  ONECU_HOST_DEVICE void store(int64_t /*group*/, int64_t /*column*/, State total) const {
-    int exponent = 0;
-    frexpf(fmaxf(sqrtf(static_cast<float>(total.sums[0])), 1e-15F), &exponent);
-    *scale = ldexpf(1.0F, 12 - exponent);
-  }
-};
+  fill(result.passed.exact, 0);
+  for_each(dy.device(), at.clouds * at.in, AddToExactArgmaxRows{at, result.passed.exact.data()});
+}
 
 }  // namespace
 
@@ -23033,7 +26434,7 @@ PointArgmax point_argmax(const PointMatrix& x, const Tensor& weight, const Tenso
   Affine{weight, bias}.require_input("point_argmax", x.width, x.device());
   require(x.after_relu && centre.shape() == Shape{x.width},
           "point_argmax: needs a ReLU's result and its mean");
-  PointArgmax argmax{{}, x, weight, centre, {}, {}};
+  PointArgmax argmax{{}, x, weight, centre, activation, {}, {}};
   if (x.is_half()) {
     find_in_half(argmax, bias, activation);
   } else {
@@ -23042,39 +26443,28 @@ PointArgmax point_argmax(const PointMatrix& x, const Tensor& weight, const Tenso
   return argmax;
 }
 
-ArgmaxGradient argmax_gradient(const PointArgmax& argmax, const Tensor& dy) {
+ArgmaxGradient argmax_gradient(const PointArgmax& argmax, const Tensor& dy,
+                               const MomentNormBackward* layer) {
   require_gradient_of("point_argmax", argmax.values, dy);
   const Device device = dy.device();
   const float share = 1 / static_cast<float>(argmax.x.rows());
-  ArgmaxGradient result{{Tensor({dy.size(1)}, device), Tensor(argmax.weight.shape(), device)}, {}};
-  float* covariance = result.moments.covariance.data();
-  const Tensor energies({dy.size(1)}, device);
-  reduce(device, dy.size(1), 1, ArgmaxChannelSums(argmax, dy, result.moments.mean, energies), 64);
+  ArgmaxGradient result{{Tensor({dy.size(1)}, device), Tensor(argmax.weight.shape(), device)},
+                        argmax.x.alike(argmax.x.width),
+                        {}};
   if (argmax.x.is_half()) {
-    result.scale = Tensor({1}, device);
-    reduce(device, 1, 1, ChooseGradientScale(energies, result.scale));
-    ONECU_CUDA_ONLY(
-        cuda::sum_argmax_products(argmax_rows_of(argmax), dy.data(), share, covariance));
+    pass_back_in_half(argmax, dy, share, layer, result);
   } else {
-    for_each(device, argmax.weight.elements(),
-             ExactArgmaxProduct{ExactArgmax::of(argmax, dy), share, covariance});
+    pass_back_exactly(argmax, dy, share, layer, result);
   }
   return result;
-}
-
-void add_to_argmax_rows(const PointArgmax& argmax, const Tensor& dy, const PointMatrix& dx) {
-  require_gradient_of("point_argmax", argmax.values, dy);
-  if (dx.is_half()) {
-    ONECU_CUDA_ONLY(cuda::add_to_argmax_rows(argmax_rows_of(argmax), dy.data(), dx.half_rows()));
-  } else {
-    for_each(dy.device(), dy.size(0) * dx.width,
-             AddToExactArgmaxRows{ExactArgmax::of(argmax, dy), dx.exact.data()});
-  }
 }
 
 }  // namespace onecu
 
 // ===== src/ops/training/point_linear.cpp =====
+#include <utility>
+
+
 namespace onecu {
 namespace {
 
@@ -23106,19 +26496,22 @@ void multiply_exactly(const PointTerm& term, const PointMatrix& result, const Te
   const MatrixView<const float> weight = weight_of(term, result);
   const Tensor x = term.centre.defined() ? centred(term.x->exact, term.centre) : term.x->exact;
   const Clouds& batch = result.batch;
-  const int64_t runs = weight.batch_stride != 0 ? batch.count() : 1;
-  for (int64_t run = 0; run < runs; ++run) {
-    const int64_t first = batch.begin(run);
-    gemm(x.device(), {1,
-                      runs > 1 ? batch.size(run) : batch.rows(),
-                      result.width,
-                      x.size(1),
-                      {x.data() + first * x.size(1), x.size(1), 1, 0},
-                      {&weight.at(run, 0, 0), weight.column_stride, weight.row_stride, 0},
-                      {product.data() + first * result.width, result.width, 1, 0},
-                      nullptr,
-                      Activation::kNone});
-  }
+  const int64_t in = x.size(1), out = result.width;
+  const auto multiply = [&](int64_t cloud, int64_t runs, int64_t rows) {
+    const int64_t first = batch.begin(cloud);
+    gemm(x.device(),
+         {runs,
+          rows,
+          out,
+          in,
+          {x.data() + first * in, in, 1, rows * in},
+          {&weight.at(cloud, 0, 0), weight.column_stride, weight.row_stride, weight.batch_stride},
+          {product.data() + first * out, out, 1, rows * out},
+          nullptr,
+          Activation::kNone});
+  };
+  if (weight.batch_stride == 0) return multiply(0, 1, batch.rows());
+  for_each_run_of_one_size(batch, multiply);
 }
 
 struct FinishPointElement {
@@ -23145,6 +26538,9 @@ void run_exactly(std::initializer_list<PointTerm> terms, const Extras& extras,
     second = Tensor(result.exact.shape(), result.device());
     multiply_exactly(terms.begin()[1], result, second);
   }
+  if (terms.size() == 1 && extras.bias == nullptr && extras.activation == Activation::kNone &&
+      extras.addend == nullptr && extras.gate == nullptr)
+    return;
   const auto data = [](const PointMatrix* x) { return x != nullptr ? x->exact.data() : nullptr; };
   for_each_cell(
       result.device(), result.rows(), result.width,
@@ -23183,19 +26579,39 @@ PointMatrix run_terms(std::initializer_list<PointTerm> terms, const Extras& extr
   return result;
 }
 
+// The term's weight is [out, in], or a transform [clouds, in, out].
+PointMatrix run_forward(const PointTerm& term, const Tensor& bias, Activation activation,
+                        PointMatrix result) {
+#if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 90
+  const PointMatrix& x = *term.x;
+  const bool is_transform = weight_of(term, result).batch_stride != 0;
+  if (x.is_half() && !x.scale.defined() && is_transform == (term.order == WeightOrder::kInByOut) &&
+      cuda::wgmma_takes_layer(x.half_rows().stride, result.half_rows().stride, is_transform)) {
+    const int64_t width = result.width;
+    result.moments = {Tensor({width}, x.device()), Tensor({width, width}, x.device())};
+    result.written_from_the_end = !x.written_from_the_end;
+    cuda::layer_forward_wgmma({x.batch.segments(), x.half_rows(), result.half_rows(),
+                               term.weight.data(), is_transform, term.centre.data(), bias.data(),
+                               activation, result.moments.mean.data(),
+                               result.moments.covariance.data()});
+    return result;
+  }
+#endif
+  return run_terms({term}, {bias.data(), activation, nullptr, nullptr}, std::move(result));
+}
+
 }  // namespace
 
 PointMatrix point_linear(const PointTerm& term, const Tensor& bias, Activation activation) {
   PointMatrix result = term.x->alike(outputs_of(term));
   result.after_relu = activation == Activation::kRelu;
-  return run_terms({term}, {bias.data(), activation, nullptr, nullptr}, result);
+  return run_forward(term, bias, activation, result);
 }
 
 PointMatrix point_transform(const PointMatrix& x, const Tensor& transforms) {
   PointMatrix result = x.alike(x.width);
   result.split = x.split;
-  return run_terms({{&x, transforms, WeightOrder::kInByOut, {}}},
-                   {nullptr, Activation::kNone, nullptr, nullptr}, result);
+  return run_forward({&x, transforms, WeightOrder::kInByOut, {}}, {}, Activation::kNone, result);
 }
 
 PointMatrix point_gradient(const PointMatrix& input, std::initializer_list<PointTerm> terms,
@@ -23204,6 +26620,42 @@ PointMatrix point_gradient(const PointMatrix& input, std::initializer_list<Point
   result.scale = scale;
   return run_terms(
       terms, {bias.data(), Activation::kNone, addend, input.after_relu ? &input : nullptr}, result);
+}
+
+}  // namespace onecu
+
+// ===== src/ops/training/scaled_gradient.cpp =====
+namespace onecu {
+namespace {
+
+struct ScaleForLength : Summing<1> {
+  ScaleForLength(const Tensor& gradient, const Tensor& result)
+      : Summing<1>{gradient.elements()}, values(gradient.data()), scale(result.data()) {}
+
+  const float* values;
+  float* scale;
+
+  ONECU_HOST_DEVICE State load(int64_t /*group*/, int64_t i, int64_t /*column*/) const {
+    const double value = values[i];
+    return {{value * value}};
+  }
+  ONECU_HOST_DEVICE void store(int64_t /*group*/, int64_t /*column*/, State total) const {
+    int exponent = 0;
+    frexpf(fmaxf(sqrtf(static_cast<float>(total.sums[0])), 1e-15F), &exponent);
+    *scale = ldexpf(1.0F, 12 - exponent);
+  }
+};
+
+}  // namespace
+
+PointMatrix scaled_gradient(const PointMatrix& like, const Tensor& values) {
+  require(like.is_half() && values.shape() == Shape{like.rows(), like.width},
+          "scaled_gradient: ", values.shape(), " is not the gradient of these fp16 points");
+  PointMatrix result = like.alike(like.width);
+  result.scale = Tensor({1}, values.device());
+  reduce_in_parts(values.device(), values.elements(), 1, ScaleForLength(values, result.scale));
+  ONECU_CUDA_ONLY(cuda::round_to_half_rows(values.data(), result.rows(), result.half_rows()));
+  return result;
 }
 
 }  // namespace onecu
@@ -24072,93 +27524,6 @@ void scatter_rows(const ScatterArgs& args) {
 }  // namespace cpu
 }  // namespace onecu
 
-// ===== src/ops/points/cloud_mean.cpp =====
-namespace onecu {
-namespace {
-
-enum class CloudTotal { kSum, kMean };
-
-// A mean is over the whole cloud, of which `segments` may show a part.
-ONECU_HOST_DEVICE inline int64_t cloud_divisor(CloudTotal total, const Segments& segments,
-                                               int64_t cloud) {
-  return total == CloudTotal::kMean ? segments.offsets[cloud + 1] - segments.offsets[cloud] : 1;
-}
-
-struct CloudTotalReducer {
-  using State = double;
-  CloudTotal total;
-  Segments segments;
-  const float* features;
-  float* totals;
-  int64_t width;
-
-  ONECU_HOST_DEVICE int64_t begin(int64_t cloud) const { return segments.begin(cloud); }
-  ONECU_HOST_DEVICE int64_t end(int64_t cloud) const { return segments.end(cloud); }
-  ONECU_HOST_DEVICE static State identity() { return 0; }
-  ONECU_HOST_DEVICE State load(int64_t /*cloud*/, int64_t row, int64_t channel) const {
-    return features[row * width + channel];
-  }
-  ONECU_HOST_DEVICE static State combine(State a, State b) { return a + b; }
-  ONECU_HOST_DEVICE void store(int64_t cloud, int64_t channel, State sum) const {
-    totals[cloud * width + channel] +=
-        static_cast<float>(sum / cloud_divisor(total, segments, cloud));
-  }
-};
-
-struct ShareAmongPoints {
-  CloudTotal total;
-  Segments segments;
-  const float* dy;
-  float* dx;
-  int64_t width;
-
-  ONECU_HOST_DEVICE void operator()(int64_t row, int64_t channel) const {
-    const int cloud = segments.find(row);
-    dx[row * width + channel] = dy[cloud * width + channel] / cloud_divisor(total, segments, cloud);
-  }
-};
-
-void add_to_cloud_total(CloudTotal total, const Tensor& totals, const Clouds& features) {
-  require_same_device("cloud_mean", totals, features);
-  require(totals.shape() == Shape{features.count(), features.channels()},
-          "cloud_mean: ", totals.shape(), " is not [", features.count(), " clouds, ",
-          features.channels(), "]");
-  reduce(features.device(), features.count(), features.channels(),
-         CloudTotalReducer{total, features.segments(), features.points().data(), totals.data(),
-                           features.channels()});
-}
-
-Tensor share_among_points(CloudTotal total, const Clouds& clouds, const Tensor& rows) {
-  require_same_device("cloud_mean", clouds, rows);
-  require(rows.rank() == 2 && rows.size(0) == clouds.count(), "cloud_mean: ", rows.shape(),
-          " has no row for each of ", clouds.count(), " clouds");
-  Tensor shares({clouds.rows(), rows.size(1)}, rows.device());
-  for_each_cell(
-      rows.device(), clouds.rows(), rows.size(1),
-      ShareAmongPoints{total, clouds.segments(), rows.data(), shares.data(), rows.size(1)});
-  return shares;
-}
-
-}  // namespace
-
-void add_to_cloud_mean(const Tensor& means, const Clouds& features) {
-  add_to_cloud_total(CloudTotal::kMean, means, features);
-}
-
-Tensor cloud_mean_backward(const Clouds& clouds, const Tensor& dy) {
-  return share_among_points(CloudTotal::kMean, clouds, dy);
-}
-
-void add_to_cloud_sum(const Tensor& sums, const Clouds& features) {
-  add_to_cloud_total(CloudTotal::kSum, sums, features);
-}
-
-Tensor repeat_for_points(const Clouds& clouds, const Tensor& rows) {
-  return share_among_points(CloudTotal::kSum, clouds, rows);
-}
-
-}  // namespace onecu
-
 // ===== src/ops/layer_norm.cpp =====
 namespace onecu {
 namespace {
@@ -24437,6 +27802,135 @@ void mlp_chain(const ChainArgs& args, ChainShape shape) {
       }
     }
   }
+}
+
+}  // namespace cpu
+}  // namespace onecu
+
+// ===== src/backends/cpu/kd_order.cpp =====
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+
+namespace onecu {
+namespace cpu {
+namespace {
+
+// A larger cloud is ordered in parts, so that it can use every thread.
+constexpr int64_t kMostPartRows = 1 << 17;
+
+uint32_t float_bits(float value) {
+  uint32_t bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+// Some rows of one cloud.
+class CloudPart {
+ public:
+  CloudPart(const float* points, int64_t size, int64_t channels)
+      : points_(points), size_(size), channels_(channels) {}
+
+  void order() {
+    drop_repeats();
+    split(0, static_cast<int64_t>(order_.size()));
+    order_.resize(round_up(order_.size(), kPanelColumns), uint64_t{order_.back()});
+  }
+
+  int64_t ordered_rows() const { return static_cast<int64_t>(order_.size()); }
+
+  void copy_to(float* to) const {
+    for (const uint64_t entry : order_) to = std::copy_n(point(entry), channels_, to);
+  }
+
+ private:
+  const float* point(uint64_t entry) const { return points_ + (entry & 0xffffffff) * channels_; }
+
+  void drop_repeats() {
+    int bits = 1;
+    while ((int64_t{1} << bits) < 2 * size_) ++bits;
+    std::vector<const float*> table(size_t{1} << bits);
+    for (int64_t row = 0; row < size_; ++row) {
+      const float* own = point(row);
+      uint64_t hash = 0;
+      for (int64_t c = 0; c < channels_; ++c) {
+        hash = (hash ^ hash >> 32 ^ float_bits(own[c])) * 0x9e3779b97f4a7c15;
+      }
+      size_t slot = hash >> (64 - bits);
+      while (table[slot] != nullptr &&
+             std::memcmp(table[slot], own, channels_ * sizeof *own) != 0) {
+        slot = (slot + 1) % table.size();
+      }
+      if (table[slot] == nullptr) order_.push_back(row);
+      table[slot] = own;
+    }
+  }
+
+  // Judged from a sample of the points.
+  int64_t most_varied_axis(int64_t begin, int64_t end) const {
+    constexpr int64_t kSamples = 96;
+    const int64_t step = ceil_div(end - begin, kSamples);
+    int64_t axis = 0;
+    double widest = 0;
+    for (int64_t c = 0; c < channels_; ++c) {
+      double count = 0, sum = 0, squares = 0;
+      for (int64_t i = begin; i < end; i += step) {
+        const double x = point(order_[i])[c] - point(order_[begin])[c];
+        count += 1, sum += x, squares += x * x;
+      }
+      if (count * squares - sum * sum > widest) widest = count * squares - sum * sum, axis = c;
+    }
+    return axis;
+  }
+
+  void split(int64_t begin, int64_t end) {
+    if (end - begin <= kPanelColumns) return;
+    const int64_t axis = most_varied_axis(begin, end);
+    // These integers have the order of the floats, and give a NaN a place too.
+    for (int64_t i = begin; i < end; ++i) {
+      const uint32_t bits = float_bits(point(order_[i])[axis]);
+      const uint64_t key = bits >> 31 == 0 ? bits | 0x80000000 : ~bits;
+      order_[i] = key << 32 | (order_[i] & 0xffffffff);
+    }
+    const int64_t middle = begin + ceil_div(end - begin, 2 * kPanelColumns) * kPanelColumns;
+    std::nth_element(order_.begin() + begin, order_.begin() + middle, order_.begin() + end);
+    split(begin, middle);
+    split(middle, end);
+  }
+
+  const float* points_;
+  int64_t size_, channels_;
+  std::vector<uint64_t> order_;  // A row in the low half, and a key to sort by above it.
+};
+
+}  // namespace
+
+Clouds in_kd_order(const Clouds& clouds) {
+  const int64_t channels = clouds.channels();
+  std::vector<CloudPart> parts;
+  std::vector<size_t> first_parts{0};
+  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
+    const int64_t size = clouds.size(cloud), count = ceil_div(size, kMostPartRows);
+    for (int64_t part = 0; part < count; ++part) {
+      const int64_t begin = size * part / count, end = size * (part + 1) / count;
+      parts.emplace_back(clouds.points().data() + (clouds.begin(cloud) + begin) * channels,
+                         end - begin, channels);
+    }
+    first_parts.push_back(parts.size());
+  }
+  const auto part_count = static_cast<int64_t>(parts.size());
+  parallel_for(part_count, [&](int64_t part) { parts[part].order(); });
+
+  std::vector<int64_t> first_rows{0}, offsets(first_parts.size());
+  for (const CloudPart& part : parts) first_rows.push_back(first_rows.back() + part.ordered_rows());
+  for (size_t i = 0; i < offsets.size(); ++i) offsets[i] = first_rows[first_parts[i]];
+  const Tensor points({first_rows.back(), channels}, Device::kCpu);
+  parallel_for(part_count, [&](int64_t part) {
+    parts[part].copy_to(points.data() + first_rows[part] * channels);
+  });
+  return {points, offsets};
 }
 
 }  // namespace cpu
@@ -24750,135 +28244,6 @@ int64_t point_mlp_max_pruned(const PointMlpArgs& args, const float* inverse_norm
     });
   });
   return products;
-}
-
-}  // namespace cpu
-}  // namespace onecu
-
-// ===== src/backends/cpu/kd_order.cpp =====
-#include <algorithm>
-#include <cstdint>
-#include <cstring>
-#include <vector>
-
-
-namespace onecu {
-namespace cpu {
-namespace {
-
-// A larger cloud is ordered in parts, so that it can use every thread.
-constexpr int64_t kMostPartRows = 1 << 17;
-
-uint32_t float_bits(float value) {
-  uint32_t bits;
-  std::memcpy(&bits, &value, sizeof bits);
-  return bits;
-}
-
-// Some rows of one cloud.
-class CloudPart {
- public:
-  CloudPart(const float* points, int64_t size, int64_t channels)
-      : points_(points), size_(size), channels_(channels) {}
-
-  void order() {
-    drop_repeats();
-    split(0, static_cast<int64_t>(order_.size()));
-    order_.resize(round_up(order_.size(), kPanelColumns), uint64_t{order_.back()});
-  }
-
-  int64_t ordered_rows() const { return static_cast<int64_t>(order_.size()); }
-
-  void copy_to(float* to) const {
-    for (const uint64_t entry : order_) to = std::copy_n(point(entry), channels_, to);
-  }
-
- private:
-  const float* point(uint64_t entry) const { return points_ + (entry & 0xffffffff) * channels_; }
-
-  void drop_repeats() {
-    int bits = 1;
-    while ((int64_t{1} << bits) < 2 * size_) ++bits;
-    std::vector<const float*> table(size_t{1} << bits);
-    for (int64_t row = 0; row < size_; ++row) {
-      const float* own = point(row);
-      uint64_t hash = 0;
-      for (int64_t c = 0; c < channels_; ++c) {
-        hash = (hash ^ hash >> 32 ^ float_bits(own[c])) * 0x9e3779b97f4a7c15;
-      }
-      size_t slot = hash >> (64 - bits);
-      while (table[slot] != nullptr &&
-             std::memcmp(table[slot], own, channels_ * sizeof *own) != 0) {
-        slot = (slot + 1) % table.size();
-      }
-      if (table[slot] == nullptr) order_.push_back(row);
-      table[slot] = own;
-    }
-  }
-
-  // Judged from a sample of the points.
-  int64_t most_varied_axis(int64_t begin, int64_t end) const {
-    constexpr int64_t kSamples = 96;
-    const int64_t step = ceil_div(end - begin, kSamples);
-    int64_t axis = 0;
-    double widest = 0;
-    for (int64_t c = 0; c < channels_; ++c) {
-      double count = 0, sum = 0, squares = 0;
-      for (int64_t i = begin; i < end; i += step) {
-        const double x = point(order_[i])[c] - point(order_[begin])[c];
-        count += 1, sum += x, squares += x * x;
-      }
-      if (count * squares - sum * sum > widest) widest = count * squares - sum * sum, axis = c;
-    }
-    return axis;
-  }
-
-  void split(int64_t begin, int64_t end) {
-    if (end - begin <= kPanelColumns) return;
-    const int64_t axis = most_varied_axis(begin, end);
-    // These integers have the order of the floats, and give a NaN a place too.
-    for (int64_t i = begin; i < end; ++i) {
-      const uint32_t bits = float_bits(point(order_[i])[axis]);
-      const uint64_t key = bits >> 31 == 0 ? bits | 0x80000000 : ~bits;
-      order_[i] = key << 32 | (order_[i] & 0xffffffff);
-    }
-    const int64_t middle = begin + ceil_div(end - begin, 2 * kPanelColumns) * kPanelColumns;
-    std::nth_element(order_.begin() + begin, order_.begin() + middle, order_.begin() + end);
-    split(begin, middle);
-    split(middle, end);
-  }
-
-  const float* points_;
-  int64_t size_, channels_;
-  std::vector<uint64_t> order_;  // A row in the low half, and a key to sort by above it.
-};
-
-}  // namespace
-
-Clouds in_kd_order(const Clouds& clouds) {
-  const int64_t channels = clouds.channels();
-  std::vector<CloudPart> parts;
-  std::vector<size_t> first_parts{0};
-  for (int64_t cloud = 0; cloud < clouds.count(); ++cloud) {
-    const int64_t size = clouds.size(cloud), count = ceil_div(size, kMostPartRows);
-    for (int64_t part = 0; part < count; ++part) {
-      const int64_t begin = size * part / count, end = size * (part + 1) / count;
-      parts.emplace_back(clouds.points().data() + (clouds.begin(cloud) + begin) * channels,
-                         end - begin, channels);
-    }
-    first_parts.push_back(parts.size());
-  }
-  const auto part_count = static_cast<int64_t>(parts.size());
-  parallel_for(part_count, [&](int64_t part) { parts[part].order(); });
-
-  std::vector<int64_t> first_rows{0}, offsets(first_parts.size());
-  for (const CloudPart& part : parts) first_rows.push_back(first_rows.back() + part.ordered_rows());
-  for (size_t i = 0; i < offsets.size(); ++i) offsets[i] = first_rows[first_parts[i]];
-  const Tensor points({first_rows.back(), channels}, Device::kCpu);
-  parallel_for(part_count, [&](int64_t part) {
-    parts[part].copy_to(points.data() + first_rows[part] * channels);
-  });
-  return {points, offsets};
 }
 
 }  // namespace cpu
@@ -28265,8 +31630,8 @@ DeviceCode probe_device_code() {
 // mainloop.
 #include <cuda_fp16.h>
 
-#ifndef ONECU_MERGED_304
-#define ONECU_MERGED_304
+#ifndef ONECU_MERGED_340
+#define ONECU_MERGED_340
 
 // ===== src/backends/cuda/head/bf16x3_fragments.cuh =====
 // The arithmetic of gemm_bf16x3.h. Each fp32 operand is split into a high and a low bf16 part,
@@ -28277,8 +31642,8 @@ DeviceCode probe_device_code() {
 // order. So one warp can take all slices of a large product, and a small product can give each
 // slice its own warp (split-K), with the same bits.
 
-#ifndef ONECU_MERGED_305
-#define ONECU_MERGED_305
+#ifndef ONECU_MERGED_341
+#define ONECU_MERGED_341
 
 // ===== src/backends/cuda/ptx/mma.cuh =====
 // A warp's matrix product from Ampere on, with fp16 operands and fp32 accumulators, and arithmetic
@@ -28385,9 +31750,9 @@ __device__ __forceinline__ float2 from_halves(uint32_t pair) {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_305
-#ifndef ONECU_MERGED_306
-#define ONECU_MERGED_306
+#endif  // ONECU_MERGED_341
+#ifndef ONECU_MERGED_342
+#define ONECU_MERGED_342
 
 // ===== src/backends/cuda/tile/half_pairs.cuh =====
 // Bit tricks on two 16-bit floats that share a register, as the operands of tensor cores do.
@@ -28447,7 +31812,7 @@ __device__ __forceinline__ float high_bf16(uint32_t pair) {
 }  // namespace half_pair
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_306
+#endif  // ONECU_MERGED_342
 
 // ===== src/backends/cuda/head/bf16x3_fragments.cuh =====
 namespace onecu {
@@ -28530,17 +31895,17 @@ __device__ __forceinline__ const Bf16x3Fragment* weight_fragment_at(const Bf16x3
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_304
-#ifndef ONECU_MERGED_193
-#define ONECU_MERGED_193
+#endif  // ONECU_MERGED_340
+#ifndef ONECU_MERGED_200
+#define ONECU_MERGED_200
 
 // ===== src/backends/cuda/launch_pdl.cuh =====
 // Launches with programmatic dependent launch (PDL). From Hopper on, a kernel can then start while
 // the kernel before it in the stream still runs. That matters because many small kernels take
 // little longer than their launch. On other cards these are ordinary launches.
 
-#ifndef ONECU_MERGED_194
-#define ONECU_MERGED_194
+#ifndef ONECU_MERGED_201
+#define ONECU_MERGED_201
 
 // ===== src/backends/cuda/ptx/grid_dependency.cuh =====
 namespace onecu {
@@ -28558,7 +31923,7 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_194
+#endif  // ONECU_MERGED_201
 
 // ===== src/backends/cuda/launch_pdl.cuh =====
 namespace onecu {
@@ -28621,9 +31986,9 @@ void launch_pdl(const char* name, void (*kernel)(Parameters...), const Grid& gri
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_193
-#ifndef ONECU_MERGED_307
-#define ONECU_MERGED_307
+#endif  // ONECU_MERGED_200
+#ifndef ONECU_MERGED_343
+#define ONECU_MERGED_343
 
 // ===== src/backends/cuda/ptx/compiler_hints.cuh =====
 // Workarounds that steer the compiler. None changes a value.
@@ -28672,7 +32037,7 @@ __device__ __forceinline__ int warp_uniform(unsigned value) { return __shfl_sync
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_307
+#endif  // ONECU_MERGED_343
 
 // ===== src/backends/cuda/head/head_chain.cu =====
 namespace onecu {
@@ -28880,16 +32245,16 @@ void run_head_chain(const HeadChain& chain, float* ticket_counter, bool pdl) {
 
 #include <algorithm>
 
-#ifndef ONECU_MERGED_308
-#define ONECU_MERGED_308
+#ifndef ONECU_MERGED_344
+#define ONECU_MERGED_344
 
 // ===== src/backends/cuda/gemm/multistage.cuh =====
 // The multistage pipeline, from sm_80 on. Shared memory is a ring of kStages buffers. While one
 // k-tile is multiplied, cp.async fills the other buffers with the k-tiles after it, and a single
 // barrier for each k-tile keeps the two apart.
 
-#ifndef ONECU_MERGED_309
-#define ONECU_MERGED_309
+#ifndef ONECU_MERGED_345
+#define ONECU_MERGED_345
 
 // ===== src/backends/cuda/ptx/data_movement.cuh =====
 // Ways in which the operands of tensor cores move between registers and shared memory. All need
@@ -28897,8 +32262,8 @@ void run_head_chain(const HeadChain& chain, float* ticket_counter, bool pdl) {
 
 #include <cstdint>
 
-#ifndef ONECU_MERGED_310
-#define ONECU_MERGED_310
+#ifndef ONECU_MERGED_346
+#define ONECU_MERGED_346
 
 // ===== src/backends/cuda/ptx/cp_async.cuh =====
 // Asynchronous copies from global to shared memory, which pass through no register. A destination
@@ -28917,11 +32282,6 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
 // Starts a copy of 16 bytes.
 __device__ __forceinline__ void cp_async(uint32_t to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
-}
-
-// Starts a copy of 8 bytes.
-__device__ __forceinline__ void cp_async_eight(uint32_t to, const void* from) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(to), "l"(from) : "memory");
 }
 
 // Starts a copy of 16 bytes, but unless `wanted` it writes zeros and reads nothing.
@@ -28949,7 +32309,7 @@ __device__ __forceinline__ void cp_async_wait_all() {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_310
+#endif  // ONECU_MERGED_346
 
 // ===== src/backends/cuda/ptx/data_movement.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -29014,7 +32374,7 @@ __device__ __forceinline__ void fence_proxy_async() {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_309
+#endif  // ONECU_MERGED_345
 
 // ===== src/backends/cuda/gemm/multistage.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -29059,7 +32419,7 @@ __device__ __forceinline__ void run_pipeline(int k_tiles, const Load& load,
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_308
+#endif  // ONECU_MERGED_344
 
 // ===== src/backends/cuda/head/gemm_bf16x3.cu =====
 namespace onecu {
@@ -29293,34 +32653,74 @@ void fold_bf16x3(const float* weight, const float* transforms, int clouds, const
 
 }  // namespace cuda
 }  // namespace onecu
-#ifndef ONECU_MERGED_311
-#define ONECU_MERGED_311
 
-// ===== src/backends/cuda/point_mlp/training/half_pieces.cuh =====
-// A piece is eight halves, the 16 bytes in which the training kernels move HalfRows.
+// ===== src/backends/cuda/layer_chain/chain_input.cu =====
+// In each of these kernels, a thread takes a piece of eight columns.
+#include <algorithm>
+
+#ifndef ONECU_MERGED_347
+#define ONECU_MERGED_347
+
+// ===== src/backends/cuda/layer_chain/halves.cuh =====
+// Conversions between floats and the fp16 values that a layer chain stores.
 
 #include <cuda_fp16.h>
 
-#ifndef ONECU_MERGED_312
-#define ONECU_MERGED_312
+#include <cstdint>
 
-// ===== src/backends/cuda/ptx/prefetch.cuh =====
 namespace onecu {
-namespace ptx {
+namespace cuda {
+namespace layer_chain {
 
-__device__ __forceinline__ void prefetch_to_l1(const void* global) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
+__device__ __forceinline__ float widened(uint16_t bits) {
+  return __half2float(__ushort_as_half(bits));
 }
 
-__device__ __forceinline__ void prefetch_to_l2(const void* global) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+__device__ __forceinline__ float2 widened_pair(uint32_t pair) {
+  return __half22float2(*reinterpret_cast<const __half2*>(&pair));
 }
 
-}  // namespace ptx
+__device__ __forceinline__ uint32_t rounded_pair(float low, float high) {
+  const __half2 pair = __floats2half2_rn(low, high);
+  return *reinterpret_cast<const uint32_t*>(&pair);
+}
+
+__device__ __forceinline__ float nearest_half(float x) { return __half2float(__float2half_rn(x)); }
+
+__device__ __forceinline__ uint4 rounded_piece(const float (&x)[8]) {
+  return {rounded_pair(x[0], x[1]), rounded_pair(x[2], x[3]), rounded_pair(x[4], x[5]),
+          rounded_pair(x[6], x[7])};
+}
+
+__device__ __forceinline__ void widen_piece(uint4 piece, float (&x)[8]) {
+  const uint32_t pairs[4] = {piece.x, piece.y, piece.z, piece.w};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float2 pair = widened_pair(pairs[i]);
+    x[2 * i] = pair.x, x[2 * i + 1] = pair.y;
+  }
+}
+
+__device__ __forceinline__ float largest_in_warp(float value) {
+#pragma unroll
+  for (int other = 1; other < 32; other *= 2)
+    value = fmaxf(value, __shfl_xor_sync(~0U, value, other));
+  return value;
+}
+
+// The power of two that brings `largest` to between 32 and 64. That leaves room for a thousandfold
+// gain, and for values 2^19 times smaller at full precision.
+__device__ __forceinline__ float gradient_scale_for(float largest) {
+  const int exponent = 127 + 5 - ((__float_as_int(largest) >> 23) - 127);
+  return largest > 0 ? __int_as_float(min(max(exponent, 27), 227) << 23) : 1.0F;
+}
+
+}  // namespace layer_chain
+}  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_312
-#ifndef ONECU_MERGED_313
-#define ONECU_MERGED_313
+#endif  // ONECU_MERGED_347
+#ifndef ONECU_MERGED_348
+#define ONECU_MERGED_348
 
 // ===== src/backends/cuda/tile/float_vector.cuh =====
 // Floats that move in one vector load or store.
@@ -29347,7 +32747,315 @@ __device__ __forceinline__ void read_eight(const float* from, float (&to)[8]) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_313
+#endif  // ONECU_MERGED_348
+
+// ===== src/backends/cuda/layer_chain/chain_input.cu =====
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+constexpr int kInputThreads = 256;
+constexpr int kInputBlocksPerSm = 2;
+constexpr int kCentreRows = 8;
+constexpr int kRowsInFlight = 4;
+
+class InputPiece {
+ public:
+  __device__ InputPiece(const InputPacking& packing, int column)
+      : part_{}, clouds_(packing.clouds) {
+#pragma unroll
+    for (const InputColumns& part : packing.parts) {
+      if (column >= part.first && column < part.first + part.width) part_ = part;
+    }
+    column_ = column - part_.first;
+    left_ = part_.width - column_;
+    is_whole_ =
+        left_ >= 8 && part_.width % 4 == 0 &&
+        (reinterpret_cast<uintptr_t>(part_.values) | reinterpret_cast<uintptr_t>(part_.centres)) %
+                16 ==
+            0;
+  }
+
+  // Each load waits for its index, so several rows are taken together.
+  template <int kCount>
+  __device__ __forceinline__ void load(const int (&rows)[kCount], float (&x)[kCount][8]) const {
+    int sources[kCount];
+    float factors[kCount];
+#pragma unroll
+    for (int r = 0; r < kCount; ++r) {
+      const int own = left_ > 0 && part_.values == nullptr ? clouds_.owner(rows[r]) - column_ : -1;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) x[r][i] = i == own ? 1 : 0;
+    }
+    if (left_ <= 0 || part_.values == nullptr) return;
+    const int weighted = part_.weights != nullptr ? part_.count : 1;
+    // All lanes take the first term together, whatever their parts.
+    for (int term = 0; term < weighted; ++term) {
+#pragma unroll
+      for (int r = 0; r < kCount; ++r) {
+        const int64_t entry = static_cast<int64_t>(rows[r]) * weighted + term;
+        sources[r] = part_.rows != nullptr ? part_.rows[entry] : rows[r];
+        factors[r] = part_.weights != nullptr ? part_.weights[entry] : 1;
+      }
+      add(x, factors, part_.values, sources);
+    }
+    if (part_.centres == nullptr) return;
+#pragma unroll
+    for (int r = 0; r < kCount; ++r) sources[r] = rows[r] / part_.count, factors[r] = -1;
+    add(x, factors, part_.centres, sources);
+  }
+
+ private:
+  // A row of -1 reads as NaN.
+  template <int kCount>
+  __device__ __forceinline__ void add(float (&x)[kCount][8], const float (&factors)[kCount],
+                                      const float* matrix, const int (&rows)[kCount]) const {
+    const auto start_of = [&](int r) {
+      return matrix + static_cast<int64_t>(max(rows[r], 0)) * part_.width + column_;
+    };
+    float terms[kCount][8];
+    if (is_whole_) {
+#pragma unroll
+      for (int r = 0; r < kCount; ++r) read_eight(start_of(r), terms[r]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 8 * kCount; ++i)
+        terms[i / 8][i % 8] = i % 8 < left_ ? start_of(i / 8)[i % 8] : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < 8 * kCount; ++i)
+      x[i / 8][i % 8] += (rows[i / 8] < 0 ? NAN : factors[i / 8]) * terms[i / 8][i % 8];
+  }
+
+  InputColumns part_;
+  const CloudRows& clouds_;
+  int column_, left_;
+  bool is_whole_;
+};
+
+// Every block finds the same centres, from the same rows.
+__global__ void __launch_bounds__(kInputThreads, kInputBlocksPerSm)
+    pack_input_kernel(const InputPacking packing) {
+  __shared__ float samples[kCentreRows][8][32];
+  const int column = 8 * (blockIdx.y * blockDim.x + threadIdx.x);
+  const InputPiece piece(packing, column);
+  ptx::wait_for_earlier_kernels();
+  float centres[8] = {};
+  if (threadIdx.y < kCentreRows) {
+    const int64_t spread = int64_t{packing.rows} * threadIdx.y / kCentreRows + 5 * threadIdx.y;
+    const int row[1] = {static_cast<int>(spread % packing.rows)};
+    float x[1][8];
+    piece.load(row, x);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) samples[threadIdx.y][i][threadIdx.x] = x[0][i];
+  }
+  __syncthreads();
+  if (column >= packing.x.stride) return;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    for (const auto& sample : samples) centres[i] += sample[i][threadIdx.x] / kCentreRows;
+    if (blockIdx.x + threadIdx.y == 0) packing.maps[column + i] = {1, 0, -INFINITY, centres[i]};
+  }
+  const int lanes = blockDim.y, step = kRowsInFlight * lanes;
+  for (int first = blockIdx.x * step + threadIdx.y; first < packing.rows;
+       first += gridDim.x * step) {
+    int rows[kRowsInFlight];
+    float x[kRowsInFlight][8];
+#pragma unroll
+    for (int r = 0; r < kRowsInFlight; ++r) rows[r] = min(first + r * lanes, packing.rows - 1);
+    piece.load(rows, x);
+#pragma unroll
+    for (int r = 0; r < kRowsInFlight; ++r) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) x[r][i] -= centres[i];
+      if (first + r * lanes < packing.rows)
+        *reinterpret_cast<uint4*>(packing.x.at(rows[r], column)) = rounded_piece(x[r]);
+    }
+  }
+}
+
+void pack_input(const InputPacking& packing) {
+  const int64_t pieces = packing.x.stride / 8, across = ceil_div(pieces, 32);
+  const int64_t columns = ceil_div(pieces, across), lanes = kInputThreads / columns;
+  const int64_t places =
+      std::max<int64_t>(kInputBlocksPerSm * gpu_info().multiprocessors / across, 1);
+  const dim3 blocks(std::min(ceil_div(packing.rows, kRowsInFlight * lanes), places), across);
+  launch_pdl_in_graph("pack_input", pack_input_kernel, {blocks, dim3(columns, lanes), 0}, packing);
+}
+
+struct ClearCount {
+  int32_t* counts;
+
+  __device__ void operator()(int64_t source) const { counts[source] = 0; }
+};
+
+struct CountReader {
+  const int32_t* rows;
+  int32_t *counts, *ranks;
+
+  __device__ void operator()(int64_t entry) const {
+    if (rows[entry] >= 0) ranks[entry] = atomicAdd(counts + rows[entry], 1);
+  }
+};
+
+struct ReserveList {
+  Readers readers;
+
+  __device__ void operator()(int64_t source) const {
+    readers.starts[source] = atomicAdd(readers.counts + readers.sources, readers.counts[source]);
+  }
+};
+
+struct ListReader {
+  const int32_t *rows, *ranks;
+  Readers readers;
+
+  __device__ void operator()(int64_t entry) const {
+    if (rows[entry] >= 0) readers.entries[readers.starts[rows[entry]] + ranks[entry]] = entry;
+  }
+};
+
+void list_readers(const int32_t* rows, int entries, const Readers& readers) {
+  const IndexTensor ranks({entries}, Device::kCuda);
+  for_each(readers.sources + 1, ClearCount{readers.counts});
+  for_each(entries, CountReader{rows, readers.counts, ranks.data()});
+  for_each(readers.sources, ReserveList{readers});
+  for_each(entries, ListReader{rows, ranks.data(), readers});
+}
+
+__device__ __forceinline__ void write_piece(const float (&x)[8], float* matrix, int64_t row,
+                                            int column, int width) {
+  float* own = matrix + row * width + column;
+  if (width % 8 == 0) {
+    *reinterpret_cast<float4*>(own) = {x[0], x[1], x[2], x[3]};
+    *reinterpret_cast<float4*>(own + 4) = {x[4], x[5], x[6], x[7]};
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    if (column + i < width) own[i] = x[i];
+  }
+}
+
+struct UnpackPiece {
+  Rows dx;
+  const float* scale;
+  int first, width;
+  float* result;
+
+  __device__ void operator()(int64_t row, int64_t piece) const {
+    float x[8];
+    widen_piece(*reinterpret_cast<const uint4*>(dx.at(row, first + 8 * piece)), x);
+    const float unscale = 1 / *scale;
+    for (float& value : x) value *= unscale;
+    write_piece(x, result, row, 8 * piece, width);
+  }
+};
+
+// Eight lanes take up to 64 columns of one source row, and kShares such teams share its readers.
+// An interpolation has one team, and a gather a warp.
+template <int kShares>
+__global__ void __launch_bounds__(kInputThreads)
+    sum_readers(const Rows dx, const float* scale, const InputColumns part, const Readers readers,
+                float* result) {
+  // Every fp16 value is a whole number of these units.
+  constexpr float kUnitsInOne = 1 << 24;
+  constexpr int kInFlight = kShares == 1 ? 4 : 8;
+  ptx::wait_for_earlier_kernels();
+  const int slabs = (part.width + kSlab - 1) / kSlab, share = threadIdx.x / 8;
+  const int task = blockIdx.x * blockDim.y + threadIdx.y, turn = task / slabs;
+  if (turn >= readers.sources) return;
+  // Balls keep their lowest indices, so each cloud's first rows have the most readers, and go
+  // first.
+  const int each = readers.sources / readers.clouds;
+  const int source =
+      turn < each * readers.clouds ? turn % readers.clouds * each + turn / readers.clouds : turn;
+  const int column = task % slabs * kSlab + threadIdx.x % 8 * 8;
+  const int count = column < part.width ? readers.counts[source] : 0;
+  const int32_t* list = readers.entries + readers.starts[source];
+  const float unscale = 1 / kUnitsInOne / *scale;
+  long long sums[8] = {};
+  float nan_unless_finite = 0;
+  for (int first = share; first < count; first += kShares * kInFlight) {
+    int entries[kInFlight];
+    float weights[kInFlight];
+    uint4 pieces[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) entries[i] = list[min(first + kShares * i, count - 1)];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      weights[i] = kShares == 1 ? part.weights[entries[i]] : 1;
+      const int row = kShares == 1 ? entries[i] / part.count : entries[i];
+      pieces[i] = *reinterpret_cast<const uint4*>(dx.at(row, part.first + column));
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + kShares * i >= count) break;
+      float x[8];
+      widen_piece(pieces[i], x);
+#pragma unroll
+      for (int j = 0; j < 8; ++j) {
+        const float units = x[j] * (weights[i] * kUnitsInOne);
+        sums[j] += __float2ll_rn(units);
+        nan_unless_finite = fmaf(units, 0, nan_unless_finite);
+      }
+    }
+  }
+#pragma unroll
+  for (int other = 8; other < 8 * kShares; other *= 2) {
+    nan_unless_finite += __shfl_xor_sync(~0U, nan_unless_finite, other);
+#pragma unroll
+    for (long long& sum : sums) sum += __shfl_xor_sync(~0U, sum, other);
+  }
+  float x[8];
+#pragma unroll
+  for (int j = 0; j < 8; ++j) x[j] = static_cast<float>(sums[j]) * unscale + nan_unless_finite;
+  if (share == 0 && column < part.width) write_piece(x, result, source, column, part.width);
+}
+
+void unpack_gradient(const Rows& dx, const float* scale, const InputColumns& part, int rows,
+                     const Readers& readers, float* result) {
+  if (part.rows == nullptr) {
+    return for_each_cell(Device::kCuda, rows, ceil_div(part.width, 8),
+                         UnpackPiece{dx, scale, part.first, part.width, result});
+  }
+  // An interpolation's rows have about as many readers each, and a ball's rows do not.
+  const bool interpolates = part.weights != nullptr;
+  const dim3 threads = interpolates ? dim3(8, 16) : dim3(32, 4);
+  const dim3 blocks(ceil_div(readers.sources * ceil_div(part.width, kSlab), threads.y));
+  launch_pdl_in_graph("sum_readers", interpolates ? sum_readers<1> : sum_readers<4>,
+                      {blocks, threads, 0}, dx, scale, part, readers, result);
+}
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+#ifndef ONECU_MERGED_349
+#define ONECU_MERGED_349
+
+// ===== src/backends/cuda/point_mlp/training/half_pieces.cuh =====
+// A piece is eight halves, the 16 bytes in which the training kernels move HalfRows.
+
+#include <cuda_fp16.h>
+
+#ifndef ONECU_MERGED_307
+#define ONECU_MERGED_307
+
+// ===== src/backends/cuda/ptx/prefetch.cuh =====
+namespace onecu {
+namespace ptx {
+
+__device__ __forceinline__ void prefetch_to_l1(const void* global) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
+}
+
+__device__ __forceinline__ void prefetch_to_l2(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif  // ONECU_MERGED_307
 
 // ===== src/backends/cuda/point_mlp/training/half_pieces.cuh =====
 namespace onecu {
@@ -29367,14 +33075,16 @@ __device__ __forceinline__ void unpack(const uint4& piece, float (&values)[8]) {
   }
 }
 
+__device__ __forceinline__ uint32_t pack_pair(float low, float high) {
+  const __half2 pair = __floats2half2_rn(low, high);
+  uint32_t bits;
+  memcpy(&bits, &pair, sizeof pair);
+  return bits;
+}
+
 __device__ __forceinline__ uint4 pack(const float (&values)[8]) {
-  uint32_t pairs[4];
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const __half2 pair = __floats2half2_rn(values[2 * i], values[2 * i + 1]);
-    memcpy(&pairs[i], &pair, sizeof pair);
-  }
-  return {pairs[0], pairs[1], pairs[2], pairs[3]};
+  return {pack_pair(values[0], values[1]), pack_pair(values[2], values[3]),
+          pack_pair(values[4], values[5]), pack_pair(values[6], values[7])};
 }
 
 // The first `count` of eight floats that lie `stride` apart, then zeros.
@@ -29477,7 +33187,7 @@ __device__ __forceinline__ void finish_copies() {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_311
+#endif  // ONECU_MERGED_349
 
 // ===== src/backends/cuda/point_mlp/training/half_rows.cu =====
 namespace onecu {
@@ -29491,23 +33201,38 @@ struct RoundPiece {
   __device__ void operator()(int64_t piece) const {
     const int64_t row = piece >> log2_of(result.stride / 8);
     const int column = static_cast<int>(piece * 8 - row * result.stride);
+    const float scale = result.scaled_by();
     float values[8];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int own = result.true_column(column + i);
-      values[i] = own < result.width ? source[row * result.width + own] : 0.0F;
+      values[i] = own < result.width ? source[row * result.width + own] * scale : 0.0F;
     }
     *piece_at(result, row, column) = pack_for(result, column, values);
   }
 };
 
-struct WidenCell {
+struct WidenPiece {
   HalfRows source;
   float* values;
 
-  __device__ void operator()(int64_t row, int64_t column) const {
-    const __half stored = __ushort_as_half(source.data[row * source.stride + column]);
-    values[row * source.width + column] = __half2float(stored) / source.scaled_by();
+  __device__ void operator()(int64_t piece) const {
+    const int64_t row = piece >> log2_of(source.stride / 8);
+    const int column = static_cast<int>(piece * 8 - row * source.stride);
+    float own[8];
+    unpack(*piece_at(source, row, column), own);
+    const float unscale = 1 / source.scaled_by();
+    for (float& value : own) value *= unscale;
+    float* const to = values + row * source.width + column;
+    if (source.width % 8 == 0 && column < source.width) {
+      *reinterpret_cast<float4*>(to) = {own[0], own[1], own[2], own[3]};
+      *reinterpret_cast<float4*>(to + 4) = {own[4], own[5], own[6], own[7]};
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      if (column + i < source.width) to[i] = own[i];
+    }
   }
 };
 
@@ -29518,7 +33243,7 @@ void round_to_half_rows(const float* values, int64_t rows, const HalfRows& resul
 }
 
 void widen_half_rows(const HalfRows& source, int64_t rows, float* values) {
-  for_each(rows * source.width, CellOfIndex<WidenCell>{{source, values}, source.width});
+  for_each(rows * source.stride / 8, WidenPiece{source, values});
 }
 
 }  // namespace cuda
@@ -29536,16 +33261,16 @@ void widen_half_rows(const HalfRows& source, int64_t rows, float* values) {
 // It has its own mainloop because both operands are packed for it, and need no transposing and no
 // bounds. On an H100, 3-64-128-1024 on 64 x 16,384 points takes 6.8 ms, and 15.4 ms as three linear
 // ops and cloud_max.
-#ifndef ONECU_MERGED_314
-#define ONECU_MERGED_314
+#ifndef ONECU_MERGED_350
+#define ONECU_MERGED_350
 
 // ===== src/backends/cuda/point_mlp/cloud_runs.cuh =====
 // How the fused point kernels share a ragged batch among blocks and merge their maxima.
 
 #include <algorithm>
 
-#ifndef ONECU_MERGED_315
-#define ONECU_MERGED_315
+#ifndef ONECU_MERGED_351
+#define ONECU_MERGED_351
 
 // ===== src/backends/cuda/ptx/float_maximum.cuh =====
 namespace onecu {
@@ -29582,7 +33307,7 @@ __device__ __forceinline__ void atomic_max_not_negative(float* global, float val
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_315
+#endif  // ONECU_MERGED_351
 
 // ===== src/backends/cuda/point_mlp/cloud_runs.cuh =====
 namespace onecu {
@@ -29674,7 +33399,7 @@ __device__ __forceinline__ int warp_inclusive_sum(int value) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_314
+#endif  // ONECU_MERGED_350
 
 // ===== src/backends/cuda/point_mlp/dense/point_mlp_max_fma.cu =====
 namespace onecu {
@@ -29780,12 +33505,13 @@ __device__ __forceinline__ void merge_maxima(const PointMlpArgs& args, int cloud
 
 // `scratch` has two halves of `half_floats` for each block; layers read one and write the other.
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    point_mlp_max_fma(const PointMlpArgs args, float* scratch, int half_floats) {
+    point_mlp_max_fma(const PointMlpArgs args, const int* wanted, float* scratch, int half_floats) {
   __shared__ Stage stages[2];
   scratch += int64_t{2} * half_floats * blockIdx.x;
   CloudRuns<kTileRows> runs(args.segments);
   CloudRun run;
   while (runs.next(args.segments, run)) {
+    if (wanted != nullptr && wanted[run.cloud] == 0) continue;
     bool finite = true;
     for (int row = run.begin; row < run.end; row += kTileRows) {
       finite &= gather_points(args, row, run.end, scratch);
@@ -29810,7 +33536,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   }
 }
 
-void launch(const PointMlpArgs& args) {
+void launch(const PointMlpArgs& args, const int* wanted) {
   int widest = args.layers[0].in;
   for (int i = 0; i + 1 < args.depth; ++i) widest = std::max(widest, args.layers[i].out);
   const int half_floats = widest * kTileRows;
@@ -29818,13 +33544,19 @@ void launch(const PointMlpArgs& args) {
   const int blocks = CloudRuns<kTileRows>::useful_blocks(
       args.segments, std::min<int64_t>(affordable, kBlocksPerSm * gpu_info().multiprocessors));
   const Tensor scratch({blocks, 2, half_floats}, Device::kCuda);
-  point_mlp_max_fma<<<blocks, kThreads, 0, current_stream()>>>(args, scratch.data(), half_floats);
+  point_mlp_max_fma<<<blocks, kThreads, 0, current_stream()>>>(args, wanted, scratch.data(),
+                                                               half_floats);
   check_launch("point_mlp_max_fma");
 }
 
 }  // namespace fma_tier
 
-void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args); }
+void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args, nullptr); }
+#if ONECU_NEWEST_ARCH >= 80
+void point_mlp_max_fma_where(const PointMlpArgs& args, const int* wanted) {
+  fma_tier::launch(args, wanted);
+}
+#endif
 
 }  // namespace cuda
 }  // namespace onecu
@@ -29838,8 +33570,8 @@ void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args); }
 //
 // It has its own mainloop because the activations never leave registers. On an H100, 3-64-128-1024
 // on 64 x 16,384 points takes 0.70 ms, and 1.28 ms as three HalfLinear layers on mma.
-#ifndef ONECU_MERGED_316
-#define ONECU_MERGED_316
+#ifndef ONECU_MERGED_352
+#define ONECU_MERGED_352
 
 // ===== src/backends/cuda/point_mlp/warp_layers.cuh =====
 // A point MLP as one warp runs it with mma.sync. The warp keeps its points' activations in
@@ -29849,8 +33581,8 @@ void point_mlp_max_fma(const PointMlpArgs& args) { fma_tier::launch(args); }
 // Every accumulator starts from its bias and takes 16 values of k at a time, in order. The wgmma
 // kernel does the same, so the two give the same bits.
 
-#ifndef ONECU_MERGED_317
-#define ONECU_MERGED_317
+#ifndef ONECU_MERGED_353
+#define ONECU_MERGED_353
 
 // ===== src/backends/cuda/tile/lanes.cuh =====
 // Where a thread sits in the fragments of mma.sync and wgmma.
@@ -29874,7 +33606,7 @@ __device__ __forceinline__ int wgmma_row() {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_317
+#endif  // ONECU_MERGED_353
 
 // ===== src/backends/cuda/point_mlp/warp_layers.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -29950,13 +33682,14 @@ __device__ __forceinline__ const float2* lane_columns(const float* row) {
   return ptx::opaque(reinterpret_cast<const float2*>(row) + lane_pair());
 }
 
-// The first layer runs in fp32 without tensor cores, one input channel at a time.
+// The first layer runs in fp32 without tensor cores, one input channel at a time. Here and below,
+// `bias_offset` is for callers whose clouds have their own biases.
 template <int kRows>
 class FirstLayer {
  public:
-  __device__ __forceinline__ FirstLayer(const PackedLayer& layer, int cloud)
+  __device__ __forceinline__ FirstLayer(const PackedLayer& layer, int cloud, int bias_offset = 0)
       : weight_(lane_columns(layer.weight_for<float>(cloud))) {
-    const float2* biases = lane_columns(layer.bias);
+    const float2* biases = lane_columns(layer.bias + bias_offset);
 #pragma unroll
     for (int j = 0; j < kNarrowWidth / 8; ++j) {
       const float2 bias = __ldg(biases + 4 * j);
@@ -29979,6 +33712,9 @@ class FirstLayer {
     weight_ += kNarrowWidth / 2;
   }
 
+  // Of each of the lane's rows, in the eight columns from 8 * j.
+  __device__ const float2* sums(int j) const { return accumulators_[j]; }
+
   __device__ __forceinline__ Activations<kRows, kNarrowWidth> after_relu() const {
     Activations<kRows, kNarrowWidth> output;
 #pragma unroll
@@ -29998,9 +33734,10 @@ class FirstLayer {
 
 template <int kOut, int kRows>
 __device__ __forceinline__ Activations<kRows, kOut> run_hidden_layer(
-    const PackedLayer& layer, int cloud, const Activations<kRows, kNarrowWidth>& input) {
+    const PackedLayer& layer, int cloud, const Activations<kRows, kNarrowWidth>& input,
+    int bias_offset = 0) {
   const WeightAddress<kNarrowWidth> address(layer.weight_for<uint16_t>(cloud), lane_row());
-  const float2* biases = lane_columns(layer.bias);
+  const float2* biases = lane_columns(layer.bias + bias_offset);
   Activations<kRows, kOut> output;
 #pragma unroll
   for (int j = 0; j < kOut / 8; ++j) {
@@ -30023,15 +33760,16 @@ __device__ __forceinline__ Activations<kRows, kOut> run_hidden_layer(
 // result is the caller's to check.
 template <int kRows>
 __device__ __forceinline__ Activations<kRows, kWideWidth> run_hidden_layers(
-    const PointMlpArgs& args, int cloud, const FirstLayer<kRows>& first, bool& finite) {
+    const PointMlpArgs& args, int cloud, const FirstLayer<kRows>& first, bool& finite,
+    int bias_offset = 0) {
   Activations<kRows, kNarrowWidth> narrow = first.after_relu();
   finite &= narrow.finite();
 #pragma unroll 1
   for (int layer = 1; layer < args.depth - 2; ++layer) {
-    narrow = run_hidden_layer<kNarrowWidth>(args.layers[layer], cloud, narrow);
+    narrow = run_hidden_layer<kNarrowWidth>(args.layers[layer], cloud, narrow, bias_offset);
     finite &= narrow.finite();
   }
-  return run_hidden_layer<kWideWidth>(args.layers[args.depth - 2], cloud, narrow);
+  return run_hidden_layer<kWideWidth>(args.layers[args.depth - 2], cloud, narrow, bias_offset);
 }
 
 // Calls half_from(0) and half_from(kRows / 2), and stacks the results. The small layers on all rows
@@ -30152,7 +33890,7 @@ __device__ __forceinline__ void run_last_layer(const PointMlpArgs& args, int clo
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_316
+#endif  // ONECU_MERGED_352
 
 // ===== src/backends/cuda/point_mlp/dense/point_mlp_max_mma.cu =====
 namespace onecu {
@@ -30250,16 +33988,16 @@ void point_mlp_max_mma(const PointMlpArgs& args) { mma_tier::launch(args); }
 //
 // It has its own mainloop because the weights stay on the SM and no activation leaves it. On an
 // H100, 3-64-128-1024 on 64 x 16,384 points takes 0.43 ms, and 1.15 ms as three HalfLinear layers.
-#ifndef ONECU_MERGED_318
-#define ONECU_MERGED_318
+#ifndef ONECU_MERGED_354
+#define ONECU_MERGED_354
 
 // ===== src/backends/cuda/tile/ping_pong.cuh =====
 // The ping-pong schedule: a block's two warpgroups own the tensor cores alternately, warpgroup 0
 // first, so that each one's epilogue runs during the other's products. It uses named barriers 1
 // and 2. What a warpgroup writes before a release is visible to the other after its next acquire.
 
-#ifndef ONECU_MERGED_319
-#define ONECU_MERGED_319
+#ifndef ONECU_MERGED_355
+#define ONECU_MERGED_355
 
 // ===== src/backends/cuda/ptx/barrier.cuh =====
 // Barriers among some of a block's threads.
@@ -30280,9 +34018,9 @@ __device__ __forceinline__ void barrier_arrive(int barrier, int threads) {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_319
-#ifndef ONECU_MERGED_320
-#define ONECU_MERGED_320
+#endif  // ONECU_MERGED_355
+#ifndef ONECU_MERGED_356
+#define ONECU_MERGED_356
 
 // ===== src/backends/cuda/ptx/wgmma.cuh =====
 // Hopper's warpgroup matrix products, D += A B', with fp16 operands and fp32 accumulators. A is 64
@@ -30432,7 +34170,7 @@ __device__ __forceinline__ void wgmma_halves(uint32_t (&d)[16], const uint32_t* 
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_320
+#endif  // ONECU_MERGED_356
 
 // ===== src/backends/cuda/tile/ping_pong.cuh =====
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -30479,9 +34217,9 @@ class PingPong {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_318
-#ifndef ONECU_MERGED_321
-#define ONECU_MERGED_321
+#endif  // ONECU_MERGED_354
+#ifndef ONECU_MERGED_357
+#define ONECU_MERGED_357
 
 // ===== src/backends/cuda/tile/swizzle.cuh =====
 // The 128-byte swizzle of shared memory, which wgmma reads, and which keeps ldmatrix free of bank
@@ -30511,7 +34249,7 @@ __device__ __forceinline__ uint32_t fragment_in_slab(const void* slab, int step)
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_321
+#endif  // ONECU_MERGED_357
 
 // ===== src/backends/cuda/point_mlp/dense/point_mlp_max_wgmma.cu =====
 namespace onecu {
@@ -30838,8 +34576,8 @@ void point_mlp_max_wgmma(const PointMlpArgs& args) { wgmma_tier::launch(args); }
 //
 // It has its own mainloop because the activations never leave the SM. On an H100, 3-64-128-1024 on
 // 64 x 16,384 points takes 0.84 ms, and 1.90 ms as three HalfLinear layers on wmma.
-#ifndef ONECU_MERGED_322
-#define ONECU_MERGED_322
+#ifndef ONECU_MERGED_358
+#define ONECU_MERGED_358
 
 // ===== src/backends/cuda/point_mlp/wmma_layers.cuh =====
 // A point MLP's layers in WMMA, on a tile of shared memory that has a row for each point.
@@ -30849,8 +34587,8 @@ void point_mlp_max_wgmma(const PointMlpArgs& args) { wgmma_tier::launch(args); }
 
 #include <cuda_fp16.h>
 
-#ifndef ONECU_MERGED_323
-#define ONECU_MERGED_323
+#ifndef ONECU_MERGED_359
+#define ONECU_MERGED_359
 
 // ===== src/backends/cuda/tile/wmma_fragments.cuh =====
 // The WMMA fragments that all kernels use, from sm_70 on: 16 x 16 x 16, with fp16 operands and fp32
@@ -30937,7 +34675,7 @@ struct WmmaWeights {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_323
+#endif  // ONECU_MERGED_359
 
 // ===== src/backends/cuda/point_mlp/wmma_layers.cuh =====
 namespace onecu {
@@ -31087,7 +34825,7 @@ struct LastWeights : WmmaWeights<kWideWidth / 16> {
 }  // namespace wmma_layers
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_322
+#endif  // ONECU_MERGED_358
 
 // ===== src/backends/cuda/point_mlp/dense/point_mlp_max_wmma.cu =====
 namespace onecu {
@@ -31189,8 +34927,8 @@ void point_mlp_max_wmma(const PointMlpArgs& args) {
 // The fp32 GEMM for any sizes and strides: a strided loader on the fma mainloop, with bias and
 // activation as its epilogue. A block has 16 x 16 threads, and a thread accumulates kPer x kPer
 // results. Every sum runs over k in order.
-#ifndef ONECU_MERGED_324
-#define ONECU_MERGED_324
+#ifndef ONECU_MERGED_360
+#define ONECU_MERGED_360
 
 // ===== src/backends/cuda/gemm/mainloop_fma.cuh =====
 // The fp32 mainloop, for any card. While one k-tile of both operands is multiplied from shared
@@ -31250,7 +34988,7 @@ struct FmaMainloop {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_324
+#endif  // ONECU_MERGED_360
 
 // ===== src/backends/cuda/gemm/gemm.cu =====
 namespace onecu {
@@ -31361,8 +35099,8 @@ void gemm(const GemmArgs& args) {
 // the fma mainloop on tiles of 16 x 16, and splits k among 32 teams of 16 threads, whose results
 // are added in a fixed order. On Hopper, k is split among the blocks of a cluster too, when that is
 // what fills the card.
-#ifndef ONECU_MERGED_325
-#define ONECU_MERGED_325
+#ifndef ONECU_MERGED_361
+#define ONECU_MERGED_361
 
 // ===== src/backends/cuda/ptx/cluster.cuh =====
 // The blocks of a cluster, which can read each other's shared memory. Needs sm_90.
@@ -31387,7 +35125,7 @@ __device__ __forceinline__ T* in_block(int rank, T* own) {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_325
+#endif  // ONECU_MERGED_361
 
 // ===== src/backends/cuda/gemm/gemm_split_k.cu =====
 namespace onecu {
@@ -31539,21 +35277,21 @@ void gemm_split_k(const GemmArgs& args) {
 
 // ===== src/backends/cuda/gemm/linear_half.cu =====
 // DenseLoader on the shared mainloops, with either of two epilogues.
-#ifndef ONECU_MERGED_326
-#define ONECU_MERGED_326
+#ifndef ONECU_MERGED_362
+#define ONECU_MERGED_362
 
 // ===== src/backends/cuda/gemm/mainloop_mma.cuh =====
 // The fp16 mainloop from Ampere (sm_80) on. Eight warps form a 4 x 2 grid over the block's tile.
 // Both operands pass through the multistage pipeline, and from there by ldmatrix to mma.sync.
 
-#ifndef ONECU_MERGED_327
-#define ONECU_MERGED_327
+#ifndef ONECU_MERGED_363
+#define ONECU_MERGED_363
 
 // ===== src/backends/cuda/gemm/operand_pieces.cuh =====
 // Which pieces of A and B each thread of a block fetches, for every fp16 mainloop.
 
-#ifndef ONECU_MERGED_328
-#define ONECU_MERGED_328
+#ifndef ONECU_MERGED_364
+#define ONECU_MERGED_364
 
 // ===== src/backends/cuda/tile/accumulator_tile.cuh =====
 // What every fp16 mainloop hands to the epilogue, so that an epilogue is written once for all.
@@ -31613,7 +35351,7 @@ struct AccumulatorTile {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_328
+#endif  // ONECU_MERGED_364
 
 // ===== src/backends/cuda/gemm/operand_pieces.cuh =====
 namespace onecu {
@@ -31681,9 +35419,9 @@ class OperandPieces {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_327
-#ifndef ONECU_MERGED_329
-#define ONECU_MERGED_329
+#endif  // ONECU_MERGED_363
+#ifndef ONECU_MERGED_365
+#define ONECU_MERGED_365
 
 // ===== src/backends/cuda/ptx/trap.cuh =====
 namespace onecu {
@@ -31698,7 +35436,7 @@ namespace cuda {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_329
+#endif  // ONECU_MERGED_365
 
 // ===== src/backends/cuda/gemm/mainloop_mma.cuh =====
 namespace onecu {
@@ -31774,9 +35512,9 @@ struct MmaMainloop {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_326
-#ifndef ONECU_MERGED_330
-#define ONECU_MERGED_330
+#endif  // ONECU_MERGED_362
+#ifndef ONECU_MERGED_366
+#define ONECU_MERGED_366
 
 // ===== src/backends/cuda/gemm/mainloop_wgmma.cuh =====
 // The fp16 mainloop for Hopper (sm_90a). Each warpgroup multiplies 64 rows by all of the block's
@@ -31784,11 +35522,11 @@ struct MmaMainloop {
 // wgmma runs. A second block on the SM keeps the tensor cores busy during this one's barriers and
 // its epilogue.
 
-#ifndef ONECU_MERGED_331
-#define ONECU_MERGED_331
+#ifndef ONECU_MERGED_367
+#define ONECU_MERGED_367
 
 // ===== src/backends/cuda/ptx/wgmma_narrow.cuh =====
-// The product of wgmma.cuh for a B of 32, 64 or 96 rows, with both operands in shared memory.
+// The product of wgmma.cuh for a B of 32, 64 or 96 rows.
 
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -31831,6 +35569,27 @@ __device__ __forceinline__ void wgmma(float (&d)[48], MatrixDescriptor a, Matrix
       : "l"(a.bits()), "l"(b.bits()), "r"(int{accumulate}));
 }
 
+// A in four registers.
+__device__ __forceinline__ void wgmma(float (&d)[16], const uint32_t* a, MatrixDescriptor b,
+                                      bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %21, 0;"
+      "wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {" ONECU_FIRST16
+      "}, {%16,%17,%18,%19}, %20, p, 1, 1, 0;}"
+      : ONECU_D16(0)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "r"(int{accumulate}));
+}
+
+__device__ __forceinline__ void wgmma(float (&d)[48], const uint32_t* a, MatrixDescriptor b,
+                                      bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %53, 0;"
+      "wgmma.mma_async.sync.aligned.m64n96k16.f32.f16.f16 {" ONECU_FIRST16 ONECU_SECOND16
+          ONECU_THIRD16 "}, {%48,%49,%50,%51}, %52, p, 1, 1, 0;}"
+      : ONECU_D16(0), ONECU_D16(16), ONECU_D16(32)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "r"(int{accumulate}));
+}
+
 #undef ONECU_D4
 #undef ONECU_D16
 #undef ONECU_FIRST16
@@ -31840,7 +35599,7 @@ __device__ __forceinline__ void wgmma(float (&d)[48], MatrixDescriptor a, Matrix
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_331
+#endif  // ONECU_MERGED_367
 
 // ===== src/backends/cuda/gemm/mainloop_wgmma.cuh =====
 namespace onecu {
@@ -31891,9 +35650,9 @@ struct WgmmaMainloop {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_330
-#ifndef ONECU_MERGED_332
-#define ONECU_MERGED_332
+#endif  // ONECU_MERGED_366
+#ifndef ONECU_MERGED_368
+#define ONECU_MERGED_368
 
 // ===== src/backends/cuda/gemm/mainloop_wmma.cuh =====
 // The fp16 mainloop for any card with tensor cores (sm_70 on). Eight warps form a 4 x 2 grid over
@@ -31991,17 +35750,17 @@ struct WmmaMainloop {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_332
-#ifndef ONECU_MERGED_333
-#define ONECU_MERGED_333
+#endif  // ONECU_MERGED_368
+#ifndef ONECU_MERGED_369
+#define ONECU_MERGED_369
 
 // ===== src/backends/cuda/gemm/segment_max_epilogue.cuh =====
 // Runs a SegmentMaxEpilogue. Each warp reduces its rows with shuffles, and the results are merged
 // by atomics, whose order cannot change a maximum. The bias and the activation preserve order, so
 // they are applied after the reduction, once for each column.
 
-#ifndef ONECU_MERGED_334
-#define ONECU_MERGED_334
+#ifndef ONECU_MERGED_370
+#define ONECU_MERGED_370
 
 // ===== src/backends/cuda/gemm/half_gemm.cuh =====
 // The fp16 GEMM kernel: a loader, a mainloop and an epilogue. See docs/gemm.md.
@@ -32061,7 +35820,7 @@ void launch_half_gemm(const char* name, const Loader& a, const HalfWeights& b,
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_334
+#endif  // ONECU_MERGED_370
 
 // ===== src/backends/cuda/gemm/segment_max_epilogue.cuh =====
 namespace onecu {
@@ -32170,7 +35929,7 @@ struct EpilogueRunner<SegmentMaxEpilogue> {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_333
+#endif  // ONECU_MERGED_369
 
 // ===== src/backends/cuda/gemm/linear_half.cu =====
 namespace onecu {
@@ -32220,8 +35979,8 @@ LinearHalfKernels linear_half_wmma() {
 // cloud, a unit is 2^-41 of that term. If any term is not finite, every sum is NaN.
 #include <algorithm>
 
-#ifndef ONECU_MERGED_231
-#define ONECU_MERGED_231
+#ifndef ONECU_MERGED_250
+#define ONECU_MERGED_250
 
 // ===== src/backends/cuda/search/scatter_rows.h =====
 namespace onecu {
@@ -32232,9 +35991,9 @@ void scatter_rows(const ScatterArgs& args, int64_t entries, int64_t sum_rows);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_231
-#ifndef ONECU_MERGED_335
-#define ONECU_MERGED_335
+#endif  // ONECU_MERGED_250
+#ifndef ONECU_MERGED_371
+#define ONECU_MERGED_371
 
 // ===== src/backends/cuda/search/search_warps.cuh =====
 // What the search kernels share: reductions over a warp, and the cut of the queries into blocks.
@@ -32283,6 +36042,22 @@ inline unsigned blocks_for_queries(const CloudRows& queries, int per_block) {
   return static_cast<unsigned>(blocks);
 }
 
+// Where a search of one cloud writes its indices.
+struct IndexWriter {
+  __device__ void set(int64_t place, int index) const {
+    indices[place] = index;
+    if (rows != nullptr) rows[place] = first_row + index;
+  }
+
+  __device__ IndexWriter from(int64_t place) const {
+    return {indices + place, rows != nullptr ? rows + place : nullptr, first_row};
+  }
+
+  int32_t* indices;
+  int32_t* rows;  // See SearchArgs.
+  int first_row;
+};
+
 // The queries of this block, in a grid of blocks_for_queries.
 struct BlockOfQueries {
   __device__ BlockOfQueries(const SearchArgs& args, int per_block) {
@@ -32292,14 +36067,15 @@ struct BlockOfQueries {
     const int64_t row = args.queries.rows.begin(cloud) + first;
     count = min(args.queries.rows.size(cloud) - first, per_block);
     xyz = args.queries.xyz + 3 * row;
-    indices = args.indices + row * args.count;
+    const auto first_row = static_cast<int>(args.points.rows.begin(cloud));
+    found = IndexWriter{args.indices, args.rows, first_row}.from(row * args.count);
     points = args.points.of_cloud(cloud);
     point_count = args.points.rows.size(cloud);
   }
 
   int count;  // Not positive if the block has none.
   const float* xyz;
-  int32_t* indices;
+  IndexWriter found;
   const float* points;  // Of their cloud.
   int point_count;
 };
@@ -32307,7 +36083,7 @@ struct BlockOfQueries {
 }  // namespace search
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_335
+#endif  // ONECU_MERGED_371
 
 // ===== src/backends/cuda/search/scatter_rows.cu =====
 namespace onecu {
@@ -32392,23 +36168,16 @@ void scatter_rows(const ScatterArgs& args, int64_t entries, int64_t sum_rows) {
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/mlp_chain/mlp_chain_wgmma.cu =====
-// A chain of layers of any depth on Hopper, with fp16 operands and fp32 accumulators. It is
-// persistent, with one block on each SM, and no hidden activation leaves the SM.
+// ===== src/backends/cuda/mlp_chain/ball_chain.cu =====
+// A warp owns a whole ball, and takes it through the three layers in slices of 16 rows. It keeps
+// the running maxima in registers, so it reduces them across its lanes only once for each ball, and
+// stores them without atomics. Its gathers run a slice ahead, and their indices two.
 //
-// A consumer warp takes 16 rows through every stage. It holds a layer's whole input in registers,
-// as wgmma's A operand, and computes the outputs a chunk at a time. The accumulators have the
-// layout of the next layer's operand, so a thread only ever reads activations that it wrote itself.
-// Warps therefore share nothing but the weights, which a producer streams from L2 through a ring,
-// and one warpgroup's epilogue overlaps the products of the others.
-//
-// Narrower inputs leave registers for more consumers: there are two warpgroups for up to 512
-// inputs, three for 256, and four for 128.
-#include <algorithm>
-#include <cmath>
-
-#ifndef ONECU_MERGED_336
-#define ONECU_MERGED_336
+// The widths are constants, so the activations never leave the registers, and all the weights stay
+// in shared memory. Those are packed as for mlp_chain_wgmma. A block takes consecutive balls, whose
+// rows mostly lie in its L1 cache already.
+#ifndef ONECU_MERGED_372
+#define ONECU_MERGED_372
 
 // ===== src/backends/cuda/mlp_chain/epilogues.cuh =====
 // What a chain does with the accumulators of each chunk of a stage's outputs.
@@ -32417,14 +36186,14 @@ void scatter_rows(const ScatterArgs& args, int64_t entries, int64_t sum_rows) {
 // flight, and finish() after them. A stage may have few products to hide behind, so the common
 // epilogues are classes of their own, with no branch and no address to work out in their loop.
 
-#ifndef ONECU_MERGED_337
-#define ONECU_MERGED_337
+#ifndef ONECU_MERGED_373
+#define ONECU_MERGED_373
 
 // ===== src/backends/cuda/mlp_chain/loader.cuh =====
 // How the rows of a chain's sources become the first layer's operands.
 
-#ifndef ONECU_MERGED_338
-#define ONECU_MERGED_338
+#ifndef ONECU_MERGED_374
+#define ONECU_MERGED_374
 
 // ===== src/backends/cuda/mlp_chain/rows.cuh =====
 // Which rows of a chain a thread owns, and what it keeps of them from one stage to the next.
@@ -32487,7 +36256,7 @@ struct RowState {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_338
+#endif  // ONECU_MERGED_374
 
 // ===== src/backends/cuda/mlp_chain/loader.cuh =====
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -32667,7 +36436,7 @@ class ChainLoader {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_337
+#endif  // ONECU_MERGED_373
 
 // ===== src/backends/cuda/mlp_chain/epilogues.cuh =====
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -32947,6 +36716,10 @@ class GeneralEpilogue {
   __device__ __forceinline__ void finish(int chunk, ChunkAccumulators<kWhole>& d) {
 #pragma unroll 1
     for (int part = 0; part < kWhole / kChunk; ++part) {
+      // Only a next layer reads the padding.
+      if (part > 0 && stage_.epilogue != ChainEpilogue::kNextLayer &&
+          chunk * kWhole + part * kChunk >= args_.width)
+        return;
       ChunkAccumulators<kChunk> front;
 #pragma unroll
       for (int i = 0; i < kChunk / 2; ++i)
@@ -32973,7 +36746,8 @@ class GeneralEpilogue {
     } else if (stage_.epilogue == ChainEpilogue::kMaximum) {
       raise_maxima(chunk * kChunk + pooled_channel(), d);
     } else if (chunk * kChunk < args_.width) {
-      if (stage_.epilogue == ChainEpilogue::kStoreLogSoftmax) log_softmax(d);
+      if (stage_.epilogue == ChainEpilogue::kStoreLogSoftmax)
+        args_.width <= 32 ? log_softmax<1>(d) : log_softmax<kChunk / 32>(d);
       store(chunk * kChunk + 8 * lane_pair(), d);
     }
   }
@@ -32990,14 +36764,15 @@ class GeneralEpilogue {
     }
   }
 
-  // The four lanes that share a row hold all its channels.
+  // The four lanes that share a row hold all its channels, in the first kBlocks blocks.
+  template <int kBlocks>
   __device__ __forceinline__ void log_softmax(ChunkAccumulators<kChunk>& d) const {
     static_assert(kChunk == kChainMaxClasses, "");
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       float greatest = -INFINITY, sum = 0;
 #pragma unroll
-      for (int i = 0; i < kChunk / 4; ++i) {
+      for (int i = 0; i < 8 * kBlocks; ++i) {
         float& x = d.at(i / 8, row, i % 8);
         if (i / 8 * 32 + i % 8 + 8 * lane_pair() >= args_.width) x = -INFINITY;
         greatest = fmaxf(greatest, x);
@@ -33005,11 +36780,11 @@ class GeneralEpilogue {
       for (int lanes = 1; lanes < 4; lanes *= 2)
         greatest = fmaxf(greatest, __shfl_xor_sync(~0U, greatest, lanes));
 #pragma unroll
-      for (int i = 0; i < kChunk / 4; ++i) sum += __expf(d.at(i / 8, row, i % 8) -= greatest);
+      for (int i = 0; i < 8 * kBlocks; ++i) sum += __expf(d.at(i / 8, row, i % 8) -= greatest);
       for (int lanes = 1; lanes < 4; lanes *= 2) sum += __shfl_xor_sync(~0U, sum, lanes);
       const float log_sum = __logf(sum);
 #pragma unroll
-      for (int i = 0; i < kChunk / 4; ++i) d.at(i / 8, row, i % 8) -= log_sum;
+      for (int i = 0; i < 8 * kBlocks; ++i) d.at(i / 8, row, i % 8) -= log_sum;
     }
   }
 
@@ -33048,16 +36823,9 @@ class GeneralEpilogue {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_336
-#ifndef ONECU_MERGED_339
-#define ONECU_MERGED_339
-
-// ===== src/backends/cuda/mlp_chain/weight_ring.cuh =====
-// The ring of shared memory through which a chain's weights stream, one k-tile of one chunk in each
-// slot. One thread fills the slots in the order of their use, and every consumer warp reads each.
-
-#ifndef ONECU_MERGED_340
-#define ONECU_MERGED_340
+#endif  // ONECU_MERGED_372
+#ifndef ONECU_MERGED_375
+#define ONECU_MERGED_375
 
 // ===== src/backends/cuda/ptx/mbarrier.cuh =====
 // Hopper's barriers in shared memory, and the bulk copies that complete on them. Every address in
@@ -33071,6 +36839,10 @@ namespace ptx {
 
 __device__ __forceinline__ void mbarrier_init(uint32_t barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+__device__ __forceinline__ void mbarrier_arrive(uint32_t barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 // One lane arrives for its whole warp.
@@ -33104,9 +36876,435 @@ __device__ __forceinline__ void bulk_copy(uint32_t to, const void* from, uint32_
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_340
+#endif  // ONECU_MERGED_375
+
+// ===== src/backends/cuda/mlp_chain/ball_chain.cu =====
+namespace onecu {
+namespace cuda {
+namespace ball_chain {
+
+constexpr int kLayers = 3;
+constexpr int kMaxFeatureSteps = kChainTileK / 16 - 1;  // The offsets take the other k-step.
+constexpr int kSlotOutputs = 64;  // The weights come in slots of one k-tile of so many outputs.
+constexpr int kWeightRowBytes = 2 * kChainTileK, kSlotBytes = kSlotOutputs * kWeightRowBytes;
+
+// A gathered source with ChainEncoding::kSplit. Each four of its channels fill a k-step.
+struct SplitSource {
+  const float *values, *scales;
+  int width, first_step;
+};
+
+struct BallArgs {
+  SplitSource xyz, features;  // The second may have no channels.
+  const float* centres;
+  const int32_t* index;
+  const EightHalves* addend;
+  int addend_pieces;
+  const EightHalves* weights[kLayers];
+  const float* biases[kLayers];
+  int balls, ball_size, balls_in_block, width;
+  float* maxima;
+};
+
+template <int kFirstWidth, int kSecondWidth, int kLastWidth, int kWarpgroupCount, int kChunkWidth,
+          bool kBiasesInRegisters>
+struct Layers {
+  static constexpr int kFirst = kFirstWidth, kSecond = kSecondWidth, kLast = kLastWidth;
+  static constexpr int kWarpgroups = kWarpgroupCount;
+  static constexpr int kChunk = kChunkWidth;  // The outputs of one product of the last layer.
+  static constexpr bool kKeepsBiases = kBiasesInRegisters;
+
+  __host__ __device__ static constexpr int width(int layer) {
+    return layer == 0 ? kFirst : (layer == 1 ? kSecond : kLast);
+  }
+  __host__ __device__ static constexpr int chunks(int layer) {
+    return (width(layer) - 1) / kSlotOutputs + 1;
+  }
+  __host__ __device__ static constexpr int k_tiles(int layer) {
+    return layer == 0 ? 1 : chunks(layer - 1);
+  }
+  // In shared memory a layer's slots go by k-tile, so that one product can span several.
+  __host__ __device__ static constexpr int slots_before(int layer) {
+    return (layer > 0 ? chunks(0) : 0) + (layer > 1 ? chunks(1) * k_tiles(1) : 0) +
+           (layer > 2 ? chunks(2) * k_tiles(2) : 0);
+  }
+  __host__ __device__ static constexpr int bytes_before(int layer, int step, int output) {
+    return (slots_before(layer) + step / 4 * chunks(layer)) * kSlotBytes +
+           output * kWeightRowBytes + step % 4 * 32;
+  }
+
+  struct Shared {
+    char weights[slots_before(kLayers)][kSlotBytes];
+    float first_bias[kFirst], second_bias[kSecond], last_bias[kLast];
+    uint64_t barrier;
+  };
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// Fetches a thread's two rows of each slice of its warp's balls, in order. Past the last ball, it
+// repeats that.
+template <int kFeatureSteps, int kAddendBlocks>
+class SliceLoader {
+ public:
+  static constexpr int kSteps = 1 + kFeatureSteps;
+
+  __device__ __forceinline__ SliceLoader(const BallArgs& args, int first_ball, int ball_stride)
+      : args_(args),
+        ball_stride_(ball_stride),
+        // The fourth lane repeats z, which meets weights of zero.
+        xyz_(ptx::materialize(args.xyz.values + min(lane_pair(), 2))),
+        centres_(ptx::materialize(args.centres + min(lane_pair(), 2))),
+        features_(ptx::materialize(args.features.values + lane_pair())),
+        addend_(ptx::materialize(reinterpret_cast<const uint4*>(args.addend) + lane_pair())),
+        ball_(min(first_ball, args.balls - 1)),
+        first_row_(0) {
+    scales_[0] = __ldg(args.xyz.scales + min(lane_pair(), 2));
+#pragma unroll
+    for (int step = 1; step < kSteps; ++step)
+      scales_[step] = feature_at(args.features.scales + lane_pair(), step);
+    fetch_indices();
+    fetch_next();
+  }
+
+  __device__ __forceinline__ void fetch_next() {
+    centre_ = __ldg(row_of(centres_, ball_, 3));
+    lacks_a_row_ = (indices_[0] | indices_[1]) < 0;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int row = max(indices_[i], 0);
+      values_[0][i] = __ldg(row_of(xyz_, row, 3));
+      const float* features = row_of(features_, row, args_.features.width);
+#pragma unroll
+      for (int step = 1; step < kSteps; ++step) values_[step][i] = feature_at(features, step);
+      const uint4* pieces = row_of(addend_, row, 4 * kAddendBlocks);
+#pragma unroll
+      for (int block = 0; block < kAddendBlocks; ++block)
+        pieces_[2 * block + i] = __ldg(pieces + 4 * block);
+    }
+    first_row_ += 16;
+    if (first_row_ >= args_.ball_size)
+      first_row_ = 0, ball_ = min(ball_ + ball_stride_, args_.balls - 1);
+    fetch_indices();
+  }
+
+  __device__ __forceinline__ bool lacks_a_row() const { return lacks_a_row_; }
+
+  __device__ __forceinline__ void split_into(uint32_t (&operands)[4 * kSteps]) const {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const float centre = step == 0 ? centre_ : 0;
+      const float upper = (values_[step][0] - centre) * scales_[step],
+                  lower = (values_[step][1] - centre) * scales_[step];
+      const float2 high = __half22float2(__floats2half2_rn(upper, lower));
+      uint32_t* to = operands + 4 * step;
+      to[0] = to[2] = rounded_pair(high.x, upper - high.x);
+      to[1] = to[3] = rounded_pair(high.y, lower - high.y);
+    }
+  }
+
+  template <int kWidth>
+  __device__ __forceinline__ void add_addend_to(ChunkAccumulators<kWidth>& d) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kAddendBlocks; ++i) {
+      const EightHalves values{{pieces_[i].x, pieces_[i].y, pieces_[i].z, pieces_[i].w}};
+#pragma unroll
+      for (int j = 0; j < 8; ++j) d.at(i / 2, i % 2, j) += values[j];
+    }
+  }
+
+ private:
+  // In this form it takes one instruction.
+  template <class T>
+  __device__ __forceinline__ static const T* row_of(const T* matrix, unsigned row, unsigned width) {
+    const unsigned bytes = width * sizeof(T);
+    return ptx::opaque(
+        reinterpret_cast<const T*>(reinterpret_cast<const char*>(matrix) + uint64_t{row} * bytes));
+  }
+
+  // `own` is this lane's first channel in a row.
+  __device__ __forceinline__ float feature_at(const float* own, int step) const {
+    const int first = 4 * (step - 1);
+    return first + lane_pair() < args_.features.width ? __ldg(own + first) : 0;
+  }
+
+  __device__ __forceinline__ void fetch_indices() {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int row = min(first_row_ + lane_row() + 8 * i, args_.ball_size - 1);
+      indices_[i] = __ldg(row_of(args_.index, ball_ * args_.ball_size + row, 1));
+    }
+  }
+
+  const BallArgs& args_;
+  const int ball_stride_;
+  const float *const xyz_, *const centres_, *const features_;
+  const uint4* const addend_;
+  int ball_, first_row_, indices_[2];  // Of the slice after the one that is being fetched.
+  bool lacks_a_row_;
+  float scales_[kSteps], values_[kSteps][2], centre_;
+  uint4 pieces_[kAddendBlocks > 0 ? 2 * kAddendBlocks : 1];
+};
+
+// A hidden layer's bias and ReLU. Reading the bias from shared memory for each slice would take as
+// much of its bandwidth as a narrow layer's weights do.
+template <int kWidth, bool kKeepsBias>
+class HiddenEpilogue {
+ public:
+  __device__ __forceinline__ explicit HiddenEpilogue(const float* bias)
+      : bias_(reinterpret_cast<const float4*>(bias) + 2 * lane_pair()) {
+#pragma unroll
+    for (int i = 0; i < kKept; ++i) kept_[i] = load(i);
+  }
+
+  __device__ __forceinline__ void finish(ChunkAccumulators<kWidth>& d,
+                                         uint32_t (&operands)[kWidth / 4]) const {
+#pragma unroll
+    for (int i = 0; i < kWidth / 16; ++i) {
+      const float4 bias = i < kKept ? kept_[i % kKept] : load(i);
+      const float* x = d.values + 8 * i;
+      operands[4 * i] = ptx::relu_to_halves(x[0] + bias.x, x[1] + bias.y);
+      operands[4 * i + 1] = ptx::relu_to_halves(x[2] + bias.x, x[3] + bias.y);
+      operands[4 * i + 2] = ptx::relu_to_halves(x[4] + bias.z, x[5] + bias.w);
+      operands[4 * i + 3] = ptx::relu_to_halves(x[6] + bias.z, x[7] + bias.w);
+    }
+  }
+
+ private:
+  static constexpr int kKept = kKeepsBias ? kWidth / 16 : 1;
+
+  __device__ __forceinline__ float4 load(int i) const { return bias_[i / 2 * 8 + i % 2]; }
+
+  const float4* bias_;
+  float4 kept_[kKept];
+};
+
+// weights_of(step) describes the weights of a k-step.
+template <int kOutputs, int kRegisters, class WeightsOf>
+__device__ __forceinline__ void start_products(ChunkAccumulators<kOutputs>& d,
+                                               uint32_t (&operands)[kRegisters],
+                                               const WeightsOf& weights_of) {
+  ptx::pin_registers(operands);
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int step = 0; step < kRegisters / 4; ++step)
+    ptx::wgmma(d.values, operands + 4 * step, weights_of(step), step > 0);
+  ptx::wgmma_commit();
+}
+
+// Waits for the products. An operand that is not finite leaves none of its row's products finite,
+// and then `zero_or_nan` becomes NaN.
+template <int kOutputs>
+__device__ __forceinline__ void await_products(ChunkAccumulators<kOutputs>& d, float& zero_or_nan) {
+  ptx::wgmma_wait(d.values);
+  zero_or_nan = fmaf(d.at(0, 0, 0), 0, fmaf(d.at(0, 1, 0), 0, zero_or_nan));
+}
+
+// The whole block calls this. No kernel that is still running writes a model's weights.
+template <class L>
+__device__ __forceinline__ void start_loading_weights(const BallArgs& args,
+                                                      typename L::Shared& shared) {
+  const uint32_t barrier = ptx::shared_address(&shared.barrier);
+  if (threadIdx.x == 0) {
+    ptx::mbarrier_init(barrier, L::slots_before(kLayers));
+    ptx::fence_proxy_async();
+#pragma unroll
+    for (int layer = 0; layer < kLayers; ++layer) {
+      const int k_tiles = L::k_tiles(layer), chunks = L::chunks(layer);
+#pragma unroll
+      for (int i = 0; i < chunks * k_tiles; ++i) {
+        const int slot = L::slots_before(layer) + i % k_tiles * chunks + i / k_tiles;
+        ptx::bulk_copy(ptx::shared_address(shared.weights[slot]),
+                       args.weights[layer] + i * (kSlotBytes / sizeof(EightHalves)), kSlotBytes,
+                       barrier);
+      }
+    }
+  }
+  static_assert(L::kLast <= 128 * L::kWarpgroups, "a thread copies one bias of each layer");
+  if (threadIdx.x < L::kFirst) shared.first_bias[threadIdx.x] = args.biases[0][threadIdx.x];
+  if (threadIdx.x < L::kSecond) shared.second_bias[threadIdx.x] = args.biases[1][threadIdx.x];
+  if (threadIdx.x < L::kLast) shared.last_bias[threadIdx.x] = args.biases[2][threadIdx.x];
+  __syncthreads();
+}
+#endif
+
+template <class L, int kFeatureSteps, bool kHasAddend>
+__global__ void __launch_bounds__(128 * L::kWarpgroups, 1) pool_balls(const BallArgs args) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ __align__(1024) char ball_chain_shared[];
+  auto& shared = *reinterpret_cast<typename L::Shared*>(ball_chain_shared);
+  start_loading_weights<L>(args, shared);
+  const auto weights = ptx::MatrixDescriptor::at(ptx::shared_address(shared.weights));
+  const HiddenEpilogue<L::kFirst, L::kKeepsBiases> first_epilogue(shared.first_bias);
+  const HiddenEpilogue<L::kSecond, L::kKeepsBiases> second_epilogue(shared.second_bias);
+  ptx::wait_for_earlier_kernels();
+
+  constexpr int kWarps = 4 * L::kWarpgroups;
+  const int begin = blockIdx.x * args.balls_in_block, first_ball = begin + warp_index();
+  // The four warps of a warpgroup multiply together, so they must end together.
+  const int end = min(begin + args.balls_in_block, (args.balls + 3) / 4 * 4);
+  SliceLoader<kFeatureSteps, kHasAddend ? L::kFirst / 32 : 0> loader(args, first_ball, kWarps);
+  ptx::mbarrier_wait(ptx::shared_address(&shared.barrier), 0);
+
+#pragma unroll 1
+  for (int ball = first_ball; ball < end; ball += kWarps) {
+    float maxima[L::kLast / 32][8], zero_or_nan = 0;
+#pragma unroll
+    for (int i = 0; i < L::kLast / 4; ++i) maxima[i / 8][i % 8] = -INFINITY;
+    int rows_left = args.ball_size;
+#pragma unroll 1
+    do {
+      uint32_t inputs[4 + 4 * kFeatureSteps];
+      uint32_t first_outputs[L::kFirst / 4], second_outputs[L::kSecond / 4];
+      ChunkAccumulators<L::kFirst> first;
+      loader.split_into(inputs);
+      start_products(first, inputs, [&](int step) {
+        return weights +
+               32 * (step == 0 ? args.xyz.first_step : args.features.first_step + step - 1);
+      });
+      if (loader.lacks_a_row()) zero_or_nan = NAN;
+      await_products(first, zero_or_nan);
+      loader.add_addend_to(first);
+      first_epilogue.finish(first, first_outputs);
+
+      ChunkAccumulators<L::kSecond> second;
+      start_products(second, first_outputs,
+                     [&](int step) { return weights + L::bytes_before(1, step, 0); });
+      loader.fetch_next();
+      await_products(second, zero_or_nan);
+      second_epilogue.finish(second, second_outputs);
+
+#pragma unroll
+      for (int output = 0; output < L::kLast; output += L::kChunk) {
+        ChunkAccumulators<L::kChunk> last;
+        ptx::end_basic_block(output);
+        start_products(last, second_outputs,
+                       [&](int step) { return weights + L::bytes_before(2, step, output); });
+        await_products(last, zero_or_nan);
+#pragma unroll
+        for (int i = 0; i < L::kChunk / 4; ++i) {
+          float& most = maxima[output / 32 + i / 8][i % 8];
+          most = fmaxf(most, fmaxf(last.at(i / 8, 0, i % 8), last.at(i / 8, 1, i % 8)));
+        }
+      }
+      rows_left -= 16;
+    } while (rows_left > 0);
+
+    zero_or_nan = __any_sync(~0U, zero_or_nan != 0) ? NAN : 0;
+    float* to = args.maxima + int64_t{ball} * args.width + pooled_channel();
+    const int channels_left = ball < args.balls ? args.width - pooled_channel() : 0;
+#pragma unroll
+    for (int block = 0; block < L::kLast / 32; ++block) {
+      float(&x)[8] = maxima[block];
+      exchange_maxima<4>(x), exchange_maxima<2>(x), exchange_maxima<1>(x);
+      const float late = shared.last_bias[32 * block + pooled_channel()] + zero_or_nan;
+      if (32 * block < channels_left) to[32 * block] = ptx::max_nan(x[0] + late, 0);
+    }
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+template <class L, int kFeatureSteps, bool kHasAddend>
+void launch_with_steps(BallArgs args) {
+  args.balls_in_block = static_cast<int>(4 * ceil_div(args.balls, 4 * gpu_info().multiprocessors));
+  const auto blocks = static_cast<unsigned>(ceil_div(args.balls, args.balls_in_block));
+  allow_shared_bytes(pool_balls<L, kFeatureSteps, kHasAddend>, sizeof(typename L::Shared));
+  launch_pdl_in_graph("pool_balls", pool_balls<L, kFeatureSteps, kHasAddend>,
+                      {blocks, dim3(128 * L::kWarpgroups), sizeof(typename L::Shared)}, args);
+}
+
+// A first level reads its features as they are, and a later one their product, as an addend.
+template <class L>
+bool launch_if_fits(const BallArgs& args, const BallWidths& widths) {
+  if (round_up(widths[0], 32) != L::kFirst || round_up(widths[1], 32) != L::kSecond ||
+      round_up(widths[2], kSlotOutputs) != L::kLast)
+    return false;
+  if (args.addend != nullptr) {
+    if (args.features.width > 0 || 8 * args.addend_pieces != L::kFirst) return false;
+    launch_with_steps<L, 0, true>(args);
+  } else if (args.features.width <= 4) {
+    launch_with_steps<L, 1, false>(args);
+  } else {
+    launch_with_steps<L, kMaxFeatureSteps, false>(args);
+  }
+  return true;
+}
+
+// False unless the sources are the neighbours' offsets and at most a few raw features.
+bool set_sources(BallArgs& args, const ChainArgs& chain) {
+  int step = 0;
+  for (int number = 0; number < chain.source_count; ++number) {
+    const ChainSource& source = chain.sources[number];
+    SplitSource& own = source.centres != nullptr ? args.xyz : args.features;
+    if (source.encoding != ChainEncoding::kSplit || !source.is_gathered || own.width > 0)
+      return false;
+    own = {source.floats, source.scales, source.width, step};
+    if (source.centres != nullptr) args.centres = source.centres;
+    step += (source.width + 3) / 4;
+  }
+  return args.xyz.width == 3 && args.features.width <= 4 * kMaxFeatureSteps;
+}
+
+}  // namespace ball_chain
+
+bool try_ball_chain(const ChainArgs& chain, const BallWidths& widths) {
+  using ball_chain::launch_if_fits;
+  using ball_chain::Layers;
+  const ChainAddend& addend = chain.addend;
+  if (chain.stage_count != ball_chain::kLayers || chain.group_size == 0 ||
+      (addend.rows != nullptr && (addend.index != chain.index || addend.weights != nullptr)))
+    return false;
+  ball_chain::BallArgs args{};
+  for (int layer = 0; layer < ball_chain::kLayers; ++layer) {
+    const ChainStage& stage = chain.stages[layer];
+    if (stage.activation.kind != ChainActivation::kRelu || stage.shift != nullptr ||
+        stage.weight_stride != 0 || stage.bias_stride != 0)
+      return false;
+    args.weights[layer] = stage.weights, args.biases[layer] = stage.bias;
+  }
+  args.index = chain.index, args.addend = addend.rows, args.addend_pieces = addend.pieces;
+  args.balls = chain.segments.count, args.ball_size = chain.group_size;
+  args.width = chain.width, args.maxima = chain.floats;
+  if (!ball_chain::set_sources(args, chain)) return false;
+  return launch_if_fits<Layers<32, 32, 64, 4, 64, true>>(args, widths) ||
+         launch_if_fits<Layers<64, 64, 128, 3, 64, true>>(args, widths) ||
+         launch_if_fits<Layers<64, 96, 128, 3, 64, false>>(args, widths) ||
+         launch_if_fits<Layers<128, 128, 256, 2, 128, false>>(args, widths);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/mlp_chain/mlp_chain_wgmma.cu =====
+// A chain of layers of any depth on Hopper, with fp16 operands and fp32 accumulators. It is
+// persistent, with one block on each SM, and no hidden activation leaves the SM.
+//
+// A consumer warp takes 16 rows through every stage. It holds a layer's whole input in registers,
+// as wgmma's A operand, and computes the outputs a chunk at a time. The accumulators have the
+// layout of the next layer's operand, so a thread only ever reads activations that it wrote itself.
+// Warps therefore share nothing but the weights, which a producer streams from L2 through a ring,
+// and one warpgroup's epilogue overlaps the products of the others.
+//
+// Narrower inputs leave registers for more consumers: there are two warpgroups for up to 512
+// inputs, three for 256, and four for 128.
+#include <algorithm>
+#include <cmath>
+
+#ifndef ONECU_MERGED_376
+#define ONECU_MERGED_376
+
+// ===== src/backends/cuda/mlp_chain/layer_runner.cuh =====
+// The shape of a chain's block, and its mainloop. The dense and the pruned kernels share them.
+
+#ifndef ONECU_MERGED_377
+#define ONECU_MERGED_377
 
 // ===== src/backends/cuda/mlp_chain/weight_ring.cuh =====
+// The ring of shared memory through which a chain's weights stream, one k-tile of one chunk in each
+// slot. One thread fills the slots in the order of their use, and every consumer warp reads each.
+
+
 namespace onecu {
 namespace cuda {
 
@@ -33180,62 +37378,15 @@ class WeightRing {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_339
-#ifndef ONECU_MERGED_341
-#define ONECU_MERGED_341
+#endif  // ONECU_MERGED_377
 
-// ===== src/backends/cuda/ptx/setmaxnreg.cuh =====
-// Moves registers between the warpgroups of a block. Each sets the count for each of its threads.
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-namespace onecu {
-namespace ptx {
-
-template <int kCount>
-__device__ __forceinline__ void shrink_registers_to() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
-}
-
-template <int kCount>
-__device__ __forceinline__ void grow_registers_to() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
-}
-
-}  // namespace ptx
-}  // namespace onecu
-#endif
-#endif  // ONECU_MERGED_341
-
-// ===== src/backends/cuda/mlp_chain/mlp_chain_wgmma.cu =====
+// ===== src/backends/cuda/mlp_chain/layer_runner.cuh =====
 namespace onecu {
 namespace cuda {
 namespace mlp_chain {
 
 constexpr int kSharedBytes = 227 * 1024;
 constexpr int kStashBytesPerKTile = 16 * kChainTileK * 2;  // For one warp.
-
-// Which of the classes in epilogues.cuh finishes a layer.
-enum class Path { kRelu, kNormalizedRelu, kAddendRelu, kMax, kNormalizedMax, kGeneral };
-
-Path path_of(const ChainStage& stage, bool has_addend) {
-  const bool has_relu = stage.activation.kind == ChainActivation::kRelu,
-             is_normalized = stage.shift != nullptr;
-  if (stage.epilogue == ChainEpilogue::kNextLayer && has_relu) {
-    return has_addend ? Path::kAddendRelu : (is_normalized ? Path::kNormalizedRelu : Path::kRelu);
-  }
-  if (stage.epilogue == ChainEpilogue::kMaximum && !has_addend &&
-      (has_relu || stage.activation.kind == ChainActivation::kNone)) {
-    return is_normalized ? Path::kNormalizedMax : Path::kMax;
-  }
-  return Path::kGeneral;
-}
-
-// Shared memory holds the ring's slots, then each warp's stash, then the ring's barriers.
-struct BlockLayout {
-  RingLayout ring;
-  int stash_bytes;  // Of one warp.
-  int tiles;
-};
 
 template <int kWarpgroupCount, int kKTileCount, int kChunkWidth>
 struct Block {
@@ -33253,25 +37404,6 @@ struct Block {
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-template <class B>
-__device__ __forceinline__ void produce(const ChainArgs& args, const BlockLayout& layout,
-                                        WeightRing<B::kSlotBytes> ring) {
-  for (int tile = blockIdx.x; tile < layout.tiles; tile += gridDim.x) {
-    // A stage has weights for each group only if a run fills the tile.
-    const int group = args.run_rows > 16 ? chain_run(args, tile).group : 0;
-#pragma unroll 1
-    for (int number = 0; number < args.stage_count; ++number) {
-      const ChainStage& stage = args.stages[number];
-      const EightHalves* weights = stage.weights + group * stage.weight_stride;
-#pragma unroll 1
-      for (int i = 0; i < stage.chunks * stage.k_tiles; ++i) {
-        ring.fill_next(weights + i * (B::kSlotBytes / sizeof(EightHalves)));
-      }
-    }
-    if (layout.ring.is_resident) return;
-  }
-}
-
 // Holds a layer's operands, and multiplies them by the weights of each of its stages.
 template <class B>
 class LayerRunner {
@@ -33330,6 +37462,84 @@ class LayerRunner {
 
   uint32_t operands_[16 * B::kKTiles];
 };
+#endif
+
+}  // namespace mlp_chain
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_376
+#ifndef ONECU_MERGED_378
+#define ONECU_MERGED_378
+
+// ===== src/backends/cuda/ptx/setmaxnreg.cuh =====
+// Moves registers between the warpgroups of a block. Each sets the count for each of its threads.
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+namespace onecu {
+namespace ptx {
+
+template <int kCount>
+__device__ __forceinline__ void shrink_registers_to() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+template <int kCount>
+__device__ __forceinline__ void grow_registers_to() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_378
+
+// ===== src/backends/cuda/mlp_chain/mlp_chain_wgmma.cu =====
+namespace onecu {
+namespace cuda {
+namespace mlp_chain {
+
+// Which of the classes in epilogues.cuh finishes a layer.
+enum class Path { kRelu, kNormalizedRelu, kAddendRelu, kMax, kNormalizedMax, kGeneral };
+
+Path path_of(const ChainStage& stage, bool has_addend) {
+  const bool has_relu = stage.activation.kind == ChainActivation::kRelu,
+             is_normalized = stage.shift != nullptr;
+  if (stage.epilogue == ChainEpilogue::kNextLayer && has_relu) {
+    return has_addend ? Path::kAddendRelu : (is_normalized ? Path::kNormalizedRelu : Path::kRelu);
+  }
+  if (stage.epilogue == ChainEpilogue::kMaximum && !has_addend &&
+      (has_relu || stage.activation.kind == ChainActivation::kNone)) {
+    return is_normalized ? Path::kNormalizedMax : Path::kMax;
+  }
+  return Path::kGeneral;
+}
+
+// Shared memory holds the ring's slots, then each warp's stash, then the ring's barriers.
+struct BlockLayout {
+  RingLayout ring;
+  int stash_bytes;  // Of one warp.
+  int tiles;
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+template <class B>
+__device__ __forceinline__ void produce(const ChainArgs& args, const BlockLayout& layout,
+                                        WeightRing<B::kSlotBytes> ring) {
+  for (int tile = blockIdx.x; tile < layout.tiles; tile += gridDim.x) {
+    // A stage has weights for each group only if a run fills the tile.
+    const int group = args.run_rows > 16 ? chain_run(args, tile).group : 0;
+#pragma unroll 1
+    for (int number = 0; number < args.stage_count; ++number) {
+      const ChainStage& stage = args.stages[number];
+      const EightHalves* weights = stage.weights + group * stage.weight_stride;
+#pragma unroll 1
+      for (int i = 0; i < stage.chunks * stage.k_tiles; ++i) {
+        ring.fill_next(weights + i * (B::kSlotBytes / sizeof(EightHalves)));
+      }
+    }
+    if (layout.ring.is_resident) return;
+  }
+}
 
 template <class B>
 __device__ __forceinline__ void consume(const ChainArgs& args, const BlockLayout& layout,
@@ -33386,6 +37596,7 @@ __global__ void __launch_bounds__(B::kThreads, 1)
       layout.ring);
   ring.initialize(B::kWarps);
   ptx::wait_for_earlier_kernels();
+  if (args.condition != nullptr && *args.condition != args.expected) return;
   const int warp = warp_index();
   if (warp >= B::kWarps) {
     ptx::shrink_registers_to<B::kProducerRegisters>();
@@ -33491,108 +37702,829 @@ void mlp_chain_wgmma(ChainArgs args, ChainShape shape) {
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_mlp/dense/point_mlp_argmax_mma.cu =====
-// Finds the points that give a point MLP's maxima, by computing the same bits once more. A warp
-// takes 64 points through all layers, as in warp_layers.cuh.
+// ===== src/backends/cuda/point_mlp/pruned/sort_into_tiles.cu =====
+// A block takes one chunk of a cloud. It drops repeated points with a hash table, shares the rest
+// among tiles with a k-d tree, and fits a box to each tile. Which tile a point on a cut goes to,
+// and the order of the chunks, differ between runs; no maximum notices.
+#ifndef ONECU_MERGED_379
+#define ONECU_MERGED_379
+
+// ===== src/backends/cuda/point_mlp/pruned/kd_tree.cuh =====
+// A k-d tree over a chunk's points, whose leaves are its tiles. A block builds it one level at a
+// time, and no point moves: each stays in its thread's registers, with the number of its node.
 //
-// It has its own mainloop because it must give the bits of the kernel that found the maxima.
+// For each level, the points count themselves into a histogram for each node and axis. A warp then
+// takes a node, picks the axis along which its points vary most, and finds the bin in which the
+// left child's tiles become full. The points of that bin go left for as long as there is room.
+
+#ifndef ONECU_MERGED_380
+#define ONECU_MERGED_380
+
+// ===== src/backends/cuda/point_mlp/pruned/chunk_points.cuh =====
+// The points of one chunk of a cloud, as a block of sort_into_tiles sees them: the grid that they
+// are rounded to, and which of them are repeats.
+
+#include <cstdint>
+
+#ifndef ONECU_MERGED_381
+#define ONECU_MERGED_381
+
+// ===== src/backends/cuda/tile/warp_reductions.cuh =====
+// Sums and extremes among the lanes of a warp. All 32 lanes must call these together.
 
 namespace onecu {
 namespace cuda {
-namespace mma_argmax {
 
-constexpr int kWarps = 8;
-constexpr int kTileRows = 64;
-
+__device__ __forceinline__ unsigned sum_over_warp(unsigned value) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-using namespace warp_layers;
+  return __reduce_add_sync(~0U, value);
+#else
+  for (int other = 1; other < 32; other *= 2) value += __shfl_xor_sync(~0U, value, other);
+  return value;
+#endif
+}
 
-// The tile is the first 64 rows of `run`. Rows past its end repeat the last, which comes first.
-__device__ __forceinline__ void search_tile(const PointMlpArgs& args, const CloudRun& run,
-                                            unsigned* winners) {
-  bool ignored = true;  // The maxima tell of that already.
-  const auto wide = SmallLayers<kTileRows>::run(args, run, ignored);
-  const auto first_index = static_cast<unsigned>(args.segments.first_row + run.begin + lane_row() -
-                                                 args.segments.offsets[run.cloud]);
-  const PackedLayer& last = args.layers[args.depth - 1];
-  const int64_t row = static_cast<int64_t>(run.cloud) * args.width;
-  WeightRows<kWideWidth> weights[2];
-  const auto start_loading = [&](int first, int i) {
-    weights[i].load({last.weight_for<uint16_t>(0),
-                     static_cast<unsigned>(min(first + 8 * i + lane_row(), last.out - 1))});
-  };
-  start_loading(0, 0), start_loading(0, 1);
-#pragma unroll 1
-  for (int first = 0; first < args.width; first += 16) {
+__device__ __forceinline__ unsigned or_over_warp(unsigned value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  return __reduce_or_sync(~0U, value);
+#else
+  for (int other = 1; other < 32; other *= 2) value |= __shfl_xor_sync(~0U, value, other);
+  return value;
+#endif
+}
+
+// Each run of kLanes lanes gets its own result.
+template <int kLanes>
+__device__ __forceinline__ float sum_among_lanes(float value) {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int channel = first + 8 * i + 2 * lane_pair();
-      float maxima[2], products[kTileRows / 16][4];
+  for (int other = 1; other < kLanes; other *= 2) value += __shfl_xor_sync(~0U, value, other);
+  return value;
+}
+
+// As fminf, it passes over a NaN.
+template <int kLanes>
+__device__ __forceinline__ float least_among_lanes(float value) {
 #pragma unroll
-      for (int c = 0; c < 2; ++c) {
-        maxima[c] = channel + c < args.width ? __ldg(args.maxima + row + channel + c) : NAN;
+  for (int other = 1; other < kLanes; other *= 2) {
+    value = fminf(value, __shfl_xor_sync(~0U, value, other));
+  }
+  return value;
+}
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_381
+
+// ===== src/backends/cuda/point_mlp/pruned/chunk_points.cuh =====
+namespace onecu {
+namespace cuda {
+namespace tile_sort {
+
+constexpr int kThreads = 1024;
+// Thread t has point t + round * kThreads in each round.
+constexpr int kRounds = kChunkPoints / kThreads;
+[[gnu::unused]] constexpr int kGridSteps = 256;
+static_assert(kRounds <= 32 && kChunkPoints <= 0x8000, "a bit a point, and 15 for an index");
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+// kAxes is 3 or 6. Axes past the last channel are zero.
+template <int kAxes>
+struct ChunkPoints {
+  const float* values;
+  int size;
+  int channels;
+
+  __device__ __forceinline__ bool has(int axis) const { return axis < 3 || axis < channels; }
+
+  __device__ __forceinline__ void load(int index, float (&point)[kAxes]) const {
+    const float* from =
+        ptx::opaque(values) + static_cast<unsigned>((kAxes == 3 ? 3 : channels) * index);
+#pragma unroll
+    for (int k = 0; k < kAxes; ++k) point[k] = has(k) ? __ldg(from + k) : 0;
+  }
+
+  // The same for lanes whose points lie far apart, so that each load costs a cycle for each lane.
+  __device__ __forceinline__ void gather(int index, float (&to)[kAxes]) const {
+#if __CUDA_ARCH__ >= 800
+    // Of three floats in a row, the first two or the last two are aligned for one load.
+    if (kAxes == 3 || channels == kAxes) {
+#pragma unroll
+      for (int k = 0; k < kAxes; k += 3) {
+        const float* from = values + static_cast<unsigned>(kAxes * index + k);
+        const bool odd = reinterpret_cast<uintptr_t>(from) % sizeof(float2) != 0;
+        const float2 two = __ldg(reinterpret_cast<const float2*>(from + odd));
+        const float one = __ldg(from + (odd ? 0 : 2));
+        to[k] = odd ? one : two.x, to[k + 1] = odd ? two.x : two.y, to[k + 2] = odd ? two.y : one;
       }
-      weights[i].multiply(wide, products);
-      start_loading(first + 16, i);
-      bool found = false;
+      return;
+    }
+#endif
+    load(index, to);
+  }
+};
+
+// The lowest of 32 values after `skipped` others, for a whole warp. None may be a NaN.
+__device__ __forceinline__ float lowest_but(int skipped, const float* values) {
+  const int lane = threadIdx.x % 32;
+  int lower = 0;
+#pragma unroll 8
+  for (int i = 0; i < 32; ++i)
+    lower += values[i] < values[lane] || (values[i] == values[lane] && i < lane);
+  return values[__ffs(__ballot_sync(~0U, lower == skipped)) - 1];
+}
+
+// A grid of kGridSteps along each axis, in shared memory. It is sized from a sample, and leaves out
+// far outliers, which would leave the other points in one cell. x, y and z share one scale.
+template <int kAxes>
+struct SortGrid {
+  float lows[2 * kAxes];  // Of each axis, and then of their negatives.
+  float scales[kAxes];    // Steps for each unit.
+
+  // All threads call this together. `scratch` has room for 2 * kAxes * 32 values.
+  __device__ __forceinline__ void fit(const ChunkPoints<kAxes>& points, float* scratch) {
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    float point[kAxes];
+    points.load((32 * lane + warp) * points.size / kThreads, point);
 #pragma unroll
-      for (int e = 0; e < kTileRows / 4; ++e) found |= products[e / 4][e % 4] == maxima[e % 2];
-      if (found) {
-#pragma unroll
-        for (int e = 0; e < kTileRows / 4; ++e) {
-          if (products[e / 4][e % 4] != maxima[e % 2]) continue;
-          atomicMin(winners + row + channel + e % 2, first_index + e / 2 * 8);
-        }
-      }
-      __syncwarp();
+    for (int k = 0; k < 2 * kAxes; ++k) {
+      const float low = least_among_lanes<32>(k < kAxes ? point[k] : -point[k % kAxes]);
+      if (lane == 0) scratch[32 * k + warp] = fminf(low, INFINITY);
+    }
+    __syncthreads();
+    // Each warp has sampled the whole chunk. The median of their boxes leaves out about one point
+    // in 50 on each side, and is widened by half its size.
+    if (warp < 2 * kAxes) {
+      const float low = lowest_but(16, scratch + 32 * warp);
+      const float size = -lowest_but(16, scratch + 32 * ((warp + kAxes) % (2 * kAxes))) - low;
+      const float lowest = lowest_but(0, scratch + 32 * warp);
+      if (lane == 0) lows[warp] = size > 0 ? fmaxf(lowest, low - size / 2) : lowest;
+    }
+    __syncthreads();
+    if (threadIdx.x < kAxes) {
+      const float size = lane < 3 ? fmaxf(extent(0), fmaxf(extent(1), extent(2))) : extent(lane);
+      scales[lane] = size > 0 ? kGridSteps / size : 0;
     }
   }
+
+  // A point outside the grid gets the nearest step.
+  __device__ __forceinline__ unsigned step_of(float x, int axis) const {
+    return min(__float2uint_rz((x - lows[axis]) * scales[axis]), kGridSteps - 1U);
+  }
+
+ private:
+  __device__ float extent(int axis) const { return -lows[axis + kAxes] - lows[axis]; }
+};
+
+// A hash table of points in shared memory, which starts as zeros. An entry is part of the hash
+// above the point's index.
+struct RepeatTable {
+  uint32_t* slots;
+  int slot_count;
+
+  // Enters point `index`, unless one with much the same hash is in the table. It returns the index
+  // of that one, or else -1. In a crowded table a repeat may go unnoticed.
+  template <int kAxes>
+  __device__ __forceinline__ int find_or_enter(const float (&point)[kAxes], int index) const {
+    constexpr int kProbes = 8;
+    uint32_t hash = 0;
+#pragma unroll
+    for (const float x : point) {
+      hash = (hash ^ __float_as_uint(x)) * 0x9e3779b1U;
+      hash ^= hash >> 15;
+    }
+    const uint32_t entry = hash << 16 | 0x8000 | index;
+    uint32_t found = 0;
+#pragma unroll 1
+    for (int probe = 0; probe < kProbes; ++probe) {
+      hash = hash * 0x2c9277b5U + 1;
+      found = atomicCAS(&slots[__umulhi(hash, slot_count)], 0, entry);
+      if (found == 0 || (found ^ entry) < 0x8000) break;
+    }
+    return (found ^ entry) < 0x8000 ? static_cast<int>(found & 0x7fff) : -1;
+  }
+};
+
+template <int kAxes>
+__device__ __forceinline__ bool same_bits(const float (&a)[kAxes], const float (&b)[kAxes]) {
+  bool same = true;
+#pragma unroll
+  for (int k = 0; k < kAxes; ++k) same &= __float_as_uint(a[k]) == __float_as_uint(b[k]);
+  return same;
 }
 #endif
 
-__global__ void __launch_bounds__(32 * kWarps, 1)
-    point_mlp_argmax_mma(const PointMlpArgs args, unsigned* winners) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  CloudRuns<kTileRows> runs(args.segments);
-  for (CloudRun run; runs.next(args.segments, run);) {
-    for (run.begin += threadIdx.x / 32 * kTileRows; run.begin < run.end;
-         run.begin += kWarps * kTileRows) {
-      search_tile(args, run, winners);
+}  // namespace tile_sort
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_380
+
+// ===== src/backends/cuda/point_mlp/pruned/kd_tree.cuh =====
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+namespace onecu {
+namespace cuda {
+namespace tile_sort {
+
+// A point's step along each axis, three to a word. The top byte of the first word is its node.
+template <int kAxes>
+struct TreeKey {
+  uint32_t words[kAxes / 3];
+
+  __device__ __forceinline__ static int byte_of(int axis) { return axis + axis / 3; }
+  __device__ __forceinline__ unsigned node() const { return words[0] >> 24; }
+  __device__ __forceinline__ void move_to(unsigned node) {
+    words[0] = __byte_perm(words[0], node, 0x4210);
+  }
+  // A word whose top byte is the one that bits 12 to 15 of `selector` name, and whose other bytes
+  // are 0x800000.
+  __device__ __forceinline__ uint32_t step_on_top(uint32_t selector) const {
+    uint32_t word;
+    asm("prmt.b32 %0, %1, %2, %3;"
+        : "=r"(word)
+        : "r"(words[0]), "r"(words[kAxes / 3 - 1]), "r"(selector));
+    return (word & 0xff000000) | 0x800000;
+  }
+};
+
+// The tree's nodes, in shared memory.
+template <int kAxes>
+struct TreeNodes {
+  static constexpr int kMostLeaves = kChunkPoints / kTilePoints;
+  static_assert(kMostLeaves / 2 <= 256, "the number of a node that is split fits a byte");
+
+  // The steps that a node's points may have. Its histograms count step >> shift, and wrap around.
+  struct Cell {
+    uint8_t lows[kAxes], highs[kAxes], shift;
+  };
+  // The top bytes of these words are the first and the last step of the bin that is cut, so they
+  // can be compared with TreeKey::step_on_top() as they are.
+  struct alignas(8) Split {
+    uint32_t first_tie;  // Also the selector of the axis.
+    uint32_t last_tie;   // Its low five bits are the children's shift.
+  };
+
+  Cell cells[kMostLeaves];  // Node n of level l is at 2^l + n.
+  Split splits[kMostLeaves / 2];
+  int room_for_ties[kMostLeaves / 2];
+  int filled[kMostLeaves];  // The points of each leaf so far.
+};
+
+template <int kAxes>
+class KdTree {
+ public:
+  using Key = TreeKey<kAxes>;
+  using Nodes = TreeNodes<kAxes>;
+
+  // `counts` has room for `words` counts. They and `nodes` must be zeros.
+  __device__ KdTree(Nodes& nodes, unsigned* counts, int words, int tiles)
+      : nodes_(nodes), counts_(counts), tiles_(tiles), level_bits_(31 - __clz(words / kAxes)) {}
+
+  __device__ int levels() const { return 32 - __clz(tiles_ - 1); }
+
+  __device__ __forceinline__ void count_in_root(const Key& key) const { count(key, 0, 0, 0); }
+
+  // All threads call this together, between two barriers. It leaves zeros for the next level.
+  __device__ __forceinline__ void split_nodes(int level) const {
+#pragma unroll 1
+    for (int node = threadIdx.x / 32; node < 1 << level; node += kThreads / 32) split(level, node);
+  }
+
+  // Moves a point from a node of `level` to its child, and counts it there.
+  __device__ __forceinline__ void descend(Key& key, int level) const {
+    unsigned shift;
+    const unsigned child = child_of(key, shift);
+    key.move_to(child);
+    count(key, level + 1, child, shift);
+  }
+
+  // The position of a point among those of all tiles, once the last level has been split.
+  __device__ __forceinline__ int position_of(const Key& key) const {
+    unsigned shift;
+    const unsigned leaf = tiles_ > 1 ? child_of(key, shift) : 0;
+    return kTilePoints * first_tile(levels(), leaf) + atomicAdd(&nodes_.filled[leaf], 1);
+  }
+
+ private:
+  __device__ int bin_bits(int level) const { return min(8, level_bits_ - level); }
+  // Only the last level parts tiles 2i and 2i + 1, since the kernels finish those together.
+  __device__ int first_tile(int level, int node) const {
+    const int leaf = node << (levels() - level), pairs = (tiles_ + 1) / 2;
+    const auto pair_at = [&](int at) {
+      return ((at & ~1) * pairs + (1 << levels()) - 1) >> levels();
+    };
+    return min(pair_at(leaf) + pair_at(leaf + 1), tiles_);
+  }
+
+  __device__ __forceinline__ void count(const Key& key, int level, unsigned node,
+                                        unsigned shift) const {
+    const int bits = bin_bits(level);
+    const unsigned node_offset = node << (bits + 2), mask = ((1 << bits) - 1) << 2;
+#pragma unroll
+    for (int k = 0; k < kAxes; ++k) {
+      // These offsets are in bytes. A bin's bits never reach into the next step: see shift_for().
+      const unsigned offset =
+          (__funnelshift_r(key.words[k / 3] << 2, 0, shift) >> 8 * (k % 3) & mask) | node_offset;
+      atomicAdd(reinterpret_cast<unsigned*>(reinterpret_cast<char*>(counts_ + (k << level_bits_)) +
+                                            offset),
+                1);
     }
   }
+
+  __device__ __forceinline__ unsigned child_of(const Key& key, unsigned& shift) const {
+    const unsigned node = key.node();
+    const typename Nodes::Split split = nodes_.splits[node];
+    const uint32_t step = key.step_on_top(split.first_tie);
+    bool right = step >= split.first_tie;
+    if (right && step <= split.last_tie) right = atomicSub(&nodes_.room_for_ties[node], 1) <= 0;
+    shift = split.last_tie;
+    return 2 * node + right;
+  }
+
+  // The least shift with which the steps from `low` to `high` fit the bins. It is at most 8 - bits.
+  __device__ static int shift_for(int low, int high, int bits) {
+    const int shift = max(0, 32 - __clz(high - low) - bits);
+    return shift + (((high >> shift) - (low >> shift)) >> bits);
+  }
+
+  // For one warp. Lane k keeps what is known of axis k.
+  __device__ __forceinline__ void split(int level, int node) const {
+    const int lane = threadIdx.x % 32, bits = bin_bits(level), mask = (1 << bits) - 1;
+    const typename Nodes::Cell& cell = nodes_.cells[(1 << level) + node];
+    const int shift = cell.shift;
+    if (first_tile(level + 1, 2 * node + 1) == first_tile(level, node + 1) &&
+        level + 1 == levels()) {
+      // A node of one tile or none needs no cut. Near half of the last level's nodes can be such.
+      if (lane == 0) nodes_.splits[node] = {~0U << 16, 0};
+      return;
+    }
+    const auto count_at = [&](int axis, int bin, int last_bin) -> unsigned {
+      return bin <= last_bin ? counts_[(axis << level_bits_) + (node << bits | (bin & mask))] : 0;
+    };
+    int own_low = 0, own_high = 0, axis = 0;
+    float widest = -1, points = 0;
+#pragma unroll
+    for (int k = 0; k < kAxes; ++k) {
+      const int first = cell.lows[k] >> shift;
+      const int last = level == 0 ? kGridSteps - 1 : cell.highs[k] >> shift;
+      unsigned total = 0, sum = 0, squares = 0;
+      int low = last, high = first;
+#pragma unroll 1
+      for (int start = first; start <= last; start += 32) {
+        const unsigned here = count_at(k, start + lane, last), bin = start + lane - first;
+        total += here, sum += here * bin, squares += here * bin * bin;
+        const unsigned occupied = __ballot_sync(~0U, here > 0);
+        if (occupied == 0) continue;
+        low = min(low, start + __ffs(occupied) - 1), high = start + 31 - __clz(occupied);
+      }
+      if (k == 0) points = static_cast<float>(sum_over_warp(total));
+      const auto moment = static_cast<float>(sum_over_warp(sum));
+      const float spread = points * static_cast<float>(sum_over_warp(squares)) - moment * moment;
+      if (spread > widest) widest = spread, axis = k;
+      if (lane == k) own_low = min(low, high), own_high = high;
+    }
+
+    int room = kTilePoints * (first_tile(level + 1, 2 * node + 1) - first_tile(level, node));
+    const int last = __shfl_sync(~0U, own_high, axis);
+    int tie = last;
+#pragma unroll 1
+    for (int start = __shfl_sync(~0U, own_low, axis); start <= last; start += 32) {
+      const int here = count_at(axis, start + lane, last), through = warp_inclusive_sum(here);
+      const unsigned full = __ballot_sync(~0U, through >= room || start + lane == last);
+      if (full == 0) {
+        room -= __shfl_sync(~0U, through, 31);
+        continue;
+      }
+      tie = start + __ffs(full) - 1;
+      room -= __shfl_sync(~0U, through - here, tie - start);
+      break;
+    }
+    __syncwarp();
+#pragma unroll 1
+    for (int bin = 4 * lane; bin <= mask; bin += 128) {
+#pragma unroll
+      for (int k = 0; k < kAxes; ++k) {
+        *reinterpret_cast<uint4*>(counts_ + (k << level_bits_) + (node << bits | bin)) = {};
+      }
+    }
+
+    // Lanes 0 to 15 now make the left child's cell, and the others the right one's.
+    const int side = lane / 16, k = lane % 16;
+    int low = __shfl_sync(~0U, own_low, k), high = __shfl_sync(~0U, own_high, k);
+    if (k == axis) (side == 0 ? high : low) = tie;
+    low <<= shift, high = ((high + 1) << shift) - 1;
+    const unsigned shifts =
+        or_over_warp(k < kAxes ? 1U << shift_for(low, high, bin_bits(level + 1)) : 0);
+    const uint32_t child_shift = 31 - __clz(shifts);
+    if (level + 1 < levels() && k < kAxes) {
+      typename Nodes::Cell& child = nodes_.cells[(2 << level) + 2 * node + side];
+      child.lows[k] = low, child.highs[k] = high;
+      if (k == 0) child.shift = child_shift;
+    }
+    if (lane > 0) return;
+    const uint32_t first_step = tie << shift, last_step = ((tie + 1) << shift) - 1;
+    nodes_.splits[node] = {first_step << 24 | Key::byte_of(axis) << 12,
+                           last_step << 24 | 0x800000 | child_shift};
+    nodes_.room_for_ties[node] = room;
+  }
+
+  Nodes& nodes_;
+  unsigned* const counts_;  // [axis][node][bin]
+  const int tiles_;
+  const int level_bits_;  // An axis has 2^level_bits_ counts for all the nodes of a level.
+};
+
+}  // namespace tile_sort
+}  // namespace cuda
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_379
+
+// ===== src/backends/cuda/point_mlp/pruned/sort_into_tiles.cu =====
+namespace onecu {
+namespace cuda {
+namespace tile_sort {
+
+// Shared memory holds in turn the hash table, the tree, and the index of the point at each
+// position. Every card has room for the last. With more, the table and the histograms are larger.
+constexpr size_t kLeastSharedBytes = kChunkPoints * sizeof(uint16_t);
+constexpr size_t kMostSharedBytes = 160 * 1024;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+template <int kAxes>
+struct Header {
+  SortGrid<kAxes> grid;
+  int count;
+  int first_tile;
+};
+
+__device__ __forceinline__ void clear_words(uint32_t* words, int count) {
+  for (int i = threadIdx.x; i < count / 4; i += kThreads) reinterpret_cast<uint4*>(words)[i] = {};
+}
+
+// A thread's points, of which it keeps those that are no repeats.
+template <int kAxes>
+class OwnPoints {
+ public:
+  __device__ __forceinline__ OwnPoints(const ChunkPoints<kAxes>& points,
+                                       const SortGrid<kAxes>& grid, const RepeatTable& table)
+      : size_(points.size) {
+    constexpr int kAtOnce = kAxes == 3 ? 2 : 1;  // The loads of this many rounds are in flight.
+#pragma unroll
+    for (int first = 0; first < kRounds; first += kAtOnce) {
+      if (first * kThreads >= size_) continue;
+      float own[kAtOnce][kAxes], other[kAtOnce][kAxes];
+      int found[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) points.load(min(index(first + i), size_ - 1), own[i]);
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        found[i] = index(first + i) < size_ ? table.find_or_enter(own[i], index(first + i)) : -1;
+        __syncwarp();  // Or the lanes stay apart after their probes.
+        points.load(found[i] >= 0 ? found[i] : 0, other[i]);
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        TreeKey<kAxes> key{};
+#pragma unroll
+        for (int k = 0; k < kAxes; ++k) key.words[k / 3] |= grid.step_of(own[i][k], k) << k % 3 * 8;
+        keys_[first + i] = key;
+        const bool repeat = found[i] >= 0 && same_bits(own[i], other[i]);
+        if (index(first + i) < size_ && !repeat) kept_ |= 1U << (first + i);
+      }
+    }
+  }
+
+  __device__ int count() const { return __popc(kept_); }
+
+  // Calls visit(key, index) for each point that is kept.
+  template <class Visit>
+  __device__ __forceinline__ void for_each(const Visit& visit) {
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      if (round % 4 == 0 && round * kThreads >= size_) break;
+      if (kept_ >> round & 1) visit(keys_[round], index(round));
+    }
+  }
+
+ private:
+  __device__ static int index(int round) { return round * kThreads + threadIdx.x; }
+
+  const int size_;
+  uint32_t kept_ = 0;  // A bit for each round.
+  TreeKey<kAxes> keys_[kRounds] = {};
+};
+
+// Where a chunk's points have gone.
+struct SortedChunk {
+  const uint16_t* order;  // The index of the point at each position.
+  int count;
+  int first_tile;
+};
+
+// kLanes lanes fit a box to their points, and find each one's place in it. Each of the box's three
+// directions follows the axis along which the points still vary most, and the other axes follow
+// that one by least squares. So a tile on a slanted surface gets a flat box.
+template <int kLanes, int kEach, int kAxes>
+__device__ __forceinline__ void fit_box(float (&points)[kEach][kAxes], const float (&scales)[kAxes],
+                                        TileBox& box, uint32_t (&places)[kEach]) {
+  // A coordinate follows only if that explains so much of it. A slight slant widens the box.
+  constexpr float kLeastExplained = 0.6F;
+  const auto sum_of = [&](auto term) {
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) sum += term(i);
+    return sum_among_lanes<kLanes>(sum);
+  };
+  float centre[kAxes];
+#pragma unroll
+  for (int k = 0; k < kAxes; ++k) {
+    centre[k] = sum_of([&](int i) { return points[i][k]; }) / kTilePoints;
+#pragma unroll
+    for (auto& point : points) point[k] -= centre[k];
+  }
+  const bool writes = threadIdx.x % kLanes == 0;
+#pragma unroll 1
+  for (int direction = 0; direction < 3; ++direction) {
+    float along[kEach] = {}, squares = 0, widest = 0, spreads[kAxes];
+#pragma unroll
+    for (int k = 0; k < kAxes; ++k) {
+      const float own = spreads[k] = sum_of([&](int i) { return points[i][k] * points[i][k]; });
+      if (!(own * scales[k] * scales[k] > widest)) continue;
+      squares = own, widest = own * scales[k] * scales[k];
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) along[i] = points[i][k];
+    }
+    float low = INFINITY, high = -INFINITY;
+#pragma unroll
+    for (const float x : along) low = fminf(low, x), high = fmaxf(high, x);
+    low = least_among_lanes<kLanes>(low), high = -least_among_lanes<kLanes>(-high);
+    const float steps = __fdividef(256, high - low);
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      places[i] |= min(__float2uint_rz((along[i] - low) * steps), 255U) << 8 * direction;
+    }
+#pragma unroll
+    for (int k = 0; k < kAxes; ++k) {
+      const float products = sum_of([&](int i) { return along[i] * points[i][k]; });
+      float slope = squares > 1e-30F ? __fdividef(products, squares) : 0;
+      if (k < 3 && slope * products < kLeastExplained * spreads[k]) slope = 0;
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) points[i][k] -= slope * along[i];
+      centre[k] += slope * (low + high) / 2;
+      if (writes) box.reaches[direction][k] = slope * (high - low) / 2;
+    }
+  }
+#pragma unroll
+  for (int k = 0; k < kAxes; ++k) {
+    if (writes) box.centre[k] = centre[k];
+  }
+}
+
+// The last tile, and the padding after it, are filled by repeating the last point.
+template <int kAxes>
+__device__ __forceinline__ void write_tiles(const ChunkPoints<kAxes>& points,
+                                            const SortedChunk& sorted, const float (&scales)[kAxes],
+                                            int cloud, const Tiles& tiles) {
+  constexpr int kEach = kAxes == 3 ? 8 : 4, kLanes = kTilePoints / kEach;
+  const int real_tiles = static_cast<int>(ceil_div(sorted.count, kTilePoints));
+  const int all_tiles = static_cast<int>(round_up(real_tiles, kGroupTiles));
+  for (int tile = threadIdx.x / kLanes; tile < all_tiles; tile += kThreads / kLanes) {
+    const int lane = threadIdx.x % kLanes;
+    float own[kEach][kAxes];
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      points.gather(sorted.order[min(tile * kTilePoints + i * kLanes + lane, sorted.count - 1)],
+                    own[i]);
+    }
+    const auto write_plane = [&](int plane, auto value) {
+      if (tile >= real_tiles) return;
+      auto* to = reinterpret_cast<float4*>(tiles.plane(sorted.first_tile + tile, plane)) + lane;
+#pragma unroll
+      for (int i = 0; i < kEach; i += 4) {
+        __stcg(to + i / 4 * kLanes, float4{value(i), value(i + 1), value(i + 2), value(i + 3)});
+      }
+    };
+    // Adding zero times a value turns an infinity into a NaN, and changes nothing else.
+#pragma unroll
+    for (int k = 0; k < kAxes; ++k) {
+      if (points.has(k)) write_plane(1 + k, [&](int i) { return fmaf(own[i][k], 0, own[i][k]); });
+    }
+    TileBox& box = tiles.boxes[sorted.first_tile + tile];
+    uint32_t places[kEach] = {};
+    fit_box<kLanes>(own, scales, box, places);
+    write_plane(0, [&](int i) { return __uint_as_float(places[i]); });
+    if (lane == 0) box.cloud = cloud, box.end = sorted.first_tile + real_tiles;
+  }
+}
+
+// All threads call this together. `shared` has `words` words.
+template <int kAxes>
+__device__ __forceinline__ SortedChunk sort_chunk(const ChunkPoints<kAxes>& points,
+                                                  const Tiles& tiles, uint32_t* shared, int words,
+                                                  float (&scales)[kAxes]) {
+  constexpr int kHeaderWords = 32, kNodeWords = (sizeof(TreeNodes<kAxes>) + 127) / 128 * 32;
+  static_assert(sizeof(Header<kAxes>) <= kHeaderWords * sizeof(uint32_t), "");
+  static_assert((kHeaderWords + kNodeWords + 6 * 8 * 256) * sizeof(uint32_t) <= kLeastSharedBytes,
+                "every node has eight bins or more for each axis");
+  auto& header = *reinterpret_cast<Header<kAxes>*>(shared);
+  uint32_t* const space = shared + kHeaderWords;
+  header.grid.fit(points, reinterpret_cast<float*>(space));
+  if (threadIdx.x == 0) header.count = 0;
+  clear_words(space, words - kHeaderWords);
+  __syncthreads();
+  OwnPoints<kAxes> own(points, header.grid, {space, words - kHeaderWords});
+  const int in_warp = sum_over_warp(own.count());
+  if (threadIdx.x % 32 == 0) atomicAdd(&header.count, in_warp);
+  __syncthreads();
+
+  const int count = header.count;
+  if (threadIdx.x == 0) {
+    const auto groups = static_cast<int>(ceil_div(count, kGroupTiles * kTilePoints));
+    header.first_tile = atomicAdd(&tiles.state->groups, groups) * kGroupTiles;
+  }
+  clear_words(space, words - kHeaderWords);
+  __syncthreads();
+  const KdTree<kAxes> tree(*reinterpret_cast<TreeNodes<kAxes>*>(space), space + kNodeWords,
+                           words - kHeaderWords - kNodeWords,
+                           static_cast<int>(ceil_div(count, kTilePoints)));
+  using Key = TreeKey<kAxes>;
+  own.for_each([&](const Key& key, int) { tree.count_in_root(key); });
+#pragma unroll 1
+  for (int level = 0; level < tree.levels(); ++level) {
+    __syncthreads();
+    tree.split_nodes(level);
+    __syncthreads();
+    if (level + 1 < tree.levels()) own.for_each([&](Key& key, int) { tree.descend(key, level); });
+  }
+  own.for_each([&](Key& key, int) { key.words[0] = tree.position_of(key); });
+
+  auto* const order = reinterpret_cast<uint16_t*>(shared);
+  const SortedChunk sorted{order, count, header.first_tile};
+#pragma unroll
+  for (int k = 0; k < kAxes; ++k) scales[k] = header.grid.scales[k];
+  __syncthreads();
+  own.for_each([&](const Key& key, int index) { order[key.words[0]] = index; });
+  __syncthreads();
+  return sorted;
+}
+#endif
+
+template <int kAxes>
+__global__ void __launch_bounds__(kThreads, 1)
+    sort_into_tiles(const float* values, const Segments segments, const Tiles tiles,
+                    int shared_words) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+  extern __shared__ uint4 sort_shared[];
+  // Cloud c has the blocks from begin(c) / kChunkPoints + c on, which are never too few.
+  const int cloud = segments.find(int64_t{kChunkPoints} * (blockIdx.x + 1) - 1, kChunkPoints);
+  const int64_t cloud_begin = segments.begin(cloud);
+  const int64_t cloud_size = segments.end(cloud) - cloud_begin;
+  const int part = static_cast<int>(blockIdx.x - cloud_begin / kChunkPoints - cloud);
+  const int parts = max(1, static_cast<int>(ceil_div(cloud_size, kChunkPoints)));
+  if (part >= parts) return;
+  const int64_t begin = cloud_begin + cloud_size * part / parts;
+  const int64_t end = cloud_begin + cloud_size * (part + 1) / parts;
+  const int64_t first_sample = Tiles::samples_before(begin, cloud);
+  const int64_t end_sample = Tiles::samples_before(end, cloud + (part + 1 == parts ? 1 : 0));
+  if (threadIdx.x == 0 && part + 1 == parts) tiles.sample_offsets[cloud + 1] = end_sample;
+  if (threadIdx.x == 0 && blockIdx.x == 0) tiles.sample_offsets[0] = 0;
+  const int channels = kAxes == 3 ? 3 : tiles.channels;
+  const int sample_count = static_cast<int>(end_sample - first_sample);
+  float* const samples = tiles.samples + channels * first_sample;
+  if (cloud_size == 0) {
+    for (int i = threadIdx.x; i < channels * sample_count; i += kThreads) samples[i] = NAN;
+    return;
+  }
+
+  const ChunkPoints<kAxes> points{values + channels * begin, static_cast<int>(end - begin),
+                                  channels};
+  float scales[kAxes];
+  const SortedChunk sorted =
+      sort_chunk(points, tiles, reinterpret_cast<uint32_t*>(sort_shared), shared_words, scales);
+  for (int i = threadIdx.x; i < channels * sample_count; i += kThreads) {
+    const int index = sorted.order[(i / channels * 2 + 1) * sorted.count / (2 * sample_count)];
+    samples[i] = __ldg(points.values + channels * index + i % channels);
+  }
+  write_tiles(points, sorted, scales, cloud, tiles);
 #elif defined(__CUDA_ARCH__)
   __trap();
 #endif
 }
 
-}  // namespace mma_argmax
+}  // namespace tile_sort
 
-void point_mlp_argmax_mma(const PointMlpArgs& args, unsigned* winners) {
-  const int blocks =
-      CloudRuns<mma_argmax::kTileRows>::useful_blocks(args.segments, gpu_info().multiprocessors);
-  mma_argmax::point_mlp_argmax_mma<<<blocks, 32 * mma_argmax::kWarps, 0, current_stream()>>>(
-      args, winners);
-  check_launch("point_mlp_argmax_mma");
+void sort_into_tiles(const float* points, const Segments& segments, const Tiles& tiles) {
+  const size_t bytes = std::min(tile_sort::kMostSharedBytes, gpu_info().shared_bytes_per_block);
+  require(bytes >= tile_sort::kLeastSharedBytes, "the card has too little shared memory to sort");
+  const auto kernel =
+      tiles.channels == 3 ? tile_sort::sort_into_tiles<3> : tile_sort::sort_into_tiles<6>;
+  allow_shared_bytes(kernel, bytes);
+  ONECU_CUDA_CALL(cudaMemsetAsync(tiles.state, 0, sizeof(TileState), current_stream()));
+  const auto blocks = static_cast<unsigned>(Tiles::most_chunks(segments));
+  kernel<<<blocks, tile_sort::kThreads, bytes, current_stream()>>>(
+      points, segments, tiles, static_cast<int>(bytes / sizeof(uint32_t)));
+  check_launch("sort_into_tiles");
 }
 
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_mma.cu =====
-// Step 2 of tile_bounds.h with mma.sync. A warp fits the models of 16 tiles, and keeps them in
-// registers as the A operand. The last layer's weights pass through shared memory, 32 channels at a
-// time, for all of the block's warps.
+// ===== src/backends/cuda/mlp_chain/pruned/bound_chain_tiles.cu =====
+// Fits the linear model of each tile of a slice, and multiplies it by the chain's last layer. A
+// block is that of the dense chain, with two consumer warpgroups, and takes one group at a time.
 //
-// It has its own mainloop because pruning must give the dense kernel's bits.
-#ifndef ONECU_MERGED_342
-#define ONECU_MERGED_342
+// A warp has four tiles, and each tile has four of its rows: rows g and g + 8 of two neighbouring
+// g. Those are first the corners of one face of the tile's box, then those of the opposite face,
+// and at last the model's m0 and m1 (for the even g) and m2 and m3.
+#ifndef ONECU_MERGED_382
+#define ONECU_MERGED_382
+
+// ===== src/backends/cuda/mlp_chain/pruned/hidden_layers.cuh =====
+// A chain's layers before the last, for the two kernels that prune it. They must give the dense
+// kernel's bits, so they use its mainloop and its epilogues.
+
+#include <algorithm>
+
+
+namespace onecu {
+namespace cuda {
+namespace mlp_chain {
+
+// Of one warp. It has room for the input of any layer, and for the whole chunks that give it.
+template <class B>
+int pruned_stash_bytes(const ChainArgs& args) {
+  int chunks = 0;
+  for (int i = 0; i < args.stage_count - 1; ++i) chunks = std::max(chunks, args.stages[i].chunks);
+  return chunks * B::kChunk / kChainTileK * kStashBytesPerKTile;
+}
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// The producer's side of the stages before `end`.
+template <class B>
+__device__ __forceinline__ void stream_weights(const ChainArgs& args, int end, int cloud,
+                                               WeightRing<B::kSlotBytes>& ring) {
+#pragma unroll 1
+  for (int number = 0; number < end; ++number) {
+    const ChainStage& stage = args.stages[number];
+    const EightHalves* weights = stage.weights + cloud * stage.weight_stride;
+#pragma unroll 1
+    for (int i = 0; i < stage.chunks * stage.k_tiles; ++i) {
+      ring.fill_next(weights + i * (B::kSlotBytes / sizeof(EightHalves)));
+    }
+  }
+}
+
+// As ChainLoader does for a source of ChainEncoding::kSplit. read(k) gives channel k of the
+// thread's two points.
+template <class Read>
+__device__ __forceinline__ void stash_points(const ChainSource& source, OperandStash stash,
+                                             const Read& read) {
+#pragma unroll
+  for (int step = 0; step < 4; ++step) {
+    const int channel = 4 * step + lane_pair();
+    float2 x{};
+    if (4 * step < kMostTileChannels && channel < source.width) {
+      const float scale = __ldg(source.scales + channel);
+      x = read(channel);
+      x.x *= scale, x.y *= scale;
+    }
+    const float2 high = __half22float2(__floats2half2_rn(x.x, x.y));
+    const uint32_t upper = rounded_pair(high.x, x.x - high.x),
+                   lower = rounded_pair(high.y, x.y - high.y);
+    stash[step] = make_uint4(upper, lower, upper, lower);
+  }
+}
+
+// Takes the points from the stash, and leaves the last layer's input there.
+template <class B>
+__device__ __forceinline__ void run_hidden_layers(const ChainArgs& args, RowState& rows,
+                                                  WeightRing<B::kSlotBytes>& ring) {
+  ChunkAccumulators<B::kChunk> d{};
+#pragma unroll 1
+  for (int number = 0; number < args.stage_count - 1; ++number) {
+    const ChainStage& stage = args.stages[number];
+    LayerRunner<B> runner(stage.k_tiles, rows.stash, ring);
+    if (B::kHasEveryPath && ptx::warp_uniform(stage.activation.kind) == ChainActivation::kRelu) {
+      runner.run(stage, d, ReluEpilogue<B::kChunk, false>(stage, rows));
+    } else {
+      runner.run(stage, d, GeneralEpilogue(args, stage, rows, false));
+    }
+  }
+}
+#endif
+
+}  // namespace mlp_chain
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_382
+#ifndef ONECU_MERGED_383
+#define ONECU_MERGED_383
 
 // ===== src/backends/cuda/point_mlp/pruned/tile_models.cuh =====
 // The linear models of tile_bounds.h, in the fragments of mma.sync and wgmma. In a stored
 // TileModel, the four values of each column are neighbours.
 
-#ifndef ONECU_MERGED_343
-#define ONECU_MERGED_343
+#ifndef ONECU_MERGED_384
+#define ONECU_MERGED_384
 
 // ===== src/backends/cuda/point_mlp/pruned/tile_limits.cuh =====
 // The two sides of the comparison that decides what is pruned, for every tier; see tile_bounds.h.
@@ -33668,7 +38600,7 @@ __device__ __forceinline__ void count_products(const TileBounds& bounds, int til
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_343
+#endif  // ONECU_MERGED_384
 
 // ===== src/backends/cuda/point_mlp/pruned/tile_models.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -33805,9 +38737,972 @@ __device__ __forceinline__ unsigned longest_residual(const Activations<kRows, kW
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_342
+#endif  // ONECU_MERGED_383
+
+// ===== src/backends/cuda/mlp_chain/pruned/bound_chain_tiles.cu =====
+namespace onecu {
+namespace cuda {
+namespace chain_bound {
+
+using namespace mlp_chain;
+
+constexpr int kWarpgroups = 2;
+static_assert(4 * kGroupTiles == 64 * kWarpgroups, "four rows for each tile of a group");
+
+struct Layout {
+  RingLayout ring;
+  int stash_bytes;  // Of one warp.
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr uint32_t kOne = half_pair::splat(1), kMinusOne = half_pair::splat(-1);
+constexpr uint32_t kEighth = half_pair::splat(1.0 / 8);
+constexpr uint32_t kSlope = half_pair::splat(1.0 / 8 / kCornerDistance);
+
+constexpr int kOtherRows = 4;  // The lane that has a tile's other two rows differs by this bit.
+
+__device__ __forceinline__ bool has_slopes_only() { return (threadIdx.x & kOtherRows) != 0; }
+
+// A thread's part of a tile's stored model. The first face waits there for the second.
+class ModelPieces {
+ public:
+  __device__ ModelPieces(const ChainSlice& slice, int tile, int k_tiles)
+      : first_(reinterpret_cast<uint4*>(slice.models) + tile * k_tiles * 32 + 8 * lane_pair() +
+               lane_row() % 2) {}
+
+  __device__ __forceinline__ uint4& at(int k_tile, int i) const {
+    return first_[32 * k_tile + 2 * i];
+  }
+
+ private:
+  uint4* const first_;
+};
+
+// From h at a thread's four corners, in two columns, to its two rows of the model. Each argument
+// holds the two ends of an edge.
+__device__ __forceinline__ uint2 fit_columns(uint2 first_face, uint2 second_face) {
+  using ptx::fma_halves;
+  const uint32_t first = fma_halves(first_face.x, kOne, first_face.y),
+                 second = fma_halves(second_face.x, kOne, second_face.y);
+  const uint32_t sum = fma_halves(first, kOne, second),
+                 across = fma_halves(second, kMinusOne, first),
+                 along = fma_halves(fma_halves(first_face.x, kMinusOne, first_face.y), kOne,
+                                    fma_halves(second_face.x, kMinusOne, second_face.y));
+  const bool is_odd = has_slopes_only();
+  const uint32_t their_sum = __shfl_xor_sync(~0U, sum, kOtherRows),
+                 their_slope = __shfl_xor_sync(~0U, is_odd ? across : along, kOtherRows);
+  return {fma_halves(fma_halves(sum, is_odd ? kMinusOne : kOne, their_sum),
+                     is_odd ? kSlope : kEighth, 0),
+          fma_halves(fma_halves(is_odd ? along : across, kOne, their_slope), kSlope, 0)};
+}
+
+// Replaces the second face, in the stash, by the model, and stores that. Returns the tile's margin.
+template <class B>
+__device__ __forceinline__ float fit_model(const ModelPieces& pieces, OperandStash stash,
+                                           int k_tiles) {
+  using warp_layers::word;
+  uint4 first_face[B::kKTiles][4];
+#pragma unroll
+  for (int i = 0; i < 4 * B::kKTiles; ++i)
+    first_face[i / 4][i % 4] = i / 4 < k_tiles ? pieces.at(i / 4, i % 4) : uint4{};
+  float squares[2] = {};
+#pragma unroll
+  for (int k = 0; k < B::kKTiles; ++k) {
+    if (k >= k_tiles) break;
+    uint4 fragments[4];
+#pragma unroll
+    for (int step = 0; step < 4; ++step) {
+      const uint4 a = first_face[k][step], b = stash[4 * k + step];
+      const uint2 m[2] = {fit_columns({a.x, a.y}, {b.x, b.y}), fit_columns({a.z, a.w}, {b.z, b.w})};
+      stash[4 * k + step] = make_uint4(m[0].x, m[0].y, m[1].x, m[1].y);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        word(fragments[half], step) = half_pair::lows_of(m[half].x, m[half].y);
+        word(fragments[2 + half], step) = half_pair::highs_of(m[half].x, m[half].y);
+#pragma unroll
+        for (int row = 0; row < 2; ++row) {
+          const float2 pair = ptx::from_halves(row == 0 ? m[half].x : m[half].y);
+          squares[row] = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, squares[row]));
+        }
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) pieces.at(k, i) = fragments[i];
+  }
+  const float lengths = ptx::rough_sqrt(warp_layers::sum_over_pairs(squares[0])) +
+                        ptx::rough_sqrt(warp_layers::sum_over_pairs(squares[1]));
+  return kChainModelMargin * (lengths + __shfl_xor_sync(~0U, lengths, kOtherRows));
+}
+
+// Stores a tile's tops. Of every two blocks of 32 channels, each of its two g finishes one.
+template <int kChunk>
+class TopEpilogue {
+ public:
+  __device__ TopEpilogue(const PooledLayer& layer, uint16_t* tops, float margin)
+      : inverse_norms_(reinterpret_cast<const float4*>(layer.inverse_norms + first_channel())),
+        to_(reinterpret_cast<uint4*>(tops + first_channel())),
+        margin_(margin) {}
+
+  __device__ __forceinline__ void fetch() {
+#pragma unroll
+    for (int i = 0; i < kChunk / 32; ++i) fetched_[i] = __ldg(inverse_norms_ + i / 2 * 16 + i % 2);
+    inverse_norms_ += kChunk / 4;
+  }
+
+  __device__ __forceinline__ void finish(int /*chunk*/, ChunkAccumulators<kChunk>& d) {
+    const bool is_odd = has_slopes_only();
+#pragma unroll
+    for (int pair = 0; pair < kChunk / 64; ++pair) {
+      const float4 a = fetched_[2 * pair], b = fetched_[2 * pair + 1];
+      const float inverse_norms[8] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+      uint32_t bits[8];
+#pragma unroll
+      for (int j = 0; j < 8; ++j) {
+        const auto share = [&](int block) {
+          return (is_odd ? fabsf(d.at(block, 0, j)) : d.at(block, 0, j)) + fabsf(d.at(block, 1, j));
+        };
+        const float even = share(2 * pair), odd = share(2 * pair + 1);
+        const float top =
+            (is_odd ? odd : even) + __shfl_xor_sync(~0U, is_odd ? even : odd, kOtherRows);
+        bits[j] = __half_as_ushort(__float2half_ru(fmaf(top, inverse_norms[j], margin_)));
+      }
+      *to_ = make_uint4(bits[0] | bits[1] << 16, bits[2] | bits[3] << 16, bits[4] | bits[5] << 16,
+                        bits[6] | bits[7] << 16);
+      to_ += 8;
+    }
+  }
+
+ private:
+  __device__ static int first_channel() { return lane_row() % 2 * 32 + 8 * lane_pair(); }
+
+  const float4* inverse_norms_;
+  uint4* to_;
+  const float margin_;
+  float4 fetched_[kChunk / 32];
+};
+
+template <class B>
+__device__ __forceinline__ void bound_group(const ChainArgs& args, const PooledLayer& layer,
+                                            const Tiles& tiles, const ChainSlice& slice, int number,
+                                            WeightRing<B::kSlotBytes>& ring, OperandStash stash) {
+  const ChainStage& last = args.stages[args.stage_count - 1];
+  const int first_tile = slice.batch_group(*tiles.state, number) * kGroupTiles;
+  const TileBox& box = tiles.boxes[first_tile + threadIdx.x / 8];
+  const int tile = number * kGroupTiles + threadIdx.x / 8, k_tiles = last.k_tiles;
+  if (threadIdx.x == 0)
+    slice.groups[number] = {first_tile, min(box.end - first_tile, kGroupTiles), box.cloud};
+  RowState rows{{box.cloud, {}}, stash, {}, {}};
+  const ModelPieces pieces(slice, tile, k_tiles);
+#pragma unroll 1
+  for (int face = 0; face < 2; ++face) {
+    stash_points(args.sources[0], stash, [&](int channel) {
+      return warp_layers::edge_ends(box, lane_row() % 2 * 2 + face, channel);
+    });
+    run_hidden_layers<B>(args, rows, ring);
+#pragma unroll 4
+    for (int step = 0; step < 4 * k_tiles && face == 0; ++step)
+      pieces.at(step / 4, step % 4) = stash[step];
+  }
+  const float margin = fit_model<B>(pieces, stash, k_tiles);
+  ChunkAccumulators<B::kChunk> d{};
+  LayerRunner<B>(k_tiles, stash, ring)
+      .run(last, d,
+           TopEpilogue<B::kChunk>(layer, slice.tops + tile * last.chunks * B::kChunk, margin));
+}
+#endif
+
+template <class B>
+__global__ void __launch_bounds__(B::kThreads, 1)
+    bound_chain_tiles(const ChainArgs args, const PooledLayer layer, const Tiles tiles,
+                      const ChainSlice slice, const Layout layout) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ __align__(1024) char chain_bound_shared[];
+  char* stashes = chain_bound_shared + layout.ring.slots * B::kSlotBytes;
+  WeightRing<B::kSlotBytes> ring(
+      ptx::warp_uniform(ptx::shared_address(chain_bound_shared)),
+      ptx::warp_uniform(ptx::shared_address(stashes + B::kWarps * layout.stash_bytes)),
+      layout.ring);
+  ring.initialize(B::kWarps);
+  ptx::wait_for_earlier_kernels();
+  if (tiles.state->gave_up != 0) return;
+  if (blockIdx.x == 0 && threadIdx.x == 0) tiles.state->votes = *slice.next_step = 0;
+  const int warp = warp_index(), groups = ptx::warp_uniform(slice.group_count(*tiles.state));
+  if (warp >= B::kWarps) {
+    ptx::shrink_registers_to<B::kProducerRegisters>();
+    if (threadIdx.x != 32 * B::kWarps) return;
+    for (int number = blockIdx.x; number < groups; number += gridDim.x) {
+      const int cloud = tiles.boxes[slice.batch_group(*tiles.state, number) * kGroupTiles].cloud;
+      stream_weights<B>(args, args.stage_count - 1, cloud, ring);
+      stream_weights<B>(args, args.stage_count, cloud, ring);
+    }
+  } else {
+    ptx::grow_registers_to<B::kRegisters>();
+    const OperandStash stash{reinterpret_cast<uint4*>(stashes + warp * layout.stash_bytes) +
+                             threadIdx.x % 32};
+    for (int number = blockIdx.x; number < groups; number += gridDim.x)
+      bound_group<B>(args, layer, tiles, slice, number, ring, stash);
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+template <class B>
+void launch(const ChainArgs& args, const PooledLayer& layer, const Tiles& tiles,
+            const ChainSlice& slice) {
+  const int stash_bytes = pruned_stash_bytes<B>(args);
+  const int slot_bytes = B::kSlotBytes + kRingBarrierBytes;
+  const Layout layout{{(kSharedBytes - B::kWarps * stash_bytes) / slot_bytes, false}, stash_bytes};
+  const auto blocks =
+      static_cast<unsigned>(std::min(slice.most_groups, gpu_info().multiprocessors));
+  const size_t shared_bytes = layout.ring.slots * slot_bytes + B::kWarps * stash_bytes;
+  allow_shared_bytes(bound_chain_tiles<B>, kSharedBytes);
+  launch_pdl_in_graph("bound_chain_tiles", bound_chain_tiles<B>,
+                      {blocks, dim3(B::kThreads), shared_bytes}, args, layer, tiles, slice, layout);
+}
+
+}  // namespace chain_bound
+
+void bound_chain_tiles(const ChainArgs& args, ChainShape shape, const PooledLayer& layer,
+                       const Tiles& tiles, const ChainSlice& slice) {
+  using chain_bound::kWarpgroups;
+  using mlp_chain::Block;
+  if (shape.chunk == 64)
+    return chain_bound::launch<Block<kWarpgroups, 4, 64>>(args, layer, tiles, slice);
+  chain_bound::launch<Block<kWarpgroups, 8, 128>>(args, layer, tiles, slice);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/mlp_chain/pruned/finish_chain_tiles.cu =====
+// Runs a chain on the real points of a slice, and multiplies only the channels that the bound
+// leaves open. It is persistent, with one block on each SM. For each step of two tiles:
+//
+//   1. Two consumer warpgroups run the hidden layers, and measure the residuals.
+//   2. They list the channels that either tile leaves open. One list for both halves the weights
+//      that are gathered from L2, and is only about a sixth longer than one tile's.
+//   3. The step's points are multiplied by those channels.
+//
+// With up to 256 inputs, shared memory holds two steps. A third warpgroup, the multiplier, then
+// does part 3 of one step while the consumers work on the next. With 512, they do it themselves.
+#ifndef ONECU_MERGED_385
+#define ONECU_MERGED_385
+
+// ===== src/backends/cuda/mlp_chain/pruned/channel_tests.cuh =====
+// Which channels a step of finish_chain_tiles leaves open. Each bound is compared with the cloud's
+// maximum so far, so the floors rise as tiles are finished.
+
+#ifndef ONECU_MERGED_386
+#define ONECU_MERGED_386
+
+// ===== src/backends/cuda/mlp_chain/pruned/step_queue.cuh =====
+// How the producer of finish_chain_tiles hands out work. A step is two neighbouring tiles of one
+// cloud. The producer alone decides when the block stops, so it never streams weights that nobody
+// takes.
+
+
+namespace onecu {
+namespace cuda {
+namespace chain_finish {
+
+constexpr int kStepTiles = 2;  // One for each consumer warpgroup.
+constexpr int kStepThreads = 128 * kStepTiles;
+
+struct alignas(16) TileStep {
+  int tile;   // The first, among the slice's.
+  int count;  // 0 after the last step.
+  int cloud;
+};
+
+// A step in shared memory, with its tiles' points and models. The queue is two of these, and each
+// side takes slot turn % 2 on its turn.
+template <int kKTiles>
+struct StepSlot {
+  float planes[kStepTiles * (1 + kMostTileChannels) * kTilePoints];
+  uint4 models[kStepTiles * kKTiles * 32];
+  TileStep step;
+  uint64_t full, empty;
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  // For one thread, before a barrier of the block.
+  __device__ void initialize() {
+    ptx::mbarrier_init(ptx::shared_address(&full), 2);  // The two copies.
+    ptx::mbarrier_init(ptx::shared_address(&empty), kStepThreads);
+    ptx::fence_proxy_async();
+  }
+
+  __device__ __forceinline__ void wait_until_empty(int turn) {
+    ptx::mbarrier_wait(ptx::shared_address(&empty), (turn / 2 & 1) ^ 1);
+  }
+
+  // The step's tiles start at `batch_tile` among `tiles`.
+  __device__ __forceinline__ void fill(const TileStep& next, const Tiles& tiles, int batch_tile,
+                                       const ChainSlice& slice, int k_tiles) {
+    const int count = max(next.count, 1);
+    step = next;
+    ptx::bulk_copy(ptx::shared_address(planes), tiles.plane(batch_tile, 0),
+                   count * (1 + tiles.channels) * kTilePoints * sizeof(float),
+                   ptx::shared_address(&full));
+    ptx::bulk_copy(ptx::shared_address(models), slice.models + next.tile * k_tiles * 32,
+                   count * k_tiles * 32 * sizeof(uint4), ptx::shared_address(&full));
+  }
+
+  __device__ __forceinline__ TileStep acquire(int turn) {
+    ptx::mbarrier_wait(ptx::shared_address(&full), turn / 2 & 1);
+    return step;
+  }
+
+  // Every consumer thread calls this after its last read.
+  __device__ __forceinline__ void release() { ptx::mbarrier_arrive(ptx::shared_address(&empty)); }
+#endif
+};
+
+}  // namespace chain_finish
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_386
+
+// ===== src/backends/cuda/mlp_chain/pruned/channel_tests.cuh =====
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+namespace onecu {
+namespace cuda {
+namespace chain_finish {
+
+// A thread's four neighbours among kChannels channels, with what decides whether each is open.
+class ChannelTests {
+ public:
+  static constexpr int kChannels = 4 * kStepThreads;
+
+  __device__ ChannelTests(const PooledLayer& layer, const float* maxima, int width)
+      : layer_(layer), maxima_(maxima), width_(width) {}
+
+  // Starts the loads for the channels from `first`. The layer and the tops are padded to fours.
+  __device__ __forceinline__ void load(const uint16_t* const (&tops)[kStepTiles], int first) {
+    own_ = first + 4 * threadIdx.x;
+    const unsigned four = min(own_, width_ - 1) / 4;
+#pragma unroll
+    for (int tile = 0; tile < kStepTiles; ++tile)
+      tops_[tile] = __ldcg(reinterpret_cast<const uint2*>(tops[tile]) + four);
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      channels_[i] = __ldg(reinterpret_cast<const float4*>(layer_.channels) + 2 * four + i);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) floors_[i] = own_ + i < width_ ? __ldcg(maxima_ + own_ + i) : 0;
+  }
+
+  __device__ __forceinline__ void append_open(const float (&residuals)[kStepTiles], uint16_t* list,
+                                              int& count) const {
+    unsigned open[4];
+    int total = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      open[i] = __ballot_sync(~0U, !is_closed(i, residuals) && own_ + i < width_);
+      total += __popc(open[i]);
+    }
+    const unsigned lane = threadIdx.x % 32;
+    int place = __shfl_sync(~0U, lane == 0 ? ptx::add_to_shared(count, total) : 0, 0);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (open[i] >> lane & 1) list[place + __popc(open[i] & ((1U << lane) - 1))] = own_ + i;
+      place += __popc(open[i]);
+    }
+  }
+
+ private:
+  // Rounding keeps the order of sums, so the bias needs no margin. A bound that is NaN closes only
+  // a channel that has reached the top of its clamp.
+  __device__ __forceinline__ bool is_closed(int i, const float (&residuals)[kStepTiles]) const {
+    const float4 pair = channels_[i / 2];
+    const float norm = i % 2 == 0 ? pair.x : pair.z, bias = i % 2 == 0 ? pair.y : pair.w;
+    float reach = -INFINITY;
+#pragma unroll
+    for (int tile = 0; tile < kStepTiles; ++tile) {
+      const float2 tops = ptx::from_halves(i < 2 ? tops_[tile].x : tops_[tile].y);
+      reach = ptx::max_nan(reach, (i % 2 == 0 ? tops.x : tops.y) + residuals[tile]);
+    }
+    return layer_.activation.upper_limit(fmaf(norm, reach, bias)) <= floors_[i];
+  }
+
+  const PooledLayer& layer_;
+  const float* const maxima_;
+  const int width_;
+  int own_;             // The first of its channels.
+  float4 channels_[2];  // Four PooledChannel.
+  float floors_[4];
+  uint2 tops_[kStepTiles];
+};
+
+}  // namespace chain_finish
+}  // namespace cuda
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_385
+#ifndef ONECU_MERGED_387
+#define ONECU_MERGED_387
+
+// ===== src/backends/cuda/mlp_chain/pruned/open_products.cuh =====
+// The products of finish_chain_tiles. The last layer's input lies in shared memory, as wgmma's B
+// operand, and the weights of 64 listed channels at a time are gathered into registers, as its A.
+// The tensor cores give the same bits with the operands either way round.
+
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+namespace onecu {
+namespace cuda {
+namespace chain_finish {
+
+constexpr int kRoundChannels = 64;
+
+// For up to kKTiles k-tiles of inputs, and kPoints points.
+template <int kKTiles, int kPoints>
+class OpenProducts {
+ public:
+  // `points` is the address of [k_tiles, kPoints, 64 inputs], in the 128-byte swizzle.
+  __device__ OpenProducts(const PooledLayer& layer, int k_tiles, uint32_t points, float* maxima)
+      : layer_(layer),
+        k_tiles_(k_tiles),
+        points_(ptx::MatrixDescriptor::at(points)),
+        maxima_(maxima) {}
+
+  // A warpgroup takes 64 of the `count` listed channels from `first`, then from first + `stride`,
+  // and so on. The weights of a round are fetched during the round before.
+  __device__ __forceinline__ void run(const uint16_t* list, int count, int first, int stride) {
+    if (first >= count) return;
+    Rows rows = rows_of(list, count, first);
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) start_loading(k, rows, min(k, k_tiles_ - 1));
+    float d[kPoints / 2] = {};
+#pragma unroll 1
+    do {
+      const bool is_wanted = lane_pair() < 2 && first + wgmma_row() + 8 * lane_pair() < count;
+      const int channel = rows.channel;
+      const float bias = __ldg(&layer_.channels[channel].bias);
+      first += stride;
+      const Rows next = rows_of(list, count, first);
+      multiply(d, rows, next);
+      ptx::atomic_max(maxima_ + channel, layer_.activation(row_maximum(d) + bias) + 0.0F,
+                      is_wanted);
+      rows = next;
+    } while (first < count);
+  }
+
+ private:
+  static constexpr int kInFlight = 4;  // The k-tiles whose loads can be under way.
+
+  // A lane's two channels.
+  struct Rows {
+    uint32_t pieces[2];  // The first that the lane loads.
+    int channel;         // The first of the two for an even lane, and the second for an odd one.
+  };
+
+  // Rows past the end of the list repeat its last channel.
+  __device__ __forceinline__ Rows rows_of(const uint16_t* list, int count, int first) const {
+    Rows rows;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int channel = list[min(first + wgmma_row() + 8 * i, count - 1)];
+      rows.pieces[i] = channel * k_tiles_ * 8 + threadIdx.x % 8;
+      if (i == 0 || threadIdx.x % 2 == 1) rows.channel = channel;
+    }
+    return rows;
+  }
+
+  // Neighbouring g load the two halves of a k-tile in opposite orders, and so use different banks.
+  __device__ __forceinline__ void start_loading(int slot, const Rows& rows, int k) {
+    const auto* weights = reinterpret_cast<const uint4*>(layer_.rows);
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      loaded_[slot][i / 2][i % 2] =
+          ptx::load_past_l1(weights + (rows.pieces[i / 2] ^ i % 2 * 4) + 8 * k);
+  }
+
+  __device__ __forceinline__ void multiply(float (&d)[kPoints / 2], const Rows& rows,
+                                           const Rows& next) {
+    using warp_layers::word;
+    uint32_t operands[2][16];
+#pragma unroll
+    for (int k = 0; k < kKTiles; ++k) {
+      if (k > 0 && k >= k_tiles_) break;
+      const int slot = k % kInFlight;
+      if (k >= 2) ptx::wgmma_wait_for_earlier();
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        operands[k % 2][i] = lane_row() % 2 == 1 ? word(loaded_[slot][i % 2][i / 8 ^ 1], i / 2 % 4)
+                                                 : word(loaded_[slot][i % 2][i / 8], i / 2 % 4);
+      }
+      ptx::pin_registers(operands[k % 2]);
+      const bool is_of_this_round = k + kInFlight < kKTiles && k + kInFlight < k_tiles_;
+      start_loading(slot, is_of_this_round ? rows : next, is_of_this_round ? k + kInFlight : slot);
+      ptx::wgmma_fence();
+#pragma unroll
+      for (int step = 0; step < 4; ++step) {
+        ptx::wgmma(d, operands[k % 2] + 4 * step,
+                   points_ + (k * kPoints * kSwizzledRowBytes + 32 * step), k + step > 0);
+      }
+      ptx::wgmma_commit();
+    }
+    ptx::wgmma_wait(d);
+  }
+
+  // Over all the points, for Rows::channel.
+  __device__ __forceinline__ static float row_maximum(const float (&d)[kPoints / 2]) {
+    float maxima[4] = {d[0], d[1], d[2], d[3]};
+#pragma unroll
+    for (int i = 4; i < kPoints / 2; ++i) maxima[i % 4] = fmaxf(maxima[i % 4], d[i]);
+    const float upper = fmaxf(maxima[0], maxima[1]), lower = fmaxf(maxima[2], maxima[3]);
+    const bool is_odd = threadIdx.x % 2 == 1;
+    const float own =
+        fmaxf(is_odd ? lower : upper, __shfl_xor_sync(~0U, is_odd ? upper : lower, 1));
+    return fmaxf(own, __shfl_xor_sync(~0U, own, 2));
+  }
+
+  const PooledLayer& layer_;
+  const int k_tiles_;
+  const ptx::MatrixDescriptor points_;
+  float* const maxima_;
+  uint4 loaded_[kInFlight][2][2];
+};
+
+}  // namespace chain_finish
+}  // namespace cuda
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_387
+#ifndef ONECU_MERGED_388
+#define ONECU_MERGED_388
+
+// ===== src/backends/cuda/mlp_chain/pruned/pooled_input.cuh =====
+// What finish_chain_tiles does with h, the last layer's input: it measures how far h is from the
+// tile's model, and lays it out for the products.
+
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+namespace onecu {
+namespace cuda {
+namespace chain_finish {
+
+// A thread's part of h, in registers.
+template <int kKTiles>
+class PooledInput {
+ public:
+  __device__ __forceinline__ PooledInput(OperandStash stash, int k_tiles) : k_tiles_(k_tiles) {
+#pragma unroll
+    for (int step = 0; step < 4 * kKTiles; ++step)
+      h_[step] = step < 4 || step / 4 < k_tiles ? stash[step] : uint4{};
+  }
+
+  // Returns the bits of the warp's greatest |r| squared; see longest_residual() in tile_models.cuh.
+  __device__ __forceinline__ unsigned longest_residual(float2 places, const uint4* model) const {
+    const uint2 factors{warp_layers::place_factors(__float_as_uint(places.x)),
+                        warp_layers::place_factors(__float_as_uint(places.y))};
+    const uint2 low = lane_pair() < 2 ? factors : uint2{},
+                high = lane_pair() < 2 ? uint2{} : factors;
+    float upper = 0, lower = 0;
+#pragma unroll
+    for (int k = 0; k < kKTiles; ++k) {
+      if (k > 0 && k >= k_tiles_) break;
+      uint4 columns = model[32 * k + threadIdx.x % 32];
+      uint2 squares{};
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const uint4& h = h_[4 * k + i / 2];
+        const uint2 r = ptx::mma_halves(i % 2 == 0 ? low : high, warp_layers::word(columns, i / 2),
+                                        i % 2 == 0 ? uint2{h.x, h.y} : uint2{h.z, h.w});
+        squares = {ptx::fma_halves(r.x, r.x, squares.x), ptx::fma_halves(r.y, r.y, squares.y)};
+      }
+      const float2 a = ptx::from_halves(squares.x), b = ptx::from_halves(squares.y);
+      upper += a.x + a.y, lower += b.x + b.y;
+    }
+    return __reduce_max_sync(~0U, max(__float_as_uint(warp_layers::sum_over_pairs(upper)),
+                                      __float_as_uint(warp_layers::sum_over_pairs(lower))));
+  }
+
+  // `step_points` is [k_tiles, the step's points, 64 inputs], in the 128-byte swizzle.
+  __device__ __forceinline__ void store(const char* step_points) const {
+    constexpr int kTileBytes = kTilePoints * kSwizzledRowBytes;
+    const char* const own = step_points + threadIdx.x / 128 * kTileBytes;
+#pragma unroll
+    for (int step = 0; step < 4 * kKTiles; ++step) {
+      if (step >= 4 && step / 4 >= k_tiles_) break;
+      const uint32_t words[4] = {h_[step].x, h_[step].y, h_[step].z, h_[step].w};
+      ptx::stmatrix(fragment_in_slab(own, step % 4) + step / 4 * kStepTiles * kTileBytes, words);
+    }
+    ptx::fence_proxy_async();
+  }
+
+ private:
+  const int k_tiles_;
+  uint4 h_[4 * kKTiles];
+};
+
+// An upper bound on a tile's |r|, from longest_residual() of its four warps. In fp16, each of a
+// residual's squares may lose 2^-25 to underflow.
+__device__ __forceinline__ float residual_bound(uint4 longest, int k_tiles) {
+  const unsigned bits = max(max(longest.x, longest.y), max(longest.z, longest.w));
+  const float underflow = static_cast<float>(k_tiles * kChainTileK) / (1 << 24);
+  return kLengthMargin * ptx::rough_sqrt(__uint_as_float(bits) + underflow);
+}
+
+// What the dense kernel gives for a cloud in which a value is not finite. A residual is finite
+// unless its h is not, or it has overflowed, so the stash seldom needs a look.
+__device__ __forceinline__ void spoil_if_not_finite(const RowState& rows, unsigned longest_residual,
+                                                    int k_tiles, float* maxima, int width) {
+  bool is_spoiled = rows.spoiled != 0;
+  if (!is_finite(__uint_as_float(longest_residual))) {
+#pragma unroll 1
+    for (int i = 0; i < 16 * k_tiles; ++i) {
+      const auto* words = reinterpret_cast<const uint32_t*>(&rows.stash[i / 4]);
+      if (!half_pair::both_are_finite(words[i % 4])) is_spoiled = true;
+    }
+  }
+  if (!__any_sync(~0U, is_spoiled)) return;
+#pragma unroll 1
+  for (int channel = threadIdx.x % 32; channel < width; channel += 32)
+    ptx::atomic_max_not_negative(maxima + channel, __int_as_float(0x7fffffff));
+}
+
+}  // namespace chain_finish
+}  // namespace cuda
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_388
+
+// ===== src/backends/cuda/mlp_chain/pruned/finish_chain_tiles.cu =====
+namespace onecu {
+namespace cuda {
+namespace chain_finish {
+
+using namespace mlp_chain;
+
+constexpr int kStepsInGroup = kGroupTiles / kStepTiles;
+
+// The consumers come first, then the multiplier, and the producer's warpgroup is the last.
+template <int kKTileCount, int kChunkWidth>
+struct FinishBlock : Block<kStepTiles, kKTileCount, kChunkWidth> {
+  static constexpr bool kHasMultiplier = kKTileCount <= 4;
+  static constexpr int kBuffers = kHasMultiplier ? 2 : 1;
+  static constexpr int kThreads = kStepThreads + (kHasMultiplier ? 256 : 128);
+  static constexpr int kRegisters = kHasMultiplier ? 144 : 240, kMultiplierRegisters = 200;
+};
+
+template <class B>
+struct Shared {
+  StepSlot<B::kKTiles> queue[2];
+  uint4 longest_residuals[kStepTiles];  // Each warp's greatest |r| squared, as bits.
+  int open_counts[B::kBuffers];
+  int clouds[B::kBuffers];  // For the multiplier, which stops at a negative one.
+};
+
+// Shared memory holds the ring's slots, the buffers, a Shared, the ring's barriers, and a list for
+// each buffer. A buffer is the consumers' stashes at first, and then the step's B operand.
+struct Layout {
+  RingLayout ring;
+  int stash_bytes;  // Of one warp.
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// With more of the channels open than this, bounding and finishing take longer than the dense
+// kernel.
+constexpr int kBreakEvenPercent = 45;
+
+// At the hand-over, the consumers have filled a buffer, and the multiplier has finished the other.
+constexpr int kConsumersBarrier = 1, kHandOverBarrier = 2;
+
+// Steps go round the slice's groups, so that a cloud's maxima have risen before its later tiles.
+template <class B>
+__device__ __forceinline__ void produce(const ChainArgs& args, const Tiles& tiles,
+                                        const ChainSlice& slice, Shared<B>& shared,
+                                        WeightRing<B::kSlotBytes> ring) {
+  const volatile int& gave_up = tiles.state->gave_up;
+  const int groups = gave_up != 0 ? 0 : slice.group_count(*tiles.state);
+  const int last = args.stage_count - 1;
+  int turn = 0;
+  for (int number = blockIdx.x; number < groups * kStepsInGroup;
+       number = gridDim.x + atomicAdd(slice.next_step, 1)) {
+    const int first = number / groups * kStepTiles;
+    const SliceGroup group = slice.groups[number % groups];
+    if (first >= group.real_tiles) continue;
+    shared.queue[turn % 2].wait_until_empty(turn);
+    if (gave_up != 0) break;
+    const TileStep step{number % groups * kGroupTiles + first,
+                        min(group.real_tiles - first, kStepTiles), group.cloud};
+    shared.queue[turn++ % 2].fill(step, tiles, group.first_tile + first, slice,
+                                  args.stages[last].k_tiles);
+    stream_weights<B>(args, last, group.cloud, ring);
+  }
+  shared.queue[turn % 2].wait_until_empty(turn);
+  shared.queue[turn % 2].fill({}, tiles, 0, slice, 1);
+}
+
+// The work of every warpgroup but the producer's.
+template <class B>
+struct Steps {
+  const ChainArgs& args;
+  const PooledLayer& layer;
+  const Tiles& tiles;
+  const ChainSlice& slice;
+  Shared<B>& shared;
+  char* const buffers;
+  const int stash_bytes;
+  uint16_t* const lists;
+
+  __device__ __forceinline__ void run_consumer(WeightRing<B::kSlotBytes> ring) const {
+    for (int turn = 0;; ++turn) {
+      const int buffer = turn % B::kBuffers;
+      StepSlot<B::kKTiles>& slot = shared.queue[turn % 2];
+      const TileStep step = slot.acquire(turn);
+      const bool has_tiles = ptx::warp_uniform(step.count) != 0;
+      if (threadIdx.x == 0)
+        shared.clouds[buffer] = has_tiles ? step.cloud : -1, shared.open_counts[buffer] = 0;
+      if (has_tiles) fill_buffer(step, slot, buffer, ring);
+      hand_over();
+      if (!has_tiles) return;
+      if (B::kHasMultiplier) continue;
+      multiply(turn, step.cloud, warp_index() / 4, kStepTiles);
+      ptx::barrier_sync(kConsumersBarrier, kStepThreads);
+    }
+  }
+
+  __device__ __forceinline__ void run_multiplier() const {
+    for (int turn = 0;; ++turn) {
+      hand_over();
+      const int cloud = ptx::warp_uniform(shared.clouds[turn % B::kBuffers]);
+      if (cloud < 0) return;
+      multiply(turn, cloud, 0, 1);
+    }
+  }
+
+ private:
+  __device__ static void hand_over() { ptx::barrier_sync(kHandOverBarrier, B::kThreads - 128); }
+  __device__ const ChainStage& last() const { return args.stages[args.stage_count - 1]; }
+  __device__ char* buffer_at(int buffer) const {
+    return buffers + buffer * B::kWarps * stash_bytes;
+  }
+  __device__ float* maxima_of(int cloud) const { return args.floats + int64_t{cloud} * args.width; }
+
+  // Parts 1 and 2. A warpgroup without a tile must still take the weights, so it repeats the first.
+  __device__ __forceinline__ void fill_buffer(const TileStep& step, StepSlot<B::kKTiles>& slot,
+                                              int buffer, WeightRing<B::kSlotBytes>& ring) const {
+    const int warp = warp_index(), own = min(warp / 4, step.count - 1), width = args.width;
+    const auto tops_of = [&](int tile) {
+      return slice.tops + (step.tile + tile) * last().chunks * B::kChunk;
+    };
+    const int line = threadIdx.x % 128 * 64;
+    if (line < width) ptx::prefetch_to_l2(tops_of(own) + line);
+
+    const float* planes = slot.planes + own * (1 + tiles.channels) * kTilePoints + wgmma_row();
+    const auto read_plane = [&](int plane) {
+      return float2{planes[plane * kTilePoints], planes[plane * kTilePoints + 8]};
+    };
+    const OperandStash stash{reinterpret_cast<uint4*>(buffer_at(buffer) + warp * stash_bytes) +
+                             threadIdx.x % 32};
+    stash_points(args.sources[0], stash, [&](int channel) { return read_plane(1 + channel); });
+    RowState rows{{step.cloud, {}}, stash, {}, {}};
+    run_hidden_layers<B>(args, rows, ring);
+
+    const uint16_t* const tops[kStepTiles] = {tops_of(0), tops_of(step.count - 1)};
+    ChannelTests tests(layer, maxima_of(step.cloud), width);
+    tests.load(tops, 0);
+    const int k_tiles = ptx::warp_uniform(last().k_tiles);
+    const PooledInput<B::kKTiles> input(stash, k_tiles);
+    const unsigned longest =
+        input.longest_residual(read_plane(0), slot.models + own * k_tiles * 32);
+    slot.release();
+    spoil_if_not_finite(rows, longest, k_tiles, maxima_of(step.cloud), width);
+    if (threadIdx.x % 32 == 0)
+      reinterpret_cast<unsigned*>(shared.longest_residuals)[warp] = longest;
+    ptx::barrier_sync(kConsumersBarrier, kStepThreads);
+
+    input.store(buffer_at(buffer));
+    const float residuals[kStepTiles] = {residual_bound(shared.longest_residuals[0], k_tiles),
+                                         residual_bound(shared.longest_residuals[1], k_tiles)};
+#pragma unroll 1
+    for (int first = 0;;) {
+      tests.append_open(residuals, lists + buffer * width, shared.open_counts[buffer]);
+      if ((first += ChannelTests::kChannels) >= width) break;
+      tests.load(tops, first);
+    }
+  }
+
+  // Part 3, for warpgroup `member` of the `members` that share it.
+  __device__ __forceinline__ void multiply(int turn, int cloud, int member, int members) const {
+    constexpr int kPoints = kStepTiles * kTilePoints;
+    const int buffer = turn % B::kBuffers, open = ptx::warp_uniform(shared.open_counts[buffer]);
+    if (member == 0 && threadIdx.x % 128 == 0) {
+      if (turn == 0 && slice.first_group == 0)
+        vote_on_giving_up(tiles, open, args.width, kBreakEvenPercent);
+      if (slice.products_made != nullptr)
+        atomicAdd(slice.products_made, static_cast<unsigned long long>(kPoints * open));
+    }
+    OpenProducts<B::kKTiles, kPoints>(layer, ptx::warp_uniform(last().k_tiles),
+                                      ptx::shared_address(buffer_at(buffer)), maxima_of(cloud))
+        .run(lists + buffer * args.width, open, member * kRoundChannels, members * kRoundChannels);
+  }
+};
+#endif
+
+template <class B>
+__global__ void __launch_bounds__(B::kThreads, 1)
+    finish_chain_tiles(const ChainArgs args, const PooledLayer layer, const Tiles tiles,
+                       const ChainSlice slice, const Layout layout) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ __align__(1024) char chain_finish_shared[];
+  char* const buffers = chain_finish_shared + layout.ring.slots * B::kSlotBytes;
+  auto& shared =
+      *reinterpret_cast<Shared<B>*>(buffers + B::kBuffers * B::kWarps * layout.stash_bytes);
+  char* const barriers = reinterpret_cast<char*>(&shared + 1);
+  auto* const lists = reinterpret_cast<uint16_t*>(barriers + layout.ring.slots * kRingBarrierBytes);
+  const WeightRing<B::kSlotBytes> ring(ptx::warp_uniform(ptx::shared_address(chain_finish_shared)),
+                                       ptx::warp_uniform(ptx::shared_address(barriers)),
+                                       layout.ring);
+  if (threadIdx.x < 2) shared.queue[threadIdx.x].initialize();
+  ring.initialize(B::kWarps);
+  ptx::wait_for_earlier_kernels();
+  const Steps<B> steps{args, layer, tiles, slice, shared, buffers, layout.stash_bytes, lists};
+  const int warp = warp_index();
+  if (warp >= B::kThreads / 32 - 4) {
+    ptx::shrink_registers_to<B::kProducerRegisters>();
+    if (threadIdx.x == B::kThreads - 128) produce<B>(args, tiles, slice, shared, ring);
+  } else if (B::kHasMultiplier && warp >= B::kWarps) {
+    ptx::grow_registers_to<B::kMultiplierRegisters>();
+    steps.run_multiplier();
+  } else {
+    ptx::grow_registers_to<B::kRegisters>();
+    steps.run_consumer(ring);
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+template <class B>
+void launch(const ChainArgs& args, const PooledLayer& layer, const Tiles& tiles,
+            const ChainSlice& slice) {
+  constexpr size_t kMostBufferBytes =
+      B::kWarps * B::kKTiles * kStashBytesPerKTile + kMostPrunedChainOutputs * sizeof(uint16_t);
+  constexpr int kSlotBytes = B::kSlotBytes + kRingBarrierBytes;
+  static_assert(B::kBuffers * kMostBufferBytes + sizeof(Shared<B>) + 4 * kSlotBytes <= kSharedBytes,
+                "the ring needs a few slots");
+  const int stash_bytes = pruned_stash_bytes<B>(args);
+  const size_t other_bytes =
+      B::kBuffers * (B::kWarps * stash_bytes + args.width * sizeof(uint16_t)) + sizeof(Shared<B>);
+  const Layout layout{{static_cast<int>((kSharedBytes - other_bytes) / kSlotBytes), false},
+                      stash_bytes};
+  const auto blocks = static_cast<unsigned>(
+      std::min(slice.most_groups * kStepsInGroup, gpu_info().multiprocessors));
+  const Grid grid{blocks, dim3(B::kThreads), layout.ring.slots * kSlotBytes + other_bytes};
+  allow_shared_bytes(finish_chain_tiles<B>, kSharedBytes);
+  launch_pdl_in_graph("finish_chain_tiles", finish_chain_tiles<B>, grid, args, layer, tiles, slice,
+                      layout);
+}
+
+}  // namespace chain_finish
+
+void finish_chain_tiles(const ChainArgs& args, ChainShape shape, const PooledLayer& layer,
+                        const Tiles& tiles, const ChainSlice& slice) {
+  using chain_finish::FinishBlock;
+  if (shape.chunk == 64) return chain_finish::launch<FinishBlock<4, 64>>(args, layer, tiles, slice);
+  chain_finish::launch<FinishBlock<8, 128>>(args, layer, tiles, slice);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/dense/point_mlp_argmax_mma.cu =====
+// Finds the points that give a point MLP's maxima, by computing the same bits once more. A warp
+// takes 64 points through all layers, as in warp_layers.cuh.
+//
+// It has its own mainloop because it must give the bits of the kernel that found the maxima.
+
+namespace onecu {
+namespace cuda {
+namespace mma_argmax {
+
+constexpr int kWarps = 8;
+constexpr int kTileRows = 64;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+using namespace warp_layers;
+
+// The tile is the first 64 rows of `run`. Rows past its end repeat the last, which comes first.
+__device__ __forceinline__ void search_tile(const PointMlpArgs& args, const CloudRun& run,
+                                            unsigned* winners) {
+  bool ignored = true;  // The maxima tell of that already.
+  const auto wide = SmallLayers<kTileRows>::run(args, run, ignored);
+  const auto first_index = static_cast<unsigned>(args.segments.first_row + run.begin + lane_row() -
+                                                 args.segments.offsets[run.cloud]);
+  const PackedLayer& last = args.layers[args.depth - 1];
+  const int64_t row = static_cast<int64_t>(run.cloud) * args.width;
+  WeightRows<kWideWidth> weights[2];
+  const auto start_loading = [&](int first, int i) {
+    weights[i].load({last.weight_for<uint16_t>(0),
+                     static_cast<unsigned>(min(first + 8 * i + lane_row(), last.out - 1))});
+  };
+  start_loading(0, 0), start_loading(0, 1);
+#pragma unroll 1
+  for (int first = 0; first < args.width; first += 16) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int channel = first + 8 * i + 2 * lane_pair();
+      float maxima[2], products[kTileRows / 16][4];
+#pragma unroll
+      for (int c = 0; c < 2; ++c) {
+        maxima[c] = channel + c < args.width ? __ldg(args.maxima + row + channel + c) : NAN;
+      }
+      weights[i].multiply(wide, products);
+      start_loading(first + 16, i);
+      bool found = false;
+#pragma unroll
+      for (int e = 0; e < kTileRows / 4; ++e) found |= products[e / 4][e % 4] == maxima[e % 2];
+      if (found) {
+#pragma unroll
+        for (int e = 0; e < kTileRows / 4; ++e) {
+          if (products[e / 4][e % 4] != maxima[e % 2]) continue;
+          atomicMin(winners + row + channel + e % 2, first_index + e / 2 * 8);
+        }
+      }
+      __syncwarp();
+    }
+  }
+}
+#endif
+
+__global__ void __launch_bounds__(32 * kWarps, 1)
+    point_mlp_argmax_mma(const PointMlpArgs args, unsigned* winners) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  CloudRuns<kTileRows> runs(args.segments);
+  for (CloudRun run; runs.next(args.segments, run);) {
+    for (run.begin += threadIdx.x / 32 * kTileRows; run.begin < run.end;
+         run.begin += kWarps * kTileRows) {
+      search_tile(args, run, winners);
+    }
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace mma_argmax
+
+void point_mlp_argmax_mma(const PointMlpArgs& args, unsigned* winners) {
+  const int blocks =
+      CloudRuns<mma_argmax::kTileRows>::useful_blocks(args.segments, gpu_info().multiprocessors);
+  mma_argmax::point_mlp_argmax_mma<<<blocks, 32 * mma_argmax::kWarps, 0, current_stream()>>>(
+      args, winners);
+  check_launch("point_mlp_argmax_mma");
+}
+
+}  // namespace cuda
+}  // namespace onecu
 
 // ===== src/backends/cuda/point_mlp/pruned/bound_tiles_mma.cu =====
+// Step 2 of tile_bounds.h with mma.sync. A warp fits the models of 16 tiles, and keeps them in
+// registers as the A operand. The last layer's weights pass through shared memory, 32 channels at a
+// time, for all of the block's warps.
+//
+// It has its own mainloop because pruning must give the dense kernel's bits.
+
 namespace onecu {
 namespace cuda {
 namespace mma_bound {
@@ -33820,24 +39715,25 @@ using namespace warp_layers;
 
 // The lane's tiles are boxes[0] and boxes[8].
 __device__ __forceinline__ Models<2> make_models(const PointMlpArgs& args, int cloud,
-                                                 const TileBox* boxes) {
+                                                 const TileBox* boxes, int bias_offset) {
   Models<2> models;
 #pragma unroll 1
   for (int edge = 0; edge < 4; ++edge) {
-    FirstLayer<2 * kWarpTiles> first(args.layers[0], cloud);
+    FirstLayer<2 * kWarpTiles> first(args.layers[0], cloud, bias_offset);
     for_each_tile_channel(args.channels, [&](int k) {
       const float2 upper = edge_ends(boxes[0], edge, k), lower = edge_ends(boxes[8], edge, k);
       first.add_channel({upper.x, upper.y, lower.x, lower.y});
     });
     bool ignored = true;  // Corners are not points of the cloud, so they may overflow.
-    models.add_edge(edge, run_hidden_layers(args, cloud, first, ignored));
+    models.add_edge(edge, run_hidden_layers(args, cloud, first, ignored, bias_offset));
   }
   return models;
 }
 #endif
 
 __global__ void __launch_bounds__(32 * kWarps, 2)
-    bound_tiles_mma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
+    bound_tiles_mma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds,
+                    int bias_stride) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   constexpr int kStagePieces = 32 * kWideWidth / 8;  // The weights of 32 channels.
   __shared__ uint4 stages[2][kStagePieces];
@@ -33859,7 +39755,7 @@ __global__ void __launch_bounds__(32 * kWarps, 2)
 
   const int cloud = tiles.boxes[first_tile].cloud;
   const int64_t own_tile = first_tile + lane_row();
-  const Models<2> models = make_models(args, cloud, tiles.boxes + own_tile);
+  const Models<2> models = make_models(args, cloud, tiles.boxes + own_tile, cloud * bias_stride);
   const float margins[2] = {models.store(0, bounds.models[own_tile]),
                             models.store(1, bounds.models[own_tile + 8])};
 
@@ -33914,10 +39810,16 @@ __global__ void __launch_bounds__(32 * kWarps, 2)
 }  // namespace mma_bound
 
 void bound_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  bound_tiles_mma_with_biases(args, tiles, bounds, 0);
+}
+
+void bound_tiles_mma_with_biases(const PointMlpArgs& args, const Tiles& tiles,
+                                 const TileBounds& bounds, int bias_stride) {
   using mma_bound::kWarps;
   const auto blocks = static_cast<unsigned>(
       ceil_div(Tiles::most_tiles(args.segments), kWarps * mma_bound::kWarpTiles));
-  mma_bound::bound_tiles_mma<<<blocks, 32 * kWarps, 0, current_stream()>>>(args, tiles, bounds);
+  mma_bound::bound_tiles_mma<<<blocks, 32 * kWarps, 0, current_stream()>>>(args, tiles, bounds,
+                                                                           bias_stride);
   check_launch("bound_tiles_mma");
 }
 
@@ -33927,15 +39829,15 @@ void bound_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBou
 // ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wgmma.cu =====
 // Step 2 of tile_bounds.h with wgmma. A block is one warpgroup. It fits the models of a group of 32
 // tiles, and keeps them in registers as the A operands of two products. The last layer's weights
-// pass through shared memory, 64 channels at a time. An SM runs three blocks, so that one's
-// products overlap the others' fitting and epilogues.
+// pass through shared memory, 64 channels in each round. One product runs while the other's result
+// is read, and an SM has three blocks, so that the products also overlap the others' fitting.
 //
 // Slacks are stored in the order of the accumulators: of every 32 channels, piece t (16 bytes)
 // holds channels 2t and 2t + 1 of each eight.
 //
 // It has its own mainloop because pruning must give the dense kernel's bits.
-#ifndef ONECU_MERGED_344
-#define ONECU_MERGED_344
+#ifndef ONECU_MERGED_389
+#define ONECU_MERGED_389
 
 // ===== src/backends/cuda/point_mlp/warpgroup_layers.cuh =====
 // Every layer of a point MLP but the last, as a warpgroup runs it with wgmma. A
@@ -34114,9 +40016,9 @@ __device__ __forceinline__ void start_wide_product(float (&accumulators)[32], co
 }  // namespace warpgroup_layers
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_344
-#ifndef ONECU_MERGED_345
-#define ONECU_MERGED_345
+#endif  // ONECU_MERGED_389
+#ifndef ONECU_MERGED_390
+#define ONECU_MERGED_390
 
 // ===== src/backends/cuda/ptx/bulk_copy.cuh =====
 // Hopper's copy engine, which moves a whole block from global to shared memory at one thread's
@@ -34147,6 +40049,29 @@ __device__ __forceinline__ void start_bulk_copy(void* to, const void* from, int 
       : "memory");
 }
 
+struct BulkCopy {
+  void* to;
+  const void* from;
+  int bytes;
+};
+
+// The same for two blocks, which count as one copy.
+__device__ __forceinline__ void start_bulk_copies(const BulkCopy& first, const BulkCopy& second,
+                                                  uint64_t& barrier) {
+  asm volatile(
+      "mbarrier.expect_tx.relaxed.cta.shared.b64 [%3], %2;"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(first.to)),
+      "l"(first.from), "r"(first.bytes), "r"(shared_address(&barrier))
+      : "memory");
+  start_bulk_copy(second.to, second.from, second.bytes, barrier);
+}
+
+// One thread calls this. `global` and `bytes` are multiples of 16.
+__device__ __forceinline__ void bulk_prefetch_to_l2(const void* global, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+}
+
 // Waits for copy number `index` of those that use `barrier`.
 __device__ __forceinline__ void wait_for_bulk_copy(uint64_t& barrier, int index) {
   asm volatile(
@@ -34159,7 +40084,29 @@ __device__ __forceinline__ void wait_for_bulk_copy(uint64_t& barrier, int index)
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_345
+#endif  // ONECU_MERGED_390
+#ifndef ONECU_MERGED_391
+#define ONECU_MERGED_391
+
+// ===== src/backends/cuda/ptx/elect.cuh =====
+// Work that one lane does for its warp, on Hopper. ptxas knows that an elected lane is alone, so it
+// adds no code to combine the lanes' atomics, or to issue their bulk copies in turn.
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+namespace onecu {
+namespace ptx {
+
+// A whole warp calls this. It is true in one lane, always the same.
+__device__ __forceinline__ bool elect_one() {
+  int elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected != 0;
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_391
 
 // ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wgmma.cu =====
 namespace onecu {
@@ -34169,47 +40116,33 @@ namespace wgmma_bound {
 using namespace warpgroup_layers;
 
 constexpr int kThreads = 128;
-constexpr int kStageChannels = 64;
+[[gnu::unused]] constexpr int kRoundChannels = 64;
 constexpr int kStageBytes = 2 * kSlabBytes;
-constexpr int kStages = 2;
+constexpr int kStages = 3;
+constexpr int kLimitChannels = 1024;  // The limits of so many are in shared memory at a time.
 static_assert(4 * kGroupTiles == kThreads, "a tile for every four lanes");
 
-struct Shared {
-  char stages[kStages][kStageBytes];
-  ChannelLimits limits[2][kStageChannels];
+// The small layers' weights first take the place of the last stage and the limits.
+struct alignas(1024) Shared {
   uint64_t barriers[kStages];
-  SmallWeights small;
+  union {
+    struct {
+      alignas(1024) char stages[kStages][kStageBytes];
+      ChannelLimits limits[kLimitChannels];
+    } rounds;
+    struct {
+      char first_stages[kStages - 1][kStageBytes];
+      SmallWeights small;
+    } fit;
+  };
 };
 static_assert(3 * (sizeof(Shared) + 1024) <= 228 * 1024, "three blocks to an SM");
 
-__global__ void __launch_bounds__(kThreads, 3)
-    bound_tiles_wgmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  using namespace warp_layers;
-  extern __shared__ Shared wgmma_bound_shared[];
-  Shared& shared = wgmma_bound_shared[0];
-  if (!start_bounding(tiles, kGroupTiles * blockIdx.x)) return;
-  const int thread = threadIdx.x;
-  const int64_t tile = int64_t{kGroupTiles} * blockIdx.x + thread / 4;
-  const PackedLayer& last = args.layers[args.depth - 1];
-  const int rounds = last.out / kStageChannels;
-  const auto start_loading = [&](int round) {
-    if (thread > 0 || round >= rounds) return;
-    ptx::start_bulk_copy(shared.stages[round % kStages],
-                         last.weight_for<char>(0) + round * kStageBytes, kStageBytes,
-                         shared.barriers[round % kStages]);
-  };
-  const TileBox& box = tiles.boxes[tile];
-  const int cloud = box.cloud;
-  ptx::prefetch_to_l1(box.reaches[lane_pair() % 3]);
-  for (int round = 0; round < kStages; ++round) {
-    if (thread == 0) ptx::init_copy_barrier(shared.barriers[round]);
-    start_loading(round);
-  }
-  SmallWeights& small = shared.small;
-  small.load(args, cloud, kThreads, true);
-  __syncthreads();
+using namespace warp_layers;
 
+__device__ __forceinline__ Models<1> fit_models(const PointMlpArgs& args, const SmallWeights& small,
+                                                const TileBox& box) {
   Models<1> models;
 #pragma unroll 1
   for (int edge = 0; edge < 4; ++edge) {
@@ -34218,53 +40151,152 @@ __global__ void __launch_bounds__(kThreads, 3)
       x[0] = ends.x, x[1] = ends.y;
     });
 #pragma unroll 1
-    for (int slab = 0; slab < args.depth - 1; ++slab) {
-      Activations<16, kNarrowWidth> output;
-      run_slab(small.slab_address(slab), narrow.pairs[0], output.pairs[0]);
-      if (slab < args.depth - 3) narrow = output;
-      if (slab == args.depth - 3) models.add_edge(edge, output);
-      if (slab == args.depth - 2) models.add_edge(edge, output, 64);
+    for (int slab = 0; slab < args.depth - 3; ++slab) {
+      run_slab(small.slab_address(slab), narrow.pairs[0], narrow.pairs[0]);
     }
-  }
-  ChannelLimits next_limits = ChannelLimits::load(args, bounds, cloud, thread % kStageChannels);
-  const float margin = models.store(0, bounds.models[tile]);
-
-  for (auto& pairs : models.rows.pairs) ptx::pin_registers(pairs);
-#pragma unroll 1
-  for (int round = 0; round < rounds; ++round) {
-    const auto weight =
-        ptx::MatrixDescriptor::at(ptx::shared_address(shared.stages[round % kStages]));
-    float accumulators[2][32] = {};
-    ptx::wait_for_bulk_copy(shared.barriers[round % kStages], round / kStages);
-    ptx::wgmma_fence();
-    start_wide_product(accumulators[0], models.rows.pairs[0], weight);
-    start_wide_product(accumulators[1], models.rows.pairs[1], weight);
-    ptx::wgmma_commit();
-    ChannelLimits* limits = shared.limits[round % 2];
-    if (thread < kStageChannels) limits[thread] = next_limits.closed_if_zero();
-    next_limits = ChannelLimits::load(args, bounds, cloud,
-                                      (round + 1) * kStageChannels + thread % kStageChannels);
-    ptx::wgmma_wait(accumulators[0]);
-    ptx::pin_registers(accumulators[1]);
-    __syncthreads();
-    start_loading(round + kStages);
-    auto* to = reinterpret_cast<uint4*>(bounds.slacks + tile * last.out + round * kStageChannels);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      uint4 piece;
-#pragma unroll
-      for (int j = 4 * half; j < 4 * half + 4; ++j) {
-        const float4 both = reinterpret_cast<const float4*>(limits)[4 * j + lane_pair()];
-        const auto slack = [&](int e, const ChannelLimits& channel) {
-          const float top = accumulators[0][e] + fabsf(accumulators[0][e + 2]) +
-                            fabsf(accumulators[1][e]) + fabsf(accumulators[1][e + 2]);
-          return channel.slack(top, margin);
-        };
-        word(piece, j % 4) = ptx::to_halves_toward_zero(slack(4 * j, {both.x, both.y}),
-                                                        slack(4 * j + 1, {both.z, both.w}));
-      }
-      __stcg(to + 4 * half + lane_pair(), piece);
+      Activations<16, kNarrowWidth> output;
+      run_slab(small.slab_address(args.depth - 3 + half), narrow.pairs[0], output.pairs[0]);
+      models.add_edge(edge, output, half * kNarrowWidth);
+      ptx::end_basic_block(half);
     }
+  }
+  return models;
+}
+
+// Stores the models of two neighbouring tiles as a B operand, whose row n has the four values of
+// column n of each. It returns the margin of the lane's tile.
+__device__ __forceinline__ float store_models(const Models<1>& model, TileModel* two_models) {
+  // The lanes of the first tile store the even columns, and those of the second the odd ones.
+  const bool is_second = lane_row() % 2 == 1;
+  const uint32_t kept = is_second ? 0x7632 : 0x5410, sent = is_second ? 0x5410 : 0x7632;
+  uint4* const rows = reinterpret_cast<uint4*>(two_models) + 2 * lane_pair() + lane_row() % 2;
+  float squares[4] = {};
+#pragma unroll
+  for (int j = 0; j < kWideWidth / 8; ++j) {
+    uint4 row;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const uint32_t low = model.rows.at(2 * i, j), high = model.rows.at(2 * i + 1, j);
+      const uint32_t own = __byte_perm(low, high, kept);
+      const uint32_t other = __shfl_xor_sync(~0U, __byte_perm(low, high, sent), 4);
+      word(row, i) = is_second ? other : own;
+      word(row, 2 + i) = is_second ? own : other;
+    }
+    __stcg(rows + 8 * j, row);
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      const float2 pair = ptx::from_halves(model.rows.at(k, j));
+      squares[k] = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, squares[k]));
+    }
+  }
+  float lengths = 0;
+#pragma unroll
+  for (const float sum : squares) lengths += ptx::rough_sqrt(sum_over_pairs(sum));
+  return kModelMargin * lengths;
+}
+
+// `tops` and `limits` are of one round's channels.
+__device__ __forceinline__ void store_slacks(const float (&tops)[16], const ChannelLimits* limits,
+                                             float margin, uint16_t* slacks) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    uint4 piece;
+#pragma unroll
+    for (int j = 4 * half; j < 4 * half + 4; ++j) {
+      const float4 both = reinterpret_cast<const float4*>(limits)[4 * j + lane_pair()];
+      const ChannelLimits even{both.x, both.y}, odd{both.z, both.w};
+      word(piece, j % 4) = ptx::to_halves_toward_zero(even.slack(tops[2 * j], margin),
+                                                      odd.slack(tops[2 * j + 1], margin));
+    }
+    __stcg(reinterpret_cast<uint4*>(slacks) + 4 * half + lane_pair(), piece);
+  }
+}
+#endif
+
+__global__ void __launch_bounds__(kThreads, 3)
+    bound_tiles_wgmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ Shared wgmma_bound_shared[];
+  Shared& shared = wgmma_bound_shared[0];
+  const int64_t tile = int64_t{kGroupTiles} * blockIdx.x + threadIdx.x / 4;
+  const TileBox& box = tiles.boxes[tile];
+  ptx::prefetch_to_l1(reinterpret_cast<const char*>(&box) + lane_pair() % 3 * 32);
+  if (!start_bounding(tiles, kGroupTiles * blockIdx.x)) return;
+  const PackedLayer& last = args.layers[args.depth - 1];
+  const unsigned rounds = last.out / kRoundChannels;
+  const bool copies = warp_index() == blockIdx.x % 4;
+  const auto start_loading = [&](unsigned round) {
+    if (round >= rounds || !copies || !ptx::elect_one()) return;
+    ptx::start_bulk_copy(shared.rounds.stages[round % kStages],
+                         last.weight_for<char>(0) + round * kStageBytes, kStageBytes,
+                         shared.barriers[round % kStages]);
+  };
+  const int cloud = box.cloud;
+  if (copies && ptx::elect_one()) {
+    for (uint64_t& barrier : shared.barriers) ptx::init_copy_barrier(barrier);
+  }
+  for (int round = 0; round < kStages - 1; ++round) start_loading(round);
+  shared.fit.small.load(args, cloud, kThreads, true);
+  __syncthreads();
+  Models<1> models = fit_models(args, shared.fit.small, box);
+  const auto load_limits = [&](unsigned first_round) {
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kLimitChannels; i += kThreads) {
+      const int channel = first_round * kRoundChannels + i + threadIdx.x;
+      shared.rounds.limits[i + threadIdx.x] =
+          ChannelLimits::load(args, bounds, cloud, channel).closed_if_zero();
+    }
+  };
+  load_limits(0);
+  start_loading(kStages - 1);
+  const float margin = store_models(models, bounds.models + (tile & ~1));
+  for (auto& pairs : models.rows.pairs) ptx::pin_registers(pairs);
+
+  // The first product has the rows m0 and m1, and the second has m2 and m3.
+  float products[2][32] = {};
+  const auto start_product = [&](int index, unsigned round) {
+    if (index == 0) ptx::wait_for_bulk_copy(shared.barriers[round % kStages], round / kStages);
+    ptx::pin_registers(products[index]);
+    ptx::wgmma_fence();
+    start_wide_product(
+        products[index], models.rows.pairs[index],
+        ptx::MatrixDescriptor::at(ptx::shared_address(shared.rounds.stages[round % kStages])));
+    ptx::wgmma_commit();
+  };
+  start_product(0, 0);
+  ptx::wgmma_wait(products[0]);
+#pragma unroll 1
+  for (unsigned round = 0; round < rounds; ++round) {
+    constexpr int kLimitRounds = kLimitChannels / kRoundChannels;
+    if (round % kLimitRounds == 0 && round > 0) load_limits(round);
+    start_product(1, round);
+    float tops[16];
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      tops[i] = products[0][i / 2 * 4 + i % 2] + fabsf(products[0][i / 2 * 4 + i % 2 + 2]);
+    }
+    ptx::pin_registers(tops);
+    if (round + 1 < rounds) {
+      start_product(0, round + 1);
+      ptx::wgmma_wait_for_earlier();
+    } else {
+      ptx::wgmma_wait();
+    }
+    ptx::pin_registers(products[1]);
+    __syncthreads();
+    start_loading(round + kStages);
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      tops[i] += fabsf(products[1][i / 2 * 4 + i % 2]);
+      tops[i] += fabsf(products[1][i / 2 * 4 + i % 2 + 2]);
+    }
+    store_slacks(tops, shared.rounds.limits + round % kLimitRounds * kRoundChannels, margin,
+                 bounds.slacks + tile * last.out + round * kRoundChannels);
+    ptx::end_basic_block(2);
+    ptx::wgmma_wait(products[0]);
   }
 #elif defined(__CUDA_ARCH__)
   __trap();
@@ -34278,8 +40310,7 @@ void bound_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileB
   const auto kernel = wgmma_bound::bound_tiles_wgmma;
   allow_shared_bytes(kernel, sizeof(Shared));
   const auto blocks = static_cast<unsigned>(Tiles::most_tiles(args.segments) / kGroupTiles);
-  const size_t bytes = sizeof(Shared) - warpgroup_layers::SmallWeights::unused_bytes(args);
-  kernel<<<blocks, wgmma_bound::kThreads, bytes, current_stream()>>>(args, tiles, bounds);
+  kernel<<<blocks, wgmma_bound::kThreads, sizeof(Shared), current_stream()>>>(args, tiles, bounds);
   check_launch("bound_tiles_wgmma");
 }
 
@@ -34440,6 +40471,365 @@ void bound_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBo
 }  // namespace cuda
 }  // namespace onecu
 
+// ===== src/backends/cuda/point_mlp/pruned/find_floors_wgmma.cu =====
+// Step 1 of tile_bounds.h with wgmma. A block takes one batch of samples. Each of its warpgroups
+// runs the small layers on half of them, and then multiplies them all by half of the channels.
+//
+// The dense kernel would spend most of so short a launch on loading its weights. Here they go from
+// L2 straight to registers, while the products run.
+#ifndef ONECU_MERGED_392
+#define ONECU_MERGED_392
+
+// ===== src/backends/cuda/point_mlp/pruned/open_channels.cuh =====
+// The products of finish_tiles_wgmma: a tile in shared memory, as the B operand, times the weights
+// of 64 listed channels, which are gathered into registers as the A operand. find_floors_wgmma
+// multiplies every channel in the same way.
+
+#ifndef ONECU_MERGED_393
+#define ONECU_MERGED_393
+
+// ===== src/backends/cuda/ptx/predicated.cuh =====
+// Short sequences that keep a condition in a predicate, where the compiler would spend a branch or
+// a select on it.
+
+#include <cstdint>
+
+namespace onecu {
+namespace ptx {
+
+// Adds the value of the lane `distance` below, if there is one. A whole warp calls this.
+__device__ __forceinline__ void add_from_lane_below(int& value, int distance) {
+  asm volatile(
+      "{.reg .pred p; .reg .b32 lower; shfl.sync.up.b32 lower|p, %0, %1, 0, 0xffffffff;"
+      "@p add.s32 %0, %0, lower;}"
+      : "+r"(value)
+      : "r"(distance));
+}
+
+// If `wanted`, stores the low 16 bits of `value` at a shared_address(), which then moves by kStep.
+template <int kStep>
+__device__ __forceinline__ void push_to_shared_if(uint32_t& to, uint32_t value, uint32_t wanted) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.shared.b16 [%0], %1; @p add.s32 %0, %0, %3;}"
+      : "+r"(to)
+      : "r"(value), "r"(wanted), "n"(kStep)
+      : "memory");
+}
+
+// If `wanted`, raises the integer at a shared_address() to `value`, atomically.
+__device__ __forceinline__ void raise_shared_if(uint32_t at, int value, bool wanted) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p red.shared.max.s32 [%0], %1;}" ::"r"(at),
+               "r"(value), "r"(int{wanted})
+               : "memory");
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif  // ONECU_MERGED_393
+
+// ===== src/backends/cuda/point_mlp/pruned/open_channels.cuh =====
+namespace onecu {
+namespace cuda {
+namespace wgmma_finish {
+
+constexpr int kBlockChannels = 1024;  // The blocks of one blockIdx.z take this many channels.
+[[gnu::unused]] constexpr int kRoundChannels = 64;
+// It stands for a row past the end of a list.
+[[gnu::unused]] constexpr uint32_t kNoChannel = kBlockChannels;
+
+// A block's maxima for one cloud, in shared memory. They are integers of the floats' order, for
+// which there is an atomic maximum.
+struct BlockMaxima {
+  int values[kBlockChannels];
+
+  // Turns the bits of a float into such an integer, and back.
+  __device__ static int flip(int bits) { return bits ^ (bits >> 31 & 0x7fffffff); }
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  __device__ __forceinline__ void raise_if(uint32_t channel, float value, bool wanted) {
+    ptx::raise_shared_if(ptx::shared_address(values) + channel * sizeof(int),
+                         flip(__float_as_int(value)), wanted);
+  }
+#endif
+
+  // All threads of the block call these two.
+  __device__ __forceinline__ void clear() {
+#pragma unroll 1
+    for (int i = threadIdx.x; i < kBlockChannels; i += blockDim.x) {
+      values[i] = flip(__float_as_int(-INFINITY));
+    }
+  }
+  __device__ __forceinline__ void merge_into(const PointMlpArgs& args, int cloud) const {
+#pragma unroll 1
+    for (int i = threadIdx.x; i < kBlockChannels; i += blockDim.x) {
+      const float maximum = __int_as_float(flip(values[i]));
+      if (maximum != -INFINITY)
+        merge_maximum(args, cloud, kBlockChannels * blockIdx.z + i, maximum);
+    }
+  }
+};
+
+// The channels that two neighbouring tiles leave open. They are much the same, so the tiles share
+// one gather. Those of the smoother tile, which has fewer, lie at negative positions. Those that
+// only the other one needs follow from position 0. A word of `counts` has the number of the first
+// kind in its low half, and of the second in its high half.
+struct OpenList {
+  uint16_t channels[2 * kBlockChannels];
+
+  __device__ static int first(int counts) { return -(counts & 0xffff); }
+  __device__ static int end(int counts) { return counts >> 16; }
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  // A whole warp calls this. Bit 4 odd + j of a mask is for channel `lowest` + 8 j + odd.
+  __device__ __forceinline__ void add(int& counts, int lowest, uint32_t of_smoother,
+                                      uint32_t of_either) {
+    const uint32_t of_other = of_either & ~of_smoother;
+    const int own = __popc(of_smoother) | __popc(of_other) << 16;
+    const int total = __reduce_add_sync(~0U, own);
+    const int earlier = ptx::elect_one() ? ptx::add_to_shared(counts, total) : 0;
+    int through = own;
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2)
+      ptx::add_from_lane_below(through, distance);
+    const int before = through - own + __reduce_add_sync(~0U, earlier);
+    uint32_t down = ptx::shared_address(channels + kBlockChannels - 1 + first(before));
+    uint32_t up = ptx::shared_address(channels + kBlockChannels + end(before));
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const uint32_t bit = 1U << i, channel = lowest + i % 4 * 8 + i / 4;
+      ptx::push_to_shared_if<-2>(down, channel, of_smoother & bit);
+      ptx::push_to_shared_if<2>(up, channel, of_other & bit);
+    }
+  }
+
+  // The channels at `position` and eight further on, which a lane has in a round.
+  __device__ __forceinline__ uint2 pair_at(int position, int end) const {
+    const uint16_t* own = channels + kBlockChannels + position;
+    return {position < end ? own[0] : kNoChannel, position < end - 8 ? own[8] : kNoChannel};
+  }
+#endif
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// The weights of a lane's two channels of one round.
+class GatheredRows {
+ public:
+  // `weight` is in PackOrder::kLanes. Neighbouring rows of lanes load their 64-byte pieces in
+  // opposite orders, so that they never meet in a bank, whichever channels they have.
+  __device__ __forceinline__ GatheredRows(const void* weight, unsigned lane)
+      : first_(static_cast<const uint4*>(weight) +
+               (kBlockChannels * blockIdx.z * (kWideWidth / 8) + lane % 8)),
+        lane_(lane) {}
+
+  // Only the first load fills the rows of kNoChannel too.
+  __device__ __forceinline__ void start_loading(uint2 channels, bool is_first) {
+    channels_ = channels;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const uint32_t channel = i == 0 ? channels.x : channels.y;
+      const uint32_t row = is_first ? channel % kBlockChannels : channel;
+      const uint4* const even = first_ + row * uint64_t{kWideWidth / 8};
+      const auto* const odd =
+          reinterpret_cast<const uint4*>(reinterpret_cast<uintptr_t>(even) ^ 64);
+#pragma unroll
+      for (int p = 0; p < kWideWidth / 32; ++p) {
+        const uint4* from = (p % 2 == 0 ? even : odd) + p / 2 * 8;
+        if (is_first) pieces_[i][p] = __ldg(from);
+        if (!is_first) ptx::load_if(pieces_[i][p], from, channel != kNoChannel);
+      }
+    }
+  }
+
+  // Returns the channels.
+  __device__ __forceinline__ uint2 arrange(uint32_t (&operand)[kWideWidth / 4]) {
+    using warp_layers::word;
+#pragma unroll
+    for (int i = 0; i < kWideWidth / 4; ++i) {
+      // PackOrder::kLanes swaps the pieces of odd channels.
+      const bool swapped = ((i % 2 == 0 ? channels_.x : channels_.y) ^ lane_ / 4) % 2 == 1;
+      operand[i] = swapped ? word(pieces_[i % 2][i / 8 ^ 1], i / 2 % 4)
+                           : word(pieces_[i % 2][i / 8], i / 2 % 4);
+    }
+    return channels_;
+  }
+
+ private:
+  const uint4* const first_;
+  const unsigned lane_;
+  uint4 pieces_[2][kWideWidth / 32];
+  uint2 channels_;
+};
+
+// Issues the products of gathered rows with a tile of 64 points in shared memory.
+__device__ __forceinline__ void start_tile_product(float (&products)[32], const uint32_t* rows,
+                                                   const char* tile) {
+  ptx::wgmma_fence();
+  warpgroup_layers::start_wide_product(products, rows,
+                                       ptx::MatrixDescriptor::at(ptx::shared_address(tile)));
+  ptx::wgmma_commit();
+}
+
+// The greatest products of the lane's two channels. Even lanes finish the first, and odd lanes the
+// second.
+class RowMaxima {
+ public:
+  __device__ __forceinline__ RowMaxima(uint2 channels, unsigned lane)
+      : is_odd_(lane % 2 == 1),
+        channel_(lane % 4 >= 2 ? kNoChannel : (is_odd_ ? channels.y : channels.x)) {}
+
+  __device__ __forceinline__ void take(const float (&products)[32]) {
+    float maxima[4] = {upper_, products[1], lower_, products[3]};
+#pragma unroll
+    for (int i = 0; i < 32; ++i) {
+      if (i != 1 && i != 3) maxima[i % 4] = fmaxf(maxima[i % 4], products[i]);
+    }
+    upper_ = fmaxf(maxima[0], maxima[1]), lower_ = fmaxf(maxima[2], maxima[3]);
+  }
+
+  // Calls raise(channel, maximum, wanted), which is wanted in one lane for each channel.
+  template <class Raise>
+  __device__ __forceinline__ void finish(const Raise& raise) const {
+    float own =
+        fmaxf(is_odd_ ? lower_ : upper_, __shfl_xor_sync(~0U, is_odd_ ? upper_ : lower_, 1));
+    own = fmaxf(own, __shfl_xor_sync(~0U, own, 2));
+    raise(channel_, own, channel_ != kNoChannel);
+  }
+
+ private:
+  const bool is_odd_;
+  const uint32_t channel_;
+  float upper_ = -INFINITY, lower_ = -INFINITY;
+};
+#endif
+
+}  // namespace wgmma_finish
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_392
+
+// ===== src/backends/cuda/point_mlp/pruned/find_floors_wgmma.cu =====
+namespace onecu {
+namespace cuda {
+namespace wgmma_floors {
+
+using namespace warpgroup_layers;
+
+constexpr int kWarpgroups = kSampleBatch / 64;
+constexpr int kThreads = 128 * kWarpgroups;
+
+struct Shared {
+  char tiles[kWarpgroups][2 * kSlabBytes];
+  SmallWeights small;
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+using namespace warp_layers;
+using namespace wgmma_finish;
+
+// The cloud of sample `row`, for a whole warp, which tries 32 clouds at a time.
+__device__ __forceinline__ int cloud_of_sample(const Tiles& tiles, int clouds, int64_t row) {
+  int first = 0;
+  for (int stride = 1 << (31 - __clz(clouds)) / 5 * 5; stride > 0; stride /= 32) {
+    const int cloud = first + stride * static_cast<int>(threadIdx.x % 32);
+    const bool is_reached = cloud < clouds && __ldg(tiles.sample_offsets + cloud) <= row;
+    first += stride * (__popc(__ballot_sync(~0U, is_reached)) - 1);
+  }
+  return first;
+}
+
+// Leaves h of the warpgroup's samples in its tile. Returns whether their coordinates are finite,
+// which those of an empty cloud are not. finish_tiles tests the activations of all real points.
+__device__ __forceinline__ bool run_small_layers(const PointMlpArgs& args, const float* samples,
+                                                 Shared& shared) {
+  bool finite = true;
+  auto narrow = shared.small.run_first_layer<16>(args.channels, [&](int channel, float(&x)[2]) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      x[i] = __ldg(samples + 8 * i * args.channels + channel);
+      finite &= is_finite(x[i]);
+    }
+  });
+#pragma unroll 1
+  for (int slab = 0; slab < args.depth - 1; ++slab) {
+    Activations<16, kNarrowWidth> output;
+    run_slab(shared.small.slab_address(slab), narrow.pairs[0], output.pairs[0]);
+    const int wide_slab = slab - (args.depth - 3);
+    if (wide_slab < 0) narrow = output;
+#pragma unroll
+    for (int step = 0; step < 4 && wide_slab >= 0; ++step) {
+      ptx::stmatrix(
+          fragment_in_slab(shared.tiles[threadIdx.x / 128] + wide_slab * kSlabBytes, step),
+          output.pairs[0] + 4 * step);
+    }
+  }
+  ptx::fence_proxy_async();
+  return finite;
+}
+#endif
+
+__global__ void __launch_bounds__(kThreads, 2)
+    find_floors_wgmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ Shared wgmma_floors_shared[];
+  Shared& shared = wgmma_floors_shared[0];
+  const int first_row = threadIdx.x / 32 * 16 + lane_row();  // Of the samples, and of the channels.
+  const int64_t first_sample = int64_t{kSampleBatch} * blockIdx.x;
+  const float* samples = tiles.samples + (first_sample + first_row) * args.channels;
+  ptx::prefetch_to_l1(samples + lane_pair() % 2 * 8 * args.channels);
+  const int gave_up = __ldg(&tiles.state->gave_up);
+  const int cloud = cloud_of_sample(tiles, args.segments.count, first_sample);
+  if (gave_up != 0) return;
+  shared.small.load(args, cloud, kThreads, true);
+  __syncthreads();
+  if (!run_small_layers(args, samples, shared)) report_not_finite(args, cloud);
+
+  const int first_channel = kBlockChannels * blockIdx.z;
+  const unsigned channels = min(args.width - first_channel, kBlockChannels);
+  const auto channels_at = [&](unsigned first) {
+    const unsigned own = first + first_row;
+    return uint2{own < channels ? own : kNoChannel, own + 8 < channels ? own + 8 : kNoChannel};
+  };
+  GatheredRows rows(bounds.last_in_lanes, threadIdx.x % 32);
+  rows.start_loading(channels_at(0), true);
+  __syncthreads();
+#pragma unroll 1
+  for (unsigned first = 0; first < channels; first += kWarpgroups * kRoundChannels) {
+    uint32_t operand[kWideWidth / 4];
+    RowMaxima maxima(rows.arrange(operand), threadIdx.x % 32);
+    float products[32] = {};
+    ptx::pin_registers(operand);
+#pragma unroll
+    for (int tile = 0; tile < kWarpgroups; ++tile) {
+      start_tile_product(products, operand, shared.tiles[tile]);
+      if (tile == 0) rows.start_loading(channels_at(first + kWarpgroups * kRoundChannels), false);
+      ptx::wgmma_wait(products);
+      maxima.take(products);
+    }
+    maxima.finish([&](int channel, float maximum, bool wanted) {
+      if (wanted) merge_maximum(args, cloud, first_channel + channel, maximum);
+    });
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace wgmma_floors
+
+void find_floors_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  const auto kernel = wgmma_floors::find_floors_wgmma;
+  const size_t bytes =
+      sizeof(wgmma_floors::Shared) - warpgroup_layers::SmallWeights::unused_bytes(args);
+  allow_shared_bytes(kernel, bytes);
+  const dim3 blocks(Tiles::sample_rows(args.segments) / kSampleBatch, 1,
+                    ceil_div(args.width, wgmma_finish::kBlockChannels));
+  kernel<<<blocks, wgmma_floors::kThreads, bytes, current_stream()>>>(args, tiles, bounds);
+  check_launch("find_floors_wgmma");
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
 // ===== src/backends/cuda/point_mlp/pruned/finish_tiles_mma.cu =====
 // Step 3 of tile_bounds.h with mma.sync. A warp takes a tile through all layers by itself, as in
 // warp_layers.cuh. The blocks take runs of 16 tiles round-robin. Tiles differ in their work, so a
@@ -34447,18 +40837,18 @@ void bound_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBo
 // the same channels open, so those weights stay in L1.
 //
 // It has its own mainloop because pruning must give the dense kernel's bits.
+#ifndef ONECU_MERGED_394
+#define ONECU_MERGED_394
 
-namespace onecu {
-namespace cuda {
-namespace mma_finish {
+// ===== src/backends/cuda/point_mlp/pruned/channel_list.cuh =====
+// How a warp lists the channels that the slacks of bound_tiles_mma leave open.
 
-constexpr int kWarps = 8;
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-using namespace warp_layers;
+namespace onecu {
+namespace cuda {
+namespace warp_layers {
 
-constexpr int kBreakEvenPercent = 80;  // See vote_on_giving_up().
-constexpr int kRunTiles = 16;
 constexpr int kListChannels = 1024;
 
 // Lists those of the first `channels` whose slack does not exceed `residual`, and returns how many.
@@ -34498,6 +40888,25 @@ __device__ __forceinline__ int list_channels(const uint4* slacks, int channels, 
   __syncwarp();
   return count;
 }
+
+}  // namespace warp_layers
+}  // namespace cuda
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_394
+
+// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_mma.cu =====
+namespace onecu {
+namespace cuda {
+namespace mma_finish {
+
+constexpr int kWarps = 8;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+using namespace warp_layers;
+
+constexpr int kBreakEvenPercent = 80;  // See vote_on_giving_up().
+constexpr int kRunTiles = 16;
 #endif
 
 __global__ void __launch_bounds__(32 * kWarps, 1)
@@ -34594,128 +41003,19 @@ void finish_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBo
 }  // namespace onecu
 
 // ===== src/backends/cuda/point_mlp/pruned/finish_tiles_wgmma.cu =====
-// Step 3 of tile_bounds.h with wgmma. A block takes an equal, contiguous share of the tiles, and
-// its four warpgroups claim them from a shared counter, two for each step. Two warps have each
+// Step 3 of tile_bounds.h with wgmma. A block takes a contiguous share of the tiles, and its
+// warpgroups claim them from a shared counter, two neighbours for each step. Two warps have each
 // tile's points. In a step, a warpgroup
 //
 //   - runs the small layers, and leaves the result in shared memory as a B operand,
-//   - measures the residual, and lists the open channels,
-//   - and multiplies by those, 64 in each round; see open_channels.cuh. Neighbouring tiles leave
-//     much the same channels open, so most of those weights come from L1.
+//   - measures the residuals, and lists the channels that either tile leaves open,
+//   - and multiplies by those, 64 in each round; see open_channels.cuh.
+//
+// An SM issues few other instructions while its tensor cores are busy, so the time is about the sum
+// of both. That is why one thread copies the inputs, and why the tiles share one list.
 //
 // It has its own mainloop because pruning must give the dense kernel's bits.
-#ifndef ONECU_MERGED_346
-#define ONECU_MERGED_346
 
-// ===== src/backends/cuda/point_mlp/pruned/open_channels.cuh =====
-// The products of finish_tiles_wgmma: a tile in shared memory, as the B operand, times the weights
-// of 64 listed channels, which are gathered into registers as the A operand.
-
-
-namespace onecu {
-namespace cuda {
-namespace wgmma_finish {
-
-constexpr int kBlockChannels = 1024;  // The blocks of one blockIdx.z take this many channels.
-[[gnu::unused]] constexpr int kRoundChannels = 64;
-// Plus a lane, it stands for a row past the end of a list.
-[[gnu::unused]] constexpr uint32_t kNoChannel = kBlockChannels;
-
-// A block's maxima for one cloud, in shared memory. They are integers of the floats' order, for
-// which there is an atomic maximum.
-struct BlockMaxima {
-  int values[kBlockChannels + 32];  // The last 32 take what kNoChannel gives.
-
-  // Turns the bits of a float into such an integer, and back.
-  __device__ static int flip(int bits) { return bits ^ (bits >> 31 & 0x7fffffff); }
-
-  __device__ __forceinline__ void raise(uint32_t channel, float value) {
-    atomicMax(&values[channel], flip(__float_as_int(value)));
-  }
-
-  // All threads of the block call these two.
-  __device__ __forceinline__ void clear() {
-#pragma unroll 1
-    for (int i = threadIdx.x; i < kBlockChannels; i += blockDim.x) {
-      values[i] = flip(__float_as_int(-INFINITY));
-    }
-  }
-  __device__ __forceinline__ void merge_into(const PointMlpArgs& args, int cloud) const {
-#pragma unroll 1
-    for (int i = threadIdx.x; i < kBlockChannels; i += blockDim.x) {
-      const float maximum = __int_as_float(flip(values[i]));
-      if (maximum != -INFINITY)
-        merge_maximum(args, cloud, kBlockChannels * blockIdx.z + i, maximum);
-    }
-  }
-};
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-// The weights of a lane's two channels of one round.
-class GatheredRows {
- public:
-  // `weight` is in PackOrder::kLanes. Neighbouring rows of lanes load their 64-byte pieces in
-  // opposite orders, so that they never meet in a bank, whichever channels they have.
-  __device__ __forceinline__ explicit GatheredRows(const void* weight)
-      : first_(static_cast<const uint4*>(weight) + kBlockChannels * blockIdx.z * (kWideWidth / 8) +
-               lane_row() % 2 * 4 + lane_pair()) {}
-
-  // The two halves of `channels` name them. Only the first load fills the rows of kNoChannel too.
-  __device__ __forceinline__ void start_loading(uint32_t channels, bool is_first) {
-    channels_ = channels;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const uint32_t channel = channels >> 16 * i;
-      const uint4* const even = first_ + channel % kBlockChannels * (kWideWidth / 8);
-      const auto* const odd =
-          reinterpret_cast<const uint4*>(reinterpret_cast<uintptr_t>(even) ^ 64);
-#pragma unroll
-      for (int p = 0; p < kWideWidth / 32; ++p) {
-        const uint4* from = (p % 2 == 0 ? even : odd) + p / 2 * 8;
-        if (is_first) pieces_[i][p] = __ldg(from);
-        if (!is_first) ptx::load_if(pieces_[i][p], from, (channel & kNoChannel) == 0);
-      }
-    }
-  }
-
-  // Returns the channels.
-  __device__ __forceinline__ uint32_t arrange(uint32_t (&operand)[kWideWidth / 4]) {
-    using warp_layers::word;
-#pragma unroll
-    for (int i = 0; i < kWideWidth / 4; ++i) {
-      // PackOrder::kLanes swaps the pieces of odd channels.
-      const bool swapped = ((channels_ >> i % 2 * 16) ^ lane_row()) % 2 == 1;
-      operand[i] = swapped ? word(pieces_[i % 2][i / 8 ^ 1], i / 2 % 4)
-                           : word(pieces_[i % 2][i / 8], i / 2 % 4);
-    }
-    return channels_;
-  }
-
- private:
-  const uint4* const first_;
-  uint4 pieces_[2][kWideWidth / 32];
-  uint32_t channels_;
-};
-
-// Even lanes finish the first of the lane's two channels, and odd lanes the second.
-__device__ __forceinline__ void merge_products(const float (&products)[32], uint32_t channels,
-                                               BlockMaxima& block) {
-  float maxima[4] = {products[0], products[1], products[2], products[3]};
-#pragma unroll
-  for (int i = 4; i < 32; ++i) maxima[i % 4] = fmaxf(maxima[i % 4], products[i]);
-  const float upper = fmaxf(maxima[0], maxima[1]), lower = fmaxf(maxima[2], maxima[3]);
-  const bool odd = threadIdx.x % 2 == 1;
-  block.raise(odd ? channels >> 16 : channels & 0xffff,
-              fmaxf(odd ? lower : upper, __shfl_xor_sync(~0U, odd ? upper : lower, 1)));
-}
-#endif
-
-}  // namespace wgmma_finish
-}  // namespace cuda
-}  // namespace onecu
-#endif  // ONECU_MERGED_346
-
-// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_wgmma.cu =====
 namespace onecu {
 namespace cuda {
 namespace wgmma_finish {
@@ -34724,26 +41024,25 @@ using namespace warpgroup_layers;
 
 constexpr int kWarpgroups = 4;
 constexpr int kThreads = 128 * kWarpgroups;
-constexpr int kBlocksPerSm = 2;  // They run in two waves, which evens out unequal shares.
+constexpr int kWaves = 2;  // Of blocks. The second evens out the first.
 constexpr int kStepTiles = 2;
 constexpr int kTileBytes = 2 * kSlabBytes;
-[[gnu::unused]] constexpr int kBreakEvenPercent = 45;  // See vote_on_giving_up().
 
 struct alignas(1024) WarpgroupShared {
   char tiles[kStepTiles][kTileBytes];
-  // A B operand without a swizzle. For each of the 128 columns of h, it has each tile's model.
-  uint2 models[kWideWidth][kStepTiles];
-  uint16_t lists[kStepTiles][kBlockChannels];
+  TileModel models[kStepTiles];  // A B operand; see store_models() in bound_tiles_wgmma.cu.
+  OpenList list;
 };
 
 // What the warps of a warpgroup tell each other.
 struct alignas(16) WarpgroupState {
-  unsigned longest_residuals[4];  // Each warp's greatest |r| squared, as bits.
-  int open_counts[kStepTiles];
+  uint32_t residuals[4];  // Each warp's residual_limit().
+  uint64_t copy_barrier;
+  int open_counts;  // See OpenList.
   int next_step;
 };
 
-// After the slabs that the model uses come the planes of each warp's points.
+// After the slabs that the model uses come the planes of each warpgroup's two tiles.
 struct Shared {
   WarpgroupShared warpgroups[kWarpgroups];
   BlockMaxima maxima;
@@ -34751,9 +41050,12 @@ struct Shared {
   int next_free_step;
   SmallWeights small;
 
-  ONECU_HOST_DEVICE static size_t bytes_before_planes(const PointMlpArgs& args, int warp) {
-    return sizeof(Shared) - SmallWeights::unused_bytes(args) +
-           warp * (1 + args.channels) * 16 * kStepTiles * sizeof(float);
+  ONECU_HOST_DEVICE static int plane_bytes(const PointMlpArgs& args) {
+    return kStepTiles * (1 + args.channels) * kTilePoints * static_cast<int>(sizeof(float));
+  }
+  ONECU_HOST_DEVICE static int bytes_before_planes(const PointMlpArgs& args, int warpgroup) {
+    return static_cast<int>(sizeof(Shared) - SmallWeights::unused_bytes(args)) +
+           warpgroup * plane_bytes(args);
   }
 };
 static_assert(sizeof(Shared) + kWarpgroups * kStepTiles * (1 + kMostTileChannels) * kTilePoints *
@@ -34764,6 +41066,13 @@ static_assert(sizeof(Shared) + kWarpgroups * kStepTiles * (1 + kMostTileChannels
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 using namespace warp_layers;
 
+// See vote_on_giving_up(). The small layers weigh more beside a narrow last layer.
+__device__ __forceinline__ int break_even_percent(int channels) {
+  return channels > kBlockChannels / 2 ? 70 : 45;
+}
+
+// kChannels is that of the points, or 0 if it is not known in advance.
+template <int kChannels>
 class Warpgroup {
   static constexpr int kTileWarps = 4 / kStepTiles;
   static constexpr int kWarpRows = kTilePoints / kTileWarps;
@@ -34778,126 +41087,129 @@ class Warpgroup {
         shared_(shared),
         index_(warpgroup_index()),
         warp_(warp_index() % 4),
+        lane_(__shfl_xor_sync(~0U, threadIdx.x % 32 ^ 1, 1)),
         own_(shared.warpgroups[index_]),
-        state_(shared.states[index_]) {}
+        state_(shared.states[index_]) {
+    if (leads()) ptx::init_copy_barrier(state_.copy_barrier);
+  }
 
   __device__ int first_step(int begin) const { return begin + kStepTiles * index_; }
 
-  // Starts to copy the warp's points, and its part of their model. A step is named by its first
-  // tile.
+  // One thread does the warpgroup's bookkeeping. Each warpgroup's is on another scheduler.
+  __device__ bool leads() const { return warp_ == index_ && ptx::elect_one(); }
+
+  // The leader starts to copy a step's points and models. A step is named by its first tile. Its
+  // second tile may be padding.
   __device__ __forceinline__ void start_loading(int step, int end) const {
     if (step >= end) return;
-    const unsigned tile = min(step + slot(), end - 1);
-    constexpr int kPlanePieces = kWarpRows / 4;
-    const float* from =
-        tiles_.plane(tile, lane() / kPlanePieces) + kWarpRows * part() + lane() % kPlanePieces * 4;
+    ptx::start_bulk_copies({planes(), tiles_.plane(step, 0), Shared::plane_bytes(args_)},
+                           {own_.models, bounds_.models + step, sizeof own_.models},
+                           state_.copy_barrier);
 #pragma unroll
     for (int i = 0; i < kStepTiles; ++i) {
-      if (32 * i + lane() >= (1 + args_.channels) * kPlanePieces) continue;
-      ptx::cp_async(ptx::shared_address(planes() + 128 * i + 4 * lane()),
-                    from + i * 32 / kPlanePieces * kTilePoints);
+      ptx::bulk_prefetch_to_l2(slacks_of(step + i), padded_channels() * sizeof(uint16_t));
     }
-#pragma unroll
-    for (int i = 0; i < kStepTiles; ++i) {
-      const int column = (kStepTiles * part() + i) * 32 + lane();
-      ptx::cp_async_eight(ptx::shared_address(&own_.models[column][slot()]),
-                          bounds_.models[tile].pairs + 2 * column);
-    }
-    ptx::prefetch_to_l2(slacks_of(tile));
   }
 
   // Works through the tiles from `begin` up to `end`, together with the other warpgroups.
   __device__ __forceinline__ void finish_run(int cloud, int begin, int end, bool votes) {
-    bool finite = true;
+    uint32_t largest = 0;  // The greatest bits of the activations, as a pair of halves.
 #pragma unroll 1
     for (int step = first_step(begin); step < end;) {
-      // A warp past the end repeats the last tile, and lists no channel.
+      // In place of padding, two warps repeat the first tile's points, and list no channel.
+      const bool is_single = step + 1 == end;
+      const float* const points = planes() + kWarpRows * part() + kLaneRows * lane_row() +
+                                  (is_single ? 0 : slot() * (1 + point_channels()) * kTilePoints);
       uint4 slacks[kStepTiles];
       const auto load_slacks = [&] {
+        const unsigned piece = min(thread(), padded_channels() / 8 - 1);
 #pragma unroll
-        for (int i = 0; i < kStepTiles; ++i) {
-          slacks[i] = ptx::load_past_l1(slacks_of(min(step + slot(), end - 1)) + 4 * i);
-        }
+        for (int i = 0; i < kStepTiles; ++i)
+          slacks[i] = ptx::load_past_l1(slacks_of(step + i) + piece);
       };
-      const int gave_up = thread() == 0 ? __ldcg(&tiles_.state->gave_up) : 0;
-      auto narrow = run_narrow_layers(finite);
+      const int gave_up = warp_ == index_ ? __ldcg(&tiles_.state->gave_up) : 0;
+      ptx::wait_for_bulk_copy(state_.copy_barrier, steps_done_++);
+      auto narrow = run_narrow_layers(points, largest);
       const uint32_t slab = shared_.small.slab_address(args_.depth - 3);
-      sync();  // After this, no warp still reads the earlier tiles, and the models are there.
-      const unsigned longest = __reduce_max_sync(~0U, run_wide_layer(narrow, slab, load_slacks));
-      if (lane() == 0) state_.longest_residuals[warp_] = longest;
-      if (thread() == 0) {
-        state_.open_counts[0] = state_.open_counts[1] = 0;
+      sync();  // After this, no warp still reads the earlier tiles.
+      const unsigned longest =
+          __reduce_max_sync(~0U, run_wide_layer(points, narrow, slab, load_slacks));
+      const uint32_t residual = is_single && slot() == 1 ? 0 : residual_limit(longest);
+      if (ptx::elect_one()) state_.residuals[warp_] = residual;
+      if (leads()) {
+        state_.open_counts = 0;
         state_.next_step =
             gave_up != 0 ? end : ptx::add_to_shared(shared_.next_free_step, kStepTiles);
       }
       ptx::fence_proxy_async();
       sync();
       // The activations need no test of their own while r is finite, since r is computed from them.
-      if (longest >= __float_as_uint(INFINITY)) finite &= stored_tile_is_finite();
+      if (longest >= __float_as_uint(INFINITY)) take_stored_tile(largest);
       const int next_step = state_.next_step;
-      if (step + slot() < end) list_channels(slacks);
+      const int smoother = list_channels(slacks, is_single);
       sync();
-      const int2 counts = *reinterpret_cast<const int2*>(state_.open_counts);
-      multiply_listed(counts, [&] {
+      const int counts = ptx::warp_uniform(state_.open_counts);
+      multiply_listed(OpenList::first(counts), OpenList::end(counts), smoother, [&] {
+        if (!leads()) return;
         start_loading(next_step, end);
-        if (thread() != 0) return;
-        count_products(bounds_, 1, counts.x + counts.y);
+        const int products = OpenList::end(counts) - 2 * OpenList::first(counts);
+        count_products(bounds_, 1, products);
         if (votes && step == first_step(begin)) {
-          vote_on_giving_up(tiles_, counts.x, channels(), kBreakEvenPercent);
+          vote_on_giving_up(tiles_, products, kStepTiles * channels(),
+                            break_even_percent(channels()));
         }
       });
       step = ptx::warp_uniform(next_step);
     }
-    if (!finite) report_not_finite(args_, cloud);
+    if (!half_pair::both_are_finite(largest)) report_not_finite(args_, cloud);
   }
 
  private:
-  __device__ static int thread() { return threadIdx.x % 128; }
-  __device__ static int lane() { return threadIdx.x % 32; }
+  __device__ int thread() const { return 32 * warp_ + lane_; }
+  __device__ unsigned lane() const { return lane_; }
+  __device__ unsigned lane_row() const { return lane_ / 4; }
+  __device__ unsigned lane_pair() const { return lane_ % 4; }
+  __device__ int point_channels() const { return kChannels > 0 ? kChannels : args_.channels; }
   __device__ static int first_channel() { return kBlockChannels * blockIdx.z; }
   __device__ int channels() const { return min(args_.width - first_channel(), kBlockChannels); }
-  // Which tile of a step the warp works on, and which part of its points and channels.
+  // The gathered weight is padded only to a multiple of 32 channels.
+  __device__ int padded_channels() const { return (channels() + 31) & ~31; }
+  // Which tile of a step the warp works on, and which part of its points.
   __device__ int slot() const { return warp_ / kTileWarps; }
   __device__ int part() const { return warp_ % kTileWarps; }
   __device__ void sync() const { ptx::barrier_sync(1 + index_, 128); }
 
   __device__ float* planes() const {
     return reinterpret_cast<float*>(reinterpret_cast<char*>(&shared_) +
-                                    Shared::bytes_before_planes(args_, 4 * index_ + warp_));
+                                    Shared::bytes_before_planes(args_, index_));
   }
 
-  // Four lanes list the 32 * kStepTiles channels from this one.
-  __device__ int first_to_list() const { return (8 * part() + lane_row()) * 32 * kStepTiles; }
-
   __device__ const uint4* slacks_of(unsigned tile) const {
-    const unsigned out = bounds_.slack_stride;
-    const unsigned first =
-        min(static_cast<unsigned>(first_channel() + first_to_list()), out - 32 * kStepTiles);
-    return reinterpret_cast<const uint4*>(bounds_.slacks +
-                                          (uint64_t{tile} * out + (first + 8 * lane_pair())));
+    return reinterpret_cast<const uint4*>(
+        bounds_.slacks + (uint64_t{tile} * static_cast<unsigned>(bounds_.slack_stride) +
+                          static_cast<unsigned>(first_channel())));
   }
 
   // The lane's rows are neighbours in a plane.
-  __device__ __forceinline__ void read_plane(int plane, float (&values)[kLaneRows]) const {
-    struct alignas(sizeof values) Rows {
-      float values[kLaneRows];
-    };
-    const Rows rows = reinterpret_cast<const Rows*>(planes() + plane * kWarpRows)[lane_row()];
+  __device__ __forceinline__ static void read_plane(const float* points, int plane,
+                                                    float (&values)[kLaneRows]) {
+    const float4 rows = *reinterpret_cast<const float4*>(points + plane * kTilePoints);
+    static_assert(sizeof rows == sizeof values, "");
     memcpy(values, &rows, sizeof values);
   }
 
   __device__ __forceinline__ Activations<kWarpRows, kNarrowWidth> run_narrow_layers(
-      bool& finite) const {
-    ptx::cp_async_wait_all();
-    __syncwarp();
-    auto narrow = shared_.small.run_first_layer<kWarpRows>(args_.channels,
-                                                           [&](int channel, float(&x)[kLaneRows]) {
-                                                             read_plane(1 + channel, x);
+      const float* points, uint32_t& largest) const {
+    auto narrow = shared_.small.template run_first_layer<kWarpRows>(
+        point_channels(), [&](int k, float(&x)[kLaneRows]) { read_plane(points, 1 + k, x); });
+    // The coordinates need no test of their own, since the planes have NaNs for infinities.
+    const auto take_narrow = [&] {
 #pragma unroll
-                                                             for (const float value : x)
-                                                               finite &= is_finite(value);
-                                                           });
-    finite &= narrow.finite();
+      for (int i = 0; i < 16; ++i) {
+        largest = ptx::max_relu_halves(largest, narrow.pairs[0][i], narrow.pairs[1][i]);
+      }
+    };
+    take_narrow();
 #pragma unroll 1
     for (int slab = 0; slab < args_.depth - 3; ++slab) {
       const uint32_t address = shared_.small.slab_address(slab);
@@ -34906,9 +41218,8 @@ class Warpgroup {
         run_slab(address, narrow.pairs[i], narrow.pairs[i]);
         if (i + 1 < kStepTiles) ptx::end_basic_block(10);
       }
-      finite &= narrow.finite();
+      take_narrow();
     }
-    ptx::fence_proxy_async();  // For the models.
     return narrow;
   }
 
@@ -34917,11 +41228,12 @@ class Warpgroup {
   // (-1, p1, p2, p3) times the model. Returns the bits of the greatest |r| squared of some rows. It
   // calls load_more() near the end, when registers have come free.
   template <class Load>
-  __device__ __forceinline__ unsigned run_wide_layer(Activations<kWarpRows, kNarrowWidth>& narrow,
+  __device__ __forceinline__ unsigned run_wide_layer(const float* points,
+                                                     Activations<kWarpRows, kNarrowWidth>& narrow,
                                                      uint32_t slab, const Load& load_more) const {
     constexpr int kPieces = 2 * kStepTiles;
     float place_words[kLaneRows];
-    read_plane(0, place_words);
+    read_plane(points, 0, place_words);
     const uint32_t rows = ptx::shared_address(own_.tiles[slot()]) +
                           (kWarpRows * part() + lane() % 16) * kSwizzledRowBytes;
     const BiasOperand ones;
@@ -34944,7 +41256,7 @@ class Warpgroup {
       if (last >= 0) {
         ptx::wgmma_halves(
             pairs, factors,
-            ptx::plain_descriptor(ptx::shared_address(own_.models[last % 2 * 64]), 128, 0));
+            ptx::plain_descriptor(ptx::shared_address(own_.models + last % 2), 128, 0));
       }
       if (piece < kPieces) {
         start_product(accumulators, narrow.pairs[piece / 2], slab + piece % 2 * sizeof(Slab), ones);
@@ -34976,7 +41288,7 @@ class Warpgroup {
   }
 
   // Four lanes have parts of the same rows. Each ends with the whole sum of one of them.
-  __device__ __forceinline__ static unsigned longest_of(const uint32_t (&squares)[kLaneRows]) {
+  __device__ __forceinline__ unsigned longest_of(const uint32_t (&squares)[kLaneRows]) const {
     float sums[kLaneRows];
 #pragma unroll
     for (int i = 0; i < kLaneRows; ++i) {
@@ -34996,94 +41308,70 @@ class Warpgroup {
     return __float_as_uint(sums[0]);
   }
 
-  __device__ __forceinline__ bool stored_tile_is_finite() const {
-    uint32_t largest = 0;
+  __device__ __forceinline__ void take_stored_tile(uint32_t& largest) const {
 #pragma unroll 1
     for (int i = lane(); i < kTileBytes / 8; i += 32) {
       const uint2 four = reinterpret_cast<const uint2*>(own_.tiles[slot()])[i];
       largest = ptx::max_relu_halves(largest, four.x, four.y);
     }
-    return half_pair::both_are_finite(largest);
   }
 
-  // Adds to the tile's list those of the warp's channels whose slack does not exceed the residual.
-  __device__ __forceinline__ void list_channels(uint4 (&slacks)[kStepTiles]) const {
-    unsigned longest = 0;
+  // Lists the thread's eight channels where their slack does not exceed the residual. Returns the
+  // slot of the smoother tile, which is the one with the shorter residual.
+  __device__ __forceinline__ int list_channels(uint4 (&slacks)[kStepTiles], bool is_single) const {
+    const uint4 of_warps = *reinterpret_cast<const uint4*>(state_.residuals);
+    const uint32_t residuals[] = {max(of_warps.x, of_warps.y), max(of_warps.z, of_warps.w)};
+    uint32_t both = 0;  // Bit 16 odd + 8 slot + j is for word j of that slot.
 #pragma unroll
-    for (int i = 0; i < kTileWarps; ++i) {
-      longest = max(longest, state_.longest_residuals[kTileWarps * slot() + i]);
-    }
-    const uint32_t residual = residual_limit(longest);
-    uint32_t open =
-        0;  // Bit 16 odd + j is for channel first_to_list() + 8 j + 2 lane_pair() + odd.
+    for (int i = 0; i < kStepTiles; ++i) {
 #pragma unroll
-    for (int j = 0; j < 4 * kStepTiles; ++j) {
-      // The gathered weight is padded only to a multiple of 32 channels.
-      const bool exists = first_to_list() + j / 4 * 32 < channels();
-      open |= ~ptx::greater_halves(word(slacks[j / 4], j % 4), residual) &
-              (exists ? half_pair::kLowestBits << j : 0);
-    }
-    const int own = __popc(open), count = __reduce_add_sync(~0U, own);
-    const int first = lane() == 0 ? ptx::add_to_shared(state_.open_counts[slot()], count) : 0;
-    int before = 0;  // Votes on each bit are quicker than a chain of shuffles.
-#pragma unroll
-    for (int bit = 1; bit <= 8 * kStepTiles; bit *= 2) {
-      before += __popc(__ballot_sync(~0U, own & bit) & ((1U << lane()) - 1)) * bit;
-    }
-    uint16_t* to = own_.lists[slot()] + before + __shfl_sync(~0U, first, 0);
-#pragma unroll 1
-    for (; __any_sync(~0U, open != 0); to += 2) {
-#pragma unroll
-      for (int i = 0; i < 2; ++i, open &= open - 1) {
-        const unsigned bit = 31 - __clz(open & -open);
-        const uint32_t channel =
-            ptx::materialize(first_to_list() + 2 * lane_pair() + bit % 16 * 8 + bit / 16);
-        if (open != 0) to[i] = channel;
+      for (int j = 0; j < 4; ++j) {
+        both |= ~ptx::greater_halves(word(slacks[i], j), residuals[i]) & half_pair::kLowestBits
+                                                                             << (8 * i + j);
       }
     }
+    const uint32_t listed = 8 * thread() >= padded_channels() ? 0 : (is_single ? 0xff : 0xffff);
+    both = (both | both >> 12) & listed;
+    const int smoother = residuals[1] <= residuals[0];
+    own_.list.add(state_.open_counts, thread() / 4 * 32 + 2 * lane_pair(),
+                  both >> 8 * smoother & 0xff, (both | both >> 8) & 0xff);
+    return ptx::warp_uniform(smoother);
   }
 
-  // It calls meanwhile() while the first weights are on their way.
+  // Takes the list from `position` up to `end`. It calls meanwhile() while the first weights are on
+  // their way.
   template <class Work>
-  __device__ __forceinline__ void multiply_listed(int2 counts, const Work& meanwhile) const {
-    // A position counts through the tiles' lists as they lie in memory.
-    const int first_end = ptx::warp_uniform(counts.x);
-    const int end = kBlockChannels + ptx::warp_uniform(counts.y);
-    const auto skip_gap = [&](int position) {
-      return position >= first_end ? max(position, kBlockChannels) : position;
+  __device__ __forceinline__ void multiply_listed(int position, int end, int smoother,
+                                                  const Work& meanwhile) const {
+    // The last rows of a round are often idle, so each warpgroup has them on another scheduler.
+    const int first_row = 16 * ((warp_ + index_) % 4);
+    const auto channels_at = [&](int first) {
+      return own_.list.pair_at(first + first_row + lane_ / 4, end);
     };
-    const auto left_for_warp = [&](int position) {
-      return (position < kBlockChannels ? first_end : end) - position - 16 * warp_;
-    };
-    const auto channels_at = [&](int position) {
-      const uint32_t none = (kNoChannel + lane()) * half_pair::kLowestBits;
-      const int left = left_for_warp(position) - 2 * lane_row();
-      if (left <= 0) return none;
-      const uint32_t two =
-          reinterpret_cast<const uint32_t*>(own_.lists[0] + position)[8 * warp_ + lane_row()];
-      return left == 1 ? half_pair::lows_of(two, none) : two;
-    };
-    GatheredRows rows(bounds_.last_in_lanes);
-    int position = skip_gap(0);
+    GatheredRows rows(bounds_.last_in_lanes, lane_);
     rows.start_loading(channels_at(position), true);
     meanwhile();
 #pragma unroll 1
-    while (position < end) {
-      const int next = skip_gap(position + kRoundChannels);
-      const uint32_t next_channels = channels_at(next);
+    for (; position < end; position += kRoundChannels) {
+      const uint2 next_channels = channels_at(position + kRoundChannels);
       uint32_t operand[kWideWidth / 4];
-      const uint32_t channels = rows.arrange(operand);
-      float accumulators[32] = {};
+      RowMaxima maxima(rows.arrange(operand), lane_);
+      float products[32] = {};
       ptx::pin_registers(operand);
-      ptx::wgmma_fence();
-      start_wide_product(
-          accumulators, operand,
-          ptx::MatrixDescriptor::at(ptx::shared_address(own_.tiles[position / kBlockChannels])));
-      ptx::wgmma_commit();
+      start_tile_product(products, operand, own_.tiles[1 - smoother]);
       rows.start_loading(next_channels, false);
-      ptx::wgmma_wait(accumulators);
-      if (left_for_warp(position) > 0) merge_products(accumulators, channels, shared_.maxima);
-      position = next;
+      ptx::wgmma_wait(products);
+      const bool is_idle = position + first_row >= end;
+      if (!is_idle) maxima.take(products);
+      if (position < 0) {
+        start_tile_product(products, operand, own_.tiles[smoother]);
+        ptx::wgmma_wait(products);
+        if (position + first_row < 0) maxima.take(products);
+      }
+      if (is_idle) continue;
+      maxima.finish([&](int channel, float maximum, bool wanted) {
+        shared_.maxima.raise_if(channel, maximum, wanted);
+      });
     }
   }
 
@@ -35093,33 +41381,38 @@ class Warpgroup {
   Shared& shared_;
   const int index_;
   const int warp_;
+  const unsigned lane_;  // It comes from a shuffle, or ptxas would read it anew in every round.
   WarpgroupShared& own_;
   WarpgroupState& state_;
+  int steps_done_ = 0;
 };
 #endif
 
+template <int kChannels>
 __global__ void __launch_bounds__(kThreads, 1)
     finish_tiles_wgmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ Shared wgmma_finish_shared[];
-  Shared& shared = wgmma_finish_shared[0];
-  Warpgroup warpgroup(args, tiles, bounds, shared);
-  const int64_t steps = tiles.state->groups * (kGroupTiles / kStepTiles);
-  const int share_end = kStepTiles * static_cast<int>(steps * (blockIdx.x + 1) / gridDim.x);
+  // Without a real shuffle, ptxas would work out this address anew at every use.
+  const int address =
+      ptx::warp_uniform(ptx::shared_address(wgmma_finish_shared) + threadIdx.x % 32);
+  Shared& shared = *static_cast<Shared*>(__cvta_shared_to_generic(address));
+  Warpgroup<kChannels> warpgroup(args, tiles, bounds, shared);
+  const int steps = tiles.state->groups * (kGroupTiles / kStepTiles);
+  const int share = kStepTiles * ((steps + gridDim.x - 1) / gridDim.x);
+  const int share_end = min(share * (blockIdx.x + 1), kStepTiles * steps);
   bool is_first_run = true;
-  for (int begin = kStepTiles * static_cast<int>(steps * blockIdx.x / gridDim.x);
-       begin < share_end;) {
+  for (int begin = share * blockIdx.x; begin < share_end;) {
     const int cloud = __ldg(&tiles.boxes[begin].cloud), chunk_end = __ldg(&tiles.boxes[begin].end);
     if (__syncthreads_or(__ldcg(&tiles.state->gave_up)) != 0) return;
     const int end = min(chunk_end, share_end);
     if (begin < end) {
       if (threadIdx.x == 0) shared.next_free_step = begin + kStepTiles * kWarpgroups;
       shared.maxima.clear();
-      warpgroup.start_loading(warpgroup.first_step(begin), end);
+      if (warpgroup.leads()) warpgroup.start_loading(warpgroup.first_step(begin), end);
       shared.small.load(args, cloud, kThreads, is_first_run);
       __syncthreads();
-      warpgroup.finish_run(cloud, begin, end,
-                           is_first_run && blockIdx.x < gridDim.x / kBlocksPerSm);
+      warpgroup.finish_run(cloud, begin, end, is_first_run && blockIdx.x < gridDim.x / kWaves);
       __syncthreads();
       shared.maxima.merge_into(args, cloud);
       is_first_run = false;
@@ -35135,10 +41428,11 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 void finish_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
   using wgmma_finish::kThreads;
-  const auto kernel = wgmma_finish::finish_tiles_wgmma;
-  const size_t bytes = wgmma_finish::Shared::bytes_before_planes(args, kThreads / 32);
+  const auto kernel = args.channels == 3 ? wgmma_finish::finish_tiles_wgmma<3>
+                                         : wgmma_finish::finish_tiles_wgmma<0>;
+  const size_t bytes = wgmma_finish::Shared::bytes_before_planes(args, wgmma_finish::kWarpgroups);
   allow_shared_bytes(kernel, bytes);
-  const dim3 blocks(wgmma_finish::kBlocksPerSm * gpu_info().multiprocessors, 1,
+  const dim3 blocks(wgmma_finish::kWaves * gpu_info().multiprocessors, 1,
                     ceil_div(args.width, wgmma_finish::kBlockChannels));
   kernel<<<blocks, kThreads, bytes, current_stream()>>>(args, tiles, bounds);
   check_launch("finish_tiles_wgmma");
@@ -35329,712 +41623,596 @@ void finish_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileB
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_mlp/pruned/sort_into_tiles.cu =====
-// A block takes one chunk of a cloud. It drops repeated points with a hash table, shares the rest
-// among tiles with a k-d tree, and fits a box to each tile. Which tile a point on a cut goes to,
-// and the order of the chunks, differ between runs; no maximum notices.
-#ifndef ONECU_MERGED_347
-#define ONECU_MERGED_347
-
-// ===== src/backends/cuda/point_mlp/pruned/kd_tree.cuh =====
-// A k-d tree over a chunk's points, whose leaves are its tiles. A block builds it one level at a
-// time, and no point moves: each stays in its thread's registers, with the number of its node.
+// ===== src/backends/cuda/point_mlp/split/finish_tiles_fp16x3.cu =====
+// Step 3 of tile_bounds.h with split operands; see fp16x3.h. A warp takes half a tile through all
+// layers by itself, and opens channels for that half alone. The blocks take runs of tiles
+// round-robin, and a block's warps claim their halves from a shared counter.
 //
-// For each level, the points count themselves into a histogram for each node and axis. A warp then
-// takes a node, picks the axis along which its points vary most, and finds the bin in which the
-// left child's tiles become full. The points of that bin go left for as long as there is room.
+// The slacks bound the product of the high parts. The two other products get a margin here, so that
+// the maxima have the bits of point_mlp_max_fp16x3. For that, it also has its own mainloop.
+#ifndef ONECU_MERGED_395
+#define ONECU_MERGED_395
 
-#ifndef ONECU_MERGED_348
-#define ONECU_MERGED_348
+// ===== src/backends/cuda/point_mlp/split/split_layers.cuh =====
+// A point MLP with split operands, as one warp runs it on 32 points; see fp16x3.h. The activations
+// stay in registers and the weights come through L1, as in warp_layers.cuh.
 
-// ===== src/backends/cuda/point_mlp/pruned/chunk_points.cuh =====
-// The points of one chunk of a cloud, as a block of sort_into_tiles sees them: the grid that they
-// are rounded to, and which of them are repeats.
+#include <cuda_fp16.h>
 
-#include <cstdint>
-
-#ifndef ONECU_MERGED_349
-#define ONECU_MERGED_349
-
-// ===== src/backends/cuda/tile/warp_reductions.cuh =====
-// Sums and extremes among the lanes of a warp. All 32 lanes must call these together.
 
 namespace onecu {
 namespace cuda {
+namespace split_layers {
 
-__device__ __forceinline__ unsigned sum_over_warp(unsigned value) {
+constexpr int kWarpPoints = 32;  // The last layer's input then takes 128 registers.
+constexpr int kSplitWarps = 8;
+
+ONECU_HOST_DEVICE inline float* largest_activations(const PointMlpArgs& args) {
+  return args.maxima + static_cast<int64_t>(args.segments.count) * args.width;
+}
+
+ONECU_HOST_DEVICE inline int bias_offset(int cloud) { return cloud * kWideWidth; }
+
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  return __reduce_add_sync(~0U, value);
-#else
-  for (int other = 1; other < 32; other *= 2) value += __shfl_xor_sync(~0U, value, other);
-  return value;
-#endif
+using namespace warp_layers;
+
+constexpr int kLanePoints = kWarpPoints / 8;
+using Accumulators = float[kWarpPoints / 16][4];
+
+__device__ __forceinline__ uint32_t to_halves(float first, float second) {
+  const __half2 halves = __floats2half2_rn(first, second);
+  uint32_t pair;
+  memcpy(&pair, &halves, sizeof pair);
+  return pair;
 }
 
-__device__ __forceinline__ unsigned or_over_warp(unsigned value) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  return __reduce_or_sync(~0U, value);
-#else
-  for (int other = 1; other < 32; other *= 2) value |= __shfl_xor_sync(~0U, value, other);
-  return value;
-#endif
-}
+template <int kWidth>
+struct SplitActivations {
+  Activations<kWarpPoints, kWidth> high, low;
 
-// Each run of kLanes lanes gets its own result.
-template <int kLanes>
-__device__ __forceinline__ float sum_among_lanes(float value) {
+  // Sets the eight columns from 8 * j to the ReLU of `sums`, and raises the pair `largest` to them.
+  __device__ __forceinline__ void set_after_relu(int j, const Accumulators& sums,
+                                                 uint32_t& largest) {
 #pragma unroll
-  for (int other = 1; other < kLanes; other *= 2) value += __shfl_xor_sync(~0U, value, other);
-  return value;
-}
-
-// As fminf, it passes over a NaN.
-template <int kLanes>
-__device__ __forceinline__ float least_among_lanes(float value) {
-#pragma unroll
-  for (int other = 1; other < kLanes; other *= 2) {
-    value = fminf(value, __shfl_xor_sync(~0U, value, other));
-  }
-  return value;
-}
-
-}  // namespace cuda
-}  // namespace onecu
-#endif  // ONECU_MERGED_349
-
-// ===== src/backends/cuda/point_mlp/pruned/chunk_points.cuh =====
-namespace onecu {
-namespace cuda {
-namespace tile_sort {
-
-constexpr int kThreads = 1024;
-// Thread t has point t + round * kThreads in each round.
-constexpr int kRounds = kChunkPoints / kThreads;
-[[gnu::unused]] constexpr int kGridSteps = 256;
-static_assert(kRounds <= 32 && kChunkPoints <= 0x8000, "a bit a point, and 15 for an index");
-
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
-// kAxes is 3 or 6. Axes past the last channel are zero.
-template <int kAxes>
-struct ChunkPoints {
-  const float* values;
-  int size;
-  int channels;
-
-  __device__ __forceinline__ bool has(int axis) const { return axis < 3 || axis < channels; }
-
-  __device__ __forceinline__ void load(int index, float (&point)[kAxes]) const {
-    const float* from =
-        ptx::opaque(values) + static_cast<unsigned>((kAxes == 3 ? 3 : channels) * index);
-#pragma unroll
-    for (int k = 0; k < kAxes; ++k) point[k] = has(k) ? __ldg(from + k) : 0;
+    for (int i = 0; i < kLanePoints; ++i) {
+      const float* x = sums[i / 2] + i % 2 * 2;
+      high.at(i, j) = ptx::relu_to_halves(x[0], x[1]);
+      const float2 rounded = ptx::from_halves(high.at(i, j));
+      low.at(i, j) = to_halves((fmaxf(x[0], 0) - rounded.x) * kLowScale,
+                               (fmaxf(x[1], 0) - rounded.y) * kLowScale);
+      if (i % 2 == 1) largest = ptx::max_relu_halves(largest, high.at(i - 1, j), high.at(i, j));
+    }
   }
 };
 
-// The lowest of 32 values after `skipped` others, for a whole warp. None may be a NaN.
-__device__ __forceinline__ float lowest_but(int skipped, const float* values) {
+// Eight rows of a weight.
+template <int kWidth>
+struct SplitRows {
+  WeightRows<kWidth> high, low;
+
+  // The low parts lie layer.out rows after the high ones.
+  __device__ __forceinline__ void load(const PackedLayer& layer, int cloud, unsigned row,
+                                       int rows_on = 0) {
+    high.load({layer.weight_for<uint16_t>(cloud), row}, rows_on);
+    low.load({layer.weight_for<uint16_t>(cloud), row + layer.out}, rows_on);
+  }
+
+  // Tensor cores truncate each sum. The two small products therefore have accumulators of their
+  // own, where that costs nothing.
+  __device__ __forceinline__ void multiply(const SplitActivations<kWidth>& input,
+                                           Accumulators& sums, float2 bias = {}) const {
+    Accumulators by_low_weights, by_low_inputs;
+    high.multiply(input.high, sums, bias, bias);
+    high.multiply(input.low, by_low_inputs);
+    low.multiply(input.high, by_low_weights);
+#pragma unroll
+    for (int i = 0; i < 2 * kLanePoints; ++i) {
+      float& sum = sums[i / 4][i % 4];
+      sum = fmaf(by_low_weights[i / 4][i % 4] + by_low_inputs[i / 4][i % 4], 1 / kLowScale, sum);
+    }
+  }
+};
+
+template <int kOut>
+__device__ __forceinline__ SplitActivations<kOut> run_split_layer(
+    const PackedLayer& layer, int cloud, const SplitActivations<kNarrowWidth>& input,
+    uint32_t& largest) {
+  const float2* biases = lane_columns(layer.bias + bias_offset(cloud));
+  SplitActivations<kOut> output;
+#pragma unroll
+  for (int j = 0; j < kOut / 8; ++j) {
+    SplitRows<kNarrowWidth> weights;
+    weights.load(layer, cloud, lane_row(), 8 * j);
+    Accumulators sums;
+    weights.multiply(input, sums, __ldg(biases + 4 * j));
+    output.set_after_relu(j, sums, largest);
+  }
+  return output;
+}
+
+// Runs every layer but the last, and returns whether all inputs and activations were finite.
+// read_channel(k, x) fills x with channel k of the lane's points.
+template <class ReadChannel>
+__device__ __forceinline__ bool run_small_split_layers(const PointMlpArgs& args, int cloud,
+                                                       const ReadChannel& read_channel,
+                                                       SplitActivations<kWideWidth>& wide) {
+  uint32_t largest = 0;
+  FirstLayer<kWarpPoints> first(args.layers[0], cloud, bias_offset(cloud));
+  const auto add_channel = [&](int channel) {
+    float x[kLanePoints];
+    read_channel(channel, x);
+#pragma unroll
+    for (const float value : x) largest = is_finite(value) ? largest : half_pair::kInfinityBits;
+    first.add_channel(x);
+  };
+  int channel = 0;
+  if (args.channels >= 3) {  // Three sets of loads in flight.
+#pragma unroll
+    for (; channel < 3; ++channel) add_channel(channel);
+  }
+#pragma unroll 1
+  for (; channel < args.channels; ++channel) add_channel(channel);
+
+  SplitActivations<kNarrowWidth> narrow;
+#pragma unroll
+  for (int j = 0; j < kNarrowWidth / 8; ++j) {
+    Accumulators sums;
+    memcpy(sums, first.sums(j), sizeof sums);
+    narrow.set_after_relu(j, sums, largest);
+  }
+#pragma unroll 1
+  for (int layer = 1; layer < args.depth - 2; ++layer) {
+    narrow = run_split_layer<kNarrowWidth>(args.layers[layer], cloud, narrow, largest);
+  }
+  wide = run_split_layer<kWideWidth>(args.layers[args.depth - 2], cloud, narrow, largest);
+
+  // Halves that are not negative order as their bits do, and a NaN is above them all.
+  const uint32_t bits = __reduce_max_sync(~0U, max(largest >> 16, largest & 0xffff));
+  if (threadIdx.x % 32 == 0) {
+    ptx::atomic_max_not_negative(largest_activations(args) + cloud, ptx::from_halves(bits).x);
+  }
+  return bits < half_pair::kInfinityBits;
+}
+
+// Merges the points' maxima of channel_at(0) .. channel_at(count - 1) into the cloud's. It takes
+// eight channels at a time and loads ahead, so channel_at must be valid up to count + 24.
+template <class ChannelAt>
+__device__ __forceinline__ void run_last_split_layer(const PointMlpArgs& args, int cloud,
+                                                     const SplitActivations<kWideWidth>& input,
+                                                     int count, const ChannelAt& channel_at) {
+  const PackedLayer& layer = args.layers[args.depth - 1];
+  // Lanes of even rows finish the left of their two columns, and those of odd rows the right.
+  const bool odd = lane_row() % 2 == 1;
+  const int own_column = 2 * lane_pair() + odd;
+  SplitRows<kWideWidth> weights;
+  weights.load(layer, 0, channel_at(lane_row()));
+  unsigned next_row = channel_at(8 + lane_row());
+#pragma unroll 1
+  for (int done = 0; done < count; done += 8) {
+    Accumulators sums;
+    weights.multiply(input, sums);
+    weights.load(layer, 0, next_row);
+    next_row = channel_at(done + 16 + lane_row());
+    const float left = fmaxf(fmaxf(sums[0][0], sums[0][2]), fmaxf(sums[1][0], sums[1][2]));
+    const float right = fmaxf(fmaxf(sums[0][1], sums[0][3]), fmaxf(sums[1][1], sums[1][3]));
+    float maximum = fmaxf(odd ? right : left, __shfl_xor_sync(~0U, odd ? left : right, 4));
+    maximum = fmaxf(maximum, __shfl_xor_sync(~0U, maximum, 8));
+    maximum = fmaxf(maximum, __shfl_xor_sync(~0U, maximum, 16));
+    const bool merges = lane_row() < 2 && done + own_column < count;
+    merge_maximum(args, cloud, merges ? channel_at(done + own_column) : args.width, maximum);
+  }
+}
+#endif
+
+}  // namespace split_layers
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_395
+
+// ===== src/backends/cuda/point_mlp/split/finish_tiles_fp16x3.cu =====
+namespace onecu {
+namespace cuda {
+namespace split_layers {
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+constexpr int kTileParts = kTilePoints / kWarpPoints;
+constexpr int kRunParts = 16 * kTileParts;
+constexpr int kSplitBreakEvenPercent = 80;  // See vote_on_giving_up().
+
+// A low part is at most 2^-11 of its high part, so the two small products add at most 2^-10 |w|
+// |h|. Here |h| is at most |r| plus the summed lengths of the model's four rows, and that sum is at
+// most twice the length of the whole model. kLengthMargin covers the share of |r|.
+constexpr float kLowPartsMargin = 1.05F * 2 / 1024;
+
+// Returns that margin in both halves of a pair.
+__device__ __forceinline__ uint32_t margin_for_low_parts(const TileModel& model) {
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < 4 * kWideWidth / 2; i += 32) {
+    const float2 pair = ptx::from_halves(__ldg(model.pairs + i + threadIdx.x % 32));
+    squares = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, squares));
+  }
+  const float margin = kLowPartsMargin * ptx::rough_sqrt(sum_among_lanes<32>(squares));
+  return to_halves(margin, margin);
+}
+#endif
+
+__global__ void __launch_bounds__(32 * kSplitWarps, 1)
+    finish_tiles_fp16x3(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  __shared__ uint16_t lists[kSplitWarps][kListChannels + kChannelsAhead];
+  __shared__ int next_free_ticket;
+  if (threadIdx.x == 0) next_free_ticket = 0;
+  __syncthreads();
   const int lane = threadIdx.x % 32;
-  int lower = 0;
-#pragma unroll 8
-  for (int i = 0; i < 32; ++i)
-    lower += values[i] < values[lane] || (values[i] == values[lane] && i < lane);
-  return values[__ffs(__ballot_sync(~0U, lower == skipped)) - 1];
-}
+  const int out = args.layers[args.depth - 1].out;
+  const int tile_count = tiles.state->groups * kGroupTiles;
+  uint16_t* list = lists[threadIdx.x / 32];
 
-// A grid of kGridSteps along each axis, in shared memory. It is sized from a sample, and leaves out
-// far outliers, which would leave the other points in one cell. x, y and z share one scale.
-template <int kAxes>
-struct SortGrid {
-  float lows[2 * kAxes];  // Of each axis, and then of their negatives.
-  float scales[kAxes];    // Steps for each unit.
+  for (bool voted = false;;) {
+    const int ticket = __shfl_sync(~0U, lane == 0 ? atomicAdd(&next_free_ticket, 1) : 0, 0);
+    const int part = (ticket / kRunParts * gridDim.x + blockIdx.x) * kRunParts + ticket % kRunParts;
+    const int tile = part / kTileParts;
+    if (tile >= tile_count) return;
+    const float* planes = tiles.plane(tile, 0) + part % kTileParts * kWarpPoints;
+    const auto* slacks = reinterpret_cast<const uint4*>(bounds.slacks + int64_t{tile} * out);
+    const int cloud = __ldg(&tiles.boxes[tile].cloud), end = __ldg(&tiles.boxes[tile].end);
+    ptx::prefetch_to_l1(planes + min(lane / 4, args.channels) * kTilePoints + lane % 4 * 8);
+    if (__any_sync(~0U, __ldcg(&tiles.state->gave_up) != 0)) return;
+    if (tile >= end) continue;
+    ptx::prefetch_to_l1(bounds.models[tile].pairs + 8 * lane);
+    ptx::prefetch_to_l1(slacks + min(2 * lane, out / 8 - 1));
+    ptx::prefetch_to_l1(slacks + min(2 * lane + 64, out / 8 - 1));
 
-  // All threads call this together. `scratch` has room for 2 * kAxes * 32 values.
-  __device__ __forceinline__ void fit(const ChunkPoints<kAxes>& points, float* scratch) {
-    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    float point[kAxes];
-    points.load((32 * lane + warp) * points.size / kThreads, point);
-#pragma unroll
-    for (int k = 0; k < 2 * kAxes; ++k) {
-      const float low = least_among_lanes<32>(k < kAxes ? point[k] : -point[k % kAxes]);
-      if (lane == 0) scratch[32 * k + warp] = fminf(low, INFINITY);
-    }
-    __syncthreads();
-    // Each warp has sampled the whole chunk. The median of their boxes leaves out about one point
-    // in 50 on each side, and is widened by half its size.
-    if (warp < 2 * kAxes) {
-      const float low = lowest_but(16, scratch + 32 * warp);
-      const float size = -lowest_but(16, scratch + 32 * ((warp + kAxes) % (2 * kAxes))) - low;
-      const float lowest = lowest_but(0, scratch + 32 * warp);
-      if (lane == 0) lows[warp] = size > 0 ? fmaxf(lowest, low - size / 2) : lowest;
-    }
-    __syncthreads();
-    if (threadIdx.x < kAxes) {
-      const float size = lane < 3 ? fmaxf(extent(0), fmaxf(extent(1), extent(2))) : extent(lane);
-      scales[lane] = size > 0 ? kGridSteps / size : 0;
-    }
-  }
-
-  // A point outside the grid gets the nearest step.
-  __device__ __forceinline__ unsigned step_of(float x, int axis) const {
-    return min(__float2uint_rz((x - lows[axis]) * scales[axis]), kGridSteps - 1U);
-  }
-
- private:
-  __device__ float extent(int axis) const { return -lows[axis + kAxes] - lows[axis]; }
-};
-
-// A hash table of points in shared memory, which starts as zeros. An entry is part of the hash
-// above the point's index.
-struct RepeatTable {
-  uint32_t* slots;
-  int slot_count;
-
-  // Enters point `index`, unless one with much the same hash is in the table. It returns the index
-  // of that one, or else -1. In a crowded table a repeat may go unnoticed.
-  template <int kAxes>
-  __device__ __forceinline__ int find_or_enter(const float (&point)[kAxes], int index) const {
-    constexpr int kProbes = 8;
-    uint32_t hash = 0;
-#pragma unroll
-    for (const float x : point) {
-      hash = (hash ^ __float_as_uint(x)) * 0x9e3779b1U;
-      hash ^= hash >> 15;
-    }
-    const uint32_t entry = hash << 16 | 0x8000 | index;
-    uint32_t found = 0;
-#pragma unroll 1
-    for (int probe = 0; probe < kProbes; ++probe) {
-      hash = hash * 0x2c9277b5U + 1;
-      found = atomicCAS(&slots[__umulhi(hash, slot_count)], 0, entry);
-      if (found == 0 || (found ^ entry) < 0x8000) break;
-    }
-    return (found ^ entry) < 0x8000 ? static_cast<int>(found & 0x7fff) : -1;
-  }
-};
-
-template <int kAxes>
-__device__ __forceinline__ bool same_bits(const float (&a)[kAxes], const float (&b)[kAxes]) {
-  bool same = true;
-#pragma unroll
-  for (int k = 0; k < kAxes; ++k) same &= __float_as_uint(a[k]) == __float_as_uint(b[k]);
-  return same;
-}
-#endif
-
-}  // namespace tile_sort
-}  // namespace cuda
-}  // namespace onecu
-#endif  // ONECU_MERGED_348
-
-// ===== src/backends/cuda/point_mlp/pruned/kd_tree.cuh =====
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
-namespace onecu {
-namespace cuda {
-namespace tile_sort {
-
-// A point's step along each axis, three to a word. The top byte of the first word is its node.
-template <int kAxes>
-struct TreeKey {
-  uint32_t words[kAxes / 3];
-
-  __device__ __forceinline__ static int byte_of(int axis) { return axis + axis / 3; }
-  __device__ __forceinline__ unsigned node() const { return words[0] >> 24; }
-  __device__ __forceinline__ void move_to(unsigned node) {
-    words[0] = __byte_perm(words[0], node, 0x4210);
-  }
-  // A word whose top byte is the one that bits 12 to 15 of `selector` name, and whose other bytes
-  // are 0x800000.
-  __device__ __forceinline__ uint32_t step_on_top(uint32_t selector) const {
-    uint32_t word;
-    asm("prmt.b32 %0, %1, %2, %3;"
-        : "=r"(word)
-        : "r"(words[0]), "r"(words[kAxes / 3 - 1]), "r"(selector));
-    return (word & 0xff000000) | 0x800000;
-  }
-};
-
-// The tree's nodes, in shared memory.
-template <int kAxes>
-struct TreeNodes {
-  static constexpr int kMostLeaves = kChunkPoints / kTilePoints;
-  static_assert(kMostLeaves / 2 <= 256, "the number of a node that is split fits a byte");
-
-  // The steps that a node's points may have. Its histograms count step >> shift, and wrap around.
-  struct Cell {
-    uint8_t lows[kAxes], highs[kAxes], shift;
-  };
-  // The top bytes of these words are the first and the last step of the bin that is cut, so they
-  // can be compared with TreeKey::step_on_top() as they are.
-  struct alignas(8) Split {
-    uint32_t first_tie;  // Also the selector of the axis.
-    uint32_t last_tie;   // Its low five bits are the children's shift.
-  };
-
-  Cell cells[kMostLeaves];  // Node n of level l is at 2^l + n.
-  Split splits[kMostLeaves / 2];
-  int room_for_ties[kMostLeaves / 2];
-  int filled[kMostLeaves];  // The points of each leaf so far.
-};
-
-template <int kAxes>
-class KdTree {
- public:
-  using Key = TreeKey<kAxes>;
-  using Nodes = TreeNodes<kAxes>;
-
-  // `counts` has room for `words` counts. They and `nodes` must be zeros.
-  __device__ KdTree(Nodes& nodes, unsigned* counts, int words, int tiles)
-      : nodes_(nodes), counts_(counts), tiles_(tiles), level_bits_(31 - __clz(words / kAxes)) {}
-
-  __device__ int levels() const { return 32 - __clz(tiles_ - 1); }
-
-  __device__ __forceinline__ void count_in_root(const Key& key) const { count(key, 0, 0, 0); }
-
-  // All threads call this together, between two barriers. It leaves zeros for the next level.
-  __device__ __forceinline__ void split_nodes(int level) const {
-#pragma unroll 1
-    for (int node = threadIdx.x / 32; node < 1 << level; node += kThreads / 32) split(level, node);
-  }
-
-  // Moves a point from a node of `level` to its child, and counts it there.
-  __device__ __forceinline__ void descend(Key& key, int level) const {
-    unsigned shift;
-    const unsigned child = child_of(key, shift);
-    key.move_to(child);
-    count(key, level + 1, child, shift);
-  }
-
-  // The position of a point among those of all tiles, once the last level has been split.
-  __device__ __forceinline__ int position_of(const Key& key) const {
-    unsigned shift;
-    const unsigned leaf = tiles_ > 1 ? child_of(key, shift) : 0;
-    return kTilePoints * first_tile(levels(), leaf) + atomicAdd(&nodes_.filled[leaf], 1);
-  }
-
- private:
-  __device__ int bin_bits(int level) const { return min(8, level_bits_ - level); }
-  __device__ int first_tile(int level, int node) const {
-    return (node * tiles_ + (1 << level) - 1) >> level;
-  }
-
-  __device__ __forceinline__ void count(const Key& key, int level, unsigned node,
-                                        unsigned shift) const {
-    const int bits = bin_bits(level);
-    const unsigned node_offset = node << (bits + 2), mask = ((1 << bits) - 1) << 2;
-#pragma unroll
-    for (int k = 0; k < kAxes; ++k) {
-      // These offsets are in bytes. A bin's bits never reach into the next step: see shift_for().
-      const unsigned offset =
-          (__funnelshift_r(key.words[k / 3] << 2, 0, shift) >> 8 * (k % 3) & mask) | node_offset;
-      atomicAdd(reinterpret_cast<unsigned*>(reinterpret_cast<char*>(counts_ + (k << level_bits_)) +
-                                            offset),
-                1);
-    }
-  }
-
-  __device__ __forceinline__ unsigned child_of(const Key& key, unsigned& shift) const {
-    const unsigned node = key.node();
-    const typename Nodes::Split split = nodes_.splits[node];
-    const uint32_t step = key.step_on_top(split.first_tie);
-    bool right = step >= split.first_tie;
-    if (right && step <= split.last_tie) right = atomicSub(&nodes_.room_for_ties[node], 1) <= 0;
-    shift = split.last_tie;
-    return 2 * node + right;
-  }
-
-  // The least shift with which the steps from `low` to `high` fit the bins. It is at most 8 - bits.
-  __device__ static int shift_for(int low, int high, int bits) {
-    const int shift = max(0, 32 - __clz(high - low) - bits);
-    return shift + (((high >> shift) - (low >> shift)) >> bits);
-  }
-
-  // For one warp. Lane k keeps what is known of axis k.
-  __device__ __forceinline__ void split(int level, int node) const {
-    const int lane = threadIdx.x % 32, bits = bin_bits(level), mask = (1 << bits) - 1;
-    const typename Nodes::Cell& cell = nodes_.cells[(1 << level) + node];
-    const int shift = cell.shift;
-    if (first_tile(level + 1, 2 * node + 1) == first_tile(level, node + 1) &&
-        level + 1 == levels()) {
-      // A node of one tile needs no cut. Near half of the last level's nodes can be such.
-      if (lane == 0) nodes_.splits[node] = {~0U << 16, 0};
-      return;
-    }
-    const auto count_at = [&](int axis, int bin, int last_bin) -> unsigned {
-      return bin <= last_bin ? counts_[(axis << level_bits_) + (node << bits | (bin & mask))] : 0;
+    // The lane's four rows are neighbours in a plane.
+    const auto read_plane = [&](int plane, float(&values)[kLanePoints]) {
+      const float4 four =
+          __ldg(reinterpret_cast<const float4*>(planes + plane * kTilePoints) + lane_row());
+      memcpy(values, &four, sizeof four);
     };
-    int own_low = 0, own_high = 0, axis = 0;
-    float widest = -1, points = 0;
-#pragma unroll
-    for (int k = 0; k < kAxes; ++k) {
-      const int first = cell.lows[k] >> shift;
-      const int last = level == 0 ? kGridSteps - 1 : cell.highs[k] >> shift;
-      unsigned total = 0, sum = 0, squares = 0;
-      int low = last, high = first;
-#pragma unroll 1
-      for (int start = first; start <= last; start += 32) {
-        const unsigned here = count_at(k, start + lane, last), bin = start + lane - first;
-        total += here, sum += here * bin, squares += here * bin * bin;
-        const unsigned occupied = __ballot_sync(~0U, here > 0);
-        if (occupied == 0) continue;
-        low = min(low, start + __ffs(occupied) - 1), high = start + 31 - __clz(occupied);
-      }
-      if (k == 0) points = static_cast<float>(sum_over_warp(total));
-      const auto moment = static_cast<float>(sum_over_warp(sum));
-      const float spread = points * static_cast<float>(sum_over_warp(squares)) - moment * moment;
-      if (spread > widest) widest = spread, axis = k;
-      if (lane == k) own_low = min(low, high), own_high = high;
-    }
-
-    int room = kTilePoints * (first_tile(level + 1, 2 * node + 1) - first_tile(level, node));
-    const int last = __shfl_sync(~0U, own_high, axis);
-    int tie = last;
-#pragma unroll 1
-    for (int start = __shfl_sync(~0U, own_low, axis); start <= last; start += 32) {
-      const int here = count_at(axis, start + lane, last), through = warp_inclusive_sum(here);
-      const unsigned full = __ballot_sync(~0U, through >= room || start + lane == last);
-      if (full == 0) {
-        room -= __shfl_sync(~0U, through, 31);
-        continue;
-      }
-      tie = start + __ffs(full) - 1;
-      room -= __shfl_sync(~0U, through - here, tie - start);
-      break;
-    }
-    __syncwarp();
-#pragma unroll 1
-    for (int bin = 4 * lane; bin <= mask; bin += 128) {
-#pragma unroll
-      for (int k = 0; k < kAxes; ++k) {
-        *reinterpret_cast<uint4*>(counts_ + (k << level_bits_) + (node << bits | bin)) = {};
-      }
-    }
-
-    // Lanes 0 to 15 now make the left child's cell, and the others the right one's.
-    const int side = lane / 16, k = lane % 16;
-    int low = __shfl_sync(~0U, own_low, k), high = __shfl_sync(~0U, own_high, k);
-    if (k == axis) (side == 0 ? high : low) = tie;
-    low <<= shift, high = ((high + 1) << shift) - 1;
-    const unsigned shifts =
-        or_over_warp(k < kAxes ? 1U << shift_for(low, high, bin_bits(level + 1)) : 0);
-    const uint32_t child_shift = 31 - __clz(shifts);
-    if (level + 1 < levels() && k < kAxes) {
-      typename Nodes::Cell& child = nodes_.cells[(2 << level) + 2 * node + side];
-      child.lows[k] = low, child.highs[k] = high;
-      if (k == 0) child.shift = child_shift;
-    }
-    if (lane > 0) return;
-    const uint32_t first_step = tie << shift, last_step = ((tie + 1) << shift) - 1;
-    nodes_.splits[node] = {first_step << 24 | Key::byte_of(axis) << 12,
-                           last_step << 24 | 0x800000 | child_shift};
-    nodes_.room_for_ties[node] = room;
-  }
-
-  Nodes& nodes_;
-  unsigned* const counts_;  // [axis][node][bin]
-  const int tiles_;
-  const int level_bits_;  // An axis has 2^level_bits_ counts for all the nodes of a level.
-};
-
-}  // namespace tile_sort
-}  // namespace cuda
-}  // namespace onecu
-#endif
-#endif  // ONECU_MERGED_347
-
-// ===== src/backends/cuda/point_mlp/pruned/sort_into_tiles.cu =====
-namespace onecu {
-namespace cuda {
-namespace tile_sort {
-
-// Shared memory holds in turn the hash table, the tree, and the index of the point at each
-// position. Every card has room for the last. With more, the table and the histograms are larger.
-constexpr size_t kLeastSharedBytes = kChunkPoints * sizeof(uint16_t);
-constexpr size_t kMostSharedBytes = 160 * 1024;
-
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
-template <int kAxes>
-struct Header {
-  SortGrid<kAxes> grid;
-  int count;
-  int first_tile;
-};
-
-__device__ __forceinline__ void clear_words(uint32_t* words, int count) {
-  for (int i = threadIdx.x; i < count / 4; i += kThreads) reinterpret_cast<uint4*>(words)[i] = {};
-}
-
-// A thread's points, of which it keeps those that are no repeats.
-template <int kAxes>
-class OwnPoints {
- public:
-  __device__ __forceinline__ OwnPoints(const ChunkPoints<kAxes>& points,
-                                       const SortGrid<kAxes>& grid, const RepeatTable& table)
-      : size_(points.size) {
-    constexpr int kAtOnce = kAxes == 3 ? 2 : 1;  // The loads of this many rounds are in flight.
-#pragma unroll
-    for (int first = 0; first < kRounds; first += kAtOnce) {
-      if (first * kThreads >= size_) continue;
-      float own[kAtOnce][kAxes], other[kAtOnce][kAxes];
-      int found[kAtOnce];
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) points.load(min(index(first + i), size_ - 1), own[i]);
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        found[i] = index(first + i) < size_ ? table.find_or_enter(own[i], index(first + i)) : -1;
-        __syncwarp();  // Or the lanes stay apart after their probes.
-        points.load(found[i] >= 0 ? found[i] : 0, other[i]);
-      }
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        TreeKey<kAxes> key{};
-#pragma unroll
-        for (int k = 0; k < kAxes; ++k) key.words[k / 3] |= grid.step_of(own[i][k], k) << k % 3 * 8;
-        keys_[first + i] = key;
-        const bool repeat = found[i] >= 0 && same_bits(own[i], other[i]);
-        if (index(first + i) < size_ && !repeat) kept_ |= 1U << (first + i);
-      }
-    }
-  }
-
-  __device__ int count() const { return __popc(kept_); }
-
-  // Calls visit(key, index) for each point that is kept.
-  template <class Visit>
-  __device__ __forceinline__ void for_each(const Visit& visit) {
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      if (round % 4 == 0 && round * kThreads >= size_) break;
-      if (kept_ >> round & 1) visit(keys_[round], index(round));
-    }
-  }
-
- private:
-  __device__ static int index(int round) { return round * kThreads + threadIdx.x; }
-
-  const int size_;
-  uint32_t kept_ = 0;  // A bit for each round.
-  TreeKey<kAxes> keys_[kRounds] = {};
-};
-
-// Where a chunk's points have gone.
-struct SortedChunk {
-  const uint16_t* order;  // The index of the point at each position.
-  int count;
-  int first_tile;
-};
-
-// kLanes lanes fit a box to their points, and find each one's place in it. Each of the box's three
-// directions follows the axis along which the points still vary most, and the other axes follow
-// that one by least squares. So a tile on a slanted surface gets a flat box.
-template <int kLanes, int kEach, int kAxes>
-__device__ __forceinline__ void fit_box(float (&points)[kEach][kAxes], const float (&scales)[kAxes],
-                                        TileBox& box, uint32_t (&places)[kEach]) {
-  // A coordinate follows only if that explains so much of it. A slight slant widens the box.
-  constexpr float kLeastExplained = 0.6F;
-  const auto sum_of = [&](auto term) {
-    float sum = 0;
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) sum += term(i);
-    return sum_among_lanes<kLanes>(sum);
-  };
-  float centre[kAxes];
-#pragma unroll
-  for (int k = 0; k < kAxes; ++k) {
-    centre[k] = sum_of([&](int i) { return points[i][k]; }) / kTilePoints;
-#pragma unroll
-    for (auto& point : points) point[k] -= centre[k];
-  }
-  const bool writes = threadIdx.x % kLanes == 0;
-#pragma unroll 1
-  for (int direction = 0; direction < 3; ++direction) {
-    float along[kEach] = {}, squares = 0, widest = 0, spreads[kAxes];
-#pragma unroll
-    for (int k = 0; k < kAxes; ++k) {
-      const float own = spreads[k] = sum_of([&](int i) { return points[i][k] * points[i][k]; });
-      if (!(own * scales[k] * scales[k] > widest)) continue;
-      squares = own, widest = own * scales[k] * scales[k];
-#pragma unroll
-      for (int i = 0; i < kEach; ++i) along[i] = points[i][k];
-    }
-    float low = INFINITY, high = -INFINITY;
-#pragma unroll
-    for (const float x : along) low = fminf(low, x), high = fmaxf(high, x);
-    low = least_among_lanes<kLanes>(low), high = -least_among_lanes<kLanes>(-high);
-    const float steps = __fdividef(256, high - low);
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      places[i] |= min(__float2uint_rz((along[i] - low) * steps), 255U) << 8 * direction;
-    }
-#pragma unroll
-    for (int k = 0; k < kAxes; ++k) {
-      const float products = sum_of([&](int i) { return along[i] * points[i][k]; });
-      float slope = squares > 1e-30F ? __fdividef(products, squares) : 0;
-      if (k < 3 && slope * products < kLeastExplained * spreads[k]) slope = 0;
-#pragma unroll
-      for (int i = 0; i < kEach; ++i) points[i][k] -= slope * along[i];
-      centre[k] += slope * (low + high) / 2;
-      if (writes) box.reaches[direction][k] = slope * (high - low) / 2;
-    }
-  }
-#pragma unroll
-  for (int k = 0; k < kAxes; ++k) {
-    if (writes) box.centre[k] = centre[k];
-  }
-}
-
-// The last tile, and the padding after it, are filled by repeating the last point.
-template <int kAxes>
-__device__ __forceinline__ void write_tiles(const ChunkPoints<kAxes>& points,
-                                            const SortedChunk& sorted, const float (&scales)[kAxes],
-                                            int cloud, const Tiles& tiles) {
-  constexpr int kEach = kAxes == 3 ? 8 : 4, kLanes = kTilePoints / kEach;
-  const int real_tiles = static_cast<int>(ceil_div(sorted.count, kTilePoints));
-  const int all_tiles = static_cast<int>(round_up(real_tiles, kGroupTiles));
-  for (int tile = threadIdx.x / kLanes; tile < all_tiles; tile += kThreads / kLanes) {
-    const int lane = threadIdx.x % kLanes;
-    float own[kEach][kAxes];
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      points.load(sorted.order[min(tile * kTilePoints + i * kLanes + lane, sorted.count - 1)],
-                  own[i]);
-    }
-    const auto write_plane = [&](int plane, auto value) {
-      if (tile >= real_tiles) return;
-      auto* to = reinterpret_cast<float4*>(tiles.plane(sorted.first_tile + tile, plane)) + lane;
-#pragma unroll
-      for (int i = 0; i < kEach; i += 4) {
-        __stcg(to + i / 4 * kLanes, float4{value(i), value(i + 1), value(i + 2), value(i + 3)});
-      }
+    const auto read_channel = [&](int channel, float(&x)[kLanePoints]) {
+      read_plane(1 + channel, x);
     };
-#pragma unroll
-    for (int k = 0; k < kAxes; ++k) {
-      if (points.has(k)) write_plane(1 + k, [&](int i) { return own[i][k]; });
-    }
-    TileBox& box = tiles.boxes[sorted.first_tile + tile];
-    uint32_t places[kEach] = {};
-    fit_box<kLanes>(own, scales, box, places);
-    write_plane(0, [&](int i) { return __uint_as_float(places[i]); });
-    if (lane == 0) box.cloud = cloud, box.end = sorted.first_tile + real_tiles;
-  }
-}
+    SplitActivations<kWideWidth> wide;
+    if (!run_small_split_layers(args, cloud, read_channel, wide)) continue;
+    float places[kLanePoints];
+    read_plane(0, places);
+    const unsigned longest = longest_residual(wide.high, places, bounds.models[tile]);
+    const uint32_t limit = ptx::fma_halves(residual_limit(__reduce_max_sync(~0U, longest)), kOne,
+                                           margin_for_low_parts(bounds.models[tile]));
 
-// All threads call this together. `shared` has `words` words.
-template <int kAxes>
-__device__ __forceinline__ SortedChunk sort_chunk(const ChunkPoints<kAxes>& points,
-                                                  const Tiles& tiles, uint32_t* shared, int words,
-                                                  float (&scales)[kAxes]) {
-  constexpr int kHeaderWords = 32, kNodeWords = (sizeof(TreeNodes<kAxes>) + 127) / 128 * 32;
-  static_assert(sizeof(Header<kAxes>) <= kHeaderWords * sizeof(uint32_t), "");
-  static_assert((kHeaderWords + kNodeWords + 6 * 8 * 256) * sizeof(uint32_t) <= kLeastSharedBytes,
-                "every node has eight bins or more for each axis");
-  auto& header = *reinterpret_cast<Header<kAxes>*>(shared);
-  uint32_t* const space = shared + kHeaderWords;
-  header.grid.fit(points, reinterpret_cast<float*>(space));
-  if (threadIdx.x == 0) header.count = 0;
-  clear_words(space, words - kHeaderWords);
-  __syncthreads();
-  OwnPoints<kAxes> own(points, header.grid, {space, words - kHeaderWords});
-  const int in_warp = sum_over_warp(own.count());
-  if (threadIdx.x % 32 == 0) atomicAdd(&header.count, in_warp);
-  __syncthreads();
-
-  const int count = header.count;
-  if (threadIdx.x == 0) {
-    const auto groups = static_cast<int>(ceil_div(count, kGroupTiles * kTilePoints));
-    header.first_tile = atomicAdd(&tiles.state->groups, groups) * kGroupTiles;
-  }
-  clear_words(space, words - kHeaderWords);
-  __syncthreads();
-  const KdTree<kAxes> tree(*reinterpret_cast<TreeNodes<kAxes>*>(space), space + kNodeWords,
-                           words - kHeaderWords - kNodeWords,
-                           static_cast<int>(ceil_div(count, kTilePoints)));
-  using Key = TreeKey<kAxes>;
-  own.for_each([&](const Key& key, int) { tree.count_in_root(key); });
 #pragma unroll 1
-  for (int level = 0; level < tree.levels(); ++level) {
-    __syncthreads();
-    tree.split_nodes(level);
-    __syncthreads();
-    if (level + 1 < tree.levels()) own.for_each([&](Key& key, int) { tree.descend(key, level); });
+    for (int first = 0; first < out; first += kListChannels) {
+      const int count = list_channels(slacks + first / 8, out - first, limit, list);
+      if (lane == 0 && bounds.products_made != nullptr) {
+        atomicAdd(bounds.products_made, static_cast<unsigned long long>(kWarpPoints * count));
+      }
+      if (lane == 0 && !voted) {
+        vote_on_giving_up(tiles, count, min(out, kListChannels), kSplitBreakEvenPercent);
+      }
+      voted = true;
+      run_last_split_layer(args, cloud, wide, count,
+                           [&](int i) -> unsigned { return first + list[i]; });
+    }
   }
-  own.for_each([&](Key& key, int) { key.words[0] = tree.position_of(key); });
-
-  auto* const order = reinterpret_cast<uint16_t*>(shared);
-  const SortedChunk sorted{order, count, header.first_tile};
-#pragma unroll
-  for (int k = 0; k < kAxes; ++k) scales[k] = header.grid.scales[k];
-  __syncthreads();
-  own.for_each([&](const Key& key, int index) { order[key.words[0]] = index; });
-  __syncthreads();
-  return sorted;
-}
-#endif
-
-template <int kAxes>
-__global__ void __launch_bounds__(kThreads, 1)
-    sort_into_tiles(const float* values, const Segments segments, const Tiles tiles,
-                    int shared_words) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
-  extern __shared__ uint4 sort_shared[];
-  // Cloud c has the blocks from begin(c) / kChunkPoints + c on, which are never too few.
-  const int cloud = segments.find(int64_t{kChunkPoints} * (blockIdx.x + 1) - 1, kChunkPoints);
-  const int64_t cloud_begin = segments.begin(cloud);
-  const int64_t cloud_size = segments.end(cloud) - cloud_begin;
-  const int part = static_cast<int>(blockIdx.x - cloud_begin / kChunkPoints - cloud);
-  const int parts = max(1, static_cast<int>(ceil_div(cloud_size, kChunkPoints)));
-  if (part >= parts) return;
-  const int64_t begin = cloud_begin + cloud_size * part / parts;
-  const int64_t end = cloud_begin + cloud_size * (part + 1) / parts;
-  const int64_t first_sample = Tiles::samples_before(begin, cloud);
-  const int64_t end_sample = Tiles::samples_before(end, cloud + (part + 1 == parts ? 1 : 0));
-  if (threadIdx.x == 0 && part + 1 == parts) tiles.sample_offsets[cloud + 1] = end_sample;
-  if (threadIdx.x == 0 && blockIdx.x == 0) tiles.sample_offsets[0] = 0;
-  const int channels = kAxes == 3 ? 3 : tiles.channels;
-  const int sample_count = static_cast<int>(end_sample - first_sample);
-  float* const samples = tiles.samples + channels * first_sample;
-  if (cloud_size == 0) {
-    for (int i = threadIdx.x; i < channels * sample_count; i += kThreads) samples[i] = NAN;
-    return;
-  }
-
-  const ChunkPoints<kAxes> points{values + channels * begin, static_cast<int>(end - begin),
-                                  channels};
-  float scales[kAxes];
-  const SortedChunk sorted =
-      sort_chunk(points, tiles, reinterpret_cast<uint32_t*>(sort_shared), shared_words, scales);
-  for (int i = threadIdx.x; i < channels * sample_count; i += kThreads) {
-    const int index = sorted.order[(i / channels * 2 + 1) * sorted.count / (2 * sample_count)];
-    samples[i] = __ldg(points.values + channels * index + i % channels);
-  }
-  write_tiles(points, sorted, scales, cloud, tiles);
 #elif defined(__CUDA_ARCH__)
   __trap();
 #endif
 }
 
-}  // namespace tile_sort
+}  // namespace split_layers
 
-void sort_into_tiles(const float* points, const Segments& segments, const Tiles& tiles) {
-  const size_t bytes = std::min(tile_sort::kMostSharedBytes, gpu_info().shared_bytes_per_block);
-  require(bytes >= tile_sort::kLeastSharedBytes, "the card has too little shared memory to sort");
-  const auto kernel =
-      tiles.channels == 3 ? tile_sort::sort_into_tiles<3> : tile_sort::sort_into_tiles<6>;
-  allow_shared_bytes(kernel, bytes);
-  ONECU_CUDA_CALL(cudaMemsetAsync(tiles.state, 0, sizeof(TileState), current_stream()));
-  const auto blocks = static_cast<unsigned>(Tiles::most_chunks(segments));
-  kernel<<<blocks, tile_sort::kThreads, bytes, current_stream()>>>(
-      points, segments, tiles, static_cast<int>(bytes / sizeof(uint32_t)));
-  check_launch("sort_into_tiles");
+void bound_tiles_fp16x3(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  bound_tiles_mma_with_biases(args, tiles, bounds, split_layers::bias_offset(1));
+}
+
+void finish_tiles_fp16x3(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  split_layers::finish_tiles_fp16x3<<<gpu_info().multiprocessors, 32 * split_layers::kSplitWarps, 0,
+                                      current_stream()>>>(args, tiles, bounds);
+  check_launch("finish_tiles_fp16x3");
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/split/point_mlp_max_fp16x3.cu =====
+// The dense point kernel with split operands; see fp16x3.h. A warp takes 32 points through all
+// layers by itself. When the points are too few to fill the card, several blocks take the same
+// ones, each with a slice of the last layer's channels.
+//
+// It has its own mainloop because the activations never leave registers.
+
+namespace onecu {
+namespace cuda {
+namespace split_layers {
+
+__global__ void __launch_bounds__(32 * kSplitWarps, 1)
+    point_mlp_max_fp16x3(const PointMlpArgs args) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  const int out = args.layers[args.depth - 1].out;
+  const int first_channel = out / 8 * blockIdx.y / gridDim.y * 8;
+  const int channels = out / 8 * (blockIdx.y + 1) / gridDim.y * 8 - first_channel;
+  ptx::wait_for_earlier_kernels();
+  if (channels == 0 || is_called_off(args)) return;
+
+  CloudRuns<kWarpPoints> runs(args.segments);
+  CloudRun run;
+  // The warps take tiles round-robin, and the order carries on from one cloud to the next.
+  for (int ahead = threadIdx.x / 32 * kWarpPoints; runs.next(args.segments, run);) {
+    int row = run.begin + ahead;
+    for (; row < run.end; row += blockDim.x / 32 * kWarpPoints) {
+      const auto read_channel = [&](int channel, float(&x)[kLanePoints]) {
+#pragma unroll
+        for (int i = 0; i < kLanePoints; ++i) {
+          const int64_t point = min(row + lane_row() + 8 * i, run.end - 1);
+          x[i] = __ldg(args.points + point * args.channels + channel);
+        }
+      };
+      SplitActivations<kWideWidth> wide;
+      if (!run_small_split_layers(args, run.cloud, read_channel, wide)) continue;
+      run_last_split_layer(args, run.cloud, wide, channels,
+                           [&](int i) -> unsigned { return min(first_channel + i, out - 1); });
+    }
+    ahead = (row - run.end) / kWarpPoints * kWarpPoints;
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace split_layers
+
+void point_mlp_max_fp16x3(const PointMlpArgs& args) {
+  using split_layers::kSplitWarps;
+  constexpr int kMostSlices = 16;
+  const int multiprocessors = gpu_info().multiprocessors;
+  const int tiles = CloudRuns<split_layers::kWarpPoints>::useful_blocks(args.segments, INT32_MAX);
+  // A slice repeats the small layers, so a small batch gets only one warp for each tensor core.
+  const int warps = tiles <= 4 * multiprocessors ? 4 : kSplitWarps;
+  const int down = std::min(static_cast<int>(ceil_div(tiles, warps)), multiprocessors);
+  const dim3 blocks(down, std::min(multiprocessors / down, kMostSlices));
+  launch_pdl("point_mlp_max_fp16x3", split_layers::point_mlp_max_fp16x3,
+             {blocks, dim3(32 * warps), 0}, args);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/split/scale_operands.cu =====
+// Brings the fma kernel's weights and biases into the units of the split kernels; see fp16x3.h.
+//
+// A chain of linear layers and ReLUs gives the same result in any unit, if the biases are in that
+// unit too. So where a cloud's points or its transform are large, that layer's weights are divided
+// by a power of two, and so are all biases from there on. These shifts only have to be roughly
+// right: unscale_maxima() finds any cloud that has still left the range.
+
+namespace onecu {
+namespace cuda {
+namespace split_layers {
+
+constexpr int kScalingThreads = 1024;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+constexpr float kLargestUnshiftedActivation = 256;
+
+// One cloud's weight of one layer. All threads of a block call its functions together.
+class LayerScaling {
+ public:
+  __device__ LayerScaling(const PackedLayer& plain, const PackedLayer& split, const int* exponents,
+                          int layer, int cloud)
+      : plain_(plain),
+        split_(split),
+        exponents_(exponents + layer * kWideWidth),
+        is_first_(layer == 0),
+        cloud_(cloud) {}
+
+  // The largest of the thread's share of the first layer's sums, on 32 points of the cloud.
+  __device__ float largest_sum(const PointMlpArgs& args) const {
+    const int64_t begin = args.segments.begin(cloud_), size = args.segments.end(cloud_) - begin;
+    const float* point = args.points + (begin + size * (threadIdx.x % 32) / 32) * args.channels;
+    float largest = 0;
+    for (int row = threadIdx.x / 32; row < split_.out && size > 0; row += kScalingThreads / 32) {
+      float sum = plain_.bias[row];
+      for (int k = 0; k < args.channels; ++k) sum = fmaf(plain_weight(row, k), point[k], sum);
+      largest = fmaxf(largest, fabsf(ldexpf(sum, -exponents_[row])));
+    }
+    return largest;
+  }
+
+  // The largest of the thread's share of the weights.
+  __device__ float largest_weight() const {
+    float largest = 0;
+    for (int i = threadIdx.x; i < split_.in * split_.out; i += kScalingThreads) {
+      largest = fmaxf(largest, fabsf(scaled_weight(i % split_.out, i / split_.out, 0)));
+    }
+    return largest;
+  }
+
+  __device__ void store_first_weight(int shift) const {
+    for (int i = threadIdx.x; i < split_.in * kNarrowWidth; i += kScalingThreads) {
+      destination<float>()[i] = scaled_weight(i % kNarrowWidth, i / kNarrowWidth, shift);
+    }
+  }
+
+  // A warp takes eight rows and four columns at a time, which are close together in both layouts.
+  __device__ void store_split_weight(int shift) const {
+    const PackLayout layout{PackOrder::kLanes, split_.in, split_.out, 0};
+    for (int i = threadIdx.x; i < layout.elements(); i += kScalingThreads) {
+      const int row = i / 8 / layout.in * 8 + i % 8, column = i / 8 % layout.in;
+      float value = scaled_weight(row, column, shift);
+      if (fabsf(value) > kLargestSplitWeight) value = NAN;  // It calls for the fma kernel.
+      __half* const high = destination<__half>() + layout.index(row, column);
+      const __half rounded = __float2half(value);
+      *high = rounded;
+      high[layout.elements()] = __float2half((value - __half2float(rounded)) * kLowScale);
+    }
+  }
+
+  __device__ void store_bias(int shift) const {
+    const int row = threadIdx.x;
+    if (row >= split_.out) return;
+    const_cast<float*>(split_.bias)[bias_offset(cloud_) + row] =
+        ldexpf(plain_.bias[row], -exponents_[row] - shift);
+  }
+
+ private:
+  __device__ float plain_weight(int row, int column) const {
+    const PackLayout layout{PackOrder::kGroups, plain_.in, plain_.out, kFmaGroup};
+    return column < layout.in ? plain_.weight_for<float>(cloud_)[layout.index(row, column)] : 0;
+  }
+
+  __device__ float scaled_weight(int row, int column, int shift) const {
+    const int of_input = is_first_ ? 0 : exponents_[column - kWideWidth];
+    return ldexpf(plain_weight(row, column), of_input - exponents_[row] - shift);
+  }
+
+  template <class T>
+  __device__ T* destination() const {
+    return const_cast<T*>(split_.weight_for<T>(cloud_));
+  }
+
+  const PackedLayer plain_, split_;
+  const int* const exponents_;
+  const bool is_first_;
+  const int cloud_;
+};
+
+// If the block's largest `value` is finite and over `limit`, returns the shift that brings it down
+// to between `target` and twice that. Otherwise it returns 0.
+__device__ __forceinline__ int shift_for(float value, float limit, float target) {
+  __shared__ unsigned of_warps[kScalingThreads / 32];
+  const unsigned own = __reduce_max_sync(~0U, __float_as_uint(value));
+  __syncthreads();
+  if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = own;
+  __syncthreads();
+  const float largest = __uint_as_float(__reduce_max_sync(~0U, of_warps[threadIdx.x % 32]));
+  return largest > limit && is_finite(largest) ? ilogbf(largest / target) : 0;
+}
+#endif
+
+__global__ void __launch_bounds__(kScalingThreads)
+    split_shared_weight(const PackedLayer plain, const PackedLayer split, const int* exponents,
+                        int layer) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  LayerScaling(plain, split, exponents, layer, 0).store_split_weight(0);
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+// A block takes one cloud.
+__global__ void __launch_bounds__(kScalingThreads) scale_for_clouds(const SplitPass pass) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  ptx::wait_for_earlier_kernels();
+  const PointMlpArgs& split = pass.split;
+  const int cloud = blockIdx.x;
+  int total = 0;
+  for (int i = 0; i + 1 < split.depth; ++i) {
+    const LayerScaling layer(pass.plain.layers[i], split.layers[i], pass.exponents, i, cloud);
+    if (i == 0) {
+      total = shift_for(layer.largest_sum(split), kLargestUnshiftedActivation, kTypicalActivation);
+      layer.store_first_weight(total);
+    } else if (split.layers[i].cloud_stride != 0) {
+      const int shift = shift_for(layer.largest_weight(), kLargestSplitWeight, 1);
+      layer.store_split_weight(shift);
+      total += shift;
+    }
+    layer.store_bias(total);
+  }
+  for (int channel = threadIdx.x; channel < split.width; channel += kScalingThreads) {
+    split.maxima[int64_t{cloud} * split.width + channel] = -INFINITY;
+  }
+  if (threadIdx.x == 0) pass.shifts[cloud] = total, largest_activations(split)[cloud] = 0;
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace split_layers
+
+void split_shared_weight(const PackedLayer& plain, const PackedLayer& split, const int* exponents,
+                         int layer) {
+  split_layers::split_shared_weight<<<1, split_layers::kScalingThreads, 0, current_stream()>>>(
+      plain, split, exponents, layer);
+  check_launch("split_shared_weight");
+}
+
+void scale_for_clouds(const SplitPass& pass) {
+  const auto clouds = static_cast<unsigned>(pass.split.segments.count);
+  launch_pdl("scale_for_clouds", split_layers::scale_for_clouds,
+             {clouds, split_layers::kScalingThreads, 0}, pass);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/split/unscale_maxima.cu =====
+// Decides for each cloud whether the split kernels' result can be trusted; see fp16x3.h. A block
+// takes one cloud.
+
+namespace onecu {
+namespace cuda {
+namespace split_layers {
+
+constexpr int kUnscaleThreads = 256;
+
+// Underflow changes a split operand by at most 2^-36, and a sum by about that times the largest
+// activation, or the length of a row of weights. Maxima of at least this share of those have lost
+// little more than fp32's own rounding.
+[[gnu::unused]] constexpr double kLeastShare = 1.0 / 16384;
+
+__global__ void __launch_bounds__(kUnscaleThreads) unscale_maxima(const SplitPass pass) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  constexpr float kLongestRow = 12 * kLargestSplitWeight;
+  static_assert(12 * 12 >= kWideWidth, "a row has at most that length");
+  __shared__ double surpluses[kUnscaleThreads / 32];
+  ptx::wait_for_earlier_kernels();
+  const PointMlpArgs& args = pass.split;
+  const int* exponents = pass.exponents + (args.depth - 1) * kWideWidth;
+  const int64_t row = static_cast<int64_t>(blockIdx.x) * args.width;
+  const float largest = largest_activations(args)[blockIdx.x];
+  const double least = kLeastShare * ptx::max_nan(largest, kLongestRow);
+  // The squared length of the maxima, less that of the least. It keeps any value that is not
+  // finite.
+  double surplus = 0;
+  for (int channel = threadIdx.x; channel < args.width; channel += kUnscaleThreads) {
+    const double value = args.maxima[row + channel];
+    surplus += ldexp(value * value - least * least, 2 * exponents[channel]);
+  }
+  for (int other = 1; other < 32; other *= 2) surplus += __shfl_xor_sync(~0U, surplus, other);
+  if (threadIdx.x % 32 == 0) surpluses[threadIdx.x / 32] = surplus;
+  __syncthreads();
+  surplus = 0;
+  for (const double part : surpluses) surplus += part;
+  const bool trusted = surplus >= 0 && surplus < INFINITY;
+  if (threadIdx.x == 0) pass.out_of_range[blockIdx.x] = trusted ? 0 : 1;
+  const int shift = pass.shifts[blockIdx.x];
+  for (int channel = threadIdx.x; channel < args.width && trusted; channel += kUnscaleThreads) {
+    const float value = ldexpf(args.maxima[row + channel], exponents[channel] + shift);
+    ptx::atomic_max(pass.plain.maxima + row + channel, value, true);
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace split_layers
+
+void unscale_maxima(const SplitPass& pass) {
+  const auto clouds = static_cast<unsigned>(pass.split.segments.count);
+  launch_pdl("unscale_maxima", split_layers::unscale_maxima,
+             {clouds, split_layers::kUnscaleThreads, 0}, pass);
 }
 
 }  // namespace cuda
 }  // namespace onecu
 
 // ===== src/backends/cuda/search/ball_query.cu =====
-// A warp scans its cloud in order, 128 points at a time, for four centres at once. A ballot gives
-// each point inside a ball its place, and the scan ends when all four balls are full.
-#ifndef ONECU_MERGED_251
-#define ONECU_MERGED_251
+// Both kernels go through a cloud in order, and end when their balls are full. With many centres, a
+// thread takes one of them, and looks only at the points in the slabs around it. With few, that
+// would leave the GPU idle, so a warp shares the points of its centres among its lanes.
+#ifndef ONECU_MERGED_276
+#define ONECU_MERGED_276
 
 // ===== src/backends/cuda/search/ball_query.h =====
 namespace onecu {
@@ -36044,111 +42222,19 @@ void ball_query(const SearchArgs& args, float squared_radius);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_251
+#endif  // ONECU_MERGED_276
+#ifndef ONECU_MERGED_396
+#define ONECU_MERGED_396
 
-// ===== src/backends/cuda/search/ball_query.cu =====
-namespace onecu {
-namespace cuda {
-namespace search {
-
-constexpr int kBallsPerWarp = 4;
-constexpr int kPointsPerLane = 4;
-constexpr int kBallWarps = 4;
-
-__global__ void __launch_bounds__(32 * kBallWarps, 8)
-    scan_balls(SearchArgs args, float squared_radius) {
-  ptx::wait_for_earlier_kernels();
-  const BlockOfQueries block(args, kBallsPerWarp * kBallWarps);
-  const int lane = threadIdx.x % 32, first = threadIdx.x / 32 * kBallsPerWarp;
-  if (first >= block.count) return;
-  int32_t* const indices = block.indices + int64_t{first} * args.count;
-  float3 centres[kBallsPerWarp];
-  int found[kBallsPerWarp];
-#pragma unroll
-  for (int ball = 0; ball < kBallsPerWarp; ++ball) {
-    centres[ball] = load_point(block.xyz, min(first + ball, block.count - 1));
-    found[ball] = first + ball < block.count ? 0 : args.count;
-  }
-
-  for (int start = lane, fewest = 0; start - lane < block.point_count && fewest < args.count;
-       start += 32 * kPointsPerLane) {
-    float3 points[kPointsPerLane];
-#pragma unroll
-    for (int i = 0; i < kPointsPerLane; ++i) {
-      const int index = start + 32 * i;
-      points[i] = load_point(block.points, min(index, block.point_count - 1));
-      if (index >= block.point_count) points[i].x = NAN;
-    }
-    fewest = args.count;
-#pragma unroll
-    for (int ball = 0; ball < kBallsPerWarp; ++ball) {
-      if (found[ball] >= args.count) continue;
-      unsigned inside[kPointsPerLane];
-#pragma unroll
-      for (int i = 0; i < kPointsPerLane; ++i) {
-        inside[i] =
-            __ballot_sync(kWholeWarp, squared_distance(points[i], centres[ball]) <= squared_radius);
-      }
-#pragma unroll
-      for (int i = 0; i < kPointsPerLane; ++i) {
-        if (inside[i] == 0) continue;
-        const int place = found[ball] + __popc(inside[i] & ((1U << lane) - 1));
-        if ((inside[i] >> lane & 1) != 0 && place < args.count)
-          indices[ball * args.count + place] = start + 32 * i;
-        found[ball] += __popc(inside[i]);
-      }
-      fewest = min(fewest, found[ball]);
-    }
-  }
-
-  __syncwarp();
-#pragma unroll
-  for (int ball = 0; ball < kBallsPerWarp; ++ball) {
-    int32_t* const own = indices + ball * args.count;
-    for (int place = found[ball] + lane; place < args.count; place += 32)
-      own[place] = found[ball] > 0 ? own[0] : 0;
-  }
-}
-
-}  // namespace search
-
-void ball_query(const SearchArgs& args, float squared_radius) {
-  const unsigned blocks =
-      search::blocks_for_queries(args.queries.rows, search::kBallsPerWarp * search::kBallWarps);
-  launch_pdl_in_graph("ball_query", search::scan_balls, {blocks, 32 * search::kBallWarps, 0}, args,
-                      squared_radius);
-}
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/search/farthest_points.cu =====
-// Farthest point sampling, with a block for each cloud. Two things shorten its chain of picks.
+// ===== src/backends/cuda/search/slab_tile.cuh =====
+// Finds the points near a query in the order of their indices, without sorting anything.
 //
-// The block first sorts its points into buckets that fill small boxes. A pick cannot lower a
-// distance in a bucket whose box is at least as far from it as the bucket's farthest point is from
-// the earlier picks, and so most buckets sit out most picks.
-//
-// Then it makes several picks in each round. Every warp offers its farthest point, with a bound on
-// what its farthest would be once that one is picked. The best offer is the next pick. Each further
-// offer is the pick after that, as long as no better one comes nearer to it than its distance, or
-// leaves a bound that reaches it.
-//
-// Ties go by a point's index in the cloud, so the result does not depend on the buckets.
-#ifndef ONECU_MERGED_252
-#define ONECU_MERGED_252
+// Each axis is cut into slabs. For every 32 points of a tile and every slab, a word says which of
+// them lie below that slab. Six words then give the points in a box around a query, and only those
+// need their distance computed. Each thread of a block has a query of its own.
 
-// ===== src/backends/cuda/search/farthest_points.h =====
-namespace onecu {
-namespace cuda {
-
-void farthest_points(const Coordinates& points, int64_t rows, int count, int32_t* indices);
-
-}  // namespace cuda
-}  // namespace onecu
-#endif  // ONECU_MERGED_252
-#ifndef ONECU_MERGED_350
-#define ONECU_MERGED_350
+#ifndef ONECU_MERGED_397
+#define ONECU_MERGED_397
 
 // ===== src/backends/cuda/search/spatial_order.cuh =====
 // A block sorts one cloud along a Morton curve, so that a run of points fills a small box.
@@ -36177,6 +42263,7 @@ struct Box {
 
   __device__ Box of_warp() const {
     Box box = *this;
+#pragma unroll
     for (int step = 16; step > 0; step /= 2) {
       const auto other = [step](const float3& own) {
         return float3{__shfl_xor_sync(kWholeWarp, own.x, step),
@@ -36186,6 +42273,15 @@ struct Box {
       box.include(other(box.low), other(box.high));
     }
     return box;
+  }
+
+  // The whole block calls this, with room in shared memory for a box from each warp.
+  __device__ Box of_block(Box* boxes) const {
+    const Box own = of_warp();
+    const unsigned lane = threadIdx.x % 32;
+    if (lane == 0) boxes[threadIdx.x / 32] = own;
+    __syncthreads();
+    return boxes[lane < blockDim.x / 32 ? lane : 0].of_warp();
   }
 
   // Rounding keeps order, so this is at most the rounded squared_distance of any point inside.
@@ -36234,11 +42330,8 @@ __device__ void sort_into_cells(const float* xyz, int size, float4* sorted) {
 
   Box box = Box::empty();
   for (int i = threadIdx.x; i < size; i += blockDim.x) box.include(load_point(xyz, i));
-  box = box.of_warp();
-  if (lane == 0) boxes[warp] = box;
   for (int cell = threadIdx.x; cell < kCells; cell += blockDim.x) starts[cell] = 0;
-  __syncthreads();
-  box = boxes[lane < blockDim.x / 32 ? lane : 0].of_warp();
+  box = box.of_block(boxes);
 
   for (int i = threadIdx.x; i < size; i += blockDim.x) {
     atomicAdd(&starts[cell_of(load_point(xyz, i), box, kBits)], 1);
@@ -36277,7 +42370,308 @@ __device__ void sort_into_cells(const float* xyz, int size, float4* sorted) {
 }  // namespace search
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_350
+#endif  // ONECU_MERGED_397
+
+// ===== src/backends/cuda/search/slab_tile.cuh =====
+namespace onecu {
+namespace cuda {
+namespace search {
+
+constexpr int kSlabs = 31;  // With the end of the last, a warp has a lane for each boundary.
+
+// For each axis, the first slab and the one past the last.
+struct SlabRange {
+  int begin[3], end[3];
+};
+
+// The slabs divide the box of a block's queries, and the outer ones reach on for ever.
+class Slabs {
+ public:
+  // The whole block calls this, once.
+  __device__ explicit Slabs(const float3& query) {
+    __shared__ Box boxes[32];
+    Box box = Box::empty();
+    box.include(query);
+    box = box.of_block(boxes);
+    low_[0] = box.low.x, low_[1] = box.low.y, low_[2] = box.low.z;
+    const float high[3] = {box.high.x, box.high.y, box.high.z};
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis) scale_[axis] = kSlabs / (high[axis] - low_[axis]);
+  }
+
+  // Rounding keeps order, so it never falls as `x` rises. A NaN lies in the first.
+  __device__ int slab_of(int axis, float x) const {
+    return static_cast<int>(fminf(fmaxf(position(axis, x), 0), kSlabs - 1));
+  }
+
+  // Holds each point whose rounded squared_distance from `query` is at most `squared_radius`, and
+  // all points if that is infinite or NaN.
+  __device__ SlabRange around(const float3& query, float squared_radius) const {
+    // The margins cover the rounding of a distance, and squares that underflow.
+    const float radius = sqrtf(squared_radius) * 1.0001F + 1e-18F;
+    const float centre[3] = {query.x, query.y, query.z};
+    SlabRange range;
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis) {
+      range.begin[axis] = slab_of(axis, centre[axis] - radius);
+      // Here a NaN gives the last slab.
+      const float last = fmaxf(fminf(position(axis, centre[axis] + radius), kSlabs - 1), 0);
+      range.end[axis] = static_cast<int>(last) + 1;
+    }
+    return range;
+  }
+
+ private:
+  __device__ float position(int axis, float x) const { return (x - low_[axis]) * scale_[axis]; }
+
+  float low_[3], scale_[3];
+};
+
+// Consecutive points of a cloud, in shared memory.
+class SlabTile {
+ public:
+  static constexpr int kWords = 16, kPoints = 32 * kWords;
+
+  // Takes as many of `count` points as fit. The whole block calls this, between two barriers.
+  __device__ void fill(const Slabs& slabs, const float* xyz, int count) {
+    const int lane = threadIdx.x % 32;
+    for (int word = threadIdx.x / 32; word < words_for(count); word += blockDim.x / 32) {
+      const int index = 32 * word + 31 - lane;
+      const float3 point = load_point(xyz, min(index, count - 1));
+      const float coordinates[3] = {point.x, point.y, point.z};
+#pragma unroll
+      for (int axis = 0; axis < 3; ++axis) {
+        const int slab = index < count ? slabs.slab_of(axis, coordinates[axis]) : kSlabs;
+        // Compares all 32 slabs with this lane's number, a bit at a time.
+        unsigned below = 0;
+#pragma unroll
+        for (int bit = 1; bit < 32; bit *= 2) {
+          const unsigned clear = ~__ballot_sync(kWholeWarp, (slab & bit) != 0);
+          const unsigned own = (lane & bit) != 0 ? kWholeWarp : 0;
+          below = (clear & below) | (own & (clear | below));
+        }
+        words_[word].below[axis][lane] = below;
+        words_[word].coordinates[axis][lane] = coordinates[axis];
+      }
+    }
+  }
+
+  __device__ static int words_for(int count) { return min((count + 31) / 32, kWords); }
+
+  // Calls visit(point, its place in the word) for each of a word's points in `range`, in order.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_in(const SlabRange& range, int word,
+                                              const Visit& visit) const {
+    const Word& own = words_[word];
+    unsigned left = kWholeWarp;
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis)
+      left &= own.below[axis][range.end[axis]] & ~own.below[axis][range.begin[axis]];
+    while (left != 0) {
+      const int bit = 31 - __clz(left);
+      left ^= 1U << bit;
+      visit(float3{own.coordinates[0][bit], own.coordinates[1][bit], own.coordinates[2][bit]},
+            31 - bit);
+    }
+    __syncwarp();
+  }
+
+ private:
+  // The first point has the highest bit, which takes one instruction to find. No access has a bank
+  // conflict, since each array has one element in each bank.
+  struct Word {
+    unsigned below[3][32];
+    float coordinates[3][32];  // By bit.
+  };
+
+  Word words_[kWords];
+};
+
+}  // namespace search
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_396
+
+// ===== src/backends/cuda/search/ball_query.cu =====
+namespace onecu {
+namespace cuda {
+namespace search {
+
+constexpr int kMaxSlabBallThreads = 256;
+constexpr int kBallListBytes = 34 * 1024;  // With the tile, it stays under any card's 48 KB.
+// With fewer points in a cloud, or centres in the batch, the scan by warps is faster.
+constexpr int kFewestSlabPoints = 1024, kFewestSlabCentres = 16384;
+
+// A ball's indices wait in shared memory, so that they can be written as whole rows.
+using ListedIndex = uint16_t;
+
+// An odd number of words, which spreads the lists over the banks.
+__host__ __device__ constexpr int ball_list_stride(int count) { return 2 * ((count + 1) / 2 | 1); }
+
+__global__ void __launch_bounds__(kMaxSlabBallThreads)
+    balls_by_thread(SearchArgs args, float squared_radius) {
+  __shared__ SlabTile tile;
+  extern __shared__ ListedIndex ball_lists[];
+  ptx::wait_for_earlier_kernels();
+  const BlockOfQueries block(args, blockDim.x);
+  if (block.count <= 0) return;
+  const int own = threadIdx.x, lane = own % 32, stride = ball_list_stride(args.count);
+  const float3 centre = load_point(block.xyz, min(own, block.count - 1));
+  const Slabs slabs(centre);
+  SlabRange range = slabs.around(centre, squared_radius);
+  const int begin = own * stride, end = begin + (own < block.count ? args.count : 0);
+  int next = begin;
+  for (int start = 0; start < block.point_count && __syncthreads_or(next < end) != 0;
+       start += SlabTile::kPoints) {
+    const int left = block.point_count - start;
+    tile.fill(slabs, block.points + int64_t{3} * start, left);
+    __syncthreads();
+    for (int word = 0; word < SlabTile::words_for(left); ++word) {
+      if (next == end) range.end[0] = 0;
+      tile.for_each_in(range, word, [&](const float3& point, int place) {
+        if ((squared_distance(point, centre) <= squared_radius) & (next < end))
+          ball_lists[next++] = start + 32 * word + place;
+      });
+    }
+  }
+
+  if (next == begin) ball_lists[begin] = 0;
+  __syncwarp();
+  for (int ball = own - lane; ball < min(own - lane + 32, block.count); ++ball) {
+    const int found = __shfl_sync(kWholeWarp, next - begin, ball % 32);
+    for (int place = lane; place < args.count; place += 32) {
+      block.found.set(ball * args.count + place,
+                      ball_lists[ball * stride + (place < found ? place : 0)]);
+    }
+  }
+}
+
+// Returns 0 if that kernel does not suit the search.
+unsigned threads_for_slabs(const SearchArgs& args) {
+  const CloudRows &points = args.points.rows, &centres = args.queries.rows;
+  if (points.largest < kFewestSlabPoints || points.largest > UINT16_MAX + 1 ||
+      centres.largest * centres.clouds() < kFewestSlabCentres)
+    return 0;
+  for (const unsigned threads : {kMaxSlabBallThreads, kMaxSlabBallThreads / 2}) {
+    const size_t bytes = sizeof(ListedIndex) * threads * ball_list_stride(args.count);
+    if (bytes <= kBallListBytes && threads <= centres.largest) return threads;
+  }
+  return 0;
+}
+
+constexpr int kBallWarps = 4;
+
+// A ballot gives each point inside a ball its place.
+template <int kBallsPerWarp, int kPointsPerLane>
+__global__ void __launch_bounds__(32 * kBallWarps)
+    balls_by_warp(SearchArgs args, float squared_radius) {
+  ptx::wait_for_earlier_kernels();
+  const BlockOfQueries block(args, kBallsPerWarp * kBallWarps);
+  const int lane = threadIdx.x % 32, first = threadIdx.x / 32 * kBallsPerWarp;
+  if (first >= block.count) return;
+  const IndexWriter writer = block.found.from(int64_t{first} * args.count);
+  float3 centres[kBallsPerWarp];
+  int found[kBallsPerWarp];
+#pragma unroll
+  for (int ball = 0; ball < kBallsPerWarp; ++ball) {
+    centres[ball] = load_point(block.xyz, min(first + ball, block.count - 1));
+    found[ball] = first + ball < block.count ? 0 : args.count;
+  }
+
+  for (int start = lane, fewest = 0; start - lane < block.point_count && fewest < args.count;
+       start += 32 * kPointsPerLane) {
+    float3 points[kPointsPerLane];
+#pragma unroll
+    for (int i = 0; i < kPointsPerLane; ++i) {
+      const int index = start + 32 * i;
+      points[i] = load_point(block.points, min(index, block.point_count - 1));
+      if (index >= block.point_count) points[i].x = NAN;
+    }
+    fewest = args.count;
+#pragma unroll
+    for (int ball = 0; ball < kBallsPerWarp; ++ball) {
+      if (found[ball] >= args.count) continue;
+      unsigned inside[kPointsPerLane];
+#pragma unroll
+      for (int i = 0; i < kPointsPerLane; ++i) {
+        inside[i] =
+            __ballot_sync(kWholeWarp, squared_distance(points[i], centres[ball]) <= squared_radius);
+      }
+#pragma unroll
+      for (int i = 0; i < kPointsPerLane; ++i) {
+        if (inside[i] == 0) continue;
+        const int place = found[ball] + __popc(inside[i] & ((1U << lane) - 1));
+        if ((inside[i] >> lane & 1) != 0 && place < args.count)
+          writer.set(ball * args.count + place, start + 32 * i);
+        found[ball] += __popc(inside[i]);
+      }
+      fewest = min(fewest, found[ball]);
+    }
+  }
+
+  __syncwarp();
+#pragma unroll
+  for (int ball = 0; ball < kBallsPerWarp; ++ball) {
+    const IndexWriter own = writer.from(ball * args.count);
+    for (int place = found[ball] + lane; place < args.count; place += 32)
+      own.set(place, found[ball] > 0 ? own.indices[0] : 0);
+  }
+}
+
+template <int kBallsPerWarp, int kPointsPerLane>
+void launch_by_warp(const SearchArgs& args, float squared_radius) {
+  const unsigned blocks = blocks_for_queries(args.queries.rows, kBallsPerWarp * kBallWarps);
+  launch_pdl_in_graph("ball_query", balls_by_warp<kBallsPerWarp, kPointsPerLane>,
+                      {blocks, 32 * kBallWarps, 0}, args, squared_radius);
+}
+
+}  // namespace search
+
+void ball_query(const SearchArgs& args, float squared_radius) {
+  const CloudRows& centres = args.queries.rows;
+  if (const unsigned threads = search::threads_for_slabs(args)) {
+    const size_t bytes =
+        sizeof(search::ListedIndex) * threads * search::ball_list_stride(args.count);
+    launch_pdl_in_graph("ball_query", search::balls_by_thread,
+                        {search::blocks_for_queries(centres, threads), threads, bytes}, args,
+                        squared_radius);
+  } else if (centres.largest * centres.clouds() <= 16 * gpu_info().multiprocessors) {
+    // So few warps wait for their loads, and more of those in flight shorten that.
+    search::launch_by_warp<1, 16>(args, squared_radius);
+  } else {
+    search::launch_by_warp<4, 4>(args, squared_radius);
+  }
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/search/farthest_points.cu =====
+// Farthest point sampling, with a block for each cloud. Two things shorten its chain of picks.
+//
+// The block first sorts its points into buckets that fill small boxes. A pick only lowers distances
+// that are below its own, so it skips every bucket whose box is at least that far from it.
+//
+// Then it makes dozens of picks in each round. The candidates are all the points whose distance
+// reaches a threshold. A candidate is picked if each better one is at least that better one's
+// distance away from it. No earlier pick can then change it, and it changes no earlier pick. The
+// picks are therefore the right ones, but not quite in order, and they are sorted at the end.
+//
+// Ties go by a point's index in the cloud, so the result does not depend on the buckets.
+#ifndef ONECU_MERGED_277
+#define ONECU_MERGED_277
+
+// ===== src/backends/cuda/search/farthest_points.h =====
+namespace onecu {
+namespace cuda {
+
+// For `rows`, see SearchArgs.
+void farthest_points(const Coordinates& points, int64_t point_count, int count, int32_t* indices,
+                     int32_t* rows);
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_277
 
 // ===== src/backends/cuda/search/farthest_points.cu =====
 namespace onecu {
@@ -36285,90 +42679,241 @@ namespace cuda {
 namespace search {
 
 constexpr int kMaxSamplingThreads = 1024;
+// A round compares every pair of its candidates, so more of them do not pay.
+constexpr int kWantedCandidates = 44, kMaxCandidates = 256;
+constexpr int kLanesPerCandidate = 8;
+constexpr int kFirstSinglePicks = 5;  // So few are too far apart to share a round.
 
 // A point that may be picked next. Squared distances order as their bits do.
-struct Candidate {
-  int distance_bits;
+struct alignas(8) Candidate {
   int index;
+  int distance_bits;
 
-  __device__ static Candidate none() { return {__float_as_int(-1.0F), INT_MAX}; }
-  __device__ float distance() const { return __int_as_float(distance_bits); }
-  __device__ bool exists() const { return distance_bits >= 0; }
-  __device__ bool beats(const Candidate& other) const {
-    return distance_bits > other.distance_bits ||
-           (distance_bits == other.distance_bits && index < other.index);
+  __device__ static Candidate none() { return {INT_MAX, __float_as_int(-1.0F)}; }
+  __device__ static Candidate of(const float4& point, float distance) {
+    return {__float_as_int(point.w), __float_as_int(distance)};
   }
 
-  __device__ void consider(float other_distance, int other_index) {
-    const Candidate other{__float_as_int(other_distance), other_index};
+  __device__ float distance() const { return __int_as_float(distance_bits); }
+  __device__ bool beats(const Candidate& other) const { return key() > other.key(); }
+
+  __device__ void consider(const Candidate& other) {
     if (other.beats(*this)) *this = other;
   }
 
   __device__ Candidate best_of_warp() const {
     const int farthest = warp_max(distance_bits);
-    return {farthest, warp_min(distance_bits == farthest ? index : INT_MAX)};
+    return {warp_min(distance_bits == farthest ? index : INT_MAX), farthest};
+  }
+
+ private:
+  __device__ int64_t key() const {
+    return static_cast<int64_t>(uint64_t{static_cast<unsigned>(distance_bits)} << 32 |
+                                ~static_cast<unsigned>(index));
   }
 };
 
-struct Offer {
-  Candidate best;
-  float3 point;
-  int bound_bits;  // No point of the warp is farther than this once `best` is picked.
+// An entry in a cloud's list of picks. The bounds on distances say how far it is out of order.
+struct alignas(16) Pick {
+  Candidate candidate;
+  int floor_bits;    // Of this and all earlier entries.
+  int ceiling_bits;  // Of this and all later entries.
 };
 
-// The picks of one round, in shared memory: x, y, z and the bits of the index.
-struct Picks {
-  const float4* points;
-  int count;
+// One round's lists, in shared memory. The counts run on through all rounds, so that nothing has
+// to reset them.
+struct SamplingRound {
+  Candidate candidates[kMaxCandidates];
+  float4 points[kMaxCandidates];  // Of the candidates, with the distance last.
+  float4 picks[kMaxCandidates];   // Likewise.
+  unsigned candidate_count;
+  int pick_count;
 };
 
-// Makes the picks. Buckets::lower(picks) keeps Buckets::offer up to date.
-template <class Buckets>
-__device__ __forceinline__ void pick_farthest(Buckets& buckets, const float* xyz, int count,
-                                              int32_t* indices) {
-  __shared__ Offer offers[32];
-  __shared__ float4 ranked[32];  // The offers in order. The index is -1 for one that must wait.
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const bool is_a_warp = lane < blockDim.x / 32;
-  if (threadIdx.x == 0) {
-    const float3 first = load_point(xyz, 0);
-    ranked[0] = {first.x, first.y, first.z, 0};
-    indices[0] = 0;
+// The worst point that is still a candidate. It falls at the pace that gives about
+// kWantedCandidates. Where too many points tie, as on a lattice, it moves through their indices.
+// While it is not set, a round picks only the farthest point.
+class Threshold {
+ public:
+  __device__ explicit Threshold(int point_count) : point_count_(point_count) {}
+
+  __device__ bool is_set() const { return worst_.distance_bits > 0; }
+  __device__ const Candidate& worst() const { return worst_; }
+
+  // It never falls below `floor`.
+  __device__ void set_below(int top_bits, const Candidate& floor) {
+    worst_ = floor;
+    worst_.consider({INT_MAX, top_bits - bits_step_});
   }
-  __syncthreads();
-  Picks picks{ranked, 1};
-  for (int done = 1; done < count; done += picks.count) {
-    buckets.lower(picks);
-    const Offer& own = buckets.offer;
-    if (lane == 0) offers[warp] = own;
-    __syncthreads();
 
-    const Offer other = offers[is_a_warp ? lane : warp];
-    // Warps without points make equal offers, and each needs a rank of its own.
-    const bool is_better = own.best.exists() ? other.best.beats(own.best)
-                                             : other.best.exists() || (is_a_warp && lane < warp);
-    const bool lets_it_pass = squared_distance(other.point, own.point) >= own.best.distance() &&
-                              other.bound_bits < own.best.distance_bits;
-    const int rank = __popc(__ballot_sync(kWholeWarp, is_better));
-    const bool waits = __any_sync(kWholeWarp, is_better && !lets_it_pass);
-    if (lane == 0) {
-      ranked[rank] = {own.point.x, own.point.y, own.point.z,
-                      __int_as_float(waits ? -1 : own.best.index)};
+  // After a round with too many candidates, of which `sample` was among the best.
+  __device__ void raise_to(const Candidate& sample) {
+    const bool ties = sample.distance_bits == worst_.distance_bits;
+    worst_ = {ties ? sample.index : INT_MAX, sample.distance_bits};
+    bits_step_ /= 2, index_step_ = kMaxCandidates;
+  }
+
+  // After any other round.
+  __device__ void lower(unsigned candidates, const Candidate& floor) {
+    const float factor = __fdividef(2 * kWantedCandidates, candidates + kWantedCandidates);
+    if (worst_.index < point_count_ && worst_.beats(floor)) {
+      index_step_ = min(static_cast<int>(index_step_ * factor) + 1, point_count_);
+      worst_.index =
+          point_count_ - worst_.index > index_step_ ? worst_.index + index_step_ : INT_MAX;
+      worst_.consider(floor);
+      return;
     }
-    __syncthreads();
-
-    const int index = is_a_warp ? __float_as_int(ranked[lane].w) : -1;
-    picks.count = __clz(__brev(__ballot_sync(kWholeWarp, index < 0)));
-    if (threadIdx.x < picks.count && done + lane < count) indices[done + lane] = index;
+    bits_step_ = min(static_cast<int>(bits_step_ * factor) + 1, kBitsOfADoubling);
+    set_below(worst_.distance_bits, floor);
+    if (candidates == 0) worst_ = Candidate::none();
   }
-}
+
+ private:
+  static constexpr int kBitsOfADoubling = 1 << 23;
+
+  const int point_count_;
+  Candidate worst_ = Candidate::none();
+  int bits_step_ = kBitsOfADoubling / 8, index_step_ = 0;
+};
+
+// Makes a cloud's picks, and writes their indices in order. The whole block runs it.
+template <class Buckets>
+class Sampler {
+ public:
+  __device__ Sampler(Buckets& buckets, SamplingRound& round, const float* xyz, Pick* picks)
+      : buckets_(buckets), round_(round), xyz_(xyz), picks_(picks) {}
+
+  __device__ __forceinline__ void run(int point_count, int count, const IndexWriter& found) {
+    if (threadIdx.x == 0) round_.candidate_count = 0, round_.pick_count = 0;
+    __syncthreads();
+    Threshold threshold(point_count);
+    // Once there are enough picks, only a point that beats this one can come before any of them.
+    Candidate needed{INT_MAX, 1};
+    int repeated = 0;
+    for (;;) {
+      const int before = total_;
+      unsigned candidates = 0;
+      Candidate top = Candidate::none();
+      if (threshold.is_set()) {
+        candidates = list_candidates(threshold.worst());
+        if (candidates > kMaxCandidates) {
+          threshold.raise_to(
+              round_.candidates[threadIdx.x % 32 * (kMaxCandidates / 32)].best_of_warp());
+          __syncthreads();
+          continue;
+        }
+        if (candidates > 0 && worst_.beats(threshold.worst())) worst_ = threshold.worst();
+        pick_candidates(candidates);
+      } else {
+        top = farthest();
+        const float3 point = load_point(xyz_, top.index);
+        // A point that picking does not lower stays the farthest for ever.
+        repeated = top.index;
+        if (needed.beats(top) || !(squared_distance(point, point) < top.distance())) break;
+        if (worst_.beats(top)) worst_ = top;
+        if (threadIdx.x == 0) add_pick(round_.pick_count++, top, point, top.distance_bits);
+      }
+      __syncthreads();
+      total_ = round_.pick_count;
+      if (before < count && total_ >= count) needed = worst_;
+      if (threshold.is_set()) {
+        threshold.lower(candidates, needed);
+      } else if (total_ >= kFirstSinglePicks && top.distance() < INFINITY) {
+        threshold.set_below(top.distance_bits, needed);
+      }
+      for (int first = 0; first < total_ - before; first += 32)
+        buckets_.lower(round_.picks + first, min(total_ - before - first, 32));
+    }
+    write_in_order(count, found);
+    for (int place = total_ + threadIdx.x; place < count; place += blockDim.x)
+      found.set(place, repeated);
+  }
+
+ private:
+  __device__ __forceinline__ Candidate farthest() {
+    const Candidate own = buckets_.best().best_of_warp();
+    const unsigned lane = threadIdx.x % 32;
+    if (lane == 0) round_.candidates[threadIdx.x / 32] = own;
+    __syncthreads();
+    return round_.candidates[lane < blockDim.x / 32 ? lane : 0].best_of_warp();
+  }
+
+  // Returns how many there are, though the list may not hold them all.
+  __device__ __forceinline__ unsigned list_candidates(const Candidate& worst) {
+    buckets_.list_from(
+        worst, [&](unsigned count) { return atomicAdd(&round_.candidate_count, count) - listed_; },
+        [&](unsigned place, const float4& point, float distance) {
+          if (place >= kMaxCandidates) return;
+          round_.candidates[place] = Candidate::of(point, distance);
+          round_.points[place] = {point.x, point.y, point.z, distance};
+        });
+    __syncthreads();
+    const unsigned count = round_.candidate_count - listed_;
+    listed_ += count;
+    return count;
+  }
+
+  __device__ __forceinline__ void pick_candidates(int count) {
+    const int lane = threadIdx.x % 32, part = lane % kLanesPerCandidate;
+    for (int first = threadIdx.x / 32 * (32 / kLanesPerCandidate); first < count;
+         first += blockDim.x / kLanesPerCandidate) {
+      const int number = first + lane / kLanesPerCandidate;
+      const Candidate own = round_.candidates[min(number, count - 1)];
+      const float4 point = round_.points[min(number, count - 1)];
+      bool waits = number >= count;
+      int top_bits = 0;
+#pragma unroll 4
+      for (int start = 0; start < count; start += kLanesPerCandidate) {
+        const int i = min(start + part, count - 1);
+        const float4 other = round_.points[i];
+        const Candidate rival = round_.candidates[i];
+        waits |= rival.beats(own) & (squared_distance(other, point) < other.w);
+        top_bits = max(top_bits, rival.distance_bits);
+      }
+      top_bits = warp_max(top_bits);
+      const unsigned waiting = __ballot_sync(kWholeWarp, waits) >> (lane - part);
+      if (part == 0 && (waiting & ((1U << kLanesPerCandidate) - 1)) == 0)
+        add_pick(atomicAdd(&round_.pick_count, 1), own, point, top_bits);
+    }
+  }
+
+  template <class Point>
+  __device__ __forceinline__ void add_pick(int place, const Candidate& pick, const Point& point,
+                                           int top_bits) {
+    round_.picks[place - total_] = {point.x, point.y, point.z, pick.distance()};
+    picks_[place] = {pick, worst_.distance_bits, top_bits};
+  }
+
+  // A warp ranks 32 picks among those that the bounds leave in doubt.
+  __device__ __forceinline__ void write_in_order(int count, const IndexWriter& found) const {
+    const int lane = threadIdx.x % 32;
+    for (int first = threadIdx.x - lane; first < total_; first += blockDim.x) {
+      const Candidate own = picks_[min(first + lane, total_ - 1)].candidate;
+      const int most = warp_max(own.distance_bits), least = warp_min(own.distance_bits);
+      int begin = first, end = first + 32;
+      while (begin > 0 && picks_[begin - 1].floor_bits <= most) begin -= 32;
+      while (end < total_ && picks_[end].ceiling_bits >= least) end += 32;
+      int rank = begin;
+#pragma unroll 8
+      for (int i = begin; i < min(end, total_); ++i) rank += picks_[i].candidate.beats(own);
+      if (first + lane < total_ && rank < count) found.set(rank, own.index);
+    }
+  }
+
+  Buckets& buckets_;
+  SamplingRound& round_;
+  const float* xyz_;
+  Pick* picks_;
+  int total_ = 0;
+  unsigned listed_ = 0;
+  Candidate worst_{0, INT_MAX};  // It beats none of the picks.
+};
 
 // A warp holds one bucket in registers, with kPoints points for each thread.
 template <int kPoints>
 class BucketInRegisters {
  public:
-  __device__ BucketInRegisters(const float* xyz, const float4* sorted, int size)
-      : xyz_(xyz), box_(Box::empty()) {
+  __device__ BucketInRegisters(const float4* sorted, int size) : box_(Box::empty()) {
     const int first = threadIdx.x / 32 * 32 * kPoints + threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < kPoints; ++i) {
@@ -36378,46 +42923,56 @@ class BucketInRegisters {
       box_.include(points_[i]);
     }
     box_ = box_.of_warp();
-    make_offer();
   }
 
-  __device__ void lower(const Picks& picks) {
-    const float4 own = picks.points[min(static_cast<int>(threadIdx.x % 32), picks.count - 1)];
+  // For at most 32 picks.
+  __device__ __forceinline__ void lower(const float4* picks, int count) {
+    const int lane = threadIdx.x % 32;
+    const float4 own = picks[min(lane, count - 1)];
     unsigned near =
-        __ballot_sync(kWholeWarp, threadIdx.x % 32 < picks.count &&
-                                      box_.squared_distance_to(own) < offer.best.distance());
-    if (near == 0) return;
-    for (; near != 0; near &= near - 1) {
-      const float4 pick = picks.points[__ffs(near) - 1];
+        __ballot_sync(kWholeWarp, lane < count && box_.squared_distance_to(own) < own.w);
+    while (near != 0) {
+      // Two at a time, to share the wait for shared memory. The last may be taken twice.
+      const int low = __ffs(near) - 1, high = 31 - __clz(near);
+      const float4 a = picks[low], b = picks[high];
+      near &= ~(1U << low | 1U << high);
 #pragma unroll
       for (int i = 0; i < kPoints; ++i)
-        nearest_[i] = fminf(nearest_[i], squared_distance(points_[i], pick));
+        nearest_[i] = fminf(nearest_[i], squared_distance(points_[i], a));
+      if (low == high) break;
+#pragma unroll
+      for (int i = 0; i < kPoints; ++i)
+        nearest_[i] = fminf(nearest_[i], squared_distance(points_[i], b));
     }
-    make_offer();
   }
 
-  Offer offer;
-
- private:
-  __device__ void make_offer() {
-    float farthest = nearest_[0];
+  // Of this thread's points.
+  __device__ __forceinline__ Candidate best() const {
+    Candidate best = Candidate::of(points_[0], nearest_[0]);
 #pragma unroll
-    for (int i = 1; i < kPoints; ++i) farthest = fmaxf(farthest, nearest_[i]);
-    int index = INT_MAX;
+    for (int i = 1; i < kPoints; ++i) best.consider(Candidate::of(points_[i], nearest_[i]));
+    return best;
+  }
+
+  // Calls put(place, point, its distance) for each point that `worst` does not beat.
+  // reserve(count) gives the first of that many places.
+  template <class Reserve, class Put>
+  __device__ __forceinline__ void list_from(const Candidate& worst, const Reserve& reserve,
+                                            const Put& put) const {
+    unsigned listed = 0;
 #pragma unroll
     for (int i = 0; i < kPoints; ++i) {
-      if (nearest_[i] == farthest) index = min(index, __float_as_int(points_[i].w));
+      if (!worst.beats(Candidate::of(points_[i], nearest_[i]))) listed |= 1U << i;
     }
-    offer.best = Candidate{__float_as_int(farthest), index}.best_of_warp();
-    offer.point = load_point(xyz_, offer.best.index);  // Without points, that is 0.
-    float bound = 0;
+    if (listed == 0) return;
+    unsigned place = reserve(__popc(listed));
 #pragma unroll
-    for (int i = 0; i < kPoints; ++i)
-      bound = fmaxf(bound, fminf(nearest_[i], squared_distance(points_[i], offer.point)));
-    offer.bound_bits = warp_max(__float_as_int(bound));
+    for (int i = 0; i < kPoints; ++i) {
+      if ((listed >> i & 1) != 0) put(place++, points_[i], nearest_[i]);
+    }
   }
 
-  const float* xyz_;
+ private:
   float4 points_[kPoints];
   float nearest_[kPoints];
   Box box_;
@@ -36427,9 +42982,8 @@ class BucketInRegisters {
 // visits that bucket when a pick comes near. Neighbouring buckets belong to different warps.
 class BucketsInMemory {
  public:
-  __device__ BucketsInMemory(const float* xyz, const float4* sorted, float* nearest, int size)
-      : xyz_(xyz),
-        sorted_(sorted),
+  __device__ BucketsInMemory(const float4* sorted, float* nearest, int size)
+      : sorted_(sorted),
         nearest_(nearest),
         size_(size),
         bucket_size_(32 * ((size - 1) / (32 * kMaxSamplingThreads) + 1)) {
@@ -36440,31 +42994,36 @@ class BucketsInMemory {
         const float4 point = sorted_[i];
         nearest_[i] = INFINITY;
         box.include(point);
-        best.consider(INFINITY, __float_as_int(point.w));
+        best.consider(Candidate::of(point, INFINITY));
       }
       box = box.of_warp(), best = best.best_of_warp();
       if (owner == threadIdx.x % 32) box_ = box, own_best_ = best;
     }
-    make_offer(own_best_.best_of_warp());
   }
 
-  __device__ void lower(const Picks& picks) {
+  __device__ void lower(const float4* picks, int count) {
     unsigned own_picks = 0;
-    for (int i = 0; i < picks.count; ++i) {
-      if (box_.squared_distance_to(picks.points[i]) < own_best_.distance()) own_picks |= 1U << i;
+    for (int i = 0; i < count; ++i) {
+      if (box_.squared_distance_to(picks[i]) < own_best_.distance()) own_picks |= 1U << i;
     }
-    unsigned owners = __ballot_sync(kWholeWarp, own_picks != 0);
-    if (owners == 0) return;
-    for (; owners != 0; owners &= owners - 1) {
+    for (unsigned owners = __ballot_sync(kWholeWarp, own_picks != 0); owners != 0;
+         owners &= owners - 1) {
       const int owner = __ffs(owners) - 1;
       visit(owner, picks, __shfl_sync(kWholeWarp, own_picks, owner));
     }
-    // Distances only fall, so the bound of an offer that still stands still holds.
-    const Candidate best = own_best_.best_of_warp();
-    if (offer.best.beats(best)) make_offer(best);
   }
 
-  Offer offer;
+  __device__ Candidate best() const { return own_best_; }
+
+  template <class Reserve, class Put>
+  __device__ void list_from(const Candidate& worst, const Reserve& reserve, const Put& put) const {
+    for (unsigned owners = __ballot_sync(kWholeWarp, !worst.beats(own_best_)); owners != 0;
+         owners &= owners - 1) {
+      for_each_point(__ffs(owners) - 1, [&](int /*place*/, const float4& point, float distance) {
+        if (!worst.beats(Candidate::of(point, distance))) put(reserve(1), point, distance);
+      });
+    }
+  }
 
  private:
   __device__ int first(int owner) const { return (32 * owner + threadIdx.x / 32) * bucket_size_; }
@@ -36490,32 +43049,19 @@ class BucketsInMemory {
     }
   }
 
-  __device__ void visit(int owner, const Picks& picks, unsigned near) {
+  __device__ void visit(int owner, const float4* picks, unsigned near) {
     Candidate best = Candidate::none();
     for_each_point(owner, [&](int place, const float4& point, float before) {
       float after = before;
       for (unsigned left = near; left != 0; left &= left - 1)
-        after = fminf(after, squared_distance(point, picks.points[__ffs(left) - 1]));
+        after = fminf(after, squared_distance(point, picks[__ffs(left) - 1]));
       if (after < before) nearest_[place] = after;
-      best.consider(after, __float_as_int(point.w));
+      best.consider(Candidate::of(point, after));
     });
     best = best.best_of_warp();
     if (owner == threadIdx.x % 32) own_best_ = best;
   }
 
-  __device__ void make_offer(const Candidate& best) {
-    offer.best = best;
-    offer.point = load_point(xyz_, best.exists() ? best.index : 0);
-    const bool is_owner = own_best_.index == best.index;
-    float bound = is_owner ? 0 : fmaxf(own_best_.distance(), 0);
-    for_each_point(__ffs(__ballot_sync(kWholeWarp, is_owner)) - 1,
-                   [&](int /*place*/, const float4& point, float distance) {
-                     bound = fmaxf(bound, fminf(distance, squared_distance(point, offer.point)));
-                   });
-    offer.bound_bits = warp_max(__float_as_int(bound));
-  }
-
-  const float* xyz_;
   const float4* sorted_;
   float* nearest_;
   int size_, bucket_size_;
@@ -36527,30 +43073,38 @@ struct SamplingArgs {
   Coordinates points;
   int count;
   int32_t* indices;
-  float4* sorted;  // Scratch, with an element for each point, as is `nearest`.
+  int32_t* rows;  // See SearchArgs.
+  // Scratch, with an element for each point. No point is picked twice.
+  float4* sorted;
+  Pick* picks;
   float* nearest;
 };
+
+template <class Buckets>
+__device__ __forceinline__ void sample_own_cloud(const SamplingArgs& args, Buckets buckets) {
+  __shared__ SamplingRound round;
+  const int64_t cloud = blockIdx.x;
+  const auto first = static_cast<int>(args.points.rows.begin(cloud));
+  Sampler<Buckets>(buckets, round, args.points.of_cloud(cloud), args.picks + first)
+      .run(args.points.rows.size(cloud), args.count,
+           IndexWriter{args.indices, args.rows, first}.from(cloud * args.count));
+}
 
 template <int kPoints, int kMaxThreads>
 __global__ void __launch_bounds__(kMaxThreads) sample_in_registers(SamplingArgs args) {
   ptx::wait_for_earlier_kernels();
-  const int64_t cloud = blockIdx.x;
-  const int size = args.points.rows.size(cloud);
-  float4* sorted = args.sorted + args.points.rows.begin(cloud);
-  sort_into_cells<10>(args.points.of_cloud(cloud), size, sorted);
-  BucketInRegisters<kPoints> bucket(args.points.of_cloud(cloud), sorted, size);
-  pick_farthest(bucket, args.points.of_cloud(cloud), args.count, args.indices + cloud * args.count);
+  const int size = args.points.rows.size(blockIdx.x);
+  float4* sorted = args.sorted + args.points.rows.begin(blockIdx.x);
+  sort_into_cells<10>(args.points.of_cloud(blockIdx.x), size, sorted);
+  sample_own_cloud(args, BucketInRegisters<kPoints>(sorted, size));
 }
 
 __global__ void __launch_bounds__(kMaxSamplingThreads) sample_in_memory(SamplingArgs args) {
   ptx::wait_for_earlier_kernels();
-  const int64_t cloud = blockIdx.x, first = args.points.rows.begin(cloud);
-  const int size = args.points.rows.size(cloud);
-  sort_into_cells<13>(args.points.of_cloud(cloud), size, args.sorted + first);
-  BucketsInMemory buckets(args.points.of_cloud(cloud), args.sorted + first, args.nearest + first,
-                          size);
-  pick_farthest(buckets, args.points.of_cloud(cloud), args.count,
-                args.indices + cloud * args.count);
+  const int64_t first = args.points.rows.begin(blockIdx.x);
+  const int size = args.points.rows.size(blockIdx.x);
+  sort_into_cells<13>(args.points.of_cloud(blockIdx.x), size, args.sorted + first);
+  sample_own_cloud(args, BucketsInMemory(args.sorted + first, args.nearest + first, size));
 }
 
 // False if the largest cloud does not fit the block's registers.
@@ -36566,14 +43120,15 @@ bool launch_in_registers(const SamplingArgs& args) {
 
 }  // namespace search
 
-void farthest_points(const Coordinates& points, int64_t rows, int count, int32_t* indices) {
-  const TensorOf<float4> sorted({rows}, Device::kCuda);
-  search::SamplingArgs args{points, count, indices, sorted.data(), nullptr};
-  // More warps make more offers, and so more picks in a round.
-  if (search::launch_in_registers<2, 1024>(args) || search::launch_in_registers<4, 1024>(args) ||
+void farthest_points(const Coordinates& points, int64_t point_count, int count, int32_t* indices,
+                     int32_t* rows) {
+  const TensorOf<float4> sorted({point_count}, Device::kCuda);
+  const TensorOf<search::Pick> picks({point_count}, Device::kCuda);
+  search::SamplingArgs args{points, count, indices, rows, sorted.data(), picks.data(), nullptr};
+  if (search::launch_in_registers<2, 512>(args) || search::launch_in_registers<4, 1024>(args) ||
       search::launch_in_registers<16, 512>(args))
     return;
-  const Tensor nearest({rows}, Device::kCuda);
+  const Tensor nearest({point_count}, Device::kCuda);
   args.nearest = nearest.data();
   launch_pdl_in_graph("farthest_points", search::sample_in_memory,
                       {dim3(points.rows.clouds()), search::kMaxSamplingThreads, 0}, args);
@@ -36583,10 +43138,10 @@ void farthest_points(const Coordinates& points, int64_t rows, int count, int32_t
 }  // namespace onecu
 
 // ===== src/backends/cuda/search/nearest_neighbours.cu =====
-// The k nearest points of each query, by comparing it with every point of its cloud. A squared
-// distance orders as its bits do, and the GPU's one NaN comes after infinity.
-#ifndef ONECU_MERGED_253
-#define ONECU_MERGED_253
+// The k nearest points of each query. A squared distance orders as its bits do, and the GPU's one
+// NaN comes after infinity.
+#ifndef ONECU_MERGED_278
+#define ONECU_MERGED_278
 
 // ===== src/backends/cuda/search/nearest_neighbours.h =====
 namespace onecu {
@@ -36596,52 +43151,56 @@ void nearest_neighbours(const SearchArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_253
+#endif  // ONECU_MERGED_278
 
 // ===== src/backends/cuda/search/nearest_neighbours.cu =====
 namespace onecu {
 namespace cuda {
 namespace search {
 
-constexpr int kNearestThreads = 128;
+constexpr int kNearestThreads = 256;
 constexpr int kFewNeighbours = 3;
 
-// A thread keeps one query's nearest three in registers. The points pass through shared memory.
+// A thread keeps one query's nearest three in registers. Only a point that is nearer than the third
+// can enter, so the range of slabs that it looks at keeps shrinking.
 __global__ void __launch_bounds__(kNearestThreads) nearest_by_thread(SearchArgs args) {
-  constexpr int kTile = 512;
-  __shared__ float4 tile[kTile];
+  __shared__ SlabTile tile;
   ptx::wait_for_earlier_kernels();
   const BlockOfQueries block(args, kNearestThreads);
   if (block.count <= 0) return;
   const float3 query = load_point(block.xyz, min(static_cast<int>(threadIdx.x), block.count - 1));
+  const Slabs slabs(query);
   unsigned kept[kFewNeighbours] = {UINT_MAX, UINT_MAX, UINT_MAX};
   int indices[kFewNeighbours] = {};
-  for (int start = 0; start < block.point_count; start += kTile) {
-    const int size = min(kTile, block.point_count - start);
+  for (int start = 0; start < block.point_count; start += SlabTile::kPoints) {
+    const int left = block.point_count - start;
     __syncthreads();
-    for (int i = threadIdx.x; i < size; i += kNearestThreads) {
-      const float3 point = load_point(block.points, start + i);
-      tile[i] = {point.x, point.y, point.z, 0};
-    }
+    tile.fill(slabs, block.points + int64_t{3} * start, left);
     __syncthreads();
-#pragma unroll 8
-    for (int i = 0; i < size; ++i) {
-      const unsigned bits = __float_as_uint(squared_distance(tile[i], query));
-      if (bits >= kept[2]) continue;
-      const bool is_first = bits < kept[0], is_second = bits < kept[1];
-      indices[2] = is_second ? indices[1] : start + i;
-      indices[1] = is_first ? indices[0] : (is_second ? start + i : indices[1]);
-      indices[0] = is_first ? start + i : indices[0];
-      kept[2] = max(kept[1], bits);
-      kept[1] = min(kept[1], max(kept[0], bits));
-      kept[0] = min(kept[0], bits);
+    SlabRange range;
+    for (int word = 0; word < SlabTile::words_for(left); ++word) {
+      // The third's distance changes less and less often.
+      if (word % 4 == 0 || (start == 0 && word < 4))
+        range = slabs.around(query, __uint_as_float(kept[2]));
+      tile.for_each_in(range, word, [&](const float3& point, int place) {
+        const unsigned bits = __float_as_uint(squared_distance(point, query));
+        const int index = start + 32 * word + place;
+        const bool is_first = bits < kept[0], is_second = bits < kept[1];
+        indices[2] = is_second ? indices[1] : (bits < kept[2] ? index : indices[2]);
+        indices[1] = is_first ? indices[0] : (is_second ? index : indices[1]);
+        indices[0] = is_first ? index : indices[0];
+        kept[2] = min(kept[2], max(kept[1], bits));
+        kept[1] = min(kept[1], max(kept[0], bits));
+        kept[0] = min(kept[0], bits);
+      });
     }
   }
   if (threadIdx.x >= block.count) return;
 #pragma unroll
   for (int i = 0; i < kFewNeighbours; ++i) {
     if (i < args.count)
-      block.indices[threadIdx.x * args.count + i] = i < block.point_count ? indices[i] : indices[0];
+      block.found.set(threadIdx.x * args.count + i,
+                      i < block.point_count ? indices[i] : indices[0]);
   }
 }
 
@@ -36655,7 +43214,7 @@ __global__ void __launch_bounds__(kNearestThreads) nearest_by_warp(SearchArgs ar
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   if (warp >= block.count) return;
   const float3 query = load_point(block.xyz, warp);
-  int32_t* const indices = block.indices + int64_t{warp} * args.count;
+  const IndexWriter found = block.found.from(int64_t{warp} * args.count);
   const int wanted = min(args.count, block.point_count);
   Key least = 0;
   for (int done = 0; done < wanted; done += 32) {
@@ -36676,11 +43235,12 @@ __global__ void __launch_bounds__(kNearestThreads) nearest_by_warp(SearchArgs ar
       }
       limit = __shfl_sync(kWholeWarp, own, last);
     }
-    if (lane <= last) indices[done + lane] = static_cast<int32_t>(own);
+    if (lane <= last) found.set(done + lane, static_cast<int32_t>(own));
     least = limit + 1;
   }
   __syncwarp();
-  for (int place = wanted + lane; place < args.count; place += 32) indices[place] = indices[0];
+  for (int place = wanted + lane; place < args.count; place += 32)
+    found.set(place, found.indices[0]);
 }
 
 }  // namespace search
@@ -36692,6 +43252,2949 @@ void nearest_neighbours(const SearchArgs& args) {
   launch_pdl_in_graph("nearest_neighbours",
                       are_few ? search::nearest_by_thread : search::nearest_by_warp,
                       {blocks, search::kNearestThreads, 0}, args);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/head/head_training.cu =====
+// These products are short, so the plan is for latency. A cluster owns 16 columns, and its warps
+// share out the rows, 32 each, and k, 16 at a time. Operands go straight from memory into the
+// fragments of mma.sync, each as two tf32 numbers, which keep 20 of its bits. The weights are
+// fetched while the kernel before still runs. The warps' sums are then added in a fixed order, and
+// one warp gets all rows of a column, which is what a BatchNorm needs.
+
+namespace onecu {
+namespace cuda {
+namespace head_training {
+
+constexpr int kColumns = 16;
+constexpr int kWarps = kColumns;
+constexpr int kThreads = 32 * kWarps;
+constexpr int kStep = 16;
+constexpr int kMostGroups = kMostHeadTrainingRows / 32;
+constexpr int kMostSplits = 8;
+
+// A lane's entries of one column: rows lane, lane + 32, and so on. Rows past the end are zeros.
+template <int kGroups>
+struct Column {
+  __device__ Column(const HeadProduct& product, int column)
+      : number(column), rows(product.rows), stride(product.columns) {}
+
+  __device__ bool has(int i) const { return threadIdx.x % 32 + 32 * i < rows; }
+  __device__ int place(int i) const { return (threadIdx.x % 32 + 32 * i) * stride + number; }
+  __device__ static bool is_first_lane() { return threadIdx.x % 32 == 0; }
+
+  template <class Term>
+  __device__ __forceinline__ float sum(const Term& term) const {
+    float own = 0;
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) own += has(i) ? term(i) : 0.0F;
+    return sum_among_lanes<32>(own);
+  }
+
+  int number, rows, stride;
+};
+
+// An epilogue's load() comes before the sums are gathered, so that its latency is hidden.
+struct AddBias {
+  const float *bias, *addend;
+
+  template <int kGroups>
+  __device__ float2 load(const Column<kGroups>& column) const {
+    return {bias != nullptr ? bias[column.number] : 0.0F,
+            addend != nullptr ? addend[column.number] : 0.0F};
+  }
+
+  template <int kGroups>
+  __device__ __forceinline__ void finish(const Column<kGroups>& column, float2 loaded,
+                                         float (&sums)[kGroups], float* result) const {
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) {
+      if (column.has(i)) result[column.place(i)] = sums[i] + loaded.x + loaded.y;
+    }
+  }
+};
+
+struct Normalize {
+  const float* bias;
+  HeadNorm norm;
+
+  struct Loaded {
+    float bias, gamma, beta, running_mean, running_variance;
+  };
+
+  template <int kGroups>
+  __device__ Loaded load(const Column<kGroups>& column) const {
+    const int c = column.number;
+    return {bias[c], norm.gamma[c], norm.beta[c], norm.running_mean[c], norm.running_variance[c]};
+  }
+
+  template <int kGroups>
+  __device__ __forceinline__ void finish(const Column<kGroups>& column, const Loaded& own,
+                                         float (&x)[kGroups], float* /*result*/) const {
+#pragma unroll
+    for (float& value : x) value += own.bias;
+    const float mean = column.sum([&](int i) { return x[i]; }) / column.rows;
+    const float squares = column.sum([&](int i) { return (x[i] - mean) * (x[i] - mean); });
+    const float inverse = 1 / sqrtf(squares / column.rows + norm.eps);
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) {
+      if (!column.has(i)) break;
+      norm.x[column.place(i)] = x[i];
+      norm.y[column.place(i)] = relu((x[i] - mean) * (inverse * own.gamma) + own.beta);
+    }
+    if (!column.is_first_lane()) return;
+    const int c = column.number;
+    norm.statistics[c] = mean;
+    norm.statistics[column.stride + c] = inverse;
+    norm.running_mean[c] = own.running_mean + norm.momentum * (mean - own.running_mean);
+    norm.running_variance[c] =
+        own.running_variance + norm.momentum * (squares / (column.rows - 1) - own.running_variance);
+  }
+};
+
+struct NormalizeBackward {
+  HeadNorm norm;
+  float *gamma_gradient, *beta_gradient;
+
+  template <int kGroups>
+  struct Loaded {
+    float gamma, mean, inverse, x[kGroups], y[kGroups];
+  };
+
+  template <int kGroups>
+  __device__ __forceinline__ Loaded<kGroups> load(const Column<kGroups>& column) const {
+    const int c = column.number;
+    Loaded<kGroups> own{
+        norm.gamma[c], norm.statistics[c], norm.statistics[column.stride + c], {}, {}};
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) {
+      if (column.has(i)) own.x[i] = norm.x[column.place(i)], own.y[i] = norm.y[column.place(i)];
+    }
+    return own;
+  }
+
+  template <int kGroups>
+  __device__ __forceinline__ void finish(const Column<kGroups>& column, const Loaded<kGroups>& own,
+                                         float (&dy)[kGroups], float* dx) const {
+    const auto gated = [&](int i) { return own.y[i] <= 0 ? 0.0F : dy[i]; };
+    const auto normalized = [&](int i) { return (own.x[i] - own.mean) * own.inverse; };
+    const float total = column.sum(gated);
+    const float along = column.sum([&](int i) { return gated(i) * normalized(i); });
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) {
+      if (!column.has(i)) break;
+      const float rest = gated(i) - (total + normalized(i) * along) / column.rows;
+      dx[column.place(i)] = rest * own.gamma * own.inverse;
+    }
+    if (!column.is_first_lane()) return;
+    beta_gradient[column.number] = total;
+    gamma_gradient[column.number] = along;
+  }
+};
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+// A lane takes four neighbouring values of k, since a sum's order is free.
+struct StepWeights {
+  __device__ __forceinline__ StepWeights(const HeadProduct& product, int first_k) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int column = blockIdx.x * kColumns + lane_row() + i / 4 * 8;
+      const int k = first_k + 4 * lane_pair() + i % 4;
+      const float* at = product.weight + column * product.column_stride + k * product.depth_stride;
+      values[i / 4].at[i % 4] = column < product.columns && k < product.depth ? __ldg(at) : 0.0F;
+    }
+  }
+
+  Float4 values[2];
+};
+
+// A step's weights are 16 runs of 16, whichever way the matrix lies.
+__device__ __forceinline__ void prefetch_weights(const HeadProduct& product, int first_k) {
+  const int run = threadIdx.x % 32 / 2, within = threadIdx.x % 2 * 8;
+  const int column = blockIdx.x * kColumns + (product.depth_stride == 1 ? run : within);
+  const int k = first_k + (product.depth_stride == 1 ? within : run);
+  if (column < product.columns && k < product.depth)
+    ptx::prefetch_to_l2(product.weight + column * product.column_stride + k * product.depth_stride);
+}
+
+__device__ __forceinline__ Float4 four_inputs(const HeadProduct& product, int row, int k) {
+  const float* at = product.input + row * product.depth + k;
+  Float4 four{};
+  if (product.depth % 4 == 0 && reinterpret_cast<uintptr_t>(product.input) % 16 == 0) {
+    if (row < product.rows && k < product.depth) four = *reinterpret_cast<const Float4*>(at);
+    return four;
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (row < product.rows && k + i < product.depth) four.at[i] = at[i];
+  }
+  return four;
+}
+
+// What a tensor core drops of each value.
+__device__ __forceinline__ Float4 rest_after_tf32(Float4 four) {
+#pragma unroll
+  for (float& value : four.at) value -= __uint_as_float(__float_as_uint(value) & 0xffffe000);
+  return four;
+}
+
+__device__ __forceinline__ void add_step(const StepWeights& weights, const Float4 (&inputs)[4],
+                                         float (&sums)[4][4]) {
+  const Float4 &upper = weights.values[0], &lower = weights.values[1];
+  const Float4 upper_rest = rest_after_tf32(upper), lower_rest = rest_after_tf32(lower);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const Float4 rest = rest_after_tf32(inputs[i]);
+#pragma unroll
+    for (int k = 0; k < 4; k += 2) {
+      ptx::mma_tf32(sums[i], upper_rest.at + k, lower_rest.at + k, inputs[i].at + k);
+      ptx::mma_tf32(sums[i], upper.at + k, lower.at + k, rest.at + k);
+      ptx::mma_tf32(sums[i], upper.at + k, lower.at + k, inputs[i].at + k);
+    }
+  }
+}
+#endif
+
+template <int kGroups, class Epilogue>
+__global__ void __launch_bounds__(kThreads, 2)
+    head_product(const HeadProduct product, const Epilogue epilogue) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  constexpr int kTeams = kWarps / kGroups;  // Each takes all rows, and its own steps of k.
+  __shared__ __align__(8) float warp_sums[kWarps][kColumns][32 + 8];
+  // Column c belongs to block c % splits, where slot c - c % splits + s is for block s.
+  __shared__ float block_sums[kColumns][kGroups][32];
+  const int warp = warp_index(), lane = threadIdx.x % 32;
+  const int splits = gridDim.z, split = blockIdx.z;
+  const int first_row = warp % kGroups * 32 + lane_row();
+  const int k_step = splits * kTeams * kStep;
+  int k = (split * kTeams + warp / kGroups) * kStep;
+  StepWeights weights(product, k);
+  for (int later = k + k_step; later < product.depth && warp % kGroups == 0; later += k_step)
+    prefetch_weights(product, later);
+  if (splits > 1) ptx::sync_cluster();  // Only a block that has started may be written to.
+  ptx::wait_for_earlier_kernels();
+
+  const Column<kGroups> column(product, min(blockIdx.x * kColumns + warp, product.columns - 1));
+  const bool owns = warp % splits == split && blockIdx.x * kColumns + warp < product.columns;
+  decltype(epilogue.load(column)) loaded{};
+  if (owns) loaded = epilogue.load(column);
+  float sums[4][4] = {};
+#pragma unroll 1
+  while (k < product.depth) {
+    Float4 inputs[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      inputs[i] = four_inputs(product, first_row + 8 * i, k + 4 * lane_pair());
+    k += k_step;
+    const StepWeights next(product, k);
+    add_step(weights, inputs, sums);
+    weights = next;
+  }
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    float* pair = &warp_sums[warp][lane_row() + i % 2 * 8][i / 2 * 8 + 2 * lane_pair()];
+    *reinterpret_cast<float2*>(pair) = {sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]};
+  }
+  __syncthreads();
+
+  float totals[kGroups] = {};
+#pragma unroll
+  for (int other = 0; other < kWarps; ++other)
+    totals[other % kGroups] += warp_sums[other][warp][lane];
+  if (splits > 1) {
+    const int first_slot = warp - warp % splits;
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) {
+      *ptx::in_block(warp % splits, &block_sums[first_slot + split][i][lane]) = totals[i];
+      totals[i] = 0;
+    }
+    ptx::sync_cluster();
+    for (int other = 0; other < (owns ? splits : 0); ++other) {
+#pragma unroll
+      for (int i = 0; i < kGroups; ++i) totals[i] += block_sums[first_slot + other][i][lane];
+    }
+  }
+  if (owns) epilogue.finish(column, loaded, totals, product.result);
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+template <int kGroups, class Epilogue>
+void launch_for(const HeadProduct& product, const Epilogue& epilogue) {
+  const int strips = static_cast<int>(ceil_div(product.columns, kColumns));
+  int splits = 1;
+  while (splits < kMostSplits && splits * kWarps / kGroups * kStep < product.depth &&
+         2 * splits * strips <= gpu_info().multiprocessors) {
+    splits *= 2;
+  }
+  launch_pdl_in_graph("head_product", head_product<kGroups, Epilogue>,
+                      {dim3(strips, 1, splits), dim3(kThreads), 0, static_cast<unsigned>(splits)},
+                      product, epilogue);
+}
+
+template <class Epilogue>
+void launch(const HeadProduct& product, const Epilogue& epilogue) {
+  if (product.rows <= 32) return launch_for<1>(product, epilogue);
+  if (product.rows <= 64) return launch_for<2>(product, epilogue);
+  launch_for<kMostGroups>(product, epilogue);
+}
+
+}  // namespace head_training
+
+void head_product(const HeadProduct& product, const float* bias, const float* addend) {
+  head_training::launch(product, head_training::AddBias{bias, addend});
+}
+
+void head_product_then_norm(const HeadProduct& product, const float* bias, const HeadNorm& norm) {
+  head_training::launch(product, head_training::Normalize{bias, norm});
+}
+
+void head_product_then_norm_backward(const HeadProduct& product, const HeadNorm& norm,
+                                     float* gamma_gradient, float* beta_gradient) {
+  head_training::launch(product,
+                        head_training::NormalizeBackward{norm, gamma_gradient, beta_gradient});
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/layer_chain/both_gradients.cu =====
+// A block of two warpgroups keeps the whole weight in shared memory and its gradient in registers,
+// and walks over tiles of 128 rows. Each slab of dz enters both products, which run while the next
+// slab is formed. With two slabs of inputs each warpgroup takes one, and with one, half of the
+// rows.
+#ifndef ONECU_MERGED_398
+#define ONECU_MERGED_398
+
+// ===== src/backends/cuda/layer_chain/result_tiles.cuh =====
+// The epilogues of a layer chain's products, for a block of two warpgroups.
+//
+// The weight is wgmma's A and the rows are its B. A thread therefore holds two channels of many
+// rows, and their sums and maxima need almost no shuffles. stmatrix turns the result back into
+// rows.
+
+#ifndef ONECU_MERGED_399
+#define ONECU_MERGED_399
+
+// ===== src/backends/cuda/layer_chain/slab_loaders.cuh =====
+// The loaders of a layer chain's products. 256 threads fetch a slab of 128 rows x 64 channels into
+// registers, apply each channel's map in fp32, and store it to swizzled shared memory. A thread
+// takes eight channels of four consecutive rows. Rows and channels past the end become zeros.
+// They read through L2 alone, so a kernel may start them before it waits for the one before it.
+
+
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+constexpr int kLoaderThreads = 256;
+constexpr int kSlabBytes = kTileRows * kSwizzledRowBytes;
+constexpr int kSlabMapBytes = kSlab * sizeof(float4);
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+struct OwnPieces {
+  static constexpr int kRows = 4;
+
+  __device__ static int piece() { return threadIdx.x % 8; }
+  __device__ static int row() { return threadIdx.x % kLoaderThreads / 8 * kRows; }
+  __device__ static int column(int slab) { return slab * kSlab + 8 * piece(); }
+  __device__ static int offset(int i) {
+    return swizzled_offset(row(), piece()) ^ i * (kSwizzledRowBytes + 16);
+  }
+
+  // How many of them exist.
+  __device__ static int count(const Rows& matrix, int rows, int first_row, int slab) {
+    return column(slab) < matrix.stride ? rows - first_row - row() : 0;
+  }
+
+  __device__ __forceinline__ void fetch(const Rows& matrix, int first_row, int slab, int existing) {
+    const auto* from = reinterpret_cast<const uint4*>(matrix.at(first_row + row(), column(slab)));
+#pragma unroll
+    for (int i = 0; i < kRows; ++i, from = ptx::opaque(from + matrix.stride / 8)) {
+      uint4 loaded{};
+      if (i < existing) loaded = __ldcg(from);
+      pairs[i][0] = loaded.x, pairs[i][1] = loaded.y, pairs[i][2] = loaded.z;
+      pairs[i][3] = loaded.w;
+    }
+  }
+
+  __device__ __forceinline__ void reload(const char* slab) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const uint4 loaded = *reinterpret_cast<const uint4*>(slab + offset(i));
+      pairs[i][0] = loaded.x, pairs[i][1] = loaded.y, pairs[i][2] = loaded.z;
+      pairs[i][3] = loaded.w;
+    }
+  }
+
+  __device__ __forceinline__ void store(char* slab, int existing) const {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      uint4* to = reinterpret_cast<uint4*>(slab + offset(i));
+      if (i < existing) {
+        *to = {pairs[i][0], pairs[i][1], pairs[i][2], pairs[i][3]};
+      } else {
+        *to = {};
+      }
+    }
+  }
+
+  uint32_t pairs[kRows][4];
+};
+
+// In shared memory, the maps of the eight pieces lie side by side, which avoids bank conflicts.
+__device__ __forceinline__ int map_slot(int channel) {
+  return channel / kSlab * kSlab + channel % 8 * 8 + channel / 8 % 8;
+}
+
+// Channel `i` of this thread's eight.
+__device__ __forceinline__ float4 own_map(const float4* slab_maps, int i) {
+  return slab_maps[8 * i + OwnPieces::piece()];
+}
+
+// Each loader's load_maps is called by all of its threads, and a barrier must follow. It returns
+// the factor by which the stored operand exceeds the true one.
+class ActivationLoader {
+ public:
+  using Source = Activations;
+
+  __device__ static bool is_mapped(const Source& x) { return x.is_mapped; }
+
+  __device__ static float load_maps(const Source& x, int first_slab, int slabs, float4* maps) {
+    for (int i = threadIdx.x % kLoaderThreads; x.is_mapped && i < slabs * kSlab;
+         i += kLoaderThreads) {
+      const int channel = first_slab * kSlab + i;
+      const ActivationMap map = channel < x.z.stride ? x.maps[channel] : ActivationMap{};
+      maps[map_slot(i)] = {map.scale, map.shift, map.floor, 0};
+    }
+    return 1;
+  }
+
+  __device__ __forceinline__ void fetch(const Source& x, int rows, int first_row, int slab) {
+    existing_ = OwnPieces::count(x.z, rows, first_row, slab);
+    z_.fetch(x.z, first_row, slab, existing_);
+  }
+
+  // The same, from a copy in shared memory.
+  __device__ __forceinline__ void fetch(const Source& x, int rows, int first_row, int slab,
+                                        const char* copy) {
+    existing_ = OwnPieces::count(x.z, rows, first_row, slab);
+    z_.reload(copy);
+  }
+
+  __device__ __forceinline__ void store(const Source& x, const float4* maps, char* slab) {
+    if (x.is_mapped) {
+#pragma unroll
+      for (int pair = 0; pair < 4; ++pair) {
+        const float4 a = own_map(maps, 2 * pair), b = own_map(maps, 2 * pair + 1);
+        const __half2 floor = __floats2half2_rn(a.z, b.z);
+#pragma unroll
+        for (auto& row : z_.pairs) {
+          const float2 z = widened_pair(row[pair]);
+          const __half2 y =
+              __hmax2(__floats2half2_rn(fmaf(z.x, a.x, a.y), fmaf(z.y, b.x, b.y)), floor);
+          row[pair] = *reinterpret_cast<const uint32_t*>(&y);
+        }
+      }
+    }
+    z_.store(slab, existing_);
+  }
+
+ private:
+  OwnPieces z_;
+  int existing_;
+};
+
+struct GradientLoaderBase {
+  using Source = LayerGradient;
+
+  __device__ static bool is_mapped(const Source& /*dz*/) { return true; }
+
+  __device__ static float load_maps(const Source& dz, int first_slab, int slabs, float4* maps) {
+    float largest = 0;
+#pragma unroll 4
+    for (int channel = threadIdx.x % 32; channel < dz.z.stride; channel += 32)
+      largest = fmaxf(largest, dz.maps[channel].bound);
+    const float scale = gradient_scale_for(largest_in_warp(largest));
+    for (int i = threadIdx.x % kLoaderThreads; i < slabs * kSlab; i += kLoaderThreads) {
+      const int channel = first_slab * kSlab + i;
+      const GradientMap map = channel < dz.z.stride ? dz.maps[channel] : GradientMap{};
+      maps[map_slot(i)] = {map.of_g * scale, map.of_z * scale, map.constant * scale, 0};
+    }
+    return scale;
+  }
+};
+
+class GradientLoader : public GradientLoaderBase {
+ public:
+  __device__ __forceinline__ void fetch(const Source& dz, int rows, int first_row, int slab) {
+    existing_ = OwnPieces::count(dz.z, rows, first_row, slab);
+    z_.fetch(dz.z, first_row, slab, existing_);
+    g_.fetch(dz.g, first_row, slab, existing_);
+  }
+
+  __device__ __forceinline__ void store(const Source& /*dz*/, const float4* maps, char* slab) {
+#pragma unroll
+    for (int pair = 0; pair < 4; ++pair) {
+      const float4 a = own_map(maps, 2 * pair), b = own_map(maps, 2 * pair + 1);
+#pragma unroll
+      for (int i = 0; i < OwnPieces::kRows; ++i) {
+        const float2 z = widened_pair(z_.pairs[i][pair]), g = widened_pair(g_.pairs[i][pair]);
+        z_.pairs[i][pair] =
+            rounded_pair(fmaf(g.x, a.x, fmaf(z.x, a.y, a.z)), fmaf(g.y, b.x, fmaf(z.y, b.y, b.z)));
+      }
+    }
+    z_.store(slab, existing_);
+  }
+
+ private:
+  OwnPieces z_, g_;
+  int existing_;
+};
+
+// A thread's four rows lie in one group.
+class PooledGradientLoader : public GradientLoaderBase {
+ public:
+  __device__ __forceinline__ void fetch(const Source& dz, int rows, int first_row, int slab) {
+    existing_ = OwnPieces::count(dz.z, rows, first_row, slab);
+    z_.fetch(dz.z, first_row, slab, existing_);
+    const int64_t group = (first_row + OwnPieces::row()) >> dz.winners.shift;
+    const auto* from = reinterpret_cast<const uint4*>(dz.winners.data + group * dz.z.stride +
+                                                      OwnPieces::column(slab));
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const uint4 four = existing_ > 0 ? __ldcg(from + i) : uint4{};
+      winners_[4 * i] = four.x, winners_[4 * i + 1] = four.y, winners_[4 * i + 2] = four.z;
+      winners_[4 * i + 3] = four.w;
+    }
+  }
+
+  __device__ __forceinline__ void store(const Source& /*dz*/, const float4* maps, char* slab) {
+    const uint32_t first_place = place_of(OwnPieces::row());
+#pragma unroll
+    for (int pair = 0; pair < 4; ++pair) {
+      const float4 a = own_map(maps, 2 * pair), b = own_map(maps, 2 * pair + 1);
+      const uint32_t low = winners_[2 * pair], high = winners_[2 * pair + 1];
+      const float won_low = fmaf(__uint_as_float(low & ~kPlaceBits), a.x, a.z);
+      const float won_high = fmaf(__uint_as_float(high & ~kPlaceBits), b.x, b.z);
+      const uint32_t row_low = (low ^ first_place) & kPlaceBits;
+      const uint32_t row_high = (high ^ first_place) & kPlaceBits;
+#pragma unroll
+      for (int i = 0; i < OwnPieces::kRows; ++i) {
+        const float2 z = widened_pair(z_.pairs[i][pair]);
+        z_.pairs[i][pair] = rounded_pair(fmaf(z.x, a.y, row_low == i ? won_low : a.z),
+                                         fmaf(z.y, b.y, row_high == i ? won_high : b.z));
+      }
+    }
+    z_.store(slab, existing_);
+  }
+
+ private:
+  OwnPieces z_;
+  uint32_t winners_[8];
+  int existing_;
+};
+#else
+class ActivationLoader;
+class GradientLoader;
+class PooledGradientLoader;
+#endif
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_399
+#ifndef ONECU_MERGED_400
+#define ONECU_MERGED_400
+
+// ===== src/backends/cuda/ptx/transposed_operands.cuh =====
+// The forms of wgmma, ldmatrix and stmatrix that transpose an operand on its way.
+
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+namespace onecu {
+namespace ptx {
+
+// Which index of an operand runs along its rows of 64 halves in shared memory. With kMn, the next
+// 16 values of k lie 16 rows further on.
+enum class Major { kK, kMn };
+
+#define ONECU_D4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define ONECU_D16(i) ONECU_D4(i), ONECU_D4(i + 4), ONECU_D4(i + 8), ONECU_D4(i + 12)
+#define ONECU_FIRST32                                                                      \
+  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23," \
+  "%24,%25,%26,%27,%28,%29,%30,%31"
+
+template <Major kA, Major kB>
+__device__ __forceinline__ void wgmma_ordered(float (&d)[32], MatrixDescriptor a,
+                                              MatrixDescriptor b, bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %34, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" ONECU_FIRST32
+      "}, %32, %33, p, 1, 1, %35, %36;}"
+      : ONECU_D16(0), ONECU_D16(16)
+      : "l"(a.bits()), "l"(b.bits()), "r"(int{accumulate}), "n"(int{kA == Major::kMn}),
+        "n"(int{kB == Major::kMn}));
+}
+
+template <Major kA, Major kB>
+__device__ __forceinline__ void wgmma_ordered(float (&d)[64], MatrixDescriptor a,
+                                              MatrixDescriptor b, bool accumulate) {
+  static_assert(kB == Major::kK, "a MatrixDescriptor has no stride to a second 64 columns");
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %66, 0;"
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" ONECU_FIRST32
+      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,"
+      "%54,%55,%56,%57,%58,%59,%60,%61,%62,%63}, %64, %65, p, 1, 1, %67, 0;}"
+      : ONECU_D16(0), ONECU_D16(16), ONECU_D16(32), ONECU_D16(48)
+      : "l"(a.bits()), "l"(b.bits()), "r"(int{accumulate}), "n"(int{kA == Major::kMn}));
+}
+
+#undef ONECU_D4
+#undef ONECU_D16
+#undef ONECU_FIRST32
+
+// Four matrices of 8 x 8 halves. Lane l gives the address of row l % 8 of matrix l / 8, and lane
+// 4g + t holds rows 2t and 2t + 1 of column g of each.
+__device__ __forceinline__ void ldmatrix_transposed(uint32_t* a, uint32_t from) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(a[0]), "=r"(a[1]), "=r"(a[2]), "=r"(a[3])
+               : "r"(from)
+               : "memory");
+}
+
+__device__ __forceinline__ void stmatrix_transposed(uint32_t to, const uint32_t* a) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(to),
+               "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])
+               : "memory");
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_400
+
+// ===== src/backends/cuda/layer_chain/result_tiles.cuh =====
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+constexpr int kWeightBlockBytes = 2 * PackedWeight::kBlockHalves;
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// With two slabs, each warpgroup takes one of them. With one, each takes half of the rows.
+template <int kSlabs>
+struct ResultTile {
+  static constexpr int kRows = kSlabs * kTileRows / 2;
+  using Accumulators = float[kRows / 2];
+
+  // These four shuffle, so a whole warp must call them together.
+  __device__ static int slab() { return kSlabs == 2 ? warpgroup_index() : 0; }
+  __device__ static int row() { return kSlabs == 2 ? 0 : kRows * warpgroup_index(); }
+  // Of the sums over rows, the one that this warpgroup adds to.
+  __device__ static int part() {
+    return kSlabs == 2 ? blockIdx.y : 2 * blockIdx.y + warpgroup_index();
+  }
+  // The first of this thread's two. The other is eight further on.
+  __device__ static int channel() { return (first_slab() + slab()) * kSlab + wgmma_row(); }
+
+  __device__ static int first_slab() { return kSlabs * blockIdx.x; }
+
+  // For the transposed ldmatrix and stmatrix of accumulators 8 * step to 8 * step + 7.
+  __device__ static uint32_t fragment(const char* tile, int step) {
+    constexpr int kWarpgroupBytes = kSlabs * kSlabBytes / 2;
+    const int lane = threadIdx.x % 32, piece = threadIdx.x / 32 % 4 * 2 + lane / 8 % 2;
+    return ptx::shared_address(tile) + threadIdx.x / 128 * kWarpgroupBytes +
+           swizzled_offset(lane / 16 * 8 + lane % 8, piece) + 16 * step * kSwizzledRowBytes;
+  }
+
+  __device__ __forceinline__ static void stage(const Accumulators& d, char* tile, int step) {
+    uint32_t pairs[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      pairs[i] = rounded_pair(d[8 * step + 2 * i], d[8 * step + 2 * i + 1]);
+    ptx::stmatrix_transposed(fragment(tile, step), pairs);
+  }
+
+  __device__ __forceinline__ static void start_copy(const Rows& from, int rows, int first_row,
+                                                    char* tile) {
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      const int existing = OwnPieces::count(from, rows, first_row, first_slab() + slab);
+      const uint16_t* own =
+          from.at(first_row + OwnPieces::row(), OwnPieces::column(first_slab() + slab));
+#pragma unroll
+      for (int i = 0; i < OwnPieces::kRows; ++i) {
+        ptx::cp_async_zfill(ptx::shared_address(tile) + slab * kSlabBytes + OwnPieces::offset(i),
+                            i < existing ? own + i * from.stride : from.data, i < existing);
+      }
+    }
+  }
+
+  // Each thread reads only the pieces that it overwrites next, so no barrier need follow.
+  __device__ __forceinline__ static void write(const char* tile, const Rows& to, int rows,
+                                               int first_row) {
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      const int existing = OwnPieces::count(to, rows, first_row, first_slab() + slab);
+      uint16_t* own = to.at(first_row + OwnPieces::row(), OwnPieces::column(first_slab() + slab));
+      OwnPieces pieces;
+      pieces.reload(tile + slab * kSlabBytes);
+#pragma unroll
+      for (int i = 0; i < OwnPieces::kRows; ++i, own = ptx::opaque(own + to.stride)) {
+        const uint32_t* pairs = pieces.pairs[i];
+        const uint4 piece{pairs[0], pairs[1], pairs[2], pairs[3]};
+        if (i < existing) __stwb(reinterpret_cast<uint4*>(own), piece);
+      }
+    }
+  }
+
+  __device__ static void write_sums(const ChannelSums (&own)[2], const PartialSums& to) {
+    const int first = channel(), own_part = part();
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const ChannelSums sums{sum_among_lanes<4>(own[i].sum), sum_among_lanes<4>(own[i].product),
+                             -least_among_lanes<4>(-own[i].largest), 0};
+      if (lane_pair() == 0) to.at(first + 8 * i, own_part) = sums;
+    }
+  }
+};
+
+template <int kSlabs>
+class ForwardEpilogue {
+ public:
+  using Tile = ResultTile<kSlabs>;
+
+  __device__ ForwardEpilogue(const ForwardResult& result, float /*scale*/)
+      : is_active_(Tile::channel() < result.z.stride) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int channel = Tile::channel() + 8 * i;
+      const bool falls =
+          result.directions != nullptr && channel < result.width && result.directions[channel] < 0;
+      signs_[i] = falls ? 0x80000000 : 0;
+    }
+  }
+
+  __device__ static void fetch(const ForwardResult& /*result*/, int /*rows*/, int /*first_row*/,
+                               char* /*tile*/) {}
+
+  __device__ __forceinline__ void run(const ForwardResult& result, typename Tile::Accumulators& d,
+                                      int rows, int first_row, char* tile) {
+    if (is_active_) {
+#pragma unroll
+      for (int i = 0; i < Tile::kRows / 2; ++i) {
+        ChannelSums& sums = sums_[i / 2 % 2];
+        sums.sum += d[i], sums.product = fmaf(d[i], d[i], sums.product);
+      }
+      if (result.winners.data != nullptr) find_winners(result, d, rows, first_row);
+    }
+    __syncthreads();  // The tile takes the place of the operand.
+    if (is_active_) {
+#pragma unroll
+      for (int step = 0; step < Tile::kRows / 16; ++step) Tile::stage(d, tile, step);
+    }
+    __syncthreads();
+    Tile::write(tile, result.z, rows, first_row);
+  }
+
+  __device__ void finish(const ForwardResult& result) const {
+    if (is_active_) Tile::write_sums(sums_, result.sums);
+  }
+
+ private:
+  // Keys first get the bits of their place that the accumulator's number decides, and the winner
+  // among a thread's rows then gets those of the thread.
+  __device__ __forceinline__ void find_winners(const ForwardResult& result,
+                                               const typename Tile::Accumulators& d, int rows,
+                                               int first_row) const {
+    const int last_of_group = (1 << result.winners.shift) - 1;
+    const uint32_t own_bits = Tile::row() + 2 * lane_pair();
+    const int own_row = first_row + Tile::row(), channel = Tile::channel() + lane_pair() % 2 * 8;
+    float best[2] = {-INFINITY, -INFINITY};
+#pragma unroll
+    for (int eight = 0; eight < Tile::kRows / 8; ++eight) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint32_t value = (__float_as_uint(d[4 * eight + i]) | kPlaceBits) ^ signs_[i / 2];
+        best[i / 2] = fmaxf(best[i / 2], __uint_as_float(value ^ (8 * eight + i % 2)));
+      }
+      if ((8 * (eight + 1) & last_of_group) != 0) continue;
+      // Lanes 0 and 2 of four finish the first channel, and lanes 1 and 3 the second.
+      const bool second = lane_pair() % 2 != 0;
+      const float kept = __uint_as_float(__float_as_uint(second ? best[1] : best[0]) ^ own_bits);
+      const float sent = __uint_as_float(__float_as_uint(second ? best[0] : best[1]) ^ own_bits);
+      float key = fmaxf(kept, __shfl_xor_sync(~0U, sent, 1));
+      key = fmaxf(key, __shfl_xor_sync(~0U, key, 2));
+      const int row = own_row + 8 * eight;
+      if (lane_pair() < 2 && row < rows) {
+        const int64_t group = row >> result.winners.shift;
+        result.winners.data[group * result.z.stride + channel] =
+            __uint_as_float(__float_as_uint(key) ^ (second ? signs_[1] : signs_[0]));
+      }
+      best[0] = best[1] = -INFINITY;
+    }
+  }
+
+  bool is_active_;
+  uint32_t signs_[2];
+  ChannelSums sums_[2] = {};
+};
+
+template <int kSlabs>
+class BackwardEpilogue {
+ public:
+  using Tile = ResultTile<kSlabs>;
+
+  __device__ BackwardEpilogue(const BackwardResult& result, float scale)
+      : is_active_(Tile::channel() < result.g.stride) {
+    if (blockIdx.x == 0 && blockIdx.y == 0 && threadIdx.x == 0) *result.scale = scale;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      maps_[i] = is_active_ && result.x.is_mapped ? result.x.maps[Tile::channel() + 8 * i]
+                                                  : ActivationMap{};
+    }
+  }
+
+  // Starts the copy of the z that decides the ReLU, which the result will replace.
+  __device__ __forceinline__ static void fetch(const BackwardResult& result, int rows,
+                                               int first_row, char* tile) {
+    if (result.x.is_mapped) Tile::start_copy(result.x.z, rows, first_row, tile);
+  }
+
+  __device__ __forceinline__ void run(const BackwardResult& result, typename Tile::Accumulators& d,
+                                      int rows, int first_row, char* tile) {
+    if (is_active_) {
+#pragma unroll
+      for (int step = 0; step < Tile::kRows / 16; ++step) {
+        if (result.x.is_mapped) gate(d, tile, step);
+        Tile::stage(d, tile, step);
+      }
+    }
+    __syncthreads();
+    Tile::write(tile, result.g, rows, first_row);
+  }
+
+  __device__ void finish(const BackwardResult& result) const {
+    if (is_active_ && result.x.is_mapped) Tile::write_sums(sums_, result.sums);
+  }
+
+ private:
+  __device__ __forceinline__ void gate(typename Tile::Accumulators& d, const char* tile, int step) {
+    uint32_t pairs[4];
+    ptx::ldmatrix_transposed(pairs, Tile::fragment(tile, step));
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const float2 pair = widened_pair(pairs[i / 2]);
+      const float z = i % 2 == 0 ? pair.x : pair.y;
+      float& g = d[8 * step + i];
+      const bool passes = maps_[i / 2 % 2].passes(z);
+      g = passes ? g : 0;
+      ChannelSums& sums = sums_[i / 2 % 2];
+      sums.sum += g, sums.product = passes ? fmaf(g, z, sums.product) : sums.product;
+      sums.largest = fmaxf(sums.largest, fabsf(g));
+    }
+  }
+
+  bool is_active_;
+  ActivationMap maps_[2];
+  ChannelSums sums_[2] = {};
+};
+
+// One warpgroup's 64 x 64 sums of a weight's gradient.
+__device__ __forceinline__ void write_gradient_part(const float (&d)[32],
+                                                    const GradientParts& parts, int64_t part,
+                                                    int out_slab, int in_slab) {
+  const int out = out_slab * kSlab + wgmma_row(), in = in_slab * kSlab + 2 * lane_pair();
+  float* const own = parts.data + (part * parts.outs + out) * parts.ins + in;
+#pragma unroll
+  for (int i = 0; i < 16; ++i) {
+    if (out < parts.outs && in + i / 2 * 8 < parts.ins)
+      *reinterpret_cast<float2*>(own + i % 2 * 8 * parts.ins + i / 2 * 8) = {d[2 * i],
+                                                                             d[2 * i + 1]};
+  }
+}
+#else
+template <int kSlabs>
+class ForwardEpilogue;
+template <int kSlabs>
+class BackwardEpilogue;
+#endif
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_398
+
+// ===== src/backends/cuda/layer_chain/both_gradients.cu =====
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+// Shared memory holds two slabs of dz; the input's z for this tile, which the result replaces, and
+// for the next; this tile's activations; the weight; and the maps. kOut and kIn count slabs.
+template <int kOut, int kIn>
+struct BothGradientsMemory {
+  static constexpr int kTileBytes = kIn * kSlabBytes;
+  static constexpr int kInputs = 2 * kSlabBytes;
+  static constexpr int kActivations = kInputs + 2 * kTileBytes;
+  static constexpr int kWeights = kActivations + kTileBytes;
+  static constexpr int kMaps = kWeights + kOut * kIn * kWeightBlockBytes;
+  static constexpr int kBytes = kMaps + (kOut + kIn) * kSlabMapBytes;
+  static constexpr int kBlocksPerSm = both_gradients_blocks_per_sm(kOut, kIn);
+  static_assert(kBlocksPerSm * (kBytes + 1024) <= 228 * 1024, "");
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// Slabs of outputs that the layer lacks become zeros.
+template <int kOut, int kIn>
+__device__ __forceinline__ void fetch_whole_weight(const PackedWeight& weight, char* to) {
+#pragma unroll
+  for (int block = 0; block < kOut * kIn; ++block) {
+    const bool exists = block / kIn < weight.out_slabs;
+    const auto* from =
+        reinterpret_cast<const char*>(weight.block(exists ? block / kIn : 0, block % kIn));
+#pragma unroll
+    for (int byte = 0; byte < kWeightBlockBytes; byte += 16 * kLoaderThreads) {
+      const int own = byte + 16 * threadIdx.x;
+      ptx::cp_async_zfill(ptx::shared_address(to) + block * kWeightBlockBytes + own, from + own,
+                          exists);
+    }
+  }
+}
+
+// The addresses are those of one slab of dz, of the activations, and of that slab's weights.
+template <int kIn>
+__device__ __forceinline__ void start_both_products(typename ResultTile<kIn>::Accumulators& dx,
+                                                    float (&dw)[32], uint32_t dz, uint32_t x,
+                                                    uint32_t weights, bool adds) {
+  using Tile = ResultTile<kIn>;
+  constexpr int kStepBytes = 16 * kSwizzledRowBytes;
+  const int first = Tile::row() * kSwizzledRowBytes;
+  const auto own_dz = ptx::MatrixDescriptor::at(dz + first);
+  const auto own_x = ptx::MatrixDescriptor::at(x + Tile::slab() * kSlabBytes + first);
+  const auto own_weights = ptx::MatrixDescriptor::at(weights + Tile::slab() * kWeightBlockBytes);
+  ptx::pin_registers(dx);
+  ptx::pin_registers(dw);
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int i = 0; i < kSlab / 16; ++i) {
+    ptx::wgmma_ordered<ptx::Major::kMn, ptx::Major::kK>(dx, own_weights + i * kStepBytes,
+                                                        own_dz + 32 * i, adds || i > 0);
+  }
+#pragma unroll
+  for (int i = 0; i < Tile::kRows / 16; ++i) {
+    ptx::wgmma_ordered<ptx::Major::kMn, ptx::Major::kMn>(dw, own_dz + i * kStepBytes,
+                                                         own_x + i * kStepBytes, true);
+  }
+  ptx::wgmma_commit();
+}
+#endif
+
+template <int kOut, int kIn, class DzLoader>
+__global__ void __launch_bounds__(kLoaderThreads, BothGradientsMemory<kOut, kIn>::kBlocksPerSm)
+    both_gradients(const LayerGradient dz, const PackedWeight weight, const BackwardResult result,
+                   const GradientParts parts, const ProductTiling tiling) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  using Memory = BothGradientsMemory<kOut, kIn>;
+  using Tile = ResultTile<kIn>;
+  extern __shared__ __align__(1024) char both_gradients_shared[];
+  char* const shared = both_gradients_shared;
+  auto* const dz_maps = reinterpret_cast<float4*>(shared + Memory::kMaps);
+  float4* const x_maps = dz_maps + kOut * kSlab;
+  const auto input = [&](int turn) { return shared + Memory::kInputs + turn * Memory::kTileBytes; };
+  const int rows = tiling.rows, tiles = tiling.tiles();
+
+  DzLoader loader;
+  loader.fetch(dz, rows, tiling.first_row(blockIdx.y), 0);
+  Tile::start_copy(result.x.z, rows, tiling.first_row(blockIdx.y), input(0));
+  fetch_whole_weight<kOut, kIn>(weight, shared + Memory::kWeights);
+  ptx::wait_for_earlier_kernels();  // The one before this made only the maps.
+  ActivationLoader::load_maps(result.x, 0, kIn, x_maps);
+  BackwardEpilogue<kIn> epilogue(result, DzLoader::load_maps(dz, 0, kOut, dz_maps));
+  __syncthreads();
+
+  typename Tile::Accumulators dx = {};
+  float dw[kOut][32] = {};
+#pragma unroll 1
+  for (int tile = blockIdx.y, turn = 0; tile < tiles; tile += gridDim.y, turn ^= 1) {
+    const int first_row = tiling.first_row(tile), next_tile = tile + gridDim.y;
+    ptx::cp_async_wait_all();
+#pragma unroll
+    for (int slab = 0; slab < kIn; ++slab) {
+      ActivationLoader x;
+      x.fetch(result.x, rows, first_row, slab, input(turn) + slab * kSlabBytes);
+      x.store(result.x, x_maps + slab * kSlab, shared + Memory::kActivations + slab * kSlabBytes);
+    }
+#pragma unroll
+    for (int slab = 0; slab < kOut; ++slab) {
+      char* const operand = shared + slab % 2 * kSlabBytes;
+      loader.store(dz, dz_maps + slab * kSlab, operand);
+      ptx::fence_proxy_async();
+      if (slab + 1 < kOut) {
+        loader.fetch(dz, rows, first_row, slab + 1);
+      } else if (next_tile < tiles) {
+        // No copy is in flight at a fence, which would wait for it.
+        Tile::start_copy(result.x.z, rows, tiling.first_row(next_tile), input(turn ^ 1));
+        loader.fetch(dz, rows, tiling.first_row(next_tile), 0);
+      }
+      if (slab > 0) ptx::wgmma_wait();
+      __syncthreads();
+      start_both_products<kIn>(
+          dx, dw[slab], ptx::shared_address(operand),
+          ptx::shared_address(shared) + Memory::kActivations,
+          ptx::shared_address(shared) + Memory::kWeights + slab * kIn * kWeightBlockBytes,
+          slab > 0);
+    }
+    ptx::wgmma_wait(dx);
+    epilogue.run(result, dx, rows, first_row, input(turn));
+  }
+  epilogue.finish(result);
+#pragma unroll
+  for (int slab = 0; slab < kOut; ++slab) {
+    ptx::pin_registers(dw[slab]);
+    write_gradient_part(dw[slab], parts, Tile::part(), slab, Tile::slab());
+  }
+#else
+  trap_on_this_architecture();
+#endif
+}
+
+template <int kOut, int kIn>
+void launch_both_gradients(const LayerGradient& dz, const PackedWeight& weight,
+                           const BackwardResult& result, const GradientParts& parts,
+                           const ProductTiling& tiling) {
+  const auto kernel = dz.winners.data != nullptr ? both_gradients<kOut, kIn, PooledGradientLoader>
+                                                 : both_gradients<kOut, kIn, GradientLoader>;
+  constexpr size_t kBytes = BothGradientsMemory<kOut, kIn>::kBytes;
+  allow_shared_bytes(kernel, kBytes);
+  launch_pdl_in_graph("both_gradients", kernel,
+                      {dim3(1, tiling.row_blocks), dim3(kLoaderThreads), kBytes}, dz, weight,
+                      result, parts, tiling);
+}
+
+template <int kIn>
+auto both_gradients_launcher(int out_slabs) {
+  if (out_slabs == 1) return &launch_both_gradients<1, kIn>;
+  if (out_slabs == 2) return &launch_both_gradients<2, kIn>;
+  return &launch_both_gradients<4, kIn>;
+}
+
+void layer_both_gradients(const LayerGradient& dz, const PackedWeight& weight,
+                          const BackwardResult& result, const GradientParts& parts,
+                          const ProductTiling& tiling) {
+  const auto launch = weight.in_slabs == 1 ? both_gradients_launcher<1>(weight.out_slabs)
+                                           : both_gradients_launcher<2>(weight.out_slabs);
+  launch(dz, weight, result, parts, tiling);
+}
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/layer_chain/layer_product.cu =====
+// A block of two warpgroups keeps 64 or 128 result channels, and walks over tiles of 128 rows. It
+// multiplies one slab of the operand at a time, while the next is on its way to registers. Weights
+// of up to two slabs stay in shared memory, and longer ones stream through it. Two blocks share an
+// SM, so that one's loads run during the other's epilogue.
+
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+// Shared memory holds two operand slabs, the result's tile, two slots of weights, and the maps.
+template <int kSlabs, bool kForward>
+struct ProductMemory {
+  // The forward pass also multiplies by what rounding took from the weights.
+  static constexpr int kWeightParts = kForward ? 2 : 1;
+  // The backward pass needs room of its own there, for the z that decides the ReLU.
+  static constexpr int kResult = kForward ? 0 : 2 * kSlabBytes;
+  static constexpr int kWeights = kResult + (kForward ? 2 : kSlabs) * kSlabBytes;
+  static constexpr int kSlotBytes = kSlabs * kWeightParts * kWeightBlockBytes;
+  static constexpr int kMaps = kWeights + 2 * kSlotBytes;
+  static_assert(kMaps + kMostChannels / kSlab * kSlabMapBytes <= 227 * 1024, "");
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// Starts the copy of the weights that meet one slab of the operand.
+template <int kSlabs, bool kForward>
+__device__ __forceinline__ void fetch_weights(const PackedWeight& weight, int k_slab, char* slot) {
+  constexpr int kBytes = ProductMemory<kSlabs, kForward>::kSlotBytes / kSlabs;
+#pragma unroll
+  for (int i = 0; i < kSlabs; ++i) {
+    const int slab = ResultTile<kSlabs>::first_slab() + i;
+    if (slab >= (kForward ? weight.out_slabs : weight.in_slabs)) continue;
+    const auto* from = reinterpret_cast<const char*>(kForward ? weight.block(slab, k_slab)
+                                                              : weight.block(k_slab, slab));
+#pragma unroll
+    for (int byte = 0; byte < kBytes; byte += 16 * kLoaderThreads) {
+      const int own = byte + 16 * threadIdx.x;
+      ptx::cp_async(ptx::shared_address(slot) + i * kBytes + own, from + own);
+    }
+  }
+}
+
+// Both passes read the same blocks of weights, and the backward pass transposes them.
+template <int kSlabs, bool kForward>
+__device__ __forceinline__ void start_product(typename ResultTile<kSlabs>::Accumulators& d,
+                                              const char* slot, const char* operand, bool adds) {
+  using Tile = ResultTile<kSlabs>;
+  constexpr int kParts = ProductMemory<kSlabs, kForward>::kWeightParts;
+  constexpr ptx::Major kOrder = kForward ? ptx::Major::kK : ptx::Major::kMn;
+  constexpr int kStepBytes = kForward ? 32 : 16 * kSwizzledRowBytes;
+  const auto weights = ptx::MatrixDescriptor::at(ptx::shared_address(slot) +
+                                                 Tile::slab() * kParts * kWeightBlockBytes);
+  const auto rows =
+      ptx::MatrixDescriptor::at(ptx::shared_address(operand) + Tile::row() * kSwizzledRowBytes);
+  ptx::pin_registers(d);
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int i = 0; i < 4 * kParts; ++i) {
+    ptx::wgmma_ordered<kOrder, ptx::Major::kK>(
+        d, weights + (i / 4 * kWeightBlockBytes + i % 4 * kStepBytes), rows + i % 4 * 32,
+        adds || i > 0);
+  }
+  ptx::wgmma_commit();
+}
+#endif
+
+template <int kSlabs, bool kForward, class Loader, class Epilogue, class Source, class Result>
+__global__ void __launch_bounds__(kLoaderThreads, ProductTiling::kBlocksPerSm)
+    layer_product(const Source source, const PackedWeight weight, const Result result,
+                  const ProductTiling tiling) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  using Memory = ProductMemory<kSlabs, kForward>;
+  extern __shared__ __align__(1024) char layer_product_shared[];
+  char* const shared = layer_product_shared;
+  char* const result_tile = shared + Memory::kResult;
+  auto* const maps = reinterpret_cast<float4*>(shared + Memory::kMaps);
+  const auto slot = [&](int number) {
+    return shared + Memory::kWeights + number * Memory::kSlotBytes;
+  };
+  const int rows = tiling.rows, tiles = tiling.tiles();
+  const int k_slabs = source.z.slabs();
+  const bool streams = k_slabs > 2;
+  // The kernel before this one made only the maps, except before a chain's first product.
+  const bool starts_early = Loader::is_mapped(source);
+  if (!starts_early) ptx::wait_for_earlier_kernels();
+  Loader loader;
+  loader.fetch(source, rows, tiling.first_row(blockIdx.y), 0);
+  fetch_weights<kSlabs, kForward>(weight, 0, slot(0));
+  if (k_slabs == 2) fetch_weights<kSlabs, kForward>(weight, 1, slot(1));
+  Epilogue::fetch(result, rows, tiling.first_row(blockIdx.y), result_tile);
+  if (starts_early) ptx::wait_for_earlier_kernels();
+  Epilogue epilogue(result, Loader::load_maps(source, 0, k_slabs, maps));
+  __syncthreads();
+
+  typename ResultTile<kSlabs>::Accumulators d = {};
+  int step = 0;
+#pragma unroll 1
+  for (int tile = blockIdx.y; tile < tiles; tile += gridDim.y) {
+    const int next_tile = tile + gridDim.y;
+#pragma unroll 1
+    for (int k_slab = 0; k_slab < k_slabs; ++k_slab, ++step) {
+      char* const operand = shared + step % 2 * kSlabBytes;
+      loader.store(source, maps + k_slab * kSlab, operand);
+      const bool is_last = k_slab + 1 == k_slabs, has_next = !is_last || next_tile < tiles;
+      if (streams || is_last || step == 0) ptx::cp_async_wait_all();
+      ptx::fence_proxy_async();
+      const int next_slab = is_last ? 0 : k_slab + 1;
+      if (has_next)
+        loader.fetch(source, rows, tiling.first_row(is_last ? next_tile : tile), next_slab);
+      __syncthreads();
+      if (streams && has_next)
+        fetch_weights<kSlabs, kForward>(weight, next_slab, slot((step + 1) % 2));
+      start_product<kSlabs, kForward>(d, slot(streams ? step % 2 : k_slab), operand, k_slab > 0);
+      ptx::wgmma_wait(d);
+    }
+    epilogue.run(result, d, rows, tiling.first_row(tile), result_tile);
+    if (next_tile < tiles) Epilogue::fetch(result, rows, tiling.first_row(next_tile), result_tile);
+  }
+  epilogue.finish(result);
+#else
+  trap_on_this_architecture();
+#endif
+}
+
+template <int kSlabs, bool kForward, class Loader, class Epilogue, class Source, class Result>
+void launch_product(const Source& source, const PackedWeight& weight, const Result& result,
+                    int result_slabs, const ProductTiling& tiling) {
+  const auto kernel = layer_product<kSlabs, kForward, Loader, Epilogue, Source, Result>;
+  constexpr int kMaps = ProductMemory<kSlabs, kForward>::kMaps;
+  allow_shared_bytes(kernel, kMaps + kMostChannels / kSlab * kSlabMapBytes);
+  const dim3 blocks(ceil_div(result_slabs, kSlabs), tiling.row_blocks);
+  const size_t bytes = kMaps + source.z.slabs() * kSlabMapBytes;
+  launch_pdl_in_graph("layer_product", kernel, {blocks, dim3(kLoaderThreads), bytes}, source,
+                      weight, result, tiling);
+}
+
+template <bool kForward, class Loader, template <int> class Epilogue, class Source, class Result>
+void launch_either_width(const Source& source, const PackedWeight& weight, const Result& result,
+                         int result_slabs, const ProductTiling& tiling) {
+  if (tiling.slabs == 1) {
+    launch_product<1, kForward, Loader, Epilogue<1>>(source, weight, result, result_slabs, tiling);
+  } else {
+    launch_product<2, kForward, Loader, Epilogue<2>>(source, weight, result, result_slabs, tiling);
+  }
+}
+
+void layer_forward(const Activations& x, const PackedWeight& weight, const ForwardResult& result,
+                   const ProductTiling& tiling) {
+  launch_either_width<true, ActivationLoader, ForwardEpilogue>(x, weight, result, result.z.slabs(),
+                                                               tiling);
+}
+
+void layer_backward(const LayerGradient& dz, const PackedWeight& weight,
+                    const BackwardResult& result, const ProductTiling& tiling) {
+  const int slabs = result.g.slabs();
+  if (dz.winners.data != nullptr) {
+    launch_either_width<false, PooledGradientLoader, BackwardEpilogue>(dz, weight, result, slabs,
+                                                                       tiling);
+  } else {
+    launch_either_width<false, GradientLoader, BackwardEpilogue>(dz, weight, result, slabs, tiling);
+  }
+}
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/layer_chain/chain_dropout.cu =====
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+struct StoreKey {
+  RandomKey key;
+  RandomKey* to;
+
+  __device__ void operator()(int64_t /*index*/) const { *to = key; }
+};
+
+void store_key(RandomKey key, RandomKey* to) { for_each(1, StoreKey{key, to}); }
+
+struct DropPiece {
+  Rows z;
+  int width;
+  float probability;
+  const RandomKey* key;
+  Rows result;
+
+  __device__ void operator()(int64_t row, int64_t piece) const {
+    constexpr uint32_t kHalfNan = 0x7fff;
+    const uint4 loaded = *reinterpret_cast<const uint4*>(z.at(row, 8 * piece));
+    uint32_t pairs[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
+    const RandomKey own = *key;
+    const int64_t first = row * width + 8 * piece;
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      pairs[i / 2] |= own.uniform(first + i) < probability ? kHalfNan << i % 2 * 16 : 0;
+    *reinterpret_cast<uint4*>(result.at(row, 8 * piece)) = {pairs[0], pairs[1], pairs[2], pairs[3]};
+  }
+};
+
+void drop_values(const Rows& z, int rows, int width, float probability, const RandomKey* key,
+                 const Rows& result) {
+  for_each_cell(Device::kCuda, rows, z.stride / 8, DropPiece{z, width, probability, key, result});
+}
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/layer_chain/chain_output.cu =====
+// A block takes 64 channels, and strides over the rows. A thread takes four channels.
+#include <algorithm>
+
+
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+constexpr int kOutputColumns = kSlab / 4, kOutputLanes = 32;
+constexpr int kOutputThreads = kOutputColumns * kOutputLanes;
+
+struct alignas(16) Four {
+  float at[4];
+};
+
+// This thread's four channels of the matrices at a chain's end.
+class OwnChannels {
+ public:
+  __device__ explicit OwnChannels(const ChainOutput& output)
+      : first(blockIdx.x * kSlab + 4 * threadIdx.x), output_(output) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) maps[i] = exist() ? output.maps[first + i] : ActivationMap{};
+  }
+
+  __device__ bool exist() const { return first < output_.z.stride; }
+  __device__ static int first_row() { return blockIdx.y * kOutputLanes + threadIdx.y; }
+  __device__ static int row_step() { return gridDim.y * kOutputLanes; }
+  __device__ int64_t stored_index(int64_t row) const { return row * output_.z.stride + first; }
+
+  // A winner's value still has its place in it, which changes it by less than 2^-16.
+  template <bool kPooled>
+  __device__ Four z(int row) const {
+    if (kPooled) return *reinterpret_cast<const Four*>(output_.winners + stored_index(row));
+    const uint2 pairs = *reinterpret_cast<const uint2*>(output_.z.at(row, first));
+    const float2 low = widened_pair(pairs.x), high = widened_pair(pairs.y);
+    return {{low.x, low.y, high.x, high.y}};
+  }
+
+  // These two are for [rows, width].
+  __device__ Four read(const float* matrix, int64_t row) const {
+    const float* own = matrix + row * output_.width + first;
+    if (is_whole(matrix)) return *reinterpret_cast<const Four*>(own);
+    Four four;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) four.at[i] = first + i < output_.width ? own[i] : 0;
+    return four;
+  }
+
+  __device__ void write(float* matrix, int64_t row, const Four& four) const {
+    float* own = matrix + row * output_.width + first;
+    if (is_whole(matrix)) {
+      *reinterpret_cast<Four*>(own) = four;
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (first + i < output_.width) own[i] = four.at[i];
+    }
+  }
+
+  const int first;
+  ActivationMap maps[4];
+
+ private:
+  __device__ bool is_whole(const float* matrix) const {
+    return output_.width % 4 == 0 && first < output_.width &&
+           reinterpret_cast<uintptr_t>(matrix) % 16 == 0;
+  }
+
+  const ChainOutput& output_;
+};
+
+template <bool kPooled>
+__global__ void __launch_bounds__(kOutputThreads) write_rows(const ChainOutput output, float* y) {
+  ptx::wait_for_earlier_kernels();
+  const OwnChannels own(output);
+#pragma unroll 2
+  for (int row = own.first_row(); own.exist() && row < output.rows; row += own.row_step()) {
+    Four values = own.z<kPooled>(row);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) values.at[i] = own.maps[i].activation(values.at[i]);
+    own.write(y, row, values);
+  }
+}
+
+// One for each block.
+__global__ void __launch_bounds__(kOutputThreads)
+    largest_gradients(const ChainOutput output, const float* dy, float* largest) {
+  __shared__ float of_warps[kOutputThreads / 32];
+  ptx::wait_for_earlier_kernels();
+  const OwnChannels own(output);
+  float found = 0;
+#pragma unroll 4
+  for (int row = own.first_row(); row < output.rows; row += own.row_step()) {
+    const Four values = own.read(dy, row);
+    for (const float value : values.at) found = fmaxf(found, fabsf(value));
+  }
+  const int thread = threadIdx.y * kOutputColumns + threadIdx.x;
+  found = largest_in_warp(found);
+  if (thread % 32 == 0) of_warps[thread / 32] = found;
+  __syncthreads();
+  if (thread != 0) return;
+  for (const float other : of_warps) found = fmaxf(found, other);
+  largest[blockIdx.y * gridDim.x + blockIdx.x] = found;
+}
+
+struct TakenGradient {
+  Rows g;
+  float *scale, *winners;
+  PartialSums sums;
+};
+
+template <bool kPooled>
+__global__ void __launch_bounds__(kOutputThreads)
+    gate_rows(const ChainOutput output, const float* dy, const float* largest,
+              const TakenGradient result) {
+  __shared__ ChannelSums of_lanes[kOutputLanes][kSlab];
+  ptx::wait_for_earlier_kernels();
+  const OwnChannels own(output);
+  const int thread = threadIdx.y * kOutputColumns + threadIdx.x;
+  float scale = 1;
+  if (!kPooled) {
+    float found = 0;
+#pragma unroll 8
+    for (int i = thread % 32; i < gridDim.x * gridDim.y; i += 32) found = fmaxf(found, largest[i]);
+    scale = gradient_scale_for(largest_in_warp(found));
+    if (blockIdx.x + blockIdx.y + thread == 0) *result.scale = scale;
+  }
+  ChannelSums sums[4] = {};
+#pragma unroll 2
+  for (int row = own.first_row(); own.exist() && row < output.rows; row += own.row_step()) {
+    const Four z = own.z<kPooled>(row);
+    Four g = own.read(dy, row);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const bool passes = own.maps[i].passes(z.at[i]);
+      const float gated = passes ? g.at[i] * scale : 0;
+      sums[i].sum += gated, sums[i].product += passes ? gated * z.at[i] : 0;
+      sums[i].largest = fmaxf(sums[i].largest, fabsf(gated));
+      const uint32_t place = __float_as_uint(z.at[i]) & kPlaceBits;
+      g.at[i] = kPooled ? __uint_as_float((__float_as_uint(gated) & ~kPlaceBits) | place) : gated;
+    }
+    if (kPooled) {
+      *reinterpret_cast<Four*>(result.winners + own.stored_index(row)) = g;
+    } else {
+      *reinterpret_cast<uint2*>(result.g.at(row, own.first)) = {rounded_pair(g.at[0], g.at[1]),
+                                                                rounded_pair(g.at[2], g.at[3])};
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) of_lanes[threadIdx.y][i * kOutputColumns + threadIdx.x] = sums[i];
+  __syncthreads();
+  const int channel = blockIdx.x * kSlab + thread % kOutputColumns * 4 + thread / kOutputColumns;
+  if (thread >= kSlab || channel >= output.z.stride) return;
+  ChannelSums total{};
+  for (const auto& lane : of_lanes) {
+    total.sum += lane[thread].sum, total.product += lane[thread].product;
+    total.largest = fmaxf(total.largest, lane[thread].largest);
+  }
+  result.sums.at(channel, blockIdx.y) = total;
+}
+
+inline Grid output_grid(const ChainOutput& output) {
+  const int64_t places = std::max(2 * gpu_info().multiprocessors / output.z.slabs(), 1);
+  const dim3 blocks(output.z.slabs(), std::min(places, ceil_div(output.rows, kOutputLanes)));
+  return {blocks, dim3(kOutputColumns, kOutputLanes), 0};
+}
+
+void write_output(const ChainOutput& output, float* y) {
+  launch_pdl_in_graph("write_output",
+                      output.winners != nullptr ? write_rows<true> : write_rows<false>,
+                      output_grid(output), output, y);
+}
+
+int output_gradient_parts(const ChainOutput& output) { return output_grid(output).blocks.y; }
+
+void take_output_gradient(const ChainOutput& output, const float* dy, const Rows& g, float* scale,
+                          float* winners, const PartialSums& sums) {
+  const Grid grid = output_grid(output);
+  const bool is_pooled = output.winners != nullptr;
+  const Tensor largest({grid.blocks.x * grid.blocks.y}, Device::kCuda);
+  if (!is_pooled)
+    launch_pdl_in_graph("largest_gradients", largest_gradients, grid, output, dy, largest.data());
+  launch_pdl_in_graph("take_output_gradient", is_pooled ? gate_rows<true> : gate_rows<false>, grid,
+                      output, dy, largest.data(), TakenGradient{g, scale, winners, sums});
+}
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/layer_chain/channel_maps.cu =====
+// A warp takes a channel, and adds its parts in float64.
+
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+constexpr int kMapWarps = 2;
+
+struct ChannelMeans {
+  double mean, product;
+  float largest;
+
+  __device__ ChannelMeans(const PartialSums& sums, int channel, double share)
+      : mean(0), product(0), largest(0) {
+    constexpr int kBatch = 9;  // Loads in flight.
+    for (int first = threadIdx.x; first < sums.parts; first += 32 * kBatch) {
+      ChannelSums own[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        own[i] = first + 32 * i < sums.parts ? sums.at(channel, first + 32 * i) : ChannelSums{};
+#pragma unroll
+      for (const ChannelSums& part : own)
+        mean += part.sum, product += part.product, largest = fmaxf(largest, part.largest);
+    }
+    for (int other = 1; other < 32; other *= 2) {
+      mean += __shfl_xor_sync(~0U, mean, other);
+      product += __shfl_xor_sync(~0U, product, other);
+    }
+    mean *= share, product *= share, largest = largest_in_warp(largest);
+  }
+};
+
+// Of the ReLU of a normal distribution. It need only be near the true one.
+__device__ inline float rough_relu_mean(float mean, float deviation) {
+  return 0.5F * (mean + sqrtf(mean * mean + 0.64F * deviation * deviation));
+}
+
+__global__ void activation_maps(const LayerChannels layer, const PartialSums sums,
+                                const Activations x, const PackedWeight weight,
+                                ActivationMap* maps) {
+  const int channel = blockIdx.x * kMapWarps + threadIdx.y;
+  if (channel >= layer.width) {
+    ptx::wait_for_earlier_kernels();
+    if (threadIdx.x == 0) maps[channel] = {};
+    return;
+  }
+  // The kernel before this one writes only z and the sums. The rest is read first, through L2.
+  const bool has_norm = layer.gamma != nullptr;
+  const auto of_norm = [&](const float* values, float otherwise) {
+    return has_norm ? __ldcg(values + channel) : otherwise;
+  };
+  const float bias = __ldcg(layer.bias + channel);
+  const float gamma = of_norm(layer.gamma, 1), beta = of_norm(layer.beta, 0);
+  const float old_mean = of_norm(layer.running_mean, 0);
+  const float old_variance = of_norm(layer.running_variance, 0);
+  float offset = 0;
+#pragma unroll 4
+  for (int in = 2 * threadIdx.x; in < x.z.stride; in += 64) {
+    const auto* pair = reinterpret_cast<const uint32_t*>(weight.at(channel, in));
+    const float2 high = widened_pair(__ldcg(pair));
+    const float2 rest = widened_pair(__ldcg(pair + PackedWeight::kBlockHalves / 2));
+    offset += (high.x + rest.x) * __ldcg(&x.maps[in].centre) +
+              (high.y + rest.y) * __ldcg(&x.maps[in + 1].centre);
+  }
+  offset = sum_among_lanes<32>(offset) + bias;
+  const double share = 1.0 / layer.rows;
+  ptx::wait_for_earlier_kernels();
+  const ChannelMeans z(sums, channel, share);
+  if (threadIdx.x != 0) return;
+
+  const double spread = z.product - z.mean * z.mean;
+  const float mean = z.mean, variance = spread < 0 ? 0 : spread;
+  const bool of_batch = layer.uses_batch_statistics;
+  const float inverse_deviation =
+      has_norm ? 1 / sqrtf((of_batch ? variance : old_variance) + layer.eps) : 1;
+  layer.mean[channel] = mean, layer.inverse_deviation[channel] = inverse_deviation;
+  const float scale = gamma * inverse_deviation;
+  const float shift = beta - scale * (of_batch ? mean : old_mean - offset);
+  const bool has_relu = layer.activation == Activation::kRelu;
+  const float y_mean = fmaf(scale, mean, shift);
+  const float centre =
+      nearest_half(has_relu ? rough_relu_mean(y_mean, scale * sqrtf(variance)) : y_mean);
+  maps[channel] = {scale * layer.gain, shift * layer.gain - centre, has_relu ? -centre : -INFINITY,
+                   centre};
+  if (!of_batch) return;
+  const float unbiased = variance * layer.rows / (layer.rows - 1);
+  layer.running_mean[channel] = old_mean + layer.momentum * (mean + offset - old_mean);
+  layer.running_variance[channel] = old_variance + layer.momentum * (unbiased - old_variance);
+}
+
+__global__ void gradient_maps(const LayerChannels layer, const PartialSums sums, const float* scale,
+                              float* gamma_gradient, float* beta_gradient, GradientMap* maps) {
+  const double share = 1.0 / layer.rows;
+  ptx::wait_for_earlier_kernels();
+  const int channel = blockIdx.x * kMapWarps + threadIdx.y;
+  if (channel >= layer.width) {
+    if (threadIdx.x == 0) maps[channel] = {};
+    return;
+  }
+  const float stored_scale = scale != nullptr ? *scale : 1;
+  const float gamma = layer.gamma != nullptr ? layer.gamma[channel] : 1;
+  const double mean = layer.mean[channel], inverse_deviation = layer.inverse_deviation[channel];
+  const ChannelMeans g(sums, channel, share);
+  if (threadIdx.x != 0) return;
+
+  const float unscale = layer.gain / stored_scale;
+  const double of_g = gamma * inverse_deviation * unscale;
+  const auto bound = static_cast<float>(fabs(of_g) * g.largest);
+  if (!layer.uses_batch_statistics) {
+    beta_gradient[channel] = g.mean * layer.rows * of_g;
+    maps[channel] = {static_cast<float>(of_g), 0, 0, bound};
+    return;
+  }
+  beta_gradient[channel] = g.mean * layer.rows * unscale;
+  const double along = (g.product - mean * g.mean) * inverse_deviation;
+  gamma_gradient[channel] = along * layer.rows * unscale;
+  const double of_z = -of_g * along * inverse_deviation;
+  maps[channel] = {static_cast<float>(of_g), static_cast<float>(of_z),
+                   static_cast<float>(-of_g * g.mean - of_z * mean), bound};
+}
+
+inline Grid warp_for_each_channel(const LayerChannels& layer) {
+  return {dim3(layer.stride / kMapWarps), dim3(32, kMapWarps), 0};
+}
+
+void make_activation_maps(const LayerChannels& layer, const PartialSums& sums, const Activations& x,
+                          const PackedWeight& weight, ActivationMap* maps) {
+  launch_pdl_in_graph("activation_maps", activation_maps, warp_for_each_channel(layer), layer, sums,
+                      x, weight, maps);
+}
+
+void make_gradient_maps(const LayerChannels& layer, const PartialSums& sums, const float* scale,
+                        float* gamma_gradient, float* beta_gradient, GradientMap* maps) {
+  launch_pdl_in_graph("gradient_maps", gradient_maps, warp_for_each_channel(layer), layer, sums,
+                      scale, gamma_gradient, beta_gradient, maps);
+}
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/layer_chain/layer_weights.cu =====
+// A weight's gradient is a product whose k runs down the rows of both operands. It is split among
+// blocks, each of which keeps up to 2 x 2 slabs of the result and walks over its tiles of rows.
+// Each 256 threads load one slab of either operand, and each warpgroup multiplies 64 x 64 results.
+// Where there are two warpgroups for those, each takes half of a tile's rows. A second kernel adds
+// the parts in a fixed order.
+#include <algorithm>
+
+
+namespace onecu {
+namespace cuda {
+namespace layer_chain {
+
+constexpr int kWeightThreads = 2 * kLoaderThreads;
+
+// It runs beside the kernel before it, which packs the input.
+__global__ void __launch_bounds__(kLoaderThreads) pack_weights_kernel(const WeightPacking packing) {
+  const PackedWeight to = packing.to[blockIdx.y];
+  const int index = blockIdx.x * kLoaderThreads + threadIdx.x, pieces = to.in_slabs * kSlab / 8;
+  const int out = index / pieces, in = index % pieces * 8;
+  if (out < to.out_slabs * kSlab) {
+    const WeightColumns::Run run = packing.from[blockIdx.y].run_at(out, in);
+    float values[8], rests[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] = i < run.count ? __ldcg(run.data + i) : 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) rests[i] = values[i] - nearest_half(values[i]);
+    *reinterpret_cast<uint4*>(to.at(out, in)) = rounded_piece(values);
+    *reinterpret_cast<uint4*>(to.at(out, in) + PackedWeight::kBlockHalves) = rounded_piece(rests);
+  }
+  ptx::wait_for_earlier_kernels();
+}
+
+void pack_weights(const WeightPacking& packing) {
+  int64_t pieces = 0;
+  for (int i = 0; i < packing.layers; ++i) {
+    const PackedWeight& to = packing.to[i];
+    pieces = std::max<int64_t>(pieces, to.out_slabs * to.in_slabs * PackedWeight::kBlockHalves / 8);
+  }
+  const dim3 blocks(ceil_div(pieces, kLoaderThreads), packing.layers);
+  launch_pdl_in_graph("pack_weights", pack_weights_kernel, {blocks, dim3(kLoaderThreads), 0},
+                      packing);
+}
+
+// A block's share of a weight's gradient, in slabs.
+struct GradientBlock {
+  int out_slabs, in_slabs;
+
+  ONECU_HOST_DEVICE int parts() const { return out_slabs * in_slabs == 4 ? 1 : 2; }
+  ONECU_HOST_DEVICE int stage_bytes() const { return (out_slabs + in_slabs) * kSlabBytes; }
+};
+
+template <class DzLoader>
+__global__ void __launch_bounds__(kWeightThreads, 1)
+    weight_gradient_parts(const LayerGradient dz, const Activations x, int rows,
+                          const GradientBlock block, const GradientParts parts) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ __align__(1024) char weight_gradient_shared[];
+  const int warpgroup = warpgroup_index(), half = warpgroup / 2;
+  const bool loads_dz = half < block.out_slabs, loads_x = half < block.in_slabs;
+  const int dz_slab = blockIdx.y * block.out_slabs + half;
+  const int x_slab = blockIdx.x * block.in_slabs + half;
+  float4* const dz_maps =
+      reinterpret_cast<float4*>(weight_gradient_shared + 2 * block.stage_bytes()) +
+      2 * half * kSlab;
+  float4* const x_maps = dz_maps + kSlab;
+  const bool splits_rows = block.parts() == 2;
+  const int own_out = block.out_slabs == 2 ? half : 0;
+  const int own_in = splits_rows ? (block.in_slabs == 2 ? half : 0) : warpgroup % 2;
+  const int first_half = splits_rows ? warpgroup % 2 : 0, last_half = splits_rows ? first_half : 1;
+  ptx::wait_for_earlier_kernels();
+
+  DzLoader dz_loader;
+  ActivationLoader x_loader;
+  const auto fetch = [&](int first_row) {
+    if (loads_dz) dz_loader.fetch(dz, rows, first_row, dz_slab);
+    if (loads_x) x_loader.fetch(x, rows, first_row, x_slab);
+  };
+  fetch(blockIdx.z * kTileRows);
+  const float scale = DzLoader::load_maps(dz, dz_slab, 1, dz_maps);
+  ActivationLoader::load_maps(x, x_slab, 1, x_maps);
+  if (blockIdx.x + blockIdx.y + blockIdx.z + threadIdx.x == 0) *parts.scale = scale;
+  __syncthreads();
+
+  float d[32] = {};
+  int stage = 0;
+#pragma unroll 1
+  for (int row = blockIdx.z * kTileRows; row < rows; row += gridDim.z * kTileRows, stage ^= 1) {
+    char* const dz_slabs = weight_gradient_shared + stage * block.stage_bytes();
+    char* const x_slabs = dz_slabs + block.out_slabs * kSlabBytes;
+    if (loads_dz) dz_loader.store(dz, dz_maps, dz_slabs + half * kSlabBytes);
+    if (loads_x) x_loader.store(x, x_maps, x_slabs + half * kSlabBytes);
+    ptx::fence_proxy_async();
+    fetch(row + gridDim.z * kTileRows);
+    __syncthreads();
+#pragma unroll 1
+    for (int rows_half = first_half; rows_half <= last_half; ++rows_half) {
+      const int offset = rows_half * kSlabBytes / 2;
+      const auto a =
+          ptx::MatrixDescriptor::at(ptx::shared_address(dz_slabs) + own_out * kSlabBytes + offset);
+      const auto b =
+          ptx::MatrixDescriptor::at(ptx::shared_address(x_slabs) + own_in * kSlabBytes + offset);
+      ptx::pin_registers(d);
+      ptx::wgmma_fence();
+#pragma unroll
+      for (int bytes = 0; bytes < kSlabBytes / 2; bytes += 16 * kSwizzledRowBytes)
+        ptx::wgmma_ordered<ptx::Major::kMn, ptx::Major::kMn>(d, a + bytes, b + bytes, true);
+      ptx::wgmma_commit();
+      ptx::wgmma_wait(d);
+    }
+  }
+
+  write_gradient_part(d, parts, blockIdx.z * block.parts() + first_half,
+                      blockIdx.y * block.out_slabs + own_out, blockIdx.x * block.in_slabs + own_in);
+#else
+  trap_on_this_architecture();
+#endif
+}
+
+// A thread takes four results, and blockDim.y lanes share their parts.
+__global__ void __launch_bounds__(kLoaderThreads)
+    add_gradient_parts(const GradientParts parts, const ActivationMap* maps,
+                       const float* bias_gradient, const WeightColumns result) {
+  __shared__ float4 partial[kLoaderThreads];
+  ptx::wait_for_earlier_kernels();
+  const int fours = parts.outs * parts.ins / 4, four = blockIdx.x * blockDim.x + threadIdx.x;
+  float4 sum{};
+  const auto add = [&](float4 x) { sum.x += x.x, sum.y += x.y, sum.z += x.z, sum.w += x.w; };
+#pragma unroll 8
+  for (int64_t part = threadIdx.y; four < fours && part < parts.count; part += blockDim.y)
+    add(reinterpret_cast<const float4*>(parts.data)[part * fours + four]);
+  partial[threadIdx.y * blockDim.x + threadIdx.x] = sum;
+  __syncthreads();
+  if (threadIdx.y != 0 || four >= fours) return;
+  for (int lane = 1; lane < blockDim.y; ++lane) add(partial[lane * blockDim.x + threadIdx.x]);
+  const float sums[4] = {sum.x, sum.y, sum.z, sum.w}, unscale = 1 / *parts.scale;
+  const int out = 4 * four / parts.ins, in = 4 * four % parts.ins;
+  const WeightColumns::Run run = result.run_at(out, in);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (i >= run.count) continue;
+    run.data[i] = sums[i] * unscale +
+                  (bias_gradient != nullptr ? bias_gradient[out] * maps[in + i].centre : 0);
+  }
+}
+
+void weight_gradient(const LayerGradient& dz, const Activations& x, int rows,
+                     const float* bias_gradient, const WeightColumns& result) {
+  // A block that takes fewer would spend more time on its part than on its rows.
+  constexpr int64_t kFewestTiles = 4;
+  GradientParts parts{};
+  GradientBlock block{};
+  parts.outs = dz.z.stride, parts.ins = x.z.stride;
+  block.out_slabs = std::min(dz.z.slabs(), 2), block.in_slabs = std::min(x.z.slabs(), 2);
+  const int threads = block.out_slabs * block.in_slabs == 1 ? kLoaderThreads : kWeightThreads;
+  dim3 blocks(ceil_div(x.z.slabs(), 2), ceil_div(dz.z.slabs(), 2));
+  const int64_t places = gpu_info().multiprocessors * kWeightThreads / threads;
+  const int64_t tiles = ceil_div(rows, kTileRows);
+  const int64_t splits = std::max<int64_t>(places / (blocks.x * blocks.y), 1);
+  blocks.z = ceil_div(tiles, std::max(ceil_div(tiles, splits), kFewestTiles));
+  parts.count = blocks.z * block.parts();
+  const int64_t floats = int64_t{parts.count} * parts.outs * parts.ins;
+  const Tensor scratch({floats + 1}, Device::kCuda);
+  parts.data = scratch.data(), parts.scale = scratch.data() + floats;
+
+  const auto kernel = dz.winners.data != nullptr ? weight_gradient_parts<PooledGradientLoader>
+                                                 : weight_gradient_parts<GradientLoader>;
+  constexpr size_t kMapBytes = 4 * kSlabMapBytes;
+  allow_shared_bytes(kernel, 8 * kSlabBytes + kMapBytes);
+  launch_pdl_in_graph("weight_gradient", kernel,
+                      {blocks, dim3(threads), 2 * block.stage_bytes() + kMapBytes}, dz, x, rows,
+                      block, parts);
+  add_weight_gradient(parts, x, bias_gradient, result);
+}
+
+void add_weight_gradient(const GradientParts& parts, const Activations& x,
+                         const float* bias_gradient, const WeightColumns& result) {
+  dim3 lanes(kLoaderThreads, 1);
+  while (lanes.x > 8 && 8 * static_cast<int>(lanes.y) < parts.count) lanes.x /= 2, lanes.y *= 2;
+  launch_pdl_in_graph("add_gradient_parts", add_gradient_parts,
+                      {dim3(ceil_div(parts.outs * parts.ins / 4, lanes.x)), lanes, 0}, parts,
+                      x.maps, bias_gradient, result);
+}
+
+}  // namespace layer_chain
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/training/layer_backward_wgmma.cu =====
+// The whole backward pass of a pointwise layer on Hopper, with one read of its input and of its
+// output. A tile takes three products. The first completes the gradient at the output, in
+// registers. That gradient then meets the weights, and, from shared memory, the input. The kernel
+// is bound by memory.
+#ifndef ONECU_MERGED_401
+#define ONECU_MERGED_401
+
+// ===== src/backends/cuda/point_mlp/training/swizzled_rows.cuh =====
+// What the Hopper kernels of a training layer share. A block has two warpgroups, and takes tiles of
+// 128 rows. Each warp moves its own 16 rows between memory and shared memory, so only the product
+// that sums over the rows needs a barrier.
+//
+// In shared memory a matrix is one or two slabs of 64 columns, in the swizzle of tile/swizzle.cuh.
+// A matrix of 16 columns uses the front of one slab.
+
+#include <algorithm>
+#include <type_traits>
+
+#ifndef ONECU_MERGED_402
+#define ONECU_MERGED_402
+
+// ===== src/backends/cuda/ptx/wgmma_transposed.cuh =====
+// The products of wgmma.cuh for operands that lie the other way round in shared memory: each row
+// there is one k, and its 64 halves are 64 values of m or n. The next 16 values of k are therefore
+// 2,048 bytes on.
+
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+namespace onecu {
+namespace ptx {
+
+struct TransposedDescriptor {
+  MatrixDescriptor fields;
+
+  // `slab_bytes` leads from the first 64 values of n to the next.
+  __device__ static TransposedDescriptor at(uint32_t address, uint32_t slab_bytes) {
+    return {{address >> 4 | slab_bytes >> 4 << 16}};
+  }
+  __device__ TransposedDescriptor step(int steps) const { return {fields + steps * 2048}; }
+};
+
+#define ONECU_D4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define ONECU_D8(i) ONECU_D4(i), ONECU_D4(i + 4)
+#define ONECU_D32(i) ONECU_D8(i), ONECU_D8(i + 8), ONECU_D8(i + 16), ONECU_D8(i + 24)
+#define ONECU_EIGHT "%0,%1,%2,%3,%4,%5,%6,%7"
+#define ONECU_THIRTY_TWO                                                                     \
+  ONECU_EIGHT                                                                                \
+  ",%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%" \
+  "30,%31"
+#define ONECU_SIXTY_FOUR                                                                       \
+  ONECU_THIRTY_TWO                                                                             \
+  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%" \
+  "54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define ONECU_WGMMA(n) "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 "
+
+// Each of these adds to D. In the first two, A is in four registers.
+__device__ __forceinline__ void wgmma(float (&d)[8], const uint32_t* a, TransposedDescriptor b) {
+  asm volatile(ONECU_WGMMA(16) "{" ONECU_EIGHT "}, {%8,%9,%10,%11}, %12, 1, 1, 1, 1;"
+               : ONECU_D8(0)
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.fields.bits()));
+}
+
+__device__ __forceinline__ void wgmma(float (&d)[32], const uint32_t* a, TransposedDescriptor b) {
+  asm volatile(ONECU_WGMMA(64) "{" ONECU_THIRTY_TWO "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 1;"
+               : ONECU_D32(0)
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.fields.bits()));
+}
+
+__device__ __forceinline__ void wgmma(float (&d)[4], TransposedDescriptor a, MatrixDescriptor b) {
+  asm volatile(ONECU_WGMMA(8) "{%0,%1,%2,%3}, %4, %5, 1, 1, 1, 1, 0;"
+               : ONECU_D4(0)
+               : "l"(a.fields.bits()), "l"(b.bits()));
+}
+
+__device__ __forceinline__ void wgmma(float (&d)[8], TransposedDescriptor a,
+                                      TransposedDescriptor b) {
+  asm volatile(ONECU_WGMMA(16) "{" ONECU_EIGHT "}, %8, %9, 1, 1, 1, 1, 1;"
+               : ONECU_D8(0)
+               : "l"(a.fields.bits()), "l"(b.fields.bits()));
+}
+
+__device__ __forceinline__ void wgmma(float (&d)[32], TransposedDescriptor a,
+                                      TransposedDescriptor b) {
+  asm volatile(ONECU_WGMMA(64) "{" ONECU_THIRTY_TWO "}, %32, %33, 1, 1, 1, 1, 1;"
+               : ONECU_D32(0)
+               : "l"(a.fields.bits()), "l"(b.fields.bits()));
+}
+
+__device__ __forceinline__ void wgmma(float (&d)[64], TransposedDescriptor a,
+                                      TransposedDescriptor b) {
+  asm volatile(ONECU_WGMMA(128) "{" ONECU_SIXTY_FOUR "}, %64, %65, 1, 1, 1, 1, 1;"
+               : ONECU_D32(0), ONECU_D32(32)
+               : "l"(a.fields.bits()), "l"(b.fields.bits()));
+}
+
+#undef ONECU_D4
+#undef ONECU_D8
+#undef ONECU_D32
+#undef ONECU_EIGHT
+#undef ONECU_THIRTY_TWO
+#undef ONECU_SIXTY_FOUR
+#undef ONECU_WGMMA
+
+// Rounds to a pair of halves. What is too large becomes the largest half, and a NaN stays a NaN.
+__device__ __forceinline__ uint32_t to_clipped_halves(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_402
+
+// ===== src/backends/cuda/point_mlp/training/swizzled_rows.cuh =====
+namespace onecu {
+namespace cuda {
+namespace swizzled_rows {
+
+constexpr int kThreads = 256;
+constexpr int kTileRows = 128;
+constexpr int kWarpRows = 16;
+constexpr int kSlabBytes = kTileRows * kSwizzledRowBytes;
+constexpr int kOnesBytes = 8 * kSwizzledRowBytes;
+constexpr int kBiasBytes = 1024;  // Padded, so that what follows starts a swizzle pattern.
+
+__host__ __device__ constexpr int bytes_of(int rows, int columns) {
+  return rows * (columns > 64 ? 2 : 1) * kSwizzledRowBytes;
+}
+
+// With weights for each cloud, y is the cloud, and large clouds of unequal
+// sizes get more blocks, so that the load evens out.
+inline dim3 blocks_for(const Segments& segments, bool per_cloud, int blocks_per_sm = 1) {
+  const int clouds = per_cloud ? segments.count : 1;
+  const int64_t rows = ceil_div(segments.rows, clouds);
+  int64_t shares = std::max(blocks_per_sm * gpu_info().multiprocessors / clouds, 1);
+  if (rows * clouds != segments.rows && rows > 2048 * shares) shares *= 4;
+  return dim3(std::min(shares, ceil_div(rows, kTileRows)), clouds);
+}
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// The tiles of this block: every gridDim.x-th one of its cloud, or of the whole batch.
+struct BlockTiles {
+  __device__ BlockTiles(const Segments& segments, bool per_cloud, bool from_the_end) {
+    const int begin = static_cast<int>(per_cloud ? segments.begin(blockIdx.y) : 0);
+    end = static_cast<int>(per_cloud ? segments.end(blockIdx.y) : segments.rows);
+    const int all = (end - begin + kTileRows - 1) / kTileRows;
+    count = (all + gridDim.x - 1 - blockIdx.x) / gridDim.x;
+    first = begin + (from_the_end ? all - 1 - blockIdx.x : blockIdx.x) * kTileRows +
+            threadIdx.x / 32 * kWarpRows;
+    step = (from_the_end ? -kTileRows : kTileRows) * static_cast<int>(gridDim.x);
+  }
+
+  // The first of this warp's rows in a tile.
+  __device__ int row(int tile) const { return first + tile * step; }
+  // Bit r says that the warp's row r exists.
+  __device__ uint32_t present(int tile) const {
+    return (1U << min(::max(end - row(tile), 0), kWarpRows)) - 1;
+  }
+
+  int first, step, count, end;
+};
+
+// A warp's rows of one tile in shared memory.
+template <int kWidth>
+class WarpRows {
+ public:
+  using Fragments = uint32_t[kWidth / 4];  // In the order of wgmma's A, and of its accumulators.
+
+  __device__ explicit WarpRows(char* tile)
+      : own_(tile + threadIdx.x / 32 * kWarpRows * kSwizzledRowBytes) {}
+
+  // Row r is zeros unless bit r of `wanted` is set.
+  __device__ __forceinline__ void start_copy(const uint16_t* data, int row, uint32_t wanted) const {
+    const uint4* source = pieces_from(data, row);
+#pragma unroll
+    for (int i = 0; i < kPasses; ++i) {
+      ptx::cp_async_zfill(ptx::shared_address(piece(i)), source + 32 * i,
+                          (wanted >> row_in(i) & 1) != 0);
+    }
+  }
+
+  __device__ __forceinline__ void copy_out(uint16_t* data, int row, uint32_t wanted) const {
+    uint4* target = const_cast<uint4*>(pieces_from(data, row));
+    uint4 pieces[kPasses];
+#pragma unroll
+    for (int i = 0; i < kPasses; ++i) pieces[i] = *piece(i);
+#pragma unroll
+    for (int i = 0; i < kPasses; ++i) {
+      if ((wanted >> row_in(i) & 1) != 0) target[32 * i] = pieces[i];
+    }
+  }
+
+  __device__ __forceinline__ void read(Fragments& to) const {
+#pragma unroll
+    for (int step = 0; step < kWidth / 16; ++step) ptx::ldmatrix(to + 4 * step, fragment(step));
+  }
+
+  __device__ __forceinline__ void write(const Fragments& from) const {
+#pragma unroll
+    for (int step = 0; step < kWidth / 16; ++step) ptx::stmatrix(fragment(step), from + 4 * step);
+  }
+
+ private:
+  static constexpr int kRowPieces = kWidth / 8;
+  static constexpr int kPasses = kWarpRows * kRowPieces / 32;
+
+  __device__ static const uint4* pieces_from(const uint16_t* data, int row) {
+    return reinterpret_cast<const uint4*>(data + static_cast<int64_t>(row) * kWidth) +
+           threadIdx.x % 32;
+  }
+  __device__ static int row_in(int pass) {
+    return pass * (32 / kRowPieces) + threadIdx.x % 32 / kRowPieces;
+  }
+  __device__ uint4* piece(int pass) const {
+    const int column = threadIdx.x % kRowPieces;
+    return reinterpret_cast<uint4*>(own_ + column / 8 * kSlabBytes +
+                                    swizzled_offset(row_in(pass), column % 8));
+  }
+  __device__ uint32_t fragment(int step) const {
+    const int lane = threadIdx.x % 32;
+    return ptx::shared_address(own_) + step / 4 * kSlabBytes +
+           swizzled_offset(lane % 16, step % 4 * 2 + lane / 16);
+  }
+
+  char* const own_;
+};
+
+// All ones for a register of Fragments whose row is among `rows`, and otherwise zero.
+__device__ __forceinline__ uint32_t row_mask(uint32_t rows, int fragment) {
+  return (rows >> (lane_row() + fragment % 2 * 8) & 1) != 0 ? ~0U : 0U;
+}
+
+// A row-major fp32 matrix on its way to shared memory, where it has kRows x kColumns halves. The
+// constructor only starts the loads.
+template <int kRows, int kColumns>
+class StagedWeights {
+ public:
+  // With `split`, the columns from kMaxSplitWidth on repeat the first ones.
+  __device__ __forceinline__ StagedWeights(const float* source, int rows, int columns,
+                                           bool split = false) {
+    const int column = split ? 0 : own_column();
+#pragma unroll
+    for (int i = 0; i < kPasses; ++i) {
+      load_eight(source + row_in(i) * columns + column, 1, row_in(i) < rows ? columns - column : 0,
+                 values_[i]);
+    }
+  }
+
+  __device__ __forceinline__ void write(char* shared, float factor = 1) {
+#pragma unroll
+    for (int i = 0; i < kPasses; ++i) {
+#pragma unroll
+      for (float& value : values_[i]) value *= factor;
+      const uint4 piece = pack(values_[i]);
+      unpack(piece, values_[i]);
+      if (row_in(i) >= kRows) break;
+      *reinterpret_cast<uint4*>(shared + own_column() / 64 * kRows * kSwizzledRowBytes +
+                                swizzled_offset(row_in(i), own_column() % 64 / 8)) = piece;
+    }
+  }
+
+  // After write(), offsets[row] = the rounded row times `centre`, which the caller has loaded from
+  // own_column() on. Rounded weights are what the points will meet.
+  __device__ __forceinline__ void multiply(const float (&centre)[8], float* offsets) const {
+#pragma unroll
+    for (int i = 0; i < kPasses; ++i) {
+      float sum = 0;
+#pragma unroll
+      for (int j = 0; j < 8; ++j) sum += values_[i][j] * centre[j];
+      sum = sum_among_lanes<kRowPieces>(sum);
+      if (own_column() == 0 && row_in(i) < kRows) offsets[row_in(i)] = sum;
+    }
+  }
+
+  __device__ static int own_column() { return threadIdx.x % kRowPieces * 8; }
+
+  // The operand B of one step, where a row is an n.
+  __device__ static ptx::MatrixDescriptor by_rows(const char* shared, int step) {
+    return ptx::MatrixDescriptor::at(ptx::shared_address(shared)) +
+           (step / 4 * kRows * kSwizzledRowBytes + step % 4 * 32);
+  }
+  // The same where a row is a k.
+  __device__ static ptx::TransposedDescriptor by_columns(const char* shared, int step) {
+    return ptx::TransposedDescriptor::at(ptx::shared_address(shared), kRows * kSwizzledRowBytes)
+        .step(step);
+  }
+
+ private:
+  static constexpr int kRowPieces = kColumns / 8;
+  static constexpr int kPasses = (kRows * kRowPieces + kThreads - 1) / kThreads;
+
+  __device__ static int row_in(int pass) {
+    return pass * (kThreads / kRowPieces) + threadIdx.x / kRowPieces;
+  }
+
+  float values_[kPasses][8];
+};
+
+// Starts each accumulator of a thread at its column's entry of `bias`, which is in shared memory.
+template <int kCount>
+__device__ __forceinline__ void start_from_bias(float (&sums)[kCount], const float* bias) {
+#pragma unroll
+  for (int i = 0; i < kCount; i += 4) {
+    const float2 pair = *reinterpret_cast<const float2*>(bias + 2 * i + 2 * lane_pair());
+    sums[i] = sums[i + 2] = pair.x;
+    sums[i + 1] = sums[i + 3] = pair.y;
+  }
+}
+
+// a' b and the sums of a's columns, over all of the block's tiles. Each warpgroup takes its own 64
+// rows of a tile, so the two never wait for each other, and one's products overlap the other's
+// epilogue. If a and b both have 128 columns they are the same, and the lower left quarter of the
+// result is left out.
+template <int kA, int kB>
+class TileProducts {
+ public:
+  // A barrier for the whole block must follow.
+  __device__ explicit TileProducts(char* ones)
+      : warpgroup_(warpgroup_index()), ones_(ptx::MatrixDescriptor::at(ptx::shared_address(ones))) {
+    static_assert(kOnesBytes == 4 * kThreads, "");
+    reinterpret_cast<__half2*>(ones)[threadIdx.x] = __float2half2_rn(1);
+  }
+
+  // A barrier for the warps whose rows meet in a product.
+  __device__ __forceinline__ void sync() const { ptx::barrier_sync(1 + warpgroup_, 128); }
+
+  __device__ __forceinline__ void issue(const char* a_tile, const char* b_tile) {
+    ptx::wgmma_fence();
+    upper_.issue(own_rows(a_tile), own_rows(b_tile), ones_);
+    if (kA == 128)
+      lower_.issue(own_rows(a_tile + kSlabBytes), own_rows(b_tile + kLowerLeft / 64 * kSlabBytes),
+                   ones_);
+    ptx::wgmma_commit();
+  }
+
+  __device__ __forceinline__ void wait() {
+    ptx::wgmma_wait();
+    upper_.pin();
+    if (kA == 128) lower_.pin();
+  }
+
+  // Writes the block's part. `scratch` is shared memory that the tiles no longer need. The first
+  // warpgroup writes the upper band, and the second the lower.
+  __device__ __forceinline__ void write(const ProductParts& parts, char* scratch) {
+    float* const for_upper = reinterpret_cast<float*>(scratch) + threadIdx.x % 128;
+    float* const for_lower = for_upper + (kB / 2 + 2) * 128;
+    float* part = parts.at(0, blockIdx.y * gridDim.x + blockIdx.x);
+    __syncthreads();
+    if (warpgroup_ == 1) upper_.hand_over(for_upper);
+    if (warpgroup_ == 0 && kA == 128) lower_.hand_over(for_lower);
+    __syncthreads();
+    if (warpgroup_ == 0) upper_.write(for_upper, part, part + kA * kB);
+    if (warpgroup_ == 1 && kA == 128)
+      lower_.write(for_lower, part + 64 * kB + kLowerLeft, part + kA * kB + 64);
+  }
+
+ private:
+  static constexpr int kLowerLeft = kB == 128 ? 64 : 0;
+
+  // 64 rows of the result.
+  template <int kColumns>
+  struct Band {
+    __device__ __forceinline__ void issue(ptx::TransposedDescriptor a, ptx::TransposedDescriptor b,
+                                          ptx::MatrixDescriptor ones) {
+#pragma unroll
+      for (int step = 0; step < 4; ++step) ptx::wgmma(products, a.step(step), b.step(step));
+#pragma unroll
+      for (int step = 0; step < 4; ++step) ptx::wgmma(sums, a.step(step), ones);
+    }
+
+    __device__ __forceinline__ void pin() {
+      ptx::pin_registers(products), ptx::pin_registers(sums);
+    }
+
+    __device__ __forceinline__ void hand_over(float* shared) const {
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i) shared[(2 + i) * 128] = products[i];
+      shared[0] = sums[0], shared[128] = sums[2];
+    }
+
+    __device__ __forceinline__ void write(const float* others, float* corner,
+                                          float* row_sums) const {
+      const int row = wgmma_row();
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; i += 2) {
+        *reinterpret_cast<float2*>(corner + (row + i % 4 * 4) * kB + i / 4 * 8 +
+                                   2 * lane_pair()) = {products[i] + others[(2 + i) * 128],
+                                                       products[i + 1] + others[(3 + i) * 128]};
+      }
+      if (lane_pair() != 0) return;
+      row_sums[row] = sums[0] + others[0];
+      row_sums[row + 8] = sums[2] + others[128];
+    }
+
+    float products[kColumns / 2] = {};
+    float sums[4] = {};
+  };
+
+  __device__ ptx::TransposedDescriptor own_rows(const char* slab) const {
+    return ptx::TransposedDescriptor::at(ptx::shared_address(slab) + warpgroup_ * kSlabBytes / 2,
+                                         kSlabBytes);
+  }
+
+  const int warpgroup_;
+  const ptx::MatrixDescriptor ones_;
+  Band<kB> upper_;
+  Band<kB - kLowerLeft> lower_;
+};
+#endif
+
+}  // namespace swizzled_rows
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_401
+
+// ===== src/backends/cuda/point_mlp/training/layer_backward_wgmma.cu =====
+namespace onecu {
+namespace cuda {
+namespace swizzled_rows {
+namespace layer_backward {
+
+// Shared memory, in bytes from its start. The gradient takes the place of y, and what is passed
+// back takes that of the addends.
+template <int kIn, int kOut>
+struct Layout {
+  static constexpr int kStages = kOut == 128 ? 2 : 3;
+  static constexpr int kX = 0;
+  static constexpr int kY = kX + kSlabBytes;
+  static constexpr int kAddends = kY + bytes_of(kTileRows, kOut);
+  static constexpr int kStageBytes = kAddends + 2 * kSlabBytes;
+  static constexpr int kMatrix = kStages * kStageBytes;
+  static constexpr int kWeights = kMatrix + bytes_of(kOut, kOut);
+  static constexpr int kOnes = kWeights + bytes_of(kOut, kIn);
+  static constexpr int kBias = kOnes + kOnesBytes;
+  static constexpr int kBytes = kBias + kBiasBytes;
+  static_assert(kBytes <= 227 * 1024, "");
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+template <int kIn, int kOut, bool kIsTransform>
+class Block {
+ public:
+  __device__ Block(const LayerBackwardArgs& args, char* shared)
+      : args_(args),
+        shared_(shared),
+        tiles_(args.products.segments, kIsTransform, args.passed.written_from_the_end),
+        products_(shared + At::kOnes) {}
+
+  __device__ __forceinline__ void run(const ProductParts& parts) {
+#pragma unroll 1
+    for (int tile = 0; tile < At::kStages; ++tile) copy_values(tile);
+    const int64_t cloud = kIsTransform ? blockIdx.y : 0;
+    Weights(args_.weight + cloud * args_.y.width * args_.x.width, args_.y.width, args_.x.width)
+        .write(shared_ + At::kWeights);
+    ptx::wait_for_earlier_kernels();
+    stage_correction();
+    for (int tile = 0; tile < tiles_.count; ++tile) {
+      const int later = tile + At::kStages, owner = owner_in(later);
+      ptx::cp_async_wait_group<At::kStages - 1>();
+      __syncwarp();
+      pass_back(tile);
+      if (later < tiles_.count) products_.sync();
+      copy_values(later);
+      copy_addends(later, owner);
+    }
+    products_.write(parts, shared_);
+  }
+
+ private:
+  using At = Layout<kIn, kOut>;
+  using Weights = StagedWeights<kOut, kIn>;
+  using Matrix = StagedWeights<kOut, kOut>;
+  using Fragments = uint32_t[kOut / 4];
+
+  __device__ char* stage(int tile) const { return shared_ + tile % At::kStages * At::kStageBytes; }
+  __device__ float* bias() const { return reinterpret_cast<float*>(shared_ + At::kBias); }
+  __device__ bool has_second() const { return kOut == 64 && args_.addends[1].data != nullptr; }
+  __device__ WarpRows<kOut> addend(int tile, int which) const {
+    return WarpRows<kOut>(stage(tile) + At::kAddends + which * kSlabBytes);
+  }
+
+  __device__ __forceinline__ void copy_values(int tile) const {
+    if (tile >= tiles_.count) return;
+    const int row = tiles_.row(tile);
+    WarpRows<kIn>(stage(tile) + At::kX).start_copy(args_.x.data, row, tiles_.present(tile));
+    const bool reads_y = args_.after_relu || args_.matrix != nullptr;
+    WarpRows<kOut>(stage(tile) + At::kY)
+        .start_copy(args_.y.data, row, reads_y ? tiles_.present(tile) : 0);
+  }
+
+  // For this lane's row of the first addend; see HalfRows::owners.
+  __device__ __forceinline__ int owner_in(int tile) const {
+    const int row = tiles_.row(tile) + threadIdx.x % kWarpRows;
+    const int32_t* owners = args_.addends[0].owners;
+    return owners != nullptr && tile < tiles_.count && row < tiles_.end ? owners[row] : 0;
+  }
+
+  __device__ __forceinline__ void copy_addends(int tile, int owner) {
+    if (tile < tiles_.count) {
+      const uint32_t present = tiles_.present(tile);
+      const uint32_t stored = present & __ballot_sync(~0U, owner >= 0);
+      if (stored != 0) addend(tile, 0).start_copy(args_.addends[0].data, tiles_.row(tile), stored);
+      const uint32_t bit = 1U << tile % 32;
+      has_first_ = stored != 0 ? has_first_ | bit : has_first_ & ~bit;
+      if (has_second())
+        addend(tile, 1).start_copy(args_.addends[1].data, tiles_.row(tile), present);
+    }
+    ptx::cp_async_commit_group();
+  }
+
+  // Also starts the first copies of the addends.
+  __device__ __forceinline__ void stage_correction() {
+    int owners[At::kStages];
+#pragma unroll
+    for (int tile = 0; tile < At::kStages; ++tile) owners[tile] = owner_in(tile);
+    const float first = args_.addends[0].scaled_by();
+    const float second = has_second() ? args_.addends[1].scaled_by() : first;
+    const int width = args_.matrix != nullptr ? args_.y.width : 0;
+    Matrix matrix(args_.matrix, width, width);
+    float centre[8];
+    load_eight(args_.centre + matrix.own_column(), 1, width - matrix.own_column(), centre);
+    const float constant = threadIdx.x < width ? args_.constant[threadIdx.x] : 0.0F;
+#pragma unroll
+    for (int tile = 0; tile < At::kStages; ++tile) copy_addends(tile, owners[tile]);
+
+    const float scale = fminf(first, second);
+    factors_[0] = scale / first, factors_[1] = scale / second;
+    if (has_second() && blockIdx.x + blockIdx.y + threadIdx.x == 0) *args_.merged_scale = scale;
+    matrix.write(shared_ + At::kMatrix, scale);
+    matrix.multiply(centre, bias());
+    ptx::fence_proxy_async();
+    __syncthreads();
+    if (threadIdx.x < kOut) bias()[threadIdx.x] = scale * constant - bias()[threadIdx.x];
+    __syncthreads();
+  }
+
+  __device__ __forceinline__ void add(int tile, int which, float (&sums)[kOut / 2]) const {
+    Fragments pairs;
+    addend(tile, which).read(pairs);
+#pragma unroll
+    for (int i = 0; i < kOut / 4; ++i) {
+      const float2 pair = ptx::from_halves(pairs[i]);
+      sums[2 * i] += factors_[which] * pair.x;
+      sums[2 * i + 1] += factors_[which] * pair.y;
+    }
+  }
+
+  // Replaces the tile's y by the gradient there, in shared memory and in `values`.
+  __device__ __forceinline__ void complete_gradient(int tile, Fragments& values) const {
+    const WarpRows<kOut> rows(stage(tile) + At::kY);
+    rows.read(values);
+    float sums[kOut / 2];
+    start_from_bias(sums, bias());
+    if ((has_first_ >> tile % 32 & 1) != 0) add(tile, 0, sums);
+    if (has_second()) add(tile, 1, sums);
+    ptx::pin_registers(sums);
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < kOut / 16; ++step)
+      ptx::wgmma(sums, values + 4 * step, Matrix::by_rows(shared_ + At::kMatrix, step), true);
+    ptx::wgmma_commit();
+    ptx::wgmma_wait(sums);
+    ptx::pin_registers(values);
+    const uint32_t ungated = args_.after_relu ? 0 : tiles_.present(tile);
+#pragma unroll
+    for (int i = 0; i < kOut / 4; ++i) {
+      values[i] = ptx::to_clipped_halves(sums[2 * i], sums[2 * i + 1]) &
+                  (ptx::greater_halves(values[i], 0) | row_mask(ungated, i));
+    }
+    rows.write(values);
+  }
+
+  __device__ __forceinline__ void multiply(float (&sums)[kIn / 2], const uint32_t* dy, int step,
+                                           std::false_type /*is_transform*/) const {
+    ptx::wgmma(sums, dy, Weights::by_columns(shared_ + At::kWeights, step));
+  }
+  template <int kCount>
+  __device__ __forceinline__ void multiply(float (&sums)[kCount], const uint32_t* dy, int step,
+                                           std::true_type /*is_transform*/) const {
+    ptx::wgmma(sums, dy, Weights::by_rows(shared_ + At::kWeights, step), true);
+  }
+
+  __device__ __forceinline__ void pass_back(int tile) {
+    Fragments dy;
+    complete_gradient(tile, dy);
+    ptx::fence_proxy_async();
+    float sums[kIn / 2] = {};
+    ptx::pin_registers(sums);
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < kOut / 16; ++step)
+      multiply(sums, dy + 4 * step, step, std::integral_constant<bool, kIsTransform>());
+    ptx::wgmma_commit();
+    products_.sync();
+    const char *x_tile = stage(tile) + At::kX, *dy_tile = stage(tile) + At::kY;
+    products_.issue(kIsTransform ? x_tile : dy_tile, kIsTransform ? dy_tile : x_tile);
+    ptx::wgmma_wait_for_earlier();
+    ptx::pin_registers(sums);
+
+    uint32_t passed[kIn / 4];
+#pragma unroll
+    for (int i = 0; i < kIn / 4; ++i)
+      passed[i] = ptx::to_clipped_halves(sums[2 * i], sums[2 * i + 1]);
+    const WarpRows<kIn> rows(stage(tile) + At::kAddends);
+    rows.write(passed);
+    __syncwarp();
+    rows.copy_out(args_.passed.data, tiles_.row(tile),
+                  args_.passed.data != nullptr ? tiles_.present(tile) : 0);
+    products_.wait();
+  }
+
+  const LayerBackwardArgs& args_;
+  char* const shared_;
+  const BlockTiles tiles_;
+  TileProducts<kOut, kIn> products_;
+  float factors_[2];        // From each addend's scale to the gradient's.
+  uint32_t has_first_ = 0;  // Bit tile % 32: whether the first addend has any of the warp's rows.
+};
+#endif
+
+template <int kIn, int kOut, bool kIsTransform>
+__global__ void __launch_bounds__(kThreads, 1)
+    layer_backward_wgmma(const LayerBackwardArgs args, const ProductParts parts) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ __align__(1024) char layer_backward_shared[];
+  Block<kIn, kOut, kIsTransform>(args, layer_backward_shared).run(parts);
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+template <int kIn, int kOut, bool kIsTransform>
+void launch(const LayerBackwardArgs& args) {
+  const dim3 blocks = blocks_for(args.products.segments, kIsTransform);
+  const Tensor storage({blocks.x * blocks.y, ProductParts::floats_for(kOut, kIn)}, Device::kCuda);
+  const ProductParts parts = ProductParts::in(storage, blocks.y);
+  const auto kernel = layer_backward_wgmma<kIn, kOut, kIsTransform>;
+  allow_shared_bytes(kernel, Layout<kIn, kOut>::kBytes);
+  launch_pdl_in_graph("layer_backward_wgmma", kernel,
+                      {blocks, dim3(kThreads), Layout<kIn, kOut>::kBytes}, args, parts);
+  join_product_parts(args.products, parts);
+}
+
+}  // namespace layer_backward
+}  // namespace swizzled_rows
+
+void layer_backward_wgmma(const LayerBackwardArgs& args) {
+  namespace own = swizzled_rows::layer_backward;
+  if (args.is_transform) return own::launch<64, 64, true>(args);
+  if (args.y.stride == 128) return own::launch<64, 128, false>(args);
+  if (args.x.stride == 64) return own::launch<64, 64, false>(args);
+  own::launch<16, 64, false>(args);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/training/layer_forward_wgmma.cu =====
+// A pointwise layer of a training step on Hopper, together with the moments that the next layer
+// needs. Each tile of the result passes through shared memory on its way out, and is multiplied by
+// itself there, so it is not read again. The kernel is bound by memory.
+
+namespace onecu {
+namespace cuda {
+namespace swizzled_rows {
+namespace layer_forward {
+
+constexpr int kStages = 4;
+
+// Shared memory, in bytes from its start.
+template <int kIn, int kOut>
+struct Layout {
+  static constexpr int kResultBytes = bytes_of(kTileRows, kOut);
+  static constexpr int kInputs = 0;
+  static constexpr int kResults = kInputs + kStages * kSlabBytes;
+  static constexpr int kWeights = kResults + 2 * kResultBytes;
+  static constexpr int kOnes = kWeights + bytes_of(kOut, kIn);
+  static constexpr int kBias = kOnes + kOnesBytes;
+  static constexpr int kBytes = kBias + kBiasBytes;
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+template <int kIn, int kOut>
+__device__ __forceinline__ void stage_layer(const LayerForwardArgs& args, char* weights,
+                                            float* bias) {
+  const int64_t cloud = args.is_transform ? blockIdx.y : 0;
+  StagedWeights<kOut, kIn> staged(args.weight + cloud * args.y.width * args.x.width, args.y.width,
+                                  args.x.width, args.x.split);
+  const int column = staged.own_column();
+  float centre[8];
+  load_eight(args.centre + column, 1, args.centre != nullptr ? args.x.width - column : 0, centre);
+  const float own_bias =
+      args.bias != nullptr && threadIdx.x < args.y.width ? args.bias[threadIdx.x] : 0.0F;
+  staged.write(weights);
+  staged.multiply(centre, bias);
+  ptx::fence_proxy_async();
+  __syncthreads();
+  if (threadIdx.x < kOut) bias[threadIdx.x] = own_bias - bias[threadIdx.x];
+  __syncthreads();
+}
+
+template <int kIn, int kOut>
+__device__ __forceinline__ void multiply(float (&sums)[kOut / 2], const uint32_t* x,
+                                         const char* weights, std::false_type /*is_transform*/) {
+#pragma unroll
+  for (int step = 0; step < kIn / 16; ++step)
+    ptx::wgmma(sums, x + 4 * step, StagedWeights<kOut, kIn>::by_rows(weights, step), true);
+}
+
+template <int kIn, int kOut>
+__device__ __forceinline__ void multiply(float (&sums)[kOut / 2], const uint32_t* x,
+                                         const char* weights, std::true_type /*is_transform*/) {
+#pragma unroll
+  for (int step = 0; step < kIn / 16; ++step)
+    ptx::wgmma(sums, x + 4 * step, StagedWeights<kOut, kIn>::by_columns(weights, step));
+}
+#endif
+
+template <int kIn, int kOut, bool kIsTransform>
+__global__ void __launch_bounds__(kThreads, kOut == 64 ? 2 : 1)
+    layer_forward_wgmma(const LayerForwardArgs args, const ProductParts parts) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  using At = Layout<kIn, kOut>;
+  extern __shared__ __align__(1024) char layer_forward_shared[];
+  char* const shared = layer_forward_shared;
+  auto* const bias = reinterpret_cast<float*>(shared + At::kBias);
+  const BlockTiles tiles(args.segments, kIsTransform, !args.x.written_from_the_end);
+  const auto input = [&](int tile) {
+    return WarpRows<kIn>(shared + At::kInputs + tile % kStages * kSlabBytes);
+  };
+  const auto start_copy = [&](int tile) {
+    if (tile < tiles.count)
+      input(tile).start_copy(args.x.data, tiles.row(tile), tiles.present(tile));
+    ptx::cp_async_commit_group();
+  };
+  TileProducts<kOut, kOut> gram(shared + At::kOnes);
+  if (args.centre == nullptr) ptx::wait_for_earlier_kernels();
+#pragma unroll 1
+  for (int tile = 0; tile < kStages - 1; ++tile) start_copy(tile);
+  if (args.centre != nullptr) ptx::wait_for_earlier_kernels();
+  stage_layer<kIn, kOut>(args, shared + At::kWeights, bias);
+
+  for (int tile = 0; tile < tiles.count; ++tile) {
+    ptx::cp_async_wait_group<kStages - 2>();
+    __syncwarp();
+    uint32_t x[kIn / 4];
+    input(tile).read(x);
+    float sums[kOut / 2];
+    start_from_bias(sums, bias);
+    ptx::pin_registers(sums);
+    ptx::wgmma_fence();
+    multiply<kIn, kOut>(sums, x, shared + At::kWeights,
+                        std::integral_constant<bool, kIsTransform>());
+    ptx::wgmma_commit();
+    ptx::wgmma_wait(sums);
+
+    const uint32_t present = tiles.present(tile);
+    uint32_t y[kOut / 4];
+#pragma unroll
+    for (int i = 0; i < kOut / 4; ++i) {
+      y[i] = row_mask(present, i) & (args.activation == Activation::kRelu
+                                         ? ptx::relu_to_halves(sums[2 * i], sums[2 * i + 1])
+                                         : pack_pair(sums[2 * i], sums[2 * i + 1]));
+    }
+    // With two of these in turn, the last tile's barrier has made this one free.
+    char* const result = shared + At::kResults + tile % 2 * At::kResultBytes;
+    WarpRows<kOut>(result).write(y);
+    ptx::fence_proxy_async();
+    gram.sync();
+    gram.issue(result, result);
+    start_copy(tile + kStages - 1);
+    WarpRows<kOut>(result).copy_out(args.y.data, tiles.row(tile), present);
+    gram.wait();
+  }
+  gram.write(parts, shared + At::kInputs);
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+template <int kIn, int kOut, bool kIsTransform>
+void launch(const LayerForwardArgs& args) {
+  // A narrow tile is too little to keep an SM's memory busy. But more blocks leave more to join.
+  const bool is_long = args.segments.rows > 8 * kTileRows * gpu_info().multiprocessors;
+  const dim3 blocks = blocks_for(args.segments, kIsTransform, kOut == 64 && is_long ? 2 : 1);
+  const Tensor storage({blocks.x * blocks.y, ProductParts::floats_for(kOut, kOut)}, Device::kCuda);
+  const ProductParts parts = ProductParts::in(storage, 1);
+  const auto kernel = layer_forward_wgmma<kIn, kOut, kIsTransform>;
+  allow_shared_bytes(kernel, Layout<kIn, kOut>::kBytes);
+  launch_pdl_in_graph("layer_forward_wgmma", kernel,
+                      {blocks, dim3(kThreads), Layout<kIn, kOut>::kBytes}, args, parts);
+  join_product_parts(
+      {args.segments, args.y, args.y, 1, nullptr, args.mean, args.covariance, nullptr}, parts);
+}
+
+}  // namespace layer_forward
+}  // namespace swizzled_rows
+
+void layer_forward_wgmma(const LayerForwardArgs& args) {
+  namespace own = swizzled_rows::layer_forward;
+  if (args.is_transform) return own::launch<64, 64, true>(args);
+  if (args.y.stride == 128) return own::launch<64, 128, false>(args);
+  if (args.x.stride == 64) return own::launch<64, 64, false>(args);
+  own::launch<16, 64, false>(args);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/training/point_products_wmma.cu =====
+// a' b for two tall fp16 matrices, in two launches and with no atomics, so that the result is the
+// same in every run. First, each block multiplies one part of the rows on tensor cores, 64 or 128
+// rows at a time, while the next rows wait in registers. Then the parts are added, and centred
+// in float64.
+//
+// It has its own mainloop because k runs down the rows, and the fp16 mainloops need it contiguous.
+// On an H100, 128 channels of 32 x 16,384 points take 70 us, and 615 us in fp32 with gemm_split_k.
+#include <algorithm>
+
+#ifndef ONECU_MERGED_308
+#define ONECU_MERGED_308
+
+// ===== src/backends/cuda/point_mlp/training/product_then_reduce.cuh =====
+// A matrix times a small square one, and then reduce_and_apply over each row of the result, in one
+// launch. A block owns eight rows. Four threads split the k of each column, and then a warp reduces
+// each row. Its twin is a gemm followed by reduce_and_apply.
+//
+// It has no mainloop: k is at most 128, so the square is read into registers at once.
+
+
+namespace onecu {
+namespace cuda {
+
+constexpr int kMaxSquareWidth = 128;
+
+// result [rows, width] = left [rows, width] x square [width, width]
+// `left` must be older than the last kernel on the stream, as a weight is.
+struct SquareProduct {
+  const float *left, *square;
+  float* result;
+  int rows, width;
+};
+
+namespace square_product {
+
+constexpr int kRows = 8;
+constexpr int kParts = 4;
+constexpr int kThreads = kParts * kMaxSquareWidth;
+
+template <class Reducer>
+__device__ __forceinline__ void reduce_row(const Reducer& reducer, int row, int width) {
+  const int lane = threadIdx.x % 32;
+  auto state = reducer.identity();
+#pragma unroll
+  for (int j = lane, i = 0; i < kMaxSquareWidth / 32; ++i, j += 32) {
+    state = reducer.combine(state, j < width ? reducer.load(row, j, 0) : reducer.identity());
+  }
+  for (double& sum : state.sums) {
+    for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0U, sum, distance);
+  }
+  if (lane == 0) state = reducer.store(row, 0, state);
+  for (double& sum : state.sums) sum = __shfl_sync(~0U, sum, 0);
+  for (int j = lane; j < width; j += 32) reducer.apply(row, j, 0, state);
+}
+
+template <class Reducer>
+__global__ void __launch_bounds__(kThreads)
+    product_then_reduce(const SquareProduct args, const Reducer reducer) {
+  __shared__ __align__(16) float left[kMaxSquareWidth][kRows];
+  __shared__ float parts[kParts][kRows][kMaxSquareWidth];
+  const int top = blockIdx.x * kRows;
+  const int column = threadIdx.x % kMaxSquareWidth;
+  const int part = threadIdx.x / kMaxSquareWidth;
+  const bool inside = column < args.width;
+
+  if (threadIdx.x == 0) reducer.prefetch(top);
+#pragma unroll
+  for (int i = 0, row = part; i < kRows / kParts; ++i, row += kParts) {
+    left[column][row] =
+        inside && top + row < args.rows ? args.left[(top + row) * args.width + column] : 0.0F;
+  }
+  ptx::wait_for_earlier_kernels();
+  float square[kMaxSquareWidth / kParts];
+#pragma unroll
+  for (int i = 0, k = part; i < kMaxSquareWidth / kParts; ++i, k += kParts) {
+    square[i] = inside && k < args.width ? args.square[k * args.width + column] : 0.0F;
+  }
+  __syncthreads();
+  float sums[kRows] = {};
+#pragma unroll
+  for (int i = 0; i < kMaxSquareWidth / kParts; ++i) {
+    if (!inside || i * kParts >= args.width) break;
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) sums[row] += left[i * kParts + part][row] * square[i];
+  }
+#pragma unroll
+  for (int row = 0; row < kRows; ++row) parts[part][row][column] = sums[row];
+  __syncthreads();
+
+  const int row = threadIdx.x / 32;
+  if (row >= kRows || top + row >= args.rows) return;
+  for (int j = threadIdx.x % 32; j < args.width; j += 32) {
+    args.result[(top + row) * args.width + j] =
+        (parts[0][row][j] + parts[1][row][j]) + (parts[2][row][j] + parts[3][row][j]);
+  }
+  reduce_row(reducer, top + row, args.width);
+}
+
+}  // namespace square_product
+
+// `reducer` is a Summing one, whose groups are the result's rows. Its load(row, j) may read the
+// result at that place, and no other. Its prefetch(row) asks the cache for what eight rows will
+// need.
+template <class Reducer>
+void product_then_reduce(const SquareProduct& args, const Reducer& reducer) {
+  namespace own = square_product;
+  launch_pdl_in_graph("product_then_reduce", own::product_then_reduce<Reducer>,
+                      {dim3(ceil_div(args.rows, own::kRows)), dim3(own::kThreads), 0}, args,
+                      reducer);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_308
+
+// ===== src/backends/cuda/point_mlp/training/point_products_wmma.cu =====
+namespace onecu {
+namespace cuda {
+namespace point_products {
+
+constexpr int kWarps = 8;
+constexpr int kThreads = 32 * kWarps;
+constexpr int kBlocksPerSm = 2;
+constexpr int kFewestRows = 256;
+
+enum class Operands { kTwo, kSame };
+
+template <int kA, int kB, Operands kOperands>
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
+    point_products_wmma(const PointProductsArgs args, const ProductParts parts) {
+  ptx::wait_for_earlier_kernels();
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+  constexpr bool kSame = kOperands == Operands::kSame;
+  constexpr int kRows = (kA + (kSame ? 0 : kB) <= 144 && kA * kB < 128 * 128) ? 128 : 64;
+  using FetchA = RowFetch<kThreads, kRows, kA>;
+  using FetchB = RowFetch<kThreads, kRows, kB>;
+  __shared__ __align__(128) __half staged_a[kRows * FetchA::kStaged];
+  __shared__ __align__(128) __half other[kSame ? 8 : kRows * FetchB::kStaged];
+  __half* staged_b = kSame ? staged_a : other;
+
+  const int group_begin = static_cast<int>(args.groups > 1 ? args.segments.begin(blockIdx.y) : 0);
+  const int end =
+      static_cast<int>(args.groups > 1 ? args.segments.end(blockIdx.y) : args.segments.rows);
+  const int step = parts.count * kRows;
+
+  // The warps form a grid over the result, and each holds kDown x kAcross squares of 16 x 16.
+  constexpr int kWarpsAcross = kB == 16 ? 1 : (kA == 16 ? kB / 16 : 2);
+  constexpr int kWarpsDown = kA / 16 < kWarps / kWarpsAcross ? kA / 16 : kWarps / kWarpsAcross;
+  constexpr int kDown = kA / 16 / kWarpsDown;
+  constexpr int kAcross = kB / 16 / kWarpsAcross;
+  const int warp = threadIdx.x / 32;
+  const int top = warp / kWarpsAcross * kDown * 16;
+  const int left = warp % kWarpsAcross * kAcross * 16;
+  const int summed = (kWarps - 1 - warp) * 16;  // The last warps are the likeliest to be idle.
+
+  WmmaTile<kDown, kAcross> products;
+  WmmaAccumulator a_sums;
+  wmma::fill_fragment(a_sums, 0.0F);
+
+  FetchA next_a;
+  FetchB next_b;
+  int row = group_begin + blockIdx.x * kRows;
+  const auto fetch = [&](int first) {
+    next_a.fetch(args.a.data, first, end);
+    FetchA::prefetch(args.a.data, first + step, end);
+    if (kSame) return;
+    next_b.fetch(args.b.data, first, end);
+    FetchB::prefetch(args.b.data, first + step, end);
+  };
+  for (fetch(row); row < end; row += step) {
+    next_a.stage(staged_a);
+    if (!kSame) next_b.stage(staged_b);
+    __syncthreads();
+    fetch(row + step);
+#pragma unroll 2
+    for (int k = 0; k < (top < kA ? kRows : 0); k += 16) {
+      products.template add_step<false>(staged_a + k * FetchA::kStaged + top, FetchA::kStaged,
+                                        staged_b + k * FetchB::kStaged + left, FetchB::kStaged);
+    }
+    // The sums of a's columns are its product with a matrix of ones.
+    wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::col_major> ones;
+    wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::row_major> b;
+    wmma::fill_fragment(ones, __float2half_rn(1.0F));
+#pragma unroll 4
+    for (int k = 0; k < (summed < kA ? kRows : 0); k += 16) {
+      wmma::load_matrix_sync(b, staged_a + k * FetchA::kStaged + summed, FetchA::kStaged);
+      wmma::mma_sync(a_sums, ones, b, a_sums);
+    }
+    __syncthreads();
+  }
+
+  float* part = parts.at(blockIdx.y, blockIdx.x);
+  if (top < kA) {
+#pragma unroll
+    for (int i = 0; i < kDown * kAcross; ++i) {
+      wmma::store_matrix_sync(part + (top + i / kAcross * 16) * kB + left + i % kAcross * 16,
+                              products.at[i / kAcross][i % kAcross], kB, wmma::mem_row_major);
+    }
+  }
+  if (summed < kA)
+    wmma::store_matrix_sync(part + kA * kB + summed, a_sums, kA, wmma::mem_row_major);
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+// A block joins and centres one row of the result. A thread takes four columns of a few parts.
+constexpr int kJoinWarps = 16;
+
+// Whether an element comes from the block of its mirror image.
+__device__ __forceinline__ bool is_mirrored(const PointProductsArgs& args, int row, int column) {
+  return args.b_mean == nullptr && row >= 64 && column < 64;
+}
+
+// Of one row: its products, the sums of all columns, and its own sum.
+struct RowSums {
+  static constexpr int kCount = 9;
+  float at[kCount];
+};
+
+__device__ __forceinline__ RowSums sum_own_parts(const PointProductsArgs& args,
+                                                 const ProductParts& parts, int runs) {
+  const int sums_start = args.a.stride * args.b.stride, column = 4 * (threadIdx.x & (runs - 1));
+  // A split row is two stored ones, which go to different threads.
+  const int halves = args.a.split ? 2 : 1, team = threadIdx.x >> log2_of(runs);
+  const int half = team & (halves - 1), stored = blockIdx.x + half * kMaxSplitWidth;
+  const int step = 32 * kJoinWarps >> log2_of(runs * halves);
+  RowSums sums{};
+  constexpr int kTogether = 9;
+  for (int first = team >> log2_of(halves); first < parts.count; first += kTogether * step) {
+    Float4 products[kTogether] = {}, columns[kTogether] = {};
+    float own[kTogether] = {};
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      if (first + i * step >= parts.count) continue;
+      const float* part = parts.at(0, first + i * step);
+      if (!is_mirrored(args, stored, column))
+        products[i] = *reinterpret_cast<const Float4*>(part + stored * args.b.stride + column);
+      if (args.b_mean == nullptr && half == 0)
+        columns[i] = *reinterpret_cast<const Float4*>(part + sums_start + column);
+      own[i] = part[sums_start + stored];
+    }
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        sums.at[j] += products[i].at[j], sums.at[4 + j] += columns[i].at[j];
+      sums.at[8] += own[i];
+    }
+  }
+  for (int distance = runs; distance < 32; distance *= 2) {
+#pragma unroll
+    for (float& sum : sums.at) sum += __shfl_xor_sync(~0U, sum, distance);
+  }
+  return sums;
+}
+
+__global__ void __launch_bounds__(32 * kJoinWarps)
+    join_parts(const PointProductsArgs args, const ProductParts parts,
+               const ChannelMomentGradient then) {
+  __shared__ RowSums warp_sums[kJoinWarps][32];
+  const int row = blockIdx.x, j = threadIdx.x;
+  if (then.weight != nullptr && j < args.b.width) then.prefetch(row, j);
+  ptx::wait_for_earlier_kernels();
+  const double a_unit = 1 / args.a.scaled_by(), b_unit = 1 / args.b.scaled_by();
+  const float given_mean = args.b_mean != nullptr && j < args.b.width ? args.b_mean[j] : 0.0F;
+  const double per_row = 1 / static_cast<double>(args.segments.rows);
+  warp_sums[threadIdx.x / 32][threadIdx.x % 32] = sum_own_parts(args, parts, args.b.stride / 4);
+  __syncthreads();
+  if (j >= kMaxHalfWidth) return;
+  if (j < args.b.width) {
+    double product = 0, b_sum = 0, a_sum = 0;
+    for (int stored = j; stored < (args.b.split ? 16 : j + 1); stored += kMaxSplitWidth) {
+#pragma unroll
+      for (const auto& sums : warp_sums) {
+        product += sums[stored / 4].at[stored % 4];
+        b_sum += sums[stored / 4].at[4 + stored % 4];
+        a_sum += stored == j ? sums[0].at[8] : 0.0F;
+      }
+    }
+    const double share = a_unit * per_row, a_mean = a_sum * share;
+    const double b_mean = args.b_mean == nullptr ? b_sum * share : given_mean;
+    const auto centred = static_cast<float>(product * share * b_unit - a_mean * b_mean);
+    if (!is_mirrored(args, row, j)) args.products[row * args.b.width + j] = centred;
+    if (is_mirrored(args, j, row)) args.products[j * args.b.width + row] = centred;
+    if (j == 0) args.a_mean[row] = static_cast<float>(a_mean);
+  }
+  if (then.weight == nullptr) return;
+  ptx::barrier_sync(1, kMaxHalfWidth);
+  if (j < 32) square_product::reduce_row(then, row, args.b.width);
+}
+
+// Each cloud has only a few parts, so a thread joins an element alone.
+struct JoinCloudElement {
+  PointProductsArgs args;
+  ProductParts parts;
+
+  __device__ void operator()(int64_t element) const {
+    const int size = args.a.width * args.b.width;
+    const int within = static_cast<int>(element) % size;
+    double total = 0;
+    for (int i = within / args.b.width; i < args.a.stride;
+         i += args.a.split ? kMaxSplitWidth : args.a.stride) {
+      for (int j = within % args.b.width; j < args.b.stride;
+           j += args.b.split ? kMaxSplitWidth : args.b.stride) {
+#pragma unroll 4
+        for (int part = 0; part < parts.count; ++part) {
+          total += parts.at(static_cast<int>(element) / size, part)[i * args.b.stride + j];
+        }
+      }
+    }
+    args.products[element] = static_cast<float>(total) / args.a.scaled_by() / args.b.scaled_by();
+  }
+};
+
+using Kernel = void (*)(PointProductsArgs, ProductParts);
+
+template <int kA>
+Kernel kernel_for(const PointProductsArgs& args) {
+  if (args.a.data == args.b.data) return point_products_wmma<kA, kA, Operands::kSame>;
+  if (args.b.stride == 16) return point_products_wmma<kA, 16, Operands::kTwo>;
+  if (args.b.stride == 64) return point_products_wmma<kA, 64, Operands::kTwo>;
+  return point_products_wmma<kA, 128, Operands::kTwo>;
+}
+
+void launch(const PointProductsArgs& args) {
+  // Enough parts to keep the card busy, and not so many that joining them is the larger job.
+  const int per_sm = args.a.stride + args.b.stride == 32 ? 2 * kBlocksPerSm : kBlocksPerSm;
+  const int resident = std::max(per_sm * gpu_info().multiprocessors / args.groups, 1);
+  const auto count =
+      std::min<int64_t>(resident, ceil_div(args.segments.rows, int64_t{kFewestRows} * args.groups));
+  const Tensor storage(
+      {args.groups * count, ProductParts::floats_for(args.a.stride, args.b.stride)}, Device::kCuda);
+  const ProductParts parts = ProductParts::in(storage, args.groups);
+  const Kernel kernel = args.a.stride == 16   ? kernel_for<16>(args)
+                        : args.a.stride == 64 ? kernel_for<64>(args)
+                                              : kernel_for<128>(args);
+  launch_pdl_in_graph("point_products_wmma", kernel,
+                      {dim3(parts.count, args.groups), dim3(kThreads), 0}, args, parts);
+  join_product_parts(args, parts);
+}
+
+}  // namespace point_products
+
+void point_products_wmma(const PointProductsArgs& args) { point_products::launch(args); }
+
+void join_product_parts(const PointProductsArgs& args, const ProductParts& parts) {
+  namespace own = point_products;
+  if (args.a_mean == nullptr) {
+    return for_each(int64_t{args.groups} * args.a.width * args.b.width,
+                    own::JoinCloudElement{args, parts});
+  }
+  launch_pdl_in_graph("join_parts", own::join_parts,
+                      {dim3(args.a.width), dim3(32 * own::kJoinWarps), 0}, args, parts,
+                      args.then != nullptr ? *args.then : ChannelMomentGradient{});
 }
 
 }  // namespace cuda
@@ -36780,7 +46283,7 @@ class Block {
     });
     if (args_.gate.data != nullptr)
       RowFetch<32, kStripRows, kOut>::prefetch(args_.gate.data, row, end);
-    if (args_.addend.data != nullptr)
+    if (args_.addend.data != nullptr && args_.addend.owners == nullptr)
       RowFetch<32, kStripRows, kOut>::prefetch(args_.addend.data, row, end);
   }
 
@@ -36791,7 +46294,11 @@ class Block {
       const int64_t place = place_of(row, end, i / kPasses * kColumns, i % kPasses);
       gates[i] = args_.gate.data != nullptr ? __ldg(pieces_of(args_.gate) + place) : uint4{};
     }
+    // Bit r says that the addend has the strip's row r.
+    const int32_t* owners = args_.addend.owners;
+    const int owner = owners != nullptr ? owners[min(row + threadIdx.x % kStripRows, end - 1)] : 0;
     const Accumulators accumulators = multiply();
+    const uint32_t added = __ballot_sync(~0U, args_.addend.data != nullptr && owner >= 0);
     auto* patch = reinterpret_cast<float*>(patch_);
 #pragma unroll
     for (int first = 0; first < kOut; first += kColumns) {
@@ -36801,7 +46308,7 @@ class Block {
                                 kPatchStride, wmma::mem_row_major);
       }
       __syncwarp();
-      write_patch(patch, row, end, first, gates + first / kColumns * kPasses);
+      write_patch(patch, row, end, first, gates + first / kColumns * kPasses, added);
       __syncwarp();
     }
   }
@@ -36913,7 +46420,8 @@ class Block {
   }
 
   __device__ __forceinline__ void write_patch(const float* patch, int first_row, int end,
-                                              int first_column, const uint4* gates) const {
+                                              int first_column, const uint4* gates,
+                                              uint32_t added) const {
     const int column = first_column + patch_column();
     float bias[8];
     read_eight(bias_ + column, bias);
@@ -36924,7 +46432,7 @@ class Block {
       read_eight(patch + patch_row(pass) * kPatchStride + patch_column(), values);
 #pragma unroll
       for (int i = 0; i < 8; ++i) values[i] += bias[i];
-      if (args_.addend.data != nullptr) {
+      if ((added >> patch_row(pass) & 1) != 0) {
         unpack(__ldg(pieces_of(args_.addend) + place), other);
 #pragma unroll
         for (int i = 0; i < 8; ++i) values[i] += addend_factor_ * other[i];
@@ -36997,11 +46505,12 @@ void point_linear_wmma(const PointLinearArgs& args) {
                                                  : own::point_linear_wmma<128>;
   ONECU_CUDA_CALL(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                        static_cast<int>(gpu_info().shared_bytes_per_block)));
-  // One block to an SM. Large clouds of unequal sizes get several, so that the load evens out.
+  // One block to an SM. Large clouds of unequal sizes get several, so that the load evens out, and
+  // so do narrow rows, of which one block has too few on their way.
   const int clouds = args.terms[0].weight.batch_stride != 0 ? args.segments.count : 1;
   const int64_t rows = args.segments.rows / clouds;
   int64_t shares = std::max(gpu_info().multiprocessors / clouds, 1);
-  if (clouds > 1 && rows > 2048 * shares) shares *= 4;
+  if ((clouds > 1 || own::total_stride(args) == 16) && rows > 2048 * shares) shares *= 4;
   const dim3 blocks(std::min(shares, ceil_div(rows, warps * own::kStripRows)), clouds);
   launch_pdl_in_graph("point_linear_wmma", kernel,
                       {blocks, dim3(32 * warps), static_cast<size_t>(bytes)}, args);
@@ -37009,240 +46518,8 @@ void point_linear_wmma(const PointLinearArgs& args) {
 
 }  // namespace cuda
 }  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp/training/point_products_wmma.cu =====
-// a' b for two tall fp16 matrices, in two launches and with no atomics, so that the result is the
-// same in every run. First, each block multiplies one part of the rows on tensor cores, 64 or 128
-// rows at a time, while the next rows wait in registers. Then the parts are added and centred in
-// float64.
-//
-// It has its own mainloop because k runs down the rows, and the fp16 mainloops need it contiguous.
-// On an H100, 128 channels of 32 x 16,384 points take 70 us, and 615 us in fp32 with gemm_split_k.
-#include <algorithm>
-
-
-namespace onecu {
-namespace cuda {
-namespace point_products {
-
-constexpr int kWarps = 8;
-constexpr int kThreads = 32 * kWarps;
-constexpr int kBlocksPerSm = 2;
-constexpr int kFewestRows = 256;
-
-// Each part is a' b [a.stride][b.stride], then 16 equal rows of a's sums, all as stored.
-struct Parts {
-  float* data;
-  int count;  // For each group.
-  int floats;
-
-  __device__ float* at(int group, int part) const {
-    return data + static_cast<int64_t>(group * count + part) * floats;
-  }
-};
-
-enum class Operands { kTwo, kSame };
-
-template <int kA, int kB, Operands kOperands>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    point_products_wmma(const PointProductsArgs args, const Parts parts) {
-  ptx::wait_for_earlier_kernels();
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
-  constexpr bool kSame = kOperands == Operands::kSame;
-  constexpr int kRows = (kA + (kSame ? 0 : kB) <= 144 && kA * kB < 128 * 128) ? 128 : 64;
-  using FetchA = RowFetch<kThreads, kRows, kA>;
-  using FetchB = RowFetch<kThreads, kRows, kB>;
-  __shared__ __align__(128) __half staged_a[kRows * FetchA::kStaged];
-  __shared__ __align__(128) __half other[kSame ? 8 : kRows * FetchB::kStaged];
-  __half* staged_b = kSame ? staged_a : other;
-
-  const int group_begin = static_cast<int>(args.groups > 1 ? args.segments.begin(blockIdx.y) : 0);
-  const int end =
-      static_cast<int>(args.groups > 1 ? args.segments.end(blockIdx.y) : args.segments.rows);
-  const int step = parts.count * kRows;
-
-  // The warps form a grid over the result, and each holds kDown x kAcross squares of 16 x 16.
-  constexpr int kWarpsAcross = kB == 16 ? 1 : (kA == 16 ? kB / 16 : 2);
-  constexpr int kWarpsDown = kA / 16 < kWarps / kWarpsAcross ? kA / 16 : kWarps / kWarpsAcross;
-  constexpr int kDown = kA / 16 / kWarpsDown;
-  constexpr int kAcross = kB / 16 / kWarpsAcross;
-  const int warp = threadIdx.x / 32;
-  const int top = warp / kWarpsAcross * kDown * 16;
-  const int left = warp % kWarpsAcross * kAcross * 16;
-  const int summed = (kWarps - 1 - warp) * 16;  // The last warps are the likeliest to be idle.
-
-  WmmaTile<kDown, kAcross> products;
-  WmmaAccumulator a_sums;
-  wmma::fill_fragment(a_sums, 0.0F);
-
-  FetchA next_a;
-  FetchB next_b;
-  int row = group_begin + blockIdx.x * kRows;
-  const auto fetch = [&](int first) {
-    next_a.fetch(args.a.data, first, end);
-    FetchA::prefetch(args.a.data, first + step, end);
-    if (kSame) return;
-    next_b.fetch(args.b.data, first, end);
-    FetchB::prefetch(args.b.data, first + step, end);
-  };
-  for (fetch(row); row < end; row += step) {
-    next_a.stage(staged_a);
-    if (!kSame) next_b.stage(staged_b);
-    __syncthreads();
-    fetch(row + step);
-#pragma unroll 2
-    for (int k = 0; k < (top < kA ? kRows : 0); k += 16) {
-      products.template add_step<false>(staged_a + k * FetchA::kStaged + top, FetchA::kStaged,
-                                        staged_b + k * FetchB::kStaged + left, FetchB::kStaged);
-    }
-    // The sums of a's columns are its product with a matrix of ones.
-    wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::col_major> ones;
-    wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::row_major> b;
-    wmma::fill_fragment(ones, __float2half_rn(1.0F));
-#pragma unroll 4
-    for (int k = 0; k < (summed < kA ? kRows : 0); k += 16) {
-      wmma::load_matrix_sync(b, staged_a + k * FetchA::kStaged + summed, FetchA::kStaged);
-      wmma::mma_sync(a_sums, ones, b, a_sums);
-    }
-    __syncthreads();
-  }
-
-  float* part = parts.at(blockIdx.y, blockIdx.x);
-  if (top < kA) {
-#pragma unroll
-    for (int i = 0; i < kDown * kAcross; ++i) {
-      wmma::store_matrix_sync(part + (top + i / kAcross * 16) * kB + left + i % kAcross * 16,
-                              products.at[i / kAcross][i % kAcross], kB, wmma::mem_row_major);
-    }
-  }
-  if (summed < kA)
-    wmma::store_matrix_sync(part + kA * kB + summed, a_sums, kA, wmma::mem_row_major);
-#elif defined(__CUDA_ARCH__)
-  __trap();
-#endif
-}
-
-// A block joins and centres one row of the result. Its threads are [lane][32 runs of four columns],
-// and each lane takes every kJoinLanes-th part.
-constexpr int kJoinLanes = 16;
-
-__global__ void __launch_bounds__(32 * kJoinLanes)
-    join_parts(const PointProductsArgs args, const Parts parts) {
-  ptx::wait_for_earlier_kernels();
-  __shared__ double lane_sums[kJoinLanes][2 * kMaxHalfWidth + 2];
-  __shared__ double totals[2][kMaxHalfWidth];
-  const int row = blockIdx.x;
-  const int sums_start = args.a.stride * args.b.stride;
-  const bool own_centre = args.b_mean == nullptr;
-  const int column = 4 * threadIdx.x;
-
-  // A split row is two stored ones. `a_sum` is the row's own sum, and `b_sums` those of the
-  // columns.
-  double products[4] = {}, b_sums[4] = {}, a_sum = 0;
-  for (int stored = row; stored < (args.a.split ? 16 : row + 1); stored += kMaxSplitWidth) {
-#pragma unroll 8
-    for (int i = threadIdx.y; i < (column < args.b.stride ? parts.count : 0); i += kJoinLanes) {
-      const float* part = parts.at(0, i);
-      const auto p = __ldg(reinterpret_cast<const float4*>(part + stored * args.b.stride + column));
-      const auto s = own_centre && stored == row
-                         ? __ldg(reinterpret_cast<const float4*>(part + sums_start + column))
-                         : float4{};
-      a_sum += __ldg(part + sums_start + stored);
-      products[0] += p.x, products[1] += p.y, products[2] += p.z, products[3] += p.w;
-      b_sums[0] += s.x, b_sums[1] += s.y, b_sums[2] += s.z, b_sums[3] += s.w;
-    }
-  }
-  double* own = lane_sums[threadIdx.y];
-#pragma unroll
-  for (int i = 0; i < 4; ++i)
-    own[column + i] = products[i], own[kMaxHalfWidth + column + i] = b_sums[i];
-  if (threadIdx.x == 0) own[2 * kMaxHalfWidth] = a_sum;
-  __syncthreads();
-
-  const int j = threadIdx.y * 32 + threadIdx.x;
-  const auto total_of = [&](int index) {
-    double total = 0;
-#pragma unroll
-    for (const auto& lane : lane_sums) total += lane[index];
-    return total;
-  };
-  if (j < 2 * kMaxHalfWidth) totals[j / kMaxHalfWidth][j % kMaxHalfWidth] = total_of(j);
-  __syncthreads();
-  if (j >= args.b.width) return;
-  const auto joined = [&](const double* stored) {
-    return args.b.split ? stored[j] + stored[j + kMaxSplitWidth] : stored[j];
-  };
-  const double a_unit = 1 / args.a.scaled_by();
-  const double share = a_unit / static_cast<double>(args.segments.rows);
-  const double a_mean = total_of(2 * kMaxHalfWidth) * share;
-  const double b_mean = own_centre ? joined(totals[1]) * share : args.b_mean[j];
-  const double product = joined(totals[0]) * share * (1 / args.b.scaled_by());
-  args.products[row * args.b.width + j] = static_cast<float>(product - a_mean * b_mean);
-  if (j == 0) args.a_mean[row] = static_cast<float>(a_mean);
-}
-
-// Each cloud has only a few parts, so a thread joins an element alone.
-struct JoinCloudElement {
-  PointProductsArgs args;
-  Parts parts;
-
-  __device__ void operator()(int64_t element) const {
-    const int size = args.a.width * args.b.width;
-    const int within = static_cast<int>(element) % size;
-    double total = 0;
-    for (int i = within / args.b.width; i < args.a.stride;
-         i += args.a.split ? kMaxSplitWidth : args.a.stride) {
-      for (int j = within % args.b.width; j < args.b.stride;
-           j += args.b.split ? kMaxSplitWidth : args.b.stride) {
-#pragma unroll 4
-        for (int part = 0; part < parts.count; ++part) {
-          total += parts.at(static_cast<int>(element) / size, part)[i * args.b.stride + j];
-        }
-      }
-    }
-    args.products[element] = static_cast<float>(total) / args.a.scaled_by() / args.b.scaled_by();
-  }
-};
-
-using Kernel = void (*)(PointProductsArgs, Parts);
-
-template <int kA>
-Kernel kernel_for(const PointProductsArgs& args) {
-  if (args.a.data == args.b.data) return point_products_wmma<kA, kA, Operands::kSame>;
-  if (args.b.stride == 16) return point_products_wmma<kA, 16, Operands::kTwo>;
-  if (args.b.stride == 64) return point_products_wmma<kA, 64, Operands::kTwo>;
-  return point_products_wmma<kA, 128, Operands::kTwo>;
-}
-
-void launch(const PointProductsArgs& args) {
-  // Enough parts to keep the card busy, and not so many that joining them is the larger job.
-  const int resident = std::max(kBlocksPerSm * gpu_info().multiprocessors / args.groups, 1);
-  const auto count =
-      std::min<int64_t>(resident, ceil_div(args.segments.rows, int64_t{kFewestRows} * args.groups));
-  const int floats = args.a.stride * (args.b.stride + 16);
-  const Tensor storage({args.groups, count, floats}, Device::kCuda);
-  const Parts parts{storage.data(), static_cast<int>(count), floats};
-  const Kernel kernel = args.a.stride == 16   ? kernel_for<16>(args)
-                        : args.a.stride == 64 ? kernel_for<64>(args)
-                                              : kernel_for<128>(args);
-  launch_pdl_in_graph("point_products_wmma", kernel,
-                      {dim3(parts.count, args.groups), dim3(kThreads), 0}, args, parts);
-  if (args.a_mean == nullptr) {
-    return for_each(int64_t{args.groups} * args.a.width * args.b.width,
-                    JoinCloudElement{args, parts});
-  }
-  launch_pdl_in_graph("join_parts", join_parts, {dim3(args.a.width), dim3(32, kJoinLanes), 0}, args,
-                      parts);
-}
-
-}  // namespace point_products
-
-void point_products_wmma(const PointProductsArgs& args) { point_products::launch(args); }
-
-}  // namespace cuda
-}  // namespace onecu
-#ifndef ONECU_MERGED_351
-#define ONECU_MERGED_351
+#ifndef ONECU_MERGED_403
+#define ONECU_MERGED_403
 
 // ===== src/backends/cuda/point_mlp/training/argmax_keys.cuh =====
 // How the argmax kernels carry a row's number along with its value, so that a plain maximum finds
@@ -37280,41 +46557,52 @@ __device__ __forceinline__ void merge_argmax(const PointArgmaxArgs& args, int cl
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_351
+#endif  // ONECU_MERGED_403
 
 // ===== src/backends/cuda/point_mlp/training/argmax_rows.cu =====
 namespace onecu {
 namespace cuda {
 namespace argmax_rows {
 
-constexpr int kThreads = 512;
+constexpr int kThreads = 256;
+constexpr int kCloudsTogether = 4;
 
-// Eight lanes share one channel of one cloud.
-__global__ void evaluate_argmax_rows(const ArgmaxRows argmax, const uint64_t* keys,
-                                     const float* bias, Activation activation, float* values) {
+// Eight lanes share one channel of a few clouds.
+__global__ void __launch_bounds__(kThreads)
+    evaluate_argmax_rows(const ArgmaxRows argmax, const uint64_t* keys, const float* bias,
+                         Activation activation, float* values) {
   ptx::wait_for_earlier_kernels();
-  const int count = argmax.clouds * argmax.width;
   const int wanted = blockIdx.x * (kThreads / 8) + threadIdx.x / 8;
-  const int item = min(wanted, count - 1);
-  const int channel = item % argmax.width;
-  const int row = row_of_key(keys[item]);
-  float sum = 0;
+  const int channel = min(wanted, argmax.width - 1), first_cloud = blockIdx.y * kCloudsTogether;
+  const float own_bias = bias[channel];
+  int rows[kCloudsTogether];
 #pragma unroll
-  for (int column = threadIdx.x % 8 * 8, i = 0; i < kMaxHalfWidth / 64; ++i, column += 64) {
+  for (int i = 0; i < kCloudsTogether; ++i)
+    rows[i] = row_of_key(keys[min(first_cloud + i, argmax.clouds - 1) * argmax.width + channel]);
+  float sums[kCloudsTogether] = {};
+#pragma unroll
+  for (int column = threadIdx.x % 8 * 8, k = 0; k < kMaxHalfWidth / 64; ++k, column += 64) {
     const int count = argmax.x.width - column;
-    float x[8], weight[8], centre[8];
-    unpack(count > 0 ? *piece_at(argmax.x, row, column) : uint4{}, x);
+    float weight[8], centre[8];
     load_eight(argmax.weight + channel * argmax.x.width + column, 1, count, weight);
     load_eight(argmax.centre + column, 1, count, centre);
 #pragma unroll
-    for (int j = 0; j < 8; ++j) sum += weight[j] * (x[j] - centre[j]);
+    for (int i = 0; i < kCloudsTogether; ++i) {
+      float x[8];
+      unpack(*piece_at(argmax.x, rows[i], count > 0 ? column : 0), x);
+#pragma unroll
+      for (int j = 0; j < 8; ++j) sums[i] += weight[j] * (x[j] - centre[j]);
+    }
   }
 #pragma unroll
-  for (int distance = 1; distance < 8; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
-  if (wanted >= count || threadIdx.x % 8 != 0) return;
-  values[item] = activate(activation, sum + bias[channel]);
-  argmax.rows[item] = row;
-  argmax.owners[row] = channel;
+  for (int i = 0; i < kCloudsTogether; ++i) {
+    const float sum = sum_among_lanes<8>(sums[i]);
+    if (wanted != channel || threadIdx.x % 8 != i || first_cloud + i >= argmax.clouds) continue;
+    const int item = (first_cloud + i) * argmax.width + channel;
+    values[item] = activate(activation, sum + own_bias);
+    argmax.rows[item] = rows[i];
+    argmax.owners[rows[i]] = channel;
+  }
 }
 
 // A warp owns a channel. Each half-warp takes 16 clouds at a time, and each lane a piece of the
@@ -37322,24 +46610,31 @@ __global__ void evaluate_argmax_rows(const ArgmaxRows argmax, const uint64_t* ke
 constexpr int kProductThreads = 128;
 
 __global__ void __launch_bounds__(kProductThreads)
-    sum_argmax_products(const ArgmaxRows argmax, const float* dy, float factor, float* products) {
-  ptx::wait_for_earlier_kernels();
-  const int channel = (blockIdx.x * kProductThreads + threadIdx.x) / 32;
-  if (channel >= argmax.width) return;
+    sum_argmax_products(const ArgmaxRows argmax, const PooledGradient dy, float factor,
+                        float* means, float* products, const ChannelMomentGradient then) {
+  const int wanted = (blockIdx.x * kProductThreads + threadIdx.x) / 32;
+  const int channel = min(wanted, argmax.width - 1);
   const int lane = threadIdx.x % 32;
   const int column = lane % 16 * 8;
   const int count = argmax.x.width - column;
-  float centre[8], sums[8] = {};
+  float centre[8], weights[8], sums[8] = {}, total = 0, squares = 0;
   load_eight(argmax.centre + column, 1, count, centre);
+  load_eight(argmax.weight + channel * argmax.x.width + column, 1, count, weights);
+  if (then.weight != nullptr && count > 0) then.prefetch(channel, column);
+  ptx::wait_for_earlier_kernels();
+  if (wanted != channel) return;
   for (int first = 0; first < argmax.clouds; first += 32) {
     const int item = min(first + lane, argmax.clouds - 1) * argmax.width + channel;
     const int row = argmax.rows[item];
-    const float gradient = first + lane < argmax.clouds ? dy[item] : 0.0F;
+    const float gradient = first + lane < argmax.clouds ? dy.at(item) : 0.0F;
+    total += gradient, squares += gradient * gradient;
+    const int owner = argmax.owners[row];
     uint4 pieces[16];
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
       pieces[i] = *piece_at(argmax.x, __shfl_sync(~0U, row, i, 16), count > 0 ? column : 0);
     }
+    if (first + lane < argmax.clouds) dy.terms[item] = {owner, gradient};
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
       const float weight = __shfl_sync(~0U, gradient, i, 16);
@@ -37349,11 +46644,18 @@ __global__ void __launch_bounds__(kProductThreads)
       for (int j = 0; j < 8; ++j) sums[j] += weight * (x[j] - centre[j]);
     }
   }
+  float length = 0;
 #pragma unroll
   for (int j = 0; j < 8; ++j) {
-    const float total = sums[j] + __shfl_xor_sync(~0U, sums[j], 16);
-    if (lane < 16 && j < count) products[channel * argmax.x.width + column + j] = factor * total;
+    length += weights[j] * weights[j];
+    const float both = sums[j] + __shfl_xor_sync(~0U, sums[j], 16);
+    if (lane < 16 && j < count) products[channel * argmax.x.width + column + j] = factor * both;
   }
+  const float energy = sum_among_lanes<32>(squares) * sum_among_lanes<16>(length);
+  total = sum_among_lanes<32>(total);
+  if (lane == 0) means[channel] = factor * total, dy.energies[channel] = energy;
+  __syncwarp();
+  if (then.weight != nullptr) square_product::reduce_row(then, channel, argmax.x.width);
 }
 
 // A block owns one piece of all the argmax rows of one cloud. One point may be the argmax of
@@ -37365,20 +46667,40 @@ constexpr int kSlots = 1024;
 constexpr int kOwnSlots = kSlots / kScatterThreads;
 constexpr float kUnit = 1 << 13;
 
-struct Term {
-  int slot;
-  float gradient;
-};
+// A kernel that has not waited for the one before must not trust its L1 cache.
+__device__ __forceinline__ ArgmaxTerm load_past_l1(const ArgmaxTerm* term) {
+  const int2 bits = __ldcg(reinterpret_cast<const int2*>(term));
+  return {bits.x, __int_as_float(bits.y)};
+}
+
+// Brings the gradient's whole length to just under 2^12. Its elements are then about a thousand
+// times below fp16's limit, and the faint part that every point gets is still above its smallest
+// numbers. Choosing anew from each gradient leaves no loss scale to tune or to save.
+__device__ __forceinline__ float choose_scale(const float* energies, int width) {
+  __shared__ float warp_sums[kScatterThreads / 32];
+  float sum = 0;
+#pragma unroll 4
+  for (int c = threadIdx.x; c < width; c += kScatterThreads) sum += __ldcg(energies + c);
+  sum = sum_among_lanes<32>(sum);
+  if (threadIdx.x % 32 == 0) warp_sums[threadIdx.x / 32] = sum;
+  __syncthreads();
+  sum = sum_among_lanes<kScatterThreads / 32>(warp_sums[threadIdx.x % (kScatterThreads / 32)]);
+  int exponent = 0;
+  frexpf(fmaxf(sqrtf(sum), 1e-15F), &exponent);
+  return ldexpf(1.0F, 12 - exponent);
+}
 
 __global__ void __launch_bounds__(kScatterThreads, 4)
-    add_to_argmax_rows(const ArgmaxRows argmax, const float* dy, const HalfRows dx) {
-  ptx::wait_for_earlier_kernels();
+    spread_to_argmax_rows(const ArgmaxRows argmax, const PooledGradient dy, const HalfRows dx,
+                          float* chosen_scale, bool overlaps) {
+  if (!overlaps) ptx::wait_for_earlier_kernels();
   __shared__ __align__(16) int sums[kSlots][8];
-  __shared__ __align__(8) Term terms[kSlots];
+  __shared__ ArgmaxTerm terms[kSlots];
   const int column = blockIdx.x * 8;
   const int own_column = min(column + static_cast<int>(threadIdx.x) % 8, dx.width - 1);
   const int32_t* rows = argmax.rows + blockIdx.y * argmax.width;
-  const float factor = kUnit * dx.scaled_by();
+  const float scale = choose_scale(dy.energies, argmax.width), factor = kUnit * scale;
+  if (blockIdx.x + blockIdx.y + threadIdx.x == 0) *chosen_scale = scale;
   for (int first_slot = 0; first_slot < argmax.width; first_slot += kSlots) {
     for (int i = threadIdx.x; i < 2 * kSlots; i += kScatterThreads) {
       reinterpret_cast<int4*>(sums)[i] = int4{};
@@ -37388,12 +46710,12 @@ __global__ void __launch_bounds__(kScatterThreads, 4)
 #pragma unroll
       for (int i = 0, at = threadIdx.x; i < kOwnSlots; ++i, at += kScatterThreads) {
         const int c = min(first + at, argmax.width - 1);
-        const int row = __ldg(rows + c);
-        const int slot = __ldg(argmax.owners + row) - first_slot;
-        const float gradient = factor * __ldg(dy + blockIdx.y * argmax.width + c);
+        const int row = rows[c];
+        const ArgmaxTerm term = load_past_l1(dy.terms + blockIdx.y * argmax.width + c);
+        const int slot = term.owner - first_slot;
         // Other terms add zero, since a branch would make the weights' loads wait for each other.
         const bool counts = slot >= 0 && slot < kSlots && c == first + at;
-        terms[at] = counts ? Term{slot, gradient} : Term{at, 0.0F};
+        terms[at] = counts ? ArgmaxTerm{slot, term.gradient} : ArgmaxTerm{at, 0.0F};
         if (first == first_slot) owned_rows[i] = slot == at ? row : -1;
       }
       __syncthreads();
@@ -37407,63 +46729,67 @@ __global__ void __launch_bounds__(kScatterThreads, 4)
         }
 #pragma unroll
         for (int i = 0; i < kTogether; ++i) {
-          const Term term = terms[at + i * kScatterThreads / 8];
-          atomicAdd(&sums[term.slot][threadIdx.x % 8], __float2int_rn(term.gradient * weights[i]));
+          const ArgmaxTerm term = terms[at + i * kScatterThreads / 8];
+          atomicAdd(&sums[term.owner][threadIdx.x % 8],
+                    __float2int_rn(factor * term.gradient * weights[i]));
         }
       }
       __syncthreads();
     }
-    uint4 before[kOwnSlots], inputs[kOwnSlots];
-#pragma unroll
-    for (int i = 0; i < kOwnSlots; ++i) {
-      before[i] = owned_rows[i] >= 0 ? *piece_at(dx, owned_rows[i], column) : uint4{};
-      inputs[i] = owned_rows[i] >= 0 ? *piece_at(argmax.x, owned_rows[i], column) : uint4{};
-    }
 #pragma unroll
     for (int i = 0; i < kOwnSlots; ++i) {
       if (owned_rows[i] < 0) continue;
-      float values[8], gates[8];
-      unpack(before[i], values);
-      unpack(inputs[i], gates);
+      float values[8];
 #pragma unroll
       for (int j = 0; j < 8; ++j) {
-        const float sum = static_cast<float>(sums[threadIdx.x + i * kScatterThreads][j]);
-        if (gates[j] > 0) values[j] += sum / kUnit;
+        const int sum = sums[threadIdx.x + i * kScatterThreads][j];
+        values[j] = column + j < dx.width ? static_cast<float>(sum) / kUnit : 0.0F;
       }
       *piece_at(dx, owned_rows[i], column) = pack_for(dx, column, values);
     }
     __syncthreads();
   }
+  // One waiting block is enough for this kernel to end after the other.
+  if (overlaps && blockIdx.x + blockIdx.y == 0) ptx::wait_for_earlier_kernels();
 }
 
 }  // namespace argmax_rows
 
 void evaluate_argmax_rows(const ArgmaxRows& argmax, const uint64_t* keys, const float* bias,
                           Activation activation, float* values) {
-  const auto blocks = static_cast<unsigned>(
-      ceil_div(int64_t{argmax.clouds} * argmax.width, argmax_rows::kThreads / 8));
+  const dim3 blocks(ceil_div(argmax.width, argmax_rows::kThreads / 8),
+                    ceil_div(argmax.clouds, argmax_rows::kCloudsTogether));
   launch_pdl_in_graph("evaluate_argmax_rows", argmax_rows::evaluate_argmax_rows,
                       {blocks, dim3(argmax_rows::kThreads), 0}, argmax, keys, bias, activation,
                       values);
 }
 
-void sum_argmax_products(const ArgmaxRows& argmax, const float* dy, float factor, float* products) {
+void sum_argmax_products(const ArgmaxRows& argmax, const PooledGradient& gradient, float factor,
+                         float* means, float* products, const ChannelMomentGradient& then) {
   const dim3 blocks(ceil_div(argmax.width, argmax_rows::kProductThreads / 32));
   launch_pdl_in_graph("sum_argmax_products", argmax_rows::sum_argmax_products,
-                      {blocks, dim3(argmax_rows::kProductThreads), 0}, argmax, dy, factor,
-                      products);
+                      {blocks, dim3(argmax_rows::kProductThreads), 0}, argmax, gradient, factor,
+                      means, products, then);
 }
 
-void add_to_argmax_rows(const ArgmaxRows& argmax, const float* dy, const HalfRows& dx) {
-  const dim3 blocks(ceil_div(dx.width, 8), argmax.clouds);
-  launch_pdl_in_graph("add_to_argmax_rows", argmax_rows::add_to_argmax_rows,
-                      {blocks, dim3(argmax_rows::kScatterThreads), 0}, argmax, dy, dx);
+void spread_to_argmax_rows(const ArgmaxRows& argmax, const PooledGradient& gradient,
+                           const HalfRows& dx, float* scale, bool overlaps) {
+  const dim3 blocks(dx.stride / 8, argmax.clouds);
+  launch_pdl_in_graph("spread_to_argmax_rows", argmax_rows::spread_to_argmax_rows,
+                      {blocks, dim3(argmax_rows::kScatterThreads), 0}, argmax, gradient, dx, scale,
+                      overlaps);
 }
 
 }  // namespace cuda
 }  // namespace onecu
-#ifndef ONECU_MERGED_352
-#define ONECU_MERGED_352
+
+// ===== src/backends/cuda/point_mlp/training/point_argmax.cu =====
+#include <cuda_fp16.h>
+
+#include <algorithm>
+
+#ifndef ONECU_MERGED_404
+#define ONECU_MERGED_404
 
 // ===== src/backends/cuda/point_mlp/training/point_argmax_wgmma.h =====
 namespace onecu {
@@ -37474,9 +46800,9 @@ void point_argmax_wgmma(const PointArgmaxArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_352
-#ifndef ONECU_MERGED_353
-#define ONECU_MERGED_353
+#endif  // ONECU_MERGED_404
+#ifndef ONECU_MERGED_405
+#define ONECU_MERGED_405
 
 // ===== src/backends/cuda/point_mlp/training/point_argmax_wmma.h =====
 namespace onecu {
@@ -37487,24 +46813,41 @@ void point_argmax_wmma(const PointArgmaxArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_353
+#endif  // ONECU_MERGED_405
 
 // ===== src/backends/cuda/point_mlp/training/point_argmax.cu =====
 namespace onecu {
 namespace cuda {
 namespace {
 
-// This is a kernel because a memset would interrupt PDL.
-struct ClearKey {
-  uint64_t* keys;
+// Three small jobs share one launch.
+struct PrepareArgmax {
+  PointArgmaxArgs args;
+  PackLayout layout;
+  const float* weight;
+  int32_t* owners;
 
-  __device__ void operator()(int64_t i) const { keys[i] = 0; }
+  __host__ __device__ int64_t keys() const { return int64_t{args.segments.count} * args.width; }
+
+  __device__ void operator()(int64_t i) const {
+    if (i < keys()) args.keys[i] = 0;
+    if (i < args.segments.rows) owners[i] = -1;
+    if (i >= layout.elements()) return;
+    const int row = static_cast<int>(i) / kMaxHalfWidth, column = i % kMaxHalfWidth;
+    const bool inside = row < args.width && column < args.x.width;
+    args.weight[layout.index(row, column)] =
+        __half_as_ushort(__float2half_rn(inside ? weight[row * args.x.width + column] : 0.0F));
+  }
 };
 
 }  // namespace
 
-void point_argmax(const PointArgmaxArgs& args) {
-  for_each(int64_t{args.segments.count} * args.width, ClearKey{args.keys});
+void point_argmax(const PointArgmaxArgs& args, const float* weight, int32_t* owners) {
+  const int padded = static_cast<int>(round_up(args.width, kArgmaxWidthStep));
+  const PrepareArgmax prepare{
+      args, {PackOrder::kBlocks16, kMaxHalfWidth, padded, 0}, weight, owners};
+  for_each(std::max<int64_t>({prepare.keys(), args.segments.rows, prepare.layout.elements()}),
+           prepare);
   gpu_info().code_has_wgmma ? point_argmax_wgmma(args) : point_argmax_wmma(args);
 }
 
@@ -37522,8 +46865,8 @@ void point_argmax(const PointArgmaxArgs& args) {
 // take 36 us. FmaMainloop takes 65 us for a dense product of the same sizes.
 #include <algorithm>
 
-#ifndef ONECU_MERGED_354
-#define ONECU_MERGED_354
+#ifndef ONECU_MERGED_406
+#define ONECU_MERGED_406
 
 // ===== src/backends/cuda/gemm/implicit_gemm_shallow.h =====
 namespace onecu {
@@ -37540,17 +46883,17 @@ void implicit_gemm_shallow(const ImplicitGemmArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_354
-#ifndef ONECU_MERGED_355
-#define ONECU_MERGED_355
+#endif  // ONECU_MERGED_406
+#ifndef ONECU_MERGED_407
+#define ONECU_MERGED_407
 
 // ===== src/backends/cuda/gemm/implicit_gemm_tiles.cuh =====
 // The tile shapes of the fp32 implicit GEMM, and the loaders of its two operands.
 
 #include <cstdint>
 
-#ifndef ONECU_MERGED_356
-#define ONECU_MERGED_356
+#ifndef ONECU_MERGED_408
+#define ONECU_MERGED_408
 
 // ===== src/backends/cuda/ptx/word_copies.cuh =====
 // Copies of one float or four from global into shared memory. From sm_80 on they pass through no
@@ -37597,7 +46940,7 @@ __device__ __forceinline__ void wait_for_word_copies() {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_356
+#endif  // ONECU_MERGED_408
 
 // ===== src/backends/cuda/gemm/implicit_gemm_tiles.cuh =====
 namespace onecu {
@@ -37695,7 +47038,7 @@ class WindowLoader {
 }  // namespace implicit_tiles
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_355
+#endif  // ONECU_MERGED_407
 
 // ===== src/backends/cuda/gemm/implicit_gemm.cu =====
 namespace onecu {
@@ -37902,14 +47245,34 @@ void conv2d_half_wmma(const HalfConvArgs& args) { half_conv::launch<WmmaMainloop
 
 // ===== src/backends/cuda/point_mlp/training/point_argmax_wgmma.cu =====
 // point_argmax on Hopper. A block's two warpgroups each hold the weights of 128 channels in
-// registers. Both pass over the same points, 128 at a time, through three buffers of shared memory,
+// registers. Both pass over the same points, 128 at a time, through five buffers of shared memory,
 // on a ping-pong schedule. In the epilogue, the low bits of each accumulator are replaced by its
 // place in the thread's row, so that a plain maximum also finds the place.
 //
 // It has its own mainloop because the weights are loaded only once. On an H100, 128 to 1024
-// channels on 32 x 16,384 points take 0.25 ms, and 0.40 ms with HalfLinear, which finds only the
-// maximum.
+// channels on 32 x 16,384 points take about 0.2 ms, and 0.40 ms with HalfLinear, which finds only
+// the maximum.
+#ifndef ONECU_MERGED_409
+#define ONECU_MERGED_409
 
+// ===== src/backends/cuda/ptx/bit_logic.cuh =====
+#include <cstdint>
+
+namespace onecu {
+namespace ptx {
+
+// a & b | c, in one instruction.
+__device__ __forceinline__ uint32_t and_or(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif  // ONECU_MERGED_409
+
+// ===== src/backends/cuda/point_mlp/training/point_argmax_wgmma.cu =====
 namespace onecu {
 namespace cuda {
 namespace hopper_argmax {
@@ -37918,7 +47281,8 @@ constexpr int kThreads = 256;
 constexpr int kBlockChannels = 256;
 constexpr int kTileRows = 128;
 constexpr int kTileBytes = kTileRows * kMaxHalfWidth * sizeof(__half);
-constexpr int kBuffers = 3;
+constexpr int kAhead = 3;  // Tiles that are on their way.
+constexpr int kBuffers = kAhead + 2;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 constexpr int kSteps = kMaxHalfWidth / 16;
@@ -37948,14 +47312,19 @@ __device__ __forceinline__ void start_copy(const HalfRows& x, const CloudRun& ti
   const int piece = threadIdx.x % 16;
   const int first = threadIdx.x / 16;
   char* own = buffer + piece / 8 * kSlabBytes + first * 128 + (piece % 8 ^ first % 8) * 16;
+  if (x.stride == kMaxHalfWidth && tile.begin + kTileRows <= tile.end) {
+    const uint4* source = piece_at(x, tile.begin, 0) + threadIdx.x;
 #pragma unroll
+    for (int row = 0; row < kTileRows; row += 16)
+      ptx::cp_async(ptx::shared_address(own) + row * 128, source + row * 16);
+    return;
+  }
+#pragma unroll 1
   for (int row = 0; row < kTileRows; row += 16) {
-    if (8 * piece < x.stride) {
-      ptx::cp_async(ptx::shared_address(own + row * 128),
-                    piece_at(x, min(tile.begin + first + row, tile.end - 1), 8 * piece));
-    } else {
-      *reinterpret_cast<uint4*>(own + row * 128) = uint4{};
-    }
+    ptx::cp_async_zfill(
+        ptx::shared_address(own + row * 128),
+        piece_at(x, min(tile.begin + first + row, tile.end - 1), 8 * piece & (x.stride - 1)),
+        8 * piece < x.stride);
   }
 }
 
@@ -37973,45 +47342,55 @@ class Channels {
     }
   }
 
-  // `meanwhile` runs while the tensor cores work.
-  template <class Action>
-  __device__ __forceinline__ void pass_over(const CloudRun& tile, const char* buffer,
-                                            const PingPong& ping_pong, const Action& meanwhile) {
+  __device__ __forceinline__ void issue(const char* buffer) {
     const auto points = ptx::MatrixDescriptor::at(ptx::shared_address(buffer));
-    float accumulators[64] = {};
-    ping_pong.issue<kSteps>([&](int step) {
-      ptx::wgmma(accumulators, weights_ + 4 * step,
-                 points + (step / 4 * kSlabBytes + step % 4 * 32), step > 0);
-    });
-    meanwhile();
-    ptx::wgmma_wait(accumulators);
-    float tops[4];
 #pragma unroll
-    for (int i = 0; i < 64; ++i) {
-      const float marked = with_place(accumulators[i], i / 4 * 2 + i % 2);
-      tops[i % 4] = i < 4 ? marked : fmaxf(tops[i % 4], marked);
+    for (int step = 0; step < kSteps; ++step) {
+      ptx::wgmma(accumulators_, weights_ + 4 * step,
+                 points + (step / 4 * kSlabBytes + step % 4 * 32), step > 0);
     }
+    ptx::wgmma_commit();
+  }
+
+  // Once the products have ended.
+  __device__ __forceinline__ void take_maxima(const CloudRun& tile) {
+    ptx::pin_registers(accumulators_);
+    // An instruction holds only one constant. With a mask that ptxas cannot see through, with_place
+    // is one instruction and not two, which saves a seventh of the kernel's time.
+    const uint32_t mask = __shfl_sync(~0U, ~kLastPlace, 0);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float top = fmaxf(tops[2 * half], tops[2 * half + 1]);
-      const int row = tile.begin + place_of(top) / 2 * 8 + threadIdx.x % 4 * 2 + place_of(top) % 2;
-      const uint64_t key = argmax_key(top, min(row, tile.end - 1));
-      if (key > keys_[half]) keys_[half] = key;
+      float tops[4];
+#pragma unroll
+      for (int place = 0; place < 32; ++place) {
+        const uint32_t sum = __float_as_uint(accumulators_[place / 2 * 4 + 2 * half + place % 2]);
+        const float marked = __uint_as_float(ptx::and_or(sum, mask, kLastPlace - place));
+        tops[place % 4] = place < 4 ? marked : fmaxf(tops[place % 4], marked);
+      }
+      const float top = fmaxf(fmaxf(tops[0], tops[1]), fmaxf(tops[2], tops[3]));
+      if (with_place(top, 0) <= with_place(best_[half], 0)) continue;
+      best_[half] = top;
+      best_tile_[half] = tile.begin;
     }
   }
 
-  __device__ __forceinline__ void finish(const PointArgmaxArgs& args, int cloud) {
+  __device__ __forceinline__ void finish(const PointArgmaxArgs& args, const CloudRun& last_tile) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      merge_argmax(args, cloud, channel_ + 8 * half, keys_[half]);
-      keys_[half] = 0;
+      const int place = place_of(best_[half]);
+      const int row = best_tile_[half] + place / 2 * 8 + lane_pair() * 2 + place % 2;
+      merge_argmax(args, last_tile.cloud, channel_ + 8 * half,
+                   argmax_key(best_[half], min(row, last_tile.end - 1)));
+      best_[half] = NAN;
     }
   }
 
  private:
   const int channel_;
   uint32_t weights_[4 * kSteps];
-  uint64_t keys_[2] = {};
+  float accumulators_[64] = {};
+  float best_[2] = {NAN, NAN};  // Anything replaces a NaN.
+  int best_tile_[2] = {};
 };
 #endif
 
@@ -38019,32 +47398,41 @@ __global__ void __launch_bounds__(kThreads, 1) point_argmax_wgmma(const PointArg
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) char argmax_tiles[];
   const auto buffer = [&](int number) { return argmax_tiles + number % kBuffers * kTileBytes; };
-  // No kernel writes a batch's offsets, so the search in them need not wait.
-  Tiles tiles(args.segments);
-  CloudRun tile = tiles.next(), following = tiles.next();
+  // No kernel writes a batch's offsets, and x is older than the kernel that packs the weights.
+  Tiles tiles(args.segments), to_copy = tiles;
+  CloudRun tile = tiles.next();
+  const auto copy_next = [&](int number) {
+    start_copy(args.x, to_copy.next(), buffer(number));
+    ptx::cp_async_commit_group();
+  };
+#pragma unroll 1
+  for (int number = 0; number < kAhead; ++number) copy_next(number);
   ptx::wait_for_earlier_kernels();
-  start_copy(args.x, tile, buffer(0));
-  start_copy(args.x, following, buffer(1));
   const int warpgroup = warpgroup_index();
   const int first_channel = blockIdx.y * kBlockChannels + warpgroup * 128;
   Channels lower(args, first_channel), upper(args, first_channel + 64);
-  ptx::cp_async_wait_all();
+  ptx::cp_async_wait_group<kAhead - 1>();
   ptx::fence_proxy_async();
 
-  // The ping-pong is also the barrier for the buffers. When a warpgroup starts its second product
-  // on a tile, the other one has finished with the previous tile.
+  // The ping-pong is also the barrier for the buffers. Before a warpgroup starts on a tile, its
+  // part of the next one has come, and the other has finished with the last but one.
   const PingPong ping_pong(warpgroup);
   for (int number = 0; tile.cloud >= 0; ++number) {
-    const CloudRun later = tiles.next();
-    lower.pass_over(tile, buffer(number), ping_pong, [] {});
-    ptx::cp_async_wait_all();
+    ptx::cp_async_wait_group<kAhead - 2>();
     ptx::fence_proxy_async();
-    upper.pass_over(tile, buffer(number), ping_pong,
-                    [&] { start_copy(args.x, later, buffer(number + 2)); });
-    if (following.cloud != tile.cloud)
-      lower.finish(args, tile.cloud), upper.finish(args, tile.cloud);
+    ping_pong.acquire();
+    ptx::wgmma_fence();
+    lower.issue(buffer(number));
+    upper.issue(buffer(number));
+    ping_pong.release();
+    ptx::wgmma_wait_for_earlier();
+    lower.take_maxima(tile);
+    ptx::wgmma_wait();
+    upper.take_maxima(tile);
+    copy_next(number + kAhead);
+    const CloudRun following = tiles.next();
+    if (following.cloud != tile.cloud) lower.finish(args, tile), upper.finish(args, tile);
     tile = following;
-    following = later;
   }
 #elif defined(__CUDA_ARCH__)
   __trap();
@@ -38056,8 +47444,7 @@ __global__ void __launch_bounds__(kThreads, 1) point_argmax_wgmma(const PointArg
 void point_argmax_wgmma(const PointArgmaxArgs& args) {
   namespace own = hopper_argmax;
   constexpr int kBytes = own::kBuffers * own::kTileBytes;
-  ONECU_CUDA_CALL(cudaFuncSetAttribute(own::point_argmax_wgmma,
-                                       cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
+  allow_shared_bytes(own::point_argmax_wgmma, kBytes);
   const int groups = static_cast<int>(ceil_div(args.width, own::kBlockChannels));
   const int room = std::max(gpu_info().multiprocessors / groups, 1);
   const dim3 blocks(CloudRuns<own::kTileRows>::useful_blocks(args.segments, room), groups);
