@@ -2,6 +2,9 @@
 // pruning.
 #include "ops/points/split_point_mlp.h"
 
+#include "chain_networks.h"
+#include "graph/executor.h"
+#include "graph/rules/point_mlp_max.h"
 #include "ops/fill.h"
 #include "ops/points/pruning_counter.h"
 #include "ops/reductions.h"
@@ -199,6 +202,30 @@ TEST_F(SplitOperands, MostOfTheWorkIsLeftOut) {
     mlp.max_over({spheres({30000, 30000}, radius), Pruning::kWherePossible});
     EXPECT_GT(counter.share_left_out(), 0.6);
     EXPECT_LT(counter.share_left_out(), 0.98);
+  }
+}
+
+TEST_F(SplitOperands, AModelMayAlsoHaveAChainForTheFmaKernel) {
+  for (const int64_t first : {128, 256}) {
+    SCOPED_TRACE(first);
+    const Graph graph = ChainNetwork::build(
+        [&](ChainNetwork& n, Value x) {
+          const Value earlier = cloud_max(n.layers(x, {64, first, 512}));
+          return cat(earlier, cloud_max(n.layers(x, {64, 384 - first, 512})));
+        },
+        3, Device::kCuda);
+    const auto run = [&](Pruning pruning) {
+      KernelOptions options;
+      options.precision = Precision::kFp32;
+      options.pruning = pruning;
+      const Target target = Target::of(Device::kCuda, options);
+      const Executor executor(Plan(graph, {"y"}, Mode::kInference, target, {point_mlp_max_rule}));
+      return executor.run(spheres({30000}).to(Device::kCuda))[0].to_vector();
+    };
+    const std::vector<float> dense = run(Pruning::kNever);
+    PruningCounter counter;
+    EXPECT_EQ(run(Pruning::kWherePossible), dense);
+    EXPECT_GT(counter.share_left_out(), 0.1);
   }
 }
 

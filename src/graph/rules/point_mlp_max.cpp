@@ -52,7 +52,11 @@ class PointMlpMaxKernel : public Kernel {
   bool holds_work_back() const override { return true; }
 
   Operand forward(const Call& call) const override {
-    const PointBatch& batch = call.states.get<SortedPoints>(call.clouds, pruning_).batch;
+    // Another chain of the run may prune although this one cannot.
+    const PointBatch unsorted(call.clouds, Pruning::kNever);
+    const PointBatch& batch = pruning_ == Pruning::kNever
+                                  ? unsorted
+                                  : call.states.get<SortedPoints>(call.clouds, pruning_).batch;
     std::vector<LayerTransform> folds(transformed_.size());
     for (size_t i = 0; i < folds.size(); ++i) folds[i] = {transformed_[i], call[i + 1]};
     HeadQueue& steps = QueuedHeads::of(call, mlp_.kernel());
