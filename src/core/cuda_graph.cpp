@@ -1,6 +1,7 @@
 #include "core/cuda_graph.h"
 
 #include "core/cuda_check.h"
+#include "core/memory.h"
 #include "core/side_stream.h"
 #include "core/stream.h"
 
@@ -16,6 +17,14 @@ class CudaGraph::Graph {
   }
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
+
+  // A graph cannot share the blocks that the same work has left in the pool, so it needs as many.
+  static bool has_room() {
+    size_t free_bytes = 0, total_bytes = 0;
+    ONECU_CUDA_CALL(cudaMemGetInfo(&free_bytes, &total_bytes));
+    const MemoryStats pool = memory_stats(Memory::kCuda);
+    return free_bytes >= pool.reserved_bytes - pool.used_bytes;
+  }
 
   void record(const std::function<void()>& work) {
     const StreamScope scope(stream_.handle());
@@ -46,6 +55,7 @@ class CudaGraph::Graph {
 #else
 class CudaGraph::Graph {
  public:
+  static bool has_room() { return true; }
   static void record(const std::function<void()>& /*work*/) { require_usable(Device::kCuda); }
   static void launch() {}
 };
@@ -58,7 +68,7 @@ bool CudaGraph::run(const Signature& signature, const std::function<void()>& wor
   const bool repeated = signature == previous_;
   previous_ = signature;
   if (!graph_ || signature != recorded_) {
-    if (!repeated) return false;
+    if (!repeated || !Graph::has_room()) return false;
     graph_.reset();
     auto graph = std::make_unique<Graph>();
     graph->record(work);

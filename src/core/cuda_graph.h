@@ -19,8 +19,8 @@ class CudaGraph {
   CudaGraph& operator=(const CudaGraph&) = delete;
 
   // Queues the graph recorded for `signature` on the current stream, and returns true. A signature
-  // that comes twice in a row is recorded from `work`, in place of the one before. Otherwise it
-  // returns false, and the caller does the work itself.
+  // that comes twice in a row is recorded from `work`, in place of the one before, if the GPU
+  // has the memory. Otherwise it returns false, and the caller does the work itself.
   //
   // Tensors that `work` makes keep their memory for the graph; release those that outlive `work`
   // before this object.

@@ -93,8 +93,8 @@ class MemoryPool {
     const std::lock_guard<std::mutex> lock(mutex_);
     MemoryBlock* block = reuse(bytes, stream);
     if (block == nullptr) block = allocate(bytes, memory, stream);
-    used_bytes_ += block->bytes;
-    peak_used_bytes_ = std::max(peak_used_bytes_, used_bytes_);
+    stats_.used_bytes += block->bytes;
+    peak_used_bytes_ = std::max(peak_used_bytes_, stats_.used_bytes);
     block->stream = stream;
     block->graph = graph;
     block->references = 1;
@@ -103,7 +103,7 @@ class MemoryPool {
 
   void give_back(MemoryBlock* block) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    used_bytes_ -= block->bytes;
+    stats_.used_bytes -= block->bytes;
     idle_.push_back(block);
   }
 
@@ -132,7 +132,7 @@ class MemoryPool {
   // Besides what live graphs hold, the pool holds at most twice what was ever in use at once,
   // however the sizes vary.
   MemoryBlock* allocate(size_t bytes, Memory memory, const StreamKey& stream) {
-    size_t limit = 2 * std::max(peak_used_bytes_, used_bytes_ + bytes) + kAlwaysPooledBytes;
+    size_t limit = 2 * std::max(peak_used_bytes_, stats_.used_bytes + bytes) + kAlwaysPooledBytes;
     for (const MemoryBlock* idle : idle_) limit += idle->graph.expired() ? 0 : idle->bytes;
     const bool capturing = stream.capture != 0;  // cudaFree would spoil the capture.
     if (!capturing) free_idle_blocks_above(limit - bytes);
@@ -168,7 +168,6 @@ class MemoryPool {
 
   std::mutex mutex_;
   std::vector<MemoryBlock*> idle_;
-  size_t used_bytes_ = 0;
   size_t peak_used_bytes_ = 0;
   MemoryStats stats_;
 };

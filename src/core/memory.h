@@ -28,6 +28,7 @@ inline Memory staging_for(Device device) {
 struct MemoryStats {
   size_t reserved_bytes = 0;  // In use or pooled.
   size_t peak_reserved_bytes = 0;
+  size_t used_bytes = 0;
   int64_t system_allocations = 0;
 };
 

@@ -43,6 +43,17 @@ TEST_P(TensorTest, ThePoolStaysBoundedAsSizesGrow) {
   EXPECT_LE(memory_stats(memory_on(device())).reserved_bytes, 2 * before + (size_t{300} << 20));
 }
 
+TEST_P(TensorTest, AReleasedBlockIsReservedButNotUsed) {
+  const Memory memory = memory_on(device());
+  const size_t before = memory_stats(memory).used_bytes, bytes = size_t{1} << 20;
+  {
+    const Buffer buffer(bytes, memory);
+    EXPECT_GE(memory_stats(memory).used_bytes, before + bytes);
+  }
+  EXPECT_EQ(memory_stats(memory).used_bytes, before);
+  EXPECT_GE(memory_stats(memory).reserved_bytes, before + bytes);
+}
+
 ON_EVERY_DEVICE(TensorTest);
 
 TEST(Clouds, PiecesCoverEveryRowOnce) {
