@@ -5,195 +5,195 @@
 //   src/backends/  point_mlp_args.h:5297  optimizer_rules.h:5667  gemm_args.h:6968
 //       half_gemm_args.h:7426  eight_halves.h:7436  softmax_row.h:7784  search_args.h:8353
 //       mlp_chain_args.h:9007  tile_args.h:9458  chain_bounds.h:9590  tile_bounds.h:10000
-//       pointwise.h:12202  for_each.h:13584  reduce_in_parts.h:18458  reduce.h:18464
-//       head_functors.h:20002  half_conv_args.h:23738  moment_gradient.h:25616
-//       implicit_gemm_args.h:29793
-//   src/backends/cpu/  panel_product.h:16265  gemm.h:18917  search.h:20326  mlp_chain.h:21164
-//       kd_order.h:21715  point_mlp_max.h:22042  point_mlp_max_pruned.h:22068
-//       panel_product.cpp:26663  gemm.cpp:27262  search.cpp:27339  mlp_chain.cpp:27683
-//       kd_order.cpp:27810  point_mlp_max.cpp:27939  small_layers.h:27947
-//       point_mlp_max_pruned.cpp:28031  panel_model.h:28044  implicit_gemm.h:30071
-//       small_layers.cpp:30963  panel_model.cpp:31006  implicit_gemm.cpp:31407
-//   src/backends/cuda/  launch_pdl.cuh:13596
-//   src/backends/cuda/gemm/  gemm.h:18926  gemm_split_k.h:18935  linear_half.h:19438
-//       implicit_gemm.h:30080  conv2d_half.h:30446  multistage.cuh:32251  gemm.cu:34926
-//       mainloop_fma.cuh:34933  gemm_split_k.cu:35097  linear_half.cu:35278
-//       mainloop_mma.cuh:35283  operand_pieces.cuh:35290  mainloop_wgmma.cuh:35519
-//       mainloop_wmma.cuh:35657  segment_max_epilogue.cuh:35757  half_gemm.cuh:35765
-//       implicit_gemm.cu:46857  implicit_gemm_shallow.h:46871  implicit_gemm_tiles.cuh:46890
-//       conv2d_half.cu:47201  implicit_gemm_shallow.cu:47589
-//   src/backends/cuda/head/  head_chain.h:8031  gemm_bf16x3.h:8036  head_training.h:24566
-//       head_chain.cu:31620  bf16x3_fragments.cuh:31636  gemm_bf16x3.cu:32238
-//       head_training.cu:43260
-//   src/backends/cuda/layer_chain/  chain_input.h:14959  chain_args.h:14963
-//       both_gradients.h:24802  layer_product.h:24807  chain_dropout.h:24907  chain_output.h:24926
-//       channel_maps.h:24956  layer_weights.h:24988  chain_input.cu:32657  halves.cuh:32664
-//       both_gradients.cu:43564  result_tiles.cuh:43572  slab_loaders.cuh:43582
-//       layer_product.cu:44298  chain_dropout.cu:44465  chain_output.cu:44508
-//       channel_maps.cu:44700  layer_weights.cu:44842
-//   src/backends/cuda/mlp_chain/  ball_chain.h:21174  mlp_chain_wgmma.h:21193  ball_chain.cu:36171
-//       epilogues.cuh:36182  loader.cuh:36192  rows.cuh:36198  mlp_chain_wgmma.cu:37279
-//       layer_runner.cuh:37297  weight_ring.cuh:37303
-//   src/backends/cuda/mlp_chain/pruned/  bound_chain_tiles.h:21825  finish_chain_tiles.h:21836
-//       bound_chain_tiles.cu:38431  hidden_layers.cuh:38441  finish_chain_tiles.cu:38978
-//       channel_tests.cuh:38992  step_queue.cuh:38999  open_products.cuh:39144
-//       pooled_input.cuh:39275
-//   src/backends/cuda/point_mlp/  cloud_runs.cuh:33267  warp_layers.cuh:33576
-//       wmma_layers.cuh:34582  warpgroup_layers.cuh:39842
-//   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:16313  point_mlp_max_mma.h:16328
-//       point_mlp_max_wgmma.h:16340  point_mlp_max_wmma.h:16356  point_mlp_argmax_mma.h:22082
-//       point_mlp_max_fma.cu:33252  point_mlp_max_mma.cu:33564  point_mlp_max_wgmma.cu:33972
-//       point_mlp_max_wmma.cu:34568  point_mlp_argmax_mma.cu:39612
-//   src/backends/cuda/point_mlp/pruned/  sort_into_tiles.h:21726  bound_tiles_mma.h:22094
-//       bound_tiles_wgmma.h:22107  bound_tiles_wmma.h:22117  find_floors_wgmma.h:22127
-//       finish_tiles_mma.h:22137  finish_tiles_wgmma.h:22147  finish_tiles_wmma.h:22157
-//       sort_into_tiles.cu:37705  kd_tree.cuh:37712  chunk_points.cuh:37723  tile_models.cuh:38522
-//       tile_limits.cuh:38529  bound_tiles_mma.cu:39699  bound_tiles_wgmma.cu:39829
-//       bound_tiles_wmma.cu:40320  find_floors_wgmma.cu:40474  open_channels.cuh:40483
-//       finish_tiles_mma.cu:40833  channel_list.cuh:40843  finish_tiles_wgmma.cu:41005
-//       finish_tiles_wmma.cu:41444
-//   src/backends/cuda/point_mlp/split/  fp16x3.h:22436  finish_tiles_fp16x3.h:22477
-//       point_mlp_max_fp16x3.h:22488  scale_operands.h:22498  unscale_maxima.h:22513
-//       finish_tiles_fp16x3.cu:41626  split_layers.cuh:41636  point_mlp_max_fp16x3.cu:41918
-//       scale_operands.cu:41981  unscale_maxima.cu:42149
-//   src/backends/cuda/point_mlp/training/  half_rows.h:15652  layer_forward_wgmma.h:25504
-//       point_products_wmma.h:25534  layer_backward_wgmma.h:25584  product_then_reduce.cuh:25808
-//       point_linear_wmma.h:26098  argmax_rows.h:26222  point_argmax.h:26280
-//       half_pieces.cuh:33036  half_rows.cu:33192  layer_backward_wgmma.cu:45030
-//       swizzled_rows.cuh:45038  layer_forward_wgmma.cu:45690  point_products_wmma.cu:45842
-//       point_linear_wmma.cu:46203  argmax_keys.cuh:46524  argmax_rows.cu:46562
-//       point_argmax.cu:46786  point_argmax_wgmma.h:46794  point_argmax_wmma.h:46807
-//       point_argmax_wgmma.cu:47246  point_argmax_wmma.cu:47458
-//   src/backends/cuda/ptx/  grid_dependency.cuh:13604  prefetch.cuh:25625  mma.cuh:31648
-//       compiler_hints.cuh:31993  data_movement.cuh:32259  cp_async.cuh:32268
-//       float_maximum.cuh:33275  barrier.cuh:34002  wgmma.cuh:34025  cluster.cuh:35105
-//       trap.cuh:35426  wgmma_narrow.cuh:35528  mbarrier.cuh:36830  setmaxnreg.cuh:37474
-//       bulk_copy.cuh:40023  elect.cuh:40091  predicated.cuh:40491  transposed_operands.cuh:43813
-//       wgmma_transposed.cuh:45052  word_copies.cuh:46898  bit_logic.cuh:47258
-//   src/backends/cuda/search/  scatter_rows.h:20344  ball_query.h:22654  farthest_points.h:22666
-//       nearest_neighbours.h:22680  scatter_rows.cu:35976  search_warps.cuh:35998
-//       ball_query.cu:42210  slab_tile.cuh:42229  spatial_order.cuh:42239
-//       farthest_points.cu:42649  nearest_neighbours.cu:43140
-//   src/backends/cuda/tile/  half_pairs.cuh:31757  float_vector.cuh:32725  lanes.cuh:33587
-//       ping_pong.cuh:33994  swizzle.cuh:34224  wmma_fragments.cuh:34593
-//       accumulator_tile.cuh:35296  warp_reductions.cuh:37732
-//   src/cli/  command.h:205  bench.h:277  console.h:288  job.h:301  dump.h:855
-//       grader.h:862  infer.h:1837  info.h:1844  train.h:1851  bench.cpp:2017
-//       run_options.h:2025  bench_training.h:2267  evaluation.h:2276  stopwatch.h:2283
-//       command.cpp:2937  job.cpp:3051  dump.cpp:3608  dump_target.h:3616  grader.cpp:3923
+//       pointwise.h:12215  for_each.h:13597  reduce_in_parts.h:18471  reduce.h:18477
+//       head_functors.h:20015  half_conv_args.h:23751  moment_gradient.h:25629
+//       implicit_gemm_args.h:29806
+//   src/backends/cpu/  panel_product.h:16278  gemm.h:18930  search.h:20339  mlp_chain.h:21177
+//       kd_order.h:21728  point_mlp_max.h:22055  point_mlp_max_pruned.h:22081
+//       panel_product.cpp:26676  gemm.cpp:27275  search.cpp:27352  mlp_chain.cpp:27696
+//       kd_order.cpp:27823  point_mlp_max.cpp:27952  small_layers.h:27960
+//       point_mlp_max_pruned.cpp:28044  panel_model.h:28057  implicit_gemm.h:30084
+//       small_layers.cpp:30976  panel_model.cpp:31019  implicit_gemm.cpp:31420
+//   src/backends/cuda/  launch_pdl.cuh:13609
+//   src/backends/cuda/gemm/  gemm.h:18939  gemm_split_k.h:18948  linear_half.h:19451
+//       implicit_gemm.h:30093  conv2d_half.h:30459  multistage.cuh:32264  gemm.cu:34939
+//       mainloop_fma.cuh:34946  gemm_split_k.cu:35110  linear_half.cu:35291
+//       mainloop_mma.cuh:35296  operand_pieces.cuh:35303  mainloop_wgmma.cuh:35532
+//       mainloop_wmma.cuh:35670  segment_max_epilogue.cuh:35770  half_gemm.cuh:35778
+//       implicit_gemm.cu:46870  implicit_gemm_shallow.h:46884  implicit_gemm_tiles.cuh:46903
+//       conv2d_half.cu:47214  implicit_gemm_shallow.cu:47602
+//   src/backends/cuda/head/  head_chain.h:8031  gemm_bf16x3.h:8036  head_training.h:24579
+//       head_chain.cu:31633  bf16x3_fragments.cuh:31649  gemm_bf16x3.cu:32251
+//       head_training.cu:43273
+//   src/backends/cuda/layer_chain/  chain_input.h:14972  chain_args.h:14976
+//       both_gradients.h:24815  layer_product.h:24820  chain_dropout.h:24920  chain_output.h:24939
+//       channel_maps.h:24969  layer_weights.h:25001  chain_input.cu:32670  halves.cuh:32677
+//       both_gradients.cu:43577  result_tiles.cuh:43585  slab_loaders.cuh:43595
+//       layer_product.cu:44311  chain_dropout.cu:44478  chain_output.cu:44521
+//       channel_maps.cu:44713  layer_weights.cu:44855
+//   src/backends/cuda/mlp_chain/  ball_chain.h:21187  mlp_chain_wgmma.h:21206  ball_chain.cu:36184
+//       epilogues.cuh:36195  loader.cuh:36205  rows.cuh:36211  mlp_chain_wgmma.cu:37292
+//       layer_runner.cuh:37310  weight_ring.cuh:37316
+//   src/backends/cuda/mlp_chain/pruned/  bound_chain_tiles.h:21838  finish_chain_tiles.h:21849
+//       bound_chain_tiles.cu:38444  hidden_layers.cuh:38454  finish_chain_tiles.cu:38991
+//       channel_tests.cuh:39005  step_queue.cuh:39012  open_products.cuh:39157
+//       pooled_input.cuh:39288
+//   src/backends/cuda/point_mlp/  cloud_runs.cuh:33280  warp_layers.cuh:33589
+//       wmma_layers.cuh:34595  warpgroup_layers.cuh:39855
+//   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:16326  point_mlp_max_mma.h:16341
+//       point_mlp_max_wgmma.h:16353  point_mlp_max_wmma.h:16369  point_mlp_argmax_mma.h:22095
+//       point_mlp_max_fma.cu:33265  point_mlp_max_mma.cu:33577  point_mlp_max_wgmma.cu:33985
+//       point_mlp_max_wmma.cu:34581  point_mlp_argmax_mma.cu:39625
+//   src/backends/cuda/point_mlp/pruned/  sort_into_tiles.h:21739  bound_tiles_mma.h:22107
+//       bound_tiles_wgmma.h:22120  bound_tiles_wmma.h:22130  find_floors_wgmma.h:22140
+//       finish_tiles_mma.h:22150  finish_tiles_wgmma.h:22160  finish_tiles_wmma.h:22170
+//       sort_into_tiles.cu:37718  kd_tree.cuh:37725  chunk_points.cuh:37736  tile_models.cuh:38535
+//       tile_limits.cuh:38542  bound_tiles_mma.cu:39712  bound_tiles_wgmma.cu:39842
+//       bound_tiles_wmma.cu:40333  find_floors_wgmma.cu:40487  open_channels.cuh:40496
+//       finish_tiles_mma.cu:40846  channel_list.cuh:40856  finish_tiles_wgmma.cu:41018
+//       finish_tiles_wmma.cu:41457
+//   src/backends/cuda/point_mlp/split/  fp16x3.h:22449  finish_tiles_fp16x3.h:22490
+//       point_mlp_max_fp16x3.h:22501  scale_operands.h:22511  unscale_maxima.h:22526
+//       finish_tiles_fp16x3.cu:41639  split_layers.cuh:41649  point_mlp_max_fp16x3.cu:41931
+//       scale_operands.cu:41994  unscale_maxima.cu:42162
+//   src/backends/cuda/point_mlp/training/  half_rows.h:15665  layer_forward_wgmma.h:25517
+//       point_products_wmma.h:25547  layer_backward_wgmma.h:25597  product_then_reduce.cuh:25821
+//       point_linear_wmma.h:26111  argmax_rows.h:26235  point_argmax.h:26293
+//       half_pieces.cuh:33049  half_rows.cu:33205  layer_backward_wgmma.cu:45043
+//       swizzled_rows.cuh:45051  layer_forward_wgmma.cu:45703  point_products_wmma.cu:45855
+//       point_linear_wmma.cu:46216  argmax_keys.cuh:46537  argmax_rows.cu:46575
+//       point_argmax.cu:46799  point_argmax_wgmma.h:46807  point_argmax_wmma.h:46820
+//       point_argmax_wgmma.cu:47259  point_argmax_wmma.cu:47471
+//   src/backends/cuda/ptx/  grid_dependency.cuh:13617  prefetch.cuh:25638  mma.cuh:31661
+//       compiler_hints.cuh:32006  data_movement.cuh:32272  cp_async.cuh:32281
+//       float_maximum.cuh:33288  barrier.cuh:34015  wgmma.cuh:34038  cluster.cuh:35118
+//       trap.cuh:35439  wgmma_narrow.cuh:35541  mbarrier.cuh:36843  setmaxnreg.cuh:37487
+//       bulk_copy.cuh:40036  elect.cuh:40104  predicated.cuh:40504  transposed_operands.cuh:43826
+//       wgmma_transposed.cuh:45065  word_copies.cuh:46911  bit_logic.cuh:47271
+//   src/backends/cuda/search/  scatter_rows.h:20357  ball_query.h:22667  farthest_points.h:22679
+//       nearest_neighbours.h:22693  scatter_rows.cu:35989  search_warps.cuh:36011
+//       ball_query.cu:42223  slab_tile.cuh:42242  spatial_order.cuh:42252
+//       farthest_points.cu:42662  nearest_neighbours.cu:43153
+//   src/backends/cuda/tile/  half_pairs.cuh:31770  float_vector.cuh:32738  lanes.cuh:33600
+//       ping_pong.cuh:34007  swizzle.cuh:34237  wmma_fragments.cuh:34606
+//       accumulator_tile.cuh:35309  warp_reductions.cuh:37745
+//   src/cli/  command.h:205  bench.h:277  console.h:288  job.h:301  dump.h:856
+//       grader.h:863  infer.h:1838  info.h:1845  train.h:1852  bench.cpp:2018
+//       run_options.h:2026  bench_training.h:2268  evaluation.h:2277  stopwatch.h:2284
+//       command.cpp:2938  job.cpp:3052  dump.cpp:3608  dump_target.h:3616  grader.cpp:3923
 //       course_data.h:3929  default_device.h:3947  infer.cpp:4686  infer_outputs.h:4693
 //       predictions.h:4783  progress.h:4805  info.cpp:5141  train.cpp:5491
 //       checkpoints.h:5497  recipe_flags.h:6094  run_folder.h:6209  training_input.h:6419
-//       bench_training.cpp:10660  run_options.cpp:10753  evaluation.cpp:11355
-//       dump_target.cpp:12602  dump_images.h:12607  dump_training.h:12624  infer_outputs.cpp:13809
-//       predictions.cpp:14246  checkpoints.cpp:16435  recipe_flags.cpp:17275  run_folder.cpp:17608
-//       training_input.cpp:18179  dump_images.cpp:23490  dump_training.cpp:24090
+//       bench_training.cpp:10664  run_options.cpp:10757  evaluation.cpp:11368
+//       dump_target.cpp:12615  dump_images.h:12620  dump_training.h:12637  infer_outputs.cpp:13822
+//       predictions.cpp:14259  checkpoints.cpp:16448  recipe_flags.cpp:17288  run_folder.cpp:17621
+//       training_input.cpp:18192  dump_images.cpp:23503  dump_training.cpp:24103
 //   src/core/  ranks.h:305  tensor.h:313  memory.h:320  device.h:331  stream.h:367
-//       shape.h:509  error.h:518  clouds.h:909  config.h:917  random.h:1025
-//       weights.h:1310  model_metadata.h:1319  precision.h:1684  version.h:1858
-//       cuda_graph.h:2064  cloud_error.h:2455  ranks.cpp:3114  memory.cpp:3157
-//       cuda_check.h:3169  device.cpp:3413  device_code.h:3417  stream.cpp:3497
+//       shape.h:510  error.h:519  clouds.h:910  config.h:918  random.h:1026
+//       weights.h:1311  model_metadata.h:1320  precision.h:1685  version.h:1859
+//       cuda_graph.h:2065  cloud_error.h:2456  ranks.cpp:3115  memory.cpp:3158
+//       cuda_check.h:3170  device.cpp:3413  device_code.h:3417  stream.cpp:3497
 //       clouds.cpp:4291  scalar.h:4367  model_metadata.cpp:4484  thread_pool.h:5147
-//       newest_arch.h:5182  checkpoint.h:5519  side_stream.h:6922  trace.h:10856
-//       cuda_graph.cpp:11287  unit_sphere.h:14345  thread_pool.cpp:14462  side_stream.cpp:18826
-//       unit_sphere.cpp:24539  device_code.cu:31591
-//   src/graph/  plan.h:868  graph.h:879  op.h:890  kernel.h:899  operand.h:1082
-//       scope.h:1539  target.h:1671  executor.h:2040  inputs.h:2056  loaded_model.h:2750
+//       newest_arch.h:5182  checkpoint.h:5519  side_stream.h:6922  trace.h:10860
+//       cuda_graph.cpp:11291  unit_sphere.h:14358  thread_pool.cpp:14475  side_stream.cpp:18839
+//       unit_sphere.cpp:24552  device_code.cu:31604
+//   src/graph/  plan.h:869  graph.h:880  op.h:891  kernel.h:900  operand.h:1083
+//       scope.h:1540  target.h:1672  executor.h:2041  inputs.h:2057  loaded_model.h:2751
 //       plan.cpp:4106  graph.cpp:4201  target.cpp:4598  plan_text.h:5170
 //       training_executor.h:5572  criterion.h:5582  gradient_exchange.h:5622
-//       whole_step.h:5657  executor.cpp:10851  inputs.cpp:11245  plan_text.cpp:14584
-//       training_executor.cpp:16704  gradient_exchange.cpp:17022  draw_parameters.h:18108
-//       draw_parameters.cpp:27193  images.h:28262
+//       whole_step.h:5657  executor.cpp:10855  inputs.cpp:11249  plan_text.cpp:14597
+//       training_executor.cpp:16717  gradient_exchange.cpp:17035  draw_parameters.h:18121
+//       draw_parameters.cpp:27206  images.h:28275
 //   src/graph/nodes/  batch_norm.h:6673  linear.h:6913  relu.h:7160  cat.h:7281
 //       cloud_max.h:7332  log_softmax.h:7779  transform.h:7854  gather.h:8324
-//       search_operands.h:8331  groups.h:8881  search.h:10375  pointwise.h:12192
-//       reshape.h:12401  softmax.h:12445  dropout.h:13320  expand.h:14837
-//       frozen_batch_norm.h:14913  layer_norm.h:20761  avg_pool2d.h:28257  batch_norm2d.h:28359
-//       binary.h:28394  add.h:28402  channel_reductions.h:28522  cloud_mean.h:28572
-//       cloud_sum.h:28607  columns.h:28641  constant.h:28723  conv2d.h:28772  matmul.h:28832
-//       max_pool2d.h:28867  prelu.h:28921
-//   src/graph/rules/  fold_dense.h:1867  half_linear.h:1877  head.h:1888
-//       linear_before_gather.h:1900  mlp_chain.h:1910  point_mlp_max.h:1919
-//       sampled_prefix.h:1936  inference_rules.h:1946  batch_norm_relu.h:5199
+//       search_operands.h:8331  groups.h:8881  search.h:10379  pointwise.h:12205
+//       reshape.h:12414  softmax.h:12458  dropout.h:13333  expand.h:14850
+//       frozen_batch_norm.h:14926  layer_norm.h:20774  avg_pool2d.h:28270  batch_norm2d.h:28372
+//       binary.h:28407  add.h:28415  channel_reductions.h:28535  cloud_mean.h:28585
+//       cloud_sum.h:28620  columns.h:28654  constant.h:28736  conv2d.h:28785  matmul.h:28845
+//       max_pool2d.h:28880  prelu.h:28934
+//   src/graph/rules/  fold_dense.h:1868  half_linear.h:1878  head.h:1889
+//       linear_before_gather.h:1901  mlp_chain.h:1911  point_mlp_max.h:1920
+//       sampled_prefix.h:1937  inference_rules.h:1947  batch_norm_relu.h:5199
 //       head_layer.h:5209  layer_chain.h:5220  moment_norm.h:5233  point_transform.h:5249
 //       training_rules.h:5259  fold_dense.cpp:6662  dense_block.h:6666  half_linear.cpp:7277
 //       packed_half_matrix.h:7409  raw_input.h:7685  head.cpp:7774  queued_heads.h:8208
 //       linear_before_gather.cpp:8320  mlp_chain.cpp:8875  chain_pattern.h:8972
-//       sorted_points.h:9570  point_mlp_max.cpp:9986  sampled_prefix.cpp:10371
-//       batch_norm_relu.cpp:14619  head_layer.cpp:14668  layer_chain.cpp:14829
-//       moment_norm.cpp:15604  packed_points.h:15611  point_transform.cpp:16132
-//       chain_pattern.cpp:20755
-//   src/graph/stored/  stored_graph.h:12473  stored_graph.cpp:22969  node_kinds.h:22973
-//       graph_text.h:22982  node_kinds.cpp:28252  graph_text.cpp:29159
-//   src/io/  input_file.h:1957  cloud_file.h:2301  hdf5_object.h:2311  json_object.h:2617
-//       open_weights.h:2661  hdf5_weights.h:2666  txt_weights.h:2701  folders.h:3660
+//       sorted_points.h:9570  point_mlp_max.cpp:9986  sampled_prefix.cpp:10375
+//       batch_norm_relu.cpp:14632  head_layer.cpp:14681  layer_chain.cpp:14842
+//       moment_norm.cpp:15617  packed_points.h:15624  point_transform.cpp:16145
+//       chain_pattern.cpp:20768
+//   src/graph/stored/  stored_graph.h:12486  stored_graph.cpp:22982  node_kinds.h:22986
+//       graph_text.h:22995  node_kinds.cpp:28265  graph_text.cpp:29172
+//   src/io/  input_file.h:1958  cloud_file.h:2302  hdf5_object.h:2312  json_object.h:2618
+//       open_weights.h:2662  hdf5_weights.h:2667  txt_weights.h:2702  folders.h:3660
 //       npy.h:3675  output_file.h:3696  csv_writer.h:4845  slab_reader.h:4904
-//       checkpoint_file.h:6445  input_file.cpp:10616  cloud_file.cpp:11422  gzip_table.h:11429
-//       hdf5_object.cpp:11702  hdf5_weights.cpp:11984  txt_weights.cpp:12066  folders.cpp:12883
-//       npy.cpp:12927  output_file.cpp:13034  hdf5_writer.h:13820  slab_reader.cpp:14341
-//       write_weights.h:17618  checkpoint_file.cpp:18263  gzip_table.cpp:22845
-//       hdf5_writer.cpp:24363  write_weights.cpp:26938
-//   src/layers/  recorder.h:1146  parameter_set.h:1301  stored_tensor.h:4403
+//       checkpoint_file.h:6445  input_file.cpp:10620  cloud_file.cpp:11435  gzip_table.h:11442
+//       hdf5_object.cpp:11715  hdf5_weights.cpp:11997  txt_weights.cpp:12079  folders.cpp:12896
+//       npy.cpp:12940  output_file.cpp:13047  hdf5_writer.h:13833  slab_reader.cpp:14354
+//       write_weights.h:17631  checkpoint_file.cpp:18276  gzip_table.cpp:22858
+//       hdf5_writer.cpp:24376  write_weights.cpp:26951
+//   src/layers/  recorder.h:1147  parameter_set.h:1302  stored_tensor.h:4403
 //       parameter_set.cpp:4437  batch_norm1d.h:6680  parameters.h:6685  linear.h:6964
-//       conv1d.h:12634  batch_norm1d.cpp:18322  parameters.cpp:18342  linear.cpp:18886
-//       conv2d.h:23495  batch_norm2d.h:23515  max_pool2d.h:23710  prelu.h:28927
-//   src/models/  load_model.h:2746  stored_pointnet.h:3959  pointnet.h:3966  variant.h:4004
-//       load_model.cpp:12535  stored_pointnet.cpp:13176  pointnet.cpp:13373  variant.cpp:13446
-//   src/models/presets/  presets.h:12482  settings.h:12491  presets.cpp:23156
-//       pointnet_segmenters.h:23162  stock_pointnet2.h:23182  pointnet2.h:23186
-//       stored_pointnet2.h:23257  settings.cpp:23445  pointnet_segmenters.cpp:29309
-//       stock_pointnet2.cpp:29356  pointnet2.cpp:29448  stored_pointnet2.cpp:29696
-//   src/ops/  kernel_tier.h:1678  fill.h:4423  kernel_tier.cpp:4634  sample.h:4953
+//       conv1d.h:12647  batch_norm1d.cpp:18335  parameters.cpp:18355  linear.cpp:18899
+//       conv2d.h:23508  batch_norm2d.h:23528  max_pool2d.h:23723  prelu.h:28940
+//   src/models/  load_model.h:2747  stored_pointnet.h:3959  pointnet.h:3966  variant.h:4004
+//       load_model.cpp:12548  stored_pointnet.cpp:13189  pointnet.cpp:13386  variant.cpp:13459
+//   src/models/presets/  presets.h:12495  settings.h:12504  presets.cpp:23169
+//       pointnet_segmenters.h:23175  stock_pointnet2.h:23195  pointnet2.h:23199
+//       stored_pointnet2.h:23270  settings.cpp:23458  pointnet_segmenters.cpp:29322
+//       stock_pointnet2.cpp:29369  pointnet2.cpp:29461  stored_pointnet2.cpp:29709
+//   src/ops/  kernel_tier.h:1679  fill.h:4423  kernel_tier.cpp:4634  sample.h:4953
 //       batch_norm.h:6713  affine.h:6717  batch_norm_training.h:6765  linear.h:7008
 //       sum.h:7027  relu.h:7164  cloud_argmax.h:7338  cloud_max.h:7365  softmax.h:7816
-//       binary.h:7862  transform.h:7930  unary.h:8652  point_mlp.h:9992  random.h:10667
-//       pointwise.h:12198  transpose.h:12638  one_hot.h:12678  reductions.h:12686  dropout.h:13324
-//       fill.cpp:13769  sample.cpp:14397  losses.h:17835  batch_norm.cpp:18377
-//       batch_norm_training.cpp:18701  linear.cpp:18909  gemm.h:18913  lines.h:19093
-//       sum.cpp:19118  map.h:19191  relu.cpp:19220  argmax_candidate.h:19289
-//       cloud_argmax.cpp:19313  cloud_max.cpp:19380  softmax.cpp:19635  zip.h:19675
-//       strided_index.h:19682  binary.cpp:19767  transform.cpp:19906  unary.cpp:20722
-//       layer_norm.h:20768  matmul.h:20843  point_mlp.cpp:22036  random.cpp:22811
-//       pointwise.cpp:22940  batch_norm2d.h:23499  conv2d.h:23541  max_pool2d.h:23677
-//       conv2d_half.h:23731  transpose.cpp:24207  one_hot.cpp:24237  reductions.cpp:24261
-//       dropout.cpp:24329  losses.cpp:27034  layer_norm.cpp:27527  matmul.cpp:27645
-//       extremum.h:28431  column_choice.h:28649  prelu.h:28931  batch_norm2d.cpp:29788
-//       conv2d.cpp:30067  max_pool2d.cpp:30352  conv2d_half.cpp:30442  extremum.cpp:31238
-//       column_choice.cpp:31275  prelu.cpp:31351
-//   src/ops/images/  window.h:23546  half_images.h:23836  image_frame.h:28269  avg_pool2d.h:28314
-//       pool_planes.h:30305  half_images.cpp:30669  image_frame.cpp:31116  avg_pool2d.cpp:31166
+//       binary.h:7862  transform.h:7930  unary.h:8652  point_mlp.h:9992  random.h:10671
+//       pointwise.h:12211  transpose.h:12651  one_hot.h:12691  reductions.h:12699  dropout.h:13337
+//       fill.cpp:13782  sample.cpp:14410  losses.h:17848  batch_norm.cpp:18390
+//       batch_norm_training.cpp:18714  linear.cpp:18922  gemm.h:18926  lines.h:19106
+//       sum.cpp:19131  map.h:19204  relu.cpp:19233  argmax_candidate.h:19302
+//       cloud_argmax.cpp:19326  cloud_max.cpp:19393  softmax.cpp:19648  zip.h:19688
+//       strided_index.h:19695  binary.cpp:19780  transform.cpp:19919  unary.cpp:20735
+//       layer_norm.h:20781  matmul.h:20856  point_mlp.cpp:22049  random.cpp:22824
+//       pointwise.cpp:22953  batch_norm2d.h:23512  conv2d.h:23554  max_pool2d.h:23690
+//       conv2d_half.h:23744  transpose.cpp:24220  one_hot.cpp:24250  reductions.cpp:24274
+//       dropout.cpp:24342  losses.cpp:27047  layer_norm.cpp:27540  matmul.cpp:27658
+//       extremum.h:28444  column_choice.h:28662  prelu.h:28944  batch_norm2d.cpp:29801
+//       conv2d.cpp:30080  max_pool2d.cpp:30365  conv2d_half.cpp:30455  extremum.cpp:31251
+//       column_choice.cpp:31288  prelu.cpp:31364
+//   src/ops/images/  window.h:23559  half_images.h:23849  image_frame.h:28282  avg_pool2d.h:28327
+//       pool_planes.h:30318  half_images.cpp:30682  image_frame.cpp:31129  avg_pool2d.cpp:31179
 //   src/ops/points/  pruning_counter.h:3745  point_kernel.h:5288  cat.h:7286
 //       half_linear.h:7416  transform_backward.h:7902  head_queue.h:8019  pack.h:8125
 //       mlp_chain.h:8989  chain_layer.h:9003  sliced_linear.h:9262  point_batch.h:9450
-//       chain_pruner.h:9582  split_point_mlp.h:10136  pruning_counter.cpp:13140
-//       normalize.h:14013  cloud_mean.h:14842  point_kernel.cpp:16260  cat.cpp:19250
-//       half_linear.cpp:19459  transform_backward.cpp:19842  head_queue.cpp:19997  pack.cpp:20206
-//       mlp_chain.cpp:21158  chain_layer.cpp:21589  sliced_linear.cpp:21674  point_batch.cpp:21710
-//       chain_pruner.cpp:21820  split_point_mlp.cpp:22431  normalize.cpp:24440
-//       cloud_mean.cpp:24710
-//   src/ops/search/  gather.h:8337  cloud_layout.h:8345  groups.h:8624  search.h:10383
-//       gather.cpp:20339  groups.cpp:20609  search.cpp:22649
-//   src/ops/training/  optimizer_step.h:5661  draw_batch.h:6109  head_layer.h:14674
-//       layer_chain.h:14944  joined_input.h:14951  half_table.h:15151  point_backward.h:15624
-//       moment_norm.h:15632  point_moments.h:15639  point_matrix.h:15645  point_argmax.h:15940
-//       point_linear.h:15979  scaled_gradient.h:16138  tally.h:16498  optimizer_step.cpp:17063
-//       draw_batch.cpp:17428  head_layer.cpp:24606  layer_chain.cpp:24797  joined_input.cpp:25349
-//       point_backward.cpp:25687  moment_norm.cpp:25800  point_moments.cpp:26027
-//       point_matrix.cpp:26161  point_argmax.cpp:26302  point_linear.cpp:26464
-//       scaled_gradient.cpp:26627  tally.cpp:26778  weighted_losses.h:30876
-//       weighted_losses.cpp:31482
+//       chain_pruner.h:9582  split_point_mlp.h:10136  pruning_counter.cpp:13153
+//       normalize.h:14026  cloud_mean.h:14855  point_kernel.cpp:16273  cat.cpp:19263
+//       half_linear.cpp:19472  transform_backward.cpp:19855  head_queue.cpp:20010  pack.cpp:20219
+//       mlp_chain.cpp:21171  chain_layer.cpp:21602  sliced_linear.cpp:21687  point_batch.cpp:21723
+//       chain_pruner.cpp:21833  split_point_mlp.cpp:22444  normalize.cpp:24453
+//       cloud_mean.cpp:24723
+//   src/ops/search/  gather.h:8337  cloud_layout.h:8345  groups.h:8624  search.h:10387
+//       gather.cpp:20352  groups.cpp:20622  search.cpp:22662
+//   src/ops/training/  optimizer_step.h:5661  draw_batch.h:6109  head_layer.h:14687
+//       layer_chain.h:14957  joined_input.h:14964  half_table.h:15164  point_backward.h:15637
+//       moment_norm.h:15645  point_moments.h:15652  point_matrix.h:15658  point_argmax.h:15953
+//       point_linear.h:15992  scaled_gradient.h:16151  tally.h:16511  optimizer_step.cpp:17076
+//       draw_batch.cpp:17441  head_layer.cpp:24619  layer_chain.cpp:24810  joined_input.cpp:25362
+//       point_backward.cpp:25700  moment_norm.cpp:25813  point_moments.cpp:26040
+//       point_matrix.cpp:26174  point_argmax.cpp:26315  point_linear.cpp:26477
+//       scaled_gradient.cpp:26640  tally.cpp:26791  weighted_losses.h:30889
+//       weighted_losses.cpp:31495
 //   src/programs/  main.cpp:198
 //   src/programs/cli/  console.h:284
-//   src/runtime/  network.h:2033  classifier.h:2444  cloud_uploader.h:2478
-//       model_runner.h:4697  use_samples.h:4949  load_network.h:6458  network.cpp:10799
-//       classifier.cpp:11821  cloud_uploader.cpp:11953  model_runner.cpp:14009
+//   src/runtime/  network.h:2034  classifier.h:2445  cloud_uploader.h:2479
+//       model_runner.h:4697  use_samples.h:4949  load_network.h:6458  network.cpp:10803
+//       classifier.cpp:11834  cloud_uploader.cpp:11966  model_runner.cpp:14022
 //   src/training/  graph_trainer.h:5504  schedule.h:5538  optimizer.h:5847
 //       training_step.h:5930  recipe.h:6100  trainer.h:6217  cloud_training.h:6224
-//       training_set.h:6230  fine_tuning.h:6325  graph_trainer.cpp:16493  optimizer.cpp:17144
-//       recipe_by_name.h:17258  recipe.cpp:17319  trainer.cpp:17722  digest.h:17728
-//       cloud_training.cpp:17823  classifier_loss.h:17829  training_set.cpp:17990
-//       fine_tuning.cpp:18103  fresh_weights.h:18121  objective.h:24095  recipe_by_name.cpp:26813
-//       digest.cpp:26985  fresh_weights.cpp:27237  objective.cpp:30872
+//       training_set.h:6230  fine_tuning.h:6325  graph_trainer.cpp:16506  optimizer.cpp:17157
+//       recipe_by_name.h:17271  recipe.cpp:17332  trainer.cpp:17735  digest.h:17741
+//       cloud_training.cpp:17836  classifier_loss.h:17842  training_set.cpp:18003
+//       fine_tuning.cpp:18116  fresh_weights.h:18134  objective.h:24108  recipe_by_name.cpp:26826
+//       digest.cpp:26998  fresh_weights.cpp:27250  objective.cpp:30885
 
 // ===== src/programs/main.cpp =====
 // onecu: the grader's inference program, and the commands around it.
@@ -472,6 +472,7 @@ inline Memory staging_for(Device device) {
 struct MemoryStats {
   size_t reserved_bytes = 0;  // In use or pooled.
   size_t peak_reserved_bytes = 0;
+  size_t used_bytes = 0;
   int64_t system_allocations = 0;
 };
 
@@ -2082,8 +2083,8 @@ class CudaGraph {
   CudaGraph& operator=(const CudaGraph&) = delete;
 
   // Queues the graph recorded for `signature` on the current stream, and returns true. A signature
-  // that comes twice in a row is recorded from `work`, in place of the one before. Otherwise it
-  // returns false, and the caller does the work itself.
+  // that comes twice in a row is recorded from `work`, in place of the one before, if the GPU
+  // has the memory. Otherwise it returns false, and the caller does the work itself.
   //
   // Tensors that `work` makes keep their memory for the graph; release those that outlive `work`
   // before this object.
@@ -3274,8 +3275,8 @@ class MemoryPool {
     const std::lock_guard<std::mutex> lock(mutex_);
     MemoryBlock* block = reuse(bytes, stream);
     if (block == nullptr) block = allocate(bytes, memory, stream);
-    used_bytes_ += block->bytes;
-    peak_used_bytes_ = std::max(peak_used_bytes_, used_bytes_);
+    stats_.used_bytes += block->bytes;
+    peak_used_bytes_ = std::max(peak_used_bytes_, stats_.used_bytes);
     block->stream = stream;
     block->graph = graph;
     block->references = 1;
@@ -3284,7 +3285,7 @@ class MemoryPool {
 
   void give_back(MemoryBlock* block) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    used_bytes_ -= block->bytes;
+    stats_.used_bytes -= block->bytes;
     idle_.push_back(block);
   }
 
@@ -3313,7 +3314,7 @@ class MemoryPool {
   // Besides what live graphs hold, the pool holds at most twice what was ever in use at once,
   // however the sizes vary.
   MemoryBlock* allocate(size_t bytes, Memory memory, const StreamKey& stream) {
-    size_t limit = 2 * std::max(peak_used_bytes_, used_bytes_ + bytes) + kAlwaysPooledBytes;
+    size_t limit = 2 * std::max(peak_used_bytes_, stats_.used_bytes + bytes) + kAlwaysPooledBytes;
     for (const MemoryBlock* idle : idle_) limit += idle->graph.expired() ? 0 : idle->bytes;
     const bool capturing = stream.capture != 0;  // cudaFree would spoil the capture.
     if (!capturing) free_idle_blocks_above(limit - bytes);
@@ -3349,7 +3350,6 @@ class MemoryPool {
 
   std::mutex mutex_;
   std::vector<MemoryBlock*> idle_;
-  size_t used_bytes_ = 0;
   size_t peak_used_bytes_ = 0;
   MemoryStats stats_;
 };
@@ -10210,7 +10210,11 @@ class PointMlpMaxKernel : public Kernel {
   bool holds_work_back() const override { return true; }
 
   Operand forward(const Call& call) const override {
-    const PointBatch& batch = call.states.get<SortedPoints>(call.clouds, pruning_).batch;
+    // Another chain of the run may prune although this one cannot.
+    const PointBatch unsorted(call.clouds, Pruning::kNever);
+    const PointBatch& batch = pruning_ == Pruning::kNever
+                                  ? unsorted
+                                  : call.states.get<SortedPoints>(call.clouds, pruning_).batch;
     std::vector<LayerTransform> folds(transformed_.size());
     for (size_t i = 0; i < folds.size(); ++i) folds[i] = {transformed_[i], call[i + 1]};
     HeadQueue& steps = QueuedHeads::of(call, mlp_.kernel());
@@ -11298,6 +11302,14 @@ class CudaGraph::Graph {
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
+  // A graph cannot share the blocks that the same work has left in the pool, so it needs as many.
+  static bool has_room() {
+    size_t free_bytes = 0, total_bytes = 0;
+    ONECU_CUDA_CALL(cudaMemGetInfo(&free_bytes, &total_bytes));
+    const MemoryStats pool = memory_stats(Memory::kCuda);
+    return free_bytes >= pool.reserved_bytes - pool.used_bytes;
+  }
+
   void record(const std::function<void()>& work) {
     const StreamScope scope(stream_.handle());
     cudaGraph_t graph = nullptr;
@@ -11327,6 +11339,7 @@ class CudaGraph::Graph {
 #else
 class CudaGraph::Graph {
  public:
+  static bool has_room() { return true; }
   static void record(const std::function<void()>& /*work*/) { require_usable(Device::kCuda); }
   static void launch() {}
 };
@@ -11339,7 +11352,7 @@ bool CudaGraph::run(const Signature& signature, const std::function<void()>& wor
   const bool repeated = signature == previous_;
   previous_ = signature;
   if (!graph_ || signature != recorded_) {
-    if (!repeated) return false;
+    if (!repeated || !Graph::has_room()) return false;
     graph_.reset();
     auto graph = std::make_unique<Graph>();
     graph->record(work);
