@@ -35,17 +35,19 @@ enum class ChainShape {
   kFrozenNorms
 };
 
-struct ChainCase {
+struct LayerChainCase {
   const char* name;
   ChainShape shape;
   std::vector<int64_t> sizes;   // Of the clouds.
   std::vector<int64_t> widths;  // Of the features before the chain, and then of its layers.
   int64_t group_size = 0;
 
-  friend std::ostream& operator<<(std::ostream& out, const ChainCase& c) { return out << c.name; }
+  friend std::ostream& operator<<(std::ostream& out, const LayerChainCase& c) {
+    return out << c.name;
+  }
 };
 
-const ChainCase kChainCases[] = {
+const LayerChainCase kChainCases[] = {
     {"three_rows", ChainShape::kPoints, {1, 2}, {5, 7}},
     {"one_past_a_tile", ChainShape::kPoints, {100, 29}, {3, 32, 64, 20}},
     {"streamed_weights", ChainShape::kPoints, {300, 1, 77}, {130, 196, 259, 65}},
@@ -80,7 +82,7 @@ Value frozen_norm(Value x) {
 }
 
 // The chain's input has a parameter before it, and so needs a gradient.
-Graph chain_graph(const ChainCase& c, Activation activation, Device device) {
+Graph chain_graph(const LayerChainCase& c, Activation activation, Device device) {
   Graph graph(device);
   const Scope net;
   const Value xyz = graph.points(3), features = linear(net["lift"], xyz, c.widths[0]);
@@ -143,7 +145,7 @@ struct ChainStep : TrainingExecutor {
   Tensor targets;
 };
 
-class LayerChainTest : public testing::TestWithParam<ChainCase> {
+class LayerChainTest : public testing::TestWithParam<LayerChainCase> {
  protected:
   void SetUp() override {
     if (!gpu_info().code_has_wgmma) GTEST_SKIP() << "this card and build have no wgmma";
