@@ -102,8 +102,7 @@ TEST_P(Classify, OrderAndRepeatsChangeNothingAndPaddingNeverLeaks) {
   EXPECT_EQ(classifier.predict(cycled(cloud, 768, 5)).to_vector(), logp.to_vector());
 }
 
-TEST_P(Classify, HugeCloudsRunInBoundedMemory) {
-  Classifier classifier = load(tiny_);
+[[noreturn]] void check_huge_clouds_and_exit(Classifier classifier) {
   const Clouds seed = random_clouds({2048}, 3, 1);
   for (const int64_t rows : {2048, 30001, 10000000}) {
     // The last point is far out, so that losing the last piece would show.
@@ -114,7 +113,16 @@ TEST_P(Classify, HugeCloudsRunInBoundedMemory) {
       std::copy_n(huge.points().data() + 3 * rows - 3, 2, same.points().data() + 6144);
     EXPECT_EQ(classifier.predict(huge).to_vector(), classifier.predict(same).to_vector());
   }
-  EXPECT_LE(memory_stats(Memory::kCuda).peak_reserved_bytes, size_t{1} << 30);
+  const size_t peak = memory_stats(Memory::kCuda).peak_reserved_bytes;
+  EXPECT_LE(peak, size_t{1} << 30);
+  std::fprintf(stderr, "the peak is %zu bytes\n", peak);
+  std::_Exit(testing::Test::HasFailure() ? 1 : 0);
+}
+
+// The peak is the whole process's, so this runs in a new one, where no other test has raised it.
+TEST_P(Classify, HugeCloudsRunInBoundedMemory) {
+  testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  EXPECT_EXIT(check_huge_clouds_and_exit(load(tiny_)), testing::ExitedWithCode(0), "the peak is");
 }
 
 // Pruning changes no bit, so only a count of the work shows that it happens.
