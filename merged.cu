@@ -20,17 +20,17 @@
 //       mainloop_fma.cuh:34946  gemm_split_k.cu:35110  linear_half.cu:35291
 //       mainloop_mma.cuh:35296  operand_pieces.cuh:35303  mainloop_wgmma.cuh:35532
 //       mainloop_wmma.cuh:35670  segment_max_epilogue.cuh:35770  half_gemm.cuh:35778
-//       implicit_gemm.cu:46870  implicit_gemm_shallow.h:46884  implicit_gemm_tiles.cuh:46903
-//       conv2d_half.cu:47214  implicit_gemm_shallow.cu:47602
+//       implicit_gemm.cu:46881  implicit_gemm_shallow.h:46895  implicit_gemm_tiles.cuh:46914
+//       conv2d_half.cu:47225  implicit_gemm_shallow.cu:47613
 //   src/backends/cuda/head/  head_chain.h:8031  gemm_bf16x3.h:8036  head_training.h:24579
 //       head_chain.cu:31633  bf16x3_fragments.cuh:31649  gemm_bf16x3.cu:32251
-//       head_training.cu:43273
+//       head_training.cu:43284
 //   src/backends/cuda/layer_chain/  chain_input.h:14972  chain_args.h:14976
 //       both_gradients.h:24815  layer_product.h:24820  chain_dropout.h:24920  chain_output.h:24939
 //       channel_maps.h:24969  layer_weights.h:25001  chain_input.cu:32670  halves.cuh:32677
-//       both_gradients.cu:43577  result_tiles.cuh:43585  slab_loaders.cuh:43595
-//       layer_product.cu:44311  chain_dropout.cu:44478  chain_output.cu:44521
-//       channel_maps.cu:44713  layer_weights.cu:44855
+//       both_gradients.cu:43588  result_tiles.cuh:43596  slab_loaders.cuh:43606
+//       layer_product.cu:44322  chain_dropout.cu:44489  chain_output.cu:44532
+//       channel_maps.cu:44724  layer_weights.cu:44866
 //   src/backends/cuda/mlp_chain/  ball_chain.h:21187  mlp_chain_wgmma.h:21206  ball_chain.cu:36184
 //       epilogues.cuh:36195  loader.cuh:36205  rows.cuh:36211  mlp_chain_wgmma.cu:37292
 //       layer_runner.cuh:37310  weight_ring.cuh:37316
@@ -39,41 +39,41 @@
 //       channel_tests.cuh:39005  step_queue.cuh:39012  open_products.cuh:39157
 //       pooled_input.cuh:39288
 //   src/backends/cuda/point_mlp/  cloud_runs.cuh:33280  warp_layers.cuh:33589
-//       wmma_layers.cuh:34595  warpgroup_layers.cuh:39855
+//       wmma_layers.cuh:34595  warpgroup_layers.cuh:39866
 //   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:16326  point_mlp_max_mma.h:16341
 //       point_mlp_max_wgmma.h:16353  point_mlp_max_wmma.h:16369  point_mlp_argmax_mma.h:22095
 //       point_mlp_max_fma.cu:33265  point_mlp_max_mma.cu:33577  point_mlp_max_wgmma.cu:33985
-//       point_mlp_max_wmma.cu:34581  point_mlp_argmax_mma.cu:39625
+//       point_mlp_max_wmma.cu:34581  point_mlp_argmax_mma.cu:39636
 //   src/backends/cuda/point_mlp/pruned/  sort_into_tiles.h:21739  bound_tiles_mma.h:22107
 //       bound_tiles_wgmma.h:22120  bound_tiles_wmma.h:22130  find_floors_wgmma.h:22140
 //       finish_tiles_mma.h:22150  finish_tiles_wgmma.h:22160  finish_tiles_wmma.h:22170
 //       sort_into_tiles.cu:37718  kd_tree.cuh:37725  chunk_points.cuh:37736  tile_models.cuh:38535
-//       tile_limits.cuh:38542  bound_tiles_mma.cu:39712  bound_tiles_wgmma.cu:39842
-//       bound_tiles_wmma.cu:40333  find_floors_wgmma.cu:40487  open_channels.cuh:40496
-//       finish_tiles_mma.cu:40846  channel_list.cuh:40856  finish_tiles_wgmma.cu:41018
-//       finish_tiles_wmma.cu:41457
+//       tile_limits.cuh:38542  bound_tiles_mma.cu:39723  bound_tiles_wgmma.cu:39853
+//       bound_tiles_wmma.cu:40344  find_floors_wgmma.cu:40498  open_channels.cuh:40507
+//       finish_tiles_mma.cu:40857  channel_list.cuh:40867  finish_tiles_wgmma.cu:41029
+//       finish_tiles_wmma.cu:41468
 //   src/backends/cuda/point_mlp/split/  fp16x3.h:22449  finish_tiles_fp16x3.h:22490
 //       point_mlp_max_fp16x3.h:22501  scale_operands.h:22511  unscale_maxima.h:22526
-//       finish_tiles_fp16x3.cu:41639  split_layers.cuh:41649  point_mlp_max_fp16x3.cu:41931
-//       scale_operands.cu:41994  unscale_maxima.cu:42162
+//       finish_tiles_fp16x3.cu:41650  split_layers.cuh:41660  point_mlp_max_fp16x3.cu:41942
+//       scale_operands.cu:42005  unscale_maxima.cu:42173
 //   src/backends/cuda/point_mlp/training/  half_rows.h:15665  layer_forward_wgmma.h:25517
 //       point_products_wmma.h:25547  layer_backward_wgmma.h:25597  product_then_reduce.cuh:25821
 //       point_linear_wmma.h:26111  argmax_rows.h:26235  point_argmax.h:26293
-//       half_pieces.cuh:33049  half_rows.cu:33205  layer_backward_wgmma.cu:45043
-//       swizzled_rows.cuh:45051  layer_forward_wgmma.cu:45703  point_products_wmma.cu:45855
-//       point_linear_wmma.cu:46216  argmax_keys.cuh:46537  argmax_rows.cu:46575
-//       point_argmax.cu:46799  point_argmax_wgmma.h:46807  point_argmax_wmma.h:46820
-//       point_argmax_wgmma.cu:47259  point_argmax_wmma.cu:47471
+//       half_pieces.cuh:33049  half_rows.cu:33205  layer_backward_wgmma.cu:45054
+//       swizzled_rows.cuh:45062  layer_forward_wgmma.cu:45714  point_products_wmma.cu:45866
+//       point_linear_wmma.cu:46227  argmax_keys.cuh:46548  argmax_rows.cu:46586
+//       point_argmax.cu:46810  point_argmax_wgmma.h:46818  point_argmax_wmma.h:46831
+//       point_argmax_wgmma.cu:47270  point_argmax_wmma.cu:47482
 //   src/backends/cuda/ptx/  grid_dependency.cuh:13617  prefetch.cuh:25638  mma.cuh:31661
 //       compiler_hints.cuh:32006  data_movement.cuh:32272  cp_async.cuh:32281
 //       float_maximum.cuh:33288  barrier.cuh:34015  wgmma.cuh:34038  cluster.cuh:35118
 //       trap.cuh:35439  wgmma_narrow.cuh:35541  mbarrier.cuh:36843  setmaxnreg.cuh:37487
-//       bulk_copy.cuh:40036  elect.cuh:40104  predicated.cuh:40504  transposed_operands.cuh:43826
-//       wgmma_transposed.cuh:45065  word_copies.cuh:46911  bit_logic.cuh:47271
+//       bulk_copy.cuh:40047  elect.cuh:40115  predicated.cuh:40515  transposed_operands.cuh:43837
+//       wgmma_transposed.cuh:45076  word_copies.cuh:46922  bit_logic.cuh:47282
 //   src/backends/cuda/search/  scatter_rows.h:20357  ball_query.h:22667  farthest_points.h:22679
 //       nearest_neighbours.h:22693  scatter_rows.cu:35989  search_warps.cuh:36011
-//       ball_query.cu:42223  slab_tile.cuh:42242  spatial_order.cuh:42252
-//       farthest_points.cu:42662  nearest_neighbours.cu:43153
+//       ball_query.cu:42234  slab_tile.cuh:42253  spatial_order.cuh:42263
+//       farthest_points.cu:42673  nearest_neighbours.cu:43164
 //   src/backends/cuda/tile/  half_pairs.cuh:31770  float_vector.cuh:32738  lanes.cuh:33600
 //       ping_pong.cuh:34007  swizzle.cuh:34237  wmma_fragments.cuh:34606
 //       accumulator_tile.cuh:35309  warp_reductions.cuh:37745
@@ -39025,7 +39025,7 @@ constexpr int kStepThreads = 128 * kStepTiles;
 struct alignas(16) TileStep {
   int tile;   // The first, among the slice's.
   int count;  // 0 after the last step.
-  int cloud;
+  int cloud;  // Negative after the last step.
 };
 
 // A step in shared memory, with its tiles' points and models. The queue is two of these, and each
@@ -39396,15 +39396,18 @@ struct FinishBlock : Block<kStepTiles, kKTileCount, kChunkWidth> {
   static constexpr bool kHasMultiplier = kKTileCount <= 4;
   static constexpr int kBuffers = kHasMultiplier ? 2 : 1;
   static constexpr int kThreads = kStepThreads + (kHasMultiplier ? 256 : 128);
-  static constexpr int kRegisters = kHasMultiplier ? 144 : 240, kMultiplierRegisters = 200;
+  static constexpr int kRegisters = kHasMultiplier ? 152 : 240, kMultiplierRegisters = 184;
 };
 
 template <class B>
 struct Shared {
   StepSlot<B::kKTiles> queue[2];
-  uint4 longest_residuals[kStepTiles];  // Each warp's greatest |r| squared, as bits.
+  // For each turn % 2: each warp's greatest |r| squared, as bits.
+  uint4 longest_residuals[2][kStepTiles];
   int open_counts[B::kBuffers];
-  int clouds[B::kBuffers];  // For the multiplier, which stops at a negative one.
+  // For the multiplier: each buffer's cloud, which is negative after the last, and its barriers.
+  int clouds[2];
+  uint64_t filled[2], multiplied[2];
 };
 
 // Shared memory holds the ring's slots, the buffers, a Shared, the ring's barriers, and a list for
@@ -39419,8 +39422,7 @@ struct Layout {
 // kernel.
 constexpr int kBreakEvenPercent = 45;
 
-// At the hand-over, the consumers have filled a buffer, and the multiplier has finished the other.
-constexpr int kConsumersBarrier = 1, kHandOverBarrier = 2;
+__device__ __forceinline__ void sync_consumers() { ptx::barrier_sync(1, kStepThreads); }
 
 // Steps go round the slice's groups, so that a cloud's maxima have risen before its later tiles.
 template <class B>
@@ -39445,7 +39447,7 @@ __device__ __forceinline__ void produce(const ChainArgs& args, const Tiles& tile
     stream_weights<B>(args, last, group.cloud, ring);
   }
   shared.queue[turn % 2].wait_until_empty(turn);
-  shared.queue[turn % 2].fill({}, tiles, 0, slice, 1);
+  shared.queue[turn % 2].fill({0, 0, -1}, tiles, 0, slice, 1);
 }
 
 // The work of every warpgroup but the producer's.
@@ -39463,31 +39465,34 @@ struct Steps {
   __device__ __forceinline__ void run_consumer(WeightRing<B::kSlotBytes> ring) const {
     for (int turn = 0;; ++turn) {
       const int buffer = turn % B::kBuffers;
-      StepSlot<B::kKTiles>& slot = shared.queue[turn % 2];
-      const TileStep step = slot.acquire(turn);
-      const bool has_tiles = ptx::warp_uniform(step.count) != 0;
-      if (threadIdx.x == 0)
-        shared.clouds[buffer] = has_tiles ? step.cloud : -1, shared.open_counts[buffer] = 0;
-      if (has_tiles) fill_buffer(step, slot, buffer, ring);
-      hand_over();
-      if (!has_tiles) return;
+      const TileStep step = shared.queue[turn % 2].acquire(turn);
+      if (B::kHasMultiplier)
+        ptx::mbarrier_wait(ptx::shared_address(&shared.multiplied[buffer]), (turn / 2 & 1) ^ 1);
+      if (threadIdx.x == 0) shared.clouds[buffer] = step.cloud, shared.open_counts[buffer] = 0;
+      if (ptx::warp_uniform(step.count) == 0) return hand_over(buffer);
+      fill_buffer(step, turn, ring);
+      hand_over(buffer);
       if (B::kHasMultiplier) continue;
+      sync_consumers();
       multiply(turn, step.cloud, warp_index() / 4, kStepTiles);
-      ptx::barrier_sync(kConsumersBarrier, kStepThreads);
+      sync_consumers();
     }
   }
 
   __device__ __forceinline__ void run_multiplier() const {
     for (int turn = 0;; ++turn) {
-      hand_over();
-      const int cloud = ptx::warp_uniform(shared.clouds[turn % B::kBuffers]);
+      ptx::mbarrier_wait(ptx::shared_address(&shared.filled[turn % 2]), turn / 2 & 1);
+      const int cloud = ptx::warp_uniform(shared.clouds[turn % 2]);
       if (cloud < 0) return;
       multiply(turn, cloud, 0, 1);
+      ptx::mbarrier_arrive(ptx::shared_address(&shared.multiplied[turn % 2]));
     }
   }
 
  private:
-  __device__ static void hand_over() { ptx::barrier_sync(kHandOverBarrier, B::kThreads - 128); }
+  __device__ __forceinline__ void hand_over(int buffer) const {
+    if (B::kHasMultiplier) ptx::mbarrier_arrive(ptx::shared_address(&shared.filled[buffer]));
+  }
   __device__ const ChainStage& last() const { return args.stages[args.stage_count - 1]; }
   __device__ char* buffer_at(int buffer) const {
     return buffers + buffer * B::kWarps * stash_bytes;
@@ -39495,8 +39500,11 @@ struct Steps {
   __device__ float* maxima_of(int cloud) const { return args.floats + int64_t{cloud} * args.width; }
 
   // Parts 1 and 2. A warpgroup without a tile must still take the weights, so it repeats the first.
-  __device__ __forceinline__ void fill_buffer(const TileStep& step, StepSlot<B::kKTiles>& slot,
-                                              int buffer, WeightRing<B::kSlotBytes>& ring) const {
+  __device__ __forceinline__ void fill_buffer(const TileStep& step, int turn,
+                                              WeightRing<B::kSlotBytes>& ring) const {
+    const int buffer = turn % B::kBuffers;
+    StepSlot<B::kKTiles>& slot = shared.queue[turn % 2];
+    uint4* const longest_residuals = shared.longest_residuals[turn % 2];
     const int warp = warp_index(), own = min(warp / 4, step.count - 1), width = args.width;
     const auto tops_of = [&](int tile) {
       return slice.tops + (step.tile + tile) * last().chunks * B::kChunk;
@@ -39523,13 +39531,12 @@ struct Steps {
         input.longest_residual(read_plane(0), slot.models + own * k_tiles * 32);
     slot.release();
     spoil_if_not_finite(rows, longest, k_tiles, maxima_of(step.cloud), width);
-    if (threadIdx.x % 32 == 0)
-      reinterpret_cast<unsigned*>(shared.longest_residuals)[warp] = longest;
-    ptx::barrier_sync(kConsumersBarrier, kStepThreads);
+    if (threadIdx.x % 32 == 0) reinterpret_cast<unsigned*>(longest_residuals)[warp] = longest;
+    sync_consumers();
 
     input.store(buffer_at(buffer));
-    const float residuals[kStepTiles] = {residual_bound(shared.longest_residuals[0], k_tiles),
-                                         residual_bound(shared.longest_residuals[1], k_tiles)};
+    const float residuals[kStepTiles] = {residual_bound(longest_residuals[0], k_tiles),
+                                         residual_bound(longest_residuals[1], k_tiles)};
 #pragma unroll 1
     for (int first = 0;;) {
       tests.append_open(residuals, lists + buffer * width, shared.open_counts[buffer]);
@@ -39569,7 +39576,11 @@ __global__ void __launch_bounds__(B::kThreads, 1)
   const WeightRing<B::kSlotBytes> ring(ptx::warp_uniform(ptx::shared_address(chain_finish_shared)),
                                        ptx::warp_uniform(ptx::shared_address(barriers)),
                                        layout.ring);
-  if (threadIdx.x < 2) shared.queue[threadIdx.x].initialize();
+  if (threadIdx.x < 2) {
+    ptx::mbarrier_init(ptx::shared_address(&shared.filled[threadIdx.x]), kStepThreads);
+    ptx::mbarrier_init(ptx::shared_address(&shared.multiplied[threadIdx.x]), 128);
+    shared.queue[threadIdx.x].initialize();
+  }
   ring.initialize(B::kWarps);
   ptx::wait_for_earlier_kernels();
   const Steps<B> steps{args, layer, tiles, slice, shared, buffers, layout.stash_bytes, lists};

@@ -31,15 +31,18 @@ struct FinishBlock : Block<kStepTiles, kKTileCount, kChunkWidth> {
   static constexpr bool kHasMultiplier = kKTileCount <= 4;
   static constexpr int kBuffers = kHasMultiplier ? 2 : 1;
   static constexpr int kThreads = kStepThreads + (kHasMultiplier ? 256 : 128);
-  static constexpr int kRegisters = kHasMultiplier ? 144 : 240, kMultiplierRegisters = 200;
+  static constexpr int kRegisters = kHasMultiplier ? 152 : 240, kMultiplierRegisters = 184;
 };
 
 template <class B>
 struct Shared {
   StepSlot<B::kKTiles> queue[2];
-  uint4 longest_residuals[kStepTiles];  // Each warp's greatest |r| squared, as bits.
+  // For each turn % 2: each warp's greatest |r| squared, as bits.
+  uint4 longest_residuals[2][kStepTiles];
   int open_counts[B::kBuffers];
-  int clouds[B::kBuffers];  // For the multiplier, which stops at a negative one.
+  // For the multiplier: each buffer's cloud, which is negative after the last, and its barriers.
+  int clouds[2];
+  uint64_t filled[2], multiplied[2];
 };
 
 // Shared memory holds the ring's slots, the buffers, a Shared, the ring's barriers, and a list for
@@ -54,8 +57,7 @@ struct Layout {
 // kernel.
 constexpr int kBreakEvenPercent = 45;
 
-// At the hand-over, the consumers have filled a buffer, and the multiplier has finished the other.
-constexpr int kConsumersBarrier = 1, kHandOverBarrier = 2;
+__device__ __forceinline__ void sync_consumers() { ptx::barrier_sync(1, kStepThreads); }
 
 // Steps go round the slice's groups, so that a cloud's maxima have risen before its later tiles.
 template <class B>
@@ -80,7 +82,7 @@ __device__ __forceinline__ void produce(const ChainArgs& args, const Tiles& tile
     stream_weights<B>(args, last, group.cloud, ring);
   }
   shared.queue[turn % 2].wait_until_empty(turn);
-  shared.queue[turn % 2].fill({}, tiles, 0, slice, 1);
+  shared.queue[turn % 2].fill({0, 0, -1}, tiles, 0, slice, 1);
 }
 
 // The work of every warpgroup but the producer's.
@@ -98,31 +100,34 @@ struct Steps {
   __device__ __forceinline__ void run_consumer(WeightRing<B::kSlotBytes> ring) const {
     for (int turn = 0;; ++turn) {
       const int buffer = turn % B::kBuffers;
-      StepSlot<B::kKTiles>& slot = shared.queue[turn % 2];
-      const TileStep step = slot.acquire(turn);
-      const bool has_tiles = ptx::warp_uniform(step.count) != 0;
-      if (threadIdx.x == 0)
-        shared.clouds[buffer] = has_tiles ? step.cloud : -1, shared.open_counts[buffer] = 0;
-      if (has_tiles) fill_buffer(step, slot, buffer, ring);
-      hand_over();
-      if (!has_tiles) return;
+      const TileStep step = shared.queue[turn % 2].acquire(turn);
+      if (B::kHasMultiplier)
+        ptx::mbarrier_wait(ptx::shared_address(&shared.multiplied[buffer]), (turn / 2 & 1) ^ 1);
+      if (threadIdx.x == 0) shared.clouds[buffer] = step.cloud, shared.open_counts[buffer] = 0;
+      if (ptx::warp_uniform(step.count) == 0) return hand_over(buffer);
+      fill_buffer(step, turn, ring);
+      hand_over(buffer);
       if (B::kHasMultiplier) continue;
+      sync_consumers();
       multiply(turn, step.cloud, warp_index() / 4, kStepTiles);
-      ptx::barrier_sync(kConsumersBarrier, kStepThreads);
+      sync_consumers();
     }
   }
 
   __device__ __forceinline__ void run_multiplier() const {
     for (int turn = 0;; ++turn) {
-      hand_over();
-      const int cloud = ptx::warp_uniform(shared.clouds[turn % B::kBuffers]);
+      ptx::mbarrier_wait(ptx::shared_address(&shared.filled[turn % 2]), turn / 2 & 1);
+      const int cloud = ptx::warp_uniform(shared.clouds[turn % 2]);
       if (cloud < 0) return;
       multiply(turn, cloud, 0, 1);
+      ptx::mbarrier_arrive(ptx::shared_address(&shared.multiplied[turn % 2]));
     }
   }
 
  private:
-  __device__ static void hand_over() { ptx::barrier_sync(kHandOverBarrier, B::kThreads - 128); }
+  __device__ __forceinline__ void hand_over(int buffer) const {
+    if (B::kHasMultiplier) ptx::mbarrier_arrive(ptx::shared_address(&shared.filled[buffer]));
+  }
   __device__ const ChainStage& last() const { return args.stages[args.stage_count - 1]; }
   __device__ char* buffer_at(int buffer) const {
     return buffers + buffer * B::kWarps * stash_bytes;
@@ -130,8 +135,11 @@ struct Steps {
   __device__ float* maxima_of(int cloud) const { return args.floats + int64_t{cloud} * args.width; }
 
   // Parts 1 and 2. A warpgroup without a tile must still take the weights, so it repeats the first.
-  __device__ __forceinline__ void fill_buffer(const TileStep& step, StepSlot<B::kKTiles>& slot,
-                                              int buffer, WeightRing<B::kSlotBytes>& ring) const {
+  __device__ __forceinline__ void fill_buffer(const TileStep& step, int turn,
+                                              WeightRing<B::kSlotBytes>& ring) const {
+    const int buffer = turn % B::kBuffers;
+    StepSlot<B::kKTiles>& slot = shared.queue[turn % 2];
+    uint4* const longest_residuals = shared.longest_residuals[turn % 2];
     const int warp = warp_index(), own = min(warp / 4, step.count - 1), width = args.width;
     const auto tops_of = [&](int tile) {
       return slice.tops + (step.tile + tile) * last().chunks * B::kChunk;
@@ -158,13 +166,12 @@ struct Steps {
         input.longest_residual(read_plane(0), slot.models + own * k_tiles * 32);
     slot.release();
     spoil_if_not_finite(rows, longest, k_tiles, maxima_of(step.cloud), width);
-    if (threadIdx.x % 32 == 0)
-      reinterpret_cast<unsigned*>(shared.longest_residuals)[warp] = longest;
-    ptx::barrier_sync(kConsumersBarrier, kStepThreads);
+    if (threadIdx.x % 32 == 0) reinterpret_cast<unsigned*>(longest_residuals)[warp] = longest;
+    sync_consumers();
 
     input.store(buffer_at(buffer));
-    const float residuals[kStepTiles] = {residual_bound(shared.longest_residuals[0], k_tiles),
-                                         residual_bound(shared.longest_residuals[1], k_tiles)};
+    const float residuals[kStepTiles] = {residual_bound(longest_residuals[0], k_tiles),
+                                         residual_bound(longest_residuals[1], k_tiles)};
 #pragma unroll 1
     for (int first = 0;;) {
       tests.append_open(residuals, lists + buffer * width, shared.open_counts[buffer]);
@@ -204,7 +211,11 @@ __global__ void __launch_bounds__(B::kThreads, 1)
   const WeightRing<B::kSlotBytes> ring(ptx::warp_uniform(ptx::shared_address(chain_finish_shared)),
                                        ptx::warp_uniform(ptx::shared_address(barriers)),
                                        layout.ring);
-  if (threadIdx.x < 2) shared.queue[threadIdx.x].initialize();
+  if (threadIdx.x < 2) {
+    ptx::mbarrier_init(ptx::shared_address(&shared.filled[threadIdx.x]), kStepThreads);
+    ptx::mbarrier_init(ptx::shared_address(&shared.multiplied[threadIdx.x]), 128);
+    shared.queue[threadIdx.x].initialize();
+  }
   ring.initialize(B::kWarps);
   ptx::wait_for_earlier_kernels();
   const Steps<B> steps{args, layer, tiles, slice, shared, buffers, layout.stash_bytes, lists};

@@ -17,7 +17,7 @@ constexpr int kStepThreads = 128 * kStepTiles;
 struct alignas(16) TileStep {
   int tile;   // The first, among the slice's.
   int count;  // 0 after the last step.
-  int cloud;
+  int cloud;  // Negative after the last step.
 };
 
 // A step in shared memory, with its tiles' points and models. The queue is two of these, and each
