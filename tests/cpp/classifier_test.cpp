@@ -34,6 +34,23 @@ class Classify : public EngineTest {
     return {points, {0, rows}};
   }
 
+  [[noreturn]] static void check_huge_clouds_and_exit(Classifier classifier) {
+    const Clouds seed = random_clouds({2048}, 3, 1);
+    for (const int64_t rows : {2048, 30001, 10000000}) {
+      // The last point is far out, so that losing the last piece would show.
+      const Clouds huge = cycled(seed, rows, 1);
+      const Clouds same = cycled(seed, std::min<int64_t>(rows, 2049), 1);
+      huge.points().data()[3 * rows - 1] = same.points().data()[3 * same.rows() - 1] = 3;
+      if (rows > 2048)
+        std::copy_n(huge.points().data() + 3 * rows - 3, 2, same.points().data() + 6144);
+      EXPECT_EQ(classifier.predict(huge).to_vector(), classifier.predict(same).to_vector());
+    }
+    const size_t peak = memory_stats(Memory::kCuda).peak_reserved_bytes;
+    EXPECT_LE(peak, size_t{1} << 30);
+    std::fprintf(stderr, "the peak is %zu bytes\n", peak);
+    std::_Exit(HasFailure() ? 1 : 0);
+  }
+
   const RandomWeights tiny_{tiny_sizes()};
 };
 
@@ -100,23 +117,6 @@ TEST_P(Classify, OrderAndRepeatsChangeNothingAndPaddingNeverLeaks) {
   EXPECT_TRUE(close_to(logp, plain(tiny_, cloud), engine().tolerance()));
   EXPECT_EQ(classifier.predict(cycled(cloud, 101, 37)).to_vector(), logp.to_vector());
   EXPECT_EQ(classifier.predict(cycled(cloud, 768, 5)).to_vector(), logp.to_vector());
-}
-
-[[noreturn]] void check_huge_clouds_and_exit(Classifier classifier) {
-  const Clouds seed = random_clouds({2048}, 3, 1);
-  for (const int64_t rows : {2048, 30001, 10000000}) {
-    // The last point is far out, so that losing the last piece would show.
-    const Clouds huge = cycled(seed, rows, 1);
-    const Clouds same = cycled(seed, std::min<int64_t>(rows, 2049), 1);
-    huge.points().data()[3 * rows - 1] = same.points().data()[3 * same.rows() - 1] = 3;
-    if (rows > 2048)
-      std::copy_n(huge.points().data() + 3 * rows - 3, 2, same.points().data() + 6144);
-    EXPECT_EQ(classifier.predict(huge).to_vector(), classifier.predict(same).to_vector());
-  }
-  const size_t peak = memory_stats(Memory::kCuda).peak_reserved_bytes;
-  EXPECT_LE(peak, size_t{1} << 30);
-  std::fprintf(stderr, "the peak is %zu bytes\n", peak);
-  std::_Exit(testing::Test::HasFailure() ? 1 : 0);
 }
 
 // The peak is the whole process's, so this runs in a new one, where no other test has raised it.
