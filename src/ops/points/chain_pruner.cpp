@@ -78,7 +78,7 @@ struct PickFloorPoint {
   }
 };
 
-RisingActivation rising_form_of(const ChainActivation& activation) {
+[[gnu::unused]] RisingActivation rising_form_of(const ChainActivation& activation) {
   if (activation.kind == ChainActivation::kClamp) return {1, activation.a, activation.b};
   return {activation.kind == ChainActivation::kLeakyRelu ? activation.a : 1,
           activation.kind == ChainActivation::kRelu ? 0 : -INFINITY, INFINITY};
