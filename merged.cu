@@ -16358,7 +16358,7 @@ namespace cuda {
 constexpr int kWgmmaMaxNarrowLayers = 2;
 constexpr int kWgmmaWidthStep = 128;
 // A slab is 64 rows of 64 halves, the unit of PackOrder::kSwizzled.
-constexpr int kSlabBytes = 64 * 64 * 2;
+[[gnu::unused]] constexpr int kSlabBytes = 64 * 64 * 2;
 
 // See PointMlpArgs. For sm_90a; the layers after the first are PackOrder::kSwizzled.
 void point_mlp_max_wgmma(const PointMlpArgs& args);
@@ -32725,7 +32725,7 @@ __device__ __forceinline__ float largest_in_warp(float value) {
 // gain, and for values 2^19 times smaller at full precision.
 __device__ __forceinline__ float gradient_scale_for(float largest) {
   const int exponent = 127 + 5 - ((__float_as_int(largest) >> 23) - 127);
-  return largest > 0 ? __int_as_float(min(max(exponent, 27), 227) << 23) : 1.0F;
+  return largest > 0 ? __int_as_float(::min(::max(exponent, 27), 227) << 23) : 1.0F;
 }
 
 }  // namespace layer_chain
@@ -32824,7 +32824,7 @@ class InputPiece {
   __device__ __forceinline__ void add(float (&x)[kCount][8], const float (&factors)[kCount],
                                       const float* matrix, const int (&rows)[kCount]) const {
     const auto start_of = [&](int r) {
-      return matrix + static_cast<int64_t>(max(rows[r], 0)) * part_.width + column_;
+      return matrix + static_cast<int64_t>(::max(rows[r], 0)) * part_.width + column_;
     };
     float terms[kCount][8];
     if (is_whole_) {

@@ -68,7 +68,7 @@ class InputPiece {
   __device__ __forceinline__ void add(float (&x)[kCount][8], const float (&factors)[kCount],
                                       const float* matrix, const int (&rows)[kCount]) const {
     const auto start_of = [&](int r) {
-      return matrix + static_cast<int64_t>(max(rows[r], 0)) * part_.width + column_;
+      return matrix + static_cast<int64_t>(::max(rows[r], 0)) * part_.width + column_;
     };
     float terms[kCount][8];
     if (is_whole_) {

@@ -49,7 +49,7 @@ __device__ __forceinline__ float largest_in_warp(float value) {
 // gain, and for values 2^19 times smaller at full precision.
 __device__ __forceinline__ float gradient_scale_for(float largest) {
   const int exponent = 127 + 5 - ((__float_as_int(largest) >> 23) - 127);
-  return largest > 0 ? __int_as_float(min(max(exponent, 27), 227) << 23) : 1.0F;
+  return largest > 0 ? __int_as_float(::min(::max(exponent, 27), 227) << 23) : 1.0F;
 }
 
 }  // namespace layer_chain

@@ -9,7 +9,7 @@ namespace cuda {
 constexpr int kWgmmaMaxNarrowLayers = 2;
 constexpr int kWgmmaWidthStep = 128;
 // A slab is 64 rows of 64 halves, the unit of PackOrder::kSwizzled.
-constexpr int kSlabBytes = 64 * 64 * 2;
+[[gnu::unused]] constexpr int kSlabBytes = 64 * 64 * 2;
 
 // See PointMlpArgs. For sm_90a; the layers after the first are PackOrder::kSwizzled.
 void point_mlp_max_wgmma(const PointMlpArgs& args);
