@@ -7,7 +7,6 @@ PointNet under other names gets another plan than the preset.
 
 import argparse
 import copy
-import json
 import multiprocessing
 import re
 import sys
@@ -221,9 +220,9 @@ def pruning_rows() -> list[dict[str, str]]:
             path = Path(folder, f"{name}.h5")
             onecu.from_module(module, WIDE.points()[:2, :32]).save(path)
             for clouds, points in (WIDE.shape[:2], (128, 32768)):
-                flags = ("--weights", path, "--clouds", clouds, "--cloud-points", points, "--json")
+                flags = f"--clouds {clouds} --cloud-points {points}".split()
                 pruned, dense = (
-                    json.loads(program.run("bench", *flags, *more))["resident_ms"]
+                    program.timing(["--weights", str(path), *flags, *more], 10)["resident_ms"]
                     for more in ([], ["--dense"])
                 )
                 rows.append(
