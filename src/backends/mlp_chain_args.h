@@ -100,22 +100,27 @@ struct ChainActivation {
   }
 };
 
-// How some columns of the first layer's input become fp16 operands.
+// How some columns of a layer's input become fp16 operands.
 enum class ChainEncoding {
   kRounded,
   // A value is the sum of two halves, and so is its weight, which keeps fp32's accuracy. A channel
   // then takes four inputs: (high, low) against the weight's high half, and against its low one.
   kSplit,
+  // Only for a hidden layer's outputs, if they fill at most half a k-tile. The other half has them
+  // again, against what rounding took from their weights. So few terms average out little error.
+  kRepeated,
 };
 
 // How many of the first layer's inputs a source of `width` channels takes.
 ONECU_HOST_DEVICE constexpr int64_t chain_inputs_of(ChainEncoding encoding, int64_t width) {
+  if (encoding == ChainEncoding::kRepeated) return kChainTileK;
   return encoding == ChainEncoding::kSplit ? round_up(4 * width, 16) : round_up(width, 32);
 }
 
 // The channel that input `place` of a source holds. Of a split one's four, the odd places hold the
 // value's low half, and those from 8 of every 16 meet the weight's.
 ONECU_HOST_DEVICE constexpr int chain_source_channel_at(ChainEncoding encoding, int place) {
+  if (encoding == ChainEncoding::kRepeated) return chain_channel_at(place % (kChainTileK / 2));
   return encoding == ChainEncoding::kSplit ? place / 16 * 4 + place % 8 / 2
                                            : chain_channel_at(place);
 }
@@ -160,7 +165,8 @@ struct ChainStage {
   const float* shift;  // Null unless it follows a kVariance stage.
   ChainActivation activation;
   ChainEpilogue epilogue;
-  int path;  // The launcher's choice of code for all that.
+  bool repeats_outputs;  // Whether the next layer gets them twice; see ChainEncoding::kRepeated.
+  int path;              // The launcher's choice of code for all that.
 
   ONECU_HOST_DEVICE const float* bias_of(uint32_t group) const {
     return bias + uint64_t{group} * bias_stride;

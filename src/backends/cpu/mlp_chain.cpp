@@ -97,6 +97,7 @@ std::vector<float> run_chain_row(const ChainArgs& args, int chunk, int64_t group
     x.resize(y.size());
     for (size_t i = 0; i < y.size(); ++i)
       x[i] = rounded_to_half(y[chain_channel_at(static_cast<int>(i))]);
+    if (stage.repeats_outputs) std::copy_n(x.begin(), kChainTileK / 2, x.begin() + kChainTileK / 2);
   }
   return y;
 }

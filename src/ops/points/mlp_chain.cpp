@@ -139,9 +139,12 @@ MlpChain::MlpChain(std::vector<ChainPart> parts, const std::vector<ChainLayer>& 
       const FoldedLayerNorm folded(layer);
       products = {folded.deviations, folded.centred};
     }
+    const bool repeats = !stages_.empty() && layer.affine.in() <= kChainTileK / 2;
+    if (repeats) stages_.back().args.repeats_outputs = true;
+    const ChainPart hidden{layer.affine.in(),
+                           repeats ? ChainEncoding::kRepeated : ChainEncoding::kRounded};
     const TensorOf<ChainColumn> columns =
-        stages_.empty() ? columns_of(parts_, products)
-                        : columns_of({{layer.affine.in(), ChainEncoding::kRounded}}, products);
+        columns_of(stages_.empty() ? parts_ : std::vector<ChainPart>{hidden}, products);
     const int transform = layer.transform_size > 0 ? static_cast<int>(transform_count_++) : -1;
     if (layer.is_normalized()) add_stage(products[0], columns, ChainEpilogue::kVariance, transform);
     add_stage(products.back(), columns, ChainEpilogue::kNextLayer, transform);
@@ -222,9 +225,10 @@ TensorOf<ChainColumn> MlpChain::columns_of(const std::vector<ChainPart>& parts,
     for (int place = 0; place < chain_inputs_of(part.encoding, part.width); ++place) {
       const int channel = chain_source_channel_at(part.encoding, place);
       const bool is_real = channel < part.width;
+      const bool is_repeat = part.encoding == ChainEncoding::kRepeated && place >= kChainTileK / 2;
       columns.push_back({is_real ? first + channel : -1,
                          is_real && is_split ? 1 / scales[first + channel] : 1,
-                         is_split && place % 16 >= 8});
+                         is_repeat || (is_split && place % 16 >= 8)});
     }
     first += static_cast<int>(part.width);
   }

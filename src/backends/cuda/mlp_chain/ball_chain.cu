@@ -210,16 +210,18 @@ class HiddenEpilogue {
   float4 kept_[kKept];
 };
 
-// weights_of(step) describes the weights of a k-step.
-template <int kOutputs, int kRegisters, class WeightsOf>
+// weights_of(step) describes the weights of a k-step. A hidden layer's input takes a whole k-tile
+// at least; see ChainEncoding::kRepeated.
+template <bool kIsHidden, int kOutputs, int kRegisters, class WeightsOf>
 __device__ __forceinline__ void start_products(ChunkAccumulators<kOutputs>& d,
                                                uint32_t (&operands)[kRegisters],
                                                const WeightsOf& weights_of) {
+  constexpr int kSteps = kIsHidden && kRegisters < 16 ? 4 : kRegisters / 4;
   ptx::pin_registers(operands);
   ptx::wgmma_fence();
 #pragma unroll
-  for (int step = 0; step < kRegisters / 4; ++step)
-    ptx::wgmma(d.values, operands + 4 * step, weights_of(step), step > 0);
+  for (int step = 0; step < kSteps; ++step)
+    ptx::wgmma(d.values, operands + 4 * step % kRegisters, weights_of(step), step > 0);
   ptx::wgmma_commit();
 }
 
@@ -289,7 +291,7 @@ __global__ void __launch_bounds__(128 * L::kWarpgroups, 1) pool_balls(const Ball
       uint32_t first_outputs[L::kFirst / 4], second_outputs[L::kSecond / 4];
       ChunkAccumulators<L::kFirst> first;
       loader.split_into(inputs);
-      start_products(first, inputs, [&](int step) {
+      start_products<false>(first, inputs, [&](int step) {
         return weights +
                32 * (step == 0 ? args.xyz.first_step : args.features.first_step + step - 1);
       });
@@ -299,8 +301,8 @@ __global__ void __launch_bounds__(128 * L::kWarpgroups, 1) pool_balls(const Ball
       first_epilogue.finish(first, first_outputs);
 
       ChunkAccumulators<L::kSecond> second;
-      start_products(second, first_outputs,
-                     [&](int step) { return weights + L::bytes_before(1, step, 0); });
+      start_products<true>(second, first_outputs,
+                           [&](int step) { return weights + L::bytes_before(1, step, 0); });
       loader.fetch_next();
       await_products(second, zero_or_nan);
       second_epilogue.finish(second, second_outputs);
@@ -309,8 +311,8 @@ __global__ void __launch_bounds__(128 * L::kWarpgroups, 1) pool_balls(const Ball
       for (int output = 0; output < L::kLast; output += L::kChunk) {
         ChunkAccumulators<L::kChunk> last;
         ptx::end_basic_block(output);
-        start_products(last, second_outputs,
-                       [&](int step) { return weights + L::bytes_before(2, step, output); });
+        start_products<true>(last, second_outputs,
+                             [&](int step) { return weights + L::bytes_before(2, step, output); });
         await_products(last, zero_or_nan);
 #pragma unroll
         for (int i = 0; i < L::kChunk / 4; ++i) {

@@ -33,7 +33,7 @@ class LayerRunner {
  public:
   __device__ __forceinline__ LayerRunner(int k_tiles, OperandStash stash,
                                          WeightRing<B::kSlotBytes>& ring)
-      : ring_(ring) {
+      : stash_(stash), ring_(ring) {
     // All the registers are written, so that the compiler can use them between layers.
 #pragma unroll
     for (int step = 0; step < 4 * B::kKTiles; ++step) {
@@ -57,6 +57,7 @@ class LayerRunner {
       ring_.release(last_slot);
       epilogue.finish(chunk, d);
     } while (++chunk < chunks);
+    if (stage.repeats_outputs) stash_[2] = stash_[0], stash_[3] = stash_[1];
   }
 
  private:
@@ -81,8 +82,8 @@ class LayerRunner {
     return slot;
   }
 
+  const OperandStash stash_;
   WeightRing<B::kSlotBytes>& ring_;
-
   uint32_t operands_[16 * B::kKTiles];
 };
 #endif
