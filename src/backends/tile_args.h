@@ -44,6 +44,9 @@ struct TileState {
 // Every distinct point of a cloud is in one of its tiles, and a tile holds nothing else.
 struct Tiles {
   int channels;
+  // If set, repeated points are kept, and the plane of x has the number of each row instead.
+  bool numbers_rows;
+  int capacity;  // In tiles, as if no point were repeated.
   TileState* state;
   TileBox* boxes;  // [tiles]
   // [tiles, 1 + channels, kTilePoints]. A tile's first plane holds each point's place, as a word
@@ -59,9 +62,6 @@ struct Tiles {
   }
 
   static int64_t most_chunks(const Segments& s) { return s.rows / kChunkPoints + s.count; }
-  static int64_t most_tiles(const Segments& s) {
-    return (s.rows / (kGroupTiles * kTilePoints) + most_chunks(s)) * kGroupTiles;
-  }
   // The samples that come before those of row `row`, which belongs to cloud `cloud`.
   ONECU_HOST_DEVICE static int64_t samples_before(int64_t row, int64_t cloud) {
     return kSampleBatch * (row / kRowsPerSampleBatch + cloud);

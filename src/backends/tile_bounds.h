@@ -6,7 +6,7 @@
 //
 //   w.h <= w.m0 + |w.m1| + |w.m2| + |w.m3| + |w| |r|
 //
-//   1. The dense kernel, or find_floors, runs on the samples. That gives every maximum a floor.
+//   1. The dense kernel runs on the samples. That gives every maximum a floor.
 //   2. bound_tiles makes each tile's model m, and finds each channel's slack: how long r would have
 //      to be for the channel to pass its floor.
 //   3. finish_tiles computes h, measures the tile's longest r, and multiplies only the channels
@@ -14,6 +14,7 @@
 //   4. If finish_tiles gave up, because too many channels were open, the dense kernel runs.
 //
 // Each tier has its own bound_tiles and finish_tiles, and its own layout of the models and slacks.
+// wgmma orders the steps differently; see cuda/point_mlp/pruned/wgmma/tile_tops.h.
 #pragma once
 
 #include <cstdint>
@@ -42,8 +43,9 @@ struct TileBounds {
   TileModel* models;
   uint16_t* slacks;  // Halves: [tiles, slack_stride].
   int slack_stride;  // The padded channels.
-  // Only for finish_tiles_wgmma, which gathers rows: the last weight again, in PackOrder::kLanes.
-  const void* last_in_lanes;
+  // These two are only for wgmma, which gathers rows.
+  const void* last_in_lanes;  // The last weight again, in PackOrder::kLanes.
+  bool ends_in_relu;          // Then a product below minus its bias need not be found.
   // If not null, finish_tiles adds its products of a point and a channel to this.
   unsigned long long* products_made;
 };

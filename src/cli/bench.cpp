@@ -131,18 +131,20 @@ void run_bench(const Arguments& arguments) {
 }  // namespace
 
 Command bench_command() {
-  return {"bench", "Time a model: the median of several runs, after a warm-up.",
-          " --weights W (--data F.h5 | --clouds B --cloud-points N) [FLAG...]",
-          with_run_flags({
-              {"--weights", "W", "a folder of txt weights, or an HDF5 file of them"},
-              {"--data", "F.h5...", "time these clouds"},
-              {"--clouds", "B", "or time B random clouds"},
-              {"--cloud-points", "N", "of N points each"},
-              {"--train", "", "time a training step on those; --weights is then optional"},
-              {"--repeats", "R", "timed runs (default: 10)"},
-              {"--json", "", "print JSON"},
-          }),
-          run_bench};
+  return {
+      "bench", "Time a model: the median of several runs, after a warm-up.",
+      " --weights W (--data F.h5 | --clouds B --cloud-points N) [FLAG...]",
+      with_run_flags({
+          {"--weights", "W", "a folder of txt weights, or an HDF5 file of them"},
+          {"--data", "F.h5...", "time these clouds"},
+          {"--clouds", "B", "or time B random clouds"},
+          {"--cloud-points", "N", "of N points each"},
+          {"--train", "",
+           "time a training step of B x N points, random or from --data; --weights is optional"},
+          {"--repeats", "R", "timed runs (default: 10)"},
+          {"--json", "", "print JSON"},
+      }),
+      run_bench};
 }
 
 }  // namespace onecu

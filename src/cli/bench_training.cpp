@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "cli/training_input.h"
 #include "io/json_object.h"
 #include "io/open_weights.h"
 #include "ops/random.h"
@@ -32,7 +33,7 @@ LabelledClouds random_training_set(int64_t count, int64_t points, int64_t channe
 }  // namespace
 
 void bench_training(const Arguments& arguments, const RunOptions& options, int64_t repeats) {
-  arguments.forbid({"--data", "--kernel"}, "--train");
+  arguments.forbid({"--kernel"}, "--train");
   Recipe recipe;
   recipe.batch = arguments.integer("--clouds", 1, kMaxTimedPoints);
   recipe.points = arguments.integer("--cloud-points", 1, kMaxTimedPoints / recipe.batch);
@@ -49,22 +50,32 @@ void bench_training(const Arguments& arguments, const RunOptions& options, int64
     model = inspect_network(*initial);
   }
   options.note_fallback();
-  Trainer trainer(random_training_set(recipe.batch * kStepsPerTimedRun, recipe.points,
-                                      model.channels, model.classes),
-                  recipe, {options.device(), options.fused(), options.kernel_options().precision},
-                  initial.get());
-  trainer.run();
+  TrainerOptions machine{options.device(), options.fused(), options.kernel_options().precision};
+  machine.pruning = options.kernel_options().pruning;
+  std::unique_ptr<Trainer> trainer;
+  if (arguments.has("--data")) {
+    const CloudFile file(arguments.texts("--data"));
+    trainer = make_trainer(
+        file, read_labelled(file, model.channels, model.metadata.normalize, machine.device), recipe,
+        machine, initial.get());
+  } else {
+    trainer =
+        std::make_unique<Trainer>(random_training_set(recipe.batch * kStepsPerTimedRun,
+                                                      recipe.points, model.channels, model.classes),
+                                  recipe, machine, initial.get());
+  }
+  trainer->run();
 
   std::vector<double> seconds(repeats);
   for (int64_t i = 0; i < repeats; ++i) {
-    seconds[i] = trainer.history()[i + 1].seconds - trainer.history()[i].seconds;
+    seconds[i] = trainer->history()[i + 1].seconds - trainer->history()[i].seconds;
   }
   std::sort(seconds.begin(), seconds.end());
-  const double step_ms =
-      500 * (seconds[(repeats - 1) / 2] + seconds[repeats / 2]) / kStepsPerTimedRun;
+  const double step_ms = 500 * (seconds[(repeats - 1) / 2] + seconds[repeats / 2]) /
+                         static_cast<double>(trainer->steps_per_epoch());
   const size_t peak_bytes = memory_stats(Memory::kCuda).peak_reserved_bytes;
   const char* device = to_string(options.device());
-  const char* precision = to_string(trainer.precision());
+  const char* precision = to_string(trainer->precision());
   if (!arguments.has("--json")) {
     std::printf("device: %s\npath: %s\nprecision: %s\ntraining step: %.3f ms\n", device,
                 options.path(), precision, step_ms);

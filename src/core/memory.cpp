@@ -130,10 +130,11 @@ class MemoryPool {
   }
 
   // Besides what live graphs hold, the pool holds at most twice what was ever in use at once,
-  // however the sizes vary.
+  // however the sizes vary. Other streams may be at work on their blocks, so those count half.
   MemoryBlock* allocate(size_t bytes, Memory memory, const StreamKey& stream) {
     size_t limit = 2 * std::max(peak_used_bytes_, stats_.used_bytes + bytes) + kAlwaysPooledBytes;
-    for (const MemoryBlock* idle : idle_) limit += idle->graph.expired() ? 0 : idle->bytes;
+    for (const MemoryBlock* idle : idle_)
+      limit += idle->bytes / 2 * (!idle->graph.expired() ? 2 : !may_serve(*idle, stream));
     const bool capturing = stream.capture != 0;  // cudaFree would spoil the capture.
     if (!capturing) free_idle_blocks_above(limit - bytes);
     auto block = std::make_unique<MemoryBlock>();

@@ -12,12 +12,10 @@
 #include "backends/cuda/point_mlp/dense/point_mlp_max_wgmma.h"
 #include "backends/cuda/point_mlp/dense/point_mlp_max_wmma.h"
 #include "backends/cuda/point_mlp/pruned/bound_tiles_mma.h"
-#include "backends/cuda/point_mlp/pruned/bound_tiles_wgmma.h"
 #include "backends/cuda/point_mlp/pruned/bound_tiles_wmma.h"
-#include "backends/cuda/point_mlp/pruned/find_floors_wgmma.h"
 #include "backends/cuda/point_mlp/pruned/finish_tiles_mma.h"
-#include "backends/cuda/point_mlp/pruned/finish_tiles_wgmma.h"
 #include "backends/cuda/point_mlp/pruned/finish_tiles_wmma.h"
+#include "backends/cuda/point_mlp/pruned/wgmma/finish_tiles_wgmma.h"
 #include "backends/for_each.h"
 #include "core/cuda_check.h"
 #include "core/newest_arch.h"
@@ -32,8 +30,7 @@ constexpr int64_t kMostMmaRows = 2048;
 
 const PointTier kPointTiers[] = {
 #if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 90
-    {PointKernel::kWgmma, cuda::point_mlp_max_wgmma, cuda::bound_tiles_wgmma,
-     cuda::finish_tiles_wgmma, cuda::find_floors_wgmma},
+    {PointKernel::kWgmma, cuda::point_mlp_max_wgmma, nullptr, cuda::prune_tiles_wgmma},
 #endif
 #if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 80
     {PointKernel::kMma, cuda::point_mlp_max_mma, cuda::bound_tiles_mma, cuda::finish_tiles_mma},
@@ -58,9 +55,9 @@ void launch_pruned(const PointTier& tier, const PointMlpArgs& args, const Tiles&
   on_samples.segments = {tiles.sample_offsets, 0, Tiles::sample_rows(args.segments),
                          args.segments.count};
   on_samples.condition = &tiles.state->gave_up;
-  tier.find_floors != nullptr ? tier.find_floors(args, tiles, bounds) : tier.dense(on_samples);
+  tier.dense(on_samples);
 
-  const int64_t count = Tiles::most_tiles(args.segments);
+  const size_t count = tiles.capacity;
   bounds.slack_stride = args.layers[args.depth - 1].out;
   const Buffer scratch(count * (sizeof(TileModel) + bounds.slack_stride * sizeof(uint16_t)),
                        Memory::kCuda);
@@ -68,11 +65,6 @@ void launch_pruned(const PointTier& tier, const PointMlpArgs& args, const Tiles&
   bounds.slacks = reinterpret_cast<uint16_t*>(bounds.models + count);
   tier.bound_tiles(args, tiles, bounds);
   tier.finish_tiles(args, tiles, bounds);
-
-  PointMlpArgs fallback = args;
-  fallback.condition = &tiles.state->gave_up;
-  fallback.expected = 1;
-  tier.dense(fallback);
 }
 
 struct ClearWinner {
@@ -107,8 +99,13 @@ int64_t PointTier::run(const PointMlpArgs& args, const Tiles* tiles, TileBounds 
   }
   PruningCounter* const counter = PruningCounter::current();
   if (counter != nullptr) bounds.products_made = counter->device_count();
-  launch_pruned(*this, args, *tiles, bounds);
-  return Tiles::sample_rows(args.segments) * args.width;
+  const bool samples = bound_tiles != nullptr;
+  samples ? launch_pruned(*this, args, *tiles, bounds) : finish_tiles(args, *tiles, bounds);
+  PointMlpArgs fallback = args;
+  fallback.condition = &tiles->state->gave_up;
+  fallback.expected = 1;
+  dense(fallback);
+  return samples ? Tiles::sample_rows(args.segments) * args.width : 0;
 }
 
 PointMlpWidths widths_of(const std::vector<Affine>& layers) {
@@ -235,6 +232,7 @@ Tensor PointMlp::find_maxima(const PointBatch& batch, const std::vector<LayerTra
     } else {
       TileBounds bounds{};
       bounds.inverse_norms = inverse_norms_.data();
+      bounds.ends_in_relu = last_activation_ == Activation::kRelu;
       if (!packed_for_mma_.empty()) bounds.last_in_lanes = packed_for_mma_.back().weight.data();
       made += tier.run(args, tiles, bounds);
     }

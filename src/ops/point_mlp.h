@@ -23,7 +23,7 @@ struct LayerTransform {
   Tensor transforms;
 };
 
-// One tier's kernels. The last three are null unless it prunes on the GPU.
+// One tier's kernels. The last is null unless it prunes on the GPU.
 struct PointTier {
   using Pruned = void (*)(const PointMlpArgs&, const Tiles&, const TileBounds&);
 
@@ -32,8 +32,7 @@ struct PointTier {
 
   PointKernel kernel;
   void (*dense)(const PointMlpArgs&);
-  Pruned bound_tiles, finish_tiles;
-  Pruned find_floors = nullptr;  // If null, the dense kernel finds them.
+  Pruned bound_tiles, finish_tiles;  // Without the first, the second takes all the steps.
 };
 
 PointMlpWidths widths_of(const std::vector<Affine>& layers);

@@ -21,6 +21,15 @@ constexpr int64_t kGpuBatchRows = int64_t{5} << 19;
 constexpr int64_t kFirstUploadRows = int64_t{5} << 17;
 constexpr int64_t kUploadGrowth = 2;
 
+// Each stream has working memory of its own. Stored points take much, as do many pruned channels.
+int side_streams_for(const Plan& plan) {
+  const bool is_heavy = std::any_of(plan.steps.begin(), plan.steps.end(), [&](const Step& step) {
+    const ValueType& result = plan.graph[step.output()].type;
+    return result.per_point() || (step.prunes && result.width() > 1024);
+  });
+  return plan.precision() != Precision::kFp16 ? 0 : (is_heavy ? 1 : 2);
+}
+
 // A count vectorises, where a search would not.
 bool all_finite(const Tensor& on_host) {
   return std::count_if(on_host.data(), on_host.data() + on_host.elements(),
@@ -90,19 +99,19 @@ Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy,
   const int64_t slot_rows = CloudUploader::kMaxValues / info.channels;
   const int64_t most_rows = info.device == Device::kCpu ? kCpuBatchRows : kGpuBatchRows;
   int64_t max_rows = uploading ? std::min(kFirstUploadRows, slot_rows) : most_rows;
-  const bool alternating = info.precision == Precision::kFp16 && clouds.rows() > max_rows;
-  if (alternating && !side_) side_ = std::make_unique<SideStream>();
-  if (alternating) side_->meeting.record();
+  const int sides = clouds.rows() > max_rows ? side_streams_for(network_->plan()) : 0;
+  if (sides > 0 && !side_) side_ = std::make_unique<SideStreams>();
+  if (sides > 0) side_->meeting.record();
 
   Tensor logp({clouds.count(), info.classes}, staging_for(info.device));
   for (int64_t first = 0, turn = 0; first < clouds.count(); ++turn) {
     Clouds batch = clouds.slice(first, clouds_that_fit(clouds, first, max_batch_, max_rows));
     // One cloud too large for a slot stays on the host, and each pass uploads it in pieces.
     const bool in_slot = uploading && batch.rows() <= slot_rows;
-    const bool aside = alternating && turn % 2 == 1 && batch.rows() <= most_rows;
+    const int64_t side = batch.rows() <= most_rows ? turn % (sides + 1) : 0;
     {
-      const StreamScope scope(aside ? side_->stream.handle() : current_stream());
-      if (aside) side_->meeting.await();
+      const StreamScope scope(side > 0 ? side_->streams[side - 1].handle() : current_stream());
+      if (side > 0) side_->meeting.await();
       if (in_slot) batch = uploader_->upload(batch, copy);
       if (batch.device() == info.device || copy == CloudUploader::Copy::kAll) {
         network_->forward_into(choose_ ? choose_(batch) : batch, logp.slice(first, batch.count()));
@@ -113,8 +122,8 @@ Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy,
     first += batch.count();
     if (progress) progress(first);
   }
-  if (alternating) {
-    const StreamScope scope(side_->stream.handle());
+  for (int side = 0; side < sides; ++side) {
+    const StreamScope scope(side_->streams[side].handle());
     synchronize(info.device);
   }
   synchronize(info.device);

@@ -50,9 +50,10 @@ class Classifier {
   Tensor predict(const Clouds& clouds, const Progress& progress = nullptr);
 
  private:
-  // Takes every second batch, so that one batch's small kernels run beside another's large ones.
-  struct SideStream {
-    Stream stream;
+  // Batches take the caller's stream and these in turn, so that the small kernels of one run beside
+  // the large ones of another.
+  struct SideStreams {
+    Stream streams[2];
     Event meeting;
   };
 
@@ -63,7 +64,7 @@ class Classifier {
   int64_t max_batch_;
   std::function<Clouds(const Clouds&)> choose_;  // Empty keeps every point.
   std::unique_ptr<CloudUploader> uploader_;      // Made on first use, as is the next.
-  std::unique_ptr<SideStream> side_;
+  std::unique_ptr<SideStreams> side_;
 };
 
 // The first class with the highest of a row's `classes` log-probabilities.

@@ -13,7 +13,7 @@ namespace onecu {
 class CloudUploader {
  public:
   // The largest batch, in coordinates and in clouds.
-  static constexpr int64_t kMaxValues = int64_t{12} << 20;
+  static constexpr int64_t kMaxValues = int64_t{9} << 20;
   static constexpr int64_t kMaxClouds = 4096;
 
   // kSizes leaves the points unread; the batch gets whatever points the slot holds.
@@ -36,7 +36,7 @@ class CloudUploader {
 
   Stream copy_stream_;
   Event copied_;
-  std::array<Slot, 3> slots_;  // Two batches are at work while a third is copied.
+  std::array<Slot, 4> slots_;  // Three batches are at work while a fourth is copied.
   size_t latest_ = 0;
 };
 

@@ -42,7 +42,7 @@ TrainingSetup pointnet_training(const MemoryWeights& start, LabelledClouds data,
                                 const Recipe& recipe, const TrainerOptions& options) {
   TrainingSetup setup = cloud_training(
       load_pointnet(start, options.device, recipe.dropout), std::move(data), recipe,
-      Target::of(options.device, {options.precision}),
+      Target::of(options.device, {options.precision, PointKernel::kAuto, options.pruning}),
       options.fused ? pointnet_training_rules() : Rules(), options.residence, *options.ranks);
   setup.settings["starting weights"] = digest(start);
   return setup;

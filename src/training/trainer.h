@@ -20,6 +20,7 @@ struct TrainerOptions {
   // They share each batch; the first one alone scores the test set.
   Ranks* ranks = &Ranks::alone();
   int64_t classes = 0;  // The model gets at least so many, whatever the labels.
+  Pruning pruning = Pruning::kWhereItPays;
 };
 
 class Trainer : public GraphTrainer {

@@ -23,14 +23,15 @@ class Pruned : public EngineTest {
     return random_affines(widths, seed, device());
   }
 
-  static PointMlp mlp_of(const std::vector<Affine>& layers) {
-    return {layers, Activation::kNone, engine().kernel, precision_of(engine().kernel)};
+  static PointMlp mlp_of(const std::vector<Affine>& layers, Activation last = Activation::kNone) {
+    return {layers, last, engine().kernel, precision_of(engine().kernel)};
   }
 
   // Returns the maxima.
   static Tensor expect_dense(const std::vector<Affine>& layers, const Clouds& clouds,
-                             std::initializer_list<LayerTransform> folds = {}) {
-    const PointMlp mlp = mlp_of(layers);
+                             std::initializer_list<LayerTransform> folds = {},
+                             Activation last = Activation::kNone) {
+    const PointMlp mlp = mlp_of(layers, last);
     Tensor dense = mlp.max_over(clouds, folds).to(Device::kCpu);
     const PointBatch batch(clouds, Pruning::kWherePossible);
     EXPECT_TRUE(device() == Device::kCpu ? batch.ordered() : batch.sorted());
@@ -115,6 +116,14 @@ TEST_P(Pruned, WeightsOfAnyScale) {
       expect_dense(layers, clouds);
     }
   }
+}
+
+// wgmma does not look for a maximum that the ReLU would turn into zero.
+TEST_P(Pruned, ALastLayerWithARelu) {
+  const Clouds clouds = shaped(kCloudShapes[1], {scaled(30000), 70, scaled(9000)}, 1).to(device());
+  const std::vector<float> maxima =
+      expect_dense(random_layers({3, 64, 128, 1024}, 3), clouds, {}, Activation::kRelu).to_vector();
+  EXPECT_GT(std::count(maxima.begin(), maxima.end(), 0), 0);
 }
 
 TEST_P(Pruned, CloudsWithTheirOwnTransforms) {

@@ -65,15 +65,25 @@ class MomentNormKernel : public MomentNormBase {
   }
 };
 
+// Every pooled layer of a step prunes with the same sorted rows.
+struct SortedBatchRows : RunState {
+  explicit SortedBatchRows(const Clouds& clouds) : rows(clouds) {}
+
+  SortedRows rows;
+};
+
 class MomentNormMaxKernel : public MomentNormBase {
  public:
-  using MomentNormBase::MomentNormBase;
+  MomentNormMaxKernel(DenseBlock block, PointOperands operands, std::string name, Pruning pruning)
+      : MomentNormBase(std::move(block), operands, std::move(name)), pruning_(pruning) {}
 
   Differentiable forward_training(const TrainingCall& call) const override {
     const PointMatrix x = operands_.input(call);
     const FoldedBatch folded = fold(x);
-    const PointArgmax argmax = point_argmax(x, folded.weight, folded.input.mean,
-                                            norm().parameters.bias, block_.activation);
+    const bool prunes = pruning_ != Pruning::kNever && SortedRows::pay_for(call.clouds, pruning_);
+    const PointArgmax argmax =
+        point_argmax(x, folded.weight, folded.input.mean, norm().parameters.bias, block_.activation,
+                     prunes ? &call.states.get<SortedBatchRows>(call.clouds).rows : nullptr);
     if (call.record.on() && !name_.empty()) {
       // A batch has few enough rows for a float to number them exactly.
       const std::vector<int32_t> rows = argmax.rows.to_vector();
@@ -88,18 +98,22 @@ class MomentNormMaxKernel : public MomentNormBase {
     };
     return {argmax.values, backward};
   }
+
+ private:
+  Pruning pruning_;
 };
 
 // `stored` is how many channels it keeps for each point.
-template <class MomentKernel>
-Step moment_step(const Site& site, const DenseBlock& block, const char* kernel, int64_t stored) {
+template <class MomentKernel, class... More>
+Step moment_step(const Site& site, const DenseBlock& block, const char* kernel, int64_t stored,
+                 More... more) {
   Step step = block.step(kernel);
   if (step.output() != site.value) step.nodes.push_back(site.value);
   step.precision = training_precision(site, block.in(), stored);
   if (step.precision == Precision::kFp16) step.takes = kHalfPointsForm;
   const PointOperands operands(site, block.input, step.precision);
-  step.make_kernel = [block, operands, name = site.graph[site.value].name] {
-    return std::make_shared<MomentKernel>(block, operands, name);
+  step.make_kernel = [block, operands, name = site.graph[site.value].name, more...] {
+    return std::make_shared<MomentKernel>(block, operands, name, more...);
   };
   return step;
 }
@@ -126,7 +140,15 @@ Step moment_norm_max_rule(const Site& site) {
         "moment_norm_max needs a ReLU, then a layer with a BatchNorm that only the maximum reads");
     return {};
   }
-  return moment_step<MomentNormMaxKernel>(site, block, "moment_norm_max", 1);
+  const Pruning pruning = site.target.options.pruning;
+  const bool prunes =
+      training_precision(site, block.in(), 1) == Precision::kFp16 &&
+      SortedRows::suit(site.target.gpu, site.graph[site.graph.points_input()].type.width(),
+                       block.in(), block.out(), pruning);
+  Step step = moment_step<MomentNormMaxKernel>(site, block, "moment_norm_max", 1,
+                                               prunes ? pruning : Pruning::kNever);
+  step.prunes = prunes;
+  return step;
 }
 
 }  // namespace onecu

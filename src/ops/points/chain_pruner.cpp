@@ -166,7 +166,7 @@ void ChainPruner::launch(const ChainArgs& args, const Segments& segments,
                 tops = kGroupTiles * channels_.elements();
   const int64_t group_bytes =
       model_pieces * sizeof(EightHalves) + tops * sizeof(uint16_t) + sizeof(SliceGroup);
-  const int64_t groups = Tiles::most_tiles(segments) / kGroupTiles;
+  const int64_t groups = tiles.capacity / kGroupTiles;
   const int64_t waves = std::max<int64_t>(kMostSliceBytes / group_bytes / blocks, 1);
   const int64_t most = std::min(groups, std::min(waves, kMostSliceWaves) * blocks);
   const Buffer scratch(most * group_bytes + sizeof(int), Memory::kCuda);

@@ -32,18 +32,24 @@ bool should_order(const Clouds& clouds, Pruning pruning) {
          clouds.rows() >= kCpuRowsForEachCloud * clouds.count();
 }
 
-// Returns the memory that `tiles` points into.
-Buffer sort_piece(const Clouds& piece, Tiles& tiles) {
+}  // namespace
+
+Buffer sort_into_tiles(const Clouds& piece, Tiles& tiles) {
   const TraceRange range("sort");
   const Segments segments = piece.segments();
-  const int64_t count = Tiles::most_tiles(segments);
+  int64_t count = kGroupTiles;  // No kernel can be launched for none.
+  for (int64_t cloud = 0; cloud < piece.count(); ++cloud) {
+    const int64_t size = piece.size(cloud),
+                  parts = std::max<int64_t>(ceil_div(size, kChunkPoints), 1);
+    count += parts * round_up(ceil_div(size, parts * kTilePoints), kGroupTiles);
+  }
   const int64_t samples = Tiles::sample_rows(segments);
   const int64_t channels = piece.channels(), plane_values = count * (1 + channels) * kTilePoints;
   Buffer storage(plane_values * sizeof(float) + count * sizeof(TileBox) +
                      (segments.count + 1) * sizeof(int64_t) + samples * channels * sizeof(float) +
                      sizeof(TileState),
                  Memory::kCuda);
-  tiles.channels = static_cast<int>(channels);
+  tiles.channels = static_cast<int>(channels), tiles.capacity = static_cast<int>(count);
   tiles.planes = static_cast<float*>(storage.data());
   tiles.boxes = reinterpret_cast<TileBox*>(tiles.planes + plane_values);
   tiles.sample_offsets = reinterpret_cast<int64_t*>(tiles.boxes + count);
@@ -53,15 +59,13 @@ Buffer sort_piece(const Clouds& piece, Tiles& tiles) {
   return storage;
 }
 
-}  // namespace
-
 PointBatch::PointBatch(Clouds clouds, Pruning pruning)
     : clouds_(std::move(clouds)),
       sorted_(should_sort(clouds_, pruning)),
       ordered_(should_order(clouds_, pruning)) {
   const bool at_once = clouds_.rows() > 0 && clouds_.rows() <= kMaxSortedRows;
   if (sorted_ && at_once && clouds_.device() == Device::kCuda)
-    storage_ = sort_piece(clouds_, tiles_);
+    storage_ = sort_into_tiles(clouds_, tiles_);
 }
 
 void PointBatch::for_each_cpu_piece(const Visit& visit) const {
@@ -83,7 +87,7 @@ void PointBatch::for_each_piece(Device device, const Visit& visit) const {
   }
   onecu::for_each_piece(clouds_, device, max_rows, [&](const Clouds& piece, int64_t first_cloud) {
     Tiles tiles{};
-    const Buffer storage = sorted_ ? sort_piece(piece, tiles) : Buffer();
+    const Buffer storage = sorted_ ? sort_into_tiles(piece, tiles) : Buffer();
     visit(piece, first_cloud, sorted_ ? &tiles : nullptr);
   });
 }

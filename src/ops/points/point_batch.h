@@ -18,6 +18,9 @@ constexpr bool can_sort(int64_t channels) {
   return channels >= kLeastTileChannels && channels <= kMostTileChannels;
 }
 
+// Sorts clouds on the GPU, and returns the memory that `tiles` points into.
+Buffer sort_into_tiles(const Clouds& piece, Tiles& tiles);
+
 class PointBatch {
  public:
   // The most rows that are sorted at once. Sorting and pruning take about 70 bytes for each.

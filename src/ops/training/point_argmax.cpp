@@ -7,6 +7,8 @@
 #include "ops/cloud_argmax.h"
 #include "ops/fill.h"
 #include "ops/linear.h"
+#include "ops/points/point_batch.h"
+#include "ops/points/pruning_counter.h"
 #include "ops/relu.h"
 #include "ops/sum.h"
 #include "ops/unary.h"
@@ -26,7 +28,13 @@ cuda::ArgmaxRows argmax_rows_of(const PointArgmax& argmax) {
 }
 #endif
 
-void find_in_half(PointArgmax& argmax, const Tensor& bias, Activation activation) {
+// From here on, pruning gains even on uniform noise with new weights. The sort gives each cloud one
+// SM, so a smaller batch does not repay it.
+constexpr int64_t kLeastPrunedCloudRows = 16384;
+constexpr int64_t kLeastPrunedBatchRows = 2000000;
+
+void find_in_half(PointArgmax& argmax, const Tensor& bias, Activation activation,
+                  const SortedRows* sorted) {
   const Clouds& batch = argmax.x.batch;
   const int width = static_cast<int>(argmax.weight.size(0));
   const TensorOf<uint16_t> packed({round_up(width, cuda::kArgmaxWidthStep), cuda::kMaxHalfWidth},
@@ -35,9 +43,12 @@ void find_in_half(PointArgmax& argmax, const Tensor& bias, Activation activation
   argmax.values = Tensor(keys.shape(), batch.device());
   argmax.rows = IndexTensor(keys.shape(), batch.device());
   argmax.owners = IndexTensor({batch.rows()}, batch.device());
+  PruningCounter* const counter = sorted != nullptr ? PruningCounter::current() : nullptr;
+  if (counter != nullptr) counter->add_pass(batch.rows() * width, 0);
   ONECU_CUDA_ONLY(cuda::point_argmax(
       {batch.segments(), argmax.x.half_rows(), packed.data(), width, keys.data()},
-      argmax.weight.data(), argmax.owners.data()));
+      argmax.weight.data(), argmax.owners.data(), sorted != nullptr ? &sorted->tiles : nullptr,
+      counter != nullptr ? counter->device_count() : nullptr));
   ONECU_CUDA_ONLY(cuda::evaluate_argmax_rows(argmax_rows_of(argmax), keys.data(), bias.data(),
                                              activation, argmax.values.data()));
   static_cast<void>(bias), static_cast<void>(activation);
@@ -140,14 +151,38 @@ void pass_back_exactly(const PointArgmax& argmax, const Tensor& dy, float share,
 
 }  // namespace
 
+bool SortedRows::suit(const GpuInfo& gpu, int64_t point_channels, int64_t in, int64_t out,
+                      Pruning pruning) {
+  return pruning != Pruning::kNever && gpu.code_has_wgmma && can_sort(point_channels) &&
+         in > cuda::kMaxHalfWidth / 2 && in <= cuda::kMaxHalfWidth &&
+         (pruning == Pruning::kWherePossible || out >= 1024);
+}
+
+bool SortedRows::pay_for(const Clouds& clouds, Pruning pruning) {
+  return clouds.rows() <= PointBatch::kMaxSortedRows &&
+         (pruning == Pruning::kWherePossible ||
+          clouds.rows() >= std::max(kLeastPrunedBatchRows, kLeastPrunedCloudRows * clouds.count()));
+}
+
+SortedRows::SortedRows(const Clouds& clouds) {
+  require(clouds.device() == Device::kCuda && can_sort(clouds.channels()),
+          "point_argmax: only clouds of 3 to 6 channels on a GPU can be sorted");
+  tiles.numbers_rows = true;
+  memory = sort_into_tiles(clouds, tiles);
+}
+
 PointArgmax point_argmax(const PointMatrix& x, const Tensor& weight, const Tensor& centre,
-                         const Tensor& bias, Activation activation) {
+                         const Tensor& bias, Activation activation, const SortedRows* sorted) {
   Affine{weight, bias}.require_input("point_argmax", x.width, x.device());
   require(x.after_relu && centre.shape() == Shape{x.width},
           "point_argmax: needs a ReLU's result and its mean");
+  require(sorted == nullptr ||
+              (x.is_half() && SortedRows::suit(gpu_info(), sorted->tiles.channels, x.width,
+                                               weight.size(0), Pruning::kWherePossible)),
+          "point_argmax: only 65 to 128 channels in fp16 on Hopper can be pruned");
   PointArgmax argmax{{}, x, weight, centre, activation, {}, {}};
   if (x.is_half()) {
-    find_in_half(argmax, bias, activation);
+    find_in_half(argmax, bias, activation, sorted);
   } else {
     find_exactly(argmax, bias, activation);
   }

@@ -166,15 +166,6 @@ __device__ __forceinline__ void run_slab(uint32_t slab, uint32_t (&input)[16],
   ptx::wgmma_wait(accumulators);
   round_after_relu(accumulators, output);
 }
-
-// Issues accumulators = A B', where B is 64 rows of 128 halves in the two slabs at `b`.
-__device__ __forceinline__ void start_wide_product(float (&accumulators)[32], const uint32_t* a,
-                                                   ptx::MatrixDescriptor b) {
-#pragma unroll
-  for (int step = 0; step < kWideWidth / 16; ++step) {
-    ptx::wgmma(accumulators, a + 4 * step, b + (step / 4 * kSlabBytes + step % 4 * 32), step > 0);
-  }
-}
 #endif
 
 }  // namespace warpgroup_layers

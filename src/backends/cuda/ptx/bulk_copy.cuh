@@ -28,22 +28,29 @@ __device__ __forceinline__ void start_bulk_copy(void* to, const void* from, int 
       : "memory");
 }
 
-struct BulkCopy {
-  void* to;
-  const void* from;
-  int bytes;
-};
-
-// The same for two blocks, which count as one copy.
-__device__ __forceinline__ void start_bulk_copies(const BulkCopy& first, const BulkCopy& second,
-                                                  uint64_t& barrier) {
+// The same for one more block, which counts as part of the next start_bulk_copy.
+__device__ __forceinline__ void add_bulk_copy(void* to, const void* from, int bytes,
+                                              uint64_t& barrier) {
   asm volatile(
       "mbarrier.expect_tx.relaxed.cta.shared.b64 [%3], %2;"
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(shared_address(first.to)),
-      "l"(first.from), "r"(first.bytes), "r"(shared_address(&barrier))
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(&barrier))
       : "memory");
-  start_bulk_copy(second.to, second.from, second.bytes, barrier);
+}
+
+// The other way, from shared memory. Its writers must have called fence_proxy_async().
+__device__ __forceinline__ void start_bulk_store(void* to, const void* from, int bytes) {
+  asm volatile(
+      "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group;" ::
+          "l"(to),
+      "r"(shared_address(from)), "r"(bytes)
+      : "memory");
+}
+
+// After this, the shared memory of this thread's stores may be given up.
+__device__ __forceinline__ void wait_until_bulk_stores_are_read() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 // One thread calls this. `global` and `bytes` are multiples of 16.

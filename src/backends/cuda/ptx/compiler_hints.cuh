@@ -43,5 +43,13 @@ __device__ __forceinline__ void end_basic_block(int number) {
 // from it, such as a wgmma descriptor, can live in uniform registers.
 __device__ __forceinline__ int warp_uniform(unsigned value) { return __shfl_sync(~0U, value, 0); }
 
+// The same for a block's shared memory. Without a real shuffle, ptxas would work out its address
+// anew at every use.
+template <class Shared>
+__device__ __forceinline__ Shared& at_uniform_address(Shared* shared) {
+  const auto own = static_cast<unsigned>(__cvta_generic_to_shared(shared)) + threadIdx.x % 32;
+  return *static_cast<Shared*>(__cvta_shared_to_generic(warp_uniform(own)));
+}
+
 }  // namespace ptx
 }  // namespace onecu

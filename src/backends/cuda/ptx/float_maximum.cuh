@@ -27,6 +27,15 @@ __device__ __forceinline__ void atomic_max(float* global, float value, bool want
       : "memory");
 }
 
+// The same at a shared_address(), where a predicate would cost a branch. So both atomics run, and
+// one of them with a value that changes nothing.
+__device__ __forceinline__ void atomic_max_in_shared(uint32_t at, float value) {
+  const int bits = __float_as_int(value), sign = bits >> 31;
+  asm volatile("red.shared.max.s32 [%0], %1; red.shared.min.u32 [%0], %2;" ::"r"(at),
+               "r"(bits & ~(sign & 0x7fffffff)), "r"(bits | ~sign)
+               : "memory");
+}
+
 // The same for a `value` that is a NaN or not below zero.
 __device__ __forceinline__ void atomic_max_not_negative(float* global, float value) {
   asm volatile("red.global.max.s32 [%0], %1;" ::"l"(__cvta_generic_to_global(global)),

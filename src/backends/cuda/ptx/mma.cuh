@@ -86,9 +86,16 @@ __device__ __forceinline__ uint32_t to_halves_toward_zero(float low, float high)
   return pair;
 }
 
-// Within a few units in the last place.
+// Rounds to nearest, but never past 65504. A NaN stays a NaN.
+__device__ __forceinline__ uint32_t to_finite_halves(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// Within a few units in the last place. A subnormal number counts as zero.
 __device__ __forceinline__ float rough_sqrt(float x) {
-  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

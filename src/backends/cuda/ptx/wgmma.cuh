@@ -125,18 +125,6 @@ __device__ __forceinline__ void wgmma_bf16(float (&d)[32], const uint32_t* a, ui
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor));
 }
 
-// D += A B' for a D of 64 columns, in pairs of halves.
-__device__ __forceinline__ void wgmma_halves(uint32_t (&d)[16], const uint32_t* a,
-                                             uint64_t descriptor) {
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n64k16.f16.f16.f16 "
-      "{%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15}, {%16,%17,%18,%19}, %20, 1, 1, 1, 0;"
-      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3]), "+r"(d[4]), "+r"(d[5]), "+r"(d[6]),
-        "+r"(d[7]), "+r"(d[8]), "+r"(d[9]), "+r"(d[10]), "+r"(d[11]), "+r"(d[12]), "+r"(d[13]),
-        "+r"(d[14]), "+r"(d[15])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor));
-}
-
 #undef ONECU_D8
 #undef ONECU_OUT8
 #undef ONECU_D32

@@ -13,15 +13,6 @@ __device__ __forceinline__ unsigned sum_over_warp(unsigned value) {
 #endif
 }
 
-__device__ __forceinline__ unsigned or_over_warp(unsigned value) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  return __reduce_or_sync(~0U, value);
-#else
-  for (int other = 1; other < 32; other *= 2) value |= __shfl_xor_sync(~0U, value, other);
-  return value;
-#endif
-}
-
 // Each run of kLanes lanes gets its own result.
 template <int kLanes>
 __device__ __forceinline__ float sum_among_lanes(float value) {

@@ -120,8 +120,8 @@ void bound_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBou
 void bound_tiles_mma_with_biases(const PointMlpArgs& args, const Tiles& tiles,
                                  const TileBounds& bounds, int bias_stride) {
   using mma_bound::kWarps;
-  const auto blocks = static_cast<unsigned>(
-      ceil_div(Tiles::most_tiles(args.segments), kWarps * mma_bound::kWarpTiles));
+  const auto blocks =
+      static_cast<unsigned>(ceil_div(tiles.capacity, kWarps * mma_bound::kWarpTiles));
   mma_bound::bound_tiles_mma<<<blocks, 32 * kWarps, 0, current_stream()>>>(args, tiles, bounds,
                                                                            bias_stride);
   check_launch("bound_tiles_mma");

@@ -140,7 +140,7 @@ __global__ void __launch_bounds__(kCorners* kTiles)
 template <int kTiles>
 void launch(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
   allow_shared_bytes(bound_tiles_wmma<kTiles>, sizeof(Shared<kTiles>));
-  const auto blocks = static_cast<unsigned>(Tiles::most_tiles(args.segments) / kTiles);
+  const auto blocks = static_cast<unsigned>(tiles.capacity / kTiles);
   bound_tiles_wmma<kTiles><<<blocks, kCorners * kTiles, sizeof(Shared<kTiles>), current_stream()>>>(
       args, tiles, bounds);
   check_launch("bound_tiles_wmma");

@@ -174,7 +174,7 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace wmma_finish
 
 void finish_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
-  const auto blocks = static_cast<unsigned>(Tiles::most_tiles(args.segments) / wmma_finish::kTiles);
+  const auto blocks = static_cast<unsigned>(tiles.capacity / wmma_finish::kTiles);
   wmma_finish::finish_tiles_wmma<<<blocks, wmma_finish::kThreads, 0, current_stream()>>>(
       args, tiles, bounds);
   check_launch("finish_tiles_wmma");

@@ -27,12 +27,13 @@ __device__ __forceinline__ void clear_words(uint32_t* words, int count) {
   for (int i = threadIdx.x; i < count / 4; i += kThreads) reinterpret_cast<uint4*>(words)[i] = {};
 }
 
-// A thread's points, of which it keeps those that are no repeats.
+// A thread's points, of which it keeps those that are no repeats among the first `entered`.
 template <int kAxes>
 class OwnPoints {
  public:
   __device__ __forceinline__ OwnPoints(const ChunkPoints<kAxes>& points,
-                                       const SortGrid<kAxes>& grid, const RepeatTable& table)
+                                       const SortGrid<kAxes>& grid, const RepeatTable& table,
+                                       int entered)
       : size_(points.size) {
     constexpr int kAtOnce = kAxes == 3 ? 2 : 1;  // The loads of this many rounds are in flight.
 #pragma unroll
@@ -44,7 +45,7 @@ class OwnPoints {
       for (int i = 0; i < kAtOnce; ++i) points.load(min(index(first + i), size_ - 1), own[i]);
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        found[i] = index(first + i) < size_ ? table.find_or_enter(own[i], index(first + i)) : -1;
+        found[i] = index(first + i) < entered ? table.find_or_enter(own[i], index(first + i)) : -1;
         __syncwarp();  // Or the lanes stay apart after their probes.
         points.load(found[i] >= 0 ? found[i] : 0, other[i]);
       }
@@ -150,18 +151,18 @@ __device__ __forceinline__ void fit_box(float (&points)[kEach][kAxes], const flo
 template <int kAxes>
 __device__ __forceinline__ void write_tiles(const ChunkPoints<kAxes>& points,
                                             const SortedChunk& sorted, const float (&scales)[kAxes],
-                                            int cloud, const Tiles& tiles) {
+                                            int cloud, int first_row, const Tiles& tiles) {
   constexpr int kEach = kAxes == 3 ? 8 : 4, kLanes = kTilePoints / kEach;
   const int real_tiles = static_cast<int>(ceil_div(sorted.count, kTilePoints));
   const int all_tiles = static_cast<int>(round_up(real_tiles, kGroupTiles));
   for (int tile = threadIdx.x / kLanes; tile < all_tiles; tile += kThreads / kLanes) {
     const int lane = threadIdx.x % kLanes;
+    const auto index = [&](int i) {
+      return sorted.order[min(tile * kTilePoints + i * kLanes + lane, sorted.count - 1)];
+    };
     float own[kEach][kAxes];
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      points.gather(sorted.order[min(tile * kTilePoints + i * kLanes + lane, sorted.count - 1)],
-                    own[i]);
-    }
+    for (int i = 0; i < kEach; ++i) points.gather(index(i), own[i]);
     const auto write_plane = [&](int plane, auto value) {
       if (tile >= real_tiles) return;
       auto* to = reinterpret_cast<float4*>(tiles.plane(sorted.first_tile + tile, plane)) + lane;
@@ -175,6 +176,8 @@ __device__ __forceinline__ void write_tiles(const ChunkPoints<kAxes>& points,
     for (int k = 0; k < kAxes; ++k) {
       if (points.has(k)) write_plane(1 + k, [&](int i) { return fmaf(own[i][k], 0, own[i][k]); });
     }
+    if (tiles.numbers_rows)
+      write_plane(1, [&](int i) { return __int_as_float(first_row + index(i)); });
     TileBox& box = tiles.boxes[sorted.first_tile + tile];
     uint32_t places[kEach] = {};
     fit_box<kLanes>(own, scales, box, places);
@@ -198,7 +201,8 @@ __device__ __forceinline__ SortedChunk sort_chunk(const ChunkPoints<kAxes>& poin
   if (threadIdx.x == 0) header.count = 0;
   clear_words(space, words - kHeaderWords);
   __syncthreads();
-  OwnPoints<kAxes> own(points, header.grid, {space, words - kHeaderWords});
+  OwnPoints<kAxes> own(points, header.grid, {space, words - kHeaderWords},
+                       tiles.numbers_rows ? 0 : points.size);
   const int in_warp = sum_over_warp(own.count());
   if (threadIdx.x % 32 == 0) atomicAdd(&header.count, in_warp);
   __syncthreads();
@@ -271,7 +275,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     const int index = sorted.order[(i / channels * 2 + 1) * sorted.count / (2 * sample_count)];
     samples[i] = __ldg(points.values + channels * index + i % channels);
   }
-  write_tiles(points, sorted, scales, cloud, tiles);
+  write_tiles(points, sorted, scales, cloud, static_cast<int>(begin), tiles);
 #elif defined(__CUDA_ARCH__)
   __trap();
 #endif

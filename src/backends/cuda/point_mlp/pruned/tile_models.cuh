@@ -52,11 +52,12 @@ struct Models {
   Activations<32 * kSets, kWideWidth> rows{};
 
   // Adds two corners to the fit. The lane's rows 2 * set and 2 * set + 1 of `ends` are h at the two
-  // ends of that edge of the box, for the lane's tile in each set.
+  // ends of that edge of the box, for the lane's tile in each set. A corner has `corner_share` of
+  // m0.
   template <int kWidth>
   __device__ __forceinline__ void add_edge(int edge, const Activations<16 * kSets, kWidth>& ends,
-                                           int first_column = 0) {
-    const uint32_t shares[4] = {kEighth, edge & 1 ? kMinusSlope : kSlope,
+                                           int first_column = 0, uint32_t corner_share = kEighth) {
+    const uint32_t shares[4] = {corner_share, edge & 1 ? kMinusSlope : kSlope,
                                 edge & 2 ? kMinusSlope : kSlope, kSlope};
 #pragma unroll
     for (int j = 0; j < kWidth / 8; ++j) {

@@ -10,21 +10,23 @@ namespace cuda {
 constexpr uint32_t kLastPlace = 63;
 
 // Replaces the six low bits of an accumulator by a place, counted downwards. Among equal values
-// that are not negative, the first place is then the greatest.
+// that are not negative, the first place is then the greatest, and among negative ones the last.
 __device__ __forceinline__ float with_place(float sum, int place) {
   return __uint_as_float((__float_as_uint(sum) & ~kLastPlace) | (kLastPlace - place));
 }
 
 __device__ __forceinline__ int place_of(float sum) { return ~__float_as_uint(sum) & kLastPlace; }
 
-// As an integer, a key is greater for a greater sum, and among equal sums for an earlier row.
+// As an integer, a key is greater for a greater sum. It breaks ties as with_place does.
 __device__ __forceinline__ uint64_t argmax_key(float sum, int row) {
-  const uint32_t bits = __float_as_uint(sum) & ~kLastPlace;
-  const uint32_t ordered = bits >> 31 != 0 ? ~bits : bits | 0x80000000U;
-  return static_cast<uint64_t>(ordered) << 32 | ~static_cast<uint32_t>(row);
+  const uint64_t bits =
+      uint64_t{__float_as_uint(sum) & ~kLastPlace} << 32 | ~static_cast<uint32_t>(row);
+  return bits >> 63 != 0 ? ~bits : bits | uint64_t{1} << 63;
 }
 
-__device__ __forceinline__ int row_of_key(uint64_t key) { return static_cast<int>(~key); }
+__device__ __forceinline__ int row_of_key(uint64_t key) {
+  return static_cast<int>(key >> 63 != 0 ? ~key : key);
+}
 
 __device__ __forceinline__ void merge_argmax(const PointArgmaxArgs& args, int cloud, int channel,
                                              uint64_t key) {

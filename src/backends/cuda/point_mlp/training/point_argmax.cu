@@ -5,8 +5,10 @@
 #include "backends/cuda/point_mlp/training/point_argmax.h"
 #include "backends/cuda/point_mlp/training/point_argmax_wgmma.h"
 #include "backends/cuda/point_mlp/training/point_argmax_wmma.h"
+#include "backends/cuda/point_mlp/training/pruned_argmax_wgmma.h"
 #include "backends/for_each.h"
 #include "backends/point_mlp_args.h"
+#include "core/newest_arch.h"
 
 namespace onecu {
 namespace cuda {
@@ -34,13 +36,18 @@ struct PrepareArgmax {
 
 }  // namespace
 
-void point_argmax(const PointArgmaxArgs& args, const float* weight, int32_t* owners) {
+void point_argmax(const PointArgmaxArgs& args, const float* weight, int32_t* owners,
+                  const Tiles* tiles, unsigned long long* products_made) {
   const int padded = static_cast<int>(round_up(args.width, kArgmaxWidthStep));
   const PrepareArgmax prepare{
       args, {PackOrder::kBlocks16, kMaxHalfWidth, padded, 0}, weight, owners};
   for_each(std::max<int64_t>({prepare.keys(), args.segments.rows, prepare.layout.elements()}),
            prepare);
-  gpu_info().code_has_wgmma ? point_argmax_wgmma(args) : point_argmax_wmma(args);
+  if (!gpu_info().code_has_wgmma) return point_argmax_wmma(args);
+#if ONECU_NEWEST_ARCH >= 90
+  if (tiles != nullptr) pruned_argmax_wgmma(args, *tiles, products_made);
+  point_argmax_wgmma(args, tiles != nullptr ? &tiles->state->gave_up : nullptr);
+#endif
 }
 
 }  // namespace cuda

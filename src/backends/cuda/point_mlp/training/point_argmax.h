@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cuda/point_mlp/training/half_rows.h"
+#include "backends/tile_args.h"
 #include "core/clouds.h"
 
 namespace onecu {
@@ -9,7 +10,8 @@ namespace cuda {
 constexpr int kArgmaxWidthStep = 32;
 
 // For each cloud and channel c, the row at which weight[c] . x is greatest. Products that agree to
-// 17 bits count as ties; among equal ones that are not negative, the first row wins.
+// 17 bits count as ties; among equal ones that are not negative, the first row wins. On Hopper
+// the last wins among negative ones, so the result is the same with pruning.
 struct PointArgmaxArgs {
   Segments segments;
   HalfRows x;
@@ -19,7 +21,9 @@ struct PointArgmaxArgs {
 };
 
 // For sm_70 and up. It first packs `weight` [width, x.width], and sets `owners` [rows of x] to -1.
-void point_argmax(const PointArgmaxArgs& args, const float* weight, int32_t* owners);
+// With `tiles`, it prunes; see pruned_argmax_wgmma.h.
+void point_argmax(const PointArgmaxArgs& args, const float* weight, int32_t* owners,
+                  const Tiles* tiles, unsigned long long* products_made);
 
 }  // namespace cuda
 }  // namespace onecu

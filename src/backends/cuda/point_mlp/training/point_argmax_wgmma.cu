@@ -111,7 +111,8 @@ class Channels {
         tops[place % 4] = place < 4 ? marked : fmaxf(tops[place % 4], marked);
       }
       const float top = fmaxf(fmaxf(tops[0], tops[1]), fmaxf(tops[2], tops[3]));
-      if (with_place(top, 0) <= with_place(best_[half], 0)) continue;
+      // A later tile wins a tie only below zero.
+      if (with_place(top, kLastPlace) <= with_place(best_[half], 0)) continue;
       best_[half] = top;
       best_tile_[half] = tile.begin;
     }
@@ -137,10 +138,13 @@ class Channels {
 };
 #endif
 
-__global__ void __launch_bounds__(kThreads, 1) point_argmax_wgmma(const PointArgmaxArgs args) {
+__global__ void __launch_bounds__(kThreads, 1)
+    point_argmax_wgmma(const PointArgmaxArgs args, const int* condition) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) char argmax_tiles[];
   const auto buffer = [&](int number) { return argmax_tiles + number % kBuffers * kTileBytes; };
+  if (condition != nullptr) ptx::wait_for_earlier_kernels();
+  if (condition != nullptr && __ldcg(condition) == 0) return;
   // No kernel writes a batch's offsets, and x is older than the kernel that packs the weights.
   Tiles tiles(args.segments), to_copy = tiles;
   CloudRun tile = tiles.next();
@@ -184,7 +188,7 @@ __global__ void __launch_bounds__(kThreads, 1) point_argmax_wgmma(const PointArg
 
 }  // namespace hopper_argmax
 
-void point_argmax_wgmma(const PointArgmaxArgs& args) {
+void point_argmax_wgmma(const PointArgmaxArgs& args, const int* condition) {
   namespace own = hopper_argmax;
   constexpr int kBytes = own::kBuffers * own::kTileBytes;
   allow_shared_bytes(own::point_argmax_wgmma, kBytes);
@@ -192,7 +196,7 @@ void point_argmax_wgmma(const PointArgmaxArgs& args) {
   const int room = std::max(gpu_info().multiprocessors / groups, 1);
   const dim3 blocks(CloudRuns<own::kTileRows>::useful_blocks(args.segments, room), groups);
   launch_pdl_in_graph("point_argmax_wgmma", own::point_argmax_wgmma,
-                      {blocks, dim3(own::kThreads), kBytes}, args);
+                      {blocks, dim3(own::kThreads), kBytes}, args, condition);
 }
 
 }  // namespace cuda

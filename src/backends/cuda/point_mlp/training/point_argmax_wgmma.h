@@ -6,7 +6,8 @@ namespace onecu {
 namespace cuda {
 
 // For sm_90a. The keys must start at zero.
-void point_argmax_wgmma(const PointArgmaxArgs& args);
+// With a `condition`, it does nothing if that points to 0.
+void point_argmax_wgmma(const PointArgmaxArgs& args, const int* condition = nullptr);
 
 }  // namespace cuda
 }  // namespace onecu
