@@ -2,198 +2,201 @@
 // SPDX-License-Identifier: MIT
 //
 // Contents, as file:line.
-//   src/backends/  point_mlp_args.h:5297  optimizer_rules.h:5667  gemm_args.h:6968
-//       half_gemm_args.h:7426  eight_halves.h:7436  softmax_row.h:7784  search_args.h:8353
-//       mlp_chain_args.h:9007  tile_args.h:9458  chain_bounds.h:9590  tile_bounds.h:10000
-//       pointwise.h:12215  for_each.h:13597  reduce_in_parts.h:18471  reduce.h:18477
-//       head_functors.h:20015  half_conv_args.h:23751  moment_gradient.h:25629
-//       implicit_gemm_args.h:29806
-//   src/backends/cpu/  panel_product.h:16278  gemm.h:18930  search.h:20339  mlp_chain.h:21177
-//       kd_order.h:21728  point_mlp_max.h:22055  point_mlp_max_pruned.h:22081
-//       panel_product.cpp:26676  gemm.cpp:27275  search.cpp:27352  mlp_chain.cpp:27696
-//       kd_order.cpp:27823  point_mlp_max.cpp:27952  small_layers.h:27960
-//       point_mlp_max_pruned.cpp:28044  panel_model.h:28057  implicit_gemm.h:30084
-//       small_layers.cpp:30976  panel_model.cpp:31019  implicit_gemm.cpp:31420
-//   src/backends/cuda/  launch_pdl.cuh:13609
-//   src/backends/cuda/gemm/  gemm.h:18939  gemm_split_k.h:18948  linear_half.h:19451
-//       implicit_gemm.h:30093  conv2d_half.h:30459  multistage.cuh:32264  gemm.cu:34939
-//       mainloop_fma.cuh:34946  gemm_split_k.cu:35110  linear_half.cu:35291
-//       mainloop_mma.cuh:35296  operand_pieces.cuh:35303  mainloop_wgmma.cuh:35532
-//       mainloop_wmma.cuh:35670  segment_max_epilogue.cuh:35770  half_gemm.cuh:35778
-//       implicit_gemm.cu:46881  implicit_gemm_shallow.h:46895  implicit_gemm_tiles.cuh:46914
-//       conv2d_half.cu:47225  implicit_gemm_shallow.cu:47613
-//   src/backends/cuda/head/  head_chain.h:8031  gemm_bf16x3.h:8036  head_training.h:24579
-//       head_chain.cu:31633  bf16x3_fragments.cuh:31649  gemm_bf16x3.cu:32251
-//       head_training.cu:43284
-//   src/backends/cuda/layer_chain/  chain_input.h:14972  chain_args.h:14976
-//       both_gradients.h:24815  layer_product.h:24820  chain_dropout.h:24920  chain_output.h:24939
-//       channel_maps.h:24969  layer_weights.h:25001  chain_input.cu:32670  halves.cuh:32677
-//       both_gradients.cu:43588  result_tiles.cuh:43596  slab_loaders.cuh:43606
-//       layer_product.cu:44322  chain_dropout.cu:44489  chain_output.cu:44532
-//       channel_maps.cu:44724  layer_weights.cu:44866
-//   src/backends/cuda/mlp_chain/  ball_chain.h:21187  mlp_chain_wgmma.h:21206  ball_chain.cu:36184
-//       epilogues.cuh:36195  loader.cuh:36205  rows.cuh:36211  mlp_chain_wgmma.cu:37292
-//       layer_runner.cuh:37310  weight_ring.cuh:37316
-//   src/backends/cuda/mlp_chain/pruned/  bound_chain_tiles.h:21838  finish_chain_tiles.h:21849
-//       bound_chain_tiles.cu:38444  hidden_layers.cuh:38454  finish_chain_tiles.cu:38991
-//       channel_tests.cuh:39005  step_queue.cuh:39012  open_products.cuh:39157
-//       pooled_input.cuh:39288
-//   src/backends/cuda/point_mlp/  cloud_runs.cuh:33280  warp_layers.cuh:33589
-//       wmma_layers.cuh:34595  warpgroup_layers.cuh:39866
-//   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:16326  point_mlp_max_mma.h:16341
-//       point_mlp_max_wgmma.h:16353  point_mlp_max_wmma.h:16369  point_mlp_argmax_mma.h:22095
-//       point_mlp_max_fma.cu:33265  point_mlp_max_mma.cu:33577  point_mlp_max_wgmma.cu:33985
-//       point_mlp_max_wmma.cu:34581  point_mlp_argmax_mma.cu:39636
-//   src/backends/cuda/point_mlp/pruned/  sort_into_tiles.h:21739  bound_tiles_mma.h:22107
-//       bound_tiles_wgmma.h:22120  bound_tiles_wmma.h:22130  find_floors_wgmma.h:22140
-//       finish_tiles_mma.h:22150  finish_tiles_wgmma.h:22160  finish_tiles_wmma.h:22170
-//       sort_into_tiles.cu:37718  kd_tree.cuh:37725  chunk_points.cuh:37736  tile_models.cuh:38535
-//       tile_limits.cuh:38542  bound_tiles_mma.cu:39723  bound_tiles_wgmma.cu:39853
-//       bound_tiles_wmma.cu:40344  find_floors_wgmma.cu:40498  open_channels.cuh:40507
-//       finish_tiles_mma.cu:40857  channel_list.cuh:40867  finish_tiles_wgmma.cu:41029
-//       finish_tiles_wmma.cu:41468
-//   src/backends/cuda/point_mlp/split/  fp16x3.h:22449  finish_tiles_fp16x3.h:22490
-//       point_mlp_max_fp16x3.h:22501  scale_operands.h:22511  unscale_maxima.h:22526
-//       finish_tiles_fp16x3.cu:41650  split_layers.cuh:41660  point_mlp_max_fp16x3.cu:41942
-//       scale_operands.cu:42005  unscale_maxima.cu:42173
-//   src/backends/cuda/point_mlp/training/  half_rows.h:15665  layer_forward_wgmma.h:25517
-//       point_products_wmma.h:25547  layer_backward_wgmma.h:25597  product_then_reduce.cuh:25821
-//       point_linear_wmma.h:26111  argmax_rows.h:26235  point_argmax.h:26293
-//       half_pieces.cuh:33049  half_rows.cu:33205  layer_backward_wgmma.cu:45054
-//       swizzled_rows.cuh:45062  layer_forward_wgmma.cu:45714  point_products_wmma.cu:45866
-//       point_linear_wmma.cu:46227  argmax_keys.cuh:46548  argmax_rows.cu:46586
-//       point_argmax.cu:46810  point_argmax_wgmma.h:46818  point_argmax_wmma.h:46831
-//       point_argmax_wgmma.cu:47270  point_argmax_wmma.cu:47482
-//   src/backends/cuda/ptx/  grid_dependency.cuh:13617  prefetch.cuh:25638  mma.cuh:31661
-//       compiler_hints.cuh:32006  data_movement.cuh:32272  cp_async.cuh:32281
-//       float_maximum.cuh:33288  barrier.cuh:34015  wgmma.cuh:34038  cluster.cuh:35118
-//       trap.cuh:35439  wgmma_narrow.cuh:35541  mbarrier.cuh:36843  setmaxnreg.cuh:37487
-//       bulk_copy.cuh:40047  elect.cuh:40115  predicated.cuh:40515  transposed_operands.cuh:43837
-//       wgmma_transposed.cuh:45076  word_copies.cuh:46922  bit_logic.cuh:47282
-//   src/backends/cuda/search/  scatter_rows.h:20357  ball_query.h:22667  farthest_points.h:22679
-//       nearest_neighbours.h:22693  scatter_rows.cu:35989  search_warps.cuh:36011
-//       ball_query.cu:42234  slab_tile.cuh:42253  spatial_order.cuh:42263
-//       farthest_points.cu:42673  nearest_neighbours.cu:43164
-//   src/backends/cuda/tile/  half_pairs.cuh:31770  float_vector.cuh:32738  lanes.cuh:33600
-//       ping_pong.cuh:34007  swizzle.cuh:34237  wmma_fragments.cuh:34606
-//       accumulator_tile.cuh:35309  warp_reductions.cuh:37745
-//   src/cli/  command.h:205  bench.h:277  console.h:288  job.h:301  dump.h:856
-//       grader.h:863  infer.h:1838  info.h:1845  train.h:1852  bench.cpp:2018
-//       run_options.h:2026  bench_training.h:2268  evaluation.h:2277  stopwatch.h:2284
-//       command.cpp:2938  job.cpp:3052  dump.cpp:3608  dump_target.h:3616  grader.cpp:3923
-//       course_data.h:3929  default_device.h:3947  infer.cpp:4686  infer_outputs.h:4693
-//       predictions.h:4783  progress.h:4805  info.cpp:5141  train.cpp:5491
-//       checkpoints.h:5497  recipe_flags.h:6094  run_folder.h:6209  training_input.h:6419
-//       bench_training.cpp:10664  run_options.cpp:10757  evaluation.cpp:11368
-//       dump_target.cpp:12615  dump_images.h:12620  dump_training.h:12637  infer_outputs.cpp:13822
-//       predictions.cpp:14259  checkpoints.cpp:16448  recipe_flags.cpp:17288  run_folder.cpp:17621
-//       training_input.cpp:18192  dump_images.cpp:23503  dump_training.cpp:24103
-//   src/core/  ranks.h:305  tensor.h:313  memory.h:320  device.h:331  stream.h:367
-//       shape.h:510  error.h:519  clouds.h:910  config.h:918  random.h:1026
-//       weights.h:1311  model_metadata.h:1320  precision.h:1685  version.h:1859
-//       cuda_graph.h:2065  cloud_error.h:2456  ranks.cpp:3115  memory.cpp:3158
-//       cuda_check.h:3170  device.cpp:3413  device_code.h:3417  stream.cpp:3497
-//       clouds.cpp:4291  scalar.h:4367  model_metadata.cpp:4484  thread_pool.h:5147
-//       newest_arch.h:5182  checkpoint.h:5519  side_stream.h:6922  trace.h:10860
-//       cuda_graph.cpp:11291  unit_sphere.h:14358  thread_pool.cpp:14475  side_stream.cpp:18839
-//       unit_sphere.cpp:24552  device_code.cu:31604
-//   src/graph/  plan.h:869  graph.h:880  op.h:891  kernel.h:900  operand.h:1083
-//       scope.h:1540  target.h:1672  executor.h:2041  inputs.h:2057  loaded_model.h:2751
-//       plan.cpp:4106  graph.cpp:4201  target.cpp:4598  plan_text.h:5170
-//       training_executor.h:5572  criterion.h:5582  gradient_exchange.h:5622
-//       whole_step.h:5657  executor.cpp:10855  inputs.cpp:11249  plan_text.cpp:14597
-//       training_executor.cpp:16717  gradient_exchange.cpp:17035  draw_parameters.h:18121
-//       draw_parameters.cpp:27206  images.h:28275
-//   src/graph/nodes/  batch_norm.h:6673  linear.h:6913  relu.h:7160  cat.h:7281
-//       cloud_max.h:7332  log_softmax.h:7779  transform.h:7854  gather.h:8324
-//       search_operands.h:8331  groups.h:8881  search.h:10379  pointwise.h:12205
-//       reshape.h:12414  softmax.h:12458  dropout.h:13333  expand.h:14850
-//       frozen_batch_norm.h:14926  layer_norm.h:20774  avg_pool2d.h:28270  batch_norm2d.h:28372
-//       binary.h:28407  add.h:28415  channel_reductions.h:28535  cloud_mean.h:28585
-//       cloud_sum.h:28620  columns.h:28654  constant.h:28736  conv2d.h:28785  matmul.h:28845
-//       max_pool2d.h:28880  prelu.h:28934
-//   src/graph/rules/  fold_dense.h:1868  half_linear.h:1878  head.h:1889
-//       linear_before_gather.h:1901  mlp_chain.h:1911  point_mlp_max.h:1920
-//       sampled_prefix.h:1937  inference_rules.h:1947  batch_norm_relu.h:5199
-//       head_layer.h:5209  layer_chain.h:5220  moment_norm.h:5233  point_transform.h:5249
-//       training_rules.h:5259  fold_dense.cpp:6662  dense_block.h:6666  half_linear.cpp:7277
-//       packed_half_matrix.h:7409  raw_input.h:7685  head.cpp:7774  queued_heads.h:8208
-//       linear_before_gather.cpp:8320  mlp_chain.cpp:8875  chain_pattern.h:8972
-//       sorted_points.h:9570  point_mlp_max.cpp:9986  sampled_prefix.cpp:10375
-//       batch_norm_relu.cpp:14632  head_layer.cpp:14681  layer_chain.cpp:14842
-//       moment_norm.cpp:15617  packed_points.h:15624  point_transform.cpp:16145
-//       chain_pattern.cpp:20768
-//   src/graph/stored/  stored_graph.h:12486  stored_graph.cpp:22982  node_kinds.h:22986
-//       graph_text.h:22995  node_kinds.cpp:28265  graph_text.cpp:29172
-//   src/io/  input_file.h:1958  cloud_file.h:2302  hdf5_object.h:2312  json_object.h:2618
-//       open_weights.h:2662  hdf5_weights.h:2667  txt_weights.h:2702  folders.h:3660
-//       npy.h:3675  output_file.h:3696  csv_writer.h:4845  slab_reader.h:4904
-//       checkpoint_file.h:6445  input_file.cpp:10620  cloud_file.cpp:11435  gzip_table.h:11442
-//       hdf5_object.cpp:11715  hdf5_weights.cpp:11997  txt_weights.cpp:12079  folders.cpp:12896
-//       npy.cpp:12940  output_file.cpp:13047  hdf5_writer.h:13833  slab_reader.cpp:14354
-//       write_weights.h:17631  checkpoint_file.cpp:18276  gzip_table.cpp:22858
-//       hdf5_writer.cpp:24376  write_weights.cpp:26951
-//   src/layers/  recorder.h:1147  parameter_set.h:1302  stored_tensor.h:4403
-//       parameter_set.cpp:4437  batch_norm1d.h:6680  parameters.h:6685  linear.h:6964
-//       conv1d.h:12647  batch_norm1d.cpp:18335  parameters.cpp:18355  linear.cpp:18899
-//       conv2d.h:23508  batch_norm2d.h:23528  max_pool2d.h:23723  prelu.h:28940
-//   src/models/  load_model.h:2747  stored_pointnet.h:3959  pointnet.h:3966  variant.h:4004
-//       load_model.cpp:12548  stored_pointnet.cpp:13189  pointnet.cpp:13386  variant.cpp:13459
-//   src/models/presets/  presets.h:12495  settings.h:12504  presets.cpp:23169
-//       pointnet_segmenters.h:23175  stock_pointnet2.h:23195  pointnet2.h:23199
-//       stored_pointnet2.h:23270  settings.cpp:23458  pointnet_segmenters.cpp:29322
-//       stock_pointnet2.cpp:29369  pointnet2.cpp:29461  stored_pointnet2.cpp:29709
-//   src/ops/  kernel_tier.h:1679  fill.h:4423  kernel_tier.cpp:4634  sample.h:4953
-//       batch_norm.h:6713  affine.h:6717  batch_norm_training.h:6765  linear.h:7008
-//       sum.h:7027  relu.h:7164  cloud_argmax.h:7338  cloud_max.h:7365  softmax.h:7816
-//       binary.h:7862  transform.h:7930  unary.h:8652  point_mlp.h:9992  random.h:10671
-//       pointwise.h:12211  transpose.h:12651  one_hot.h:12691  reductions.h:12699  dropout.h:13337
-//       fill.cpp:13782  sample.cpp:14410  losses.h:17848  batch_norm.cpp:18390
-//       batch_norm_training.cpp:18714  linear.cpp:18922  gemm.h:18926  lines.h:19106
-//       sum.cpp:19131  map.h:19204  relu.cpp:19233  argmax_candidate.h:19302
-//       cloud_argmax.cpp:19326  cloud_max.cpp:19393  softmax.cpp:19648  zip.h:19688
-//       strided_index.h:19695  binary.cpp:19780  transform.cpp:19919  unary.cpp:20735
-//       layer_norm.h:20781  matmul.h:20856  point_mlp.cpp:22049  random.cpp:22824
-//       pointwise.cpp:22953  batch_norm2d.h:23512  conv2d.h:23554  max_pool2d.h:23690
-//       conv2d_half.h:23744  transpose.cpp:24220  one_hot.cpp:24250  reductions.cpp:24274
-//       dropout.cpp:24342  losses.cpp:27047  layer_norm.cpp:27540  matmul.cpp:27658
-//       extremum.h:28444  column_choice.h:28662  prelu.h:28944  batch_norm2d.cpp:29801
-//       conv2d.cpp:30080  max_pool2d.cpp:30365  conv2d_half.cpp:30455  extremum.cpp:31251
-//       column_choice.cpp:31288  prelu.cpp:31364
-//   src/ops/images/  window.h:23559  half_images.h:23849  image_frame.h:28282  avg_pool2d.h:28327
-//       pool_planes.h:30318  half_images.cpp:30682  image_frame.cpp:31129  avg_pool2d.cpp:31179
-//   src/ops/points/  pruning_counter.h:3745  point_kernel.h:5288  cat.h:7286
-//       half_linear.h:7416  transform_backward.h:7902  head_queue.h:8019  pack.h:8125
-//       mlp_chain.h:8989  chain_layer.h:9003  sliced_linear.h:9262  point_batch.h:9450
-//       chain_pruner.h:9582  split_point_mlp.h:10136  pruning_counter.cpp:13153
-//       normalize.h:14026  cloud_mean.h:14855  point_kernel.cpp:16273  cat.cpp:19263
-//       half_linear.cpp:19472  transform_backward.cpp:19855  head_queue.cpp:20010  pack.cpp:20219
-//       mlp_chain.cpp:21171  chain_layer.cpp:21602  sliced_linear.cpp:21687  point_batch.cpp:21723
-//       chain_pruner.cpp:21833  split_point_mlp.cpp:22444  normalize.cpp:24453
-//       cloud_mean.cpp:24723
-//   src/ops/search/  gather.h:8337  cloud_layout.h:8345  groups.h:8624  search.h:10387
-//       gather.cpp:20352  groups.cpp:20622  search.cpp:22662
-//   src/ops/training/  optimizer_step.h:5661  draw_batch.h:6109  head_layer.h:14687
-//       layer_chain.h:14957  joined_input.h:14964  half_table.h:15164  point_backward.h:15637
-//       moment_norm.h:15645  point_moments.h:15652  point_matrix.h:15658  point_argmax.h:15953
-//       point_linear.h:15992  scaled_gradient.h:16151  tally.h:16511  optimizer_step.cpp:17076
-//       draw_batch.cpp:17441  head_layer.cpp:24619  layer_chain.cpp:24810  joined_input.cpp:25362
-//       point_backward.cpp:25700  moment_norm.cpp:25813  point_moments.cpp:26040
-//       point_matrix.cpp:26174  point_argmax.cpp:26315  point_linear.cpp:26477
-//       scaled_gradient.cpp:26640  tally.cpp:26791  weighted_losses.h:30889
-//       weighted_losses.cpp:31495
-//   src/programs/  main.cpp:198
-//   src/programs/cli/  console.h:284
-//   src/runtime/  network.h:2034  classifier.h:2445  cloud_uploader.h:2479
-//       model_runner.h:4697  use_samples.h:4949  load_network.h:6458  network.cpp:10803
-//       classifier.cpp:11834  cloud_uploader.cpp:11966  model_runner.cpp:14022
-//   src/training/  graph_trainer.h:5504  schedule.h:5538  optimizer.h:5847
-//       training_step.h:5930  recipe.h:6100  trainer.h:6217  cloud_training.h:6224
-//       training_set.h:6230  fine_tuning.h:6325  graph_trainer.cpp:16506  optimizer.cpp:17157
-//       recipe_by_name.h:17271  recipe.cpp:17332  trainer.cpp:17735  digest.h:17741
-//       cloud_training.cpp:17836  classifier_loss.h:17842  training_set.cpp:18003
-//       fine_tuning.cpp:18116  fresh_weights.h:18134  objective.h:24108  recipe_by_name.cpp:26826
-//       digest.cpp:26998  fresh_weights.cpp:27250  objective.cpp:30885
+//   src/backends/  point_mlp_args.h:5304  optimizer_rules.h:5674  gemm_args.h:6976
+//       half_gemm_args.h:7434  eight_halves.h:7444  softmax_row.h:7792  search_args.h:8361
+//       mlp_chain_args.h:9015  tile_args.h:9472  chain_bounds.h:9607  tile_bounds.h:10017
+//       pointwise.h:12254  for_each.h:13636  reduce_in_parts.h:18548  reduce.h:18554
+//       head_functors.h:20092  half_conv_args.h:23816  moment_gradient.h:25694
+//       implicit_gemm_args.h:29908
+//   src/backends/cpu/  panel_product.h:16355  gemm.h:19007  search.h:20416  mlp_chain.h:21254
+//       kd_order.h:21809  point_mlp_max.h:22140  point_mlp_max_pruned.h:22166
+//       panel_product.cpp:26777  gemm.cpp:27376  search.cpp:27453  mlp_chain.cpp:27797
+//       kd_order.cpp:27925  point_mlp_max.cpp:28054  small_layers.h:28062
+//       point_mlp_max_pruned.cpp:28146  panel_model.h:28159  implicit_gemm.h:30186
+//       small_layers.cpp:31078  panel_model.cpp:31121  implicit_gemm.cpp:31522
+//   src/backends/cuda/  launch_pdl.cuh:13648
+//   src/backends/cuda/gemm/  gemm.h:19016  gemm_split_k.h:19025  linear_half.h:19528
+//       implicit_gemm.h:30195  conv2d_half.h:30561  multistage.cuh:32381  gemm.cu:35053
+//       mainloop_fma.cuh:35060  gemm_split_k.cu:35224  linear_half.cu:35405
+//       mainloop_mma.cuh:35410  operand_pieces.cuh:35417  mainloop_wgmma.cuh:35646
+//       mainloop_wmma.cuh:35784  segment_max_epilogue.cuh:35884  half_gemm.cuh:35892
+//       implicit_gemm.cu:47023  implicit_gemm_shallow.h:47037  implicit_gemm_tiles.cuh:47056
+//       conv2d_half.cu:47367  implicit_gemm_shallow.cu:48357
+//   src/backends/cuda/head/  head_chain.h:8039  gemm_bf16x3.h:8044  head_training.h:24644
+//       head_chain.cu:31735  bf16x3_fragments.cuh:31751  gemm_bf16x3.cu:32368
+//       head_training.cu:43402
+//   src/backends/cuda/layer_chain/  chain_input.h:15011  chain_args.h:15015
+//       both_gradients.h:24880  layer_product.h:24885  chain_dropout.h:24985  chain_output.h:25004
+//       channel_maps.h:25034  layer_weights.h:25066  chain_input.cu:32787  halves.cuh:32794
+//       both_gradients.cu:43706  result_tiles.cuh:43714  slab_loaders.cuh:43724
+//       layer_product.cu:44440  chain_dropout.cu:44607  chain_output.cu:44650
+//       channel_maps.cu:44842  layer_weights.cu:44984
+//   src/backends/cuda/mlp_chain/  ball_chain.h:21264  mlp_chain_wgmma.h:21283  ball_chain.cu:36298
+//       epilogues.cuh:36309  loader.cuh:36319  rows.cuh:36325  mlp_chain_wgmma.cu:37408
+//       layer_runner.cuh:37426  weight_ring.cuh:37432
+//   src/backends/cuda/mlp_chain/pruned/  bound_chain_tiles.h:21923  finish_chain_tiles.h:21934
+//       bound_chain_tiles.cu:38541  hidden_layers.cuh:38551  finish_chain_tiles.cu:39089
+//       channel_tests.cuh:39103  step_queue.cuh:39110  open_products.cuh:39255
+//       pooled_input.cuh:39386
+//   src/backends/cuda/point_mlp/  cloud_runs.cuh:33397  warp_layers.cuh:33715
+//       wmma_layers.cuh:34709  warpgroup_layers.cuh:41322
+//   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:16403  point_mlp_max_mma.h:16418
+//       point_mlp_max_wgmma.h:16430  point_mlp_max_wmma.h:16446  point_mlp_argmax_mma.h:22180
+//       point_mlp_max_fma.cu:33382  point_mlp_max_mma.cu:33703  point_mlp_max_wgmma.cu:34111
+//       point_mlp_max_wmma.cu:34695  point_mlp_argmax_mma.cu:39734
+//   src/backends/cuda/point_mlp/pruned/  sort_into_tiles.h:21820  bound_tiles_mma.h:22192
+//       bound_tiles_wmma.h:22205  finish_tiles_mma.h:22215  finish_tiles_wmma.h:22225
+//       sort_into_tiles.cu:37835  kd_tree.cuh:37842  chunk_points.cuh:37854  tile_models.cuh:38632
+//       tile_limits.cuh:38639  bound_tiles_mma.cu:39821  bound_tiles_wmma.cu:39951
+//       finish_tiles_mma.cu:40105  channel_list.cuh:40115  finish_tiles_wmma.cu:40277
+//   src/backends/cuda/point_mlp/pruned/wgmma/  finish_tiles_wgmma.h:22235
+//       finish_tiles_wgmma.cu:40459  tile_tops.h:40467  bound_tiles_wgmma.h:40553
+//       fit_tiles_wgmma.h:40566  pair_finisher.cuh:40579  open_channels.cuh:40596
+//       bound_tiles_wgmma.cu:47412  fit_tiles_wgmma.cu:47648
+//   src/backends/cuda/point_mlp/split/  fp16x3.h:22514  finish_tiles_fp16x3.h:22555
+//       point_mlp_max_fp16x3.h:22566  scale_operands.h:22576  unscale_maxima.h:22591
+//       finish_tiles_fp16x3.cu:41768  split_layers.cuh:41778  point_mlp_max_fp16x3.cu:42060
+//       scale_operands.cu:42123  unscale_maxima.cu:42291
+//   src/backends/cuda/point_mlp/training/  half_rows.h:15704  layer_forward_wgmma.h:25582
+//       point_products_wmma.h:25612  layer_backward_wgmma.h:25662  product_then_reduce.cuh:25886
+//       point_linear_wmma.h:26176  argmax_rows.h:26300  point_argmax.h:26358
+//       half_pieces.cuh:33166  half_rows.cu:33322  layer_backward_wgmma.cu:45172
+//       swizzled_rows.cuh:45180  layer_forward_wgmma.cu:45832  point_products_wmma.cu:45984
+//       point_linear_wmma.cu:46345  argmax_keys.cuh:46666  argmax_rows.cu:46706
+//       point_argmax.cu:46930  point_argmax_wgmma.h:46938  point_argmax_wmma.h:46952
+//       pruned_argmax_wgmma.h:46965  point_argmax_wgmma.cu:47804  point_argmax_wmma.cu:48000
+//       pruned_argmax_wgmma.cu:48131  fit_stored_rows.h:48137  fit_stored_rows.cu:48459
+//   src/backends/cuda/ptx/  grid_dependency.cuh:13656  prefetch.cuh:25703  mma.cuh:31763
+//       compiler_hints.cuh:32115  data_movement.cuh:32389  cp_async.cuh:32398
+//       float_maximum.cuh:33405  barrier.cuh:34141  wgmma.cuh:34164  cluster.cuh:35232
+//       trap.cuh:35553  wgmma_narrow.cuh:35655  mbarrier.cuh:36957  setmaxnreg.cuh:37604
+//       bit_logic.cuh:40603  predicated.cuh:40628  bulk_copy.cuh:40779  elect.cuh:40854
+//       wgmma_plain.cuh:40876  transposed_operands.cuh:43955  wgmma_transposed.cuh:45194
+//       word_copies.cuh:47064
+//   src/backends/cuda/search/  scatter_rows.h:20434  ball_query.h:22732  farthest_points.h:22744
+//       nearest_neighbours.h:22758  scatter_rows.cu:36103  search_warps.cuh:36125
+//       ball_query.cu:42352  slab_tile.cuh:42371  spatial_order.cuh:42381
+//       farthest_points.cu:42791  nearest_neighbours.cu:43282
+//   src/backends/cuda/tile/  half_pairs.cuh:31879  float_vector.cuh:32855  lanes.cuh:33726
+//       ping_pong.cuh:34133  swizzle.cuh:34351  wmma_fragments.cuh:34720
+//       accumulator_tile.cuh:35423  warp_reductions.cuh:37863
+//   src/cli/  command.h:208  bench.h:280  console.h:291  job.h:304  dump.h:859
+//       grader.h:866  infer.h:1841  info.h:1848  train.h:1855  bench.cpp:2021
+//       run_options.h:2029  bench_training.h:2271  evaluation.h:2280  stopwatch.h:2287
+//       command.cpp:2944  job.cpp:3058  dump.cpp:3615  dump_target.h:3623  grader.cpp:3930
+//       course_data.h:3936  default_device.h:3954  infer.cpp:4693  infer_outputs.h:4700
+//       predictions.h:4790  progress.h:4812  info.cpp:5148  train.cpp:5498
+//       checkpoints.h:5504  recipe_flags.h:6101  run_folder.h:6216  training_input.h:6427
+//       bench_training.cpp:10682  run_options.cpp:10787  evaluation.cpp:11398
+//       dump_target.cpp:12654  dump_images.h:12659  dump_training.h:12676  infer_outputs.cpp:13861
+//       predictions.cpp:14298  checkpoints.cpp:16525  recipe_flags.cpp:17365  run_folder.cpp:17698
+//       training_input.cpp:18269  dump_images.cpp:23568  dump_training.cpp:24168
+//   src/core/  ranks.h:308  tensor.h:316  memory.h:323  device.h:334  stream.h:370
+//       shape.h:513  error.h:522  clouds.h:913  config.h:921  random.h:1029
+//       weights.h:1314  model_metadata.h:1323  precision.h:1688  version.h:1862
+//       cuda_graph.h:2068  cloud_error.h:2459  ranks.cpp:3121  memory.cpp:3164
+//       cuda_check.h:3176  device.cpp:3420  device_code.h:3424  stream.cpp:3504
+//       clouds.cpp:4298  scalar.h:4374  model_metadata.cpp:4491  thread_pool.h:5154
+//       newest_arch.h:5189  checkpoint.h:5526  side_stream.h:6930  trace.h:10890
+//       cuda_graph.cpp:11321  unit_sphere.h:14397  thread_pool.cpp:14514  side_stream.cpp:18916
+//       unit_sphere.cpp:24617  device_code.cu:31706
+//   src/graph/  plan.h:872  graph.h:883  op.h:894  kernel.h:903  operand.h:1086
+//       scope.h:1543  target.h:1675  executor.h:2044  inputs.h:2060  loaded_model.h:2755
+//       plan.cpp:4113  graph.cpp:4208  target.cpp:4605  plan_text.h:5177
+//       training_executor.h:5579  criterion.h:5589  gradient_exchange.h:5629
+//       whole_step.h:5664  executor.cpp:10885  inputs.cpp:11279  plan_text.cpp:14636
+//       training_executor.cpp:16794  gradient_exchange.cpp:17112  draw_parameters.h:18198
+//       draw_parameters.cpp:27307  images.h:28377
+//   src/graph/nodes/  batch_norm.h:6681  linear.h:6921  relu.h:7168  cat.h:7289
+//       cloud_max.h:7340  log_softmax.h:7787  transform.h:7862  gather.h:8332
+//       search_operands.h:8339  groups.h:8889  search.h:10397  pointwise.h:12244
+//       reshape.h:12453  softmax.h:12497  dropout.h:13372  expand.h:14889
+//       frozen_batch_norm.h:14965  layer_norm.h:20851  avg_pool2d.h:28372  batch_norm2d.h:28474
+//       binary.h:28509  add.h:28517  channel_reductions.h:28637  cloud_mean.h:28687
+//       cloud_sum.h:28722  columns.h:28756  constant.h:28838  conv2d.h:28887  matmul.h:28947
+//       max_pool2d.h:28982  prelu.h:29036
+//   src/graph/rules/  fold_dense.h:1871  half_linear.h:1881  head.h:1892
+//       linear_before_gather.h:1904  mlp_chain.h:1914  point_mlp_max.h:1923
+//       sampled_prefix.h:1940  inference_rules.h:1950  batch_norm_relu.h:5206
+//       head_layer.h:5216  layer_chain.h:5227  moment_norm.h:5240  point_transform.h:5256
+//       training_rules.h:5266  fold_dense.cpp:6670  dense_block.h:6674  half_linear.cpp:7285
+//       packed_half_matrix.h:7417  raw_input.h:7693  head.cpp:7782  queued_heads.h:8216
+//       linear_before_gather.cpp:8328  mlp_chain.cpp:8883  chain_pattern.h:8980
+//       sorted_points.h:9587  point_mlp_max.cpp:10003  sampled_prefix.cpp:10393
+//       batch_norm_relu.cpp:14671  head_layer.cpp:14720  layer_chain.cpp:14881
+//       moment_norm.cpp:15656  packed_points.h:15663  point_transform.cpp:16222
+//       chain_pattern.cpp:20845
+//   src/graph/stored/  stored_graph.h:12525  stored_graph.cpp:23047  node_kinds.h:23051
+//       graph_text.h:23060  node_kinds.cpp:28367  graph_text.cpp:29274
+//   src/io/  input_file.h:1961  cloud_file.h:2305  hdf5_object.h:2315  json_object.h:2622
+//       open_weights.h:2666  hdf5_weights.h:2671  txt_weights.h:2706  folders.h:3667
+//       npy.h:3682  output_file.h:3703  csv_writer.h:4852  slab_reader.h:4911
+//       checkpoint_file.h:6453  input_file.cpp:10638  cloud_file.cpp:11465  gzip_table.h:11472
+//       hdf5_object.cpp:11745  hdf5_weights.cpp:12036  txt_weights.cpp:12118  folders.cpp:12935
+//       npy.cpp:12979  output_file.cpp:13086  hdf5_writer.h:13872  slab_reader.cpp:14393
+//       write_weights.h:17708  checkpoint_file.cpp:18353  gzip_table.cpp:22923
+//       hdf5_writer.cpp:24441  write_weights.cpp:27052
+//   src/layers/  recorder.h:1150  parameter_set.h:1305  stored_tensor.h:4410
+//       parameter_set.cpp:4444  batch_norm1d.h:6688  parameters.h:6693  linear.h:6972
+//       conv1d.h:12686  batch_norm1d.cpp:18412  parameters.cpp:18432  linear.cpp:18976
+//       conv2d.h:23573  batch_norm2d.h:23593  max_pool2d.h:23788  prelu.h:29042
+//   src/models/  load_model.h:2751  stored_pointnet.h:3966  pointnet.h:3973  variant.h:4011
+//       load_model.cpp:12587  stored_pointnet.cpp:13228  pointnet.cpp:13425  variant.cpp:13498
+//   src/models/presets/  presets.h:12534  settings.h:12543  presets.cpp:23234
+//       pointnet_segmenters.h:23240  stock_pointnet2.h:23260  pointnet2.h:23264
+//       stored_pointnet2.h:23335  settings.cpp:23523  pointnet_segmenters.cpp:29424
+//       stock_pointnet2.cpp:29471  pointnet2.cpp:29563  stored_pointnet2.cpp:29811
+//   src/ops/  kernel_tier.h:1682  fill.h:4430  kernel_tier.cpp:4641  sample.h:4960
+//       batch_norm.h:6721  affine.h:6725  batch_norm_training.h:6773  linear.h:7016
+//       sum.h:7035  relu.h:7172  cloud_argmax.h:7346  cloud_max.h:7373  softmax.h:7824
+//       binary.h:7870  transform.h:7938  unary.h:8660  point_mlp.h:10009  random.h:10689
+//       pointwise.h:12250  transpose.h:12690  one_hot.h:12730  reductions.h:12738  dropout.h:13376
+//       fill.cpp:13821  sample.cpp:14449  losses.h:17925  batch_norm.cpp:18467
+//       batch_norm_training.cpp:18791  linear.cpp:18999  gemm.h:19003  lines.h:19183
+//       sum.cpp:19208  map.h:19281  relu.cpp:19310  argmax_candidate.h:19379
+//       cloud_argmax.cpp:19403  cloud_max.cpp:19470  softmax.cpp:19725  zip.h:19765
+//       strided_index.h:19772  binary.cpp:19857  transform.cpp:19996  unary.cpp:20812
+//       layer_norm.h:20858  matmul.h:20933  point_mlp.cpp:22134  random.cpp:22889
+//       pointwise.cpp:23018  batch_norm2d.h:23577  conv2d.h:23619  max_pool2d.h:23755
+//       conv2d_half.h:23809  transpose.cpp:24285  one_hot.cpp:24315  reductions.cpp:24339
+//       dropout.cpp:24407  losses.cpp:27148  layer_norm.cpp:27641  matmul.cpp:27759
+//       extremum.h:28546  column_choice.h:28764  prelu.h:29046  batch_norm2d.cpp:29903
+//       conv2d.cpp:30182  max_pool2d.cpp:30467  conv2d_half.cpp:30557  extremum.cpp:31353
+//       column_choice.cpp:31390  prelu.cpp:31466
+//   src/ops/images/  window.h:23624  half_images.h:23914  image_frame.h:28384  avg_pool2d.h:28429
+//       pool_planes.h:30420  half_images.cpp:30784  image_frame.cpp:31231  avg_pool2d.cpp:31281
+//   src/ops/points/  pruning_counter.h:3752  point_kernel.h:5295  cat.h:7294
+//       half_linear.h:7424  transform_backward.h:7910  head_queue.h:8027  pack.h:8133
+//       mlp_chain.h:8997  chain_layer.h:9011  sliced_linear.h:9276  point_batch.h:9464
+//       chain_pruner.h:9599  split_point_mlp.h:10154  pruning_counter.cpp:13192
+//       normalize.h:14065  cloud_mean.h:14894  point_kernel.cpp:16350  cat.cpp:19340
+//       half_linear.cpp:19549  transform_backward.cpp:19932  head_queue.cpp:20087  pack.cpp:20296
+//       mlp_chain.cpp:21248  chain_layer.cpp:21683  sliced_linear.cpp:21768  point_batch.cpp:21804
+//       chain_pruner.cpp:21918  split_point_mlp.cpp:22509  normalize.cpp:24518
+//       cloud_mean.cpp:24788
+//   src/ops/search/  gather.h:8345  cloud_layout.h:8353  groups.h:8632  search.h:10405
+//       gather.cpp:20429  groups.cpp:20699  search.cpp:22727
+//   src/ops/training/  optimizer_step.h:5668  draw_batch.h:6116  head_layer.h:14726
+//       layer_chain.h:14996  joined_input.h:15003  half_table.h:15203  point_backward.h:15676
+//       moment_norm.h:15684  point_moments.h:15691  point_matrix.h:15697  point_argmax.h:15992
+//       point_linear.h:16047  scaled_gradient.h:16228  tally.h:16588  optimizer_step.cpp:17153
+//       draw_batch.cpp:17518  head_layer.cpp:24684  layer_chain.cpp:24875  joined_input.cpp:25427
+//       point_backward.cpp:25765  moment_norm.cpp:25878  point_moments.cpp:26105
+//       point_matrix.cpp:26239  point_argmax.cpp:26383  point_linear.cpp:26578
+//       scaled_gradient.cpp:26741  tally.cpp:26892  weighted_losses.h:30991
+//       weighted_losses.cpp:31597
+//   src/programs/  main.cpp:201
+//   src/programs/cli/  console.h:287
+//   src/runtime/  network.h:2037  classifier.h:2448  cloud_uploader.h:2482
+//       model_runner.h:4704  use_samples.h:4956  load_network.h:6466  network.cpp:10833
+//       classifier.cpp:11864  cloud_uploader.cpp:12005  model_runner.cpp:14061
+//   src/training/  graph_trainer.h:5511  schedule.h:5545  optimizer.h:5854
+//       training_step.h:5937  recipe.h:6107  trainer.h:6224  cloud_training.h:6231
+//       training_set.h:6237  fine_tuning.h:6332  graph_trainer.cpp:16583  optimizer.cpp:17234
+//       recipe_by_name.h:17348  recipe.cpp:17409  trainer.cpp:17812  digest.h:17818
+//       cloud_training.cpp:17913  classifier_loss.h:17919  training_set.cpp:18080
+//       fine_tuning.cpp:18193  fresh_weights.h:18211  objective.h:24173  recipe_by_name.cpp:26927
+//       digest.cpp:27099  fresh_weights.cpp:27351  objective.cpp:30987
 
 // ===== src/programs/main.cpp =====
 // onecu: the grader's inference program, and the commands around it.
@@ -2489,7 +2492,7 @@ namespace onecu {
 class CloudUploader {
  public:
   // The largest batch, in coordinates and in clouds.
-  static constexpr int64_t kMaxValues = int64_t{12} << 20;
+  static constexpr int64_t kMaxValues = int64_t{9} << 20;
   static constexpr int64_t kMaxClouds = 4096;
 
   // kSizes leaves the points unread; the batch gets whatever points the slot holds.
@@ -2512,7 +2515,7 @@ class CloudUploader {
 
   Stream copy_stream_;
   Event copied_;
-  std::array<Slot, 3> slots_;  // Two batches are at work while a third is copied.
+  std::array<Slot, 4> slots_;  // Three batches are at work while a fourth is copied.
   size_t latest_ = 0;
 };
 
@@ -2556,9 +2559,10 @@ class Classifier {
   Tensor predict(const Clouds& clouds, const Progress& progress = nullptr);
 
  private:
-  // Takes every second batch, so that one batch's small kernels run beside another's large ones.
-  struct SideStream {
-    Stream stream;
+  // Batches take the caller's stream and these in turn, so that the small kernels of one run beside
+  // the large ones of another.
+  struct SideStreams {
+    Stream streams[2];
     Event meeting;
   };
 
@@ -2569,7 +2573,7 @@ class Classifier {
   int64_t max_batch_;
   std::function<Clouds(const Clouds&)> choose_;  // Empty keeps every point.
   std::unique_ptr<CloudUploader> uploader_;      // Made on first use, as is the next.
-  std::unique_ptr<SideStream> side_;
+  std::unique_ptr<SideStreams> side_;
 };
 
 // The first class with the highest of a row's `classes` log-probabilities.
@@ -2919,18 +2923,20 @@ void run_bench(const Arguments& arguments) {
 }  // namespace
 
 Command bench_command() {
-  return {"bench", "Time a model: the median of several runs, after a warm-up.",
-          " --weights W (--data F.h5 | --clouds B --cloud-points N) [FLAG...]",
-          with_run_flags({
-              {"--weights", "W", "a folder of txt weights, or an HDF5 file of them"},
-              {"--data", "F.h5...", "time these clouds"},
-              {"--clouds", "B", "or time B random clouds"},
-              {"--cloud-points", "N", "of N points each"},
-              {"--train", "", "time a training step on those; --weights is then optional"},
-              {"--repeats", "R", "timed runs (default: 10)"},
-              {"--json", "", "print JSON"},
-          }),
-          run_bench};
+  return {
+      "bench", "Time a model: the median of several runs, after a warm-up.",
+      " --weights W (--data F.h5 | --clouds B --cloud-points N) [FLAG...]",
+      with_run_flags({
+          {"--weights", "W", "a folder of txt weights, or an HDF5 file of them"},
+          {"--data", "F.h5...", "time these clouds"},
+          {"--clouds", "B", "or time B random clouds"},
+          {"--cloud-points", "N", "of N points each"},
+          {"--train", "",
+           "time a training step of B x N points, random or from --data; --weights is optional"},
+          {"--repeats", "R", "timed runs (default: 10)"},
+          {"--json", "", "print JSON"},
+      }),
+      run_bench};
 }
 
 }  // namespace onecu
@@ -3312,10 +3318,11 @@ class MemoryPool {
   }
 
   // Besides what live graphs hold, the pool holds at most twice what was ever in use at once,
-  // however the sizes vary.
+  // however the sizes vary. Other streams may be at work on their blocks, so those count half.
   MemoryBlock* allocate(size_t bytes, Memory memory, const StreamKey& stream) {
     size_t limit = 2 * std::max(peak_used_bytes_, stats_.used_bytes + bytes) + kAlwaysPooledBytes;
-    for (const MemoryBlock* idle : idle_) limit += idle->graph.expired() ? 0 : idle->bytes;
+    for (const MemoryBlock* idle : idle_)
+      limit += idle->bytes / 2 * (!idle->graph.expired() ? 2 : !may_serve(*idle, stream));
     const bool capturing = stream.capture != 0;  // cudaFree would spoil the capture.
     if (!capturing) free_idle_blocks_above(limit - bytes);
     auto block = std::make_unique<MemoryBlock>();
@@ -6356,6 +6363,7 @@ struct TrainerOptions {
   // They share each batch; the first one alone scores the test set.
   Ranks* ranks = &Ranks::alone();
   int64_t classes = 0;  // The model gets at least so many, whatever the labels.
+  Pruning pruning = Pruning::kWhereItPays;
 };
 
 class Trainer : public GraphTrainer {
@@ -9104,22 +9112,27 @@ struct ChainActivation {
   }
 };
 
-// How some columns of the first layer's input become fp16 operands.
+// How some columns of a layer's input become fp16 operands.
 enum class ChainEncoding {
   kRounded,
   // A value is the sum of two halves, and so is its weight, which keeps fp32's accuracy. A channel
   // then takes four inputs: (high, low) against the weight's high half, and against its low one.
   kSplit,
+  // Only for a hidden layer's outputs, if they fill at most half a k-tile. The other half has them
+  // again, against what rounding took from their weights. So few terms average out little error.
+  kRepeated,
 };
 
 // How many of the first layer's inputs a source of `width` channels takes.
 ONECU_HOST_DEVICE constexpr int64_t chain_inputs_of(ChainEncoding encoding, int64_t width) {
+  if (encoding == ChainEncoding::kRepeated) return kChainTileK;
   return encoding == ChainEncoding::kSplit ? round_up(4 * width, 16) : round_up(width, 32);
 }
 
 // The channel that input `place` of a source holds. Of a split one's four, the odd places hold the
 // value's low half, and those from 8 of every 16 meet the weight's.
 ONECU_HOST_DEVICE constexpr int chain_source_channel_at(ChainEncoding encoding, int place) {
+  if (encoding == ChainEncoding::kRepeated) return chain_channel_at(place % (kChainTileK / 2));
   return encoding == ChainEncoding::kSplit ? place / 16 * 4 + place % 8 / 2
                                            : chain_channel_at(place);
 }
@@ -9164,7 +9177,8 @@ struct ChainStage {
   const float* shift;  // Null unless it follows a kVariance stage.
   ChainActivation activation;
   ChainEpilogue epilogue;
-  int path;  // The launcher's choice of code for all that.
+  bool repeats_outputs;  // Whether the next layer gets them twice; see ChainEncoding::kRepeated.
+  int path;              // The launcher's choice of code for all that.
 
   ONECU_HOST_DEVICE const float* bias_of(uint32_t group) const {
     return bias + uint64_t{group} * bias_stride;
@@ -9498,6 +9512,9 @@ struct TileState {
 // Every distinct point of a cloud is in one of its tiles, and a tile holds nothing else.
 struct Tiles {
   int channels;
+  // If set, repeated points are kept, and the plane of x has the number of each row instead.
+  bool numbers_rows;
+  int capacity;  // In tiles, as if no point were repeated.
   TileState* state;
   TileBox* boxes;  // [tiles]
   // [tiles, 1 + channels, kTilePoints]. A tile's first plane holds each point's place, as a word
@@ -9513,9 +9530,6 @@ struct Tiles {
   }
 
   static int64_t most_chunks(const Segments& s) { return s.rows / kChunkPoints + s.count; }
-  static int64_t most_tiles(const Segments& s) {
-    return (s.rows / (kGroupTiles * kTilePoints) + most_chunks(s)) * kGroupTiles;
-  }
   // The samples that come before those of row `row`, which belongs to cloud `cloud`.
   ONECU_HOST_DEVICE static int64_t samples_before(int64_t row, int64_t cloud) {
     return kSampleBatch * (row / kRowsPerSampleBatch + cloud);
@@ -9534,6 +9548,9 @@ using Skipping = Pruning;  // Its name in the first release.
 constexpr bool can_sort(int64_t channels) {
   return channels >= kLeastTileChannels && channels <= kMostTileChannels;
 }
+
+// Sorts clouds on the GPU, and returns the memory that `tiles` points into.
+Buffer sort_into_tiles(const Clouds& piece, Tiles& tiles);
 
 class PointBatch {
  public:
@@ -10006,7 +10023,7 @@ Step mlp_chain_rule(const Site& site) {
 //
 //   w.h <= w.m0 + |w.m1| + |w.m2| + |w.m3| + |w| |r|
 //
-//   1. The dense kernel, or find_floors, runs on the samples. That gives every maximum a floor.
+//   1. The dense kernel runs on the samples. That gives every maximum a floor.
 //   2. bound_tiles makes each tile's model m, and finds each channel's slack: how long r would have
 //      to be for the channel to pass its floor.
 //   3. finish_tiles computes h, measures the tile's longest r, and multiplies only the channels
@@ -10014,6 +10031,7 @@ Step mlp_chain_rule(const Site& site) {
 //   4. If finish_tiles gave up, because too many channels were open, the dense kernel runs.
 //
 // Each tier has its own bound_tiles and finish_tiles, and its own layout of the models and slacks.
+// wgmma orders the steps differently; see cuda/point_mlp/pruned/wgmma/tile_tops.h.
 
 #include <cstdint>
 
@@ -10039,8 +10057,9 @@ struct TileBounds {
   TileModel* models;
   uint16_t* slacks;  // Halves: [tiles, slack_stride].
   int slack_stride;  // The padded channels.
-  // Only for finish_tiles_wgmma, which gathers rows: the last weight again, in PackOrder::kLanes.
-  const void* last_in_lanes;
+  // These two are only for wgmma, which gathers rows.
+  const void* last_in_lanes;  // The last weight again, in PackOrder::kLanes.
+  bool ends_in_relu;          // Then a product below minus its bias need not be found.
   // If not null, finish_tiles adds its products of a point and a channel to this.
   unsigned long long* products_made;
 };
@@ -10056,7 +10075,7 @@ struct LayerTransform {
   Tensor transforms;
 };
 
-// One tier's kernels. The last three are null unless it prunes on the GPU.
+// One tier's kernels. The last is null unless it prunes on the GPU.
 struct PointTier {
   using Pruned = void (*)(const PointMlpArgs&, const Tiles&, const TileBounds&);
 
@@ -10065,8 +10084,7 @@ struct PointTier {
 
   PointKernel kernel;
   void (*dense)(const PointMlpArgs&);
-  Pruned bound_tiles, finish_tiles;
-  Pruned find_floors = nullptr;  // If null, the dense kernel finds them.
+  Pruned bound_tiles, finish_tiles;  // Without the first, the second takes all the steps.
 };
 
 PointMlpWidths widths_of(const std::vector<Affine>& layers);
@@ -10705,7 +10723,7 @@ LabelledClouds random_training_set(int64_t count, int64_t points, int64_t channe
 }  // namespace
 
 void bench_training(const Arguments& arguments, const RunOptions& options, int64_t repeats) {
-  arguments.forbid({"--data", "--kernel"}, "--train");
+  arguments.forbid({"--kernel"}, "--train");
   Recipe recipe;
   recipe.batch = arguments.integer("--clouds", 1, kMaxTimedPoints);
   recipe.points = arguments.integer("--cloud-points", 1, kMaxTimedPoints / recipe.batch);
@@ -10722,22 +10740,34 @@ void bench_training(const Arguments& arguments, const RunOptions& options, int64
     model = inspect_network(*initial);
   }
   options.note_fallback();
-  Trainer trainer(random_training_set(recipe.batch * kStepsPerTimedRun, recipe.points,
-                                      model.channels, model.classes),
-                  recipe, {options.device(), options.fused(), options.kernel_options().precision},
-                  initial.get());
-  trainer.run();
+  TrainerOptions machine{options.device(), options.fused(), options.kernel_options().precision};
+  machine.pruning = options.kernel_options().pruning;
+  std::unique_ptr<Trainer> trainer;
+  if (arguments.has("--data")) {
+    const CloudFile file(arguments.texts("--data"));
+    require(file.count() >= recipe.batch, file.path(), ": has ", file.count(),
+            " clouds, fewer than --clouds");
+    trainer = make_trainer(
+        file, read_labelled(file, model.channels, model.metadata.normalize, machine.device), recipe,
+        machine, initial.get());
+  } else {
+    trainer =
+        std::make_unique<Trainer>(random_training_set(recipe.batch * kStepsPerTimedRun,
+                                                      recipe.points, model.channels, model.classes),
+                                  recipe, machine, initial.get());
+  }
+  trainer->run();
 
   std::vector<double> seconds(repeats);
   for (int64_t i = 0; i < repeats; ++i) {
-    seconds[i] = trainer.history()[i + 1].seconds - trainer.history()[i].seconds;
+    seconds[i] = trainer->history()[i + 1].seconds - trainer->history()[i].seconds;
   }
   std::sort(seconds.begin(), seconds.end());
-  const double step_ms =
-      500 * (seconds[(repeats - 1) / 2] + seconds[repeats / 2]) / kStepsPerTimedRun;
+  const double step_ms = 500 * (seconds[(repeats - 1) / 2] + seconds[repeats / 2]) /
+                         static_cast<double>(trainer->steps_per_epoch());
   const size_t peak_bytes = memory_stats(Memory::kCuda).peak_reserved_bytes;
   const char* device = to_string(options.device());
-  const char* precision = to_string(trainer.precision());
+  const char* precision = to_string(trainer->precision());
   if (!arguments.has("--json")) {
     std::printf("device: %s\npath: %s\nprecision: %s\ntraining step: %.3f ms\n", device,
                 options.path(), precision, step_ms);
@@ -11849,6 +11879,15 @@ constexpr int64_t kGpuBatchRows = int64_t{5} << 19;
 constexpr int64_t kFirstUploadRows = int64_t{5} << 17;
 constexpr int64_t kUploadGrowth = 2;
 
+// Each stream has working memory of its own. Stored points take much, as do many pruned channels.
+int side_streams_for(const Plan& plan) {
+  const bool is_heavy = std::any_of(plan.steps.begin(), plan.steps.end(), [&](const Step& step) {
+    const ValueType& result = plan.graph[step.output()].type;
+    return result.per_point() || (step.prunes && result.width() > 1024);
+  });
+  return plan.precision() != Precision::kFp16 ? 0 : (is_heavy ? 1 : 2);
+}
+
 // A count vectorises, where a search would not.
 bool all_finite(const Tensor& on_host) {
   return std::count_if(on_host.data(), on_host.data() + on_host.elements(),
@@ -11918,19 +11957,19 @@ Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy,
   const int64_t slot_rows = CloudUploader::kMaxValues / info.channels;
   const int64_t most_rows = info.device == Device::kCpu ? kCpuBatchRows : kGpuBatchRows;
   int64_t max_rows = uploading ? std::min(kFirstUploadRows, slot_rows) : most_rows;
-  const bool alternating = info.precision == Precision::kFp16 && clouds.rows() > max_rows;
-  if (alternating && !side_) side_ = std::make_unique<SideStream>();
-  if (alternating) side_->meeting.record();
+  const int sides = clouds.rows() > max_rows ? side_streams_for(network_->plan()) : 0;
+  if (sides > 0 && !side_) side_ = std::make_unique<SideStreams>();
+  if (sides > 0) side_->meeting.record();
 
   Tensor logp({clouds.count(), info.classes}, staging_for(info.device));
   for (int64_t first = 0, turn = 0; first < clouds.count(); ++turn) {
     Clouds batch = clouds.slice(first, clouds_that_fit(clouds, first, max_batch_, max_rows));
     // One cloud too large for a slot stays on the host, and each pass uploads it in pieces.
     const bool in_slot = uploading && batch.rows() <= slot_rows;
-    const bool aside = alternating && turn % 2 == 1 && batch.rows() <= most_rows;
+    const int64_t side = batch.rows() <= most_rows ? turn % (sides + 1) : 0;
     {
-      const StreamScope scope(aside ? side_->stream.handle() : current_stream());
-      if (aside) side_->meeting.await();
+      const StreamScope scope(side > 0 ? side_->streams[side - 1].handle() : current_stream());
+      if (side > 0) side_->meeting.await();
       if (in_slot) batch = uploader_->upload(batch, copy);
       if (batch.device() == info.device || copy == CloudUploader::Copy::kAll) {
         network_->forward_into(choose_ ? choose_(batch) : batch, logp.slice(first, batch.count()));
@@ -11941,8 +11980,8 @@ Tensor Classifier::run_batches(const Clouds& clouds, CloudUploader::Copy copy,
     first += batch.count();
     if (progress) progress(first);
   }
-  if (alternating) {
-    const StreamScope scope(side_->stream.handle());
+  for (int side = 0; side < sides; ++side) {
+    const StreamScope scope(side_->streams[side].handle());
     synchronize(info.device);
   }
   synchronize(info.device);
@@ -15969,9 +16008,25 @@ struct PointArgmax {
   IndexTensor owners;  // In fp16 only; see ArgmaxRows.
 };
 
+// A batch's rows in tiles of nearby points, with which point_argmax prunes; see docs/pruning.md.
+// Any x gets the right result, but only one that varies smoothly with the points gets it sooner.
+struct SortedRows {
+  // Whether a layer of these widths can be pruned in fp16, and would gain on large clouds.
+  static bool suit(const GpuInfo& gpu, int64_t point_channels, int64_t in, int64_t out,
+                   Pruning pruning);
+  // Whether the clouds are that large.
+  static bool pay_for(const Clouds& clouds, Pruning pruning);
+
+  explicit SortedRows(const Clouds& clouds);
+
+  Tiles tiles{};
+  Buffer memory;
+};
+
 // The maximum over each cloud of activation(weight (x - centre) + bias), for an x that a ReLU made.
 PointArgmax point_argmax(const PointMatrix& x, const Tensor& weight, const Tensor& centre,
-                         const Tensor& bias, Activation activation);
+                         const Tensor& bias, Activation activation,
+                         const SortedRows* sorted = nullptr);
 
 // `dy` is the gradient at the values. Before the activation, it stands for a gradient at all points
 // that is zero except at the argmax rows.
@@ -16076,15 +16131,25 @@ class MomentNormKernel : public MomentNormBase {
   }
 };
 
+// Every pooled layer of a step prunes with the same sorted rows.
+struct SortedBatchRows : RunState {
+  explicit SortedBatchRows(const Clouds& clouds) : rows(clouds) {}
+
+  SortedRows rows;
+};
+
 class MomentNormMaxKernel : public MomentNormBase {
  public:
-  using MomentNormBase::MomentNormBase;
+  MomentNormMaxKernel(DenseBlock block, PointOperands operands, std::string name, Pruning pruning)
+      : MomentNormBase(std::move(block), operands, std::move(name)), pruning_(pruning) {}
 
   Differentiable forward_training(const TrainingCall& call) const override {
     const PointMatrix x = operands_.input(call);
     const FoldedBatch folded = fold(x);
-    const PointArgmax argmax = point_argmax(x, folded.weight, folded.input.mean,
-                                            norm().parameters.bias, block_.activation);
+    const bool prunes = pruning_ != Pruning::kNever && SortedRows::pay_for(call.clouds, pruning_);
+    const PointArgmax argmax =
+        point_argmax(x, folded.weight, folded.input.mean, norm().parameters.bias, block_.activation,
+                     prunes ? &call.states.get<SortedBatchRows>(call.clouds).rows : nullptr);
     if (call.record.on() && !name_.empty()) {
       // A batch has few enough rows for a float to number them exactly.
       const std::vector<int32_t> rows = argmax.rows.to_vector();
@@ -16099,18 +16164,22 @@ class MomentNormMaxKernel : public MomentNormBase {
     };
     return {argmax.values, backward};
   }
+
+ private:
+  Pruning pruning_;
 };
 
 // `stored` is how many channels it keeps for each point.
-template <class MomentKernel>
-Step moment_step(const Site& site, const DenseBlock& block, const char* kernel, int64_t stored) {
+template <class MomentKernel, class... More>
+Step moment_step(const Site& site, const DenseBlock& block, const char* kernel, int64_t stored,
+                 More... more) {
   Step step = block.step(kernel);
   if (step.output() != site.value) step.nodes.push_back(site.value);
   step.precision = training_precision(site, block.in(), stored);
   if (step.precision == Precision::kFp16) step.takes = kHalfPointsForm;
   const PointOperands operands(site, block.input, step.precision);
-  step.make_kernel = [block, operands, name = site.graph[site.value].name] {
-    return std::make_shared<MomentKernel>(block, operands, name);
+  step.make_kernel = [block, operands, name = site.graph[site.value].name, more...] {
+    return std::make_shared<MomentKernel>(block, operands, name, more...);
   };
   return step;
 }
@@ -16137,7 +16206,15 @@ Step moment_norm_max_rule(const Site& site) {
         "moment_norm_max needs a ReLU, then a layer with a BatchNorm that only the maximum reads");
     return {};
   }
-  return moment_step<MomentNormMaxKernel>(site, block, "moment_norm_max", 1);
+  const Pruning pruning = site.target.options.pruning;
+  const bool prunes =
+      training_precision(site, block.in(), 1) == Precision::kFp16 &&
+      SortedRows::suit(site.target.gpu, site.graph[site.graph.points_input()].type.width(),
+                       block.in(), block.out(), pruning);
+  Step step = moment_step<MomentNormMaxKernel>(site, block, "moment_norm_max", 1,
+                                               prunes ? pruning : Pruning::kNever);
+  step.prunes = prunes;
+  return step;
 }
 
 }  // namespace onecu
@@ -17783,7 +17860,7 @@ TrainingSetup pointnet_training(const MemoryWeights& start, LabelledClouds data,
                                 const Recipe& recipe, const TrainerOptions& options) {
   TrainingSetup setup = cloud_training(
       load_pointnet(start, options.device, recipe.dropout), std::move(data), recipe,
-      Target::of(options.device, {options.precision}),
+      Target::of(options.device, {options.precision, PointKernel::kAuto, options.pruning}),
       options.fused ? pointnet_training_rules() : Rules(), options.residence, *options.ranks);
   setup.settings["starting weights"] = digest(start);
   return setup;
@@ -21340,9 +21417,12 @@ MlpChain::MlpChain(std::vector<ChainPart> parts, const std::vector<ChainLayer>& 
       const FoldedLayerNorm folded(layer);
       products = {folded.deviations, folded.centred};
     }
+    const bool repeats = !stages_.empty() && layer.affine.in() <= kChainTileK / 2;
+    if (repeats) stages_.back().args.repeats_outputs = true;
+    const ChainPart hidden{layer.affine.in(),
+                           repeats ? ChainEncoding::kRepeated : ChainEncoding::kRounded};
     const TensorOf<ChainColumn> columns =
-        stages_.empty() ? columns_of(parts_, products)
-                        : columns_of({{layer.affine.in(), ChainEncoding::kRounded}}, products);
+        columns_of(stages_.empty() ? parts_ : std::vector<ChainPart>{hidden}, products);
     const int transform = layer.transform_size > 0 ? static_cast<int>(transform_count_++) : -1;
     if (layer.is_normalized()) add_stage(products[0], columns, ChainEpilogue::kVariance, transform);
     add_stage(products.back(), columns, ChainEpilogue::kNextLayer, transform);
@@ -21423,9 +21503,10 @@ TensorOf<ChainColumn> MlpChain::columns_of(const std::vector<ChainPart>& parts,
     for (int place = 0; place < chain_inputs_of(part.encoding, part.width); ++place) {
       const int channel = chain_source_channel_at(part.encoding, place);
       const bool is_real = channel < part.width;
+      const bool is_repeat = part.encoding == ChainEncoding::kRepeated && place >= kChainTileK / 2;
       columns.push_back({is_real ? first + channel : -1,
                          is_real && is_split ? 1 / scales[first + channel] : 1,
-                         is_split && place % 16 >= 8});
+                         is_repeat || (is_split && place % 16 >= 8)});
     }
     first += static_cast<int>(part.width);
   }
@@ -21772,18 +21853,24 @@ bool should_order(const Clouds& clouds, Pruning pruning) {
          clouds.rows() >= kCpuRowsForEachCloud * clouds.count();
 }
 
-// Returns the memory that `tiles` points into.
-Buffer sort_piece(const Clouds& piece, Tiles& tiles) {
+}  // namespace
+
+Buffer sort_into_tiles(const Clouds& piece, Tiles& tiles) {
   const TraceRange range("sort");
   const Segments segments = piece.segments();
-  const int64_t count = Tiles::most_tiles(segments);
+  int64_t count = kGroupTiles;  // No kernel can be launched for none.
+  for (int64_t cloud = 0; cloud < piece.count(); ++cloud) {
+    const int64_t size = piece.size(cloud),
+                  parts = std::max<int64_t>(ceil_div(size, kChunkPoints), 1);
+    count += parts * round_up(ceil_div(size, parts * kTilePoints), kGroupTiles);
+  }
   const int64_t samples = Tiles::sample_rows(segments);
   const int64_t channels = piece.channels(), plane_values = count * (1 + channels) * kTilePoints;
   Buffer storage(plane_values * sizeof(float) + count * sizeof(TileBox) +
                      (segments.count + 1) * sizeof(int64_t) + samples * channels * sizeof(float) +
                      sizeof(TileState),
                  Memory::kCuda);
-  tiles.channels = static_cast<int>(channels);
+  tiles.channels = static_cast<int>(channels), tiles.capacity = static_cast<int>(count);
   tiles.planes = static_cast<float*>(storage.data());
   tiles.boxes = reinterpret_cast<TileBox*>(tiles.planes + plane_values);
   tiles.sample_offsets = reinterpret_cast<int64_t*>(tiles.boxes + count);
@@ -21793,15 +21880,13 @@ Buffer sort_piece(const Clouds& piece, Tiles& tiles) {
   return storage;
 }
 
-}  // namespace
-
 PointBatch::PointBatch(Clouds clouds, Pruning pruning)
     : clouds_(std::move(clouds)),
       sorted_(should_sort(clouds_, pruning)),
       ordered_(should_order(clouds_, pruning)) {
   const bool at_once = clouds_.rows() > 0 && clouds_.rows() <= kMaxSortedRows;
   if (sorted_ && at_once && clouds_.device() == Device::kCuda)
-    storage_ = sort_piece(clouds_, tiles_);
+    storage_ = sort_into_tiles(clouds_, tiles_);
 }
 
 void PointBatch::for_each_cpu_piece(const Visit& visit) const {
@@ -21823,7 +21908,7 @@ void PointBatch::for_each_piece(Device device, const Visit& visit) const {
   }
   onecu::for_each_piece(clouds_, device, max_rows, [&](const Clouds& piece, int64_t first_cloud) {
     Tiles tiles{};
-    const Buffer storage = sorted_ ? sort_piece(piece, tiles) : Buffer();
+    const Buffer storage = sorted_ ? sort_into_tiles(piece, tiles) : Buffer();
     visit(piece, first_cloud, sorted_ ? &tiles : nullptr);
   });
 }
@@ -22015,7 +22100,7 @@ void ChainPruner::launch(const ChainArgs& args, const Segments& segments,
                 tops = kGroupTiles * channels_.elements();
   const int64_t group_bytes =
       model_pieces * sizeof(EightHalves) + tops * sizeof(uint16_t) + sizeof(SliceGroup);
-  const int64_t groups = Tiles::most_tiles(segments) / kGroupTiles;
+  const int64_t groups = tiles.capacity / kGroupTiles;
   const int64_t waves = std::max<int64_t>(kMostSliceBytes / group_bytes / blocks, 1);
   const int64_t most = std::min(groups, std::min(waves, kMostSliceWaves) * blocks);
   const Buffer scratch(most * group_bytes + sizeof(int), Memory::kCuda);
@@ -22117,32 +22202,12 @@ void bound_tiles_mma_with_biases(const PointMlpArgs& args, const Tiles& tiles,
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wgmma.h =====
-namespace onecu {
-namespace cuda {
-
-// See tile_bounds.h. `args` are as for point_mlp_max_wgmma, whose maxima are the floors.
-void bound_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
-
-}  // namespace cuda
-}  // namespace onecu
-
 // ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wmma.h =====
 namespace onecu {
 namespace cuda {
 
 // See tile_bounds.h. `args` are as for point_mlp_max_wmma, whose maxima are the floors.
 void bound_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp/pruned/find_floors_wgmma.h =====
-namespace onecu {
-namespace cuda {
-
-// See tile_bounds.h. It gives what point_mlp_max_wgmma would give on the samples of `tiles`.
-void find_floors_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
 
 }  // namespace cuda
 }  // namespace onecu
@@ -22157,22 +22222,22 @@ void finish_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBo
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_wgmma.h =====
-namespace onecu {
-namespace cuda {
-
-// See tile_bounds.h. It follows bound_tiles_wgmma.
-void finish_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
-
-}  // namespace cuda
-}  // namespace onecu
-
 // ===== src/backends/cuda/point_mlp/pruned/finish_tiles_wmma.h =====
 namespace onecu {
 namespace cuda {
 
 // See tile_bounds.h. It follows bound_tiles_wmma.
 void finish_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/pruned/wgmma/finish_tiles_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// All three steps of tile_tops.h for a point MLP. It provides the memory between them itself.
+void prune_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds);
 
 }  // namespace cuda
 }  // namespace onecu
@@ -22187,8 +22252,7 @@ constexpr int64_t kMostMmaRows = 2048;
 
 const PointTier kPointTiers[] = {
 #if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 90
-    {PointKernel::kWgmma, cuda::point_mlp_max_wgmma, cuda::bound_tiles_wgmma,
-     cuda::finish_tiles_wgmma, cuda::find_floors_wgmma},
+    {PointKernel::kWgmma, cuda::point_mlp_max_wgmma, nullptr, cuda::prune_tiles_wgmma},
 #endif
 #if ONECU_WITH_CUDA && ONECU_NEWEST_ARCH >= 80
     {PointKernel::kMma, cuda::point_mlp_max_mma, cuda::bound_tiles_mma, cuda::finish_tiles_mma},
@@ -22213,9 +22277,9 @@ void launch_pruned(const PointTier& tier, const PointMlpArgs& args, const Tiles&
   on_samples.segments = {tiles.sample_offsets, 0, Tiles::sample_rows(args.segments),
                          args.segments.count};
   on_samples.condition = &tiles.state->gave_up;
-  tier.find_floors != nullptr ? tier.find_floors(args, tiles, bounds) : tier.dense(on_samples);
+  tier.dense(on_samples);
 
-  const int64_t count = Tiles::most_tiles(args.segments);
+  const size_t count = tiles.capacity;
   bounds.slack_stride = args.layers[args.depth - 1].out;
   const Buffer scratch(count * (sizeof(TileModel) + bounds.slack_stride * sizeof(uint16_t)),
                        Memory::kCuda);
@@ -22223,11 +22287,6 @@ void launch_pruned(const PointTier& tier, const PointMlpArgs& args, const Tiles&
   bounds.slacks = reinterpret_cast<uint16_t*>(bounds.models + count);
   tier.bound_tiles(args, tiles, bounds);
   tier.finish_tiles(args, tiles, bounds);
-
-  PointMlpArgs fallback = args;
-  fallback.condition = &tiles.state->gave_up;
-  fallback.expected = 1;
-  tier.dense(fallback);
 }
 
 struct ClearWinner {
@@ -22262,8 +22321,13 @@ int64_t PointTier::run(const PointMlpArgs& args, const Tiles* tiles, TileBounds 
   }
   PruningCounter* const counter = PruningCounter::current();
   if (counter != nullptr) bounds.products_made = counter->device_count();
-  launch_pruned(*this, args, *tiles, bounds);
-  return Tiles::sample_rows(args.segments) * args.width;
+  const bool samples = bound_tiles != nullptr;
+  samples ? launch_pruned(*this, args, *tiles, bounds) : finish_tiles(args, *tiles, bounds);
+  PointMlpArgs fallback = args;
+  fallback.condition = &tiles->state->gave_up;
+  fallback.expected = 1;
+  dense(fallback);
+  return samples ? Tiles::sample_rows(args.segments) * args.width : 0;
 }
 
 PointMlpWidths widths_of(const std::vector<Affine>& layers) {
@@ -22390,6 +22454,7 @@ Tensor PointMlp::find_maxima(const PointBatch& batch, const std::vector<LayerTra
     } else {
       TileBounds bounds{};
       bounds.inverse_norms = inverse_norms_.data();
+      bounds.ends_in_relu = last_activation_ == Activation::kRelu;
       if (!packed_for_mma_.empty()) bounds.last_in_lanes = packed_for_mma_.back().weight.data();
       made += tier.run(args, tiles, bounds);
     }
@@ -22661,8 +22726,8 @@ Tensor SplitPointMlp::max_over(const PointBatch& batch,
 
 // ===== src/ops/search/search.cpp =====
 #if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_276
-#define ONECU_MERGED_276
+#ifndef ONECU_MERGED_274
+#define ONECU_MERGED_274
 
 // ===== src/backends/cuda/search/ball_query.h =====
 namespace onecu {
@@ -22672,9 +22737,9 @@ void ball_query(const SearchArgs& args, float squared_radius);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_276
-#ifndef ONECU_MERGED_277
-#define ONECU_MERGED_277
+#endif  // ONECU_MERGED_274
+#ifndef ONECU_MERGED_275
+#define ONECU_MERGED_275
 
 // ===== src/backends/cuda/search/farthest_points.h =====
 namespace onecu {
@@ -22686,9 +22751,9 @@ void farthest_points(const Coordinates& points, int64_t point_count, int count, 
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_277
-#ifndef ONECU_MERGED_278
-#define ONECU_MERGED_278
+#endif  // ONECU_MERGED_275
+#ifndef ONECU_MERGED_276
+#define ONECU_MERGED_276
 
 // ===== src/backends/cuda/search/nearest_neighbours.h =====
 namespace onecu {
@@ -22698,7 +22763,7 @@ void nearest_neighbours(const SearchArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_278
+#endif  // ONECU_MERGED_276
 
 // ===== src/ops/search/search.cpp =====
 #endif
@@ -25632,8 +25697,8 @@ void layer_backward_wgmma(const LayerBackwardArgs& args);
 
 
 #if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_307
-#define ONECU_MERGED_307
+#ifndef ONECU_MERGED_305
+#define ONECU_MERGED_305
 
 // ===== src/backends/cuda/ptx/prefetch.cuh =====
 namespace onecu {
@@ -25649,7 +25714,7 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_307
+#endif  // ONECU_MERGED_305
 
 // ===== src/backends/moment_gradient.h =====
 #endif
@@ -25815,8 +25880,8 @@ TransformGradients fused_transform_backward(const PointMatrix& x, const PendingG
 
 
 #if ONECU_WITH_CUDA
-#ifndef ONECU_MERGED_308
-#define ONECU_MERGED_308
+#ifndef ONECU_MERGED_306
+#define ONECU_MERGED_306
 
 // ===== src/backends/cuda/point_mlp/training/product_then_reduce.cuh =====
 // A matrix times a small square one, and then reduce_and_apply over each row of the result, in one
@@ -25919,7 +25984,7 @@ void product_then_reduce(const SquareProduct& args, const Reducer& reducer) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_308
+#endif  // ONECU_MERGED_306
 
 // ===== src/ops/training/moment_norm.cpp =====
 #endif
@@ -26297,7 +26362,8 @@ namespace cuda {
 constexpr int kArgmaxWidthStep = 32;
 
 // For each cloud and channel c, the row at which weight[c] . x is greatest. Products that agree to
-// 17 bits count as ties; among equal ones that are not negative, the first row wins.
+// 17 bits count as ties; among equal ones that are not negative, the first row wins. On Hopper
+// the last wins among negative ones, so the result is the same with pruning.
 struct PointArgmaxArgs {
   Segments segments;
   HalfRows x;
@@ -26307,7 +26373,9 @@ struct PointArgmaxArgs {
 };
 
 // For sm_70 and up. It first packs `weight` [width, x.width], and sets `owners` [rows of x] to -1.
-void point_argmax(const PointArgmaxArgs& args, const float* weight, int32_t* owners);
+// With `tiles`, it prunes; see pruned_argmax_wgmma.h.
+void point_argmax(const PointArgmaxArgs& args, const float* weight, int32_t* owners,
+                  const Tiles* tiles, unsigned long long* products_made);
 
 }  // namespace cuda
 }  // namespace onecu
@@ -26328,7 +26396,13 @@ cuda::ArgmaxRows argmax_rows_of(const PointArgmax& argmax) {
 }
 #endif
 
-void find_in_half(PointArgmax& argmax, const Tensor& bias, Activation activation) {
+// From here on, pruning gains even on uniform noise with new weights. The sort gives each cloud one
+// SM, so a smaller batch does not repay it.
+constexpr int64_t kLeastPrunedCloudRows = 16384;
+constexpr int64_t kLeastPrunedBatchRows = 2000000;
+
+void find_in_half(PointArgmax& argmax, const Tensor& bias, Activation activation,
+                  const SortedRows* sorted) {
   const Clouds& batch = argmax.x.batch;
   const int width = static_cast<int>(argmax.weight.size(0));
   const TensorOf<uint16_t> packed({round_up(width, cuda::kArgmaxWidthStep), cuda::kMaxHalfWidth},
@@ -26337,9 +26411,12 @@ void find_in_half(PointArgmax& argmax, const Tensor& bias, Activation activation
   argmax.values = Tensor(keys.shape(), batch.device());
   argmax.rows = IndexTensor(keys.shape(), batch.device());
   argmax.owners = IndexTensor({batch.rows()}, batch.device());
+  PruningCounter* const counter = sorted != nullptr ? PruningCounter::current() : nullptr;
+  if (counter != nullptr) counter->add_pass(batch.rows() * width, 0);
   ONECU_CUDA_ONLY(cuda::point_argmax(
       {batch.segments(), argmax.x.half_rows(), packed.data(), width, keys.data()},
-      argmax.weight.data(), argmax.owners.data()));
+      argmax.weight.data(), argmax.owners.data(), sorted != nullptr ? &sorted->tiles : nullptr,
+      counter != nullptr ? counter->device_count() : nullptr));
   ONECU_CUDA_ONLY(cuda::evaluate_argmax_rows(argmax_rows_of(argmax), keys.data(), bias.data(),
                                              activation, argmax.values.data()));
   static_cast<void>(bias), static_cast<void>(activation);
@@ -26442,14 +26519,38 @@ void pass_back_exactly(const PointArgmax& argmax, const Tensor& dy, float share,
 
 }  // namespace
 
+bool SortedRows::suit(const GpuInfo& gpu, int64_t point_channels, int64_t in, int64_t out,
+                      Pruning pruning) {
+  return pruning != Pruning::kNever && gpu.code_has_wgmma && can_sort(point_channels) &&
+         in > cuda::kMaxHalfWidth / 2 && in <= cuda::kMaxHalfWidth &&
+         (pruning == Pruning::kWherePossible || out >= 1024);
+}
+
+bool SortedRows::pay_for(const Clouds& clouds, Pruning pruning) {
+  return clouds.rows() <= PointBatch::kMaxSortedRows &&
+         (pruning == Pruning::kWherePossible ||
+          clouds.rows() >= std::max(kLeastPrunedBatchRows, kLeastPrunedCloudRows * clouds.count()));
+}
+
+SortedRows::SortedRows(const Clouds& clouds) {
+  require(clouds.device() == Device::kCuda && can_sort(clouds.channels()),
+          "point_argmax: only clouds of 3 to 6 channels on a GPU can be sorted");
+  tiles.numbers_rows = true;
+  memory = sort_into_tiles(clouds, tiles);
+}
+
 PointArgmax point_argmax(const PointMatrix& x, const Tensor& weight, const Tensor& centre,
-                         const Tensor& bias, Activation activation) {
+                         const Tensor& bias, Activation activation, const SortedRows* sorted) {
   Affine{weight, bias}.require_input("point_argmax", x.width, x.device());
   require(x.after_relu && centre.shape() == Shape{x.width},
           "point_argmax: needs a ReLU's result and its mean");
+  require(sorted == nullptr ||
+              (x.is_half() && SortedRows::suit(gpu_info(), sorted->tiles.channels, x.width,
+                                               weight.size(0), Pruning::kWherePossible)),
+          "point_argmax: only 65 to 128 channels in fp16 on Hopper can be pruned");
   PointArgmax argmax{{}, x, weight, centre, activation, {}, {}};
   if (x.is_half()) {
-    find_in_half(argmax, bias, activation);
+    find_in_half(argmax, bias, activation, sorted);
   } else {
     find_exactly(argmax, bias, activation);
   }
@@ -27791,6 +27892,7 @@ std::vector<float> run_chain_row(const ChainArgs& args, int chunk, int64_t group
     x.resize(y.size());
     for (size_t i = 0; i < y.size(); ++i)
       x[i] = rounded_to_half(y[chain_channel_at(static_cast<int>(i))]);
+    if (stage.repeats_outputs) std::copy_n(x.begin(), kChainTileK / 2, x.begin() + kChainTileK / 2);
   }
   return y;
 }
@@ -31643,8 +31745,8 @@ DeviceCode probe_device_code() {
 // mainloop.
 #include <cuda_fp16.h>
 
-#ifndef ONECU_MERGED_340
-#define ONECU_MERGED_340
+#ifndef ONECU_MERGED_338
+#define ONECU_MERGED_338
 
 // ===== src/backends/cuda/head/bf16x3_fragments.cuh =====
 // The arithmetic of gemm_bf16x3.h. Each fp32 operand is split into a high and a low bf16 part,
@@ -31655,8 +31757,8 @@ DeviceCode probe_device_code() {
 // order. So one warp can take all slices of a large product, and a small product can give each
 // slice its own warp (split-K), with the same bits.
 
-#ifndef ONECU_MERGED_341
-#define ONECU_MERGED_341
+#ifndef ONECU_MERGED_339
+#define ONECU_MERGED_339
 
 // ===== src/backends/cuda/ptx/mma.cuh =====
 // A warp's matrix product from Ampere on, with fp16 operands and fp32 accumulators, and arithmetic
@@ -31746,9 +31848,16 @@ __device__ __forceinline__ uint32_t to_halves_toward_zero(float low, float high)
   return pair;
 }
 
-// Within a few units in the last place.
+// Rounds to nearest, but never past 65504. A NaN stays a NaN.
+__device__ __forceinline__ uint32_t to_finite_halves(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// Within a few units in the last place. A subnormal number counts as zero.
 __device__ __forceinline__ float rough_sqrt(float x) {
-  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
@@ -31763,9 +31872,9 @@ __device__ __forceinline__ float2 from_halves(uint32_t pair) {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_341
-#ifndef ONECU_MERGED_342
-#define ONECU_MERGED_342
+#endif  // ONECU_MERGED_339
+#ifndef ONECU_MERGED_340
+#define ONECU_MERGED_340
 
 // ===== src/backends/cuda/tile/half_pairs.cuh =====
 // Bit tricks on two 16-bit floats that share a register, as the operands of tensor cores do.
@@ -31825,7 +31934,7 @@ __device__ __forceinline__ float high_bf16(uint32_t pair) {
 }  // namespace half_pair
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_342
+#endif  // ONECU_MERGED_340
 
 // ===== src/backends/cuda/head/bf16x3_fragments.cuh =====
 namespace onecu {
@@ -31908,7 +32017,7 @@ __device__ __forceinline__ const Bf16x3Fragment* weight_fragment_at(const Bf16x3
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_340
+#endif  // ONECU_MERGED_338
 #ifndef ONECU_MERGED_200
 #define ONECU_MERGED_200
 
@@ -32000,8 +32109,8 @@ void launch_pdl(const char* name, void (*kernel)(Parameters...), const Grid& gri
 }  // namespace cuda
 }  // namespace onecu
 #endif  // ONECU_MERGED_200
-#ifndef ONECU_MERGED_343
-#define ONECU_MERGED_343
+#ifndef ONECU_MERGED_341
+#define ONECU_MERGED_341
 
 // ===== src/backends/cuda/ptx/compiler_hints.cuh =====
 // Workarounds that steer the compiler. None changes a value.
@@ -32048,9 +32157,17 @@ __device__ __forceinline__ void end_basic_block(int number) {
 // from it, such as a wgmma descriptor, can live in uniform registers.
 __device__ __forceinline__ int warp_uniform(unsigned value) { return __shfl_sync(~0U, value, 0); }
 
+// The same for a block's shared memory. Without a real shuffle, ptxas would work out its address
+// anew at every use.
+template <class Shared>
+__device__ __forceinline__ Shared& at_uniform_address(Shared* shared) {
+  const auto own = static_cast<unsigned>(__cvta_generic_to_shared(shared)) + threadIdx.x % 32;
+  return *static_cast<Shared*>(__cvta_shared_to_generic(warp_uniform(own)));
+}
+
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_343
+#endif  // ONECU_MERGED_341
 
 // ===== src/backends/cuda/head/head_chain.cu =====
 namespace onecu {
@@ -32258,16 +32375,16 @@ void run_head_chain(const HeadChain& chain, float* ticket_counter, bool pdl) {
 
 #include <algorithm>
 
-#ifndef ONECU_MERGED_344
-#define ONECU_MERGED_344
+#ifndef ONECU_MERGED_342
+#define ONECU_MERGED_342
 
 // ===== src/backends/cuda/gemm/multistage.cuh =====
 // The multistage pipeline, from sm_80 on. Shared memory is a ring of kStages buffers. While one
 // k-tile is multiplied, cp.async fills the other buffers with the k-tiles after it, and a single
 // barrier for each k-tile keeps the two apart.
 
-#ifndef ONECU_MERGED_345
-#define ONECU_MERGED_345
+#ifndef ONECU_MERGED_343
+#define ONECU_MERGED_343
 
 // ===== src/backends/cuda/ptx/data_movement.cuh =====
 // Ways in which the operands of tensor cores move between registers and shared memory. All need
@@ -32275,8 +32392,8 @@ void run_head_chain(const HeadChain& chain, float* ticket_counter, bool pdl) {
 
 #include <cstdint>
 
-#ifndef ONECU_MERGED_346
-#define ONECU_MERGED_346
+#ifndef ONECU_MERGED_344
+#define ONECU_MERGED_344
 
 // ===== src/backends/cuda/ptx/cp_async.cuh =====
 // Asynchronous copies from global to shared memory, which pass through no register. A destination
@@ -32322,7 +32439,7 @@ __device__ __forceinline__ void cp_async_wait_all() {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_346
+#endif  // ONECU_MERGED_344
 
 // ===== src/backends/cuda/ptx/data_movement.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -32387,7 +32504,7 @@ __device__ __forceinline__ void fence_proxy_async() {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_345
+#endif  // ONECU_MERGED_343
 
 // ===== src/backends/cuda/gemm/multistage.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -32432,7 +32549,7 @@ __device__ __forceinline__ void run_pipeline(int k_tiles, const Load& load,
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_344
+#endif  // ONECU_MERGED_342
 
 // ===== src/backends/cuda/head/gemm_bf16x3.cu =====
 namespace onecu {
@@ -32671,8 +32788,8 @@ void fold_bf16x3(const float* weight, const float* transforms, int clouds, const
 // In each of these kernels, a thread takes a piece of eight columns.
 #include <algorithm>
 
-#ifndef ONECU_MERGED_347
-#define ONECU_MERGED_347
+#ifndef ONECU_MERGED_345
+#define ONECU_MERGED_345
 
 // ===== src/backends/cuda/layer_chain/halves.cuh =====
 // Conversions between floats and the fp16 values that a layer chain stores.
@@ -32731,9 +32848,9 @@ __device__ __forceinline__ float gradient_scale_for(float largest) {
 }  // namespace layer_chain
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_347
-#ifndef ONECU_MERGED_348
-#define ONECU_MERGED_348
+#endif  // ONECU_MERGED_345
+#ifndef ONECU_MERGED_346
+#define ONECU_MERGED_346
 
 // ===== src/backends/cuda/tile/float_vector.cuh =====
 // Floats that move in one vector load or store.
@@ -32760,7 +32877,7 @@ __device__ __forceinline__ void read_eight(const float* from, float (&to)[8]) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_348
+#endif  // ONECU_MERGED_346
 
 // ===== src/backends/cuda/layer_chain/chain_input.cu =====
 namespace onecu {
@@ -33043,16 +33160,16 @@ void unpack_gradient(const Rows& dx, const float* scale, const InputColumns& par
 }  // namespace layer_chain
 }  // namespace cuda
 }  // namespace onecu
-#ifndef ONECU_MERGED_349
-#define ONECU_MERGED_349
+#ifndef ONECU_MERGED_347
+#define ONECU_MERGED_347
 
 // ===== src/backends/cuda/point_mlp/training/half_pieces.cuh =====
 // A piece is eight halves, the 16 bytes in which the training kernels move HalfRows.
 
 #include <cuda_fp16.h>
 
-#ifndef ONECU_MERGED_307
-#define ONECU_MERGED_307
+#ifndef ONECU_MERGED_305
+#define ONECU_MERGED_305
 
 // ===== src/backends/cuda/ptx/prefetch.cuh =====
 namespace onecu {
@@ -33068,7 +33185,7 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_307
+#endif  // ONECU_MERGED_305
 
 // ===== src/backends/cuda/point_mlp/training/half_pieces.cuh =====
 namespace onecu {
@@ -33200,7 +33317,7 @@ __device__ __forceinline__ void finish_copies() {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_349
+#endif  // ONECU_MERGED_347
 
 // ===== src/backends/cuda/point_mlp/training/half_rows.cu =====
 namespace onecu {
@@ -33274,16 +33391,16 @@ void widen_half_rows(const HalfRows& source, int64_t rows, float* values) {
 // It has its own mainloop because both operands are packed for it, and need no transposing and no
 // bounds. On an H100, 3-64-128-1024 on 64 x 16,384 points takes 6.8 ms, and 15.4 ms as three linear
 // ops and cloud_max.
-#ifndef ONECU_MERGED_350
-#define ONECU_MERGED_350
+#ifndef ONECU_MERGED_348
+#define ONECU_MERGED_348
 
 // ===== src/backends/cuda/point_mlp/cloud_runs.cuh =====
 // How the fused point kernels share a ragged batch among blocks and merge their maxima.
 
 #include <algorithm>
 
-#ifndef ONECU_MERGED_351
-#define ONECU_MERGED_351
+#ifndef ONECU_MERGED_349
+#define ONECU_MERGED_349
 
 // ===== src/backends/cuda/ptx/float_maximum.cuh =====
 namespace onecu {
@@ -33311,6 +33428,15 @@ __device__ __forceinline__ void atomic_max(float* global, float value, bool want
       : "memory");
 }
 
+// The same at a shared_address(), where a predicate would cost a branch. So both atomics run, and
+// one of them with a value that changes nothing.
+__device__ __forceinline__ void atomic_max_in_shared(uint32_t at, float value) {
+  const int bits = __float_as_int(value), sign = bits >> 31;
+  asm volatile("red.shared.max.s32 [%0], %1; red.shared.min.u32 [%0], %2;" ::"r"(at),
+               "r"(bits & ~(sign & 0x7fffffff)), "r"(bits | ~sign)
+               : "memory");
+}
+
 // The same for a `value` that is a NaN or not below zero.
 __device__ __forceinline__ void atomic_max_not_negative(float* global, float value) {
   asm volatile("red.global.max.s32 [%0], %1;" ::"l"(__cvta_generic_to_global(global)),
@@ -33320,7 +33446,7 @@ __device__ __forceinline__ void atomic_max_not_negative(float* global, float val
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_351
+#endif  // ONECU_MERGED_349
 
 // ===== src/backends/cuda/point_mlp/cloud_runs.cuh =====
 namespace onecu {
@@ -33412,7 +33538,7 @@ __device__ __forceinline__ int warp_inclusive_sum(int value) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_350
+#endif  // ONECU_MERGED_348
 
 // ===== src/backends/cuda/point_mlp/dense/point_mlp_max_fma.cu =====
 namespace onecu {
@@ -33583,8 +33709,8 @@ void point_mlp_max_fma_where(const PointMlpArgs& args, const int* wanted) {
 //
 // It has its own mainloop because the activations never leave registers. On an H100, 3-64-128-1024
 // on 64 x 16,384 points takes 0.70 ms, and 1.28 ms as three HalfLinear layers on mma.
-#ifndef ONECU_MERGED_352
-#define ONECU_MERGED_352
+#ifndef ONECU_MERGED_350
+#define ONECU_MERGED_350
 
 // ===== src/backends/cuda/point_mlp/warp_layers.cuh =====
 // A point MLP as one warp runs it with mma.sync. The warp keeps its points' activations in
@@ -33594,8 +33720,8 @@ void point_mlp_max_fma_where(const PointMlpArgs& args, const int* wanted) {
 // Every accumulator starts from its bias and takes 16 values of k at a time, in order. The wgmma
 // kernel does the same, so the two give the same bits.
 
-#ifndef ONECU_MERGED_353
-#define ONECU_MERGED_353
+#ifndef ONECU_MERGED_351
+#define ONECU_MERGED_351
 
 // ===== src/backends/cuda/tile/lanes.cuh =====
 // Where a thread sits in the fragments of mma.sync and wgmma.
@@ -33619,7 +33745,7 @@ __device__ __forceinline__ int wgmma_row() {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_353
+#endif  // ONECU_MERGED_351
 
 // ===== src/backends/cuda/point_mlp/warp_layers.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -33903,7 +34029,7 @@ __device__ __forceinline__ void run_last_layer(const PointMlpArgs& args, int clo
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_352
+#endif  // ONECU_MERGED_350
 
 // ===== src/backends/cuda/point_mlp/dense/point_mlp_max_mma.cu =====
 namespace onecu {
@@ -34001,16 +34127,16 @@ void point_mlp_max_mma(const PointMlpArgs& args) { mma_tier::launch(args); }
 //
 // It has its own mainloop because the weights stay on the SM and no activation leaves it. On an
 // H100, 3-64-128-1024 on 64 x 16,384 points takes 0.43 ms, and 1.15 ms as three HalfLinear layers.
-#ifndef ONECU_MERGED_354
-#define ONECU_MERGED_354
+#ifndef ONECU_MERGED_352
+#define ONECU_MERGED_352
 
 // ===== src/backends/cuda/tile/ping_pong.cuh =====
 // The ping-pong schedule: a block's two warpgroups own the tensor cores alternately, warpgroup 0
 // first, so that each one's epilogue runs during the other's products. It uses named barriers 1
 // and 2. What a warpgroup writes before a release is visible to the other after its next acquire.
 
-#ifndef ONECU_MERGED_355
-#define ONECU_MERGED_355
+#ifndef ONECU_MERGED_353
+#define ONECU_MERGED_353
 
 // ===== src/backends/cuda/ptx/barrier.cuh =====
 // Barriers among some of a block's threads.
@@ -34031,9 +34157,9 @@ __device__ __forceinline__ void barrier_arrive(int barrier, int threads) {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_355
-#ifndef ONECU_MERGED_356
-#define ONECU_MERGED_356
+#endif  // ONECU_MERGED_353
+#ifndef ONECU_MERGED_354
+#define ONECU_MERGED_354
 
 // ===== src/backends/cuda/ptx/wgmma.cuh =====
 // Hopper's warpgroup matrix products, D += A B', with fp16 operands and fp32 accumulators. A is 64
@@ -34162,18 +34288,6 @@ __device__ __forceinline__ void wgmma_bf16(float (&d)[32], const uint32_t* a, ui
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor));
 }
 
-// D += A B' for a D of 64 columns, in pairs of halves.
-__device__ __forceinline__ void wgmma_halves(uint32_t (&d)[16], const uint32_t* a,
-                                             uint64_t descriptor) {
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n64k16.f16.f16.f16 "
-      "{%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15}, {%16,%17,%18,%19}, %20, 1, 1, 1, 0;"
-      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3]), "+r"(d[4]), "+r"(d[5]), "+r"(d[6]),
-        "+r"(d[7]), "+r"(d[8]), "+r"(d[9]), "+r"(d[10]), "+r"(d[11]), "+r"(d[12]), "+r"(d[13]),
-        "+r"(d[14]), "+r"(d[15])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor));
-}
-
 #undef ONECU_D8
 #undef ONECU_OUT8
 #undef ONECU_D32
@@ -34183,7 +34297,7 @@ __device__ __forceinline__ void wgmma_halves(uint32_t (&d)[16], const uint32_t* 
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_356
+#endif  // ONECU_MERGED_354
 
 // ===== src/backends/cuda/tile/ping_pong.cuh =====
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -34230,9 +34344,9 @@ class PingPong {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_354
-#ifndef ONECU_MERGED_357
-#define ONECU_MERGED_357
+#endif  // ONECU_MERGED_352
+#ifndef ONECU_MERGED_355
+#define ONECU_MERGED_355
 
 // ===== src/backends/cuda/tile/swizzle.cuh =====
 // The 128-byte swizzle of shared memory, which wgmma reads, and which keeps ldmatrix free of bank
@@ -34262,7 +34376,7 @@ __device__ __forceinline__ uint32_t fragment_in_slab(const void* slab, int step)
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_357
+#endif  // ONECU_MERGED_355
 
 // ===== src/backends/cuda/point_mlp/dense/point_mlp_max_wgmma.cu =====
 namespace onecu {
@@ -34589,8 +34703,8 @@ void point_mlp_max_wgmma(const PointMlpArgs& args) { wgmma_tier::launch(args); }
 //
 // It has its own mainloop because the activations never leave the SM. On an H100, 3-64-128-1024 on
 // 64 x 16,384 points takes 0.84 ms, and 1.90 ms as three HalfLinear layers on wmma.
-#ifndef ONECU_MERGED_358
-#define ONECU_MERGED_358
+#ifndef ONECU_MERGED_356
+#define ONECU_MERGED_356
 
 // ===== src/backends/cuda/point_mlp/wmma_layers.cuh =====
 // A point MLP's layers in WMMA, on a tile of shared memory that has a row for each point.
@@ -34600,8 +34714,8 @@ void point_mlp_max_wgmma(const PointMlpArgs& args) { wgmma_tier::launch(args); }
 
 #include <cuda_fp16.h>
 
-#ifndef ONECU_MERGED_359
-#define ONECU_MERGED_359
+#ifndef ONECU_MERGED_357
+#define ONECU_MERGED_357
 
 // ===== src/backends/cuda/tile/wmma_fragments.cuh =====
 // The WMMA fragments that all kernels use, from sm_70 on: 16 x 16 x 16, with fp16 operands and fp32
@@ -34688,7 +34802,7 @@ struct WmmaWeights {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_359
+#endif  // ONECU_MERGED_357
 
 // ===== src/backends/cuda/point_mlp/wmma_layers.cuh =====
 namespace onecu {
@@ -34838,7 +34952,7 @@ struct LastWeights : WmmaWeights<kWideWidth / 16> {
 }  // namespace wmma_layers
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_358
+#endif  // ONECU_MERGED_356
 
 // ===== src/backends/cuda/point_mlp/dense/point_mlp_max_wmma.cu =====
 namespace onecu {
@@ -34940,8 +35054,8 @@ void point_mlp_max_wmma(const PointMlpArgs& args) {
 // The fp32 GEMM for any sizes and strides: a strided loader on the fma mainloop, with bias and
 // activation as its epilogue. A block has 16 x 16 threads, and a thread accumulates kPer x kPer
 // results. Every sum runs over k in order.
-#ifndef ONECU_MERGED_360
-#define ONECU_MERGED_360
+#ifndef ONECU_MERGED_358
+#define ONECU_MERGED_358
 
 // ===== src/backends/cuda/gemm/mainloop_fma.cuh =====
 // The fp32 mainloop, for any card. While one k-tile of both operands is multiplied from shared
@@ -35001,7 +35115,7 @@ struct FmaMainloop {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_360
+#endif  // ONECU_MERGED_358
 
 // ===== src/backends/cuda/gemm/gemm.cu =====
 namespace onecu {
@@ -35112,8 +35226,8 @@ void gemm(const GemmArgs& args) {
 // the fma mainloop on tiles of 16 x 16, and splits k among 32 teams of 16 threads, whose results
 // are added in a fixed order. On Hopper, k is split among the blocks of a cluster too, when that is
 // what fills the card.
-#ifndef ONECU_MERGED_361
-#define ONECU_MERGED_361
+#ifndef ONECU_MERGED_359
+#define ONECU_MERGED_359
 
 // ===== src/backends/cuda/ptx/cluster.cuh =====
 // The blocks of a cluster, which can read each other's shared memory. Needs sm_90.
@@ -35138,7 +35252,7 @@ __device__ __forceinline__ T* in_block(int rank, T* own) {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_361
+#endif  // ONECU_MERGED_359
 
 // ===== src/backends/cuda/gemm/gemm_split_k.cu =====
 namespace onecu {
@@ -35290,21 +35404,21 @@ void gemm_split_k(const GemmArgs& args) {
 
 // ===== src/backends/cuda/gemm/linear_half.cu =====
 // DenseLoader on the shared mainloops, with either of two epilogues.
-#ifndef ONECU_MERGED_362
-#define ONECU_MERGED_362
+#ifndef ONECU_MERGED_360
+#define ONECU_MERGED_360
 
 // ===== src/backends/cuda/gemm/mainloop_mma.cuh =====
 // The fp16 mainloop from Ampere (sm_80) on. Eight warps form a 4 x 2 grid over the block's tile.
 // Both operands pass through the multistage pipeline, and from there by ldmatrix to mma.sync.
 
-#ifndef ONECU_MERGED_363
-#define ONECU_MERGED_363
+#ifndef ONECU_MERGED_361
+#define ONECU_MERGED_361
 
 // ===== src/backends/cuda/gemm/operand_pieces.cuh =====
 // Which pieces of A and B each thread of a block fetches, for every fp16 mainloop.
 
-#ifndef ONECU_MERGED_364
-#define ONECU_MERGED_364
+#ifndef ONECU_MERGED_362
+#define ONECU_MERGED_362
 
 // ===== src/backends/cuda/tile/accumulator_tile.cuh =====
 // What every fp16 mainloop hands to the epilogue, so that an epilogue is written once for all.
@@ -35364,7 +35478,7 @@ struct AccumulatorTile {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_364
+#endif  // ONECU_MERGED_362
 
 // ===== src/backends/cuda/gemm/operand_pieces.cuh =====
 namespace onecu {
@@ -35432,9 +35546,9 @@ class OperandPieces {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_363
-#ifndef ONECU_MERGED_365
-#define ONECU_MERGED_365
+#endif  // ONECU_MERGED_361
+#ifndef ONECU_MERGED_363
+#define ONECU_MERGED_363
 
 // ===== src/backends/cuda/ptx/trap.cuh =====
 namespace onecu {
@@ -35449,7 +35563,7 @@ namespace cuda {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_365
+#endif  // ONECU_MERGED_363
 
 // ===== src/backends/cuda/gemm/mainloop_mma.cuh =====
 namespace onecu {
@@ -35525,9 +35639,9 @@ struct MmaMainloop {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_362
-#ifndef ONECU_MERGED_366
-#define ONECU_MERGED_366
+#endif  // ONECU_MERGED_360
+#ifndef ONECU_MERGED_364
+#define ONECU_MERGED_364
 
 // ===== src/backends/cuda/gemm/mainloop_wgmma.cuh =====
 // The fp16 mainloop for Hopper (sm_90a). Each warpgroup multiplies 64 rows by all of the block's
@@ -35535,8 +35649,8 @@ struct MmaMainloop {
 // wgmma runs. A second block on the SM keeps the tensor cores busy during this one's barriers and
 // its epilogue.
 
-#ifndef ONECU_MERGED_367
-#define ONECU_MERGED_367
+#ifndef ONECU_MERGED_365
+#define ONECU_MERGED_365
 
 // ===== src/backends/cuda/ptx/wgmma_narrow.cuh =====
 // The product of wgmma.cuh for a B of 32, 64 or 96 rows.
@@ -35612,7 +35726,7 @@ __device__ __forceinline__ void wgmma(float (&d)[48], const uint32_t* a, MatrixD
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_367
+#endif  // ONECU_MERGED_365
 
 // ===== src/backends/cuda/gemm/mainloop_wgmma.cuh =====
 namespace onecu {
@@ -35663,9 +35777,9 @@ struct WgmmaMainloop {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_366
-#ifndef ONECU_MERGED_368
-#define ONECU_MERGED_368
+#endif  // ONECU_MERGED_364
+#ifndef ONECU_MERGED_366
+#define ONECU_MERGED_366
 
 // ===== src/backends/cuda/gemm/mainloop_wmma.cuh =====
 // The fp16 mainloop for any card with tensor cores (sm_70 on). Eight warps form a 4 x 2 grid over
@@ -35763,17 +35877,17 @@ struct WmmaMainloop {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_368
-#ifndef ONECU_MERGED_369
-#define ONECU_MERGED_369
+#endif  // ONECU_MERGED_366
+#ifndef ONECU_MERGED_367
+#define ONECU_MERGED_367
 
 // ===== src/backends/cuda/gemm/segment_max_epilogue.cuh =====
 // Runs a SegmentMaxEpilogue. Each warp reduces its rows with shuffles, and the results are merged
 // by atomics, whose order cannot change a maximum. The bias and the activation preserve order, so
 // they are applied after the reduction, once for each column.
 
-#ifndef ONECU_MERGED_370
-#define ONECU_MERGED_370
+#ifndef ONECU_MERGED_368
+#define ONECU_MERGED_368
 
 // ===== src/backends/cuda/gemm/half_gemm.cuh =====
 // The fp16 GEMM kernel: a loader, a mainloop and an epilogue. See docs/gemm.md.
@@ -35833,7 +35947,7 @@ void launch_half_gemm(const char* name, const Loader& a, const HalfWeights& b,
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_370
+#endif  // ONECU_MERGED_368
 
 // ===== src/backends/cuda/gemm/segment_max_epilogue.cuh =====
 namespace onecu {
@@ -35942,7 +36056,7 @@ struct EpilogueRunner<SegmentMaxEpilogue> {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_369
+#endif  // ONECU_MERGED_367
 
 // ===== src/backends/cuda/gemm/linear_half.cu =====
 namespace onecu {
@@ -36005,8 +36119,8 @@ void scatter_rows(const ScatterArgs& args, int64_t entries, int64_t sum_rows);
 }  // namespace cuda
 }  // namespace onecu
 #endif  // ONECU_MERGED_250
-#ifndef ONECU_MERGED_371
-#define ONECU_MERGED_371
+#ifndef ONECU_MERGED_369
+#define ONECU_MERGED_369
 
 // ===== src/backends/cuda/search/search_warps.cuh =====
 // What the search kernels share: reductions over a warp, and the cut of the queries into blocks.
@@ -36096,7 +36210,7 @@ struct BlockOfQueries {
 }  // namespace search
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_371
+#endif  // ONECU_MERGED_369
 
 // ===== src/backends/cuda/search/scatter_rows.cu =====
 namespace onecu {
@@ -36189,8 +36303,8 @@ void scatter_rows(const ScatterArgs& args, int64_t entries, int64_t sum_rows) {
 // The widths are constants, so the activations never leave the registers, and all the weights stay
 // in shared memory. Those are packed as for mlp_chain_wgmma. A block takes consecutive balls, whose
 // rows mostly lie in its L1 cache already.
-#ifndef ONECU_MERGED_372
-#define ONECU_MERGED_372
+#ifndef ONECU_MERGED_370
+#define ONECU_MERGED_370
 
 // ===== src/backends/cuda/mlp_chain/epilogues.cuh =====
 // What a chain does with the accumulators of each chunk of a stage's outputs.
@@ -36199,14 +36313,14 @@ void scatter_rows(const ScatterArgs& args, int64_t entries, int64_t sum_rows) {
 // flight, and finish() after them. A stage may have few products to hide behind, so the common
 // epilogues are classes of their own, with no branch and no address to work out in their loop.
 
-#ifndef ONECU_MERGED_373
-#define ONECU_MERGED_373
+#ifndef ONECU_MERGED_371
+#define ONECU_MERGED_371
 
 // ===== src/backends/cuda/mlp_chain/loader.cuh =====
 // How the rows of a chain's sources become the first layer's operands.
 
-#ifndef ONECU_MERGED_374
-#define ONECU_MERGED_374
+#ifndef ONECU_MERGED_372
+#define ONECU_MERGED_372
 
 // ===== src/backends/cuda/mlp_chain/rows.cuh =====
 // Which rows of a chain a thread owns, and what it keeps of them from one stage to the next.
@@ -36269,7 +36383,7 @@ struct RowState {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_374
+#endif  // ONECU_MERGED_372
 
 // ===== src/backends/cuda/mlp_chain/loader.cuh =====
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -36449,7 +36563,7 @@ class ChainLoader {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_373
+#endif  // ONECU_MERGED_371
 
 // ===== src/backends/cuda/mlp_chain/epilogues.cuh =====
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -36836,9 +36950,9 @@ class GeneralEpilogue {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_372
-#ifndef ONECU_MERGED_375
-#define ONECU_MERGED_375
+#endif  // ONECU_MERGED_370
+#ifndef ONECU_MERGED_373
+#define ONECU_MERGED_373
 
 // ===== src/backends/cuda/ptx/mbarrier.cuh =====
 // Hopper's barriers in shared memory, and the bulk copies that complete on them. Every address in
@@ -36889,7 +37003,7 @@ __device__ __forceinline__ void bulk_copy(uint32_t to, const void* from, uint32_
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_375
+#endif  // ONECU_MERGED_373
 
 // ===== src/backends/cuda/mlp_chain/ball_chain.cu =====
 namespace onecu {
@@ -37091,16 +37205,18 @@ class HiddenEpilogue {
   float4 kept_[kKept];
 };
 
-// weights_of(step) describes the weights of a k-step.
-template <int kOutputs, int kRegisters, class WeightsOf>
+// weights_of(step) describes the weights of a k-step. A hidden layer's input takes a whole k-tile
+// at least; see ChainEncoding::kRepeated.
+template <bool kIsHidden, int kOutputs, int kRegisters, class WeightsOf>
 __device__ __forceinline__ void start_products(ChunkAccumulators<kOutputs>& d,
                                                uint32_t (&operands)[kRegisters],
                                                const WeightsOf& weights_of) {
+  constexpr int kSteps = kIsHidden && kRegisters < 16 ? 4 : kRegisters / 4;
   ptx::pin_registers(operands);
   ptx::wgmma_fence();
 #pragma unroll
-  for (int step = 0; step < kRegisters / 4; ++step)
-    ptx::wgmma(d.values, operands + 4 * step, weights_of(step), step > 0);
+  for (int step = 0; step < kSteps; ++step)
+    ptx::wgmma(d.values, operands + 4 * step % kRegisters, weights_of(step), step > 0);
   ptx::wgmma_commit();
 }
 
@@ -37170,7 +37286,7 @@ __global__ void __launch_bounds__(128 * L::kWarpgroups, 1) pool_balls(const Ball
       uint32_t first_outputs[L::kFirst / 4], second_outputs[L::kSecond / 4];
       ChunkAccumulators<L::kFirst> first;
       loader.split_into(inputs);
-      start_products(first, inputs, [&](int step) {
+      start_products<false>(first, inputs, [&](int step) {
         return weights +
                32 * (step == 0 ? args.xyz.first_step : args.features.first_step + step - 1);
       });
@@ -37180,8 +37296,8 @@ __global__ void __launch_bounds__(128 * L::kWarpgroups, 1) pool_balls(const Ball
       first_epilogue.finish(first, first_outputs);
 
       ChunkAccumulators<L::kSecond> second;
-      start_products(second, first_outputs,
-                     [&](int step) { return weights + L::bytes_before(1, step, 0); });
+      start_products<true>(second, first_outputs,
+                           [&](int step) { return weights + L::bytes_before(1, step, 0); });
       loader.fetch_next();
       await_products(second, zero_or_nan);
       second_epilogue.finish(second, second_outputs);
@@ -37190,8 +37306,8 @@ __global__ void __launch_bounds__(128 * L::kWarpgroups, 1) pool_balls(const Ball
       for (int output = 0; output < L::kLast; output += L::kChunk) {
         ChunkAccumulators<L::kChunk> last;
         ptx::end_basic_block(output);
-        start_products(last, second_outputs,
-                       [&](int step) { return weights + L::bytes_before(2, step, output); });
+        start_products<true>(last, second_outputs,
+                             [&](int step) { return weights + L::bytes_before(2, step, output); });
         await_products(last, zero_or_nan);
 #pragma unroll
         for (int i = 0; i < L::kChunk / 4; ++i) {
@@ -37304,14 +37420,14 @@ bool try_ball_chain(const ChainArgs& chain, const BallWidths& widths) {
 #include <algorithm>
 #include <cmath>
 
-#ifndef ONECU_MERGED_376
-#define ONECU_MERGED_376
+#ifndef ONECU_MERGED_374
+#define ONECU_MERGED_374
 
 // ===== src/backends/cuda/mlp_chain/layer_runner.cuh =====
 // The shape of a chain's block, and its mainloop. The dense and the pruned kernels share them.
 
-#ifndef ONECU_MERGED_377
-#define ONECU_MERGED_377
+#ifndef ONECU_MERGED_375
+#define ONECU_MERGED_375
 
 // ===== src/backends/cuda/mlp_chain/weight_ring.cuh =====
 // The ring of shared memory through which a chain's weights stream, one k-tile of one chunk in each
@@ -37391,7 +37507,7 @@ class WeightRing {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_377
+#endif  // ONECU_MERGED_375
 
 // ===== src/backends/cuda/mlp_chain/layer_runner.cuh =====
 namespace onecu {
@@ -37423,7 +37539,7 @@ class LayerRunner {
  public:
   __device__ __forceinline__ LayerRunner(int k_tiles, OperandStash stash,
                                          WeightRing<B::kSlotBytes>& ring)
-      : ring_(ring) {
+      : stash_(stash), ring_(ring) {
     // All the registers are written, so that the compiler can use them between layers.
 #pragma unroll
     for (int step = 0; step < 4 * B::kKTiles; ++step) {
@@ -37447,6 +37563,7 @@ class LayerRunner {
       ring_.release(last_slot);
       epilogue.finish(chunk, d);
     } while (++chunk < chunks);
+    if (stage.repeats_outputs) stash_[2] = stash_[0], stash_[3] = stash_[1];
   }
 
  private:
@@ -37471,8 +37588,8 @@ class LayerRunner {
     return slot;
   }
 
+  const OperandStash stash_;
   WeightRing<B::kSlotBytes>& ring_;
-
   uint32_t operands_[16 * B::kKTiles];
 };
 #endif
@@ -37480,9 +37597,9 @@ class LayerRunner {
 }  // namespace mlp_chain
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_376
-#ifndef ONECU_MERGED_378
-#define ONECU_MERGED_378
+#endif  // ONECU_MERGED_374
+#ifndef ONECU_MERGED_376
+#define ONECU_MERGED_376
 
 // ===== src/backends/cuda/ptx/setmaxnreg.cuh =====
 // Moves registers between the warpgroups of a block. Each sets the count for each of its threads.
@@ -37504,7 +37621,7 @@ __device__ __forceinline__ void grow_registers_to() {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_378
+#endif  // ONECU_MERGED_376
 
 // ===== src/backends/cuda/mlp_chain/mlp_chain_wgmma.cu =====
 namespace onecu {
@@ -37719,19 +37836,20 @@ void mlp_chain_wgmma(ChainArgs args, ChainShape shape) {
 // A block takes one chunk of a cloud. It drops repeated points with a hash table, shares the rest
 // among tiles with a k-d tree, and fits a box to each tile. Which tile a point on a cut goes to,
 // and the order of the chunks, differ between runs; no maximum notices.
-#ifndef ONECU_MERGED_379
-#define ONECU_MERGED_379
+#ifndef ONECU_MERGED_377
+#define ONECU_MERGED_377
 
 // ===== src/backends/cuda/point_mlp/pruned/kd_tree.cuh =====
 // A k-d tree over a chunk's points, whose leaves are its tiles. A block builds it one level at a
 // time, and no point moves: each stays in its thread's registers, with the number of its node.
 //
-// For each level, the points count themselves into a histogram for each node and axis. A warp then
-// takes a node, picks the axis along which its points vary most, and finds the bin in which the
-// left child's tiles become full. The points of that bin go left for as long as there is room.
+// For each level, the points count themselves into a histogram for each node and axis. Some lanes
+// then take a node, pick the axis along which its points vary most, and find the bin in which the
+// lower child's tiles become full. The points of that bin go there for as long as there is room.
+// The lower child of node n is 2n + 1, since a sign bit chooses it.
 
-#ifndef ONECU_MERGED_380
-#define ONECU_MERGED_380
+#ifndef ONECU_MERGED_378
+#define ONECU_MERGED_378
 
 // ===== src/backends/cuda/point_mlp/pruned/chunk_points.cuh =====
 // The points of one chunk of a cloud, as a block of sort_into_tiles sees them: the grid that they
@@ -37739,8 +37857,8 @@ void mlp_chain_wgmma(ChainArgs args, ChainShape shape) {
 
 #include <cstdint>
 
-#ifndef ONECU_MERGED_381
-#define ONECU_MERGED_381
+#ifndef ONECU_MERGED_379
+#define ONECU_MERGED_379
 
 // ===== src/backends/cuda/tile/warp_reductions.cuh =====
 // Sums and extremes among the lanes of a warp. All 32 lanes must call these together.
@@ -37753,15 +37871,6 @@ __device__ __forceinline__ unsigned sum_over_warp(unsigned value) {
   return __reduce_add_sync(~0U, value);
 #else
   for (int other = 1; other < 32; other *= 2) value += __shfl_xor_sync(~0U, value, other);
-  return value;
-#endif
-}
-
-__device__ __forceinline__ unsigned or_over_warp(unsigned value) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  return __reduce_or_sync(~0U, value);
-#else
-  for (int other = 1; other < 32; other *= 2) value |= __shfl_xor_sync(~0U, value, other);
   return value;
 #endif
 }
@@ -37786,7 +37895,7 @@ __device__ __forceinline__ float least_among_lanes(float value) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_381
+#endif  // ONECU_MERGED_379
 
 // ===== src/backends/cuda/point_mlp/pruned/chunk_points.cuh =====
 namespace onecu {
@@ -37929,7 +38038,7 @@ __device__ __forceinline__ bool same_bits(const float (&a)[kAxes], const float (
 }  // namespace tile_sort
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_380
+#endif  // ONECU_MERGED_378
 
 // ===== src/backends/cuda/point_mlp/pruned/kd_tree.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
@@ -37941,21 +38050,6 @@ namespace tile_sort {
 template <int kAxes>
 struct TreeKey {
   uint32_t words[kAxes / 3];
-
-  __device__ __forceinline__ static int byte_of(int axis) { return axis + axis / 3; }
-  __device__ __forceinline__ unsigned node() const { return words[0] >> 24; }
-  __device__ __forceinline__ void move_to(unsigned node) {
-    words[0] = __byte_perm(words[0], node, 0x4210);
-  }
-  // A word whose top byte is the one that bits 12 to 15 of `selector` name, and whose other bytes
-  // are 0x800000.
-  __device__ __forceinline__ uint32_t step_on_top(uint32_t selector) const {
-    uint32_t word;
-    asm("prmt.b32 %0, %1, %2, %3;"
-        : "=r"(word)
-        : "r"(words[0]), "r"(words[kAxes / 3 - 1]), "r"(selector));
-    return (word & 0xff000000) | 0x800000;
-  }
 };
 
 // The tree's nodes, in shared memory.
@@ -37964,21 +38058,21 @@ struct TreeNodes {
   static constexpr int kMostLeaves = kChunkPoints / kTilePoints;
   static_assert(kMostLeaves / 2 <= 256, "the number of a node that is split fits a byte");
 
-  // The steps that a node's points may have. Its histograms count step >> shift, and wrap around.
+  // A node's histograms count step >> shift. They wrap around, and start at the lowest steps.
   struct Cell {
-    uint8_t lows[kAxes], highs[kAxes], shift;
+    uint8_t lows[kAxes], shift;
   };
-  // The top bytes of these words are the first and the last step of the bin that is cut, so they
-  // can be compared with TreeKey::step_on_top() as they are.
+  // The dot product of `selector` with a key's bytes, plus `offset`, is from 0 to 127 in the bin
+  // that is cut, and negative below it. The top bit of `selector` chooses the key's second word,
+  // and the low bits of `offset` are the children's shift.
   struct alignas(8) Split {
-    uint32_t first_tie;  // Also the selector of the axis.
-    uint32_t last_tie;   // Its low five bits are the children's shift.
+    uint32_t selector, offset;
   };
 
   Cell cells[kMostLeaves];  // Node n of level l is at 2^l + n.
   Split splits[kMostLeaves / 2];
-  int room_for_ties[kMostLeaves / 2];
-  int filled[kMostLeaves];  // The points of each leaf so far.
+  int ties[kMostLeaves / 2];  // They count up to 0 while the lower child has room.
+  int filled[kMostLeaves];    // The points of each leaf so far.
 };
 
 template <int kAxes>
@@ -37989,23 +38083,100 @@ class KdTree {
 
   // `counts` has room for `words` counts. They and `nodes` must be zeros.
   __device__ KdTree(Nodes& nodes, unsigned* counts, int words, int tiles)
-      : nodes_(nodes), counts_(counts), tiles_(tiles), level_bits_(31 - __clz(words / kAxes)) {}
+      : nodes_(nodes),
+        counts_(counts),
+        tiles_(tiles),
+        level_bits_(31 - __clz(min(words / kAxes, 8 * kThreads))) {}
 
   __device__ int levels() const { return 32 - __clz(tiles_ - 1); }
 
   __device__ __forceinline__ void count_in_root(const Key& key) const { count(key, 0, 0, 0); }
 
-  // All threads call this together, between two barriers. It leaves zeros for the next level.
+  // All threads call this together, between two barriers. It leaves zeros for the next level. A
+  // thread has eight neighbouring bins of each of a node's histograms.
   __device__ __forceinline__ void split_nodes(int level) const {
-#pragma unroll 1
-    for (int node = threadIdx.x / 32; node < 1 << level; node += kThreads / 32) split(level, node);
+    const int bits = bin_bits(level), lanes = 1 << (bits - 3), child_bits = bin_bits(level + 1);
+    const int node = threadIdx.x >> (bits - 3), part = threadIdx.x & (lanes - 1);
+    if (node >= 1 << level) return;
+    const typename Nodes::Cell& cell = nodes_.cells[(1 << level) + node];
+    typename Nodes::Cell* children = nodes_.cells + (2 << level) + 2 * node;
+    const bool has_children = level + 1 < levels();
+    const int shift = cell.shift;
+    const auto first_bin = [&](int k) { return (cell.lows[k] >> shift & ~7) + 8 * part; };
+    const auto bins_of = [&](int k) {
+      return reinterpret_cast<EightBins*>(counts_ + (k << level_bits_) +
+                                          (node << bits | (first_bin(k) & (8 * lanes - 1))));
+    };
+    const auto sum_of_node = [&](unsigned value) {
+      for (int other = 1; other < lanes; other *= 2) value += __shfl_xor_sync(~0U, value, other);
+      return value;
+    };
+    int axis = 0, low = 0, high = 0, child_shift = 0;
+    float widest = -INFINITY;
+    unsigned points = 0;
+#pragma unroll
+    for (int k = 0; k < kAxes; ++k) {
+      const EightBins own = *bins_of(k);
+      unsigned total = 0, sum = 0, squares = 0;
+#pragma unroll
+      for (int i = 0; i < 8; ++i)
+        total += own.at[i], sum += own.at[i] * i, squares += own.at[i] * i * i;
+      if (k == 0) points = sum_of_node(total);
+      const auto moment = static_cast<float>(sum_of_node(sum + 8 * part * total));
+      squares = sum_of_node(squares + 16 * part * (sum + 4 * part * total));
+      const float spread = static_cast<float>(points) * squares - moment * moment;
+      // A bit for each of the node's lanes that has points, with the first lane's on top.
+      const unsigned occupied = max(
+          __brev(__ballot_sync(~0U, total > 0)) << (threadIdx.x % 32 - part) >> (32 - lanes), 1U);
+      const int own_low = (first_bin(k) + 8 * (__clz(occupied) + lanes - 32 - part)) << shift;
+      const int own_high = ((first_bin(k) + 8 * (lanes - __ffs(occupied) - part + 1)) << shift) - 1;
+      if (has_children && part == 0) children[0].lows[k] = children[1].lows[k] = own_low;
+      // Only the axes that are not cut bear on the children's shift as they are.
+      const bool is_widest = spread > widest;
+      child_shift = least_shift(child_shift, is_widest ? low : own_low, is_widest ? high : own_high,
+                                child_bits);
+      if (is_widest) widest = spread, axis = k, low = own_low, high = own_high;
+    }
+
+    const EightBins own = *bins_of(axis);
+#pragma unroll
+    for (int k = 0; k < kAxes; ++k) *bins_of(k) = {};
+    int total = 0;
+#pragma unroll
+    for (const unsigned count : own.at) total += count;
+    int through = total;
+    for (int distance = 1; distance < lanes; distance *= 2) {
+      const int lower = __shfl_up_sync(~0U, through, distance);
+      if (part >= distance) through += lower;
+    }
+    __syncwarp();
+    // The other child is filled first, so that only the chunk's last tile can be short.
+    const int upper_tiles = first_tile(level + 1, 2 * node + 1) - first_tile(level, node);
+    const int room = static_cast<int>(points) - kTilePoints * upper_tiles;
+    // The lane that has the lower child's last point, or else the node's first, makes the cut.
+    const int last = max(room, 1);
+    if (last <= through - total || last > through) return;
+    int tie = first_bin(axis), before = through - total;
+#pragma unroll
+    for (int i = 0, running = before; i < 7; ++i) {
+      running += own.at[i];
+      if (running < last) ++tie, before = running;
+    }
+    const int first_step = tie << shift, last_step = ((tie + 1) << shift) - 1;
+    child_shift = least_shift(least_shift(child_shift, low, last_step, child_bits), first_step,
+                              high, child_bits);
+    if (has_children)
+      children[0].lows[axis] = first_step, children[0].shift = children[1].shift = child_shift;
+    nodes_.splits[node] = {128U >> shift << axis % 3 * 8 | axis / 3U << 31,
+                           static_cast<uint32_t>((has_children ? child_shift : 0) - 128 * tie)};
+    nodes_.ties[node] = before - room;
   }
 
   // Moves a point from a node of `level` to its child, and counts it there.
   __device__ __forceinline__ void descend(Key& key, int level) const {
     unsigned shift;
     const unsigned child = child_of(key, shift);
-    key.move_to(child);
+    key.words[0] = __byte_perm(key.words[0], child, 0x4210);
     count(key, level + 1, child, shift);
   }
 
@@ -38017,6 +38188,10 @@ class KdTree {
   }
 
  private:
+  struct alignas(16) EightBins {
+    unsigned at[8];
+  };
+
   __device__ int bin_bits(int level) const { return min(8, level_bits_ - level); }
   // Only the last level parts tiles 2i and 2i + 1, since the kernels finish those together.
   __device__ int first_tile(int level, int node) const {
@@ -38030,113 +38205,31 @@ class KdTree {
   __device__ __forceinline__ void count(const Key& key, int level, unsigned node,
                                         unsigned shift) const {
     const int bits = bin_bits(level);
-    const unsigned node_offset = node << (bits + 2), mask = ((1 << bits) - 1) << 2;
+    const unsigned node_offset = node * (4U << bits), masks = ((1 << bits) - 1) * 0x010101;
 #pragma unroll
     for (int k = 0; k < kAxes; ++k) {
-      // These offsets are in bytes. A bin's bits never reach into the next step: see shift_for().
-      const unsigned offset =
-          (__funnelshift_r(key.words[k / 3] << 2, 0, shift) >> 8 * (k % 3) & mask) | node_offset;
-      atomicAdd(reinterpret_cast<unsigned*>(reinterpret_cast<char*>(counts_ + (k << level_bits_)) +
-                                            offset),
-                1);
+      // These offsets are in bytes. A bin's bits never reach into the next step: see least_shift().
+      const unsigned bins = __funnelshift_r(key.words[k / 3], 0, shift) & masks;
+      char* const first = reinterpret_cast<char*>(counts_ + (k << level_bits_));
+      atomicAdd(reinterpret_cast<unsigned*>(first + __dp4a(bins, 4U << k % 3 * 8, node_offset)), 1);
     }
   }
 
   __device__ __forceinline__ unsigned child_of(const Key& key, unsigned& shift) const {
-    const unsigned node = key.node();
+    const unsigned node = key.words[0] >> 24;
     const typename Nodes::Split split = nodes_.splits[node];
-    const uint32_t step = key.step_on_top(split.first_tie);
-    bool right = step >= split.first_tie;
-    if (right && step <= split.last_tie) right = atomicSub(&nodes_.room_for_ties[node], 1) <= 0;
-    shift = split.last_tie;
-    return 2 * node + right;
+    unsigned side = __dp4a(split.selector >> 31 != 0 ? key.words[kAxes / 3 - 1] : key.words[0],
+                           split.selector, split.offset);
+    if (side < 128) side = atomicAdd(&nodes_.ties[node], 1);
+    shift = split.offset;
+    return __funnelshift_l(side, node, 1);
   }
 
-  // The least shift with which the steps from `low` to `high` fit the bins. It is at most 8 - bits.
-  __device__ static int shift_for(int low, int high, int bits) {
-    const int shift = max(0, 32 - __clz(high - low) - bits);
-    return shift + (((high >> shift) - (low >> shift)) >> bits);
-  }
-
-  // For one warp. Lane k keeps what is known of axis k.
-  __device__ __forceinline__ void split(int level, int node) const {
-    const int lane = threadIdx.x % 32, bits = bin_bits(level), mask = (1 << bits) - 1;
-    const typename Nodes::Cell& cell = nodes_.cells[(1 << level) + node];
-    const int shift = cell.shift;
-    if (first_tile(level + 1, 2 * node + 1) == first_tile(level, node + 1) &&
-        level + 1 == levels()) {
-      // A node of one tile or none needs no cut. Near half of the last level's nodes can be such.
-      if (lane == 0) nodes_.splits[node] = {~0U << 16, 0};
-      return;
-    }
-    const auto count_at = [&](int axis, int bin, int last_bin) -> unsigned {
-      return bin <= last_bin ? counts_[(axis << level_bits_) + (node << bits | (bin & mask))] : 0;
-    };
-    int own_low = 0, own_high = 0, axis = 0;
-    float widest = -1, points = 0;
-#pragma unroll
-    for (int k = 0; k < kAxes; ++k) {
-      const int first = cell.lows[k] >> shift;
-      const int last = level == 0 ? kGridSteps - 1 : cell.highs[k] >> shift;
-      unsigned total = 0, sum = 0, squares = 0;
-      int low = last, high = first;
-#pragma unroll 1
-      for (int start = first; start <= last; start += 32) {
-        const unsigned here = count_at(k, start + lane, last), bin = start + lane - first;
-        total += here, sum += here * bin, squares += here * bin * bin;
-        const unsigned occupied = __ballot_sync(~0U, here > 0);
-        if (occupied == 0) continue;
-        low = min(low, start + __ffs(occupied) - 1), high = start + 31 - __clz(occupied);
-      }
-      if (k == 0) points = static_cast<float>(sum_over_warp(total));
-      const auto moment = static_cast<float>(sum_over_warp(sum));
-      const float spread = points * static_cast<float>(sum_over_warp(squares)) - moment * moment;
-      if (spread > widest) widest = spread, axis = k;
-      if (lane == k) own_low = min(low, high), own_high = high;
-    }
-
-    int room = kTilePoints * (first_tile(level + 1, 2 * node + 1) - first_tile(level, node));
-    const int last = __shfl_sync(~0U, own_high, axis);
-    int tie = last;
-#pragma unroll 1
-    for (int start = __shfl_sync(~0U, own_low, axis); start <= last; start += 32) {
-      const int here = count_at(axis, start + lane, last), through = warp_inclusive_sum(here);
-      const unsigned full = __ballot_sync(~0U, through >= room || start + lane == last);
-      if (full == 0) {
-        room -= __shfl_sync(~0U, through, 31);
-        continue;
-      }
-      tie = start + __ffs(full) - 1;
-      room -= __shfl_sync(~0U, through - here, tie - start);
-      break;
-    }
-    __syncwarp();
-#pragma unroll 1
-    for (int bin = 4 * lane; bin <= mask; bin += 128) {
-#pragma unroll
-      for (int k = 0; k < kAxes; ++k) {
-        *reinterpret_cast<uint4*>(counts_ + (k << level_bits_) + (node << bits | bin)) = {};
-      }
-    }
-
-    // Lanes 0 to 15 now make the left child's cell, and the others the right one's.
-    const int side = lane / 16, k = lane % 16;
-    int low = __shfl_sync(~0U, own_low, k), high = __shfl_sync(~0U, own_high, k);
-    if (k == axis) (side == 0 ? high : low) = tie;
-    low <<= shift, high = ((high + 1) << shift) - 1;
-    const unsigned shifts =
-        or_over_warp(k < kAxes ? 1U << shift_for(low, high, bin_bits(level + 1)) : 0);
-    const uint32_t child_shift = 31 - __clz(shifts);
-    if (level + 1 < levels() && k < kAxes) {
-      typename Nodes::Cell& child = nodes_.cells[(2 << level) + 2 * node + side];
-      child.lows[k] = low, child.highs[k] = high;
-      if (k == 0) child.shift = child_shift;
-    }
-    if (lane > 0) return;
-    const uint32_t first_step = tie << shift, last_step = ((tie + 1) << shift) - 1;
-    nodes_.splits[node] = {first_step << 24 | Key::byte_of(axis) << 12,
-                           last_step << 24 | 0x800000 | child_shift};
-    nodes_.room_for_ties[node] = room;
+  // The least shift from `shift` on with which the steps from `low` to `high` fit the bins, of
+  // which the first is a multiple of eight. It is at most 8 - bits.
+  __device__ static int least_shift(int shift, int low, int high, int bits) {
+    while ((high >> shift) - (low >> shift & ~7) >= 1 << bits) ++shift;
+    return shift;
   }
 
   Nodes& nodes_;
@@ -38149,7 +38242,7 @@ class KdTree {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_379
+#endif  // ONECU_MERGED_377
 
 // ===== src/backends/cuda/point_mlp/pruned/sort_into_tiles.cu =====
 namespace onecu {
@@ -38173,12 +38266,13 @@ __device__ __forceinline__ void clear_words(uint32_t* words, int count) {
   for (int i = threadIdx.x; i < count / 4; i += kThreads) reinterpret_cast<uint4*>(words)[i] = {};
 }
 
-// A thread's points, of which it keeps those that are no repeats.
+// A thread's points, of which it keeps those that are no repeats among the first `entered`.
 template <int kAxes>
 class OwnPoints {
  public:
   __device__ __forceinline__ OwnPoints(const ChunkPoints<kAxes>& points,
-                                       const SortGrid<kAxes>& grid, const RepeatTable& table)
+                                       const SortGrid<kAxes>& grid, const RepeatTable& table,
+                                       int entered)
       : size_(points.size) {
     constexpr int kAtOnce = kAxes == 3 ? 2 : 1;  // The loads of this many rounds are in flight.
 #pragma unroll
@@ -38190,7 +38284,7 @@ class OwnPoints {
       for (int i = 0; i < kAtOnce; ++i) points.load(min(index(first + i), size_ - 1), own[i]);
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        found[i] = index(first + i) < size_ ? table.find_or_enter(own[i], index(first + i)) : -1;
+        found[i] = index(first + i) < entered ? table.find_or_enter(own[i], index(first + i)) : -1;
         __syncwarp();  // Or the lanes stay apart after their probes.
         points.load(found[i] >= 0 ? found[i] : 0, other[i]);
       }
@@ -38296,18 +38390,18 @@ __device__ __forceinline__ void fit_box(float (&points)[kEach][kAxes], const flo
 template <int kAxes>
 __device__ __forceinline__ void write_tiles(const ChunkPoints<kAxes>& points,
                                             const SortedChunk& sorted, const float (&scales)[kAxes],
-                                            int cloud, const Tiles& tiles) {
+                                            int cloud, int first_row, const Tiles& tiles) {
   constexpr int kEach = kAxes == 3 ? 8 : 4, kLanes = kTilePoints / kEach;
   const int real_tiles = static_cast<int>(ceil_div(sorted.count, kTilePoints));
   const int all_tiles = static_cast<int>(round_up(real_tiles, kGroupTiles));
   for (int tile = threadIdx.x / kLanes; tile < all_tiles; tile += kThreads / kLanes) {
     const int lane = threadIdx.x % kLanes;
+    const auto index = [&](int i) {
+      return sorted.order[min(tile * kTilePoints + i * kLanes + lane, sorted.count - 1)];
+    };
     float own[kEach][kAxes];
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      points.gather(sorted.order[min(tile * kTilePoints + i * kLanes + lane, sorted.count - 1)],
-                    own[i]);
-    }
+    for (int i = 0; i < kEach; ++i) points.gather(index(i), own[i]);
     const auto write_plane = [&](int plane, auto value) {
       if (tile >= real_tiles) return;
       auto* to = reinterpret_cast<float4*>(tiles.plane(sorted.first_tile + tile, plane)) + lane;
@@ -38321,6 +38415,8 @@ __device__ __forceinline__ void write_tiles(const ChunkPoints<kAxes>& points,
     for (int k = 0; k < kAxes; ++k) {
       if (points.has(k)) write_plane(1 + k, [&](int i) { return fmaf(own[i][k], 0, own[i][k]); });
     }
+    if (tiles.numbers_rows)
+      write_plane(1, [&](int i) { return __int_as_float(first_row + index(i)); });
     TileBox& box = tiles.boxes[sorted.first_tile + tile];
     uint32_t places[kEach] = {};
     fit_box<kLanes>(own, scales, box, places);
@@ -38344,7 +38440,8 @@ __device__ __forceinline__ SortedChunk sort_chunk(const ChunkPoints<kAxes>& poin
   if (threadIdx.x == 0) header.count = 0;
   clear_words(space, words - kHeaderWords);
   __syncthreads();
-  OwnPoints<kAxes> own(points, header.grid, {space, words - kHeaderWords});
+  OwnPoints<kAxes> own(points, header.grid, {space, words - kHeaderWords},
+                       tiles.numbers_rows ? 0 : points.size);
   const int in_warp = sum_over_warp(own.count());
   if (threadIdx.x % 32 == 0) atomicAdd(&header.count, in_warp);
   __syncthreads();
@@ -38417,7 +38514,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     const int index = sorted.order[(i / channels * 2 + 1) * sorted.count / (2 * sample_count)];
     samples[i] = __ldg(points.values + channels * index + i % channels);
   }
-  write_tiles(points, sorted, scales, cloud, tiles);
+  write_tiles(points, sorted, scales, cloud, static_cast<int>(begin), tiles);
 #elif defined(__CUDA_ARCH__)
   __trap();
 #endif
@@ -38448,8 +38545,8 @@ void sort_into_tiles(const float* points, const Segments& segments, const Tiles&
 // A warp has four tiles, and each tile has four of its rows: rows g and g + 8 of two neighbouring
 // g. Those are first the corners of one face of the tile's box, then those of the opposite face,
 // and at last the model's m0 and m1 (for the even g) and m2 and m3.
-#ifndef ONECU_MERGED_382
-#define ONECU_MERGED_382
+#ifndef ONECU_MERGED_380
+#define ONECU_MERGED_380
 
 // ===== src/backends/cuda/mlp_chain/pruned/hidden_layers.cuh =====
 // A chain's layers before the last, for the two kernels that prune it. They must give the dense
@@ -38528,16 +38625,16 @@ __device__ __forceinline__ void run_hidden_layers(const ChainArgs& args, RowStat
 }  // namespace mlp_chain
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_382
-#ifndef ONECU_MERGED_383
-#define ONECU_MERGED_383
+#endif  // ONECU_MERGED_380
+#ifndef ONECU_MERGED_381
+#define ONECU_MERGED_381
 
 // ===== src/backends/cuda/point_mlp/pruned/tile_models.cuh =====
 // The linear models of tile_bounds.h, in the fragments of mma.sync and wgmma. In a stored
 // TileModel, the four values of each column are neighbours.
 
-#ifndef ONECU_MERGED_384
-#define ONECU_MERGED_384
+#ifndef ONECU_MERGED_382
+#define ONECU_MERGED_382
 
 // ===== src/backends/cuda/point_mlp/pruned/tile_limits.cuh =====
 // The two sides of the comparison that decides what is pruned, for every tier; see tile_bounds.h.
@@ -38613,7 +38710,7 @@ __device__ __forceinline__ void count_products(const TileBounds& bounds, int til
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_384
+#endif  // ONECU_MERGED_382
 
 // ===== src/backends/cuda/point_mlp/pruned/tile_models.cuh =====
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -38663,11 +38760,12 @@ struct Models {
   Activations<32 * kSets, kWideWidth> rows{};
 
   // Adds two corners to the fit. The lane's rows 2 * set and 2 * set + 1 of `ends` are h at the two
-  // ends of that edge of the box, for the lane's tile in each set.
+  // ends of that edge of the box, for the lane's tile in each set. A corner has `corner_share` of
+  // m0.
   template <int kWidth>
   __device__ __forceinline__ void add_edge(int edge, const Activations<16 * kSets, kWidth>& ends,
-                                           int first_column = 0) {
-    const uint32_t shares[4] = {kEighth, edge & 1 ? kMinusSlope : kSlope,
+                                           int first_column = 0, uint32_t corner_share = kEighth) {
+    const uint32_t shares[4] = {corner_share, edge & 1 ? kMinusSlope : kSlope,
                                 edge & 2 ? kMinusSlope : kSlope, kSlope};
 #pragma unroll
     for (int j = 0; j < kWidth / 8; ++j) {
@@ -38750,7 +38848,7 @@ __device__ __forceinline__ unsigned longest_residual(const Activations<kRows, kW
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_383
+#endif  // ONECU_MERGED_381
 
 // ===== src/backends/cuda/mlp_chain/pruned/bound_chain_tiles.cu =====
 namespace onecu {
@@ -38999,15 +39097,15 @@ void bound_chain_tiles(const ChainArgs& args, ChainShape shape, const PooledLaye
 //
 // With up to 256 inputs, shared memory holds two steps. A third warpgroup, the multiplier, then
 // does part 3 of one step while the consumers work on the next. With 512, they do it themselves.
-#ifndef ONECU_MERGED_385
-#define ONECU_MERGED_385
+#ifndef ONECU_MERGED_383
+#define ONECU_MERGED_383
 
 // ===== src/backends/cuda/mlp_chain/pruned/channel_tests.cuh =====
 // Which channels a step of finish_chain_tiles leaves open. Each bound is compared with the cloud's
 // maximum so far, so the floors rise as tiles are finished.
 
-#ifndef ONECU_MERGED_386
-#define ONECU_MERGED_386
+#ifndef ONECU_MERGED_384
+#define ONECU_MERGED_384
 
 // ===== src/backends/cuda/mlp_chain/pruned/step_queue.cuh =====
 // How the producer of finish_chain_tiles hands out work. A step is two neighbouring tiles of one
@@ -39074,7 +39172,7 @@ struct StepSlot {
 }  // namespace chain_finish
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_386
+#endif  // ONECU_MERGED_384
 
 // ===== src/backends/cuda/mlp_chain/pruned/channel_tests.cuh =====
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -39150,9 +39248,9 @@ class ChannelTests {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_385
-#ifndef ONECU_MERGED_387
-#define ONECU_MERGED_387
+#endif  // ONECU_MERGED_383
+#ifndef ONECU_MERGED_385
+#define ONECU_MERGED_385
 
 // ===== src/backends/cuda/mlp_chain/pruned/open_products.cuh =====
 // The products of finish_chain_tiles. The last layer's input lies in shared memory, as wgmma's B
@@ -39281,9 +39379,9 @@ class OpenProducts {
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_387
-#ifndef ONECU_MERGED_388
-#define ONECU_MERGED_388
+#endif  // ONECU_MERGED_385
+#ifndef ONECU_MERGED_386
+#define ONECU_MERGED_386
 
 // ===== src/backends/cuda/mlp_chain/pruned/pooled_input.cuh =====
 // What finish_chain_tiles does with h, the last layer's input: it measures how far h is from the
@@ -39379,7 +39477,7 @@ __device__ __forceinline__ void spoil_if_not_finite(const RowState& rows, unsign
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_388
+#endif  // ONECU_MERGED_386
 
 // ===== src/backends/cuda/mlp_chain/pruned/finish_chain_tiles.cu =====
 namespace onecu {
@@ -39840,502 +39938,11 @@ void bound_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBou
 void bound_tiles_mma_with_biases(const PointMlpArgs& args, const Tiles& tiles,
                                  const TileBounds& bounds, int bias_stride) {
   using mma_bound::kWarps;
-  const auto blocks = static_cast<unsigned>(
-      ceil_div(Tiles::most_tiles(args.segments), kWarps * mma_bound::kWarpTiles));
+  const auto blocks =
+      static_cast<unsigned>(ceil_div(tiles.capacity, kWarps * mma_bound::kWarpTiles));
   mma_bound::bound_tiles_mma<<<blocks, 32 * kWarps, 0, current_stream()>>>(args, tiles, bounds,
                                                                            bias_stride);
   check_launch("bound_tiles_mma");
-}
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wgmma.cu =====
-// Step 2 of tile_bounds.h with wgmma. A block is one warpgroup. It fits the models of a group of 32
-// tiles, and keeps them in registers as the A operands of two products. The last layer's weights
-// pass through shared memory, 64 channels in each round. One product runs while the other's result
-// is read, and an SM has three blocks, so that the products also overlap the others' fitting.
-//
-// Slacks are stored in the order of the accumulators: of every 32 channels, piece t (16 bytes)
-// holds channels 2t and 2t + 1 of each eight.
-//
-// It has its own mainloop because pruning must give the dense kernel's bits.
-#ifndef ONECU_MERGED_389
-#define ONECU_MERGED_389
-
-// ===== src/backends/cuda/point_mlp/warpgroup_layers.cuh =====
-// Every layer of a point MLP but the last, as a warpgroup runs it with wgmma. A
-// warp's share of the activations is laid out as in warp_layers.cuh, and has the same bits.
-
-
-namespace onecu {
-namespace cuda {
-namespace warpgroup_layers {
-
-// 64 channels of a hidden layer. A narrow layer has one slab, and the wide layer has two.
-struct alignas(1024) Slab {
-  // Each bias is the exact sum of three bf16 values, so that one more product can put it into the
-  // accumulators. That is faster than moving it there. The biases come first because
-  // compute-sanitizer counts 2,048 bytes for that operand, and would see it leave the last slab.
-  uint4 biases[kNarrowWidth];
-  char weight[kSlabBytes];
-};
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-// The A operand that adds up the parts of a bias: ones in its first eight columns.
-struct BiasOperand {
-  static constexpr uint32_t kTwoOnes = 0x3f803f80;  // In bf16.
-  uint32_t pairs[4] = {kTwoOnes, kTwoOnes, 0, 0};
-
-  __device__ __forceinline__ BiasOperand() { ptx::pin_registers(pairs); }
-};
-
-__device__ __forceinline__ void round_after_relu(const float (&accumulators)[32],
-                                                 uint32_t (&pairs)[16]) {
-#pragma unroll
-  for (int i = 0; i < 16; ++i) {
-    pairs[i] = ptx::relu_to_halves(accumulators[2 * i], accumulators[2 * i + 1]);
-  }
-  ptx::pin_registers(pairs);  // Or the rounding is put off, and the accumulators stay taken.
-}
-#endif
-
-// The small layers' weights for one cloud, in shared memory. A launch need not allocate the last
-// slabs if the model is too shallow to use them.
-struct alignas(1024) SmallWeights {
-  float first[kMostTileChannels][kNarrowWidth];
-  float first_biases[kNarrowWidth];
-  Slab slabs[kWgmmaMaxNarrowLayers + 2];
-
-  ONECU_HOST_DEVICE static size_t unused_bytes(const PointMlpArgs& args) {
-    return (kWgmmaMaxNarrowLayers + 3 - args.depth) * sizeof(Slab);
-  }
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  // `threads` threads call this together, and must then synchronise. All clouds have the same
-  // biases.
-  __device__ __forceinline__ void load(const PointMlpArgs& args, int cloud, int threads,
-                                       bool also_biases) {
-    const int thread = threadIdx.x % threads;
-    const auto copy = [&](void* to, const void* from, int bytes) {
-#pragma unroll 1
-      for (int byte = 16 * thread; byte < bytes; byte += 16 * threads) {
-        ptx::cp_async(ptx::shared_address(to) + byte, static_cast<const char*>(from) + byte);
-      }
-    };
-    copy(first, args.layers[0].weight_for<float>(cloud), args.channels * sizeof first[0]);
-    copy(first_biases, args.layers[0].bias, sizeof first_biases);
-#pragma unroll 1
-    for (int slab = 0; slab < args.depth - 1; ++slab) {
-      const int layer = min(slab + 1, args.depth - 2),
-                first_row = (slab + 1 - layer) * kNarrowWidth;
-      copy(slabs[slab].weight,
-           args.layers[layer].weight_for<uint16_t>(cloud) + first_row * kNarrowWidth, kSlabBytes);
-    }
-#pragma unroll 1
-    for (int i = thread; i < (args.depth - 1) * kNarrowWidth && also_biases; i += threads) {
-      const int layer = min(i / kNarrowWidth + 1, args.depth - 2);
-      slabs[i / kNarrowWidth].biases[i % kNarrowWidth] =
-          bf16_parts(__ldg(args.layers[layer].bias + i - (layer - 1) * kNarrowWidth));
-    }
-    ptx::cp_async_wait_all();
-    ptx::fence_proxy_async();
-  }
-
-  // read_channel(k, x) fills x with channel k of each of the lane's rows.
-  template <int kRows, class ReadChannel>
-  __device__ __forceinline__ warp_layers::Activations<kRows, kNarrowWidth> run_first_layer(
-      int channels, const ReadChannel& read_channel) const {
-    float2 sums[kNarrowWidth / 8][kRows / 8];
-#pragma unroll
-    for (int j = 0; j < kNarrowWidth / 8; ++j) {
-      const float2 bias = own_columns(first_biases, j);
-#pragma unroll
-      for (float2& sum : sums[j]) sum = bias;
-    }
-    const auto add_channel = [&](int channel) {
-      float x[kRows / 8];
-      read_channel(channel, x);
-#pragma unroll
-      for (int j = 0; j < kNarrowWidth / 8; ++j) {
-        const float2 w = own_columns(first[channel], j);
-#pragma unroll
-        for (int i = 0; i < kRows / 8; ++i) {
-          sums[j][i] = {fmaf(x[i], w.x, sums[j][i].x), fmaf(x[i], w.y, sums[j][i].y)};
-        }
-      }
-    };
-#pragma unroll
-    for (int channel = 0; channel < kLeastTileChannels; ++channel) add_channel(channel);
-#pragma unroll 1
-    for (int channel = kLeastTileChannels; channel < channels; ++channel) add_channel(channel);
-    warp_layers::Activations<kRows, kNarrowWidth> narrow;
-#pragma unroll
-    for (int j = 0; j < kNarrowWidth / 8; ++j) {
-#pragma unroll
-      for (int i = 0; i < kRows / 8; ++i) {
-        narrow.at(i, j) = ptx::relu_to_halves(sums[j][i].x, sums[j][i].y);
-      }
-    }
-    return narrow;
-  }
-
-  // For start_product() and run_slab(). The wide layer has the two slabs from depth - 3.
-  __device__ __forceinline__ uint32_t slab_address(int slab) const {
-    // Lane 0 adds nothing. Without a real shuffle, ptxas keeps every descriptor in a register.
-    return ptx::warp_uniform(ptx::shared_address(slabs + slab) + threadIdx.x % 32);
-  }
-
- private:
-  __device__ static uint4 bf16_parts(float value) {
-    const uint32_t high = __float_as_uint(value) & 0xffff0000;
-    if (!is_finite(value)) return {ptx::to_bf16_pair(value, 0), 0, 0, 0};
-    const float rest = value - __uint_as_float(high);
-    const uint32_t middle = __float_as_uint(rest) & 0xffff0000;
-    return {high | middle >> 16, __float_as_uint(rest - __uint_as_float(middle)) >> 16, 0, 0};
-  }
-
-  __device__ static float2 own_columns(const float* row, int j) {
-    return reinterpret_cast<const float2*>(row)[4 * j + lane_pair()];
-  }
-#endif
-};
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-// Issues accumulators = bias + input times a slab, for 16 rows of each warp.
-__device__ __forceinline__ void start_product(float (&accumulators)[32], const uint32_t* input,
-                                              uint32_t slab, const BiasOperand& ones) {
-  ptx::wgmma_bf16(accumulators, ones.pairs,
-                  ptx::plain_descriptor(slab + offsetof(Slab, biases), 128, 0));
-#pragma unroll
-  for (int step = 0; step < kNarrowWidth / 16; ++step) {
-    ptx::wgmma(accumulators, input + 4 * step,
-               ptx::MatrixDescriptor::at(slab + offsetof(Slab, weight)) + 32 * step, true);
-  }
-}
-
-// The same, to the end of its ReLU. `output` may be `input`.
-__device__ __forceinline__ void run_slab(uint32_t slab, uint32_t (&input)[16],
-                                         uint32_t (&output)[16]) {
-  const BiasOperand ones;
-  float accumulators[32];
-  ptx::pin_registers(input);
-  ptx::wgmma_fence();
-  start_product(accumulators, input, slab, ones);
-  ptx::wgmma_commit();
-  ptx::wgmma_wait(accumulators);
-  round_after_relu(accumulators, output);
-}
-
-// Issues accumulators = A B', where B is 64 rows of 128 halves in the two slabs at `b`.
-__device__ __forceinline__ void start_wide_product(float (&accumulators)[32], const uint32_t* a,
-                                                   ptx::MatrixDescriptor b) {
-#pragma unroll
-  for (int step = 0; step < kWideWidth / 16; ++step) {
-    ptx::wgmma(accumulators, a + 4 * step, b + (step / 4 * kSlabBytes + step % 4 * 32), step > 0);
-  }
-}
-#endif
-
-}  // namespace warpgroup_layers
-}  // namespace cuda
-}  // namespace onecu
-#endif  // ONECU_MERGED_389
-#ifndef ONECU_MERGED_390
-#define ONECU_MERGED_390
-
-// ===== src/backends/cuda/ptx/bulk_copy.cuh =====
-// Hopper's copy engine, which moves a whole block from global to shared memory at one thread's
-// request. wgmma may read the result without a proxy fence.
-
-#include <cstdint>
-
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-namespace onecu {
-namespace ptx {
-
-// `barrier` lies in shared memory. A __syncthreads must come before other threads use it.
-__device__ __forceinline__ void init_copy_barrier(uint64_t& barrier) {
-  asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;" ::"r"(
-                   shared_address(&barrier))
-               : "memory");
-}
-
-// One thread calls this. Both ends, and `bytes`, are multiples of 16.
-__device__ __forceinline__ void start_bulk_copy(void* to, const void* from, int bytes,
-                                                uint64_t& barrier) {
-  asm volatile(
-      "mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(shared_address(to)),
-      "l"(from), "r"(bytes), "r"(shared_address(&barrier))
-      : "memory");
-}
-
-struct BulkCopy {
-  void* to;
-  const void* from;
-  int bytes;
-};
-
-// The same for two blocks, which count as one copy.
-__device__ __forceinline__ void start_bulk_copies(const BulkCopy& first, const BulkCopy& second,
-                                                  uint64_t& barrier) {
-  asm volatile(
-      "mbarrier.expect_tx.relaxed.cta.shared.b64 [%3], %2;"
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(shared_address(first.to)),
-      "l"(first.from), "r"(first.bytes), "r"(shared_address(&barrier))
-      : "memory");
-  start_bulk_copy(second.to, second.from, second.bytes, barrier);
-}
-
-// One thread calls this. `global` and `bytes` are multiples of 16.
-__device__ __forceinline__ void bulk_prefetch_to_l2(const void* global, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
-}
-
-// Waits for copy number `index` of those that use `barrier`.
-__device__ __forceinline__ void wait_for_bulk_copy(uint64_t& barrier, int index) {
-  asm volatile(
-      "{.reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;"
-      "@!done bra again;}" ::"r"(shared_address(&barrier)),
-      "r"(index % 2)
-      : "memory");
-}
-
-}  // namespace ptx
-}  // namespace onecu
-#endif
-#endif  // ONECU_MERGED_390
-#ifndef ONECU_MERGED_391
-#define ONECU_MERGED_391
-
-// ===== src/backends/cuda/ptx/elect.cuh =====
-// Work that one lane does for its warp, on Hopper. ptxas knows that an elected lane is alone, so it
-// adds no code to combine the lanes' atomics, or to issue their bulk copies in turn.
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-namespace onecu {
-namespace ptx {
-
-// A whole warp calls this. It is true in one lane, always the same.
-__device__ __forceinline__ bool elect_one() {
-  int elected;
-  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
-  return elected != 0;
-}
-
-}  // namespace ptx
-}  // namespace onecu
-#endif
-#endif  // ONECU_MERGED_391
-
-// ===== src/backends/cuda/point_mlp/pruned/bound_tiles_wgmma.cu =====
-namespace onecu {
-namespace cuda {
-namespace wgmma_bound {
-
-using namespace warpgroup_layers;
-
-constexpr int kThreads = 128;
-[[gnu::unused]] constexpr int kRoundChannels = 64;
-constexpr int kStageBytes = 2 * kSlabBytes;
-constexpr int kStages = 3;
-constexpr int kLimitChannels = 1024;  // The limits of so many are in shared memory at a time.
-static_assert(4 * kGroupTiles == kThreads, "a tile for every four lanes");
-
-// The small layers' weights first take the place of the last stage and the limits.
-struct alignas(1024) Shared {
-  uint64_t barriers[kStages];
-  union {
-    struct {
-      alignas(1024) char stages[kStages][kStageBytes];
-      ChannelLimits limits[kLimitChannels];
-    } rounds;
-    struct {
-      char first_stages[kStages - 1][kStageBytes];
-      SmallWeights small;
-    } fit;
-  };
-};
-static_assert(3 * (sizeof(Shared) + 1024) <= 228 * 1024, "three blocks to an SM");
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-using namespace warp_layers;
-
-__device__ __forceinline__ Models<1> fit_models(const PointMlpArgs& args, const SmallWeights& small,
-                                                const TileBox& box) {
-  Models<1> models;
-#pragma unroll 1
-  for (int edge = 0; edge < 4; ++edge) {
-    auto narrow = small.run_first_layer<16>(args.channels, [&](int channel, float(&x)[2]) {
-      const float2 ends = edge_ends(box, edge, channel);
-      x[0] = ends.x, x[1] = ends.y;
-    });
-#pragma unroll 1
-    for (int slab = 0; slab < args.depth - 3; ++slab) {
-      run_slab(small.slab_address(slab), narrow.pairs[0], narrow.pairs[0]);
-    }
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      Activations<16, kNarrowWidth> output;
-      run_slab(small.slab_address(args.depth - 3 + half), narrow.pairs[0], output.pairs[0]);
-      models.add_edge(edge, output, half * kNarrowWidth);
-      ptx::end_basic_block(half);
-    }
-  }
-  return models;
-}
-
-// Stores the models of two neighbouring tiles as a B operand, whose row n has the four values of
-// column n of each. It returns the margin of the lane's tile.
-__device__ __forceinline__ float store_models(const Models<1>& model, TileModel* two_models) {
-  // The lanes of the first tile store the even columns, and those of the second the odd ones.
-  const bool is_second = lane_row() % 2 == 1;
-  const uint32_t kept = is_second ? 0x7632 : 0x5410, sent = is_second ? 0x5410 : 0x7632;
-  uint4* const rows = reinterpret_cast<uint4*>(two_models) + 2 * lane_pair() + lane_row() % 2;
-  float squares[4] = {};
-#pragma unroll
-  for (int j = 0; j < kWideWidth / 8; ++j) {
-    uint4 row;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const uint32_t low = model.rows.at(2 * i, j), high = model.rows.at(2 * i + 1, j);
-      const uint32_t own = __byte_perm(low, high, kept);
-      const uint32_t other = __shfl_xor_sync(~0U, __byte_perm(low, high, sent), 4);
-      word(row, i) = is_second ? other : own;
-      word(row, 2 + i) = is_second ? own : other;
-    }
-    __stcg(rows + 8 * j, row);
-#pragma unroll
-    for (int k = 0; k < 4; ++k) {
-      const float2 pair = ptx::from_halves(model.rows.at(k, j));
-      squares[k] = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, squares[k]));
-    }
-  }
-  float lengths = 0;
-#pragma unroll
-  for (const float sum : squares) lengths += ptx::rough_sqrt(sum_over_pairs(sum));
-  return kModelMargin * lengths;
-}
-
-// `tops` and `limits` are of one round's channels.
-__device__ __forceinline__ void store_slacks(const float (&tops)[16], const ChannelLimits* limits,
-                                             float margin, uint16_t* slacks) {
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    uint4 piece;
-#pragma unroll
-    for (int j = 4 * half; j < 4 * half + 4; ++j) {
-      const float4 both = reinterpret_cast<const float4*>(limits)[4 * j + lane_pair()];
-      const ChannelLimits even{both.x, both.y}, odd{both.z, both.w};
-      word(piece, j % 4) = ptx::to_halves_toward_zero(even.slack(tops[2 * j], margin),
-                                                      odd.slack(tops[2 * j + 1], margin));
-    }
-    __stcg(reinterpret_cast<uint4*>(slacks) + 4 * half + lane_pair(), piece);
-  }
-}
-#endif
-
-__global__ void __launch_bounds__(kThreads, 3)
-    bound_tiles_wgmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  extern __shared__ Shared wgmma_bound_shared[];
-  Shared& shared = wgmma_bound_shared[0];
-  const int64_t tile = int64_t{kGroupTiles} * blockIdx.x + threadIdx.x / 4;
-  const TileBox& box = tiles.boxes[tile];
-  ptx::prefetch_to_l1(reinterpret_cast<const char*>(&box) + lane_pair() % 3 * 32);
-  if (!start_bounding(tiles, kGroupTiles * blockIdx.x)) return;
-  const PackedLayer& last = args.layers[args.depth - 1];
-  const unsigned rounds = last.out / kRoundChannels;
-  const bool copies = warp_index() == blockIdx.x % 4;
-  const auto start_loading = [&](unsigned round) {
-    if (round >= rounds || !copies || !ptx::elect_one()) return;
-    ptx::start_bulk_copy(shared.rounds.stages[round % kStages],
-                         last.weight_for<char>(0) + round * kStageBytes, kStageBytes,
-                         shared.barriers[round % kStages]);
-  };
-  const int cloud = box.cloud;
-  if (copies && ptx::elect_one()) {
-    for (uint64_t& barrier : shared.barriers) ptx::init_copy_barrier(barrier);
-  }
-  for (int round = 0; round < kStages - 1; ++round) start_loading(round);
-  shared.fit.small.load(args, cloud, kThreads, true);
-  __syncthreads();
-  Models<1> models = fit_models(args, shared.fit.small, box);
-  const auto load_limits = [&](unsigned first_round) {
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kLimitChannels; i += kThreads) {
-      const int channel = first_round * kRoundChannels + i + threadIdx.x;
-      shared.rounds.limits[i + threadIdx.x] =
-          ChannelLimits::load(args, bounds, cloud, channel).closed_if_zero();
-    }
-  };
-  load_limits(0);
-  start_loading(kStages - 1);
-  const float margin = store_models(models, bounds.models + (tile & ~1));
-  for (auto& pairs : models.rows.pairs) ptx::pin_registers(pairs);
-
-  // The first product has the rows m0 and m1, and the second has m2 and m3.
-  float products[2][32] = {};
-  const auto start_product = [&](int index, unsigned round) {
-    if (index == 0) ptx::wait_for_bulk_copy(shared.barriers[round % kStages], round / kStages);
-    ptx::pin_registers(products[index]);
-    ptx::wgmma_fence();
-    start_wide_product(
-        products[index], models.rows.pairs[index],
-        ptx::MatrixDescriptor::at(ptx::shared_address(shared.rounds.stages[round % kStages])));
-    ptx::wgmma_commit();
-  };
-  start_product(0, 0);
-  ptx::wgmma_wait(products[0]);
-#pragma unroll 1
-  for (unsigned round = 0; round < rounds; ++round) {
-    constexpr int kLimitRounds = kLimitChannels / kRoundChannels;
-    if (round % kLimitRounds == 0 && round > 0) load_limits(round);
-    start_product(1, round);
-    float tops[16];
-#pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      tops[i] = products[0][i / 2 * 4 + i % 2] + fabsf(products[0][i / 2 * 4 + i % 2 + 2]);
-    }
-    ptx::pin_registers(tops);
-    if (round + 1 < rounds) {
-      start_product(0, round + 1);
-      ptx::wgmma_wait_for_earlier();
-    } else {
-      ptx::wgmma_wait();
-    }
-    ptx::pin_registers(products[1]);
-    __syncthreads();
-    start_loading(round + kStages);
-#pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      tops[i] += fabsf(products[1][i / 2 * 4 + i % 2]);
-      tops[i] += fabsf(products[1][i / 2 * 4 + i % 2 + 2]);
-    }
-    store_slacks(tops, shared.rounds.limits + round % kLimitRounds * kRoundChannels, margin,
-                 bounds.slacks + tile * last.out + round * kRoundChannels);
-    ptx::end_basic_block(2);
-    ptx::wgmma_wait(products[0]);
-  }
-#elif defined(__CUDA_ARCH__)
-  __trap();
-#endif
-}
-
-}  // namespace wgmma_bound
-
-void bound_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
-  using wgmma_bound::Shared;
-  const auto kernel = wgmma_bound::bound_tiles_wgmma;
-  allow_shared_bytes(kernel, sizeof(Shared));
-  const auto blocks = static_cast<unsigned>(Tiles::most_tiles(args.segments) / kGroupTiles);
-  kernel<<<blocks, wgmma_bound::kThreads, sizeof(Shared), current_stream()>>>(args, tiles, bounds);
-  check_launch("bound_tiles_wgmma");
 }
 
 }  // namespace cuda
@@ -40479,7 +40086,7 @@ __global__ void __launch_bounds__(kCorners* kTiles)
 template <int kTiles>
 void launch(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
   allow_shared_bytes(bound_tiles_wmma<kTiles>, sizeof(Shared<kTiles>));
-  const auto blocks = static_cast<unsigned>(Tiles::most_tiles(args.segments) / kTiles);
+  const auto blocks = static_cast<unsigned>(tiles.capacity / kTiles);
   bound_tiles_wmma<kTiles><<<blocks, kCorners * kTiles, sizeof(Shared<kTiles>), current_stream()>>>(
       args, tiles, bounds);
   check_launch("bound_tiles_wmma");
@@ -40495,365 +40102,6 @@ void bound_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBo
 }  // namespace cuda
 }  // namespace onecu
 
-// ===== src/backends/cuda/point_mlp/pruned/find_floors_wgmma.cu =====
-// Step 1 of tile_bounds.h with wgmma. A block takes one batch of samples. Each of its warpgroups
-// runs the small layers on half of them, and then multiplies them all by half of the channels.
-//
-// The dense kernel would spend most of so short a launch on loading its weights. Here they go from
-// L2 straight to registers, while the products run.
-#ifndef ONECU_MERGED_392
-#define ONECU_MERGED_392
-
-// ===== src/backends/cuda/point_mlp/pruned/open_channels.cuh =====
-// The products of finish_tiles_wgmma: a tile in shared memory, as the B operand, times the weights
-// of 64 listed channels, which are gathered into registers as the A operand. find_floors_wgmma
-// multiplies every channel in the same way.
-
-#ifndef ONECU_MERGED_393
-#define ONECU_MERGED_393
-
-// ===== src/backends/cuda/ptx/predicated.cuh =====
-// Short sequences that keep a condition in a predicate, where the compiler would spend a branch or
-// a select on it.
-
-#include <cstdint>
-
-namespace onecu {
-namespace ptx {
-
-// Adds the value of the lane `distance` below, if there is one. A whole warp calls this.
-__device__ __forceinline__ void add_from_lane_below(int& value, int distance) {
-  asm volatile(
-      "{.reg .pred p; .reg .b32 lower; shfl.sync.up.b32 lower|p, %0, %1, 0, 0xffffffff;"
-      "@p add.s32 %0, %0, lower;}"
-      : "+r"(value)
-      : "r"(distance));
-}
-
-// If `wanted`, stores the low 16 bits of `value` at a shared_address(), which then moves by kStep.
-template <int kStep>
-__device__ __forceinline__ void push_to_shared_if(uint32_t& to, uint32_t value, uint32_t wanted) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.shared.b16 [%0], %1; @p add.s32 %0, %0, %3;}"
-      : "+r"(to)
-      : "r"(value), "r"(wanted), "n"(kStep)
-      : "memory");
-}
-
-// If `wanted`, raises the integer at a shared_address() to `value`, atomically.
-__device__ __forceinline__ void raise_shared_if(uint32_t at, int value, bool wanted) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p red.shared.max.s32 [%0], %1;}" ::"r"(at),
-               "r"(value), "r"(int{wanted})
-               : "memory");
-}
-
-}  // namespace ptx
-}  // namespace onecu
-#endif  // ONECU_MERGED_393
-
-// ===== src/backends/cuda/point_mlp/pruned/open_channels.cuh =====
-namespace onecu {
-namespace cuda {
-namespace wgmma_finish {
-
-constexpr int kBlockChannels = 1024;  // The blocks of one blockIdx.z take this many channels.
-[[gnu::unused]] constexpr int kRoundChannels = 64;
-// It stands for a row past the end of a list.
-[[gnu::unused]] constexpr uint32_t kNoChannel = kBlockChannels;
-
-// A block's maxima for one cloud, in shared memory. They are integers of the floats' order, for
-// which there is an atomic maximum.
-struct BlockMaxima {
-  int values[kBlockChannels];
-
-  // Turns the bits of a float into such an integer, and back.
-  __device__ static int flip(int bits) { return bits ^ (bits >> 31 & 0x7fffffff); }
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  __device__ __forceinline__ void raise_if(uint32_t channel, float value, bool wanted) {
-    ptx::raise_shared_if(ptx::shared_address(values) + channel * sizeof(int),
-                         flip(__float_as_int(value)), wanted);
-  }
-#endif
-
-  // All threads of the block call these two.
-  __device__ __forceinline__ void clear() {
-#pragma unroll 1
-    for (int i = threadIdx.x; i < kBlockChannels; i += blockDim.x) {
-      values[i] = flip(__float_as_int(-INFINITY));
-    }
-  }
-  __device__ __forceinline__ void merge_into(const PointMlpArgs& args, int cloud) const {
-#pragma unroll 1
-    for (int i = threadIdx.x; i < kBlockChannels; i += blockDim.x) {
-      const float maximum = __int_as_float(flip(values[i]));
-      if (maximum != -INFINITY)
-        merge_maximum(args, cloud, kBlockChannels * blockIdx.z + i, maximum);
-    }
-  }
-};
-
-// The channels that two neighbouring tiles leave open. They are much the same, so the tiles share
-// one gather. Those of the smoother tile, which has fewer, lie at negative positions. Those that
-// only the other one needs follow from position 0. A word of `counts` has the number of the first
-// kind in its low half, and of the second in its high half.
-struct OpenList {
-  uint16_t channels[2 * kBlockChannels];
-
-  __device__ static int first(int counts) { return -(counts & 0xffff); }
-  __device__ static int end(int counts) { return counts >> 16; }
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  // A whole warp calls this. Bit 4 odd + j of a mask is for channel `lowest` + 8 j + odd.
-  __device__ __forceinline__ void add(int& counts, int lowest, uint32_t of_smoother,
-                                      uint32_t of_either) {
-    const uint32_t of_other = of_either & ~of_smoother;
-    const int own = __popc(of_smoother) | __popc(of_other) << 16;
-    const int total = __reduce_add_sync(~0U, own);
-    const int earlier = ptx::elect_one() ? ptx::add_to_shared(counts, total) : 0;
-    int through = own;
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2)
-      ptx::add_from_lane_below(through, distance);
-    const int before = through - own + __reduce_add_sync(~0U, earlier);
-    uint32_t down = ptx::shared_address(channels + kBlockChannels - 1 + first(before));
-    uint32_t up = ptx::shared_address(channels + kBlockChannels + end(before));
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const uint32_t bit = 1U << i, channel = lowest + i % 4 * 8 + i / 4;
-      ptx::push_to_shared_if<-2>(down, channel, of_smoother & bit);
-      ptx::push_to_shared_if<2>(up, channel, of_other & bit);
-    }
-  }
-
-  // The channels at `position` and eight further on, which a lane has in a round.
-  __device__ __forceinline__ uint2 pair_at(int position, int end) const {
-    const uint16_t* own = channels + kBlockChannels + position;
-    return {position < end ? own[0] : kNoChannel, position < end - 8 ? own[8] : kNoChannel};
-  }
-#endif
-};
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-// The weights of a lane's two channels of one round.
-class GatheredRows {
- public:
-  // `weight` is in PackOrder::kLanes. Neighbouring rows of lanes load their 64-byte pieces in
-  // opposite orders, so that they never meet in a bank, whichever channels they have.
-  __device__ __forceinline__ GatheredRows(const void* weight, unsigned lane)
-      : first_(static_cast<const uint4*>(weight) +
-               (kBlockChannels * blockIdx.z * (kWideWidth / 8) + lane % 8)),
-        lane_(lane) {}
-
-  // Only the first load fills the rows of kNoChannel too.
-  __device__ __forceinline__ void start_loading(uint2 channels, bool is_first) {
-    channels_ = channels;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const uint32_t channel = i == 0 ? channels.x : channels.y;
-      const uint32_t row = is_first ? channel % kBlockChannels : channel;
-      const uint4* const even = first_ + row * uint64_t{kWideWidth / 8};
-      const auto* const odd =
-          reinterpret_cast<const uint4*>(reinterpret_cast<uintptr_t>(even) ^ 64);
-#pragma unroll
-      for (int p = 0; p < kWideWidth / 32; ++p) {
-        const uint4* from = (p % 2 == 0 ? even : odd) + p / 2 * 8;
-        if (is_first) pieces_[i][p] = __ldg(from);
-        if (!is_first) ptx::load_if(pieces_[i][p], from, channel != kNoChannel);
-      }
-    }
-  }
-
-  // Returns the channels.
-  __device__ __forceinline__ uint2 arrange(uint32_t (&operand)[kWideWidth / 4]) {
-    using warp_layers::word;
-#pragma unroll
-    for (int i = 0; i < kWideWidth / 4; ++i) {
-      // PackOrder::kLanes swaps the pieces of odd channels.
-      const bool swapped = ((i % 2 == 0 ? channels_.x : channels_.y) ^ lane_ / 4) % 2 == 1;
-      operand[i] = swapped ? word(pieces_[i % 2][i / 8 ^ 1], i / 2 % 4)
-                           : word(pieces_[i % 2][i / 8], i / 2 % 4);
-    }
-    return channels_;
-  }
-
- private:
-  const uint4* const first_;
-  const unsigned lane_;
-  uint4 pieces_[2][kWideWidth / 32];
-  uint2 channels_;
-};
-
-// Issues the products of gathered rows with a tile of 64 points in shared memory.
-__device__ __forceinline__ void start_tile_product(float (&products)[32], const uint32_t* rows,
-                                                   const char* tile) {
-  ptx::wgmma_fence();
-  warpgroup_layers::start_wide_product(products, rows,
-                                       ptx::MatrixDescriptor::at(ptx::shared_address(tile)));
-  ptx::wgmma_commit();
-}
-
-// The greatest products of the lane's two channels. Even lanes finish the first, and odd lanes the
-// second.
-class RowMaxima {
- public:
-  __device__ __forceinline__ RowMaxima(uint2 channels, unsigned lane)
-      : is_odd_(lane % 2 == 1),
-        channel_(lane % 4 >= 2 ? kNoChannel : (is_odd_ ? channels.y : channels.x)) {}
-
-  __device__ __forceinline__ void take(const float (&products)[32]) {
-    float maxima[4] = {upper_, products[1], lower_, products[3]};
-#pragma unroll
-    for (int i = 0; i < 32; ++i) {
-      if (i != 1 && i != 3) maxima[i % 4] = fmaxf(maxima[i % 4], products[i]);
-    }
-    upper_ = fmaxf(maxima[0], maxima[1]), lower_ = fmaxf(maxima[2], maxima[3]);
-  }
-
-  // Calls raise(channel, maximum, wanted), which is wanted in one lane for each channel.
-  template <class Raise>
-  __device__ __forceinline__ void finish(const Raise& raise) const {
-    float own =
-        fmaxf(is_odd_ ? lower_ : upper_, __shfl_xor_sync(~0U, is_odd_ ? upper_ : lower_, 1));
-    own = fmaxf(own, __shfl_xor_sync(~0U, own, 2));
-    raise(channel_, own, channel_ != kNoChannel);
-  }
-
- private:
-  const bool is_odd_;
-  const uint32_t channel_;
-  float upper_ = -INFINITY, lower_ = -INFINITY;
-};
-#endif
-
-}  // namespace wgmma_finish
-}  // namespace cuda
-}  // namespace onecu
-#endif  // ONECU_MERGED_392
-
-// ===== src/backends/cuda/point_mlp/pruned/find_floors_wgmma.cu =====
-namespace onecu {
-namespace cuda {
-namespace wgmma_floors {
-
-using namespace warpgroup_layers;
-
-constexpr int kWarpgroups = kSampleBatch / 64;
-constexpr int kThreads = 128 * kWarpgroups;
-
-struct Shared {
-  char tiles[kWarpgroups][2 * kSlabBytes];
-  SmallWeights small;
-};
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-using namespace warp_layers;
-using namespace wgmma_finish;
-
-// The cloud of sample `row`, for a whole warp, which tries 32 clouds at a time.
-__device__ __forceinline__ int cloud_of_sample(const Tiles& tiles, int clouds, int64_t row) {
-  int first = 0;
-  for (int stride = 1 << (31 - __clz(clouds)) / 5 * 5; stride > 0; stride /= 32) {
-    const int cloud = first + stride * static_cast<int>(threadIdx.x % 32);
-    const bool is_reached = cloud < clouds && __ldg(tiles.sample_offsets + cloud) <= row;
-    first += stride * (__popc(__ballot_sync(~0U, is_reached)) - 1);
-  }
-  return first;
-}
-
-// Leaves h of the warpgroup's samples in its tile. Returns whether their coordinates are finite,
-// which those of an empty cloud are not. finish_tiles tests the activations of all real points.
-__device__ __forceinline__ bool run_small_layers(const PointMlpArgs& args, const float* samples,
-                                                 Shared& shared) {
-  bool finite = true;
-  auto narrow = shared.small.run_first_layer<16>(args.channels, [&](int channel, float(&x)[2]) {
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      x[i] = __ldg(samples + 8 * i * args.channels + channel);
-      finite &= is_finite(x[i]);
-    }
-  });
-#pragma unroll 1
-  for (int slab = 0; slab < args.depth - 1; ++slab) {
-    Activations<16, kNarrowWidth> output;
-    run_slab(shared.small.slab_address(slab), narrow.pairs[0], output.pairs[0]);
-    const int wide_slab = slab - (args.depth - 3);
-    if (wide_slab < 0) narrow = output;
-#pragma unroll
-    for (int step = 0; step < 4 && wide_slab >= 0; ++step) {
-      ptx::stmatrix(
-          fragment_in_slab(shared.tiles[threadIdx.x / 128] + wide_slab * kSlabBytes, step),
-          output.pairs[0] + 4 * step);
-    }
-  }
-  ptx::fence_proxy_async();
-  return finite;
-}
-#endif
-
-__global__ void __launch_bounds__(kThreads, 2)
-    find_floors_wgmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  extern __shared__ Shared wgmma_floors_shared[];
-  Shared& shared = wgmma_floors_shared[0];
-  const int first_row = threadIdx.x / 32 * 16 + lane_row();  // Of the samples, and of the channels.
-  const int64_t first_sample = int64_t{kSampleBatch} * blockIdx.x;
-  const float* samples = tiles.samples + (first_sample + first_row) * args.channels;
-  ptx::prefetch_to_l1(samples + lane_pair() % 2 * 8 * args.channels);
-  const int gave_up = __ldg(&tiles.state->gave_up);
-  const int cloud = cloud_of_sample(tiles, args.segments.count, first_sample);
-  if (gave_up != 0) return;
-  shared.small.load(args, cloud, kThreads, true);
-  __syncthreads();
-  if (!run_small_layers(args, samples, shared)) report_not_finite(args, cloud);
-
-  const int first_channel = kBlockChannels * blockIdx.z;
-  const unsigned channels = min(args.width - first_channel, kBlockChannels);
-  const auto channels_at = [&](unsigned first) {
-    const unsigned own = first + first_row;
-    return uint2{own < channels ? own : kNoChannel, own + 8 < channels ? own + 8 : kNoChannel};
-  };
-  GatheredRows rows(bounds.last_in_lanes, threadIdx.x % 32);
-  rows.start_loading(channels_at(0), true);
-  __syncthreads();
-#pragma unroll 1
-  for (unsigned first = 0; first < channels; first += kWarpgroups * kRoundChannels) {
-    uint32_t operand[kWideWidth / 4];
-    RowMaxima maxima(rows.arrange(operand), threadIdx.x % 32);
-    float products[32] = {};
-    ptx::pin_registers(operand);
-#pragma unroll
-    for (int tile = 0; tile < kWarpgroups; ++tile) {
-      start_tile_product(products, operand, shared.tiles[tile]);
-      if (tile == 0) rows.start_loading(channels_at(first + kWarpgroups * kRoundChannels), false);
-      ptx::wgmma_wait(products);
-      maxima.take(products);
-    }
-    maxima.finish([&](int channel, float maximum, bool wanted) {
-      if (wanted) merge_maximum(args, cloud, first_channel + channel, maximum);
-    });
-  }
-#elif defined(__CUDA_ARCH__)
-  __trap();
-#endif
-}
-
-}  // namespace wgmma_floors
-
-void find_floors_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
-  const auto kernel = wgmma_floors::find_floors_wgmma;
-  const size_t bytes =
-      sizeof(wgmma_floors::Shared) - warpgroup_layers::SmallWeights::unused_bytes(args);
-  allow_shared_bytes(kernel, bytes);
-  const dim3 blocks(Tiles::sample_rows(args.segments) / kSampleBatch, 1,
-                    ceil_div(args.width, wgmma_finish::kBlockChannels));
-  kernel<<<blocks, wgmma_floors::kThreads, bytes, current_stream()>>>(args, tiles, bounds);
-  check_launch("find_floors_wgmma");
-}
-
-}  // namespace cuda
-}  // namespace onecu
-
 // ===== src/backends/cuda/point_mlp/pruned/finish_tiles_mma.cu =====
 // Step 3 of tile_bounds.h with mma.sync. A warp takes a tile through all layers by itself, as in
 // warp_layers.cuh. The blocks take runs of 16 tiles round-robin. Tiles differ in their work, so a
@@ -40861,8 +40109,8 @@ void find_floors_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileB
 // the same channels open, so those weights stay in L1.
 //
 // It has its own mainloop because pruning must give the dense kernel's bits.
-#ifndef ONECU_MERGED_394
-#define ONECU_MERGED_394
+#ifndef ONECU_MERGED_387
+#define ONECU_MERGED_387
 
 // ===== src/backends/cuda/point_mlp/pruned/channel_list.cuh =====
 // How a warp lists the channels that the slacks of bound_tiles_mma leave open.
@@ -40917,7 +40165,7 @@ __device__ __forceinline__ int list_channels(const uint4* slacks, int channels, 
 }  // namespace cuda
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_394
+#endif  // ONECU_MERGED_387
 
 // ===== src/backends/cuda/point_mlp/pruned/finish_tiles_mma.cu =====
 namespace onecu {
@@ -41021,445 +40269,6 @@ void finish_tiles_mma(const PointMlpArgs& args, const Tiles& tiles, const TileBo
   mma_finish::finish_tiles_mma<<<gpu_info().multiprocessors, 32 * mma_finish::kWarps, 0,
                                  current_stream()>>>(args, tiles, bounds);
   check_launch("finish_tiles_mma");
-}
-
-}  // namespace cuda
-}  // namespace onecu
-
-// ===== src/backends/cuda/point_mlp/pruned/finish_tiles_wgmma.cu =====
-// Step 3 of tile_bounds.h with wgmma. A block takes a contiguous share of the tiles, and its
-// warpgroups claim them from a shared counter, two neighbours for each step. Two warps have each
-// tile's points. In a step, a warpgroup
-//
-//   - runs the small layers, and leaves the result in shared memory as a B operand,
-//   - measures the residuals, and lists the channels that either tile leaves open,
-//   - and multiplies by those, 64 in each round; see open_channels.cuh.
-//
-// An SM issues few other instructions while its tensor cores are busy, so the time is about the sum
-// of both. That is why one thread copies the inputs, and why the tiles share one list.
-//
-// It has its own mainloop because pruning must give the dense kernel's bits.
-
-namespace onecu {
-namespace cuda {
-namespace wgmma_finish {
-
-using namespace warpgroup_layers;
-
-constexpr int kWarpgroups = 4;
-constexpr int kThreads = 128 * kWarpgroups;
-constexpr int kWaves = 2;  // Of blocks. The second evens out the first.
-constexpr int kStepTiles = 2;
-constexpr int kTileBytes = 2 * kSlabBytes;
-
-struct alignas(1024) WarpgroupShared {
-  char tiles[kStepTiles][kTileBytes];
-  TileModel models[kStepTiles];  // A B operand; see store_models() in bound_tiles_wgmma.cu.
-  OpenList list;
-};
-
-// What the warps of a warpgroup tell each other.
-struct alignas(16) WarpgroupState {
-  uint32_t residuals[4];  // Each warp's residual_limit().
-  uint64_t copy_barrier;
-  int open_counts;  // See OpenList.
-  int next_step;
-};
-
-// After the slabs that the model uses come the planes of each warpgroup's two tiles.
-struct Shared {
-  WarpgroupShared warpgroups[kWarpgroups];
-  BlockMaxima maxima;
-  WarpgroupState states[kWarpgroups];
-  int next_free_step;
-  SmallWeights small;
-
-  ONECU_HOST_DEVICE static int plane_bytes(const PointMlpArgs& args) {
-    return kStepTiles * (1 + args.channels) * kTilePoints * static_cast<int>(sizeof(float));
-  }
-  ONECU_HOST_DEVICE static int bytes_before_planes(const PointMlpArgs& args, int warpgroup) {
-    return static_cast<int>(sizeof(Shared) - SmallWeights::unused_bytes(args)) +
-           warpgroup * plane_bytes(args);
-  }
-};
-static_assert(sizeof(Shared) + kWarpgroups * kStepTiles * (1 + kMostTileChannels) * kTilePoints *
-                                   sizeof(float) <=
-                  227 * 1024,
-              "a block has 227 KB of shared memory");
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-using namespace warp_layers;
-
-// See vote_on_giving_up(). The small layers weigh more beside a narrow last layer.
-__device__ __forceinline__ int break_even_percent(int channels) {
-  return channels > kBlockChannels / 2 ? 70 : 45;
-}
-
-// kChannels is that of the points, or 0 if it is not known in advance.
-template <int kChannels>
-class Warpgroup {
-  static constexpr int kTileWarps = 4 / kStepTiles;
-  static constexpr int kWarpRows = kTilePoints / kTileWarps;
-  static constexpr int kLaneRows = kWarpRows / 8;
-
- public:
-  __device__ Warpgroup(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds,
-                       Shared& shared)
-      : args_(args),
-        tiles_(tiles),
-        bounds_(bounds),
-        shared_(shared),
-        index_(warpgroup_index()),
-        warp_(warp_index() % 4),
-        lane_(__shfl_xor_sync(~0U, threadIdx.x % 32 ^ 1, 1)),
-        own_(shared.warpgroups[index_]),
-        state_(shared.states[index_]) {
-    if (leads()) ptx::init_copy_barrier(state_.copy_barrier);
-  }
-
-  __device__ int first_step(int begin) const { return begin + kStepTiles * index_; }
-
-  // One thread does the warpgroup's bookkeeping. Each warpgroup's is on another scheduler.
-  __device__ bool leads() const { return warp_ == index_ && ptx::elect_one(); }
-
-  // The leader starts to copy a step's points and models. A step is named by its first tile. Its
-  // second tile may be padding.
-  __device__ __forceinline__ void start_loading(int step, int end) const {
-    if (step >= end) return;
-    ptx::start_bulk_copies({planes(), tiles_.plane(step, 0), Shared::plane_bytes(args_)},
-                           {own_.models, bounds_.models + step, sizeof own_.models},
-                           state_.copy_barrier);
-#pragma unroll
-    for (int i = 0; i < kStepTiles; ++i) {
-      ptx::bulk_prefetch_to_l2(slacks_of(step + i), padded_channels() * sizeof(uint16_t));
-    }
-  }
-
-  // Works through the tiles from `begin` up to `end`, together with the other warpgroups.
-  __device__ __forceinline__ void finish_run(int cloud, int begin, int end, bool votes) {
-    uint32_t largest = 0;  // The greatest bits of the activations, as a pair of halves.
-#pragma unroll 1
-    for (int step = first_step(begin); step < end;) {
-      // In place of padding, two warps repeat the first tile's points, and list no channel.
-      const bool is_single = step + 1 == end;
-      const float* const points = planes() + kWarpRows * part() + kLaneRows * lane_row() +
-                                  (is_single ? 0 : slot() * (1 + point_channels()) * kTilePoints);
-      uint4 slacks[kStepTiles];
-      const auto load_slacks = [&] {
-        const unsigned piece = min(thread(), padded_channels() / 8 - 1);
-#pragma unroll
-        for (int i = 0; i < kStepTiles; ++i)
-          slacks[i] = ptx::load_past_l1(slacks_of(step + i) + piece);
-      };
-      const int gave_up = warp_ == index_ ? __ldcg(&tiles_.state->gave_up) : 0;
-      ptx::wait_for_bulk_copy(state_.copy_barrier, steps_done_++);
-      auto narrow = run_narrow_layers(points, largest);
-      const uint32_t slab = shared_.small.slab_address(args_.depth - 3);
-      sync();  // After this, no warp still reads the earlier tiles.
-      const unsigned longest =
-          __reduce_max_sync(~0U, run_wide_layer(points, narrow, slab, load_slacks));
-      const uint32_t residual = is_single && slot() == 1 ? 0 : residual_limit(longest);
-      if (ptx::elect_one()) state_.residuals[warp_] = residual;
-      if (leads()) {
-        state_.open_counts = 0;
-        state_.next_step =
-            gave_up != 0 ? end : ptx::add_to_shared(shared_.next_free_step, kStepTiles);
-      }
-      ptx::fence_proxy_async();
-      sync();
-      // The activations need no test of their own while r is finite, since r is computed from them.
-      if (longest >= __float_as_uint(INFINITY)) take_stored_tile(largest);
-      const int next_step = state_.next_step;
-      const int smoother = list_channels(slacks, is_single);
-      sync();
-      const int counts = ptx::warp_uniform(state_.open_counts);
-      multiply_listed(OpenList::first(counts), OpenList::end(counts), smoother, [&] {
-        if (!leads()) return;
-        start_loading(next_step, end);
-        const int products = OpenList::end(counts) - 2 * OpenList::first(counts);
-        count_products(bounds_, 1, products);
-        if (votes && step == first_step(begin)) {
-          vote_on_giving_up(tiles_, products, kStepTiles * channels(),
-                            break_even_percent(channels()));
-        }
-      });
-      step = ptx::warp_uniform(next_step);
-    }
-    if (!half_pair::both_are_finite(largest)) report_not_finite(args_, cloud);
-  }
-
- private:
-  __device__ int thread() const { return 32 * warp_ + lane_; }
-  __device__ unsigned lane() const { return lane_; }
-  __device__ unsigned lane_row() const { return lane_ / 4; }
-  __device__ unsigned lane_pair() const { return lane_ % 4; }
-  __device__ int point_channels() const { return kChannels > 0 ? kChannels : args_.channels; }
-  __device__ static int first_channel() { return kBlockChannels * blockIdx.z; }
-  __device__ int channels() const { return min(args_.width - first_channel(), kBlockChannels); }
-  // The gathered weight is padded only to a multiple of 32 channels.
-  __device__ int padded_channels() const { return (channels() + 31) & ~31; }
-  // Which tile of a step the warp works on, and which part of its points.
-  __device__ int slot() const { return warp_ / kTileWarps; }
-  __device__ int part() const { return warp_ % kTileWarps; }
-  __device__ void sync() const { ptx::barrier_sync(1 + index_, 128); }
-
-  __device__ float* planes() const {
-    return reinterpret_cast<float*>(reinterpret_cast<char*>(&shared_) +
-                                    Shared::bytes_before_planes(args_, index_));
-  }
-
-  __device__ const uint4* slacks_of(unsigned tile) const {
-    return reinterpret_cast<const uint4*>(
-        bounds_.slacks + (uint64_t{tile} * static_cast<unsigned>(bounds_.slack_stride) +
-                          static_cast<unsigned>(first_channel())));
-  }
-
-  // The lane's rows are neighbours in a plane.
-  __device__ __forceinline__ static void read_plane(const float* points, int plane,
-                                                    float (&values)[kLaneRows]) {
-    const float4 rows = *reinterpret_cast<const float4*>(points + plane * kTilePoints);
-    static_assert(sizeof rows == sizeof values, "");
-    memcpy(values, &rows, sizeof values);
-  }
-
-  __device__ __forceinline__ Activations<kWarpRows, kNarrowWidth> run_narrow_layers(
-      const float* points, uint32_t& largest) const {
-    auto narrow = shared_.small.template run_first_layer<kWarpRows>(
-        point_channels(), [&](int k, float(&x)[kLaneRows]) { read_plane(points, 1 + k, x); });
-    // The coordinates need no test of their own, since the planes have NaNs for infinities.
-    const auto take_narrow = [&] {
-#pragma unroll
-      for (int i = 0; i < 16; ++i) {
-        largest = ptx::max_relu_halves(largest, narrow.pairs[0][i], narrow.pairs[1][i]);
-      }
-    };
-    take_narrow();
-#pragma unroll 1
-    for (int slab = 0; slab < args_.depth - 3; ++slab) {
-      const uint32_t address = shared_.small.slab_address(slab);
-#pragma unroll
-      for (int i = 0; i < kStepTiles; ++i) {
-        run_slab(address, narrow.pairs[i], narrow.pairs[i]);
-        if (i + 1 < kStepTiles) ptx::end_basic_block(10);
-      }
-      take_narrow();
-    }
-    return narrow;
-  }
-
-  // Leaves the warp's rows of h in shared memory, 16 points and 64 channels at a time. Along with
-  // each such piece, the tensor cores turn the one before into its residual, by adding
-  // (-1, p1, p2, p3) times the model. Returns the bits of the greatest |r| squared of some rows. It
-  // calls load_more() near the end, when registers have come free.
-  template <class Load>
-  __device__ __forceinline__ unsigned run_wide_layer(const float* points,
-                                                     Activations<kWarpRows, kNarrowWidth>& narrow,
-                                                     uint32_t slab, const Load& load_more) const {
-    constexpr int kPieces = 2 * kStepTiles;
-    float place_words[kLaneRows];
-    read_plane(points, 0, place_words);
-    const uint32_t rows = ptx::shared_address(own_.tiles[slot()]) +
-                          (kWarpRows * part() + lane() % 16) * kSwizzledRowBytes;
-    const BiasOperand ones;
-    uint32_t pairs[16], squares[kLaneRows] = {};
-#pragma unroll
-    for (int piece = 0; piece <= kPieces; ++piece) {
-      const int last = piece - 1;
-      float accumulators[32];
-      uint32_t factors[4] = {};
-      if (last >= 0) {
-#pragma unroll
-        for (int i = 0; i < 2; ++i) {
-          const uint32_t pair = place_factors(__float_as_uint(place_words[last / 2 * 2 + i]));
-          factors[i] = lane_pair() / 2 == slot() ? pair : 0;
-        }
-        ptx::pin_registers(factors);
-      }
-      if (piece < kPieces) ptx::pin_registers(narrow.pairs[piece / 2]);
-      ptx::wgmma_fence();
-      if (last >= 0) {
-        ptx::wgmma_halves(
-            pairs, factors,
-            ptx::plain_descriptor(ptx::shared_address(own_.models + last % 2), 128, 0));
-      }
-      if (piece < kPieces) {
-        start_product(accumulators, narrow.pairs[piece / 2], slab + piece % 2 * sizeof(Slab), ones);
-      }
-      ptx::wgmma_commit();
-      ptx::wgmma_wait();
-      if (last >= 0) {
-        ptx::pin_registers(pairs);
-#pragma unroll
-        for (int i = 0; i < 16; ++i) {
-          uint32_t& sum = squares[last / 2 * 2 + i % 2];
-          sum = ptx::fma_halves(pairs[i], pairs[i], sum);
-        }
-        ptx::pin_registers(squares);
-      }
-      if (piece == kPieces) break;
-      if (piece + 1 == kPieces) load_more();
-      ptx::pin_registers(accumulators);
-      round_after_relu(accumulators, pairs);
-#pragma unroll
-      for (int step = 0; step < 4; ++step) {
-        ptx::stmatrix(rows + piece % 2 * kSlabBytes + piece / 2 * 16 * kSwizzledRowBytes +
-                          ((2 * step + lane() / 16) ^ lane() % 8) * 16,
-                      pairs + 4 * step);
-      }
-      ptx::end_basic_block(piece);
-    }
-    return longest_of(squares);
-  }
-
-  // Four lanes have parts of the same rows. Each ends with the whole sum of one of them.
-  __device__ __forceinline__ unsigned longest_of(const uint32_t (&squares)[kLaneRows]) const {
-    float sums[kLaneRows];
-#pragma unroll
-    for (int i = 0; i < kLaneRows; ++i) {
-      const float2 pair = ptx::from_halves(squares[i]);
-      sums[i] = pair.x + pair.y;
-    }
-#pragma unroll
-    for (int other = 1; other <= 2; ++other) {
-      const bool upper = (lane() & other) != 0;
-      const int left = kLaneRows / 2 / other;
-#pragma unroll
-      for (int i = 0; i < left; ++i) {
-        sums[i] = (upper ? sums[i + left] : sums[i]) +
-                  __shfl_xor_sync(~0U, upper ? sums[i] : sums[i + left], other);
-      }
-    }
-    return __float_as_uint(sums[0]);
-  }
-
-  __device__ __forceinline__ void take_stored_tile(uint32_t& largest) const {
-#pragma unroll 1
-    for (int i = lane(); i < kTileBytes / 8; i += 32) {
-      const uint2 four = reinterpret_cast<const uint2*>(own_.tiles[slot()])[i];
-      largest = ptx::max_relu_halves(largest, four.x, four.y);
-    }
-  }
-
-  // Lists the thread's eight channels where their slack does not exceed the residual. Returns the
-  // slot of the smoother tile, which is the one with the shorter residual.
-  __device__ __forceinline__ int list_channels(uint4 (&slacks)[kStepTiles], bool is_single) const {
-    const uint4 of_warps = *reinterpret_cast<const uint4*>(state_.residuals);
-    const uint32_t residuals[] = {max(of_warps.x, of_warps.y), max(of_warps.z, of_warps.w)};
-    uint32_t both = 0;  // Bit 16 odd + 8 slot + j is for word j of that slot.
-#pragma unroll
-    for (int i = 0; i < kStepTiles; ++i) {
-#pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        both |= ~ptx::greater_halves(word(slacks[i], j), residuals[i]) & half_pair::kLowestBits
-                                                                             << (8 * i + j);
-      }
-    }
-    const uint32_t listed = 8 * thread() >= padded_channels() ? 0 : (is_single ? 0xff : 0xffff);
-    both = (both | both >> 12) & listed;
-    const int smoother = residuals[1] <= residuals[0];
-    own_.list.add(state_.open_counts, thread() / 4 * 32 + 2 * lane_pair(),
-                  both >> 8 * smoother & 0xff, (both | both >> 8) & 0xff);
-    return ptx::warp_uniform(smoother);
-  }
-
-  // Takes the list from `position` up to `end`. It calls meanwhile() while the first weights are on
-  // their way.
-  template <class Work>
-  __device__ __forceinline__ void multiply_listed(int position, int end, int smoother,
-                                                  const Work& meanwhile) const {
-    // The last rows of a round are often idle, so each warpgroup has them on another scheduler.
-    const int first_row = 16 * ((warp_ + index_) % 4);
-    const auto channels_at = [&](int first) {
-      return own_.list.pair_at(first + first_row + lane_ / 4, end);
-    };
-    GatheredRows rows(bounds_.last_in_lanes, lane_);
-    rows.start_loading(channels_at(position), true);
-    meanwhile();
-#pragma unroll 1
-    for (; position < end; position += kRoundChannels) {
-      const uint2 next_channels = channels_at(position + kRoundChannels);
-      uint32_t operand[kWideWidth / 4];
-      RowMaxima maxima(rows.arrange(operand), lane_);
-      float products[32] = {};
-      ptx::pin_registers(operand);
-      start_tile_product(products, operand, own_.tiles[1 - smoother]);
-      rows.start_loading(next_channels, false);
-      ptx::wgmma_wait(products);
-      const bool is_idle = position + first_row >= end;
-      if (!is_idle) maxima.take(products);
-      if (position < 0) {
-        start_tile_product(products, operand, own_.tiles[smoother]);
-        ptx::wgmma_wait(products);
-        if (position + first_row < 0) maxima.take(products);
-      }
-      if (is_idle) continue;
-      maxima.finish([&](int channel, float maximum, bool wanted) {
-        shared_.maxima.raise_if(channel, maximum, wanted);
-      });
-    }
-  }
-
-  const PointMlpArgs& args_;
-  const Tiles& tiles_;
-  const TileBounds& bounds_;
-  Shared& shared_;
-  const int index_;
-  const int warp_;
-  const unsigned lane_;  // It comes from a shuffle, or ptxas would read it anew in every round.
-  WarpgroupShared& own_;
-  WarpgroupState& state_;
-  int steps_done_ = 0;
-};
-#endif
-
-template <int kChannels>
-__global__ void __launch_bounds__(kThreads, 1)
-    finish_tiles_wgmma(const PointMlpArgs args, const Tiles tiles, const TileBounds bounds) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  extern __shared__ Shared wgmma_finish_shared[];
-  // Without a real shuffle, ptxas would work out this address anew at every use.
-  const int address =
-      ptx::warp_uniform(ptx::shared_address(wgmma_finish_shared) + threadIdx.x % 32);
-  Shared& shared = *static_cast<Shared*>(__cvta_shared_to_generic(address));
-  Warpgroup<kChannels> warpgroup(args, tiles, bounds, shared);
-  const int steps = tiles.state->groups * (kGroupTiles / kStepTiles);
-  const int share = kStepTiles * ((steps + gridDim.x - 1) / gridDim.x);
-  const int share_end = min(share * (blockIdx.x + 1), kStepTiles * steps);
-  bool is_first_run = true;
-  for (int begin = share * blockIdx.x; begin < share_end;) {
-    const int cloud = __ldg(&tiles.boxes[begin].cloud), chunk_end = __ldg(&tiles.boxes[begin].end);
-    if (__syncthreads_or(__ldcg(&tiles.state->gave_up)) != 0) return;
-    const int end = min(chunk_end, share_end);
-    if (begin < end) {
-      if (threadIdx.x == 0) shared.next_free_step = begin + kStepTiles * kWarpgroups;
-      shared.maxima.clear();
-      if (warpgroup.leads()) warpgroup.start_loading(warpgroup.first_step(begin), end);
-      shared.small.load(args, cloud, kThreads, is_first_run);
-      __syncthreads();
-      warpgroup.finish_run(cloud, begin, end, is_first_run && blockIdx.x < gridDim.x / kWaves);
-      __syncthreads();
-      shared.maxima.merge_into(args, cloud);
-      is_first_run = false;
-    }
-    begin = static_cast<int>(round_up(chunk_end, kGroupTiles));
-  }
-#elif defined(__CUDA_ARCH__)
-  __trap();
-#endif
-}
-
-}  // namespace wgmma_finish
-
-void finish_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
-  using wgmma_finish::kThreads;
-  const auto kernel = args.channels == 3 ? wgmma_finish::finish_tiles_wgmma<3>
-                                         : wgmma_finish::finish_tiles_wgmma<0>;
-  const size_t bytes = wgmma_finish::Shared::bytes_before_planes(args, wgmma_finish::kWarpgroups);
-  allow_shared_bytes(kernel, bytes);
-  const dim3 blocks(wgmma_finish::kWaves * gpu_info().multiprocessors, 1,
-                    ceil_div(args.width, wgmma_finish::kBlockChannels));
-  kernel<<<blocks, kThreads, bytes, current_stream()>>>(args, tiles, bounds);
-  check_launch("finish_tiles_wgmma");
 }
 
 }  // namespace cuda
@@ -41638,10 +40447,1319 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace wmma_finish
 
 void finish_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
-  const auto blocks = static_cast<unsigned>(Tiles::most_tiles(args.segments) / wmma_finish::kTiles);
+  const auto blocks = static_cast<unsigned>(tiles.capacity / wmma_finish::kTiles);
   wmma_finish::finish_tiles_wmma<<<blocks, wmma_finish::kThreads, 0, current_stream()>>>(
       args, tiles, bounds);
   check_launch("finish_tiles_wmma");
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/pruned/wgmma/finish_tiles_wgmma.cu =====
+// Step 3 of tile_tops.h for a point MLP. h comes from the small layers, and the products raise the
+// maxima of the block's cloud in shared memory. pair_finisher.cuh has the rest.
+#ifndef ONECU_MERGED_388
+#define ONECU_MERGED_388
+#ifndef ONECU_MERGED_389
+#define ONECU_MERGED_389
+
+// ===== src/backends/cuda/point_mlp/pruned/wgmma/tile_tops.h =====
+// What Hopper's three pruning kernels hand each other. They work as backends/tile_bounds.h says,
+// but in another order:
+//
+//   1. A fit kernel makes each tile's model, and picks one of its points as a sample.
+//   2. bound_tiles_wgmma multiplies both by the last layer. The samples give the floors, and a
+//      model gives each channel's top, w.m0 + |w.m1| + |w.m2| + |w.m3|.
+//   3. A finish kernel multiplies the channels for which top + |w| |r| reaches the floor.
+
+#include <cstdint>
+
+
+namespace onecu {
+namespace cuda {
+
+// A top is stored in fp16, so its rounding joins those that kModelMargin covers.
+[[gnu::unused]] constexpr float kTopMargin = kModelMargin + 1.0F / 2048;
+// Added to |w|. It covers the rounding of a top that is too small for fp16's full precision.
+[[gnu::unused]] constexpr float kNormMargin = 1.0F / 65536;
+// The channels of a block of a finish kernel.
+constexpr int kTopChannels = 1024;
+
+// Eight rows of 128 halves, as a wgmma operand without a swizzle.
+struct EightRows {
+  uint16_t values[kWideWidth / 8][8][8];  // [columns / 8][row][columns % 8]
+};
+
+// The models of four tiles. Rows 2t and 2t + 1 are m0 and -m1 of tile t in the first half, and -m2
+// and -m3 in the second. So one thread gets all four of a tile's products.
+struct FourModels {
+  static constexpr int kTiles = 4;
+
+  EightRows halves[2];
+};
+
+// The B operand of one product of bound_tiles_wgmma.
+struct alignas(128) ModelSlice {
+  static constexpr int kTiles = 16;
+
+  FourModels models[kTiles / FourModels::kTiles];
+  EightRows samples[kTiles / 8];
+};
+
+// A layer of kWideWidth inputs, of whose products only each cloud's greatest are wanted.
+struct PooledLayer {
+  const void* weight;  // In PackOrder::kLanes.
+  int width;
+  float* floors;  // [clouds, width]
+};
+
+struct TileTops {
+  ModelSlice* slices;
+  float* margins;  // For each tile, kTopMargin times the summed lengths of its model's rows.
+  // Halves: [width / kTopChannels, capacity, kTopChannels], in the order of channel_at().
+  uint16_t* tops;
+  uint16_t* norms;    // |w| in the same order, rounded up. It is 0 only for a w of zeros.
+  unsigned capacity;  // In tiles.
+  // If not null, a finish kernel adds its products of a point and a channel to this.
+  unsigned long long* products_made;
+
+  // Of every 256 channels, four from the first half alternate with four from the second. A thread
+  // with eight neighbouring tops then reads their floors without a bank conflict.
+  ONECU_HOST_DEVICE static constexpr int channel_at(int place) {
+    return (place & ~255) | (place & 4) << 5 | (place & 248) >> 1 | (place & 3);
+  }
+
+  // Points the arrays into new memory, which it returns.
+  Buffer allocate(const Tiles& tiles, int width) {
+    capacity = tiles.capacity;
+    const size_t slice_count = capacity / ModelSlice::kTiles,
+                 padded = round_up(width, kTopChannels);
+    Buffer memory(slice_count * sizeof(ModelSlice) + capacity * sizeof(float) +
+                      (capacity + 1) * padded * sizeof(uint16_t),
+                  Memory::kCuda);
+    slices = static_cast<ModelSlice*>(memory.data());
+    margins = reinterpret_cast<float*>(slices + slice_count);
+    tops = reinterpret_cast<uint16_t*>(margins + capacity);
+    norms = tops + capacity * padded;
+    return memory;
+  }
+};
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_389
+
+// ===== src/backends/cuda/point_mlp/pruned/wgmma/bound_tiles_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// Step 2 of tile_tops.h: fills in the tops and the norms, and raises the floors.
+void bound_tiles_wgmma(const PooledLayer& layer, const Tiles& tiles, const TileTops& tops);
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_388
+#ifndef ONECU_MERGED_390
+#define ONECU_MERGED_390
+
+// ===== src/backends/cuda/point_mlp/pruned/wgmma/fit_tiles_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// Step 1 of tile_tops.h for a point MLP: fills in the slices and the margins.
+void fit_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileTops& tops);
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_390
+#ifndef ONECU_MERGED_391
+#define ONECU_MERGED_391
+
+// ===== src/backends/cuda/point_mlp/pruned/wgmma/pair_finisher.cuh =====
+// What the finish kernels of tile_tops.h share. A block takes a contiguous share of the tiles, in
+// runs of one cloud, and its warpgroups claim them from a shared counter, two neighbours for each
+// step. Two warps have each tile's points. In a step, a warpgroup
+//
+//   - leaves the points' h in shared memory, as a B operand,
+//   - measures the residuals, and lists the channels that either tile leaves open,
+//   - and multiplies by those, 64 in each round.
+//
+// An SM issues few other instructions while its tensor cores are busy, so the time is about the sum
+// of both. That is why one thread copies the inputs, and why the tiles share one list.
+//
+// It has its own mainloop because pruning must give the dense kernel's bits.
+
+#ifndef ONECU_MERGED_392
+#define ONECU_MERGED_392
+
+// ===== src/backends/cuda/point_mlp/pruned/wgmma/open_channels.cuh =====
+// The channels that two neighbouring tiles leave open, and their weights, which are gathered into
+// registers as the A operand of a product with each tile.
+
+#ifndef ONECU_MERGED_393
+#define ONECU_MERGED_393
+
+// ===== src/backends/cuda/ptx/bit_logic.cuh =====
+#include <cstdint>
+
+namespace onecu {
+namespace ptx {
+
+// a & b | c, in one instruction.
+__device__ __forceinline__ uint32_t and_or(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
+// a * b + c, in one instruction. It is for addresses, for which the compiler would use four.
+__device__ __forceinline__ uint64_t multiply_add_wide(uint32_t a, uint32_t b, uint64_t c) {
+  asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(c) : "r"(a), "r"(b));
+  return c;
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif  // ONECU_MERGED_393
+#ifndef ONECU_MERGED_394
+#define ONECU_MERGED_394
+
+// ===== src/backends/cuda/ptx/predicated.cuh =====
+// Keeps a condition in a predicate, where the compiler would spend a branch or a select on it.
+
+#include <cstdint>
+
+namespace onecu {
+namespace ptx {
+
+// If `wanted`, stores the low 16 bits of `value` at a shared_address(), which then moves by kStep.
+template <int kStep>
+__device__ __forceinline__ void push_to_shared_if(uint32_t& to, uint32_t value, uint32_t wanted) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.shared.b16 [%0], %1; @p add.s32 %0, %0, %3;}"
+      : "+r"(to)
+      : "r"(value), "r"(wanted), "n"(kStep)
+      : "memory");
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif  // ONECU_MERGED_394
+
+// ===== src/backends/cuda/point_mlp/pruned/wgmma/open_channels.cuh =====
+namespace onecu {
+namespace cuda {
+namespace tile_pairs {
+
+[[gnu::unused]] constexpr int kRoundChannels = 64;
+
+// The tiles' channels are much the same, so they share one list. Those of the smoother tile, which
+// has fewer, lie at negative positions. Those that only the other one needs follow from position 0.
+// A word of `counts` has the number of the first kind in its low half, and of the second in its
+// high half.
+//
+// An entry is four times its channel. Positions past the end hold zeros or earlier entries, whose
+// products are true ones too, so the last rows of a round need no test.
+struct OpenList {
+  uint16_t entries[2 * kTopChannels + 2 * kRoundChannels];
+
+  __device__ static int first(int counts) { return -(counts & 0xffff); }
+  __device__ static int end(int counts) { return counts >> 16; }
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  // A whole warpgroup calls this once, before the first barrier.
+  __device__ __forceinline__ void clear(int thread) {
+    for (int i = thread; i < sizeof entries / sizeof(uint4); i += 128)
+      reinterpret_cast<uint4*>(entries)[i] = {};
+  }
+
+  // The place, among a thread's eight tops, that a bit of a mask stands for.
+  __device__ static constexpr int place_of_bit(int bit) { return bit % 4 * 2 + bit / 4; }
+
+  // `lowest` is the entry of the thread's first top.
+  __device__ __forceinline__ void add(int& counts, uint32_t lowest, uint32_t smoother_mask,
+                                      uint32_t other_mask) {
+    const int own = __popc(smoother_mask) | __popc(other_mask) << 16;
+    // The index is always 0. If ptxas knew, it would join the lanes' atomics with a slower scan.
+    const int before = own != 0 ? ptx::add_to_shared((&counts)[lowest >> 20], own) : 0;
+    push<-1>(entries + kTopChannels - 1 + first(before), lowest, smoother_mask);
+    push<1>(entries + kTopChannels + end(before), lowest, other_mask);
+  }
+
+  // The entries at `position` and eight further on, which a lane has in a round.
+  __device__ __forceinline__ uint2 pair_at(int position) const {
+    return {entries[kTopChannels + position], entries[kTopChannels + position + 8]};
+  }
+
+ private:
+  template <int kDirection>
+  __device__ __forceinline__ static void push(uint16_t* first, uint32_t lowest, uint32_t mask) {
+    uint32_t to = ptx::shared_address(first);
+#pragma unroll
+    for (int bit = 0; bit < 8; ++bit) {
+      ptx::push_to_shared_if<2 * kDirection>(
+          to, lowest + 4 * TileTops::channel_at(place_of_bit(bit)), mask & 1U << bit);
+    }
+  }
+#endif
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// The weights of a lane's two channels of one round.
+class GatheredRows {
+ public:
+  // Neighbouring rows of lanes load their 64-byte pieces in opposite orders, so that they never
+  // meet in a bank, whichever channels they have. `first` is that of lane_start().
+  __device__ __forceinline__ GatheredRows(uint64_t first, unsigned lane)
+      : first_(first), lane_(lane) {}
+
+  // `weight` is in PackOrder::kLanes, and starts at the block's first channel.
+  __device__ static uint64_t lane_start(const uint4* weight, unsigned lane) {
+    return reinterpret_cast<uintptr_t>(ptx::materialize(weight + lane % 8));
+  }
+
+  __device__ __forceinline__ void start_loading(uint2 entries) {
+    load_each(entries, [](uint4& to, const uint4* from) { to = __ldg(from); });
+  }
+  __device__ __forceinline__ void start_loading_if(uint2 entries, bool wanted) {
+    load_each(entries, [&](uint4& to, const uint4* from) { ptx::load_if(to, from, wanted); });
+  }
+
+  // Returns the entries.
+  __device__ __forceinline__ uint2 arrange(uint32_t (&operand)[kWideWidth / 4]) {
+    using warp_layers::word;
+#pragma unroll
+    for (int i = 0; i < kWideWidth / 4; ++i) {
+      // PackOrder::kLanes swaps the pieces of odd channels.
+      const bool swapped = (((i % 2 == 0 ? entries_.x : entries_.y) ^ lane_) & 4) != 0;
+      operand[i] = swapped ? word(pieces_[i % 2][i / 8 ^ 1], i / 2 % 4)
+                           : word(pieces_[i % 2][i / 8], i / 2 % 4);
+    }
+    return entries_;
+  }
+
+ private:
+  template <class Load>
+  __device__ __forceinline__ void load_each(uint2 entries, const Load& load) {
+    entries_ = entries;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const uint64_t even = ptx::multiply_add_wide(i == 0 ? entries.x : entries.y,
+                                                   kWideWidth * sizeof(uint16_t) / 4, first_);
+#pragma unroll
+      for (int p = 0; p < kWideWidth / 32; ++p)
+        load(pieces_[i][p], reinterpret_cast<const uint4*>(even ^ p % 2 * 64) + p / 2 * 8);
+    }
+  }
+
+  const uint64_t first_;
+  const unsigned lane_;
+  uint4 pieces_[2][kWideWidth / 32];
+  uint2 entries_;
+};
+
+// The greatest of a lane's products in one of its two rows.
+__device__ __forceinline__ float greatest_in_row(const float (&products)[32], int row) {
+  float maxima[2] = {products[2 * row], products[2 * row + 1]};
+#pragma unroll
+  for (int i = 2; i < 16; ++i)
+    maxima[i % 2] = fmaxf(maxima[i % 2], products[i / 2 * 4 + 2 * row + i % 2]);
+  return fmaxf(maxima[0], maxima[1]);
+}
+#endif
+
+}  // namespace tile_pairs
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_392
+#ifndef ONECU_MERGED_395
+#define ONECU_MERGED_395
+
+// ===== src/backends/cuda/ptx/bulk_copy.cuh =====
+// Hopper's copy engine, which moves a whole block from global to shared memory at one thread's
+// request. wgmma may read the result without a proxy fence.
+
+#include <cstdint>
+
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+namespace onecu {
+namespace ptx {
+
+// `barrier` lies in shared memory. A __syncthreads must come before other threads use it.
+__device__ __forceinline__ void init_copy_barrier(uint64_t& barrier) {
+  asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;" ::"r"(
+                   shared_address(&barrier))
+               : "memory");
+}
+
+// One thread calls this. Both ends, and `bytes`, are multiples of 16.
+__device__ __forceinline__ void start_bulk_copy(void* to, const void* from, int bytes,
+                                                uint64_t& barrier) {
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(&barrier))
+      : "memory");
+}
+
+// The same for one more block, which counts as part of the next start_bulk_copy.
+__device__ __forceinline__ void add_bulk_copy(void* to, const void* from, int bytes,
+                                              uint64_t& barrier) {
+  asm volatile(
+      "mbarrier.expect_tx.relaxed.cta.shared.b64 [%3], %2;"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(&barrier))
+      : "memory");
+}
+
+// The other way, from shared memory. Its writers must have called fence_proxy_async().
+__device__ __forceinline__ void start_bulk_store(void* to, const void* from, int bytes) {
+  asm volatile(
+      "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group;" ::
+          "l"(to),
+      "r"(shared_address(from)), "r"(bytes)
+      : "memory");
+}
+
+// After this, the shared memory of this thread's stores may be given up.
+__device__ __forceinline__ void wait_until_bulk_stores_are_read() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+// One thread calls this. `global` and `bytes` are multiples of 16.
+__device__ __forceinline__ void bulk_prefetch_to_l2(const void* global, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+}
+
+// Waits for copy number `index` of those that use `barrier`.
+__device__ __forceinline__ void wait_for_bulk_copy(uint64_t& barrier, int index) {
+  asm volatile(
+      "{.reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;"
+      "@!done bra again;}" ::"r"(shared_address(&barrier)),
+      "r"(index % 2)
+      : "memory");
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_395
+#ifndef ONECU_MERGED_396
+#define ONECU_MERGED_396
+
+// ===== src/backends/cuda/ptx/elect.cuh =====
+// Work that one lane does for its warp, on Hopper. ptxas knows that an elected lane is alone, so it
+// adds no code to combine the lanes' atomics, or to issue their bulk copies in turn.
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+namespace onecu {
+namespace ptx {
+
+// A whole warp calls this. It is true in one lane, always the same.
+__device__ __forceinline__ bool elect_one() {
+  int elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected != 0;
+}
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_396
+#ifndef ONECU_MERGED_397
+#define ONECU_MERGED_397
+
+// ===== src/backends/cuda/ptx/wgmma_plain.cuh =====
+// The products of wgmma.cuh for a B without a swizzle. Such a B is made of blocks of 8 x 8 halves,
+// each 128 bytes in a row, so stmatrix needs only one address to write it.
+
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+namespace onecu {
+namespace ptx {
+
+// The strides are in bytes, to the block of the next eight columns of D, and of the next eight k.
+template <int kOutputStride, int kInputStride>
+struct PlainDescriptor {
+  uint32_t low;
+
+  __device__ static PlainDescriptor at(uint32_t address) {
+    return {address >> 4 | kInputStride >> 4 << 16};
+  }
+  __device__ PlainDescriptor operator+(uint32_t bytes) const { return {low + (bytes >> 4)}; }
+  __device__ uint64_t bits() const { return uint64_t{kOutputStride >> 4} << 32 | low; }
+};
+
+#define ONECU_D8(kind, i)                                                                     \
+  kind(d[i]), kind(d[i + 1]), kind(d[i + 2]), kind(d[i + 3]), kind(d[i + 4]), kind(d[i + 5]), \
+      kind(d[i + 6]), kind(d[i + 7])
+#define ONECU_FIRST16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define ONECU_FIRST32 \
+  ONECU_FIRST16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define ONECU_OPERANDS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits())
+#define ONECU_N64(kind, accumulate)                                                           \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" ONECU_FIRST32           \
+               "}, {%32,%33,%34,%35}, %36, " accumulate ", 1, 1, 0;"                          \
+               : ONECU_D8(kind, 0), ONECU_D8(kind, 8), ONECU_D8(kind, 16), ONECU_D8(kind, 24) \
+               : ONECU_OPERANDS)
+#define ONECU_N80(kind, accumulate)                                                            \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n80k16.f32.f16.f16 {" ONECU_FIRST32            \
+               ",%32,%33,%34,%35,%36,%37,%38,%39}, {%40,%41,%42,%43}, %44, " accumulate        \
+               ", 1, 1, 0;"                                                                    \
+               : ONECU_D8(kind, 0), ONECU_D8(kind, 8), ONECU_D8(kind, 16), ONECU_D8(kind, 24), \
+                 ONECU_D8(kind, 32)                                                            \
+               : ONECU_OPERANDS)
+
+// In these two, `accumulate` must be a constant. Without it, `d` may be undefined.
+template <int kOutputStride, int kInputStride>
+__device__ __forceinline__ void wgmma(float (&d)[32], const uint32_t* a,
+                                      PlainDescriptor<kOutputStride, kInputStride> b,
+                                      bool accumulate) {
+  if (accumulate) ONECU_N64("+f", "1");
+  if (!accumulate) ONECU_N64("=f", "0");
+}
+
+template <int kOutputStride, int kInputStride>
+__device__ __forceinline__ void wgmma(float (&d)[40], const uint32_t* a,
+                                      PlainDescriptor<kOutputStride, kInputStride> b,
+                                      bool accumulate) {
+  if (accumulate) ONECU_N80("+f", "1");
+  if (!accumulate) ONECU_N80("=f", "0");
+}
+
+// D += A B for a D of 64 columns, in pairs of halves. A row of a block of B is one value of k.
+template <int kOutputStride, int kInputStride>
+__device__ __forceinline__ void wgmma_halves(uint32_t (&d)[16], const uint32_t* a,
+                                             PlainDescriptor<kOutputStride, kInputStride> b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f16.f16.f16 {" ONECU_FIRST16
+               "}, {%16,%17,%18,%19}, %20, 1, 1, 1, 1;"
+               : ONECU_D8("+r", 0), ONECU_D8("+r", 8)
+               : ONECU_OPERANDS);
+}
+
+#undef ONECU_D8
+#undef ONECU_FIRST16
+#undef ONECU_FIRST32
+#undef ONECU_OPERANDS
+#undef ONECU_N64
+#undef ONECU_N80
+
+}  // namespace ptx
+}  // namespace onecu
+#endif
+#endif  // ONECU_MERGED_397
+
+// ===== src/backends/cuda/point_mlp/pruned/wgmma/pair_finisher.cuh =====
+namespace onecu {
+namespace cuda {
+namespace tile_pairs {
+
+constexpr int kWarpgroups = 4;
+constexpr int kThreads = 128 * kWarpgroups;
+constexpr int kStepTiles = 2;
+
+// A tile's h, as a wgmma operand without a swizzle.
+struct TileRows {
+  uint16_t values[kWideWidth / 8][kTilePoints][8];  // [columns / 8][point][columns % 8]
+};
+
+struct alignas(128) PairBuffers {
+  TileRows tiles[kStepTiles];
+  FourModels models;  // Those of the step's tiles are among them.
+  OpenList list;
+};
+
+// What the warps of a warpgroup tell each other.
+struct alignas(16) PairState {
+  float margins[FourModels::kTiles];
+  uint32_t residuals[4];  // Each warp's bound on |r|, with the margin, in both halves of a pair.
+  uint64_t copy_barrier;
+  int open_counts;  // See OpenList.
+  int next_step;
+};
+
+struct PairShared {
+  PairBuffers buffers[kWarpgroups];
+  PairState states[kWarpgroups];
+  int next_free_step;
+};
+
+ONECU_HOST_DEVICE constexpr int step_plane_bytes(int channels) {
+  return kStepTiles * (1 + channels) * kTilePoints * static_cast<int>(sizeof(float));
+}
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr int kWarpRows = kTilePoints * kStepTiles / 4;
+constexpr int kLaneRows = kWarpRows / 8;
+
+__device__ __forceinline__ int first_block_channel() { return kTopChannels * blockIdx.z; }
+
+// The whole block calls this. It calls work(cloud, begin, end, is_first) for the tiles of each of
+// its runs, until that returns false.
+template <class Work>
+__device__ __forceinline__ void for_each_run(const Tiles& tiles, int groups, const Work& work) {
+  const int steps = groups * (kGroupTiles / kStepTiles);
+  const int share = kStepTiles * ((steps + gridDim.x - 1) / gridDim.x);
+  const int share_end = min(share * (blockIdx.x + 1), kStepTiles * steps);
+  const auto owner_of = [&](int tile) {  // The cloud, and the end of the chunk.
+    return tile < share_end ? __ldg(reinterpret_cast<const int2*>(&tiles.boxes[tile].cloud))
+                            : int2{};
+  };
+  bool is_first = true;
+  int begin = share * blockIdx.x;
+  for (int2 owner = owner_of(begin); begin < share_end;) {
+    const int end = min(owner.y, share_end),
+              next = static_cast<int>(round_up(owner.y, kGroupTiles));
+    if (next < share_end) ptx::prefetch_to_l1(&tiles.boxes[next].cloud);
+    if (begin < end && !work(owner.x, begin, end, is_first)) return;
+    is_first &= begin >= end;
+    begin = next, owner = owner_of(next);
+  }
+}
+
+// Of a thread's eight channels.
+struct OwnTops {
+  uint4 of_tiles[kStepTiles];
+  uint4 norms;
+};
+
+// One warpgroup. A step is named by its first tile; its second may be padding.
+class PairFinisher {
+ public:
+  // `planes` has room for the step_plane_bytes() of this warpgroup.
+  __device__ __forceinline__ PairFinisher(const PooledLayer& layer, const Tiles& tiles,
+                                          const TileTops& tops, PairShared& shared, int index,
+                                          float* planes)
+      : tiles_(tiles),
+        tops_(tops),
+        next_free_step_(shared.next_free_step),
+        index_(index),
+        warp_(warp_index() % 4),
+        lane_(kept(threadIdx.x % 32)),
+        own_(shared.buffers[index]),
+        state_(shared.states[index]),
+        planes_(planes),
+        weights_(GatheredRows::lane_start(
+            static_cast<const uint4*>(layer.weight) + first_block_channel() * (kWideWidth / 8),
+            lane_)) {
+    if (leads()) ptx::init_copy_barrier(state_.copy_barrier);
+    own_.list.clear(thread());
+#pragma unroll
+    for (int bit = 0; bit < 8; ++bit) {
+      if (first_block_channel() + own_channel(OpenList::place_of_bit(bit)) < layer.width)
+        real_channels_ |= 0x101U << bit;
+    }
+    real_channels_ = kept(real_channels_);
+  }
+
+  __device__ unsigned thread() const { return 32 * warp_ + lane_; }
+  __device__ unsigned lane() const { return lane_; }
+  // Which tile of a step the warp works on, and the first of its points there.
+  __device__ unsigned slot() const { return warp_ / 2; }
+  __device__ unsigned first_point() const { return warp_ % 2 * kWarpRows; }
+  // Of the block's channels, that of one of the thread's eight tops.
+  __device__ int own_channel(int place) const {
+    return 256 * warp_ + 4 * lane_ + TileTops::channel_at(place);
+  }
+  __device__ int first_step(int begin) const { return begin + kStepTiles * index_; }
+  __device__ const TileRows& own_tile() const { return own_.tiles[slot()]; }
+
+  // One thread does the warpgroup's bookkeeping. Each warpgroup's is on another scheduler.
+  __device__ bool leads() const { return warp_ == index_ && ptx::elect_one(); }
+  __device__ void sync() const { ptx::barrier_sync(1 + index_, 128); }
+
+  // The whole block calls this, and must then synchronise.
+  __device__ __forceinline__ void start_run(int begin, int end) const {
+    if (threadIdx.x == 0) next_free_step_ = begin + kStepTiles * kWarpgroups;
+    if (leads()) start_loading(first_step(begin), end);
+  }
+
+  // Waits for the step's inputs, and returns the planes of the warp's tile. In place of padding,
+  // two warps repeat the first tile's points, and list no channel.
+  __device__ __forceinline__ const float* await_planes(bool is_single, int channels) {
+    ptx::wait_for_bulk_copy(state_.copy_barrier, steps_done_++);
+    return planes_ + (is_single ? 0 : slot() * (1 + channels) * kTilePoints);
+  }
+
+  // The address at which stmatrix and ldmatrix find 16 x 16 of the warp's part of its tile.
+  __device__ __forceinline__ uint32_t first_fragment() const {
+    return ptx::materialize(
+        ptx::shared_address(own_tile().values[lane_ / 16][first_point() + lane_ % 16]));
+  }
+  __device__ static constexpr uint32_t fragment_offset(int row, int column) {
+    return column / 8 * sizeof(TileRows::values[0]) + row * sizeof(TileRows::values[0][0]);
+  }
+
+  // The A operand of start_residuals() for two of the lane's rows: (-1, p1, p2, p3) in the columns
+  // of the warp's tile, and zeros in those of the other three.
+  __device__ __forceinline__ void set_factors(uint32_t (&factors)[4], unsigned step,
+                                              float upper_place, float lower_place) const {
+    // 8 (1 + b / 1024) - 9 takes a byte b to [-1, 1). Byte 3 of a place is 0, which gives the -1.
+    const bool is_own = lane_ % 4 == (step + slot()) % FourModels::kTiles;
+    const uint32_t scale = is_own ? warp_layers::kEight : 0,
+                   shift = is_own ? warp_layers::kMinusNine : 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const uint32_t place = __float_as_uint(i % 2 == 0 ? upper_place : lower_place);
+      factors[i] = ptx::fma_halves(half_pair::one_plus_bytes(place, i < 2), scale, shift);
+    }
+    ptx::pin_registers(factors);
+  }
+
+  // Issues the product that turns one half of the columns of 16 rows of h into their residuals.
+  __device__ __forceinline__ void start_residuals(uint32_t (&pairs)[16],
+                                                  const uint32_t (&factors)[4], int half) const {
+    constexpr int kColumnBytes = sizeof(EightRows::values[0]);
+    ptx::wgmma_halves(pairs, factors,
+                      ptx::PlainDescriptor<kColumnBytes, sizeof(EightRows)>::at(
+                          ptx::shared_address(&own_.models)) +
+                          half * 8 * kColumnBytes);
+  }
+
+  __device__ __forceinline__ OwnTops start_loading_tops(unsigned step) const {
+    const auto piece_at = [&](const uint16_t* halves, unsigned row) {
+      return reinterpret_cast<const uint4*>(ptx::multiply_add_wide(
+          row * (kTopChannels / 8) + thread(), sizeof(uint4), reinterpret_cast<uintptr_t>(halves)));
+    };
+    const uint4* own = piece_at(tops_of(0), step);
+    return {{ptx::load_past_l1(own), ptx::load_past_l1(own + kTopChannels / 8)},
+            __ldg(piece_at(tops_.norms, blockIdx.z))};
+  }
+
+  // Claims the next step, unless `stops`. It comes between a step's first two barriers.
+  __device__ __forceinline__ void claim_next_step(int end, bool stops) const {
+    if (!leads()) return;
+    state_.open_counts = 0;
+    state_.next_step = stops ? end : ptx::add_to_shared(next_free_step_, kStepTiles);
+  }
+
+  // Tells the other warps the longest residual, from the lane's parts of each row's |r| squared. It
+  // ends in a barrier, after which wgmma may read the tiles. Returns whether the residuals are
+  // finite, as h then is too.
+  __device__ __forceinline__ bool share_residuals(const uint32_t (&squares)[kLaneRows],
+                                                  unsigned step) const {
+    const uint32_t longest = __reduce_max_sync(~0U, longest_of(squares));
+    const float margin = state_.margins[(step + slot()) % FourModels::kTiles];
+    const float limit =
+        kLengthMargin * ptx::rough_sqrt(ptx::from_halves(longest).x + kUnderflowMargin) + margin;
+    state_.residuals[warp_] = half_pair::kLowestBits * __half_as_ushort(__float2half_ru(limit));
+    ptx::fence_proxy_async();
+    sync();
+    return longest < half_pair::kInfinityBits;
+  }
+
+  __device__ int next_step() const { return state_.next_step; }
+
+  // Lists the thread's channels whose bounds reach their floors, and ends in a barrier. Returns the
+  // slot of the smoother tile, which is the one with the shorter residual.
+  //
+  // Other warps may raise the floors meanwhile, and any value that one has had is right. Rounding
+  // keeps the order of two numbers, so neither the floors nor the sums need a margin.
+  __device__ __forceinline__ int list_channels(OwnTops& tops, const float* block_floors,
+                                               bool is_single) const {
+    uint32_t floors[4];
+#pragma unroll
+    for (int i = 0; i < 4; i += 2) {
+      const auto four = *reinterpret_cast<const float4*>(block_floors + own_channel(2 * i));
+      floors[i] = ptx::to_finite_halves(four.x, four.y);
+      floors[i + 1] = ptx::to_finite_halves(four.z, four.w);
+    }
+    const uint4 of_warps = *reinterpret_cast<const uint4*>(state_.residuals);
+    const uint32_t residuals[] = {max(of_warps.x, of_warps.y), max(of_warps.z, of_warps.w)};
+    uint32_t closed = 0;  // Bit 16 odd + 8 slot + j is for word j of that slot.
+#pragma unroll
+    for (int i = 0; i < kStepTiles; ++i) {
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const uint32_t bound = ptx::fma_halves(warp_layers::word(tops.norms, j), residuals[i],
+                                               warp_layers::word(tops.of_tiles[i], j));
+        closed = ptx::and_or(ptx::greater_halves(floors[j], bound),
+                             half_pair::kLowestBits << (8 * i + j), closed);
+      }
+    }
+    const uint32_t both = ~(closed | closed >> 12) & real_channels_ & (is_single ? 0xff : 0xffff);
+    const int smoother = ptx::warp_uniform(residuals[1] <= residuals[0]);
+    const uint32_t of_smoother = both >> 8 * smoother & 0xff;
+    own_.list.add(state_.open_counts, 4 * own_channel(0), of_smoother,
+                  (both | both >> 8) & 0xff & ~of_smoother);
+    sync();
+    return smoother;
+  }
+
+  // Multiplies the listed channels. In each round, round_of(entries) makes an object whose
+  // take(products, slot, is_first) gets the lane's products with each tile, and whose finish()
+  // follows. The leader calls report(products of a tile and a channel) while it waits.
+  template <class RoundOf, class Report>
+  __device__ __forceinline__ void multiply_listed(int smoother, int next_step, int end,
+                                                  const RoundOf& round_of,
+                                                  const Report& report) const {
+    const int counts = ptx::warp_uniform(state_.open_counts);
+    const int list_end = OpenList::end(counts);
+    // The last rows of a round are often idle, so each warpgroup has them on another scheduler.
+    const int first_row = ptx::warp_uniform(16 * ((warp_ + index_) % 4));
+    const int own_row = first_row + lane_ / 4;
+    GatheredRows rows(weights_, lane_);
+    rows.start_loading(own_.list.pair_at(OpenList::first(counts) + own_row));
+    if (leads()) {
+      start_loading(next_step, end);
+      report(list_end - 2 * OpenList::first(counts));
+    }
+#pragma unroll 1
+    for (int position = OpenList::first(counts); position < list_end; position += kRoundChannels) {
+      const uint2 next_entries = own_.list.pair_at(position + kRoundChannels + own_row);
+      uint32_t operand[kWideWidth / 4];
+      auto round = round_of(rows.arrange(operand));
+      float products[32];
+      ptx::pin_registers(operand);
+      start_product(products, operand, 1 - smoother);
+      rows.start_loading_if(next_entries, position + kRoundChannels + first_row < list_end);
+      ptx::wgmma_wait(products);
+      const bool is_idle = position + first_row >= list_end;
+      if (!is_idle) round.take(products, 1 - smoother, true);
+      if (position < 0) {
+        start_product(products, operand, smoother);
+        ptx::wgmma_wait(products);
+        if (position + first_row < 0) round.take(products, smoother, false);
+      }
+      if (!is_idle) round.finish();
+    }
+  }
+
+  // For PruningCounter. Each tile also has a sample, which meets all of the block's `channels`.
+  __device__ __forceinline__ void count_products(int products, int channels) const {
+    if (tops_.products_made == nullptr) return;
+    atomicAdd(tops_.products_made,
+              static_cast<unsigned long long>(kTilePoints * products + kStepTiles * channels));
+  }
+
+ private:
+  // ptxas cannot see through a shuffle, so it keeps the value and does not work it out at each use.
+  __device__ static unsigned kept(unsigned value) {
+    return __shfl_xor_sync(~0U, __shfl_xor_sync(~0U, value, 1), 1);
+  }
+
+  __device__ const uint16_t* tops_of(unsigned tile) const {
+    return tops_.tops + uint64_t{blockIdx.z * tops_.capacity + tile} * kTopChannels;
+  }
+
+  // For the leader.
+  __device__ __forceinline__ void start_loading(unsigned step, unsigned end) const {
+    if (step >= end) return;
+    const unsigned four = step / FourModels::kTiles;
+    ptx::add_bulk_copy(planes_, tiles_.plane(step, 0), step_plane_bytes(tiles_.channels),
+                       state_.copy_barrier);
+    ptx::add_bulk_copy(state_.margins, tops_.margins + FourModels::kTiles * four,
+                       sizeof state_.margins, state_.copy_barrier);
+    ptx::start_bulk_copy(&own_.models, tops_.slices[step / ModelSlice::kTiles].models + four % 4,
+                         sizeof own_.models, state_.copy_barrier);
+    ptx::bulk_prefetch_to_l2(tops_of(step), kStepTiles * kTopChannels * sizeof(uint16_t));
+  }
+
+  // Four lanes have parts of the same rows. Returns the bits of the greater of two whole sums, as a
+  // half. A NaN's are above all others.
+  __device__ __forceinline__ uint32_t longest_of(const uint32_t (&squares)[kLaneRows]) const {
+    const auto add = [](uint32_t a, uint32_t b) {
+      return ptx::fma_halves(a, warp_layers::kOne, b);
+    };
+    uint32_t sums[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      sums[i] = add(half_pair::lows_of(squares[2 * i], squares[2 * i + 1]),
+                    half_pair::highs_of(squares[2 * i], squares[2 * i + 1]));
+    }
+    const bool is_odd = lane_ % 2 == 1;
+    uint32_t sum =
+        add(is_odd ? sums[1] : sums[0], __shfl_xor_sync(~0U, is_odd ? sums[0] : sums[1], 1));
+    sum = add(sum, __shfl_xor_sync(~0U, sum, 2));
+    return max(sum >> 16, sum & 0xffff);
+  }
+
+  __device__ __forceinline__ void start_product(float (&products)[32], const uint32_t* rows,
+                                                int slot) const {
+    using Descriptor = ptx::PlainDescriptor<fragment_offset(8, 0), fragment_offset(0, 8)>;
+    const auto tile = Descriptor::at(ptx::shared_address(own_.tiles + slot));
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < kWideWidth / 16; ++step)
+      ptx::wgmma(products, rows + 4 * step, tile + fragment_offset(0, 16 * step), step > 0);
+    ptx::wgmma_commit();
+  }
+
+  const Tiles& tiles_;
+  const TileTops& tops_;
+  int& next_free_step_;
+  const unsigned index_;
+  const unsigned warp_;
+  const unsigned lane_;
+  PairBuffers& own_;
+  PairState& state_;
+  float* const planes_;
+  const uint64_t weights_;
+  uint32_t real_channels_ = 0;  // A mask of those that are not padding, once for each tile.
+  int steps_done_ = 0;
+};
+
+// Adds the squares of 16 rows' residuals to the sums of the lane's two.
+__device__ __forceinline__ void add_squares(uint32_t (&residuals)[16], uint32_t* sums) {
+  ptx::pin_registers(residuals);
+#pragma unroll
+  for (int i = 0; i < 16; ++i)
+    sums[i % 2] = ptx::fma_halves(residuals[i], residuals[i], sums[i % 2]);
+}
+#endif
+
+}  // namespace tile_pairs
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_391
+#ifndef ONECU_MERGED_398
+#define ONECU_MERGED_398
+
+// ===== src/backends/cuda/point_mlp/warpgroup_layers.cuh =====
+// Every layer of a point MLP but the last, as a warpgroup runs it with wgmma. A
+// warp's share of the activations is laid out as in warp_layers.cuh, and has the same bits.
+
+
+namespace onecu {
+namespace cuda {
+namespace warpgroup_layers {
+
+// 64 channels of a hidden layer. A narrow layer has one slab, and the wide layer has two.
+struct alignas(1024) Slab {
+  // Each bias is the exact sum of three bf16 values, so that one more product can put it into the
+  // accumulators. That is faster than moving it there. The biases come first because
+  // compute-sanitizer counts 2,048 bytes for that operand, and would see it leave the last slab.
+  uint4 biases[kNarrowWidth];
+  char weight[kSlabBytes];
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// The A operand that adds up the parts of a bias: ones in its first eight columns.
+struct BiasOperand {
+  static constexpr uint32_t kTwoOnes = 0x3f803f80;  // In bf16.
+  uint32_t pairs[4] = {kTwoOnes, kTwoOnes, 0, 0};
+
+  __device__ __forceinline__ BiasOperand() { ptx::pin_registers(pairs); }
+};
+
+__device__ __forceinline__ void round_after_relu(const float (&accumulators)[32],
+                                                 uint32_t (&pairs)[16]) {
+#pragma unroll
+  for (int i = 0; i < 16; ++i) {
+    pairs[i] = ptx::relu_to_halves(accumulators[2 * i], accumulators[2 * i + 1]);
+  }
+  ptx::pin_registers(pairs);  // Or the rounding is put off, and the accumulators stay taken.
+}
+#endif
+
+// The small layers' weights for one cloud, in shared memory. A launch need not allocate the last
+// slabs if the model is too shallow to use them.
+struct alignas(1024) SmallWeights {
+  float first[kMostTileChannels][kNarrowWidth];
+  float first_biases[kNarrowWidth];
+  Slab slabs[kWgmmaMaxNarrowLayers + 2];
+
+  ONECU_HOST_DEVICE static size_t unused_bytes(const PointMlpArgs& args) {
+    return (kWgmmaMaxNarrowLayers + 3 - args.depth) * sizeof(Slab);
+  }
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  // `threads` threads call this together, and must then synchronise. All clouds have the same
+  // biases.
+  __device__ __forceinline__ void load(const PointMlpArgs& args, int cloud, int threads,
+                                       bool also_biases) {
+    const int thread = threadIdx.x % threads;
+    const auto copy = [&](void* to, const void* from, int bytes) {
+#pragma unroll 1
+      for (int byte = 16 * thread; byte < bytes; byte += 16 * threads) {
+        ptx::cp_async(ptx::shared_address(to) + byte, static_cast<const char*>(from) + byte);
+      }
+    };
+    copy(first, args.layers[0].weight_for<float>(cloud), args.channels * sizeof first[0]);
+    copy(first_biases, args.layers[0].bias, sizeof first_biases);
+#pragma unroll 1
+    for (int slab = 0; slab < args.depth - 1; ++slab) {
+      const int layer = min(slab + 1, args.depth - 2),
+                first_row = (slab + 1 - layer) * kNarrowWidth;
+      copy(slabs[slab].weight,
+           args.layers[layer].weight_for<uint16_t>(cloud) + first_row * kNarrowWidth, kSlabBytes);
+    }
+#pragma unroll 1
+    for (int i = thread; i < (args.depth - 1) * kNarrowWidth && also_biases; i += threads) {
+      const int layer = min(i / kNarrowWidth + 1, args.depth - 2);
+      slabs[i / kNarrowWidth].biases[i % kNarrowWidth] =
+          bf16_parts(__ldg(args.layers[layer].bias + i - (layer - 1) * kNarrowWidth));
+    }
+    ptx::cp_async_wait_all();
+    ptx::fence_proxy_async();
+  }
+
+  // read_channel(k, x) fills x with channel k of each of the lane's rows.
+  template <int kRows, class ReadChannel>
+  __device__ __forceinline__ warp_layers::Activations<kRows, kNarrowWidth> run_first_layer(
+      int channels, const ReadChannel& read_channel) const {
+    float2 sums[kNarrowWidth / 8][kRows / 8];
+#pragma unroll
+    for (int j = 0; j < kNarrowWidth / 8; ++j) {
+      const float2 bias = own_columns(first_biases, j);
+#pragma unroll
+      for (float2& sum : sums[j]) sum = bias;
+    }
+    const auto add_channel = [&](int channel) {
+      float x[kRows / 8];
+      read_channel(channel, x);
+#pragma unroll
+      for (int j = 0; j < kNarrowWidth / 8; ++j) {
+        const float2 w = own_columns(first[channel], j);
+#pragma unroll
+        for (int i = 0; i < kRows / 8; ++i) {
+          sums[j][i] = {fmaf(x[i], w.x, sums[j][i].x), fmaf(x[i], w.y, sums[j][i].y)};
+        }
+      }
+    };
+#pragma unroll
+    for (int channel = 0; channel < kLeastTileChannels; ++channel) add_channel(channel);
+#pragma unroll 1
+    for (int channel = kLeastTileChannels; channel < channels; ++channel) add_channel(channel);
+    warp_layers::Activations<kRows, kNarrowWidth> narrow;
+#pragma unroll
+    for (int j = 0; j < kNarrowWidth / 8; ++j) {
+#pragma unroll
+      for (int i = 0; i < kRows / 8; ++i) {
+        narrow.at(i, j) = ptx::relu_to_halves(sums[j][i].x, sums[j][i].y);
+      }
+    }
+    return narrow;
+  }
+
+  // For start_product() and run_slab(). The wide layer has the two slabs from depth - 3.
+  __device__ __forceinline__ uint32_t slab_address(int slab) const {
+    // Lane 0 adds nothing. Without a real shuffle, ptxas keeps every descriptor in a register.
+    return ptx::warp_uniform(ptx::shared_address(slabs + slab) + threadIdx.x % 32);
+  }
+
+ private:
+  __device__ static uint4 bf16_parts(float value) {
+    const uint32_t high = __float_as_uint(value) & 0xffff0000;
+    if (!is_finite(value)) return {ptx::to_bf16_pair(value, 0), 0, 0, 0};
+    const float rest = value - __uint_as_float(high);
+    const uint32_t middle = __float_as_uint(rest) & 0xffff0000;
+    return {high | middle >> 16, __float_as_uint(rest - __uint_as_float(middle)) >> 16, 0, 0};
+  }
+
+  __device__ static float2 own_columns(const float* row, int j) {
+    return reinterpret_cast<const float2*>(row)[4 * j + lane_pair()];
+  }
+#endif
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// Issues accumulators = bias + input times a slab, for 16 rows of each warp.
+__device__ __forceinline__ void start_product(float (&accumulators)[32], const uint32_t* input,
+                                              uint32_t slab, const BiasOperand& ones) {
+  ptx::wgmma_bf16(accumulators, ones.pairs,
+                  ptx::plain_descriptor(slab + offsetof(Slab, biases), 128, 0));
+#pragma unroll
+  for (int step = 0; step < kNarrowWidth / 16; ++step) {
+    ptx::wgmma(accumulators, input + 4 * step,
+               ptx::MatrixDescriptor::at(slab + offsetof(Slab, weight)) + 32 * step, true);
+  }
+}
+
+// The same, to the end of its ReLU. `output` may be `input`.
+__device__ __forceinline__ void run_slab(uint32_t slab, uint32_t (&input)[16],
+                                         uint32_t (&output)[16]) {
+  const BiasOperand ones;
+  float accumulators[32];
+  ptx::pin_registers(input);
+  ptx::wgmma_fence();
+  start_product(accumulators, input, slab, ones);
+  ptx::wgmma_commit();
+  ptx::wgmma_wait(accumulators);
+  round_after_relu(accumulators, output);
+}
+#endif
+
+}  // namespace warpgroup_layers
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_398
+
+// ===== src/backends/cuda/point_mlp/pruned/wgmma/finish_tiles_wgmma.cu =====
+namespace onecu {
+namespace cuda {
+namespace wgmma_finish {
+
+using namespace tile_pairs;
+using namespace warpgroup_layers;
+
+// After the slabs that the model uses come each warpgroup's planes.
+struct Shared {
+  PairShared pairs;
+  alignas(16) float maxima[kTopChannels];
+  SmallWeights small;
+
+  ONECU_HOST_DEVICE static int bytes_before_planes(const PointMlpArgs& args, int warpgroup) {
+    return static_cast<int>(sizeof(Shared) - SmallWeights::unused_bytes(args)) +
+           warpgroup * step_plane_bytes(args.channels);
+  }
+};
+static_assert(sizeof(Shared) + kWarpgroups * step_plane_bytes(kMostTileChannels) <= 227 * 1024,
+              "a block has 227 KB of shared memory");
+
+struct FinishArgs {
+  PooledLayer layer;
+  const float* relu_bias;  // The last layer's, if a ReLU follows it.
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+using namespace warp_layers;
+
+// A maximum of at most this cannot show in the result. A channel whose weights are all zero has the
+// same value at every point, and its samples have found that.
+__device__ __forceinline__ float useless_up_to(const FinishArgs& args, const TileTops& tops,
+                                               int place) {
+  const int channel = TileTops::channel_at(place);
+  if (channel >= args.layer.width || __ldg(tops.norms + place) == 0) return INFINITY;
+  return args.relu_bias != nullptr ? -__ldg(args.relu_bias + channel) : -INFINITY;
+}
+
+// The greatest products of the lane's two channels of a round.
+struct RoundMaxima {
+  uint32_t maxima;  // The block's, as a shared_address().
+  unsigned lane;
+  uint2 entries;
+  float upper, lower;
+
+  __device__ __forceinline__ void take(const float (&products)[32], int /*slot*/, bool is_first) {
+    const float own[] = {greatest_in_row(products, 0), greatest_in_row(products, 1)};
+    upper = is_first ? own[0] : fmaxf(upper, own[0]);
+    lower = is_first ? own[1] : fmaxf(lower, own[1]);
+  }
+
+  // Even lanes finish the first channel, and odd lanes the second.
+  __device__ __forceinline__ void finish() const {
+    const bool is_odd = lane % 2 == 1;
+    ptx::atomic_max_in_shared(
+        maxima + (is_odd ? entries.y : entries.x),
+        fmaxf(is_odd ? lower : upper, __shfl_xor_sync(~0U, is_odd ? upper : lower, 1)));
+  }
+};
+
+// kChannels is that of the points, or 0 if it is not known in advance.
+template <int kChannels>
+class Warpgroup {
+ public:
+  __device__ __forceinline__ Warpgroup(const PointMlpArgs& args, const Tiles& tiles,
+                                       PairFinisher& pairs, Shared& shared)
+      : args_(args), tiles_(tiles), pairs_(pairs), shared_(shared) {}
+
+  // Works through the tiles from `begin` up to `end`, together with the other warpgroups. Returns
+  // whether it saw that the launch has given up.
+  __device__ __forceinline__ bool finish_run(int cloud, int begin, int end, bool votes) {
+    uint32_t largest = 0;  // The greatest bits of the activations, as a pair of halves.
+    int gave_up = 0;
+#pragma unroll 1
+    for (int step = pairs_.first_step(begin); step < end;) {
+      const bool is_single = step + 1 == end;
+      gave_up = __ldcg(&tiles_.state->gave_up);
+      const float* const points = pairs_.await_planes(is_single, point_channels()) +
+                                  pairs_.first_point() + pairs_.lane() / 4 * kLaneRows;
+      auto narrow = run_narrow_layers(points, largest);
+      const uint32_t slab = shared_.small.slab_address(args_.depth - 3);
+      pairs_.sync();  // After this, no warp still reads the earlier tiles.
+      uint32_t squares[kLaneRows] = {};
+      OwnTops tops;
+      run_wide_layer(step, points, narrow, slab, squares, tops,
+                     [&] { pairs_.claim_next_step(end, gave_up != 0); });
+      if (!pairs_.share_residuals(squares, step)) take_stored_tile(largest);
+      const int next_step = ptx::warp_uniform(pairs_.next_step());
+      const int smoother = pairs_.list_channels(tops, shared_.maxima, is_single);
+      const auto round_of = [&](uint2 entries) {
+        return RoundMaxima{ptx::shared_address(shared_.maxima), pairs_.lane(), entries};
+      };
+      pairs_.multiply_listed(smoother, next_step, end, round_of, [&](int products) {
+        const int channels = min(args_.width - first_block_channel(), kTopChannels);
+        pairs_.count_products(products, channels);
+        if (!votes || step != pairs_.first_step(begin)) return;
+        // The small layers weigh more beside a narrow last layer.
+        vote_on_giving_up(tiles_, products, kStepTiles * channels,
+                          channels > kTopChannels / 2 ? 75 : 45);
+      });
+      step = next_step;
+    }
+    if (!half_pair::both_are_finite(largest)) report_not_finite(args_, cloud);
+    return gave_up != 0;
+  }
+
+ private:
+  __device__ int point_channels() const { return kChannels > 0 ? kChannels : args_.channels; }
+
+  // The lane's rows are neighbours in a plane.
+  __device__ __forceinline__ static void read_plane(const float* points, int plane,
+                                                    float (&values)[kLaneRows]) {
+    const float4 rows = *reinterpret_cast<const float4*>(points + plane * kTilePoints);
+    static_assert(sizeof rows == sizeof values, "");
+    memcpy(values, &rows, sizeof values);
+  }
+
+  __device__ __forceinline__ Activations<kWarpRows, kNarrowWidth> run_narrow_layers(
+      const float* points, uint32_t& largest) const {
+    auto narrow = shared_.small.template run_first_layer<kWarpRows>(
+        point_channels(), [&](int k, float(&x)[kLaneRows]) { read_plane(points, 1 + k, x); });
+    // The coordinates need no test of their own, since the planes have NaNs for infinities.
+    const auto take_narrow = [&] {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        largest = ptx::max_relu_halves(largest, narrow.pairs[0][i], narrow.pairs[1][i]);
+      }
+    };
+    take_narrow();
+#pragma unroll 1
+    for (int slab = 0; slab < args_.depth - 3; ++slab) {
+      const uint32_t address = shared_.small.slab_address(slab);
+#pragma unroll
+      for (int i = 0; i < kWarpRows / 16; ++i) {
+        run_slab(address, narrow.pairs[i], narrow.pairs[i]);
+        if (i == 0) ptx::end_basic_block(10);
+      }
+      take_narrow();
+    }
+    return narrow;
+  }
+
+  // Leaves the warp's rows of h in shared memory, 16 points and 64 channels at a time. Along with
+  // each such piece, the tensor cores turn the one before into its residual. The tops are loaded
+  // near the end, when registers have come free. It calls meanwhile() during a product.
+  template <class Work>
+  __device__ __forceinline__ void run_wide_layer(int step, const float* points,
+                                                 Activations<kWarpRows, kNarrowWidth>& narrow,
+                                                 uint32_t slab, uint32_t (&squares)[kLaneRows],
+                                                 OwnTops& tops, const Work& meanwhile) const {
+    constexpr int kPieces = kWarpRows / 16 * 2;
+    float places[kLaneRows];
+    read_plane(points, 0, places);
+    const uint32_t fragments = pairs_.first_fragment();
+    const BiasOperand ones;
+    uint32_t pairs[16], factors[4];
+#pragma unroll
+    for (int piece = 0; piece <= kPieces; ++piece) {
+      const int last = piece - 1;
+      float accumulators[32];
+      if (last >= 0 && last % 2 == 0)
+        pairs_.set_factors(factors, step, places[last], places[last + 1]);
+      if (piece < kPieces) ptx::pin_registers(narrow.pairs[piece / 2]);
+      ptx::wgmma_fence();
+      if (last >= 0) pairs_.start_residuals(pairs, factors, last % 2);
+      if (piece < kPieces) {
+        start_product(accumulators, narrow.pairs[piece / 2], slab + piece % 2 * sizeof(Slab), ones);
+      }
+      ptx::wgmma_commit();
+      if (piece == 0) meanwhile();
+      if (piece + 1 == kPieces) tops = pairs_.start_loading_tops(step);
+      ptx::wgmma_wait();
+      if (last >= 0) {
+        add_squares(pairs, squares + last / 2 * 2);
+        ptx::pin_registers(squares);
+      }
+      if (piece == kPieces) break;
+      ptx::pin_registers(accumulators);
+      round_after_relu(accumulators, pairs);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        ptx::stmatrix(fragments + PairFinisher::fragment_offset(piece / 2 * 16,
+                                                                piece % 2 * kNarrowWidth + 16 * i),
+                      pairs + 4 * i);
+      }
+      ptx::end_basic_block(piece);
+    }
+  }
+
+  __device__ __forceinline__ void take_stored_tile(uint32_t& largest) const {
+#pragma unroll 1
+    for (int i = pairs_.lane(); i < sizeof(TileRows) / sizeof(uint2); i += 32) {
+      const uint2 four = reinterpret_cast<const uint2*>(&pairs_.own_tile())[i];
+      largest = ptx::max_relu_halves(largest, four.x, four.y);
+    }
+  }
+
+  const PointMlpArgs& args_;
+  const Tiles& tiles_;
+  PairFinisher& pairs_;
+  Shared& shared_;
+};
+#endif
+
+template <int kChannels>
+__global__ void __launch_bounds__(kThreads, 1)
+    finish_tiles_wgmma(const PointMlpArgs args, const FinishArgs last, const Tiles tiles,
+                       const TileTops tops) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ Shared wgmma_finish_shared[];
+  Shared& shared = ptx::at_uniform_address(wgmma_finish_shared);
+  const int groups = __ldg(&tiles.state->groups), gave_up = __ldcg(&tiles.state->gave_up);
+  const int index = warpgroup_index();
+  char* const planes = reinterpret_cast<char*>(&shared) + Shared::bytes_before_planes(args, index);
+  PairFinisher pairs(last.layer, tiles, tops, shared.pairs, index,
+                     reinterpret_cast<float*>(planes));
+  Warpgroup<kChannels> warpgroup(args, tiles, pairs, shared);
+  if (__syncthreads_or(gave_up) != 0) return;
+  for_each_run(tiles, groups, [&](int cloud, int begin, int end, bool is_first) {
+    pairs.start_run(begin, end);
+    float floors[kTopChannels / kThreads];
+#pragma unroll
+    for (int i = 0; i < kTopChannels / kThreads; ++i) {
+      const int place = first_block_channel() + i * kThreads + threadIdx.x;
+      const int channel = TileTops::channel_at(place);
+      floors[i] =
+          fmaxf(__ldcg(args.maxima + int64_t{cloud} * args.width + min(channel, args.width - 1)),
+                useless_up_to(last, tops, place));
+    }
+    shared.small.load(args, cloud, kThreads, is_first);
+#pragma unroll
+    for (int i = 0; i < kTopChannels / kThreads; ++i)
+      shared.maxima[TileTops::channel_at(i * kThreads + threadIdx.x)] = floors[i];
+    __syncthreads();
+    if (__syncthreads_or(warpgroup.finish_run(cloud, begin, end, is_first)) != 0) return false;
+#pragma unroll
+    for (int i = 0; i < kTopChannels; i += kThreads) {
+      const int place = first_block_channel() + i + threadIdx.x;
+      const float maximum = shared.maxima[TileTops::channel_at(i + threadIdx.x)];
+      if (maximum > useless_up_to(last, tops, place))
+        merge_maximum(args, cloud, TileTops::channel_at(place), maximum);
+    }
+    return true;
+  });
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+void launch(const PointMlpArgs& args, const FinishArgs& last, const Tiles& tiles,
+            const TileTops& tops) {
+  const auto kernel = args.channels == 3 ? finish_tiles_wgmma<3> : finish_tiles_wgmma<0>;
+  const size_t bytes = Shared::bytes_before_planes(args, kWarpgroups);
+  allow_shared_bytes(kernel, bytes);
+  const dim3 blocks(gpu_info().multiprocessors, 1, ceil_div(args.width, kTopChannels));
+  kernel<<<blocks, kThreads, bytes, current_stream()>>>(args, last, tiles, tops);
+  check_launch("finish_tiles_wgmma");
+}
+
+}  // namespace wgmma_finish
+
+void prune_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileBounds& bounds) {
+  TileTops tops{};
+  const Buffer memory = tops.allocate(tiles, args.width);
+  tops.products_made = bounds.products_made;
+  const PooledLayer layer{bounds.last_in_lanes, args.width, args.maxima};
+  fit_tiles_wgmma(args, tiles, tops);
+  bound_tiles_wgmma(layer, tiles, tops);
+  const float* relu_bias = bounds.ends_in_relu ? args.layers[args.depth - 1].bias : nullptr;
+  wgmma_finish::launch(args, {layer, relu_bias}, tiles, tops);
 }
 
 }  // namespace cuda
@@ -41654,8 +41772,8 @@ void finish_tiles_wmma(const PointMlpArgs& args, const Tiles& tiles, const TileB
 //
 // The slacks bound the product of the high parts. The two other products get a margin here, so that
 // the maxima have the bits of point_mlp_max_fp16x3. For that, it also has its own mainloop.
-#ifndef ONECU_MERGED_395
-#define ONECU_MERGED_395
+#ifndef ONECU_MERGED_399
+#define ONECU_MERGED_399
 
 // ===== src/backends/cuda/point_mlp/split/split_layers.cuh =====
 // A point MLP with split operands, as one warp runs it on 32 points; see fp16x3.h. The activations
@@ -41831,7 +41949,7 @@ __device__ __forceinline__ void run_last_split_layer(const PointMlpArgs& args, i
 }  // namespace split_layers
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_395
+#endif  // ONECU_MERGED_399
 
 // ===== src/backends/cuda/point_mlp/split/finish_tiles_fp16x3.cu =====
 namespace onecu {
@@ -42235,8 +42353,8 @@ void unscale_maxima(const SplitPass& pass) {
 // Both kernels go through a cloud in order, and end when their balls are full. With many centres, a
 // thread takes one of them, and looks only at the points in the slabs around it. With few, that
 // would leave the GPU idle, so a warp shares the points of its centres among its lanes.
-#ifndef ONECU_MERGED_276
-#define ONECU_MERGED_276
+#ifndef ONECU_MERGED_274
+#define ONECU_MERGED_274
 
 // ===== src/backends/cuda/search/ball_query.h =====
 namespace onecu {
@@ -42246,9 +42364,9 @@ void ball_query(const SearchArgs& args, float squared_radius);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_276
-#ifndef ONECU_MERGED_396
-#define ONECU_MERGED_396
+#endif  // ONECU_MERGED_274
+#ifndef ONECU_MERGED_400
+#define ONECU_MERGED_400
 
 // ===== src/backends/cuda/search/slab_tile.cuh =====
 // Finds the points near a query in the order of their indices, without sorting anything.
@@ -42257,8 +42375,8 @@ void ball_query(const SearchArgs& args, float squared_radius);
 // them lie below that slab. Six words then give the points in a box around a query, and only those
 // need their distance computed. Each thread of a block has a query of its own.
 
-#ifndef ONECU_MERGED_397
-#define ONECU_MERGED_397
+#ifndef ONECU_MERGED_401
+#define ONECU_MERGED_401
 
 // ===== src/backends/cuda/search/spatial_order.cuh =====
 // A block sorts one cloud along a Morton curve, so that a run of points fills a small box.
@@ -42394,7 +42512,7 @@ __device__ void sort_into_cells(const float* xyz, int size, float4* sorted) {
 }  // namespace search
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_397
+#endif  // ONECU_MERGED_401
 
 // ===== src/backends/cuda/search/slab_tile.cuh =====
 namespace onecu {
@@ -42514,7 +42632,7 @@ class SlabTile {
 }  // namespace search
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_396
+#endif  // ONECU_MERGED_400
 
 // ===== src/backends/cuda/search/ball_query.cu =====
 namespace onecu {
@@ -42682,8 +42800,8 @@ void ball_query(const SearchArgs& args, float squared_radius) {
 // picks are therefore the right ones, but not quite in order, and they are sorted at the end.
 //
 // Ties go by a point's index in the cloud, so the result does not depend on the buckets.
-#ifndef ONECU_MERGED_277
-#define ONECU_MERGED_277
+#ifndef ONECU_MERGED_275
+#define ONECU_MERGED_275
 
 // ===== src/backends/cuda/search/farthest_points.h =====
 namespace onecu {
@@ -42695,7 +42813,7 @@ void farthest_points(const Coordinates& points, int64_t point_count, int count, 
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_277
+#endif  // ONECU_MERGED_275
 
 // ===== src/backends/cuda/search/farthest_points.cu =====
 namespace onecu {
@@ -43164,8 +43282,8 @@ void farthest_points(const Coordinates& points, int64_t point_count, int count, 
 // ===== src/backends/cuda/search/nearest_neighbours.cu =====
 // The k nearest points of each query. A squared distance orders as its bits do, and the GPU's one
 // NaN comes after infinity.
-#ifndef ONECU_MERGED_278
-#define ONECU_MERGED_278
+#ifndef ONECU_MERGED_276
+#define ONECU_MERGED_276
 
 // ===== src/backends/cuda/search/nearest_neighbours.h =====
 namespace onecu {
@@ -43175,7 +43293,7 @@ void nearest_neighbours(const SearchArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_278
+#endif  // ONECU_MERGED_276
 
 // ===== src/backends/cuda/search/nearest_neighbours.cu =====
 namespace onecu {
@@ -43590,8 +43708,8 @@ void head_product_then_norm_backward(const HeadProduct& product, const HeadNorm&
 // and walks over tiles of 128 rows. Each slab of dz enters both products, which run while the next
 // slab is formed. With two slabs of inputs each warpgroup takes one, and with one, half of the
 // rows.
-#ifndef ONECU_MERGED_398
-#define ONECU_MERGED_398
+#ifndef ONECU_MERGED_402
+#define ONECU_MERGED_402
 
 // ===== src/backends/cuda/layer_chain/result_tiles.cuh =====
 // The epilogues of a layer chain's products, for a block of two warpgroups.
@@ -43600,8 +43718,8 @@ void head_product_then_norm_backward(const HeadProduct& product, const HeadNorm&
 // rows, and their sums and maxima need almost no shuffles. stmatrix turns the result back into
 // rows.
 
-#ifndef ONECU_MERGED_399
-#define ONECU_MERGED_399
+#ifndef ONECU_MERGED_403
+#define ONECU_MERGED_403
 
 // ===== src/backends/cuda/layer_chain/slab_loaders.cuh =====
 // The loaders of a layer chain's products. 256 threads fetch a slab of 128 rows x 64 channels into
@@ -43830,9 +43948,9 @@ class PooledGradientLoader;
 }  // namespace layer_chain
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_399
-#ifndef ONECU_MERGED_400
-#define ONECU_MERGED_400
+#endif  // ONECU_MERGED_403
+#ifndef ONECU_MERGED_404
+#define ONECU_MERGED_404
 
 // ===== src/backends/cuda/ptx/transposed_operands.cuh =====
 // The forms of wgmma, ldmatrix and stmatrix that transpose an operand on its way.
@@ -43899,7 +44017,7 @@ __device__ __forceinline__ void stmatrix_transposed(uint32_t to, const uint32_t*
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_400
+#endif  // ONECU_MERGED_404
 
 // ===== src/backends/cuda/layer_chain/result_tiles.cuh =====
 namespace onecu {
@@ -44151,7 +44269,7 @@ class BackwardEpilogue;
 }  // namespace layer_chain
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_398
+#endif  // ONECU_MERGED_402
 
 // ===== src/backends/cuda/layer_chain/both_gradients.cu =====
 namespace onecu {
@@ -45056,8 +45174,8 @@ void add_weight_gradient(const GradientParts& parts, const Activations& x,
 // output. A tile takes three products. The first completes the gradient at the output, in
 // registers. That gradient then meets the weights, and, from shared memory, the input. The kernel
 // is bound by memory.
-#ifndef ONECU_MERGED_401
-#define ONECU_MERGED_401
+#ifndef ONECU_MERGED_405
+#define ONECU_MERGED_405
 
 // ===== src/backends/cuda/point_mlp/training/swizzled_rows.cuh =====
 // What the Hopper kernels of a training layer share. A block has two warpgroups, and takes tiles of
@@ -45070,8 +45188,8 @@ void add_weight_gradient(const GradientParts& parts, const Activations& x,
 #include <algorithm>
 #include <type_traits>
 
-#ifndef ONECU_MERGED_402
-#define ONECU_MERGED_402
+#ifndef ONECU_MERGED_406
+#define ONECU_MERGED_406
 
 // ===== src/backends/cuda/ptx/wgmma_transposed.cuh =====
 // The products of wgmma.cuh for operands that lie the other way round in shared memory: each row
@@ -45165,7 +45283,7 @@ __device__ __forceinline__ uint32_t to_clipped_halves(float low, float high) {
 }  // namespace ptx
 }  // namespace onecu
 #endif
-#endif  // ONECU_MERGED_402
+#endif  // ONECU_MERGED_406
 
 // ===== src/backends/cuda/point_mlp/training/swizzled_rows.cuh =====
 namespace onecu {
@@ -45467,7 +45585,7 @@ class TileProducts {
 }  // namespace swizzled_rows
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_401
+#endif  // ONECU_MERGED_405
 
 // ===== src/backends/cuda/point_mlp/training/layer_backward_wgmma.cu =====
 namespace onecu {
@@ -45873,8 +45991,8 @@ void layer_forward_wgmma(const LayerForwardArgs& args) {
 // On an H100, 128 channels of 32 x 16,384 points take 70 us, and 615 us in fp32 with gemm_split_k.
 #include <algorithm>
 
-#ifndef ONECU_MERGED_308
-#define ONECU_MERGED_308
+#ifndef ONECU_MERGED_306
+#define ONECU_MERGED_306
 
 // ===== src/backends/cuda/point_mlp/training/product_then_reduce.cuh =====
 // A matrix times a small square one, and then reduce_and_apply over each row of the result, in one
@@ -45977,7 +46095,7 @@ void product_then_reduce(const SquareProduct& args, const Reducer& reducer) {
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_308
+#endif  // ONECU_MERGED_306
 
 // ===== src/backends/cuda/point_mlp/training/point_products_wmma.cu =====
 namespace onecu {
@@ -46542,8 +46660,8 @@ void point_linear_wmma(const PointLinearArgs& args) {
 
 }  // namespace cuda
 }  // namespace onecu
-#ifndef ONECU_MERGED_403
-#define ONECU_MERGED_403
+#ifndef ONECU_MERGED_407
+#define ONECU_MERGED_407
 
 // ===== src/backends/cuda/point_mlp/training/argmax_keys.cuh =====
 // How the argmax kernels carry a row's number along with its value, so that a plain maximum finds
@@ -46556,21 +46674,23 @@ namespace cuda {
 constexpr uint32_t kLastPlace = 63;
 
 // Replaces the six low bits of an accumulator by a place, counted downwards. Among equal values
-// that are not negative, the first place is then the greatest.
+// that are not negative, the first place is then the greatest, and among negative ones the last.
 __device__ __forceinline__ float with_place(float sum, int place) {
   return __uint_as_float((__float_as_uint(sum) & ~kLastPlace) | (kLastPlace - place));
 }
 
 __device__ __forceinline__ int place_of(float sum) { return ~__float_as_uint(sum) & kLastPlace; }
 
-// As an integer, a key is greater for a greater sum, and among equal sums for an earlier row.
+// As an integer, a key is greater for a greater sum. It breaks ties as with_place does.
 __device__ __forceinline__ uint64_t argmax_key(float sum, int row) {
-  const uint32_t bits = __float_as_uint(sum) & ~kLastPlace;
-  const uint32_t ordered = bits >> 31 != 0 ? ~bits : bits | 0x80000000U;
-  return static_cast<uint64_t>(ordered) << 32 | ~static_cast<uint32_t>(row);
+  const uint64_t bits =
+      uint64_t{__float_as_uint(sum) & ~kLastPlace} << 32 | ~static_cast<uint32_t>(row);
+  return bits >> 63 != 0 ? ~bits : bits | uint64_t{1} << 63;
 }
 
-__device__ __forceinline__ int row_of_key(uint64_t key) { return static_cast<int>(~key); }
+__device__ __forceinline__ int row_of_key(uint64_t key) {
+  return static_cast<int>(key >> 63 != 0 ? ~key : key);
+}
 
 __device__ __forceinline__ void merge_argmax(const PointArgmaxArgs& args, int cloud, int channel,
                                              uint64_t key) {
@@ -46581,7 +46701,7 @@ __device__ __forceinline__ void merge_argmax(const PointArgmaxArgs& args, int cl
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_403
+#endif  // ONECU_MERGED_407
 
 // ===== src/backends/cuda/point_mlp/training/argmax_rows.cu =====
 namespace onecu {
@@ -46812,21 +46932,22 @@ void spread_to_argmax_rows(const ArgmaxRows& argmax, const PooledGradient& gradi
 
 #include <algorithm>
 
-#ifndef ONECU_MERGED_404
-#define ONECU_MERGED_404
+#ifndef ONECU_MERGED_408
+#define ONECU_MERGED_408
 
 // ===== src/backends/cuda/point_mlp/training/point_argmax_wgmma.h =====
 namespace onecu {
 namespace cuda {
 
 // For sm_90a. The keys must start at zero.
-void point_argmax_wgmma(const PointArgmaxArgs& args);
+// With a `condition`, it does nothing if that points to 0.
+void point_argmax_wgmma(const PointArgmaxArgs& args, const int* condition = nullptr);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_404
-#ifndef ONECU_MERGED_405
-#define ONECU_MERGED_405
+#endif  // ONECU_MERGED_408
+#ifndef ONECU_MERGED_409
+#define ONECU_MERGED_409
 
 // ===== src/backends/cuda/point_mlp/training/point_argmax_wmma.h =====
 namespace onecu {
@@ -46837,7 +46958,23 @@ void point_argmax_wmma(const PointArgmaxArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_405
+#endif  // ONECU_MERGED_409
+#ifndef ONECU_MERGED_410
+#define ONECU_MERGED_410
+
+// ===== src/backends/cuda/point_mlp/training/pruned_argmax_wgmma.h =====
+namespace onecu {
+namespace cuda {
+
+// point_argmax_wgmma without the products that cannot win; see docs/pruning.md. x has a stride of
+// kMaxHalfWidth, and `tiles` number its rows. If this sets TileState::gave_up, the dense kernel
+// must follow. `products_made` is for PruningCounter, or null.
+void pruned_argmax_wgmma(const PointArgmaxArgs& args, const Tiles& tiles,
+                         unsigned long long* products_made);
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_410
 
 // ===== src/backends/cuda/point_mlp/training/point_argmax.cu =====
 namespace onecu {
@@ -46866,13 +47003,18 @@ struct PrepareArgmax {
 
 }  // namespace
 
-void point_argmax(const PointArgmaxArgs& args, const float* weight, int32_t* owners) {
+void point_argmax(const PointArgmaxArgs& args, const float* weight, int32_t* owners,
+                  const Tiles* tiles, unsigned long long* products_made) {
   const int padded = static_cast<int>(round_up(args.width, kArgmaxWidthStep));
   const PrepareArgmax prepare{
       args, {PackOrder::kBlocks16, kMaxHalfWidth, padded, 0}, weight, owners};
   for_each(std::max<int64_t>({prepare.keys(), args.segments.rows, prepare.layout.elements()}),
            prepare);
-  gpu_info().code_has_wgmma ? point_argmax_wgmma(args) : point_argmax_wmma(args);
+  if (!gpu_info().code_has_wgmma) return point_argmax_wmma(args);
+#if ONECU_NEWEST_ARCH >= 90
+  if (tiles != nullptr) pruned_argmax_wgmma(args, *tiles, products_made);
+  point_argmax_wgmma(args, tiles != nullptr ? &tiles->state->gave_up : nullptr);
+#endif
 }
 
 }  // namespace cuda
@@ -46889,8 +47031,8 @@ void point_argmax(const PointArgmaxArgs& args, const float* weight, int32_t* own
 // take 36 us. FmaMainloop takes 65 us for a dense product of the same sizes.
 #include <algorithm>
 
-#ifndef ONECU_MERGED_406
-#define ONECU_MERGED_406
+#ifndef ONECU_MERGED_411
+#define ONECU_MERGED_411
 
 // ===== src/backends/cuda/gemm/implicit_gemm_shallow.h =====
 namespace onecu {
@@ -46907,17 +47049,17 @@ void implicit_gemm_shallow(const ImplicitGemmArgs& args);
 
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_406
-#ifndef ONECU_MERGED_407
-#define ONECU_MERGED_407
+#endif  // ONECU_MERGED_411
+#ifndef ONECU_MERGED_412
+#define ONECU_MERGED_412
 
 // ===== src/backends/cuda/gemm/implicit_gemm_tiles.cuh =====
 // The tile shapes of the fp32 implicit GEMM, and the loaders of its two operands.
 
 #include <cstdint>
 
-#ifndef ONECU_MERGED_408
-#define ONECU_MERGED_408
+#ifndef ONECU_MERGED_413
+#define ONECU_MERGED_413
 
 // ===== src/backends/cuda/ptx/word_copies.cuh =====
 // Copies of one float or four from global into shared memory. From sm_80 on they pass through no
@@ -46964,7 +47106,7 @@ __device__ __forceinline__ void wait_for_word_copies() {
 
 }  // namespace ptx
 }  // namespace onecu
-#endif  // ONECU_MERGED_408
+#endif  // ONECU_MERGED_413
 
 // ===== src/backends/cuda/gemm/implicit_gemm_tiles.cuh =====
 namespace onecu {
@@ -47062,7 +47204,7 @@ class WindowLoader {
 }  // namespace implicit_tiles
 }  // namespace cuda
 }  // namespace onecu
-#endif  // ONECU_MERGED_407
+#endif  // ONECU_MERGED_412
 
 // ===== src/backends/cuda/gemm/implicit_gemm.cu =====
 namespace onecu {
@@ -47267,6 +47409,398 @@ void conv2d_half_wmma(const HalfConvArgs& args) { half_conv::launch<WmmaMainloop
 }  // namespace cuda
 }  // namespace onecu
 
+// ===== src/backends/cuda/point_mlp/pruned/wgmma/bound_tiles_wgmma.cu =====
+// A block keeps 512 channels of the last layer in registers, as A operands, and takes a contiguous
+// share of the slices, which pass through a ring in shared memory. A producer fills that. Each of
+// two consumer warpgroups has four products for a slice, on a ping-pong schedule.
+//
+// It has its own mainloop because the floors must have the dense kernel's bits.
+
+namespace onecu {
+namespace cuda {
+namespace wgmma_bound {
+
+constexpr int kConsumerWarps = 8;
+constexpr int kThreads = 32 * kConsumerWarps + 128;
+constexpr int kBlockChannels = 512;
+constexpr int kStages = 6;
+
+struct StageContents {
+  int cloud;  // -1 after the last slice.
+  unsigned slice;
+};
+
+struct Shared {
+  ModelSlice stages[kStages];
+  StageContents contents[kStages];
+  uint64_t full[kStages], empty[kStages];
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+struct RingPosition {
+  int stage = 0;
+  uint32_t parity = 0;
+
+  __device__ __forceinline__ void advance() {
+    if (++stage == kStages) stage = 0, parity ^= 1;
+  }
+};
+
+// A thread's share of its warpgroup's products: the channels of eight neighbouring tops.
+class EightChannels {
+  static constexpr int kProducts = 4;
+  static constexpr int kFours = ModelSlice::kTiles / FourModels::kTiles;
+
+ public:
+  __device__ __forceinline__ EightChannels(const PooledLayer& layer, int first_place)
+      : first_(TileTops::channel_at(first_place)) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int row = min(first_ + TileTops::channel_at(i), layer.width - 1);
+      const uint4* pieces = static_cast<const uint4*>(layer.weight) + row * (kWideWidth / 8);
+#pragma unroll
+      for (int p = 0; p < kWideWidth / 32; ++p) {
+        const uint4 piece = __ldg(pieces + 4 * (p ^ row % 2) + lane_pair());
+        uint32_t* to = weights_[i / 2] + 8 * p + i % 2;
+        to[0] = piece.x, to[2] = piece.y, to[4] = piece.z, to[6] = piece.w;
+      }
+      floors_[i] = -INFINITY;
+    }
+    for (auto& weights : weights_) ptx::pin_registers(weights);
+  }
+
+  // Of every four tiles, the lane gets the tops of one. `to` is where the first go. It calls
+  // meanwhile() while a product runs.
+  template <class Work>
+  __device__ __forceinline__ void multiply(const PingPong& ping_pong, uint32_t slice, uint16_t* to,
+                                           const Work& meanwhile) {
+    constexpr int kColumnBytes = sizeof(EightRows::values[0]);
+    const auto rows = ptx::PlainDescriptor<sizeof(EightRows), kColumnBytes>::at(slice);
+    uint32_t tops[kProducts][kFours];
+#pragma unroll
+    for (int i = 0; i < kProducts; ++i) {
+      float d[40];
+      ping_pong.issue<kWideWidth / 16>([&](int step) {
+        ptx::wgmma(d, weights_[i] + 4 * step, rows + 2 * kColumnBytes * step, step > 0);
+      });
+      if (i == 1) meanwhile();
+      ptx::wgmma_wait(d);
+      take_product(d, i, tops[i]);
+      if (i + 1 < kProducts) ptx::end_basic_block(i);
+    }
+#pragma unroll
+    for (int four = 0; four < kFours; ++four) {
+      *reinterpret_cast<uint4*>(to + FourModels::kTiles * four * kTopChannels) = {
+          tops[0][four], tops[1][four], tops[2][four], tops[3][four]};
+    }
+  }
+
+  // Merges the floors into those of `cloud`, and resets them.
+  __device__ __forceinline__ void flush(const PooledLayer& layer, int cloud) {
+#pragma unroll
+    for (int half = 0; half < 8; half += 4) {
+      float own = 0;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        float floor = fmaxf(floors_[half + i], __shfl_xor_sync(~0U, floors_[half + i], 1));
+        floor = fmaxf(floor, __shfl_xor_sync(~0U, floor, 2));
+        if (lane_pair() == i) own = floor;
+        floors_[half + i] = -INFINITY;
+      }
+      const int channel = first_ + TileTops::channel_at(half) + lane_pair();
+      ptx::atomic_max(layer.floors + int64_t{cloud} * layer.width + channel, own,
+                      channel < layer.width);
+    }
+  }
+
+  __device__ __forceinline__ void store_norms(uint16_t* to) const {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      float squares = 0;
+#pragma unroll
+      for (int j = 0; j < kWideWidth / 8; ++j) {
+        const float2 pair = ptx::from_halves(weights_[i / 2][2 * j + i % 2]);
+        squares = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, squares));
+      }
+      const float norm = ptx::rough_sqrt(warp_layers::sum_over_pairs(squares));
+      if (lane_pair() == 0)
+        to[i] = __half_as_ushort(__float2half_ru(norm == 0 ? 0 : norm + kNormMargin));
+    }
+  }
+
+ private:
+  __device__ __forceinline__ void take_product(float (&d)[40], int number,
+                                               uint32_t (&tops)[kFours]) {
+    const auto top = [&](int i) {
+      return d[i] + fabsf(d[i + 1]) + fabsf(d[i + 4]) + fabsf(d[i + 5]);
+    };
+#pragma unroll
+    for (int four = 0; four < kFours; ++four)
+      tops[four] = ptx::to_finite_halves(top(8 * four), top(8 * four + 2));
+#pragma unroll
+    for (int i = 8 * kFours; i < 40; ++i) {
+      float& floor = floors_[2 * number + i / 2 % 2];
+      floor = fmaxf(floor, d[i]);
+    }
+    ptx::pin_registers(tops);
+    ptx::pin_registers(floors_);
+  }
+
+  const int first_;
+  uint32_t weights_[kProducts][kWideWidth / 4];
+  float floors_[8];
+};
+
+// For one thread. It leaves out the slices that are all padding.
+__device__ __forceinline__ void produce(const Tiles& tiles, const TileTops& tops, unsigned begin,
+                                        unsigned end, Shared& shared) {
+  RingPosition ring;
+  const auto claim = [&](StageContents contents) {
+    ptx::mbarrier_wait(ptx::shared_address(shared.empty + ring.stage), ring.parity ^ 1);
+    shared.contents[ring.stage] = contents;
+    return ptx::shared_address(shared.full + ring.stage);
+  };
+#pragma unroll 1
+  for (unsigned slice = begin; slice < end; ++slice) {
+    const TileBox& box = tiles.boxes[slice * ModelSlice::kTiles];
+    const int cloud = __ldg(&box.cloud);
+    if (slice * ModelSlice::kTiles >= __ldg(&box.end)) continue;
+    ptx::bulk_copy(ptx::shared_address(shared.stages + ring.stage), tops.slices + slice,
+                   sizeof(ModelSlice), claim({cloud, slice}));
+    ring.advance();
+  }
+  ptx::mbarrier_arrive(claim({-1, 0}));
+}
+
+__device__ __forceinline__ void consume(const PooledLayer& layer, const TileTops& tops,
+                                        bool stores_norms, Shared& shared) {
+  const int place = kBlockChannels * blockIdx.x + threadIdx.x / 4 * 8;
+  EightChannels channels(layer, place);
+  uint16_t* const first_tops = ptx::materialize(
+      tops.tops + place % kTopChannels +
+      (int64_t{place / kTopChannels} * tops.capacity + lane_pair()) * kTopChannels);
+  const PingPong ping_pong(warpgroup_index());
+  RingPosition ring;
+  StageContents next;
+  const auto await_next = [&] {
+    ptx::mbarrier_wait(ptx::shared_address(shared.full + ring.stage), ring.parity);
+    next = shared.contents[ring.stage];
+    next.cloud = ptx::warp_uniform(next.cloud);
+  };
+  await_next();
+#pragma unroll 1
+  while (next.cloud >= 0) {
+    const int cloud = next.cloud, stage = ring.stage;
+    ring.advance();
+    channels.multiply(ping_pong, ptx::shared_address(shared.stages + stage),
+                      first_tops + uint64_t{next.slice} * (ModelSlice::kTiles * kTopChannels),
+                      await_next);
+    ptx::mbarrier_arrive_warp(ptx::shared_address(shared.empty + stage));
+    if (next.cloud != cloud) channels.flush(layer, cloud);
+  }
+  if (stores_norms) channels.store_norms(tops.norms + place);
+}
+#endif
+
+__global__ void __launch_bounds__(kThreads, 1)
+    bound_tiles_wgmma(const PooledLayer layer, const Tiles tiles, const TileTops tops) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ Shared wgmma_bound_shared[];
+  Shared& shared = ptx::at_uniform_address(wgmma_bound_shared);
+  if (tiles.state->gave_up != 0) return;
+  if (threadIdx.x < kStages) {
+    ptx::mbarrier_init(ptx::shared_address(shared.full + threadIdx.x), 1);
+    ptx::mbarrier_init(ptx::shared_address(shared.empty + threadIdx.x), kConsumerWarps);
+    ptx::fence_proxy_async();
+  }
+  __syncthreads();
+  if (warp_index() >= kConsumerWarps) {
+    ptx::shrink_registers_to<24>();
+    const unsigned slices = tiles.state->groups * (kGroupTiles / ModelSlice::kTiles);
+    if (threadIdx.x == 32 * kConsumerWarps) {
+      produce(tiles, tops, slices * blockIdx.z / gridDim.z, slices * (blockIdx.z + 1) / gridDim.z,
+              shared);
+    }
+  } else {
+    ptx::grow_registers_to<240>();
+    consume(layer, tops, blockIdx.z == 0, shared);
+  }
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace wgmma_bound
+
+void bound_tiles_wgmma(const PooledLayer& layer, const Tiles& tiles, const TileTops& tops) {
+  using wgmma_bound::Shared;
+  const auto kernel = wgmma_bound::bound_tiles_wgmma;
+  allow_shared_bytes(kernel, sizeof(Shared));
+  const int64_t across = ceil_div(layer.width, wgmma_bound::kBlockChannels);
+  const dim3 blocks(across, 1, std::max<int64_t>(gpu_info().multiprocessors / across, 1));
+  kernel<<<blocks, wgmma_bound::kThreads, sizeof(Shared), current_stream()>>>(layer, tiles, tops);
+  check_launch("bound_tiles_wgmma");
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/pruned/wgmma/fit_tiles_wgmma.cu =====
+// A block takes a group of tiles, with a tile for every four lanes. It runs the small layers on the
+// centre and the eight corners of each tile's box, which give the model, and on one of its points,
+// which is the sample.
+
+namespace onecu {
+namespace cuda {
+namespace wgmma_fit {
+
+using namespace warpgroup_layers;
+
+constexpr int kThreads = 4 * kGroupTiles;
+
+// Models pass through shared memory, because a lane has only four bytes of each piece.
+struct alignas(128) StagedModels {
+  FourModels of_warps[kThreads / 32][2];
+};
+
+union Shared {
+  SmallWeights small;
+  StagedModels staged;
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+using namespace warp_layers;
+
+// In m0, the centre counts as much as two corners.
+constexpr uint32_t kCornerShare = half_pair::splat(0.1), kCentreShare = half_pair::splat(0.2);
+
+// The lane's word of the first eight columns of its tile's sample. Later columns are 32 words on.
+__device__ __forceinline__ uint32_t* sample_words(const TileTops& tops, unsigned tile) {
+  EightRows& rows = tops.slices[tile / ModelSlice::kTiles].samples[threadIdx.x / 32 % 2];
+  return reinterpret_cast<uint32_t*>(&rows) + threadIdx.x % 32;
+}
+
+// A whole warp calls this, when nothing else uses `staged` any more.
+__device__ __forceinline__ void store_models(const Models<1>& models, StagedModels& staged,
+                                             const TileTops& tops, unsigned own_tile) {
+  const int warp = warp_index(), tile = threadIdx.x % 8, k = threadIdx.x % 32 / 8;
+  FourModels(&own)[2] = staged.of_warps[warp];
+  const uint32_t row =
+      ptx::shared_address(own[tile / 4].halves[k / 2].values[0][tile % 4 * 2 + k % 2]);
+#pragma unroll
+  for (int j = 0; j < kWideWidth / 8; ++j) {
+    const uint32_t pairs[] = {models.rows.at(0, j), models.rows.at(1, j), models.rows.at(2, j),
+                              models.rows.at(3, j)};
+    ptx::stmatrix(row + j * sizeof(EightRows::values[0]), pairs);
+  }
+  ptx::fence_proxy_async();
+  __syncwarp();
+  const bool stores = ptx::elect_one();
+  ModelSlice& slice = tops.slices[own_tile / ModelSlice::kTiles];
+  if (stores) ptx::start_bulk_store(slice.models + warp % 2 * 2, own, sizeof own);
+
+  float lengths = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    float squares = 0;
+#pragma unroll
+    for (int j = 0; j < kWideWidth / 8; ++j) {
+      const float2 pair = ptx::from_halves(models.rows.at(i, j));
+      squares = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, squares));
+    }
+    lengths += ptx::rough_sqrt(sum_over_pairs(squares));
+  }
+  if (lane_pair() == 0) tops.margins[own_tile] = kTopMargin * lengths;
+  if (stores) ptx::wait_until_bulk_stores_are_read();
+}
+
+// Runs the small layers on two points of each tile. read(k) gives their channel k, and
+// take(h, first_column) gets half of their activations at a time.
+template <class Read, class Take>
+__device__ __forceinline__ void run_small_layers(const PointMlpArgs& args,
+                                                 const SmallWeights& small, int number,
+                                                 const Read& read, const Take& take) {
+  auto narrow = small.run_first_layer<16>(args.channels, [&](int channel, float(&x)[2]) {
+    const float2 both = read(channel);
+    x[0] = both.x, x[1] = both.y;
+  });
+#pragma unroll 1
+  for (int slab = 0; slab < args.depth - 3; ++slab) {
+    run_slab(small.slab_address(slab), narrow.pairs[0], narrow.pairs[0]);
+  }
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    Activations<16, kNarrowWidth> output;
+    run_slab(small.slab_address(args.depth - 3 + half), narrow.pairs[0], output.pairs[0]);
+    take(output, half * kNarrowWidth);
+    ptx::end_basic_block(2 * number + half);
+  }
+}
+
+__device__ __forceinline__ Models<1> fit_model(const PointMlpArgs& args, const SmallWeights& small,
+                                               const TileBox& box, const float* sample,
+                                               const TileTops& tops, unsigned tile) {
+  Models<1> models;
+#pragma unroll 1
+  for (int edge = 0; edge < 4; ++edge) {
+    run_small_layers(
+        args, small, 1, [&](int k) { return edge_ends(box, edge, k); },
+        [&](const Activations<16, kNarrowWidth>& h, int first_column) {
+          models.add_edge(edge, h, first_column, kCornerShare);
+        });
+  }
+  uint32_t* const words = sample_words(tops, tile);
+  run_small_layers(
+      args, small, 0,
+      [&](int k) {
+        return float2{__ldg(box.centre + k), __ldg(sample + k * kTilePoints)};
+      },
+      [&](const Activations<16, kNarrowWidth>& h, int first_column) {
+#pragma unroll
+        for (int j = 0; j < kNarrowWidth / 8; ++j) {
+          uint32_t& m0 = models.rows.at(0, first_column / 8 + j);
+          m0 = ptx::fma_halves(h.at(0, j), kCentreShare, m0);
+          __stcg(words + 32 * (first_column / 8 + j), h.at(1, j));
+        }
+      });
+  return models;
+}
+#endif
+
+__global__ void __launch_bounds__(kThreads, 3)
+    fit_tiles_wgmma(const PointMlpArgs args, const Tiles tiles, const TileTops tops) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ Shared wgmma_fit_shared[];
+  Shared& shared = wgmma_fit_shared[0];
+  const unsigned tile = kGroupTiles * blockIdx.x + threadIdx.x / 4;
+  const TileBox& box = tiles.boxes[tile];
+  ptx::prefetch_to_l1(reinterpret_cast<const char*>(&box) + lane_pair() * 32);
+  if (!start_bounding(tiles, kGroupTiles * blockIdx.x)) return;
+  // A tile of padding has no points of its own.
+  const float* sample = tiles.plane(min(tile, __ldg(&box.end) - 1U), 1);
+  for (int k = lane_pair(); k < args.channels; k += 4)
+    ptx::prefetch_to_l1(sample + k * kTilePoints);
+  shared.small.load(args, __ldg(&box.cloud), kThreads, true);
+  __syncthreads();
+  const Models<1> models = fit_model(args, shared.small, box, sample, tops, tile);
+  __syncthreads();
+  store_models(models, shared.staged, tops, tile);
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace wgmma_fit
+
+void fit_tiles_wgmma(const PointMlpArgs& args, const Tiles& tiles, const TileTops& tops) {
+  wgmma_fit::fit_tiles_wgmma<<<tiles.capacity / kGroupTiles, wgmma_fit::kThreads,
+                               sizeof(wgmma_fit::Shared), current_stream()>>>(args, tiles, tops);
+  check_launch("fit_tiles_wgmma");
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
 // ===== src/backends/cuda/point_mlp/training/point_argmax_wgmma.cu =====
 // point_argmax on Hopper. A block's two warpgroups each hold the weights of 128 channels in
 // registers. Both pass over the same points, 128 at a time, through five buffers of shared memory,
@@ -47276,27 +47810,7 @@ void conv2d_half_wmma(const HalfConvArgs& args) { half_conv::launch<WmmaMainloop
 // It has its own mainloop because the weights are loaded only once. On an H100, 128 to 1024
 // channels on 32 x 16,384 points take about 0.2 ms, and 0.40 ms with HalfLinear, which finds only
 // the maximum.
-#ifndef ONECU_MERGED_409
-#define ONECU_MERGED_409
 
-// ===== src/backends/cuda/ptx/bit_logic.cuh =====
-#include <cstdint>
-
-namespace onecu {
-namespace ptx {
-
-// a & b | c, in one instruction.
-__device__ __forceinline__ uint32_t and_or(uint32_t a, uint32_t b, uint32_t c) {
-  uint32_t result;
-  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
-  return result;
-}
-
-}  // namespace ptx
-}  // namespace onecu
-#endif  // ONECU_MERGED_409
-
-// ===== src/backends/cuda/point_mlp/training/point_argmax_wgmma.cu =====
 namespace onecu {
 namespace cuda {
 namespace hopper_argmax {
@@ -47392,7 +47906,8 @@ class Channels {
         tops[place % 4] = place < 4 ? marked : fmaxf(tops[place % 4], marked);
       }
       const float top = fmaxf(fmaxf(tops[0], tops[1]), fmaxf(tops[2], tops[3]));
-      if (with_place(top, 0) <= with_place(best_[half], 0)) continue;
+      // A later tile wins a tie only below zero.
+      if (with_place(top, kLastPlace) <= with_place(best_[half], 0)) continue;
       best_[half] = top;
       best_tile_[half] = tile.begin;
     }
@@ -47418,10 +47933,13 @@ class Channels {
 };
 #endif
 
-__global__ void __launch_bounds__(kThreads, 1) point_argmax_wgmma(const PointArgmaxArgs args) {
+__global__ void __launch_bounds__(kThreads, 1)
+    point_argmax_wgmma(const PointArgmaxArgs args, const int* condition) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) char argmax_tiles[];
   const auto buffer = [&](int number) { return argmax_tiles + number % kBuffers * kTileBytes; };
+  if (condition != nullptr) ptx::wait_for_earlier_kernels();
+  if (condition != nullptr && __ldcg(condition) == 0) return;
   // No kernel writes a batch's offsets, and x is older than the kernel that packs the weights.
   Tiles tiles(args.segments), to_copy = tiles;
   CloudRun tile = tiles.next();
@@ -47465,7 +47983,7 @@ __global__ void __launch_bounds__(kThreads, 1) point_argmax_wgmma(const PointArg
 
 }  // namespace hopper_argmax
 
-void point_argmax_wgmma(const PointArgmaxArgs& args) {
+void point_argmax_wgmma(const PointArgmaxArgs& args, const int* condition) {
   namespace own = hopper_argmax;
   constexpr int kBytes = own::kBuffers * own::kTileBytes;
   allow_shared_bytes(own::point_argmax_wgmma, kBytes);
@@ -47473,7 +47991,7 @@ void point_argmax_wgmma(const PointArgmaxArgs& args) {
   const int room = std::max(gpu_info().multiprocessors / groups, 1);
   const dim3 blocks(CloudRuns<own::kTileRows>::useful_blocks(args.segments, room), groups);
   launch_pdl_in_graph("point_argmax_wgmma", own::point_argmax_wgmma,
-                      {blocks, dim3(own::kThreads), kBytes}, args);
+                      {blocks, dim3(own::kThreads), kBytes}, args, condition);
 }
 
 }  // namespace cuda
@@ -47610,6 +48128,232 @@ void point_argmax_wmma(const PointArgmaxArgs& args) {
 }  // namespace cuda
 }  // namespace onecu
 
+// ===== src/backends/cuda/point_mlp/training/pruned_argmax_wgmma.cu =====
+// The three steps of tile_tops.h on stored rows. In the last, h is gathered from global memory. A
+// lane whose greatest product reaches its channel's floor then looks for the row, and merges a key.
+#ifndef ONECU_MERGED_414
+#define ONECU_MERGED_414
+
+// ===== src/backends/cuda/point_mlp/training/fit_stored_rows.h =====
+namespace onecu {
+namespace cuda {
+
+// Step 1 of tile_tops.h where h is stored already, as [rows, kWideWidth] halves. `tiles` must
+// number its rows.
+void fit_stored_rows(const uint16_t* h, const Tiles& tiles, const TileTops& tops);
+
+}  // namespace cuda
+}  // namespace onecu
+#endif  // ONECU_MERGED_414
+
+// ===== src/backends/cuda/point_mlp/training/pruned_argmax_wgmma.cu =====
+namespace onecu {
+namespace cuda {
+namespace pruned_argmax {
+
+using namespace tile_pairs;
+
+// Two small jobs share one launch.
+struct Prepare {
+  PointArgmaxArgs args;
+  float* floors;
+  uint16_t* weight_in_lanes;
+
+  __host__ __device__ int64_t keys() const { return int64_t{args.segments.count} * args.width; }
+  __host__ __device__ int64_t weights() const { return int64_t{args.width} * kWideWidth; }
+
+  __device__ void operator()(int64_t i) const {
+    if (i < keys()) {
+      // A channel whose products are all NaN keeps this row.
+      args.keys[i] = argmax_key(-INFINITY, static_cast<int>(args.segments.begin(i / args.width)));
+      floors[i] = -INFINITY;
+    }
+    if (i >= weights()) return;
+    const int row = static_cast<int>(i) / kWideWidth, column = i % kWideWidth;
+    weight_in_lanes[PackLayout{PackOrder::kLanes, kWideWidth}.index(row, column)] =
+        args.weight[PackLayout{PackOrder::kBlocks16, kWideWidth}.index(row, column)];
+  }
+};
+
+// The numbers of a step's rows. The planes do not last as long as the step.
+using StepRows = int[kStepTiles][kTilePoints];
+
+struct Shared {
+  PairShared pairs;
+  alignas(16) float floors[kTopChannels];  // Each is the least value that ties with a product.
+  alignas(16) StepRows rows[kWarpgroups];
+  alignas(16) char planes[kWarpgroups][step_plane_bytes(kMostTileChannels)];
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr int kBreakEvenPercent = 60;  // See vote_on_giving_up().
+
+__device__ __forceinline__ float least_tie_of(float sum) {
+  const uint32_t bits = __float_as_uint(sum);
+  return __uint_as_float(sum < 0 && sum > -INFINITY ? bits | kLastPlace : bits & ~kLastPlace);
+}
+
+// The lane's two channels of a round.
+struct RoundWinners {
+  const PointArgmaxArgs& args;
+  int cloud;
+  const float* floors;
+  const StepRows& rows;
+  unsigned lane;
+  uint2 entries;
+
+  __device__ __forceinline__ void take(const float (&products)[32], int slot,
+                                       bool /*is_first*/) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const unsigned channel = (half == 0 ? entries.x : entries.y) / sizeof(float);
+      const float greatest = greatest_in_row(products, half);
+      if (!(greatest >= floors[channel])) continue;
+      const uint32_t bits = __float_as_uint(greatest);
+      const bool wants_last = bits >> 31 != 0;
+      int row = wants_last ? 0 : INT_MAX;
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        const int own = rows[slot][i / 2 * 8 + lane % 4 * 2 + i % 2];
+        if (((__float_as_uint(products[i / 2 * 4 + 2 * half + i % 2]) ^ bits) & ~kLastPlace) == 0)
+          row = wants_last ? max(row, own) : min(row, own);
+      }
+      merge_argmax(args, cloud, first_block_channel() + channel, argmax_key(greatest, row));
+      ptx::atomic_max_in_shared(ptx::shared_address(floors + channel), least_tie_of(greatest));
+    }
+  }
+
+  __device__ void finish() const {}
+};
+
+// Copies the warp's rows into its tile, and waits for them. A lane has the number of one.
+__device__ __forceinline__ void gather_rows(const PairFinisher& pairs, const uint4* h,
+                                            int own_row) {
+  // Eight lanes fill 128 bytes of the tile, and four share 64 bytes of a row.
+  const unsigned lane = pairs.lane();
+  const uint32_t first =
+      ptx::shared_address(pairs.own_tile().values[lane / 8][pairs.first_point() + lane % 8]);
+#pragma unroll
+  for (int row = 0; row < kWarpRows; row += 8) {
+    const unsigned number = __shfl_sync(~0U, own_row, row + lane % 8);
+    const uint4* from = h + uint64_t{number} * (kWideWidth / 8) + lane / 8;
+#pragma unroll
+    for (int column = 0; column < kWideWidth; column += 32)
+      ptx::cp_async(first + PairFinisher::fragment_offset(row, column), from + column / 8);
+  }
+  ptx::cp_async_wait_all();
+  __syncwarp();
+}
+
+// `places` are those of the warp's points.
+__device__ __forceinline__ void measure_residuals(const PairFinisher& pairs, int step,
+                                                  const float* places,
+                                                  uint32_t (&squares)[kLaneRows]) {
+  const uint32_t fragments = pairs.first_fragment();
+#pragma unroll
+  for (int row = 0; row < kWarpRows; row += 16) {
+    uint32_t factors[4], halves[2][16];
+    const float* own = places + row + pairs.lane() / 4;
+    pairs.set_factors(factors, step, own[0], own[8]);
+#pragma unroll
+    for (int i = 0; i < kWideWidth / 16; ++i)
+      ptx::ldmatrix(halves[i / 4] + i % 4 * 4,
+                    fragments + PairFinisher::fragment_offset(row, 16 * i));
+    for (auto& half : halves) ptx::pin_registers(half);
+    ptx::wgmma_fence();
+    pairs.start_residuals(halves[0], factors, 0);
+    pairs.start_residuals(halves[1], factors, 1);
+    ptx::wgmma_commit();
+    ptx::wgmma_wait();
+    for (auto& half : halves) add_squares(half, squares + row / 8);
+  }
+}
+#endif
+
+__global__ void __launch_bounds__(kThreads, 1)
+    finish_argmax(const PointArgmaxArgs args, const PooledLayer layer, const Tiles tiles,
+                  const TileTops tops) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ Shared pruned_argmax_shared[];
+  Shared& shared = ptx::at_uniform_address(pruned_argmax_shared);
+  const int index = warpgroup_index(), groups = __ldg(&tiles.state->groups);
+  PairFinisher pairs(layer, tiles, tops, shared.pairs, index,
+                     reinterpret_cast<float*>(shared.planes[index]));
+  const auto* const h = reinterpret_cast<const uint4*>(args.x.data);
+  for_each_run(tiles, groups, [&](int cloud, int begin, int end, bool is_first) {
+    if (__syncthreads_or(__ldcg(&tiles.state->gave_up)) != 0) return false;
+    pairs.start_run(begin, end);
+    for (int i = threadIdx.x; i < kTopChannels; i += kThreads) {
+      const int channel = min(first_block_channel() + i, layer.width - 1);
+      shared.floors[i] = least_tie_of(__ldg(layer.floors + int64_t{cloud} * layer.width + channel));
+    }
+    __syncthreads();
+#pragma unroll 1
+    for (int step = pairs.first_step(begin); step < end;) {
+      const bool is_single = step + 1 == end;
+      const float* const planes =
+          pairs.await_planes(is_single, tiles.channels) + pairs.first_point();
+      const int own_row = __float_as_int(planes[kTilePoints + pairs.lane()]);
+      const int gave_up = __ldcg(&tiles.state->gave_up);
+      OwnTops own_tops = pairs.start_loading_tops(step);
+      pairs.sync();  // After this, no warp still reads the earlier tiles.
+      shared.rows[index][pairs.slot()][pairs.first_point() + pairs.lane()] = own_row;
+      pairs.claim_next_step(end, gave_up != 0);
+      gather_rows(pairs, h, own_row);
+      uint32_t squares[kLaneRows] = {};
+      measure_residuals(pairs, step, planes, squares);
+      pairs.share_residuals(squares, step);
+      const int next_step = pairs.next_step();
+      const float* next_rows = tiles.plane(min(next_step + pairs.slot(), end - 1), 1);
+      const int next_row = __float_as_int(__ldg(next_rows + pairs.first_point() + pairs.lane()));
+      const int smoother = pairs.list_channels(own_tops, shared.floors, is_single);
+      if (next_step < end) {
+        ptx::prefetch_to_l2(h + int64_t{next_row} * (kWideWidth / 8));
+        ptx::prefetch_to_l2(h + int64_t{next_row} * (kWideWidth / 8) + 8);
+      }
+      const auto round_of = [&](uint2 entries) {
+        return RoundWinners{args, cloud, shared.floors, shared.rows[index], pairs.lane(), entries};
+      };
+      pairs.multiply_listed(smoother, next_step, end, round_of, [&](int products) {
+        const int channels = min(layer.width - first_block_channel(), kTopChannels);
+        pairs.count_products(products, channels);
+        if (is_first && step == pairs.first_step(begin))
+          vote_on_giving_up(tiles, products, kStepTiles * channels, kBreakEvenPercent);
+      });
+      step = next_step;
+    }
+    return true;
+  });
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace pruned_argmax
+
+void pruned_argmax_wgmma(const PointArgmaxArgs& args, const Tiles& tiles,
+                         unsigned long long* products_made) {
+  namespace own = pruned_argmax;
+  TileTops tops{};
+  const Buffer memory = tops.allocate(tiles, args.width);
+  tops.products_made = products_made;
+  const Buffer floors(sizeof(float) * args.segments.count * args.width, Memory::kCuda);
+  const Buffer weight(sizeof(uint16_t) * kWideWidth * args.width, Memory::kCuda);
+  const PooledLayer layer{weight.data(), args.width, static_cast<float*>(floors.data())};
+  const own::Prepare prepare{args, layer.floors, static_cast<uint16_t*>(weight.data())};
+  for_each(std::max(prepare.keys(), prepare.weights()), prepare);
+  fit_stored_rows(args.x.data, tiles, tops);
+  bound_tiles_wgmma(layer, tiles, tops);
+  allow_shared_bytes(own::finish_argmax, sizeof(own::Shared));
+  const dim3 blocks(gpu_info().multiprocessors, 1, ceil_div(args.width, kTopChannels));
+  own::finish_argmax<<<blocks, own::kThreads, sizeof(own::Shared), current_stream()>>>(args, layer,
+                                                                                       tiles, tops);
+  check_launch("finish_argmax");
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
 // ===== src/backends/cuda/gemm/implicit_gemm_shallow.cu =====
 // The fp32 implicit GEMM for a short k. A thread keeps all k values of its four columns in
 // registers, and multiplies them by 64 rows from shared memory, one row at a time. Each result is
@@ -47707,6 +48451,146 @@ void implicit_gemm_shallow(const ImplicitGemmArgs& args) {
       "implicit_gemm_shallow",
       args.depth.count <= 12 ? implicit_gemm_kernel<12> : implicit_gemm_kernel<kMostShallowDepth>,
       {blocks, dim3(implicit_shallow::kThreads), 0}, args);
+}
+
+}  // namespace cuda
+}  // namespace onecu
+
+// ===== src/backends/cuda/point_mlp/training/fit_stored_rows.cu =====
+// A model is fitted by least squares to half of its tile's rows. That leaves a tenth more channels
+// open than all of them would, and a quarter of them a third more; but reading the rows is most of
+// the work. Sixteen lanes take a tile, and each has eight columns of every row.
+
+namespace onecu {
+namespace cuda {
+namespace stored_fit {
+
+constexpr int kTileLanes = kWideWidth / 8;
+constexpr int kThreads = 128;
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+using warp_layers::word;
+
+constexpr int kEach = kTilePoints / 2 / kTileLanes;  // The fitted points of a lane.
+
+// A lane gets its points' shares in m0, -m1, -m2 and -m3.
+__device__ __forceinline__ void find_shares(const uint32_t (&places)[kEach],
+                                            float (&shares)[kEach][4]) {
+  constexpr float kRidge = 0.05F;  // A direction in which the points do not vary gets no slope.
+  constexpr float kPointShare = 1.0F / (kEach * kTileLanes);
+  const auto sum_of = [](auto term) {
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) sum += term(i);
+    return sum_among_lanes<kTileLanes>(sum);
+  };
+  float p[3][kEach], means[3], gram[3][3];
+#pragma unroll
+  for (int k = 0; k < 3; ++k) {
+    const auto place = [&](int i) {
+      return static_cast<float>(places[i] >> 8 * k & 255) / 128 - 1;
+    };
+    means[k] = kPointShare * sum_of(place);
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) p[k][i] = place(i) - means[k];
+#pragma unroll
+    for (int j = 0; j <= k; ++j)
+      gram[k][j] = gram[j][k] =
+          sum_of([&](int i) { return p[k][i] * p[j][i]; }) + (j == k ? kRidge : 0);
+  }
+  const auto cofactor = [&](int k, int j) {
+    return gram[(k + 1) % 3][(j + 1) % 3] * gram[(k + 2) % 3][(j + 2) % 3] -
+           gram[(k + 1) % 3][(j + 2) % 3] * gram[(k + 2) % 3][(j + 1) % 3];
+  };
+  const float scale = __fdividef(
+      -1, gram[0][0] * cofactor(0, 0) + gram[0][1] * cofactor(0, 1) + gram[0][2] * cofactor(0, 2));
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    shares[i][0] = kPointShare;
+#pragma unroll
+    for (int k = 0; k < 3; ++k) {
+      shares[i][1 + k] =
+          scale * (cofactor(k, 0) * p[0][i] + cofactor(k, 1) * p[1][i] + cofactor(k, 2) * p[2][i]);
+      shares[i][0] += shares[i][1 + k] * means[k];
+    }
+  }
+}
+#endif
+
+__global__ void __launch_bounds__(kThreads)
+    fit_stored_rows(const uint4* h, const Tiles tiles, const TileTops tops) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  const unsigned tile = (kThreads * blockIdx.x + threadIdx.x) / kTileLanes;
+  const int lane = threadIdx.x % kTileLanes;
+  if (!start_bounding(tiles, tile)) return;
+  const unsigned real = min(tile, __ldg(&tiles.boxes[tile].end) - 1U);  // Padding has no planes.
+  uint32_t places[kEach], rows[kEach];
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int point = 4 * lane + (lane + 4 / kEach * i) % 4;
+    places[i] = __float_as_uint(__ldg(tiles.plane(real, 0) + point));
+    rows[i] = __float_as_uint(__ldg(tiles.plane(real, 1) + point));
+  }
+  float shares[kEach][4];
+  find_shares(places, shares);
+
+  ModelSlice& slice = tops.slices[tile / ModelSlice::kTiles];
+  const auto piece_of = [&](EightRows& eight, int row) {
+    return reinterpret_cast<uint4*>(eight.values[lane][row]);
+  };
+  uint4 model[4] = {};
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    uint4 pieces[kTileLanes];
+#pragma unroll
+    for (int from = 0; from < kTileLanes; ++from)
+      pieces[from] =
+          __ldg(h + uint64_t{__shfl_sync(~0U, rows[i], from, kTileLanes)} * kTileLanes + lane);
+    if (i == 0) *piece_of(slice.samples[tile / 8 % 2], tile % 8) = pieces[0];
+#pragma unroll
+    for (int k = 0; k < 4; k += 2) {
+      const uint32_t own = ptx::to_finite_halves(shares[i][k], shares[i][k + 1]);
+#pragma unroll
+      for (int from = 0; from < kTileLanes; ++from) {
+        const uint32_t two = __shfl_sync(~0U, own, from, kTileLanes);
+#pragma unroll
+        for (int j = 0; j < 8; ++j) {
+          uint32_t& m = word(model[k + j / 4], j % 4);
+          m = ptx::fma_halves(word(pieces[from], j % 4),
+                              j < 4 ? half_pair::lows_of(two, two) : half_pair::highs_of(two, two),
+                              m);
+        }
+      }
+    }
+  }
+
+  FourModels& four = slice.models[tile / FourModels::kTiles % 4];
+  float lengths = 0;
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    *piece_of(four.halves[k / 2], tile % FourModels::kTiles * 2 + k % 2) = model[k];
+    float squares = 0;
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const float2 pair = ptx::from_halves(word(model[k], j));
+      squares = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, squares));
+    }
+    lengths += ptx::rough_sqrt(sum_among_lanes<kTileLanes>(squares));
+  }
+  if (lane == 0) tops.margins[tile] = kTopMargin * lengths;
+#elif defined(__CUDA_ARCH__)
+  __trap();
+#endif
+}
+
+}  // namespace stored_fit
+
+void fit_stored_rows(const uint16_t* h, const Tiles& tiles, const TileTops& tops) {
+  using stored_fit::kThreads;
+  const unsigned blocks = tops.capacity / (kThreads / stored_fit::kTileLanes);
+  stored_fit::fit_stored_rows<<<blocks, kThreads, 0, current_stream()>>>(
+      reinterpret_cast<const uint4*>(h), tiles, tops);
+  check_launch("fit_stored_rows");
 }
 
 }  // namespace cuda

@@ -55,6 +55,8 @@ void bench_training(const Arguments& arguments, const RunOptions& options, int64
   std::unique_ptr<Trainer> trainer;
   if (arguments.has("--data")) {
     const CloudFile file(arguments.texts("--data"));
+    require(file.count() >= recipe.batch, file.path(), ": has ", file.count(),
+            " clouds, fewer than --clouds");
     trainer = make_trainer(
         file, read_labelled(file, model.channels, model.metadata.normalize, machine.device), recipe,
         machine, initial.get());

@@ -253,6 +253,17 @@ TEST_P(MlpChainTest, CoordinatesKeepTheAccuracyOfFp32) {
                        executor(graph, {}).run(clouds)[0].to_vector(), 1e-6));
 }
 
+TEST_P(MlpChainTest, ANarrowLayersWeightsKeepTheAccuracyOfFp32) {
+  const auto body = [](Net& n, Value x) { return n.dense(relu(n.dense(x, 24)), 40); };
+  const Graph graph = Net::build(body, 3, device());
+  // The hidden values are then ones, which fp16 holds exactly.
+  fill(graph.op<LinearOp>(1)->layer.weight, 0);
+  fill(graph.op<LinearOp>(1)->layer.bias, 1);
+  const Clouds clouds = random_clouds({40}, 3, 4).to(device());
+  EXPECT_TRUE(close_to(executor(graph, {mlp_chain_rule}).run(clouds)[0],
+                       executor(graph, {}).run(clouds)[0].to_vector(), 1e-6));
+}
+
 TEST_P(MlpChainTest, RefusesAnEmptyCloud) {
   const Executor fused = executor(Net::build(chain_cases()[0].body, 9, device()), {mlp_chain_rule});
   for (const Device home : {Device::kCpu, device()}) {

@@ -5,6 +5,7 @@
 #include "ops/binary.h"
 #include "ops/fill.h"
 #include "ops/linear.h"
+#include "ops/points/pruning_counter.h"
 #include "ops/sum.h"
 #include "ops/training/head_layer.h"
 #include "random_weights.h"
@@ -39,15 +40,17 @@ struct Batch {
 struct StepOptions {
   bool fused = true;
   Precision precision = Precision::kFp16;
+  Pruning pruning = Pruning::kWhereItPays;
 };
 
 struct TrainedPointNet : TrainingExecutor {
   TrainedPointNet(const Weights& weights, Device device, StepOptions options = {})
       : TrainedPointNet(load_pointnet(weights, device, kStockDropout), options) {}
   TrainedPointNet(const Graph& graph, StepOptions options)
-      : TrainingExecutor(graph, std::make_shared<ClassifierLoss>(graph, 0, 1e-3F),
-                         Target::of(graph.device(), {options.precision}),
-                         options.fused ? point_training_rules() : Rules()) {}
+      : TrainingExecutor(
+            graph, std::make_shared<ClassifierLoss>(graph, 0, 1e-3F),
+            Target::of(graph.device(), {options.precision, PointKernel::kAuto, options.pruning}),
+            options.fused ? point_training_rules() : Rules()) {}
 };
 
 const std::vector<int64_t> kRaggedSizes{1, 17, 64, 65, 300, 129, 40, 1100, 33, 250, 16, 90};
@@ -113,6 +116,25 @@ TEST_P(TrainingStep, RepeatsBitForBitAndThenAllocatesNothing) {
   EXPECT_EQ(batch.loss_of(fresh, 7), loss);
   EXPECT_EQ(fresh.parameters().gradients().to_vector(),
             replayed.parameters().gradients().to_vector());
+}
+
+TEST_P(TrainingStep, PruningChangesNoBit) {
+  if (Target::of(device()).tier() != PointKernel::kWgmma) GTEST_SKIP() << "only Hopper prunes";
+  const RandomWeights weights({3, {64, 128, 1024}, {32, 16}, 4, true});
+  const Batch batch({20000, 1, 65, 9000, 33000}, 3, device());
+  TrainedPointNet dense(weights, device(), {true, Precision::kFp16, Pruning::kNever});
+  TrainedPointNet pruned(weights, device(), {true, Precision::kFp16, Pruning::kWherePossible});
+  {
+    PruningCounter counter;
+    batch.loss_of(pruned);
+    EXPECT_GT(counter.share_left_out(), 0.3);
+  }
+  // The later of these steps are replayed from a CUDA graph.
+  for (uint64_t step = 1; step < 4; ++step) {
+    EXPECT_EQ(batch.loss_of(pruned, step), batch.loss_of(dense, step));
+    EXPECT_EQ(pruned.parameters().gradients().to_vector(),
+              dense.parameters().gradients().to_vector());
+  }
 }
 
 TEST_P(TrainingStep, APointThatIsNotFiniteShowsInTheLoss) {

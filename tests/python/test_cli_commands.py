@@ -94,6 +94,15 @@ def test_bench_takes_one_source_of_clouds(onecu, space):
     assert_refused(onecu(*bench, "--clouds", 10**6, "--cloud-points", 10**6), "limit")
 
 
+def test_bench_times_a_training_step_on_a_file(onecu, space):
+    bench = ["bench", "--train", "--weights", space.weights, "--data", space.data, *CPU]
+    result = onecu(*bench, "--clouds", 2, "--cloud-points", 8, "--repeats", 1, "--dense", "--json")
+    report = json.loads(result.stdout)
+    assert (report["format"], report["clouds"]) == ("onecu-bench-training", 2)
+    assert report["step_ms"] > 0
+    assert_refused(onecu(*bench, "--clouds", 999, "--cloud-points", 8), "fewer than --clouds")
+
+
 def dump_model(space, *flags):
     target = ["--target", "model", "--name", "pointnet", "--weights", space.weights]
     return space.onecu("dump", *target, "--out", space.out.parent / "dumps", *flags)
