@@ -166,7 +166,10 @@ TEST(TrainingPlan, EachPresetsPointLayersComeFromMoments) {
       EXPECT_EQ(steps.size(), architecture.transforms ? 11U : 5U);
       for (const std::string& step : steps) {
         EXPECT_EQ(step.find("plain"), std::string::npos) << step;
-        EXPECT_EQ(step.substr(step.size() - 4), card.capability >= 70 ? "fp16" : "fp32")
+        const bool prunes =
+            card.capability == 90 && step.find("moment_norm_max") != std::string::npos;
+        EXPECT_EQ(step.substr(step.rfind("fp")),
+                  concat(card.capability >= 70 ? "fp16" : "fp32", prunes ? " pruned" : ""))
             << step << " " << card.capability;
       }
     }
