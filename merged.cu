@@ -2,201 +2,201 @@
 // SPDX-License-Identifier: MIT
 //
 // Contents, as file:line.
-//   src/backends/  point_mlp_args.h:5304  optimizer_rules.h:5674  gemm_args.h:6976
-//       half_gemm_args.h:7434  eight_halves.h:7444  softmax_row.h:7792  search_args.h:8361
-//       mlp_chain_args.h:9015  tile_args.h:9472  chain_bounds.h:9607  tile_bounds.h:10017
-//       pointwise.h:12254  for_each.h:13636  reduce_in_parts.h:18548  reduce.h:18554
-//       head_functors.h:20092  half_conv_args.h:23816  moment_gradient.h:25694
-//       implicit_gemm_args.h:29908
-//   src/backends/cpu/  panel_product.h:16355  gemm.h:19007  search.h:20416  mlp_chain.h:21254
-//       kd_order.h:21809  point_mlp_max.h:22140  point_mlp_max_pruned.h:22166
-//       panel_product.cpp:26777  gemm.cpp:27376  search.cpp:27453  mlp_chain.cpp:27797
-//       kd_order.cpp:27925  point_mlp_max.cpp:28054  small_layers.h:28062
-//       point_mlp_max_pruned.cpp:28146  panel_model.h:28159  implicit_gemm.h:30186
-//       small_layers.cpp:31078  panel_model.cpp:31121  implicit_gemm.cpp:31522
-//   src/backends/cuda/  launch_pdl.cuh:13648
-//   src/backends/cuda/gemm/  gemm.h:19016  gemm_split_k.h:19025  linear_half.h:19528
-//       implicit_gemm.h:30195  conv2d_half.h:30561  multistage.cuh:32381  gemm.cu:35053
-//       mainloop_fma.cuh:35060  gemm_split_k.cu:35224  linear_half.cu:35405
-//       mainloop_mma.cuh:35410  operand_pieces.cuh:35417  mainloop_wgmma.cuh:35646
-//       mainloop_wmma.cuh:35784  segment_max_epilogue.cuh:35884  half_gemm.cuh:35892
-//       implicit_gemm.cu:47023  implicit_gemm_shallow.h:47037  implicit_gemm_tiles.cuh:47056
-//       conv2d_half.cu:47367  implicit_gemm_shallow.cu:48357
-//   src/backends/cuda/head/  head_chain.h:8039  gemm_bf16x3.h:8044  head_training.h:24644
-//       head_chain.cu:31735  bf16x3_fragments.cuh:31751  gemm_bf16x3.cu:32368
-//       head_training.cu:43402
-//   src/backends/cuda/layer_chain/  chain_input.h:15011  chain_args.h:15015
-//       both_gradients.h:24880  layer_product.h:24885  chain_dropout.h:24985  chain_output.h:25004
-//       channel_maps.h:25034  layer_weights.h:25066  chain_input.cu:32787  halves.cuh:32794
-//       both_gradients.cu:43706  result_tiles.cuh:43714  slab_loaders.cuh:43724
-//       layer_product.cu:44440  chain_dropout.cu:44607  chain_output.cu:44650
-//       channel_maps.cu:44842  layer_weights.cu:44984
-//   src/backends/cuda/mlp_chain/  ball_chain.h:21264  mlp_chain_wgmma.h:21283  ball_chain.cu:36298
-//       epilogues.cuh:36309  loader.cuh:36319  rows.cuh:36325  mlp_chain_wgmma.cu:37408
-//       layer_runner.cuh:37426  weight_ring.cuh:37432
-//   src/backends/cuda/mlp_chain/pruned/  bound_chain_tiles.h:21923  finish_chain_tiles.h:21934
-//       bound_chain_tiles.cu:38541  hidden_layers.cuh:38551  finish_chain_tiles.cu:39089
-//       channel_tests.cuh:39103  step_queue.cuh:39110  open_products.cuh:39255
-//       pooled_input.cuh:39386
-//   src/backends/cuda/point_mlp/  cloud_runs.cuh:33397  warp_layers.cuh:33715
-//       wmma_layers.cuh:34709  warpgroup_layers.cuh:41322
-//   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:16403  point_mlp_max_mma.h:16418
-//       point_mlp_max_wgmma.h:16430  point_mlp_max_wmma.h:16446  point_mlp_argmax_mma.h:22180
-//       point_mlp_max_fma.cu:33382  point_mlp_max_mma.cu:33703  point_mlp_max_wgmma.cu:34111
-//       point_mlp_max_wmma.cu:34695  point_mlp_argmax_mma.cu:39734
-//   src/backends/cuda/point_mlp/pruned/  sort_into_tiles.h:21820  bound_tiles_mma.h:22192
-//       bound_tiles_wmma.h:22205  finish_tiles_mma.h:22215  finish_tiles_wmma.h:22225
-//       sort_into_tiles.cu:37835  kd_tree.cuh:37842  chunk_points.cuh:37854  tile_models.cuh:38632
-//       tile_limits.cuh:38639  bound_tiles_mma.cu:39821  bound_tiles_wmma.cu:39951
-//       finish_tiles_mma.cu:40105  channel_list.cuh:40115  finish_tiles_wmma.cu:40277
-//   src/backends/cuda/point_mlp/pruned/wgmma/  finish_tiles_wgmma.h:22235
-//       finish_tiles_wgmma.cu:40459  tile_tops.h:40467  bound_tiles_wgmma.h:40553
-//       fit_tiles_wgmma.h:40566  pair_finisher.cuh:40579  open_channels.cuh:40596
-//       bound_tiles_wgmma.cu:47412  fit_tiles_wgmma.cu:47648
-//   src/backends/cuda/point_mlp/split/  fp16x3.h:22514  finish_tiles_fp16x3.h:22555
-//       point_mlp_max_fp16x3.h:22566  scale_operands.h:22576  unscale_maxima.h:22591
-//       finish_tiles_fp16x3.cu:41768  split_layers.cuh:41778  point_mlp_max_fp16x3.cu:42060
-//       scale_operands.cu:42123  unscale_maxima.cu:42291
-//   src/backends/cuda/point_mlp/training/  half_rows.h:15704  layer_forward_wgmma.h:25582
-//       point_products_wmma.h:25612  layer_backward_wgmma.h:25662  product_then_reduce.cuh:25886
-//       point_linear_wmma.h:26176  argmax_rows.h:26300  point_argmax.h:26358
-//       half_pieces.cuh:33166  half_rows.cu:33322  layer_backward_wgmma.cu:45172
-//       swizzled_rows.cuh:45180  layer_forward_wgmma.cu:45832  point_products_wmma.cu:45984
-//       point_linear_wmma.cu:46345  argmax_keys.cuh:46666  argmax_rows.cu:46706
-//       point_argmax.cu:46930  point_argmax_wgmma.h:46938  point_argmax_wmma.h:46952
-//       pruned_argmax_wgmma.h:46965  point_argmax_wgmma.cu:47804  point_argmax_wmma.cu:48000
-//       pruned_argmax_wgmma.cu:48131  fit_stored_rows.h:48137  fit_stored_rows.cu:48459
-//   src/backends/cuda/ptx/  grid_dependency.cuh:13656  prefetch.cuh:25703  mma.cuh:31763
-//       compiler_hints.cuh:32115  data_movement.cuh:32389  cp_async.cuh:32398
-//       float_maximum.cuh:33405  barrier.cuh:34141  wgmma.cuh:34164  cluster.cuh:35232
-//       trap.cuh:35553  wgmma_narrow.cuh:35655  mbarrier.cuh:36957  setmaxnreg.cuh:37604
-//       bit_logic.cuh:40603  predicated.cuh:40628  bulk_copy.cuh:40779  elect.cuh:40854
-//       wgmma_plain.cuh:40876  transposed_operands.cuh:43955  wgmma_transposed.cuh:45194
-//       word_copies.cuh:47064
-//   src/backends/cuda/search/  scatter_rows.h:20434  ball_query.h:22732  farthest_points.h:22744
-//       nearest_neighbours.h:22758  scatter_rows.cu:36103  search_warps.cuh:36125
-//       ball_query.cu:42352  slab_tile.cuh:42371  spatial_order.cuh:42381
-//       farthest_points.cu:42791  nearest_neighbours.cu:43282
-//   src/backends/cuda/tile/  half_pairs.cuh:31879  float_vector.cuh:32855  lanes.cuh:33726
-//       ping_pong.cuh:34133  swizzle.cuh:34351  wmma_fragments.cuh:34720
-//       accumulator_tile.cuh:35423  warp_reductions.cuh:37863
+//   src/backends/  point_mlp_args.h:5309  optimizer_rules.h:5679  gemm_args.h:6981
+//       half_gemm_args.h:7439  eight_halves.h:7449  softmax_row.h:7797  search_args.h:8366
+//       mlp_chain_args.h:9020  tile_args.h:9477  chain_bounds.h:9612  tile_bounds.h:10022
+//       pointwise.h:12259  for_each.h:13641  reduce_in_parts.h:18553  reduce.h:18559
+//       head_functors.h:20097  half_conv_args.h:23821  moment_gradient.h:25699
+//       implicit_gemm_args.h:29913
+//   src/backends/cpu/  panel_product.h:16360  gemm.h:19012  search.h:20421  mlp_chain.h:21259
+//       kd_order.h:21814  point_mlp_max.h:22145  point_mlp_max_pruned.h:22171
+//       panel_product.cpp:26782  gemm.cpp:27381  search.cpp:27458  mlp_chain.cpp:27802
+//       kd_order.cpp:27930  point_mlp_max.cpp:28059  small_layers.h:28067
+//       point_mlp_max_pruned.cpp:28151  panel_model.h:28164  implicit_gemm.h:30191
+//       small_layers.cpp:31083  panel_model.cpp:31126  implicit_gemm.cpp:31527
+//   src/backends/cuda/  launch_pdl.cuh:13653
+//   src/backends/cuda/gemm/  gemm.h:19021  gemm_split_k.h:19030  linear_half.h:19533
+//       implicit_gemm.h:30200  conv2d_half.h:30566  multistage.cuh:32386  gemm.cu:35058
+//       mainloop_fma.cuh:35065  gemm_split_k.cu:35229  linear_half.cu:35410
+//       mainloop_mma.cuh:35415  operand_pieces.cuh:35422  mainloop_wgmma.cuh:35651
+//       mainloop_wmma.cuh:35789  segment_max_epilogue.cuh:35889  half_gemm.cuh:35897
+//       implicit_gemm.cu:47028  implicit_gemm_shallow.h:47042  implicit_gemm_tiles.cuh:47061
+//       conv2d_half.cu:47372  implicit_gemm_shallow.cu:48362
+//   src/backends/cuda/head/  head_chain.h:8044  gemm_bf16x3.h:8049  head_training.h:24649
+//       head_chain.cu:31740  bf16x3_fragments.cuh:31756  gemm_bf16x3.cu:32373
+//       head_training.cu:43407
+//   src/backends/cuda/layer_chain/  chain_input.h:15016  chain_args.h:15020
+//       both_gradients.h:24885  layer_product.h:24890  chain_dropout.h:24990  chain_output.h:25009
+//       channel_maps.h:25039  layer_weights.h:25071  chain_input.cu:32792  halves.cuh:32799
+//       both_gradients.cu:43711  result_tiles.cuh:43719  slab_loaders.cuh:43729
+//       layer_product.cu:44445  chain_dropout.cu:44612  chain_output.cu:44655
+//       channel_maps.cu:44847  layer_weights.cu:44989
+//   src/backends/cuda/mlp_chain/  ball_chain.h:21269  mlp_chain_wgmma.h:21288  ball_chain.cu:36303
+//       epilogues.cuh:36314  loader.cuh:36324  rows.cuh:36330  mlp_chain_wgmma.cu:37413
+//       layer_runner.cuh:37431  weight_ring.cuh:37437
+//   src/backends/cuda/mlp_chain/pruned/  bound_chain_tiles.h:21928  finish_chain_tiles.h:21939
+//       bound_chain_tiles.cu:38546  hidden_layers.cuh:38556  finish_chain_tiles.cu:39094
+//       channel_tests.cuh:39108  step_queue.cuh:39115  open_products.cuh:39260
+//       pooled_input.cuh:39391
+//   src/backends/cuda/point_mlp/  cloud_runs.cuh:33402  warp_layers.cuh:33720
+//       wmma_layers.cuh:34714  warpgroup_layers.cuh:41327
+//   src/backends/cuda/point_mlp/dense/  point_mlp_max_fma.h:16408  point_mlp_max_mma.h:16423
+//       point_mlp_max_wgmma.h:16435  point_mlp_max_wmma.h:16451  point_mlp_argmax_mma.h:22185
+//       point_mlp_max_fma.cu:33387  point_mlp_max_mma.cu:33708  point_mlp_max_wgmma.cu:34116
+//       point_mlp_max_wmma.cu:34700  point_mlp_argmax_mma.cu:39739
+//   src/backends/cuda/point_mlp/pruned/  sort_into_tiles.h:21825  bound_tiles_mma.h:22197
+//       bound_tiles_wmma.h:22210  finish_tiles_mma.h:22220  finish_tiles_wmma.h:22230
+//       sort_into_tiles.cu:37840  kd_tree.cuh:37847  chunk_points.cuh:37859  tile_models.cuh:38637
+//       tile_limits.cuh:38644  bound_tiles_mma.cu:39826  bound_tiles_wmma.cu:39956
+//       finish_tiles_mma.cu:40110  channel_list.cuh:40120  finish_tiles_wmma.cu:40282
+//   src/backends/cuda/point_mlp/pruned/wgmma/  finish_tiles_wgmma.h:22240
+//       finish_tiles_wgmma.cu:40464  tile_tops.h:40472  bound_tiles_wgmma.h:40558
+//       fit_tiles_wgmma.h:40571  pair_finisher.cuh:40584  open_channels.cuh:40601
+//       bound_tiles_wgmma.cu:47417  fit_tiles_wgmma.cu:47653
+//   src/backends/cuda/point_mlp/split/  fp16x3.h:22519  finish_tiles_fp16x3.h:22560
+//       point_mlp_max_fp16x3.h:22571  scale_operands.h:22581  unscale_maxima.h:22596
+//       finish_tiles_fp16x3.cu:41773  split_layers.cuh:41783  point_mlp_max_fp16x3.cu:42065
+//       scale_operands.cu:42128  unscale_maxima.cu:42296
+//   src/backends/cuda/point_mlp/training/  half_rows.h:15709  layer_forward_wgmma.h:25587
+//       point_products_wmma.h:25617  layer_backward_wgmma.h:25667  product_then_reduce.cuh:25891
+//       point_linear_wmma.h:26181  argmax_rows.h:26305  point_argmax.h:26363
+//       half_pieces.cuh:33171  half_rows.cu:33327  layer_backward_wgmma.cu:45177
+//       swizzled_rows.cuh:45185  layer_forward_wgmma.cu:45837  point_products_wmma.cu:45989
+//       point_linear_wmma.cu:46350  argmax_keys.cuh:46671  argmax_rows.cu:46711
+//       point_argmax.cu:46935  point_argmax_wgmma.h:46943  point_argmax_wmma.h:46957
+//       pruned_argmax_wgmma.h:46970  point_argmax_wgmma.cu:47809  point_argmax_wmma.cu:48005
+//       pruned_argmax_wgmma.cu:48136  fit_stored_rows.h:48142  fit_stored_rows.cu:48464
+//   src/backends/cuda/ptx/  grid_dependency.cuh:13661  prefetch.cuh:25708  mma.cuh:31768
+//       compiler_hints.cuh:32120  data_movement.cuh:32394  cp_async.cuh:32403
+//       float_maximum.cuh:33410  barrier.cuh:34146  wgmma.cuh:34169  cluster.cuh:35237
+//       trap.cuh:35558  wgmma_narrow.cuh:35660  mbarrier.cuh:36962  setmaxnreg.cuh:37609
+//       bit_logic.cuh:40608  predicated.cuh:40633  bulk_copy.cuh:40784  elect.cuh:40859
+//       wgmma_plain.cuh:40881  transposed_operands.cuh:43960  wgmma_transposed.cuh:45199
+//       word_copies.cuh:47069
+//   src/backends/cuda/search/  scatter_rows.h:20439  ball_query.h:22737  farthest_points.h:22749
+//       nearest_neighbours.h:22763  scatter_rows.cu:36108  search_warps.cuh:36130
+//       ball_query.cu:42357  slab_tile.cuh:42376  spatial_order.cuh:42386
+//       farthest_points.cu:42796  nearest_neighbours.cu:43287
+//   src/backends/cuda/tile/  half_pairs.cuh:31884  float_vector.cuh:32860  lanes.cuh:33731
+//       ping_pong.cuh:34138  swizzle.cuh:34356  wmma_fragments.cuh:34725
+//       accumulator_tile.cuh:35428  warp_reductions.cuh:37868
 //   src/cli/  command.h:208  bench.h:280  console.h:291  job.h:304  dump.h:859
 //       grader.h:866  infer.h:1841  info.h:1848  train.h:1855  bench.cpp:2021
 //       run_options.h:2029  bench_training.h:2271  evaluation.h:2280  stopwatch.h:2287
-//       command.cpp:2944  job.cpp:3058  dump.cpp:3615  dump_target.h:3623  grader.cpp:3930
-//       course_data.h:3936  default_device.h:3954  infer.cpp:4693  infer_outputs.h:4700
-//       predictions.h:4790  progress.h:4812  info.cpp:5148  train.cpp:5498
-//       checkpoints.h:5504  recipe_flags.h:6101  run_folder.h:6216  training_input.h:6427
-//       bench_training.cpp:10682  run_options.cpp:10787  evaluation.cpp:11398
-//       dump_target.cpp:12654  dump_images.h:12659  dump_training.h:12676  infer_outputs.cpp:13861
-//       predictions.cpp:14298  checkpoints.cpp:16525  recipe_flags.cpp:17365  run_folder.cpp:17698
-//       training_input.cpp:18269  dump_images.cpp:23568  dump_training.cpp:24168
+//       command.cpp:2944  job.cpp:3058  dump.cpp:3620  dump_target.h:3628  grader.cpp:3935
+//       course_data.h:3941  default_device.h:3959  infer.cpp:4698  infer_outputs.h:4705
+//       predictions.h:4795  progress.h:4817  info.cpp:5153  train.cpp:5503
+//       checkpoints.h:5509  recipe_flags.h:6106  run_folder.h:6221  training_input.h:6432
+//       bench_training.cpp:10687  run_options.cpp:10792  evaluation.cpp:11403
+//       dump_target.cpp:12659  dump_images.h:12664  dump_training.h:12681  infer_outputs.cpp:13866
+//       predictions.cpp:14303  checkpoints.cpp:16530  recipe_flags.cpp:17370  run_folder.cpp:17703
+//       training_input.cpp:18274  dump_images.cpp:23573  dump_training.cpp:24173
 //   src/core/  ranks.h:308  tensor.h:316  memory.h:323  device.h:334  stream.h:370
 //       shape.h:513  error.h:522  clouds.h:913  config.h:921  random.h:1029
 //       weights.h:1314  model_metadata.h:1323  precision.h:1688  version.h:1862
 //       cuda_graph.h:2068  cloud_error.h:2459  ranks.cpp:3121  memory.cpp:3164
-//       cuda_check.h:3176  device.cpp:3420  device_code.h:3424  stream.cpp:3504
-//       clouds.cpp:4298  scalar.h:4374  model_metadata.cpp:4491  thread_pool.h:5154
-//       newest_arch.h:5189  checkpoint.h:5526  side_stream.h:6930  trace.h:10890
-//       cuda_graph.cpp:11321  unit_sphere.h:14397  thread_pool.cpp:14514  side_stream.cpp:18916
-//       unit_sphere.cpp:24617  device_code.cu:31706
+//       cuda_check.h:3176  device.cpp:3425  device_code.h:3429  stream.cpp:3509
+//       clouds.cpp:4303  scalar.h:4379  model_metadata.cpp:4496  thread_pool.h:5159
+//       newest_arch.h:5194  checkpoint.h:5531  side_stream.h:6935  trace.h:10895
+//       cuda_graph.cpp:11326  unit_sphere.h:14402  thread_pool.cpp:14519  side_stream.cpp:18921
+//       unit_sphere.cpp:24622  device_code.cu:31711
 //   src/graph/  plan.h:872  graph.h:883  op.h:894  kernel.h:903  operand.h:1086
 //       scope.h:1543  target.h:1675  executor.h:2044  inputs.h:2060  loaded_model.h:2755
-//       plan.cpp:4113  graph.cpp:4208  target.cpp:4605  plan_text.h:5177
-//       training_executor.h:5579  criterion.h:5589  gradient_exchange.h:5629
-//       whole_step.h:5664  executor.cpp:10885  inputs.cpp:11279  plan_text.cpp:14636
-//       training_executor.cpp:16794  gradient_exchange.cpp:17112  draw_parameters.h:18198
-//       draw_parameters.cpp:27307  images.h:28377
-//   src/graph/nodes/  batch_norm.h:6681  linear.h:6921  relu.h:7168  cat.h:7289
-//       cloud_max.h:7340  log_softmax.h:7787  transform.h:7862  gather.h:8332
-//       search_operands.h:8339  groups.h:8889  search.h:10397  pointwise.h:12244
-//       reshape.h:12453  softmax.h:12497  dropout.h:13372  expand.h:14889
-//       frozen_batch_norm.h:14965  layer_norm.h:20851  avg_pool2d.h:28372  batch_norm2d.h:28474
-//       binary.h:28509  add.h:28517  channel_reductions.h:28637  cloud_mean.h:28687
-//       cloud_sum.h:28722  columns.h:28756  constant.h:28838  conv2d.h:28887  matmul.h:28947
-//       max_pool2d.h:28982  prelu.h:29036
+//       plan.cpp:4118  graph.cpp:4213  target.cpp:4610  plan_text.h:5182
+//       training_executor.h:5584  criterion.h:5594  gradient_exchange.h:5634
+//       whole_step.h:5669  executor.cpp:10890  inputs.cpp:11284  plan_text.cpp:14641
+//       training_executor.cpp:16799  gradient_exchange.cpp:17117  draw_parameters.h:18203
+//       draw_parameters.cpp:27312  images.h:28382
+//   src/graph/nodes/  batch_norm.h:6686  linear.h:6926  relu.h:7173  cat.h:7294
+//       cloud_max.h:7345  log_softmax.h:7792  transform.h:7867  gather.h:8337
+//       search_operands.h:8344  groups.h:8894  search.h:10402  pointwise.h:12249
+//       reshape.h:12458  softmax.h:12502  dropout.h:13377  expand.h:14894
+//       frozen_batch_norm.h:14970  layer_norm.h:20856  avg_pool2d.h:28377  batch_norm2d.h:28479
+//       binary.h:28514  add.h:28522  channel_reductions.h:28642  cloud_mean.h:28692
+//       cloud_sum.h:28727  columns.h:28761  constant.h:28843  conv2d.h:28892  matmul.h:28952
+//       max_pool2d.h:28987  prelu.h:29041
 //   src/graph/rules/  fold_dense.h:1871  half_linear.h:1881  head.h:1892
 //       linear_before_gather.h:1904  mlp_chain.h:1914  point_mlp_max.h:1923
-//       sampled_prefix.h:1940  inference_rules.h:1950  batch_norm_relu.h:5206
-//       head_layer.h:5216  layer_chain.h:5227  moment_norm.h:5240  point_transform.h:5256
-//       training_rules.h:5266  fold_dense.cpp:6670  dense_block.h:6674  half_linear.cpp:7285
-//       packed_half_matrix.h:7417  raw_input.h:7693  head.cpp:7782  queued_heads.h:8216
-//       linear_before_gather.cpp:8328  mlp_chain.cpp:8883  chain_pattern.h:8980
-//       sorted_points.h:9587  point_mlp_max.cpp:10003  sampled_prefix.cpp:10393
-//       batch_norm_relu.cpp:14671  head_layer.cpp:14720  layer_chain.cpp:14881
-//       moment_norm.cpp:15656  packed_points.h:15663  point_transform.cpp:16222
-//       chain_pattern.cpp:20845
-//   src/graph/stored/  stored_graph.h:12525  stored_graph.cpp:23047  node_kinds.h:23051
-//       graph_text.h:23060  node_kinds.cpp:28367  graph_text.cpp:29274
+//       sampled_prefix.h:1940  inference_rules.h:1950  batch_norm_relu.h:5211
+//       head_layer.h:5221  layer_chain.h:5232  moment_norm.h:5245  point_transform.h:5261
+//       training_rules.h:5271  fold_dense.cpp:6675  dense_block.h:6679  half_linear.cpp:7290
+//       packed_half_matrix.h:7422  raw_input.h:7698  head.cpp:7787  queued_heads.h:8221
+//       linear_before_gather.cpp:8333  mlp_chain.cpp:8888  chain_pattern.h:8985
+//       sorted_points.h:9592  point_mlp_max.cpp:10008  sampled_prefix.cpp:10398
+//       batch_norm_relu.cpp:14676  head_layer.cpp:14725  layer_chain.cpp:14886
+//       moment_norm.cpp:15661  packed_points.h:15668  point_transform.cpp:16227
+//       chain_pattern.cpp:20850
+//   src/graph/stored/  stored_graph.h:12530  stored_graph.cpp:23052  node_kinds.h:23056
+//       graph_text.h:23065  node_kinds.cpp:28372  graph_text.cpp:29279
 //   src/io/  input_file.h:1961  cloud_file.h:2305  hdf5_object.h:2315  json_object.h:2622
-//       open_weights.h:2666  hdf5_weights.h:2671  txt_weights.h:2706  folders.h:3667
-//       npy.h:3682  output_file.h:3703  csv_writer.h:4852  slab_reader.h:4911
-//       checkpoint_file.h:6453  input_file.cpp:10638  cloud_file.cpp:11465  gzip_table.h:11472
-//       hdf5_object.cpp:11745  hdf5_weights.cpp:12036  txt_weights.cpp:12118  folders.cpp:12935
-//       npy.cpp:12979  output_file.cpp:13086  hdf5_writer.h:13872  slab_reader.cpp:14393
-//       write_weights.h:17708  checkpoint_file.cpp:18353  gzip_table.cpp:22923
-//       hdf5_writer.cpp:24441  write_weights.cpp:27052
-//   src/layers/  recorder.h:1150  parameter_set.h:1305  stored_tensor.h:4410
-//       parameter_set.cpp:4444  batch_norm1d.h:6688  parameters.h:6693  linear.h:6972
-//       conv1d.h:12686  batch_norm1d.cpp:18412  parameters.cpp:18432  linear.cpp:18976
-//       conv2d.h:23573  batch_norm2d.h:23593  max_pool2d.h:23788  prelu.h:29042
-//   src/models/  load_model.h:2751  stored_pointnet.h:3966  pointnet.h:3973  variant.h:4011
-//       load_model.cpp:12587  stored_pointnet.cpp:13228  pointnet.cpp:13425  variant.cpp:13498
-//   src/models/presets/  presets.h:12534  settings.h:12543  presets.cpp:23234
-//       pointnet_segmenters.h:23240  stock_pointnet2.h:23260  pointnet2.h:23264
-//       stored_pointnet2.h:23335  settings.cpp:23523  pointnet_segmenters.cpp:29424
-//       stock_pointnet2.cpp:29471  pointnet2.cpp:29563  stored_pointnet2.cpp:29811
-//   src/ops/  kernel_tier.h:1682  fill.h:4430  kernel_tier.cpp:4641  sample.h:4960
-//       batch_norm.h:6721  affine.h:6725  batch_norm_training.h:6773  linear.h:7016
-//       sum.h:7035  relu.h:7172  cloud_argmax.h:7346  cloud_max.h:7373  softmax.h:7824
-//       binary.h:7870  transform.h:7938  unary.h:8660  point_mlp.h:10009  random.h:10689
-//       pointwise.h:12250  transpose.h:12690  one_hot.h:12730  reductions.h:12738  dropout.h:13376
-//       fill.cpp:13821  sample.cpp:14449  losses.h:17925  batch_norm.cpp:18467
-//       batch_norm_training.cpp:18791  linear.cpp:18999  gemm.h:19003  lines.h:19183
-//       sum.cpp:19208  map.h:19281  relu.cpp:19310  argmax_candidate.h:19379
-//       cloud_argmax.cpp:19403  cloud_max.cpp:19470  softmax.cpp:19725  zip.h:19765
-//       strided_index.h:19772  binary.cpp:19857  transform.cpp:19996  unary.cpp:20812
-//       layer_norm.h:20858  matmul.h:20933  point_mlp.cpp:22134  random.cpp:22889
-//       pointwise.cpp:23018  batch_norm2d.h:23577  conv2d.h:23619  max_pool2d.h:23755
-//       conv2d_half.h:23809  transpose.cpp:24285  one_hot.cpp:24315  reductions.cpp:24339
-//       dropout.cpp:24407  losses.cpp:27148  layer_norm.cpp:27641  matmul.cpp:27759
-//       extremum.h:28546  column_choice.h:28764  prelu.h:29046  batch_norm2d.cpp:29903
-//       conv2d.cpp:30182  max_pool2d.cpp:30467  conv2d_half.cpp:30557  extremum.cpp:31353
-//       column_choice.cpp:31390  prelu.cpp:31466
-//   src/ops/images/  window.h:23624  half_images.h:23914  image_frame.h:28384  avg_pool2d.h:28429
-//       pool_planes.h:30420  half_images.cpp:30784  image_frame.cpp:31231  avg_pool2d.cpp:31281
-//   src/ops/points/  pruning_counter.h:3752  point_kernel.h:5295  cat.h:7294
-//       half_linear.h:7424  transform_backward.h:7910  head_queue.h:8027  pack.h:8133
-//       mlp_chain.h:8997  chain_layer.h:9011  sliced_linear.h:9276  point_batch.h:9464
-//       chain_pruner.h:9599  split_point_mlp.h:10154  pruning_counter.cpp:13192
-//       normalize.h:14065  cloud_mean.h:14894  point_kernel.cpp:16350  cat.cpp:19340
-//       half_linear.cpp:19549  transform_backward.cpp:19932  head_queue.cpp:20087  pack.cpp:20296
-//       mlp_chain.cpp:21248  chain_layer.cpp:21683  sliced_linear.cpp:21768  point_batch.cpp:21804
-//       chain_pruner.cpp:21918  split_point_mlp.cpp:22509  normalize.cpp:24518
-//       cloud_mean.cpp:24788
-//   src/ops/search/  gather.h:8345  cloud_layout.h:8353  groups.h:8632  search.h:10405
-//       gather.cpp:20429  groups.cpp:20699  search.cpp:22727
-//   src/ops/training/  optimizer_step.h:5668  draw_batch.h:6116  head_layer.h:14726
-//       layer_chain.h:14996  joined_input.h:15003  half_table.h:15203  point_backward.h:15676
-//       moment_norm.h:15684  point_moments.h:15691  point_matrix.h:15697  point_argmax.h:15992
-//       point_linear.h:16047  scaled_gradient.h:16228  tally.h:16588  optimizer_step.cpp:17153
-//       draw_batch.cpp:17518  head_layer.cpp:24684  layer_chain.cpp:24875  joined_input.cpp:25427
-//       point_backward.cpp:25765  moment_norm.cpp:25878  point_moments.cpp:26105
-//       point_matrix.cpp:26239  point_argmax.cpp:26383  point_linear.cpp:26578
-//       scaled_gradient.cpp:26741  tally.cpp:26892  weighted_losses.h:30991
-//       weighted_losses.cpp:31597
+//       open_weights.h:2666  hdf5_weights.h:2671  txt_weights.h:2706  folders.h:3672
+//       npy.h:3687  output_file.h:3708  csv_writer.h:4857  slab_reader.h:4916
+//       checkpoint_file.h:6458  input_file.cpp:10643  cloud_file.cpp:11470  gzip_table.h:11477
+//       hdf5_object.cpp:11750  hdf5_weights.cpp:12041  txt_weights.cpp:12123  folders.cpp:12940
+//       npy.cpp:12984  output_file.cpp:13091  hdf5_writer.h:13877  slab_reader.cpp:14398
+//       write_weights.h:17713  checkpoint_file.cpp:18358  gzip_table.cpp:22928
+//       hdf5_writer.cpp:24446  write_weights.cpp:27057
+//   src/layers/  recorder.h:1150  parameter_set.h:1305  stored_tensor.h:4415
+//       parameter_set.cpp:4449  batch_norm1d.h:6693  parameters.h:6698  linear.h:6977
+//       conv1d.h:12691  batch_norm1d.cpp:18417  parameters.cpp:18437  linear.cpp:18981
+//       conv2d.h:23578  batch_norm2d.h:23598  max_pool2d.h:23793  prelu.h:29047
+//   src/models/  load_model.h:2751  stored_pointnet.h:3971  pointnet.h:3978  variant.h:4016
+//       load_model.cpp:12592  stored_pointnet.cpp:13233  pointnet.cpp:13430  variant.cpp:13503
+//   src/models/presets/  presets.h:12539  settings.h:12548  presets.cpp:23239
+//       pointnet_segmenters.h:23245  stock_pointnet2.h:23265  pointnet2.h:23269
+//       stored_pointnet2.h:23340  settings.cpp:23528  pointnet_segmenters.cpp:29429
+//       stock_pointnet2.cpp:29476  pointnet2.cpp:29568  stored_pointnet2.cpp:29816
+//   src/ops/  kernel_tier.h:1682  fill.h:4435  kernel_tier.cpp:4646  sample.h:4965
+//       batch_norm.h:6726  affine.h:6730  batch_norm_training.h:6778  linear.h:7021
+//       sum.h:7040  relu.h:7177  cloud_argmax.h:7351  cloud_max.h:7378  softmax.h:7829
+//       binary.h:7875  transform.h:7943  unary.h:8665  point_mlp.h:10014  random.h:10694
+//       pointwise.h:12255  transpose.h:12695  one_hot.h:12735  reductions.h:12743  dropout.h:13381
+//       fill.cpp:13826  sample.cpp:14454  losses.h:17930  batch_norm.cpp:18472
+//       batch_norm_training.cpp:18796  linear.cpp:19004  gemm.h:19008  lines.h:19188
+//       sum.cpp:19213  map.h:19286  relu.cpp:19315  argmax_candidate.h:19384
+//       cloud_argmax.cpp:19408  cloud_max.cpp:19475  softmax.cpp:19730  zip.h:19770
+//       strided_index.h:19777  binary.cpp:19862  transform.cpp:20001  unary.cpp:20817
+//       layer_norm.h:20863  matmul.h:20938  point_mlp.cpp:22139  random.cpp:22894
+//       pointwise.cpp:23023  batch_norm2d.h:23582  conv2d.h:23624  max_pool2d.h:23760
+//       conv2d_half.h:23814  transpose.cpp:24290  one_hot.cpp:24320  reductions.cpp:24344
+//       dropout.cpp:24412  losses.cpp:27153  layer_norm.cpp:27646  matmul.cpp:27764
+//       extremum.h:28551  column_choice.h:28769  prelu.h:29051  batch_norm2d.cpp:29908
+//       conv2d.cpp:30187  max_pool2d.cpp:30472  conv2d_half.cpp:30562  extremum.cpp:31358
+//       column_choice.cpp:31395  prelu.cpp:31471
+//   src/ops/images/  window.h:23629  half_images.h:23919  image_frame.h:28389  avg_pool2d.h:28434
+//       pool_planes.h:30425  half_images.cpp:30789  image_frame.cpp:31236  avg_pool2d.cpp:31286
+//   src/ops/points/  pruning_counter.h:3757  point_kernel.h:5300  cat.h:7299
+//       half_linear.h:7429  transform_backward.h:7915  head_queue.h:8032  pack.h:8138
+//       mlp_chain.h:9002  chain_layer.h:9016  sliced_linear.h:9281  point_batch.h:9469
+//       chain_pruner.h:9604  split_point_mlp.h:10159  pruning_counter.cpp:13197
+//       normalize.h:14070  cloud_mean.h:14899  point_kernel.cpp:16355  cat.cpp:19345
+//       half_linear.cpp:19554  transform_backward.cpp:19937  head_queue.cpp:20092  pack.cpp:20301
+//       mlp_chain.cpp:21253  chain_layer.cpp:21688  sliced_linear.cpp:21773  point_batch.cpp:21809
+//       chain_pruner.cpp:21923  split_point_mlp.cpp:22514  normalize.cpp:24523
+//       cloud_mean.cpp:24793
+//   src/ops/search/  gather.h:8350  cloud_layout.h:8358  groups.h:8637  search.h:10410
+//       gather.cpp:20434  groups.cpp:20704  search.cpp:22732
+//   src/ops/training/  optimizer_step.h:5673  draw_batch.h:6121  head_layer.h:14731
+//       layer_chain.h:15001  joined_input.h:15008  half_table.h:15208  point_backward.h:15681
+//       moment_norm.h:15689  point_moments.h:15696  point_matrix.h:15702  point_argmax.h:15997
+//       point_linear.h:16052  scaled_gradient.h:16233  tally.h:16593  optimizer_step.cpp:17158
+//       draw_batch.cpp:17523  head_layer.cpp:24689  layer_chain.cpp:24880  joined_input.cpp:25432
+//       point_backward.cpp:25770  moment_norm.cpp:25883  point_moments.cpp:26110
+//       point_matrix.cpp:26244  point_argmax.cpp:26388  point_linear.cpp:26583
+//       scaled_gradient.cpp:26746  tally.cpp:26897  weighted_losses.h:30996
+//       weighted_losses.cpp:31602
 //   src/programs/  main.cpp:201
 //   src/programs/cli/  console.h:287
 //   src/runtime/  network.h:2037  classifier.h:2448  cloud_uploader.h:2482
-//       model_runner.h:4704  use_samples.h:4956  load_network.h:6466  network.cpp:10833
-//       classifier.cpp:11864  cloud_uploader.cpp:12005  model_runner.cpp:14061
-//   src/training/  graph_trainer.h:5511  schedule.h:5545  optimizer.h:5854
-//       training_step.h:5937  recipe.h:6107  trainer.h:6224  cloud_training.h:6231
-//       training_set.h:6237  fine_tuning.h:6332  graph_trainer.cpp:16583  optimizer.cpp:17234
-//       recipe_by_name.h:17348  recipe.cpp:17409  trainer.cpp:17812  digest.h:17818
-//       cloud_training.cpp:17913  classifier_loss.h:17919  training_set.cpp:18080
-//       fine_tuning.cpp:18193  fresh_weights.h:18211  objective.h:24173  recipe_by_name.cpp:26927
-//       digest.cpp:27099  fresh_weights.cpp:27351  objective.cpp:30987
+//       model_runner.h:4709  use_samples.h:4961  load_network.h:6471  network.cpp:10838
+//       classifier.cpp:11869  cloud_uploader.cpp:12010  model_runner.cpp:14066
+//   src/training/  graph_trainer.h:5516  schedule.h:5550  optimizer.h:5859
+//       training_step.h:5942  recipe.h:6112  trainer.h:6229  cloud_training.h:6236
+//       training_set.h:6242  fine_tuning.h:6337  graph_trainer.cpp:16588  optimizer.cpp:17239
+//       recipe_by_name.h:17353  recipe.cpp:17414  trainer.cpp:17817  digest.h:17823
+//       cloud_training.cpp:17918  classifier_loss.h:17924  training_set.cpp:18085
+//       fine_tuning.cpp:18198  fresh_weights.h:18216  objective.h:24178  recipe_by_name.cpp:26932
+//       digest.cpp:27104  fresh_weights.cpp:27356  objective.cpp:30992
 
 // ===== src/programs/main.cpp =====
 // onecu: the grader's inference program, and the commands around it.
@@ -3321,8 +3321,13 @@ class MemoryPool {
   // however the sizes vary. Other streams may be at work on their blocks, so those count half.
   MemoryBlock* allocate(size_t bytes, Memory memory, const StreamKey& stream) {
     size_t limit = 2 * std::max(peak_used_bytes_, stats_.used_bytes + bytes) + kAlwaysPooledBytes;
-    for (const MemoryBlock* idle : idle_)
-      limit += idle->bytes / 2 * (!idle->graph.expired() ? 2 : !may_serve(*idle, stream));
+    for (const MemoryBlock* idle : idle_) {
+      if (!idle->graph.expired()) {
+        limit += idle->bytes;
+      } else if (!may_serve(*idle, stream)) {
+        limit += idle->bytes / 2;
+      }
+    }
     const bool capturing = stream.capture != 0;  // cudaFree would spoil the capture.
     if (!capturing) free_idle_blocks_above(limit - bytes);
     auto block = std::make_unique<MemoryBlock>();

@@ -133,8 +133,13 @@ class MemoryPool {
   // however the sizes vary. Other streams may be at work on their blocks, so those count half.
   MemoryBlock* allocate(size_t bytes, Memory memory, const StreamKey& stream) {
     size_t limit = 2 * std::max(peak_used_bytes_, stats_.used_bytes + bytes) + kAlwaysPooledBytes;
-    for (const MemoryBlock* idle : idle_)
-      limit += idle->bytes / 2 * (!idle->graph.expired() ? 2 : !may_serve(*idle, stream));
+    for (const MemoryBlock* idle : idle_) {
+      if (!idle->graph.expired()) {
+        limit += idle->bytes;
+      } else if (!may_serve(*idle, stream)) {
+        limit += idle->bytes / 2;
+      }
+    }
     const bool capturing = stream.capture != 0;  // cudaFree would spoil the capture.
     if (!capturing) free_idle_blocks_above(limit - bytes);
     auto block = std::make_unique<MemoryBlock>();
